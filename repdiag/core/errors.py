@@ -1,0 +1,50 @@
+"""The exceptions and the warning that users see."""
+
+import difflib
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class InputError(ValueError):
+    """An argument, option or file cannot be used. The message names the cause and the fix."""
+
+
+class TrainingError(RuntimeError):
+    """Training cannot go on, for example because the loss is no longer finite."""
+
+
+class RepdiagWarning(UserWarning):
+    """A result was computed, but there is a reason to doubt it."""
+
+
+def warn(sentences: Iterable[str]) -> tuple[str, ...]:
+    """Raise each distinct sentence as a RepdiagWarning at the user's own line, and return them all."""
+    distinct = tuple(dict.fromkeys(sentences))
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    for sentence in distinct:
+        warnings.warn(sentence, RepdiagWarning, stacklevel=level)
+    return distinct
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence with the known names nearest to `name`, or with some of them all if none is near."""
+    names = [str(item) for item in known]
+    if nearest := difflib.get_close_matches(str(name), names, n=3):
+        return f"Did you mean {' or '.join(map(repr, nearest))}?"
+    if not names:
+        return "There are none to choose from."
+    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
+    return f"Choose from {', '.join(map(repr, names[:12]))}{more}."
+
+
+def require_choice(argument: str, value: object, choices: Iterable[str]) -> None:
+    """Raise InputError unless `value` is one of `choices`."""
+    names = list(choices)
+    if not isinstance(value, str) or value not in names:
+        raise InputError(f"{argument} cannot be {value!r}. {suggest(str(value), names)}")

@@ -1,0 +1,63 @@
+"""What every result has in common: a readable repr, an HTML view, a table and a plot."""
+
+import dataclasses
+import html
+import numbers
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+class Result:
+    """Base of the result records.
+
+    Subclasses are `@dataclass(frozen=True, repr=False, eq=False)` with a `warnings` field, and
+    define `to_frame` and `_draw`. The repr shows every field that is short and not `field(repr=False)`.
+    """
+
+    warnings: tuple[str, ...]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The result as a table."""
+        raise NotImplementedError
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the result on `ax`, or on a new figure, and return the axes."""
+        if ax is None:
+            import matplotlib.pyplot as plt
+
+            ax = plt.subplots(layout="constrained")[1]
+        self._draw(ax)
+        return ax
+
+    def _draw(self, ax: "Axes") -> None:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        texts = {f.name: _brief(getattr(self, f.name)) for f in fields if f.repr and f.name != "warnings"}
+        shown = ", ".join(f"{name}={text}" for name, text in texts.items() if text is not None)
+        return "\n".join([f"{type(self).__name__}({shown})", *(f"  warning: {w}" for w in self.warnings)])
+
+    def _repr_html_(self) -> str:
+        table = self.to_frame().to_html(float_format="{:.4g}".format, max_rows=60, na_rep="", index=False)
+        notes = "".join(f"<p>Warning: {html.escape(sentence)}</p>" for sentence in self.warnings)
+        return f"<div><b>{type(self).__name__}</b>{table}{notes}</div>"
+
+
+def _brief(value: Any) -> str | None:
+    """A short text for `value`, or None for something too long for one line."""
+    if value is None or isinstance(value, str):
+        return repr(value)
+    if isinstance(value, numbers.Integral):
+        return str(value)
+    if isinstance(value, numbers.Real):
+        return f"{float(value):.4g}"
+    if isinstance(value, tuple | list) and len(value) <= 6:
+        return f"({', '.join(_brief(item) or '...' for item in value)})"
+    if isinstance(value, Mapping) and len(value) <= 6:
+        return "{" + ", ".join(f"{key!r}: {_brief(item) or '...'}" for key, item in value.items()) + "}"
+    return None

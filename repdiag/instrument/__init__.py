@@ -1,0 +1,1 @@
+"""Everything that touches a live model: capture, interventions and the HE loss."""

@@ -1,0 +1,56 @@
+"""What a task leaves behind for `analyze`: its evaluation, and which measurements are the headline ones."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from repdiag.core.settings import Settings
+from repdiag.runs.exhibits import Exhibit
+
+
+class Measure(Settings):
+    """One way to measure HE."""
+
+    composition: str
+    site: str
+    operator: str = "linear"
+    holdout: str = "combinations"
+
+
+class Plan(Settings):
+    """What `analyze` measures.
+
+    It always records linear HE at every site of every composition, and a probe for every label.
+    """
+
+    he: Measure
+    """Gives the diagnostics he, he_transfer, he_untrained, and probe_<label> at the same site."""
+    also: dict[str, Measure] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """Further diagnostics by name, such as he_untouched."""
+    operators: tuple[str, ...] = ()
+    """Further operators to fit at every site of the trained network."""
+
+
+class Combination(Settings):
+    """How the trained model does on one combination of the headline composition."""
+
+    ids: tuple[int | str, ...]
+    """Its row of `Codes.groups`."""
+    status: Literal["seen", "unused", "heldout"]
+    """Trained on; left out of training to thin it; or reserved for testing."""
+    exact: float
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Everything about a trained model that takes the model to find out."""
+
+    outcomes: dict[str, float]  # a built-in task gives seen_exact and heldout_exact at least
+    diagnostics: dict[str, float] = field(default_factory=dict)  # joins those that analyze computes
+    sentences: list[str] = field(default_factory=list)  # opens the report: what was trained, how it did
+    combinations: list[Combination] = field(default_factory=list)
+    exhibits: list[Exhibit] = field(default_factory=list)
+    # Sets of [n, h, w] or [n, c, h, w] images for the spectra. The first gives texture_share; one
+    # whose name starts with "real" is the reference for the others.
+    images: dict[str, np.ndarray] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Regressions and comparisons over tables of runs."""

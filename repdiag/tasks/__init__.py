@@ -1,0 +1,30 @@
+"""The built-in tasks. Each is a folder with a torch-free `config.Config` and a `task.build`."""
+
+import importlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from repdiag.core.errors import require_choice
+from repdiag.runs.config import RunConfig
+
+if TYPE_CHECKING:
+    import torch
+
+    from repdiag.runs.task import Task
+
+TASKS = ("relational",)
+DEFAULT_TASK = "relational"
+
+
+def config_class(task: str) -> type[RunConfig]:
+    require_choice("task", task, TASKS)
+    return importlib.import_module(f"{__name__}.{task}.config").Config
+
+
+def parse_config(options: Mapping[str, Any], source: str = "") -> RunConfig:
+    """The resolved config of the task that `options` names."""
+    return config_class(options.get("task", DEFAULT_TASK)).parse(options, source)
+
+
+def build(config: RunConfig, device: "torch.device") -> "Task":
+    return importlib.import_module(f"{__name__}.{config.task}.task").build(config, device)

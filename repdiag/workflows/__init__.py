@@ -1,0 +1,1 @@
+"""The operations that join the other layers: train, analyze, sweep, diagnose."""

@@ -1,0 +1,25 @@
+import os
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
+
+import pytest  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests never read or write the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REPDIAG_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
+    if item.get_closest_marker("slurm") and os.environ.get("REPDIAG_TEST_SLURM") != "1":
+        pytest.skip("set REPDIAG_TEST_SLURM=1 to test against a running Slurm")
