@@ -1,0 +1,79 @@
+"""Find and replace tensors inside what modules take and return: tuples, mappings and dataclasses."""
+
+import copy
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+from repdiag.core.errors import InputError, suggest
+
+Route = tuple[Any, ...]
+
+
+def children(value: Any) -> dict[Any, Any]:
+    """What `value` directly holds, by index or name. A tensor holds nothing: it is never indexed."""
+    if isinstance(value, Mapping):
+        return dict(value.items())
+    if isinstance(value, tuple | list) and not isinstance(value, PackedSequence):
+        return dict(enumerate(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {}
+
+
+def tensors(value: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
+    """Each tensor or packed sequence in `value`, in order, with the route to it."""
+    if isinstance(value, Tensor | PackedSequence):
+        yield route, value
+    for key, child in children(value).items():
+        yield from tensors(child, (*route, key))
+
+
+def locate(value: Any, keys: Sequence[str], site: str) -> tuple[Route, Any]:
+    """Follow `keys` into `value`, then take the main tensor: the first that is not a scalar such as a loss."""
+    route: Route = ()
+    for key in keys:
+        held = children(value)
+        if not held:
+            raise InputError(
+                f"The site {site!r} selects {key!r} from a {type(value).__name__}, which has no items. "
+                "Leave that part of the selector out."
+            )
+        order = list(held)
+        known = {str(k - len(order)): name for k, name in enumerate(order)}
+        known |= {str(k): name for k, name in enumerate(order)}
+        known |= dict(zip(getattr(value, "_fields", ()), order, strict=False)) | {str(k): k for k in order}
+        if key not in known:
+            raise InputError(f"The site {site!r} has no item {key!r}. {suggest(key, map(str, order))}")
+        route, value = (*route, known[key]), held[known[key]]
+    scalar = None
+    for found in tensors(value, route):
+        if isinstance(found[1], PackedSequence) or found[1].ndim:
+            return found
+        scalar = scalar or found
+    if scalar is None:
+        raise NoTensor(f"The site {site!r} holds no tensor: it is a {type(value).__name__}.")
+    return scalar
+
+
+class NoTensor(InputError):
+    """A site was reached, but has nothing to record."""
+
+
+def replaced(value: Any, route: Route, new: Any) -> Any:
+    """A shallow copy of `value` with `new` at the end of `route`."""
+    if not route:
+        return new
+    key, held = route[0], children(value)
+    held[key] = replaced(held[key], route[1:], new)
+    if isinstance(value, tuple | list):
+        return value._make(held.values()) if hasattr(value, "_make") else type(value)(held.values())
+    result = copy.copy(value)
+    if isinstance(value, Mapping):
+        result[key] = held[key]
+    else:
+        object.__setattr__(result, key, held[key])
+    return result

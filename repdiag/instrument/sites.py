@@ -1,0 +1,162 @@
+"""Site names: which module they mean, and which of its tensors.
+
+A site is written `path[:selector][@call]`; `capture` documents the notation.
+"""
+
+import dataclasses
+import fnmatch
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from torch import nn
+
+from repdiag.core.errors import InputError, suggest
+
+ROOT = "."
+_NOTATION = re.compile(r"(?P<path>[^:@]*)(?P<selector>:[^:@]+)?(?:@(?P<call>-?\d+|\*))?")
+_WRAPPED_AS = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+_PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+
+Sites = str | Sequence[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """One tensor of one module."""
+
+    name: str  # with its selector, without its call
+    request: str  # what the user wrote, which may be a pattern
+    module: nn.Module
+    lineage: tuple[nn.Module, ...]  # from the model down to the module
+    is_input: bool
+    keys: tuple[str, ...]  # the way into a nested value; empty for the main tensor
+    call: int | str | None  # an index, "*" for every call, or None when one call is expected
+
+    @property
+    def from_pattern(self) -> bool:
+        return _is_pattern(re.split("[:@]", self.request)[0])
+
+    @property
+    def key(self) -> str:
+        """The name under which a single call's codes are returned."""
+        return f"{self.name}@{self.call}" if isinstance(self.call, int) else self.name
+
+    def declared_batch_dim(self, ndim: int) -> int | None:
+        """The batch axis where torch's own layers say which it is, for a tensor with `ndim` axes."""
+        if ndim != 3:
+            return None
+        picks_second = self.keys[:1] == ("1",)
+        if isinstance(self.module, nn.RNNBase) and picks_second:
+            return 1  # the state is [layers, batch, width] whatever batch_first says
+        if isinstance(self.module, nn.MultiheadAttention) and picks_second and not self.is_input:
+            return 0  # and attention weights always have the batch first
+        for module in reversed(self.lineage):
+            if isinstance(module, nn.TransformerEncoder | nn.TransformerDecoder):
+                module = module.layers[0]
+            if isinstance(module, nn.TransformerEncoderLayer | nn.TransformerDecoderLayer):
+                module = module.self_attn
+            if isinstance(batch_first := vars(module).get("batch_first"), bool):
+                return 0 if batch_first else 1
+        return None
+
+
+def unwrap(model: nn.Module) -> nn.Module:
+    """The model inside torch.compile's and the data-parallel wrappers."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model must be a torch.nn.Module, but is a {type(model).__name__}.")
+    while isinstance(model, _PARALLEL) or "_orig_mod" in model._modules:
+        model = next(model.children())
+    return model
+
+
+def lineages(model: nn.Module) -> dict[str, tuple[nn.Module, ...]]:
+    """Each module's path, without wrappers' segments, and the modules that lead to it."""
+
+    def walk(path: str, lineage: tuple[nn.Module, ...]) -> Iterator[tuple[str, tuple[nn.Module, ...]]]:
+        yield path, lineage  # a wrapped module comes later, and takes its wrapper's place
+        parent = lineage[-1]
+        for name, child in parent._modules.items():
+            if child is not None and child not in lineage:
+                wrapped = name in _WRAPPED_AS or isinstance(parent, _PARALLEL)
+                yield from walk(path if wrapped else f"{path}.{name}".lstrip("."), (*lineage, child))
+
+    return dict(walk("", (unwrap(model),)))
+
+
+def resolve(model: nn.Module, sites: Sites) -> list[Site]:
+    """The distinct sites that the names and patterns mean, in the order asked for."""
+    requests = [sites] if isinstance(sites, str) else sites
+    if isinstance(requests, Mapping) or not hasattr(requests, "__iter__"):
+        raise InputError(f"sites must be a name or a list of names, but is a {type(sites).__name__}.")
+    table = lineages(model)
+    found: dict[tuple[str, object], Site] = {}
+    for request in requests:
+        for site in _expand(request, table, model):
+            earlier = found.get((site.name, site.call))
+            if earlier is None:
+                found[site.name, site.call] = site
+            elif not site.from_pattern:  # asked for by name as well, so it may not go missing quietly
+                found[site.name, site.call] = dataclasses.replace(earlier, request=request)
+    if not found:
+        raise InputError("sites is empty. repdiag.list_sites(model, inputs) shows what there is.")
+    return list(found.values())
+
+
+def _expand(request: str, table: Mapping[str, tuple[nn.Module, ...]], model: nn.Module) -> Iterator[Site]:
+    if not isinstance(request, str) or not (match := _NOTATION.fullmatch(request)):
+        raise InputError(
+            f"sites has {request!r:.80}, which is no site name. Write 'blocks.0', 'blocks.*', "
+            "'blocks.0:input', 'lstm:1.0' for another output, or 'relu@1' for the second call."
+        )
+    path, selector, call = match["path"], match["selector"] or "", match["call"]
+    keys = tuple(selector[1:].split(".")) if selector else ()
+    side = keys[0] if keys[:1] in (("input",), ("output",)) else None
+    for name, lineage in _matches(path, table, model).items():
+        yield Site(
+            name=name + selector,
+            request=request,
+            module=lineage[-1],
+            lineage=lineage,
+            is_input=side == "input",
+            keys=keys[1:] if side else keys,
+            call=call if call in (None, "*") else int(call),
+        )
+
+
+def _matches(
+    path: str, table: Mapping[str, tuple[nn.Module, ...]], model: nn.Module
+) -> dict[str, tuple[nn.Module, ...]]:
+    if path in table or path == ROOT:
+        return {path: table[path.strip(".")]}
+    segments = [segment for segment in path.split(".") if segment not in _WRAPPED_AS]
+    if _is_pattern(path):
+        spellings = [segments, segments[1:]] if segments[0] == "module" else [segments]
+        for pattern in spellings:
+            hits = {name: v for name, v in table.items() if name and _fits(name.split("."), pattern)}
+            if hits := {name: v for name, v in hits.items() if is_callable(v[-1])}:
+                return hits
+    elif (module := dict(model.named_modules(remove_duplicate=False)).get(path)) is not None:
+        inner = unwrap(module)  # the path spells out a wrapper, as named_modules does
+        return {path: next(lineage for lineage in table.values() if inner in lineage[-2:])}
+    raise InputError(f"The model has no site {path!r}. {suggest(path, filter(None, table))}")
+
+
+def is_callable(module: nn.Module) -> bool:
+    """False for containers such as ModuleList, which hold modules but have no output."""
+    return not isinstance(module, nn.ModuleList | nn.ModuleDict | nn.ParameterList | nn.ParameterDict) or (
+        type(module).forward is not nn.Module.forward
+    )
+
+
+def _is_pattern(path: str) -> bool:
+    return any(character in path for character in "*?[")
+
+
+def _fits(segments: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not segments or not pattern:
+        return not segments and not pattern
+    if pattern[0] == "**":
+        here = len(pattern) > 1 and _fits(segments, pattern[1:])
+        return here or len(pattern) == 1 or _fits(segments[1:], pattern)
+    return fnmatch.fnmatchcase(segments[0], pattern[0]) and _fits(segments[1:], pattern[1:])

@@ -1,0 +1,146 @@
+"""Put hooks on a model for a while, and tell its forward passes apart."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
+
+from repdiag.core.errors import InputError
+from repdiag.instrument.nested import NoTensor, locate, replaced
+from repdiag.instrument.sites import Site, unwrap
+
+# Takes the site, the number of its call within this forward pass, and its tensor. May return a replacement.
+Listener = Callable[[Site, int, Tensor], Tensor | None]
+
+
+@contextlib.contextmanager
+def tapped(model: nn.Module, sites: Sequence[Site], listener: Listener) -> Iterator[None]:
+    """Within the block, `listener` hears each site's tensor. Afterwards the model is as it was."""
+    root = unwrap(model)
+    if isinstance(root, torch.jit.ScriptModule):
+        raise InputError(
+            f"The site {sites[0].name!r} is in a TorchScript model, which runs no hooks. "
+            "Pass the model from before torch.jit.script or torch.jit.trace."
+        )
+    passes = _Passes(root)
+    with contextlib.ExitStack() as undo:
+        # Compiled code ignores hooks added after it was traced. Nothing is compiled unless dynamo is loaded.
+        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
+        for module in {module for site in sites for module in site.lineage}:
+            if isinstance(module, nn.TransformerEncoder) and getattr(module, "use_nested_tensor", False):
+                module.use_nested_tensor = False  # or its layers see ragged tensors without their padding
+                undo.callback(setattr, module, "use_nested_tensor", True)
+        undo.enter_context(root.register_forward_pre_hook(passes.begin, prepend=True))
+        for site in sites:
+            if not isinstance(site.module, torch.jit.ScriptModule):
+                undo.enter_context(_attach(site, passes, listener))
+        undo.enter_context(root.register_forward_hook(passes.end, always_call=True))
+        undo.callback(passes.forget)
+        yield
+
+
+@contextlib.contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode without gradients. Afterwards each module has its own mode back."""
+    unwrap(model)
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        with torch.no_grad():
+            model.eval()
+            yield
+    finally:
+        if modes[0][1]:
+            model.train()  # some layers, such as merged adapters, do more here than set the flag
+        for module, training in modes:
+            module.training = training
+
+
+def _attach(site: Site, passes: "_Passes", listener: Listener) -> Any:
+    def hear(module: nn.Module, value: Any) -> Any:
+        if torch._C._current_graph_task_id() != -1:
+            return None  # a checkpointed block, run again by the backward pass
+        if getattr(module, "_is_replica", False):
+            raise InputError(
+                f"The site {site.name!r} ran on several devices at once, so its rows have no order. "
+                "Call model.module rather than the DataParallel wrapper."
+            )
+        try:
+            route, found = locate(value, site.keys, site.name)
+        except NoTensor:
+            if site.from_pattern:
+                return None
+            raise
+        packed = isinstance(found, PackedSequence)
+        tensor = pad_packed_sequence(found, site.declared_batch_dim(3) != 1)[0] if packed else found
+        new = listener(site, passes.count(site), tensor)
+        if new is not None and packed:
+            raise InputError(
+                f"The site {site.name!r} is a packed sequence. Patch a site with a plain tensor."
+            )
+        return None if new is None else replaced(value, route, new)
+
+    def before(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        new = hear(module, dict(enumerate(args)) | kwargs)
+        return new and (tuple(new[k] for k in range(len(args))), {key: new[key] for key in kwargs})
+
+    if site.is_input:
+        return site.module.register_forward_pre_hook(before, with_kwargs=True)
+    return site.module.register_forward_hook(lambda module, _, output: hear(module, output))
+
+
+class _Passes:
+    """Counts each site's calls within a forward pass.
+
+    A pass is a call of the model. Where the user enters by another door, such as `model.encode(x)` or
+    `model.trunk(x)`, it is the outermost method of one of the model's modules that is on the stack.
+    """
+
+    def __init__(self, root: nn.Module) -> None:
+        self._root = root
+        self._depth = 0
+        self._counts: dict[Site, int] = {}
+        self._frame: FrameType | None = None
+        self._surrounding = set(_stack())
+        self._modules: set[int] = set()
+
+    def begin(self, *_: object) -> None:
+        if not self._depth:
+            self._counts, self._frame = {}, None
+        self._depth += 1
+
+    def end(self, *_: object) -> None:
+        self._depth = max(0, self._depth - 1)
+
+    def count(self, site: Site) -> int:
+        """How many times `site` has already fired in this pass."""
+        if not self._depth and (frame := self._outermost_method()) is not self._frame:
+            self._counts, self._frame = {}, frame
+        self._counts[site] = self._counts.get(site, -1) + 1
+        return self._counts[site]
+
+    def forget(self) -> None:
+        """Let go of the frames, which keep their tensors alive."""
+        self._frame, self._surrounding = None, set()
+
+    def _outermost_method(self) -> FrameType | None:
+        self._modules = self._modules or set(map(id, self._root.modules()))
+        outermost = None
+        for frame in _stack():
+            if frame in self._surrounding:
+                break
+            if frame.f_code.co_varnames[:1] == ("self",) and id(frame.f_locals.get("self")) in self._modules:
+                outermost = frame
+        return outermost
+
+
+def _stack() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
