@@ -27,6 +27,14 @@ class Settings(BaseModel):
         return values
 
     @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        """A field that is declared again for another default keeps its help text."""
+        for name, field in cls.model_fields.items():
+            inherited = getattr(cls.__mro__[1], "model_fields", {}).get(name)
+            if inherited is not None and field.description is None:
+                field.description = inherited.description
+
+    @classmethod
     def parse(cls, values: Any, source: str = "") -> Self:
         """Validate `values`. The first problem becomes a one-line InputError that starts with `source`."""
         try:

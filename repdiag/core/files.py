@@ -1,0 +1,71 @@
+"""Writing files so that a crash or a full disk never leaves half of one."""
+
+import contextlib
+import json
+import math
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from repdiag.core.errors import InputError
+
+TEMPORARY = ".partial"
+
+
+@contextlib.contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Turn a failure to write under `path` into an InputError."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {path}: {error.strerror or error}. Earlier results are untouched; "
+            "fix that or choose another folder, then repeat the command."
+        ) from error
+
+
+def write_file(path: Path, content: bytes | str) -> None:
+    """Write under a temporary name, then rename. The file's mode follows the umask."""
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{TEMPORARY}")
+    try:
+        with writing_to(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(temporary, "xb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(temporary, path)
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def read_file(path: Path) -> bytes:
+    """A file's bytes. A link is refused, so that a folder from someone else cannot point outside itself."""
+    if path.is_symlink():
+        raise InputError(f"{path} is a link, which repdiag does not follow. Put the file itself there.")
+    if not path.is_file():
+        raise InputError(f"{path} is missing.")
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def json_ready(value: Any) -> Any:
+    """`value` in the types of strict JSON: arrays become lists, and NaN and infinity become None."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): json_ready(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value
+
+
+def to_json(value: Any, indent: int | None = 2) -> str:
+    return json.dumps(json_ready(value), indent=indent, allow_nan=False) + "\n"

@@ -1,0 +1,92 @@
+"""How Codes and an Evaluation are laid out as arrays plus a JSON note."""
+
+import dataclasses
+from typing import Any, get_args
+
+import numpy as np
+
+from repdiag.core.codes import Codes
+from repdiag.runs.exhibits import Exhibit
+from repdiag.runs.results import Combination, Evaluation
+
+Arrays = dict[str, np.ndarray]
+_EXHIBITS = {kind.__name__.lower(): kind for kind in get_args(Exhibit)}
+
+
+def encode_codes(codes: Codes) -> tuple[Arrays, dict[str, Any]]:
+    """Parts that several sites share are stored once. Text ids go into the note."""
+    arrays: Arrays = {}
+    names: dict[int, str] = {}
+
+    def put(name: str, array: np.ndarray) -> Any:
+        if array.dtype.kind == "U":
+            return {"text": array.tolist()}
+        arrays[names.setdefault(id(array), name)] = array
+        return names[id(array)]
+
+    sites = [
+        {
+            "name": site,
+            "whole": put(f"{site}/whole", whole),
+            "parts": [put(f"{site}/part{k}", part) for k, part in enumerate(codes.parts[site])],
+            "resolution": codes.resolution[site],
+        }
+        for site, whole in codes.whole.items()
+    ]
+    return arrays, {
+        "sites": sites,
+        "groups": put("groups", codes.groups),
+        "heldout": put("heldout", codes.heldout),
+        "labels": {name: put(f"labels:{name}", values) for name, values in codes.labels.items()},
+        "part_names": codes.part_names,
+    }
+
+
+def decode_codes(arrays: Arrays, note: dict[str, Any]) -> Codes:
+    def get(entry: Any) -> np.ndarray:
+        return arrays[entry] if isinstance(entry, str) else np.array(entry["text"])
+
+    codes = Codes(
+        {site["name"]: [get(part) for part in site["parts"]] for site in note["sites"]},
+        {site["name"]: get(site["whole"]) for site in note["sites"]},
+        get(note["groups"]),
+        labels={name: get(entry) for name, entry in note["labels"].items()},
+        heldout=get(note["heldout"]),
+        part_names=note["part_names"],
+    )
+    codes.resolution.update({site["name"]: site["resolution"] for site in note["sites"]})
+    return codes
+
+
+def encode_evaluation(evaluation: Evaluation) -> tuple[Arrays, dict[str, Any]]:
+    arrays = {f"images/{name}": images for name, images in evaluation.images.items()}
+    exhibits = []
+    for index, exhibit in enumerate(evaluation.exhibits):
+        fields = {field.name: getattr(exhibit, field.name) for field in dataclasses.fields(exhibit)}
+        for name in [name for name, value in fields.items() if isinstance(value, np.ndarray)]:
+            arrays[f"exhibits/{index}/{name}"] = fields.pop(name)
+        exhibits.append({"kind": type(exhibit).__name__.lower(), "fields": fields})
+    return arrays, {
+        "outcomes": evaluation.outcomes,
+        "diagnostics": evaluation.diagnostics,
+        "sentences": evaluation.sentences,
+        "combinations": [combination.model_dump() for combination in evaluation.combinations],
+        "exhibits": exhibits,
+        "images": list(evaluation.images),
+    }
+
+
+def decode_evaluation(arrays: Arrays, note: dict[str, Any]) -> Evaluation:
+    exhibits = []
+    for index, entry in enumerate(note["exhibits"]):
+        prefix = f"exhibits/{index}/"
+        own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+        exhibits.append(_EXHIBITS[entry["kind"]](**entry["fields"], **own))
+    return Evaluation(
+        outcomes=note["outcomes"],
+        diagnostics=note["diagnostics"],
+        sentences=note["sentences"],
+        combinations=[Combination.parse(entry) for entry in note["combinations"]],
+        exhibits=exhibits,
+        images={name: arrays[f"images/{name}"] for name in note["images"]},
+    )

@@ -1,0 +1,93 @@
+"""run.json: what a run is, how far it got, and the checksum of each of its files."""
+
+import hashlib
+import json
+import platform
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import StringConstraints
+
+from repdiag.core.errors import InputError
+from repdiag.core.files import read_file
+from repdiag.core.settings import Settings
+from repdiag.core.version import __version__
+from repdiag.runs.results import Plan
+
+FORMAT = 1
+MANIFEST = "run.json"
+HISTORY = "history.jsonl"
+EVALUATION = "evaluation.safetensors"
+RESUME = "resume.safetensors"
+SUMMARY = "summary.json"
+REPORT = "report.html"
+RESTORE = "Restore it from a copy, or train again into an empty folder."
+
+# No separators, so that a manifest cannot name a file outside its folder.
+FileName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
+
+
+class Snapshot(Settings):
+    """One file of codes."""
+
+    composition: str
+    step: int
+    untrained: bool
+    file: FileName
+
+
+class Manifest(Settings):
+    format: int = FORMAT
+    status: Literal["training", "failed", "complete"] = "training"
+    error: str | None = None
+    config: dict[str, Any]
+    versions: dict[str, str]
+    device: str | None = None
+    threads: int | None = None
+    data_fingerprint: str | None = None
+    plan: Plan | None = None
+    snapshots: tuple[Snapshot, ...] = ()
+    networks: dict[str, FileName] = {}  # noqa: RUF012 (pydantic copies defaults)
+    files: dict[FileName, str] = {}  # noqa: RUF012; each file's SHA-256
+
+
+def is_run(path: Path) -> bool:
+    return (path / MANIFEST).exists()
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not is_run(folder):
+        cause = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
+        raise InputError(f"{folder} is not a run folder: {cause}. Give the folder that `train` wrote.")
+    path = folder / MANIFEST
+    try:
+        content = json.loads(read_file(path))
+        version = int(content["format"])
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged, or was not written by repdiag. {RESTORE}") from error
+    if version > FORMAT:
+        raise InputError(
+            f"{folder} is in run format {version}, but repdiag {__version__} reads formats up to {FORMAT}. "
+            "Upgrade repdiag."
+        )
+    return Manifest.parse(content, f"{path} is damaged")
+
+
+def read_listed(folder: Path, manifest: Manifest, name: str) -> bytes:
+    """A file that the manifest lists, checked against its checksum."""
+    if name not in manifest.files:
+        raise InputError(f"{folder / MANIFEST} does not list {name}. {RESTORE}")
+    content = read_file(folder / name)
+    if hashlib.sha256(content).hexdigest() != manifest.files[name]:
+        raise InputError(f"{folder / name} is truncated or was altered. {RESTORE}")
+    return content
+
+
+def package_versions() -> dict[str, str]:
+    packages = ("torch", "numpy", "scipy", "scikit-learn")
+    return {"repdiag": __version__, "python": platform.python_version()} | {
+        name: metadata.version(name) for name in packages
+    }

@@ -1,0 +1,126 @@
+"""Reading a run folder. It needs no cache, builds no model and reads no pickle."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from repdiag.core.codes import Codes
+from repdiag.core.errors import InputError, require_choice
+from repdiag.core.files import read_file
+from repdiag.runs import manifest as layout
+from repdiag.runs.encoding import Arrays, decode_codes, decode_evaluation
+from repdiag.runs.packing import unpack_arrays, unpack_tensors
+from repdiag.runs.results import Evaluation, Plan
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import Tensor
+
+T = TypeVar("T")
+
+
+class Run:
+    """A finished run. Its public members are path, config, history, summary, steps, compositions,
+    networks, codes and state_dict."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.manifest = layout.read_manifest(self.path)
+        if self.manifest.status == "failed":
+            raise InputError(f"The run in {self.path} failed: {self.manifest.error}")
+        if self.manifest.status != "complete":
+            raise InputError(
+                f"The run in {self.path} is unfinished. Repeat its `train` command to resume it."
+            )
+        if self.manifest.plan is None or self.manifest.plan.he.composition not in self.compositions:
+            raise InputError(f"{self.path / layout.MANIFEST} lists no codes to analyze. {layout.RESTORE}")
+        self.plan: Plan = self.manifest.plan
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The resolved options."""
+        return dict(self.manifest.config)
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """One row for each training step, with the loss and its terms."""
+        import pandas as pd
+
+        return pd.DataFrame([json.loads(line) for line in self._read(layout.HISTORY).splitlines()])
+
+    @property
+    def summary(self) -> dict[str, Any] | None:
+        """What `analyze` found, or None before it has run."""
+        path = self.path / layout.SUMMARY
+        if not path.exists():
+            return None
+        content = read_file(path)
+        try:
+            return dict(json.loads(content))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} is damaged. Run `repdiag analyze` on the run again.") from error
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """The steps at which codes were recorded."""
+        return tuple(sorted({snapshot.step for snapshot in self.manifest.snapshots}))
+
+    @property
+    def compositions(self) -> tuple[str, ...]:
+        """The kinds of composition for which codes were recorded."""
+        return tuple(dict.fromkeys(snapshot.composition for snapshot in self.manifest.snapshots))
+
+    @property
+    def networks(self) -> tuple[str, ...]:
+        """The names that `state_dict` takes."""
+        return tuple(self.manifest.networks)
+
+    @property
+    def untrained_step(self) -> int | None:
+        return next((snapshot.step for snapshot in self.manifest.snapshots if snapshot.untrained), None)
+
+    def codes(self, step: int | None = None, *, composition: str | None = None) -> Codes:
+        """The codes at `step` (by default the last) of `composition` (by default the headline one)."""
+        composition = self.plan.he.composition if composition is None else composition
+        require_choice("composition", composition, self.compositions)
+        files = {s.step: s.file for s in self.manifest.snapshots if s.composition == composition}
+        step = max(files) if step is None else step
+        if step not in files:
+            raise InputError(f"{self.path} has no codes at step {step!r}; it has steps {sorted(files)}.")
+        return self._decode(files[step], decode_codes)
+
+    def state_dict(self, name: str) -> dict[str, "Tensor"]:
+        """The final weights and buffers of one network, on the CPU."""
+        require_choice("name", name, self.networks)
+        file = self.manifest.networks[name]
+        return unpack_tensors(self._read(file), self.path / file, layout.RESTORE)[0]
+
+    def evaluation(self) -> Evaluation:
+        return self._decode(layout.EVALUATION, decode_evaluation)
+
+    def verify(self) -> None:
+        """Raise InputError if any file differs from what was written."""
+        for name in self.manifest.files:
+            self._read(name)
+
+    def _read(self, name: str) -> bytes:
+        return layout.read_listed(self.path, self.manifest, name)
+
+    def _decode(self, name: str, decode: Callable[[Arrays, Any], T]) -> T:
+        arrays, note = unpack_arrays(self._read(name), self.path / name, layout.RESTORE)
+        try:
+            return decode(arrays, note)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{self.path / name} is not laid out as run format 1 requires.") from error
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r}, steps={self.steps}, networks={self.networks})"
+
+
+def load(path: str | Path) -> Run:
+    """Open a finished run folder."""
+    return Run(path)

@@ -1,0 +1,89 @@
+"""Train a built-in task into a run folder."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from repdiag import tasks
+from repdiag.core.errors import InputError, TrainingError
+from repdiag.core.settings import read_toml
+from repdiag.runs.config import RunConfig
+from repdiag.runs.devices import resolve_device, seeded
+from repdiag.runs.folder import RunWriter, open_run, require_same_config
+from repdiag.runs.loop import Context, run_stage
+from repdiag.runs.manifest import RESUME
+from repdiag.runs.progress import showing_progress
+from repdiag.runs.reader import Run
+
+
+def train(
+    *, out: str | Path | None = None, config: str | Path | None = None, progress: bool = True, **options: Any
+) -> Run:
+    """Train one run, or resume it, and return it.
+
+    out: the run folder; by default one under runs/, named from the options.
+    config: a TOML file of options. Those given as keywords take precedence.
+    options: what `repdiag train --help` lists, such as task="relational", teacher="adversarial", he_reg=0.1.
+    """
+    resolved = tasks.parse_config((read_toml(config) if config is not None else {}) | options)
+    folder = Path("runs") / run_name(resolved) if out is None else Path(out).expanduser()
+    with showing_progress(progress):
+        return train_config(resolved, folder)
+
+
+def train_config(config: RunConfig, folder: Path) -> Run:
+    device = resolve_device(config.device)
+    with open_run(folder, config.model_dump(mode="json")) as writer:
+        require_same_config(folder, writer.manifest.config, config.identity())
+        if writer.manifest.status != "complete":
+            _train(config, device, writer)
+    run = Run(folder)
+    run.verify()
+    return run
+
+
+def run_name(config: RunConfig) -> str:
+    """The task, the options that differ from their defaults, and the seed."""
+    defaults = type(config).parse({}).identity()
+    changed = {key: value for key, value in config.identity().items() if value != defaults[key]}
+    changed.pop("seed", None)
+    exact = "".join(f"-{key}={value}" for key, value in changed.items())
+    readable = re.sub(r"[^A-Za-z0-9_.=-]+", "_", exact)[:100]
+    if readable != exact:  # two configs must not share a name
+        readable += "-" + hashlib.sha256(json.dumps(changed).encode()).hexdigest()[:8]
+    return f"{config.task}{readable}-seed={config.seed}"
+
+
+def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:
+    with seeded(device, config.seed, "build"):
+        task = tasks.build(config, device)
+    if writer.manifest.data_fingerprint not in (None, task.fingerprint):
+        raise InputError(f"{writer.folder} was begun on other data. Use that data, or choose another folder.")
+    writer.update(
+        status="training",
+        error=None,
+        plan=task.plan,
+        data_fingerprint=task.fingerprint,
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        threads=torch.get_num_threads(),
+    )
+
+    def record(step: int) -> None:
+        with seeded(device, config.seed, "codes"), torch.no_grad():
+            for composition, codes in task.codes().items():
+                writer.add_codes(composition, step, codes, untrained=step == 0)
+
+    pauses = {round(task.stage.steps * k / (config.snapshots - 1)) for k in range(config.snapshots)}
+    context = Context(config.seed, device, config.bf16)
+    try:
+        history = run_stage(task.stage, context, writer.folder / RESUME, pauses=pauses, on_pause=record)
+    except TrainingError as error:
+        writer.update(status="failed", error=str(error))
+        raise
+    with seeded(device, config.seed, "evaluate"), torch.no_grad():
+        evaluation = task.evaluate()
+    writer.finish(evaluation, history, task.networks)
