@@ -1,0 +1,91 @@
+"""The `repdiag` program: picks a command, and turns mistakes into one line and exit status 2.
+
+A command's module has `add_arguments(parser, argv)` and `run(args) -> (result for --json, text)`.
+It imports anything heavy inside `run`, so that `--help` stays quick.
+"""
+
+import argparse
+import contextlib
+import importlib
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+from repdiag.core.errors import InputError, RepdiagWarning, TrainingError, require_choice, suggest
+from repdiag.core.files import to_json
+from repdiag.core.version import __version__
+from repdiag.runs.interrupts import Interrupted
+
+COMMANDS = {
+    "train": "Train a built-in task into a run folder, or resume it.",
+    "analyze": "Measure a run, a folder of runs or a file of codes, and write report.html.",
+    "sweep": "Run a study: a grid of options times seeds.",
+    "regress": "Regress an outcome on diagnostics, for any table of runs.",
+    "compare": "Compare conditions, paired by seed, for any table of runs.",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    previous = signal.signal(signal.SIGTERM, _stop)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except (InputError, TrainingError) as error:
+        print(f"repdiag: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as interrupt:
+        stop = interrupt if isinstance(interrupt, Interrupted) else Interrupted()
+        print(f"\nrepdiag: {stop}", file=sys.stderr)
+        return 128 + stop.number
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    if not argv or argv[0] in ("-h", "--help"):
+        print(_overview())
+        return
+    if argv[0] == "--version":
+        print(f"repdiag {__version__}")
+        return
+    name, rest = argv[0], argv[1:]
+    require_choice("The command", name, COMMANDS)
+    command = importlib.import_module(f"repdiag.cli.{name}")
+    parser = Parser(prog=f"repdiag {name}", description=COMMANDS[name], allow_abbrev=False)
+    parser.add_argument("--json", action="store_true", help="Print the result alone, as JSON.")
+    command.add_arguments(parser, rest)
+    args, unknown = parser.parse_known_args(rest)
+    if unknown:
+        flags = [flag for action in parser._actions for flag in action.option_strings]
+        raise InputError(f"`{parser.prog}` does not take {unknown[0]!r}. {suggest(unknown[0], flags)}")
+    with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints must not get into the JSON
+        result, text = command.run(args)
+    print(to_json(result).rstrip() if args.json else text)
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:<9}{text}" for name, text in COMMANDS.items())
+    return (
+        "usage: repdiag COMMAND [options]\n\n"
+        "Does a network's representation compose, and does that predict where it fails?\n\n"
+        f"commands:\n{commands}\n\n"
+        "`repdiag COMMAND --help` lists a command's options; `repdiag --version` prints the version."
+    )
+
+
+def _stop(number: int, _frame: object) -> NoReturn:
+    raise Interrupted(number)
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_where: object, **_more: object) -> None:
+    kind = "warning" if category is RepdiagWarning else category.__name__
+    print(f"repdiag: {kind}: {message}", file=sys.stderr)
