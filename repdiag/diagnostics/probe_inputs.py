@@ -1,0 +1,103 @@
+"""Check what a probe is given, and decide whether its labels are classes or numbers."""
+
+import numbers
+from dataclasses import dataclass
+
+import numpy as np
+
+from repdiag.core.arrays import ArrayLike, as_matrix, as_numbers, same_rows, to_numpy
+from repdiag.core.errors import InputError, require_choice
+
+TARGETS = ("auto", "classes", "numbers")
+_FEW_VALUES = 20
+_MANY_REPEATS = 0.1
+
+
+@dataclass(frozen=True)
+class ProbeData:
+    """x: [n, d]. y: [n] floats, or indices into `classes`. groups: [n], from 0; names: each group's id."""
+
+    x: np.ndarray
+    y: np.ndarray
+    classes: np.ndarray | None
+    groups: np.ndarray
+    names: list[object]
+    warnings: tuple[str, ...]
+
+
+def read(codes: ArrayLike, labels: ArrayLike, groups: ArrayLike | None, target: str) -> ProbeData:
+    require_choice("target", target, TARGETS)
+    x, given = as_matrix(codes, "codes"), read_labels(labels)
+    rows = same_rows({"codes": x, "labels": given})
+    index, names = group_index(
+        np.arange(rows) if groups is None or isinstance(groups, str) else groups, "groups"
+    )
+    same_rows({"codes": x, "groups": index})
+    values, y = np.unique(given, return_inverse=True)
+    numeric = target == "numbers" or (target == "auto" and given.dtype.kind == "f")
+    if len(values) == 1:
+        raise InputError(
+            f"labels has a single {'value' if numeric else 'class'}, {values[0].item()!r}, in all {rows} rows. "
+            "A probe needs at least two."
+        )
+    notes = _doubts_about_target(values, rows) if target == "auto" else []
+    if (x.min(axis=0) == x.max(axis=0)).all():
+        notes.append(f"codes is the same in all {rows} rows, so no probe can read anything from it.")
+    elif groups is None:
+        notes += repeated_rows(x, "codes", "the probe is scored on rows that it was trained on")
+    if numeric:
+        return ProbeData(x, as_numbers(given, "labels").astype(np.float64), None, index, names, tuple(notes))
+    return ProbeData(x, y, values, index, names, tuple(notes))
+
+
+def read_labels(labels: ArrayLike) -> np.ndarray:
+    """One number or string for each row, none missing."""
+    array = to_numpy(labels, "labels")
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise InputError(
+            f"labels must have one value for each row, but has shape {array.shape}. "
+            "Turn one-hot rows into classes with argmax, and take several targets one at a time."
+        )
+    return _column(array, "labels")
+
+
+def repeated_rows(x: np.ndarray, name: str, consequence: str) -> list[str]:
+    """A warning if enough rows are exact copies that the user should have passed groups."""
+    repeats = len(x) - len({hash(row.tobytes()) for row in x})
+    if repeats <= _MANY_REPEATS * len(x):
+        return []
+    return [
+        f"{repeats} of {len(x)} rows of {name} repeat another row, so {consequence}. "
+        "Pass groups with one id for all copies of an input."
+    ]
+
+
+def generator(seed: int) -> np.random.Generator:
+    if not isinstance(seed, numbers.Integral) or seed < 0:
+        raise InputError(f"seed must be a whole number, 0 or more, but is {seed!r}.")
+    return np.random.default_rng(seed)
+
+
+def _doubts_about_target(values: np.ndarray, rows: int) -> list[str]:
+    count = len(values)
+    if values.dtype.kind == "f" and count <= _FEW_VALUES and (values == np.rint(values)).all():
+        return [
+            f"labels are floats, so they were taken as numbers, but they hold only {count} whole values. "
+            "Pass target='classes' if they name classes, or target='numbers' to confirm."
+        ]
+    if values.dtype.kind in "iu" and count > max(_FEW_VALUES, rows / 5):
+        return [
+            f"labels are integers, so they were taken as classes, but they hold {count} values in {rows} rows. "
+            "Pass target='numbers' if they are quantities, or target='classes' to confirm."
+        ]
+    return []
+
+
+from repdiag.core.codes import _column  # noqa: E402
+
+
+def group_index(groups: ArrayLike, name: str) -> tuple[np.ndarray, list[object]]:
+    ids, index = np.unique(_column(groups, name), axis=0, return_inverse=True)
+    return index.ravel(), [tuple(i) if isinstance(i, list) else i for i in ids.tolist()]
