@@ -30,6 +30,7 @@ _MODULES = {
     "causal_he": "instrument.interventions",
     "combine": "instrument.compositions",
     "Compositions": "instrument.compositions",
+    "check_split": "diagnostics.splits",
     "regress": "stats.regression",
     "compare": "stats.comparison",
     "load": "runs.reader",
