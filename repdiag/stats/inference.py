@@ -1,0 +1,74 @@
+"""Small tests and intervals whose unit is the seed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+ALPHA = 0.05
+MAX_EXACT = 40  # two halves of 2**20 sums each
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The mean of the seeds' means. It has no value without runs, and no interval with one seed."""
+
+    value: float | None
+    ci: Interval | None
+    n_units: int
+    n: int
+
+
+def t_interval(centre: float, error: float, n: int) -> Interval:
+    """The 95% interval from a standard error that `n` independent units gave."""
+    half = float(stats.t.ppf(1 - ALPHA / 2, n - 1)) * error
+    return float(centre - half), float(centre + half)
+
+
+def is_constant(values: np.ndarray, scale: float | None = None) -> bool:
+    """Whether the values differ by no more than rounding at `scale`, by default their own size."""
+    return bool(np.ptp(values) <= 1e-12 * (np.abs(values).max() if scale is None else scale))
+
+
+def seed_mean(values: pd.Series, unit: pd.Series) -> Mean:
+    """Average within each unit, then across units. Missing values are left out."""
+    present = values.notna() & unit.notna()
+    means = values[present].groupby(unit[present], observed=True).mean().to_numpy()
+    if len(means) < 2:
+        return Mean(float(means[0]) if len(means) else None, None, len(means), int(present.sum()))
+    error = 0.0 if is_constant(means) else float(stats.sem(means))
+    return Mean(
+        float(means.mean()), t_interval(means.mean(), error, len(means)), len(means), int(present.sum())
+    )
+
+
+def sign_flip(differences: np.ndarray) -> float | None:
+    """The exact two-sided p of the sign-flip test: the share of sign patterns with a sum as far from 0."""
+    if len(differences) > MAX_EXACT:
+        return None
+    reach = abs(differences.sum()) - 1e-12 * np.abs(differences).sum()  # ties count, despite rounding
+    if reach <= 0:
+        return 1.0
+    left, right = (np.sort(_signed_sums(half)) for half in np.array_split(differences, 2))
+    as_high = (len(right) - np.searchsorted(right, reach - left)).sum()
+    return float(2 * as_high / 2 ** len(differences))
+
+
+def _signed_sums(values: np.ndarray) -> np.ndarray:
+    sums = np.zeros(1)
+    for value in values:
+        sums = np.concatenate([sums + value, sums - value])
+    return sums
+
+
+def holm(ps: Sequence[float | None]) -> list[float | None]:
+    """Holm's correction over the tests that could be made."""
+    from statsmodels.stats.multitest import multipletests
+
+    made = [p for p in ps if p is not None]
+    corrected = iter(multipletests(made, method="holm")[1] if made else ())
+    return [None if p is None else float(next(corrected)) for p in ps]
