@@ -1,0 +1,104 @@
+"""Read the parts and the whole a few rows at a time, in float64, wherever they are stored."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from repdiag.core.arrays import ArrayLike, as_matrix, same_rows
+from repdiag.core.errors import InputError
+
+VALUES_AT_ONCE = 1 << 22
+
+
+def read_parts(parts: Sequence[ArrayLike]) -> list[np.ndarray]:
+    """Check the `parts` argument."""
+    if not isinstance(parts, list | tuple) or not parts:
+        shape = f" of shape {tuple(parts.shape)}" if hasattr(parts, "shape") else ""
+        raise InputError(
+            f"parts must be a list with one [n, d] array for each part, but is "
+            f"{'empty' if isinstance(parts, list | tuple) else type(parts).__name__}{shape}."
+        )
+    matrices = [as_matrix(part, f"parts[{k}]") for k, part in enumerate(parts)]
+    same_rows({f"parts[{k}]": part for k, part in enumerate(matrices)})
+    return matrices
+
+
+def read_codes(parts: Sequence[ArrayLike], whole: ArrayLike) -> tuple[list[np.ndarray], np.ndarray]:
+    """Check the `parts` and `whole` arguments."""
+    matrices, target = read_parts(parts), as_matrix(whole, "whole")
+    same_rows({f"parts[{k}]": part for k, part in enumerate(matrices)} | {"whole": target})
+    return matrices, target
+
+
+def batches(index: np.ndarray, columns: int) -> Iterator[np.ndarray]:
+    """`index` in pieces whose rows fit in a few tens of megabytes."""
+    step = max(256, VALUES_AT_ONCE // columns)
+    return (index[start : start + step] for start in range(0, len(index), step))
+
+
+def side_by_side(arrays: Sequence[Any], index: np.ndarray | slice) -> np.ndarray:
+    """A new float64 matrix of the arrays' rows at `index`."""
+    return np.concatenate([array[index] for array in arrays], axis=1, dtype=np.float64)
+
+
+class Lookup:
+    """The matrix `table[ids]`, without the memory for it."""
+
+    def __init__(self, table: np.ndarray, ids: np.ndarray) -> None:
+        self.table, self.ids, self.shape = table, ids, (len(ids), table.shape[1])
+
+    def __getitem__(self, index: np.ndarray | slice) -> np.ndarray:
+        return self.table[self.ids[index]]
+
+
+class Rows:
+    """Parts and wholes, read by sets of groups. `x` is the parts side by side and `y` the whole."""
+
+    def __init__(self, parts: Sequence[Any], whole: Any, group: np.ndarray) -> None:
+        self.parts, self.whole, self.group = list(parts), whole, group
+        self.widths = [part.shape[1] for part in parts]
+        self.columns = sum(self.widths) + whole.shape[1]
+
+    def index(self, mask: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(mask[self.group])
+
+    def take(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return side_by_side(self.parts, index), self.whole[index].astype(np.float64, copy=False)
+
+    def read(self, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.take(self.index(mask))
+
+    def without(self, part: int) -> "Rows":
+        return Rows(self.parts[:part] + self.parts[part + 1 :], self.whole, self.group)
+
+
+def fingerprints(x: np.ndarray) -> np.ndarray:
+    """An integer for each row of a float64 matrix; equal for equal rows, almost surely for no others."""
+    bits = np.ascontiguousarray(x + 0.0).view(np.uint64)  # adding 0 turns -0 into 0
+    odd = np.random.default_rng(0).integers(1 << 62, size=x.shape[1], dtype=np.uint64) * np.uint64(2) + 1
+    return ((bits ^ (bits >> np.uint64(32))) * odd).sum(axis=1)
+
+
+def compact(array: np.ndarray) -> Any:
+    """The same points in fewer coordinates, if there are fewer distinct rows than columns.
+
+    This is a shift and a rotation, so no ridge fit can tell. QR needs no threshold on small directions.
+    """
+    rows, columns = array.shape
+    if rows * columns > 8 * VALUES_AT_ONCE:
+        return array
+    keys: list[np.ndarray] = []
+    for start in range(0, rows, step := 4 * columns + 512):
+        keys.append(fingerprints(side_by_side([array], slice(start, start + step))))
+        if start == 0 and len(np.unique(keys[0])) >= columns:
+            return array
+    _, first, ids = np.unique(np.concatenate(keys), return_index=True, return_inverse=True)
+    return array if len(first) >= columns else Lookup(narrow(side_by_side([array], first)), ids)
+
+
+def narrow(table: np.ndarray) -> np.ndarray:
+    """A table with no more columns than rows, and the same distances between its rows."""
+    if len(table) >= table.shape[1]:
+        return table
+    return np.ascontiguousarray(np.linalg.qr((table - np.median(table, axis=0)).T, mode="r").T)
