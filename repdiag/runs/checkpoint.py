@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from repdiag.core.files import read_file, write_file
 from repdiag.runs.packing import pack_tensors, unpack_tensors
 from repdiag.runs.task import Stage
@@ -35,4 +37,9 @@ def restore_checkpoint(path: Path, stage: Stage) -> History:
     stage.modules.load_state_dict(weights)
     for objective, state in zip(stage.objectives, states, strict=True):
         objective.optimizer.load_state_dict(objective.optimizer.state_dict() | {"state": state})
+        # Fused optimizers walk raw memory, so each moment must lie as its parameter does (channels last, say).
+        for weight, moments in objective.optimizer.state.items():
+            for name, moment in moments.items():
+                if moment.ndim > 0 and moment.shape == weight.shape:
+                    moments[name] = torch.empty_like(weight).copy_(moment)
     return history
