@@ -7,18 +7,20 @@ ALWAYS_TRAIN = -1
 _ATTEMPTS = 20
 
 
-def number_folds(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each row's fold. `groups` [n] counts from 0 without gaps."""
-    return (rng.permutation(groups.max() + 1) % FOLDS)[groups]
-
-
-def class_folds(y: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def deal_folds(groups: np.ndarray, kept: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
     """Each row's fold, or ALWAYS_TRAIN where holding its group out would take a class out of training.
+
+    groups: [n], counting from 0 without gaps.
+    kept: [n, k] class indices, each column with classes of its own, that must all stay in training.
 
     Groups are dealt to the folds in order of their rarest class, which spreads each class evenly.
     """
-    count, classes = groups.max() + 1, y.max() + 1
-    cell_group, cell_class = np.divmod(np.unique(groups * classes + y), classes)
+    count = groups.max() + 1
+    if kept is None:
+        return (rng.permutation(count) % FOLDS)[groups]
+    present, y = np.unique(kept * kept.shape[1] + np.arange(kept.shape[1]), return_inverse=True)
+    classes = len(present)
+    cell_group, cell_class = np.divmod(np.unique(groups[:, None] * classes + y.reshape(kept.shape)), classes)
     homes = np.bincount(cell_class)  # the number of groups that each class occurs in
     rarest = np.full(count, np.iinfo(np.int64).max)
     np.minimum.at(rarest, cell_group, homes[cell_class] * classes + cell_class)

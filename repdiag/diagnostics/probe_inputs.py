@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike, as_matrix, as_numbers, same_rows, to_numpy
+from repdiag.core.codes import _column
 from repdiag.core.errors import InputError, require_choice
+from repdiag.diagnostics.groups import Groups, read_groups
 
 TARGETS = ("auto", "classes", "numbers")
 _FEW_VALUES = 20
@@ -15,13 +17,18 @@ _MANY_REPEATS = 0.1
 
 @dataclass(frozen=True)
 class ProbeData:
-    """x: [n, d]. y: [n] floats, or indices into `classes`. groups: [n], from 0; names: each group's id."""
+    """A probe's checked input.
+
+    x: [n, d]. y: [n] floats, or indices into `classes`. groups: [n] indices into `names`, the groups' ids.
+    parts: [groups, k] indices of each group's parts, if the ids came with a column for each.
+    """
 
     x: np.ndarray
     y: np.ndarray
     classes: np.ndarray | None
     groups: np.ndarray
     names: list[object]
+    parts: np.ndarray | None
     warnings: tuple[str, ...]
 
 
@@ -29,16 +36,15 @@ def read(codes: ArrayLike, labels: ArrayLike, groups: ArrayLike | None, target: 
     require_choice("target", target, TARGETS)
     x, given = as_matrix(codes, "codes"), read_labels(labels)
     rows = same_rows({"codes": x, "labels": given})
-    index, names = group_index(
-        np.arange(rows) if groups is None or isinstance(groups, str) else groups, "groups"
-    )
-    same_rows({"codes": x, "groups": index})
+    found = groups_of("rows" if groups is None else groups, x, "codes")
+    index, names = found.of_row, found.labels(np.ones(len(found), bool))
+    parts = found.ids if found.has_parts else None
     values, y = np.unique(given, return_inverse=True)
     numeric = target == "numbers" or (target == "auto" and given.dtype.kind == "f")
     if len(values) == 1:
         raise InputError(
-            f"labels has a single {'value' if numeric else 'class'}, {values[0].item()!r}, in all {rows} rows. "
-            "A probe needs at least two."
+            f"labels has a single {'value' if numeric else 'class'}, {values[0].item()!r}, in all {rows} "
+            "rows. A probe needs at least two."
         )
     notes = _doubts_about_target(values, rows) if target == "auto" else []
     if (x.min(axis=0) == x.max(axis=0)).all():
@@ -46,8 +52,17 @@ def read(codes: ArrayLike, labels: ArrayLike, groups: ArrayLike | None, target: 
     elif groups is None:
         notes += repeated_rows(x, "codes", "the probe is scored on rows that it was trained on")
     if numeric:
-        return ProbeData(x, as_numbers(given, "labels").astype(np.float64), None, index, names, tuple(notes))
-    return ProbeData(x, y, values, index, names, tuple(notes))
+        return ProbeData(
+            x, as_numbers(given, "labels").astype(np.float64), None, index, names, parts, tuple(notes)
+        )
+    return ProbeData(x, y, values, index, names, parts, tuple(notes))
+
+
+def groups_of(groups: ArrayLike, x: np.ndarray, name: str) -> Groups:
+    """The groups of the rows of `x`, which the user knows as `name`."""
+    if isinstance(groups, list | tuple) or getattr(groups, "ndim", 0) > 0:
+        same_rows({name: x, "groups": groups})
+    return read_groups(groups, len(x), None)
 
 
 def read_labels(labels: ArrayLike) -> np.ndarray:
@@ -89,15 +104,7 @@ def _doubts_about_target(values: np.ndarray, rows: int) -> list[str]:
         ]
     if values.dtype.kind in "iu" and count > max(_FEW_VALUES, rows / 5):
         return [
-            f"labels are integers, so they were taken as classes, but they hold {count} values in {rows} rows. "
+            f"labels are integers, so were taken as classes, but hold {count} values in {rows} rows. "
             "Pass target='numbers' if they are quantities, or target='classes' to confirm."
         ]
     return []
-
-
-from repdiag.core.codes import _column  # noqa: E402
-
-
-def group_index(groups: ArrayLike, name: str) -> tuple[np.ndarray, list[object]]:
-    ids, index = np.unique(_column(groups, name), axis=0, return_inverse=True)
-    return index.ravel(), [tuple(i) if isinstance(i, list) else i for i in ids.tolist()]

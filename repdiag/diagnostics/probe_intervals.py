@@ -10,6 +10,9 @@ FEWEST_GROUPS = 8
 # Each group helps to train the probes that score the others, so their errors are correlated. Where the
 # codes say nothing about the labels, that about doubles the variance of a cross-validated score.
 _SHARED_TRAINING = 2.0
+# Fixed residuals miss the luck of the fit itself, of order 1 / groups in log(1 − R²). Near R² = 0 that is
+# most of the error. The factor comes from simulations on development seeds.
+_FIT_NOISE = 5.0
 
 
 def accuracy_interval(correct: np.ndarray, groups: np.ndarray) -> tuple[float, float] | None:
@@ -31,7 +34,7 @@ def accuracy_interval(correct: np.ndarray, groups: np.ndarray) -> tuple[float, f
 
 
 def r2_interval(y: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> tuple[float, float] | None:
-    """A t interval for R², from a jackknife over groups of log(1 − R²). None if one group holds all spread."""
+    """A t interval for R², from a jackknife over groups of log(1 − R²). None if only one group varies."""
     sizes = np.bincount(groups)
     count, centred = len(sizes), y - y.mean()
     if count < FEWEST_GROUPS:
@@ -41,7 +44,7 @@ def r2_interval(y: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> tup
     if spread.min() <= 1e-12 * squares.sum():
         return None
     logs = np.log(np.maximum((errors.sum() - errors) / spread, 1e-30))
-    half = _quantile(count) * np.sqrt(_SHARED_TRAINING * (count - 1) * logs.var())
+    half = _quantile(count) * np.sqrt(_SHARED_TRAINING * (count - 1) * logs.var() + (_FIT_NOISE / count) ** 2)
     unexplained = errors.sum() / squares.sum()
     return float(1 - unexplained * np.exp(half)), float(1 - unexplained * np.exp(-half))
 

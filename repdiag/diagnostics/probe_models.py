@@ -10,7 +10,6 @@ import scipy.special
 
 KINDS = ("linear", "mlp")
 RIDGE_PENALTIES = np.logspace(-6, 3, 10)  # for each training row
-_INNER_FOLDS = 3
 
 Predictor = Callable[[np.ndarray], np.ndarray]
 
@@ -36,19 +35,18 @@ def fit_classifier(x: np.ndarray, y: np.ndarray, classes: int, kind: str, seed: 
 
 
 def fit_regressor(x: np.ndarray, y: np.ndarray, groups: np.ndarray, kind: str, seed: int) -> Predictor:
-    """Fit x [n, d] to the numbers y [n]. `groups` [n] shapes the folds that choose the ridge penalty."""
+    """Fit x [n, d] to the numbers y [n].
+
+    The ridge penalty is chosen by leaving out each of `groups` [n]; rows with a negative group stay in.
+    """
     scaled = _scaler(x)
     z = scaled(x)
     if kind == "mlp":
         mean, spread = y.mean(), y.std()
         network = _network(z, (y - mean) / (spread or 1.0), seed)
         return lambda new: mean + spread * network.predict(scaled(new))
-    fold = np.unique(groups, return_inverse=True)[1] % _INNER_FOLDS
-    errors = np.zeros(len(RIDGE_PENALTIES))
-    for held in (fold == k for k in range(fold.max() + 1)):
-        errors += ((_ridge(z[~held], y[~held])(z[held]) - y[held, None]) ** 2).sum(axis=0)
-    path, best = _ridge(z, y), errors.argmin()
-    return lambda new: path(scaled(new))[:, best]
+    ridge = _ridge(z, y, groups)
+    return lambda new: ridge(scaled(new))
 
 
 def _scaler(x: np.ndarray) -> Predictor:
@@ -66,13 +64,35 @@ def _principal_axes(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values, z.T @ vectors / np.sqrt(values) if wide else vectors
 
 
-def _ridge(z: np.ndarray, y: np.ndarray) -> Predictor:
-    """Ridge with a free intercept. The predictor gives one column for each of RIDGE_PENALTIES."""
-    centre, mean = z.mean(axis=0), y.mean()
-    z = z - centre
+def _ridge(z: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Predictor:
+    """Ridge on centred z with a free intercept, at the penalty with the least leave-one-group-out error."""
     values, axes = _principal_axes(z)
-    weights = axes @ (((y - mean) @ z @ axes)[:, None] / (values[:, None] + len(z) * RIDGE_PENALTIES))
-    return lambda new: mean + (new - centre) @ weights
+    projected, mean = z @ axes, y.mean()
+    order = np.argsort(groups, kind="stable")[(groups < 0).sum() :]
+    sizes = np.bincount(groups[order])[groups[order]]
+    blocks = [order[sizes == size].reshape(-1, size) for size in np.unique(sizes)]
+
+    def error(penalty: float) -> float:
+        root = np.column_stack([projected / np.sqrt(values + penalty), np.full(len(z), len(z) ** -0.5)])
+        residual = (y - mean) - root @ ((y - mean) @ root)
+        return sum(_left_out_error(root[rows], residual[rows, None]) for rows in blocks)
+
+    weights = axes @ ((y - mean) @ projected / (values + min(len(z) * RIDGE_PENALTIES, key=error)))
+    return lambda new: mean + new @ weights
+
+
+def _left_out_error(root: np.ndarray, residual: np.ndarray) -> float:
+    """The squared error on groups of one size had each been left out, exactly and without refitting.
+
+    A group's block of the hat matrix is H = root root', and its left-out residual is (I − H)⁻¹ residual.
+    root: [groups, size, rank]; residual: [groups, size, 1].
+    """
+    (size, rank), turned = root.shape[1:], root.swapaxes(1, 2)
+    if size <= rank:
+        left_out = np.linalg.solve(np.eye(size) - root @ turned, residual)
+    else:  # the same by Woodbury's identity, with a smaller system
+        left_out = residual + root @ np.linalg.solve(np.eye(rank) - turned @ root, turned @ residual)
+    return float((left_out**2).sum())
 
 
 def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
@@ -83,7 +103,7 @@ def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
     """
     penalty = 2.0 if classes == 2 else 1.0  # two softmax columns each carry half of the binary weight
     values, axes = _principal_axes(z)
-    curvature = 0.1 / classes
+    curvature = 0.3 / classes
     step = 1 / np.sqrt(curvature * values + penalty)
     axes, bias = axes * step, 1 / np.sqrt(curvature * len(z))
     shrink = np.append(penalty * step**2, 0.0)
@@ -91,22 +111,25 @@ def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
     def design(rows: np.ndarray) -> np.ndarray:
         return np.vstack([axes.T @ rows.T, np.full(len(rows), bias)])
 
-    features, truth = design(z), (y, np.arange(len(y)))
+    features = design(z).astype(np.float32)  # well scaled by now, so single precision is enough
+    truth = np.equal.outer(np.arange(classes), y).astype(np.float32)
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(classes, -1)
-        logits = weights @ features
+        logits = weights.astype(np.float32) @ features
         logits -= logits.max(axis=0)
-        residual = np.exp(logits)
+        residual = np.exp(np.maximum(logits, -40))  # subnormal numbers are slow
         total = residual.sum(axis=0)
         residual /= total
-        residual[truth] -= 1
+        residual -= truth
         pull = weights * shrink
-        loss = np.log(total).sum() - logits[truth].sum() + np.vdot(pull, weights) / 2
+        loss = (np.log(total) - (logits * truth).sum(axis=0)).sum(dtype=float) + np.vdot(pull, weights) / 2
         return loss, (residual @ features.T + pull).ravel()
 
+    # With many columns for each row the loss is nearly flat, so a small gradient says less.
+    tolerance = 2e-3 if z.shape[1] > len(z) / 2 else 2e-2
     start = np.zeros(classes * len(features))
-    options = {"maxiter": 2000, "maxcor": 5, "gtol": 2e-3, "ftol": 0.0}
+    options = {"maxiter": 2000, "maxcor": 5, "gtol": tolerance, "ftol": 0.0}
     solution = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
     return lambda new: scipy.special.softmax(solution.reshape(classes, -1) @ design(new), axis=0).T
 

@@ -9,10 +9,11 @@ from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import InputError, require_choice, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.probe_folds import ALWAYS_TRAIN, class_folds, number_folds, shuffle_by_group
+from repdiag.diagnostics.probe_folds import ALWAYS_TRAIN, deal_folds, shuffle_by_group
 from repdiag.diagnostics.probe_inputs import ProbeData, generator, read
 from repdiag.diagnostics.probe_intervals import FEWEST_GROUPS, accuracy_interval, r2_interval
 from repdiag.diagnostics.probe_models import KINDS, fit_classifier, fit_regressor
+from repdiag.diagnostics.threads import threads_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +31,8 @@ class Probe(Result):
     ci: a 95% interval for the score on new groups; None below eight scored groups.
     baseline: the score of always giving the commonest class, or the mean (0).
     control: the score of the same probe on labels shuffled by group. selectivity: score − control.
-    unscored: the groups (row numbers, without groups) kept in training because a class needs them.
+    unscored: the groups (row numbers, without groups) kept in training because they alone hold a class
+        or, for numbers with [n, k] groups, a part.
     """
 
     score: float
@@ -116,39 +118,59 @@ def probe(
 
 
 def _folds(data: ProbeData, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return number_folds(data.groups, rng) if data.classes is None else class_folds(y, data.groups, rng)
+    if data.classes is not None:
+        return deal_folds(data.groups, y[:, None], rng)
+    # For numbers it is the parts that stay in training: even a perfect code says nothing of an unseen part.
+    return deal_folds(data.groups, None if data.parts is None else data.parts[data.groups], rng)
+
+
+def _validation_groups(data: ProbeData, train: np.ndarray) -> np.ndarray:
+    """The training rows' groups, with ALWAYS_TRAIN for one that alone among them holds some part."""
+    groups = data.groups[train]
+    if data.parts is None:
+        return groups
+    fitted = np.unique(groups)
+    shared = np.all([np.bincount(slot[fitted])[slot[groups]] > 1 for slot in data.parts.T], axis=0)
+    return np.where(shared, groups, ALWAYS_TRAIN) if shared.any() else groups
 
 
 def _check_scored(data: ProbeData, scored: np.ndarray) -> list[str]:
     """Raise if the rows left to score cannot tell a probe from a constant; warn if many are missing."""
+    values, units = len(np.unique(data.y[scored])), len(np.unique(data.groups[scored]))
     if data.classes is None:
-        return []
-    classes, lost = len(np.unique(data.y[scored])), int((~scored).sum())
-    if classes < 2 or len(np.unique(data.groups[scored])) < 2:
+        needed, fix = "part", "pass [n] group ids to score unseen parts"
+        covered = f"{units} of {len(data.names)} groups"
+    else:
+        needed, fix = "class", "use finer groups, or target='numbers' if the labels are quantities"
+        covered = f"{values} of {len(data.classes)} classes"
+    if values < 2 or units < 2:
         raise InputError(
-            f"labels has {len(data.classes)} classes in {len(data.names)} groups, and only {classes} of the "
-            "classes can be scored on a held-out group while staying in training. Each class should occur in "
-            "two or more groups: use finer groups, or target='numbers' if the labels are quantities."
+            f"labels and groups leave little to score: {covered}, in {scored.sum()} of {len(scored)} rows, "
+            f"can be held out while every {needed} stays in training. Each {needed} should occur in two or "
+            f"more groups: {fix}."
         )
-    if lost <= _MUCH_UNSCORED * len(scored):
+    if (lost := int((~scored).sum())) <= _MUCH_UNSCORED * len(scored):
         return []
     return [
-        f"{lost} of {len(scored)} rows were not scored, because their groups hold a class that training would "
-        f"otherwise lack. The score covers {classes} of {len(data.classes)} classes."
+        f"{lost} of {len(scored)} rows were not scored, because their groups hold a {needed} that training "
+        f"would otherwise lack. The score covers {covered}."
     ]
 
 
 def _cross_validate(data: ProbeData, y: np.ndarray, fold: np.ndarray, kind: str, seed: int) -> np.ndarray:
     """The prediction for each scored row, by a probe fitted without that row's fold."""
     predicted = np.zeros_like(y)
-    for k in np.unique(fold[fold != ALWAYS_TRAIN]):
-        test, train = fold == k, fold != k
-        if data.classes is None:
-            regressor = fit_regressor(data.x[train], y[train], data.groups[train], kind, seed)
-            predicted[test] = regressor(data.x[test])
-        else:
-            classifier = fit_classifier(data.x[train], y[train], len(data.classes), kind, seed)
-            predicted[test] = classifier(data.x[test]).argmax(axis=1)
+    with threads_for(data.x.size):
+        for k in np.unique(fold[fold != ALWAYS_TRAIN]):
+            test, train = fold == k, fold != k
+            if data.classes is None:
+                regressor = fit_regressor(
+                    data.x[train], y[train], _validation_groups(data, train), kind, seed
+                )
+                predicted[test] = regressor(data.x[test])
+            else:
+                classifier = fit_classifier(data.x[train], y[train], len(data.classes), kind, seed)
+                predicted[test] = classifier(data.x[test]).argmax(axis=1)
     return predicted[fold != ALWAYS_TRAIN]
 
 

@@ -1,6 +1,5 @@
 """Which spatial frequencies does a classifier need?"""
 
-import contextlib
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from repdiag.core.plots import COLOURS, GREY
 from repdiag.core.result import Result
 from repdiag.diagnostics.probe_inputs import read_labels
 from repdiag.diagnostics.spectra import above, as_images
+from repdiag.instrument.taps import evaluating
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,11 +91,7 @@ def frequency_reliance(
     place = _placement(classifier, images)
 
     hits = np.zeros(1 + len(bands))
-    modules = list(classifier.modules()) if isinstance(classifier, torch.nn.Module) else []
-    with contextlib.ExitStack() as stack, torch.no_grad():
-        for module in modules:
-            stack.callback(setattr, module, "training", module.training)
-            module.training = False
+    with evaluating(classifier) if isinstance(classifier, torch.nn.Module) else torch.no_grad():
         for start in range(0, rows, batch_size):
             block, wanted = array[start : start + batch_size], truth[start : start + batch_size]
             transform = scipy.fft.fft2(block)
@@ -108,7 +104,7 @@ def frequency_reliance(
     notes = []
     if unfiltered <= baseline + 2 * np.sqrt(baseline * (1 - baseline) / rows):
         notes.append(
-            f"On the unfiltered images the classifier scores {unfiltered:.0%}, not clearly above the commonest "
+            f"On unfiltered images the classifier scores {unfiltered:.0%}, not clearly above the commonest "
             f"class ({baseline:.0%}), so the curves say little. Check the labels and the images' scaling."
         )
     low_pass, high_pass = tuple(filtered[: len(levels)]), tuple(filtered[len(levels) :])
@@ -144,7 +140,7 @@ def _hits(output: Any, wanted: np.ndarray) -> int:
     logits = as_numbers(output, "The classifier's output")
     if logits.ndim != 2 or len(logits) != len(wanted) or logits.shape[1] <= max(1, wanted.max()):
         raise InputError(
-            f"classifier gave shape {logits.shape} for {len(wanted)} images with labels up to {wanted.max()}. "
-            "It must give [images, classes], with one logit for each class."
+            f"classifier gave shape {logits.shape} for {len(wanted)} images with labels up to "
+            f"{wanted.max()}. It must give [images, classes], with one logit for each class."
         )
     return int((logits.argmax(axis=1) == wanted).sum())
