@@ -1,0 +1,71 @@
+"""`repdiag sweep`."""
+
+import argparse
+import sys
+from collections import Counter
+from typing import Any
+
+from repdiag.core.files import to_json
+
+
+def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
+    parser.add_argument("study", metavar="FILE", help="The study, as a TOML file.")
+    parser.add_argument(
+        "--out",
+        metavar="DIR",
+        help="The folder for the runs and the report. (default: runs/<the file's name>)",
+    )
+    parser.add_argument(
+        "--report", metavar="DIR", help="Also publish README.md, the figures, runs.csv and study.json there."
+    )
+    parser.add_argument(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="How many runs train at once. (default: the file's workers, or else one a GPU or one a core)",
+    )
+    parser.add_argument(
+        "--executor",
+        default="local",
+        metavar="local|slurm",
+        help="Processes on this machine, or a Slurm job array. (default: local)",
+    )
+    parser.add_argument(
+        "--dry-run", action="store_true", help="Check the file, and list the runs and how far each has got."
+    )
+    parser.set_defaults(stdout=sys.stdout)  # while `run` runs, sys.stdout is standard error
+
+
+def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    from repdiag.workflows.sweeping import sweep
+
+    if args.dry_run:
+        return _list_runs(args)
+    analysis = sweep(
+        args.study, out=args.out, report=args.report, workers=args.workers, executor=args.executor
+    )
+    result = analysis.summary | {"report": analysis.report}
+    text = str(analysis) + (f"\nPublished in {args.report}" if args.report else "")
+    if result["problems"]:  # the result is still wanted, but a script must notice
+        print(to_json(result).rstrip() if args.json else text, file=args.stdout)
+        raise SystemExit(1)
+    return result, text
+
+
+def _list_runs(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    from repdiag.workflows.sweeping import plan_sweep
+
+    plan = plan_sweep(args.study, args.out)
+    runs: list[dict[str, Any]] = [
+        {
+            "run": name,
+            "arm": run.arm,
+            "status": plan.status(name),
+            "config": run.config.model_dump(mode="json"),
+        }
+        for name, run in plan.runs.items()
+    ]
+    width = max(len(run["arm"]) + 2 if run["arm"] else 0 for run in runs)
+    lines = [f"{run['status']:<12}{run['arm'] or '':<{width}}{run['run']}" for run in runs]
+    counts = ", ".join(f"{count} {status}" for status, count in Counter(r["status"] for r in runs).items())
+    return {"out": plan.folder, "runs": runs}, "\n".join([*lines, f"Runs in {plan.folder}: {counts}."])

@@ -1,0 +1,45 @@
+"""A unit of work, as plain data that can cross to another process or machine."""
+
+import pkgutil
+import signal
+import traceback
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from repdiag.core.errors import InputError, TrainingError
+from repdiag.runs.interrupts import Interrupted
+
+Ended = tuple[str, str | None]  # a job's name, and why it failed
+
+
+@dataclass(frozen=True)
+class Job:
+    """A call that can be repeated safely: after an interruption it goes on from what it saved."""
+
+    name: str  # unique, and fit to be a file's name
+    function: str  # as "package.module:function"
+    arguments: dict[str, Any]  # JSON values
+
+
+def attempt(job: Job) -> str | None:
+    """Do the job in this process. Return why it failed, or None. SIGTERM raises Interrupted."""
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        pkgutil.resolve_name(job.function)(**job.arguments)
+    except (InputError, TrainingError) as error:
+        return str(error)
+    except Exception as error:
+        traceback.print_exc()  # nobody foresaw this one, so show where it came from
+        first_line = str(error).strip().partition("\n")[0]
+        return f"{type(error).__name__}: {first_line:.300}"
+    return None
+
+
+def thread_variables(threads: int) -> dict[str, str]:
+    """The environment that holds torch and every BLAS to this many threads."""
+    libraries = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+    return dict.fromkeys(libraries, str(threads))
+
+
+def _interrupt(number: int, _frame: object) -> NoReturn:
+    raise Interrupted(number)

@@ -1,0 +1,130 @@
+"""Run jobs in long-lived processes on this machine.
+
+The workers are plain subprocesses. Those of `multiprocessing` would import the caller's script again, and
+its pools break as a whole when one process dies.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Generator, Sequence
+
+from repdiag.runs.executors.jobs import Ended, Job, thread_variables
+
+MOST_DEFAULT_WORKERS = 16  # each holds its own copy of torch and of the data
+_SECONDS_TO_SAVE = 60
+
+
+class _Worker:
+    """One process. Its replies go to `events`, followed by None when it has ended."""
+
+    def __init__(self, variables: dict[str, str], events: "queue.SimpleQueue[tuple[_Worker, str | None]]"):
+        self.variables = variables
+        self.job: Job | None = None
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | variables | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            process_group=0,  # Ctrl-C reaches it once, through us; a second signal would keep it from saving
+        )
+
+        def relay() -> None:
+            with self.process.stdout or contextlib.nullcontext(()) as replies:
+                for line in replies:
+                    events.put((self, line))
+            events.put((self, None))
+
+        threading.Thread(target=relay, daemon=True).start()
+
+    def give(self, job: Job) -> None:
+        self.job = job
+        with contextlib.suppress(OSError):  # it has died, and `relay` will say so
+            print(json.dumps(dataclasses.asdict(job)), file=self.process.stdin, flush=True)
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        with contextlib.suppress(OSError):
+            if self.process.stdin is not None:
+                self.process.stdin.close()
+
+
+def run_locally(
+    jobs: Sequence[Job], *, workers: int | None, threads: int, gpus: Sequence[str] = ()
+) -> Generator[Ended, None, None]:
+    """Start the jobs in order. When the generator is closed or interrupted, the running ones save and stop.
+
+    workers: by default one for each of `gpus`, or else as many as the cores allow.
+    """
+    waiting = collections.deque(jobs)
+    events: queue.SimpleQueue[tuple[_Worker, str | None]] = queue.SimpleQueue()
+    busy: list[_Worker] = []
+
+    def start(variables: dict[str, str]) -> None:
+        busy.append(_Worker(variables, events))
+        busy[-1].give(waiting.popleft())
+
+    try:
+        for index in range(min(workers or len(gpus) or _workers_for_cores(threads), len(jobs))):
+            gpu = {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}
+            start(thread_variables(threads) | gpu)
+        while busy:
+            worker, reply = events.get()
+            if worker not in busy or worker.job is None:
+                continue
+            name = worker.job.name
+            error = _death(worker.process.wait()) if reply is None else json.loads(reply)
+            if error is None and waiting:
+                worker.give(waiting.popleft())
+            else:
+                # A failure may leave a process unfit for more, as a CUDA error does, so it is replaced.
+                worker.close()
+                busy.remove(worker)
+                if waiting:
+                    start(worker.variables)
+            yield name, error
+    finally:
+        _stop(busy)
+
+
+def visible_gpus() -> list[str]:
+    """The CUDA devices that this process may use, as CUDA_VISIBLE_DEVICES names them."""
+    import torch
+
+    count = torch.cuda.device_count()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [name.strip() for name in listed.split(",")][:count] if listed else list(map(str, range(count)))
+
+
+def _workers_for_cores(threads: int) -> int:
+    from joblib import cpu_count  # unlike os.cpu_count, it knows of affinity and a container's quota
+
+    return max(1, min(cpu_count() // threads, MOST_DEFAULT_WORKERS))
+
+
+def _stop(workers: Sequence[_Worker]) -> None:
+    try:
+        for worker in workers:
+            worker.process.terminate()
+        for worker in workers:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.process.wait(_SECONDS_TO_SAVE)
+    finally:  # also after a second Ctrl-C
+        for worker in workers:
+            worker.close()
+
+
+def _death(status: int) -> str:
+    if status >= 0:
+        return f"Its process ended with status {status}."
+    hint = " If memory ran out, use fewer workers." if -status == signal.SIGKILL else ""
+    return f"Its process was killed by signal {-status}.{hint}"

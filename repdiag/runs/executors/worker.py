@@ -1,0 +1,37 @@
+"""The program that a local worker runs: a job on each line of its input, a reply on each of its output."""
+
+import json
+import os
+import queue
+import threading
+
+from repdiag.runs.executors.jobs import Job, attempt
+from repdiag.runs.interrupts import Interrupted
+
+
+def main() -> None:
+    # The pipes get descriptors of their own, so that nothing a job reads or prints can disturb them.
+    orders, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+
+    def listen() -> None:
+        try:
+            for line in orders:
+                jobs.put(Job(**json.loads(line)))
+        finally:
+            # The pipe closes however the parent ends. Leave at once, so that the next command finds
+            # the locks free; every file is written atomically.
+            os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        while True:
+            print(json.dumps(attempt(jobs.get())), file=replies, flush=True)
+    except Interrupted as stop:
+        os._exit(128 + stop.number)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from repdiag.runs.executors.local import run_locally, visible_gpus
+
+
+def alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return state.strip()[:1] not in ("", "Z")
+
+
+def test_workers_are_reused_and_share_out_threads_and_gpus(chore, tmp_path):
+    jobs = [chore("note", f"job{k}") for k in range(6)]
+    ended = dict(run_locally(jobs, workers=None, threads=3, gpus=["4", "7"]))
+    assert ended == {job.name: None for job in jobs}
+    seen = [json.loads((tmp_path / job.name).read_text()) for job in jobs]
+    workers = {(entry["pid"], entry["CUDA_VISIBLE_DEVICES"]) for entry in seen}
+    assert sorted(gpu for _, gpu in workers) == ["4", "7"]
+    assert {entry["OMP_NUM_THREADS"] for entry in seen} == {"3"}
+    assert not any(alive(pid) for pid, _ in workers)
+
+
+def test_a_failure_or_a_death_does_not_stop_the_rest(chore, tmp_path):
+    jobs = [chore(function, function) for function in ("refuse", "die", "crash", "note")]
+    ended = dict(run_locally(jobs, workers=1, threads=1))
+    assert ended["refuse"] == "That cannot work."
+    assert "killed by signal 9" in ended["die"]
+    assert ended["crash"] == "KeyError: 'surprise'"
+    assert ended["note"] is None
+    assert (tmp_path / "note").exists()
+
+
+def test_no_jobs():
+    assert list(run_locally([], workers=None, threads=1)) == []
+
+
+@pytest.mark.parametrize(("number", "saves"), [(signal.SIGINT, True), (signal.SIGKILL, False)])
+def test_workers_end_with_a_script_that_has_no_main_guard(chore, tmp_path, until, starts, number, saves):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import signal\n"
+        "from repdiag.runs.executors.jobs import Job\n"
+        "from repdiag.runs.executors.local import run_locally\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        f"list(run_locally({[chore('linger', name) for name in 'abc']!r}, workers=2, threads=1))\n"
+    )
+    with subprocess.Popen([sys.executable, script], process_group=0, stderr=subprocess.DEVNULL) as parent:
+        until(lambda: starts("a") and starts("b"))
+        assert alive(starts("a")[0])
+        os.killpg(parent.pid, number)  # as a terminal does
+    until(lambda: not any(alive(pid) for pid in starts("a") + starts("b")))
+    assert sorted(path.name for path in Path(tmp_path).glob("*.saved")) == ["a.saved", "b.saved"] * saves
+    assert not starts("c")
+
+
+def test_only_the_gpus_that_the_user_allows_are_shared_out(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3, 5")
+    assert visible_gpus() == ["3", "5"]
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    assert visible_gpus() == ["0", "1"]
