@@ -85,6 +85,11 @@ def _still_queued(folder: Path) -> dict[str, str]:
     # Left by a command that was killed while it submitted. Nothing says which runs they are.
     if unknown := queued - set(ids.values()):
         _call("scancel", *sorted(unknown))
+    # A new job that is given an old id could otherwise find the old job's arguments before its own.
+    for path in folder.glob("*.pkl"):
+        if not path.name.startswith(tuple(f"{number}_" for number in queued)):
+            with writing_to(folder):
+                path.unlink(missing_ok=True)
     return {name: number for name, number in ids.items() if number in queued}
 
 
