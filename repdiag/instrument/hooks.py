@@ -135,7 +135,7 @@ def require_heard(heard: Mapping[Site, Sequence[object]]) -> None:
             "repdiag.list_sites(model, inputs) shows the sites that run."
         )
     if silent:
-        warn([f"These sites gave no tensor and are left out: {', '.join(repr(s.name) for s in silent)}."])
+        warn([f"These sites gave no codes and are left out: {', '.join(repr(s.name) for s in silent)}."])
 
 
 def check_batch_dim(batch_dim: BatchDim, sites: Sequence[Site]) -> None:

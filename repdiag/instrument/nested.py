@@ -33,7 +33,7 @@ def tensors(value: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
 
 
 def locate(value: Any, keys: Sequence[str], site: str) -> tuple[Route, Any]:
-    """Follow `keys` into `value`, then take the main tensor: the first that is not a scalar such as a loss."""
+    """Follow `keys` into `value`, then take the main tensor: the first that is no scalar, like a loss."""
     route: Route = ()
     for key in keys:
         held = children(value)

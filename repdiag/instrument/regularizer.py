@@ -13,6 +13,7 @@ from repdiag.core.errors import InputError, warn
 _PENALTY_PER_ROW = 1e-3
 _ROWS_PER_RANK = 5
 _CALLS_BETWEEN_SYNCS = 1000
+_FLOAT32_COLUMNS = 2048  # past this, rounding in a float32 Gram matrix can rival the penalty
 # How many calls each kind of batch has had since it passed the rank check
 _calls: Counter[tuple[object, ...]] = Counter()
 
@@ -42,7 +43,8 @@ def he_loss(parts: Sequence[Tensor], whole: Tensor) -> Tensor:
         y = _standardized(whole, dtype)
         penalty = _PENALTY_PER_ROW * len(x)
         # W minimizes the numerator, penalty included, so holding it fixed leaves the gradient exact.
-        weights = _ridge(x.detach(), y.detach(), penalty)
+        precise = torch.float64 if x.shape[1] > _FLOAT32_COLUMNS and kind in ("cpu", "cuda") else dtype
+        weights = _ridge(x.detach().to(precise), y.detach().to(precise), penalty).to(dtype)
         loss = ((y - x @ weights).square().sum() + penalty * weights.square().sum()) / y.numel()
         return torch.where(y.any(), loss, 1.0)  # collapse must not look like success
 

@@ -72,13 +72,13 @@ def _attach(site: Site, passes: "_Passes", listener: Listener) -> Any:
             )
         try:
             route, found = locate(value, site.keys, site.name)
+            packed = isinstance(found, PackedSequence)
+            tensor = pad_packed_sequence(found, site.declared_batch_dim(3) != 1)[0] if packed else found
+            new = listener(site, passes.count(site), tensor)
         except NoTensor:
             if site.from_pattern:
-                return None
+                return None  # reported afterwards, with the pattern's other silent sites
             raise
-        packed = isinstance(found, PackedSequence)
-        tensor = pad_packed_sequence(found, site.declared_batch_dim(3) != 1)[0] if packed else found
-        new = listener(site, passes.count(site), tensor)
         if new is not None and packed:
             raise InputError(
                 f"The site {site.name!r} is a packed sequence. Patch a site with a plain tensor."

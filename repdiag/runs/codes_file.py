@@ -1,0 +1,188 @@
+"""Codes from any framework, in one .npz or .safetensors file. No pickle is read.
+
+    whole, or <site>/whole       [n, ...] codes of the composed inputs
+    part_0, part_1, ...          [n, ...] codes of the parts; <site>/part_0 where they differ by site
+    parts                        [k, n, ...], in place of the numbered keys
+    groups                       [n, k] ids of the parts, [n] ids of the combination, or the text "rows"
+    heldout                      optional: [n] booleans
+    label_<name>                 optional: [n] values to probe for
+    part_names                   optional: [k] texts
+
+safetensors holds no text, so there such a key goes into the metadata, as JSON.
+"""
+
+import json
+import math
+import re
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from repdiag.core.codes import ONLY_SITE, Codes
+from repdiag.core.errors import InputError, suggest
+
+MOST_BYTES = 8 * 2**30
+MOST_ARRAYS = 10_000
+_CODES_KEY = re.compile(r"(?:(?P<site>.+)/)?(?:(?P<name>whole|parts)|part_(?P<slot>0|[1-9][0-9]{0,3}))")
+_OTHER_KEY = re.compile(r"groups|heldout|part_names|label_.+")
+_EXAMPLES = ("whole", "part_0", "part_1", "parts", "groups", "heldout", "part_names", "label_<name>")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, safetensors.SafetensorError, tokenize.TokenError, EOFError)
+
+
+def read_codes_file(path: str | Path) -> Codes:
+    """The codes in `path`. The arrays that its headers declare may take 8 GiB in all."""
+    path = Path(path)
+    readers = {".npz": _read_npz, ".safetensors": _read_safetensors}
+    if path.suffix.lower() not in readers:
+        raise InputError(f"{path} is not a file of codes: its name must end in .npz or .safetensors.")
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    try:
+        arrays = readers[path.suffix.lower()](path)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (*_DAMAGE, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"{path} is truncated or is not a {path.suffix} file ({error}). Save or copy it again."
+        ) from error
+    try:
+        return _as_codes(arrays)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _read_npz(path: Path) -> dict[str, Any]:
+    with zipfile.ZipFile(path) as archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        _check_keys(list(members))
+        sizes, stored = {}, {}
+        for key, member in members.items():
+            with archive.open(member) as file:
+                formats = np.lib.format
+                first = formats.read_magic(file) == (1, 0)
+                shape, _, dtype = (formats.read_array_header_1_0 if first else formats.read_array_header_2_0)(
+                    file
+                )
+                stored[key] = member.file_size - file.tell()
+            if dtype.hasobject:
+                raise InputError(
+                    f"{key} is an array of Python objects, which only pickle can read. Save numbers, or text "
+                    "with .astype(str); give parts of unequal width their own keys, part_0 and part_1."
+                )
+            if dtype.kind == "V":
+                raise InputError(f"{key} has a type that .npz cannot name. Save bfloat16 as .safetensors.")
+            sizes[key] = shape, max(1, dtype.itemsize)
+        _check_sizes(sizes)
+        arrays = {}
+        for key, (shape, itemsize) in sizes.items():
+            if math.prod(shape) * itemsize > stored[key]:
+                raise EOFError(f"{key} declares the shape {shape} but holds {stored[key]} bytes")
+            with archive.open(members[key]) as file:
+                array = np.lib.format.read_array(file, allow_pickle=False)
+            arrays[key] = (
+                np.char.decode(array, "utf-8", "backslashreplace") if array.dtype.kind == "S" else array
+            )
+    return arrays
+
+
+def _read_safetensors(path: Path) -> dict[str, Any]:
+    with safetensors.safe_open(path, framework="numpy") as file:
+        keys = list(file.keys())
+        texts = {key: text for key, text in (file.metadata() or {}).items() if _OTHER_KEY.fullmatch(key)}
+        _check_keys([*keys, *texts])
+        types = {key: file.get_slice(key).get_dtype() for key in keys}
+        bits = {key: int(re.findall(r"\d+|$", kind)[0] or 8) for key, kind in types.items()}
+        _check_sizes({key: (tuple(file.get_slice(key).get_shape()), max(1, bits[key] // 8)) for key in keys})
+    # Only torch has the small float types, and the type is needed to warn about rounding.
+    exotic = any(not re.fullmatch(r"BOOL|[IU]\d+|F(16|32|64)", kind) for kind in types.values())
+    with safetensors.safe_open(path, framework="pt" if exotic else "numpy") as file:
+        arrays = {key: file.get_tensor(key) for key in keys}
+    for key in texts.keys() - arrays.keys():
+        try:
+            arrays[key] = "rows" if texts[key] == "rows" else json.loads(texts[key])
+        except ValueError as error:
+            raise InputError(
+                f"the metadata's {key} must be a JSON list, but is {texts[key]!r:.60}."
+            ) from error
+    return arrays
+
+
+def _check_keys(keys: list[str]) -> None:
+    if len(keys) > MOST_ARRAYS:
+        raise InputError(f"it has {len(keys):,} arrays, and the limit is {MOST_ARRAYS:,}.")
+    for key in keys:
+        if not _CODES_KEY.fullmatch(key) and not _OTHER_KEY.fullmatch(key):
+            raise InputError(
+                f"the key {key!r:.80} means nothing in a file of codes. {suggest(key[:80], _EXAMPLES)} "
+                "For several sites, write <site>/whole."
+            )
+    if "groups" not in keys:
+        raise InputError(
+            "it has no key 'groups'. Give each row's part ids, or the text 'rows' if no combination repeats."
+        )
+
+
+def _check_sizes(sizes: Mapping[str, tuple[tuple[int, ...], int]]) -> None:
+    # An empty axis counts as 1, so that it cannot hide an absurd number of rows.
+    needs = {key: math.prod(max(1, abs(n)) for n in shape) * item for key, (shape, item) in sizes.items()}
+    if sum(needs.values()) > MOST_BYTES:
+        key = max(needs, key=needs.__getitem__)
+        raise InputError(
+            f"its arrays are past the limit of {MOST_BYTES / 2**30:g} GiB in all; {key} has the shape "
+            f"{sizes[key][0]}. Save fewer sites, or pass memory-mapped arrays to homomorphism_error."
+        )
+
+
+def _as_codes(arrays: Mapping[str, Any]) -> Codes:
+    whole: dict[str, Any] = {}
+    slots: dict[str | None, dict[int, Any]] = {}
+    for key in sorted(arrays, key=_in_natural_order):
+        if not (match := _CODES_KEY.fullmatch(key)):
+            continue
+        if match["name"] == "whole":
+            whole[match["site"] or ONLY_SITE] = arrays[key]
+            continue
+        given = {int(match["slot"]): arrays[key]} if match["slot"] else _unstacked(key, arrays[key])
+        if given.keys() & slots.setdefault(match["site"], {}).keys():
+            raise InputError(f"{key} repeats a part. Give either parts or part_0, part_1, ...")
+        slots[match["site"]] |= given
+    if not whole:
+        raise InputError(f"it has no key 'whole' or '<site>/whole', only {', '.join(list(arrays)[:12])}.")
+    for site in slots.keys() - {None, *whole}:
+        raise InputError(f"it has parts for the site {site!r}, but no '{site}/whole'.")
+    parts = {}
+    for site in whole:
+        found = slots.get(None, {}) | slots.get(site, {})
+        if (gap := next(k for k in range(len(found) + 1) if k not in found)) < max(1, len(found)):
+            raise InputError(f"it has no key 'part_{gap}' for the site {site!r}. Parts count from 0.")
+        parts[site] = [found[k] for k in range(len(found))]
+    groups, names = arrays["groups"], arrays.get("part_names")
+    return Codes(
+        parts,
+        whole,
+        groups.item() if getattr(groups, "ndim", 1) == 0 else groups,
+        labels={
+            key[6:]: v for key, v in arrays.items() if key[:6] == "label_" and not _CODES_KEY.fullmatch(key)
+        },
+        heldout=arrays.get("heldout"),
+        part_names=None if names is None else np.ravel(names).tolist(),
+    )
+
+
+def _unstacked(key: str, array: Any) -> dict[int, Any]:
+    if array.ndim < 3 or len(array) > array.shape[1]:
+        raise InputError(f"{key} has shape {tuple(array.shape)}, but must be [parts, rows, columns].")
+    return dict(enumerate(array))
+
+
+def _in_natural_order(key: str) -> list[str]:
+    """Sorts layer.2 before layer.10; safetensors does not keep the order of writing."""
+    return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", key)]
