@@ -23,3 +23,9 @@ def pytest_runtest_setup(item):
             pytest.skip("no CUDA device")
     if item.get_closest_marker("slurm") and os.environ.get("REPDIAG_TEST_SLURM") != "1":
         pytest.skip("set REPDIAG_TEST_SLURM=1 to test against a running Slurm")
+
+
+@pytest.fixture(scope="session")
+def tiny_options():
+    """Options for a relational run that takes a second or two and learns next to nothing."""
+    return {"judge_steps": 5, "weaver_steps": 5, "steps": 4, "snapshots": 3, "samples": 8, "device": "cpu"}

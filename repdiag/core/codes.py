@@ -85,8 +85,8 @@ class Codes:
     def __repr__(self) -> str:
         sites = ", ".join(f"{site} [{array.shape[1]}]" for site, array in self.whole.items())
         return (
-            f"Codes({len(self)} rows, {int(self.heldout.sum())} held out; parts: {', '.join(self.part_names)}; "
-            f"sites: {sites}; labels: {', '.join(self.labels) or 'none'})"
+            f"Codes({len(self)} rows, {int(self.heldout.sum())} held out; "
+            f"parts: {', '.join(self.part_names)}; sites: {sites}; labels: {', '.join(self.labels) or 'none'})"
         )
 
 

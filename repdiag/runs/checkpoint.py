@@ -37,7 +37,7 @@ def restore_checkpoint(path: Path, stage: Stage) -> History:
     stage.modules.load_state_dict(weights)
     for objective, state in zip(stage.objectives, states, strict=True):
         objective.optimizer.load_state_dict(objective.optimizer.state_dict() | {"state": state})
-        # Fused optimizers walk raw memory, so each moment must lie as its parameter does (channels last, say).
+        # Fused optimizers walk raw memory, so a moment needs the memory layout of its parameter.
         for weight, moments in objective.optimizer.state.items():
             for name, moment in moments.items():
                 if moment.ndim > 0 and moment.shape == weight.shape:

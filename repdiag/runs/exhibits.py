@@ -1,9 +1,12 @@
 """What a task shows in its report, as plain data. The report draws these without knowing the task."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+
+# The part of the report where an exhibit goes
+Place = Literal["outcomes", "he", "spectra"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Curves:
     lines: dict[str, list[tuple[float, float]]]
     x_title: str
     y_title: str
+    place: Place = "outcomes"
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Table:
     title: str
     caption: str
     rows: list[dict[str, Any]]
+    place: Place = "outcomes"
 
 
 Exhibit = Gallery | Heatmap | Curves | Table

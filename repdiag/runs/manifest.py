@@ -48,8 +48,8 @@ class Manifest(Settings):
     data_fingerprint: str | None = None
     plan: Plan | None = None
     snapshots: tuple[Snapshot, ...] = ()
-    networks: dict[str, FileName] = {}  # noqa: RUF012 (pydantic copies defaults)
-    files: dict[FileName, str] = {}  # noqa: RUF012; each file's SHA-256
+    networks: dict[str, FileName] = {}
+    files: dict[FileName, str] = {}  # each file's SHA-256
 
 
 def is_run(path: Path) -> bool:

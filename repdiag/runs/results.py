@@ -26,7 +26,7 @@ class Plan(Settings):
 
     he: Measure
     """Gives the diagnostics he, he_transfer, he_untrained, and probe_<label> at the same site."""
-    also: dict[str, Measure] = {}  # noqa: RUF012 (pydantic copies defaults)
+    also: dict[str, Measure] = {}
     """Further diagnostics by name, such as he_untouched."""
     operators: tuple[str, ...] = ()
     """Further operators to fit at every site of the trained network."""

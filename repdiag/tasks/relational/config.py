@@ -1,0 +1,86 @@
+"""Options of the relational task. Imports no torch."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from repdiag.runs.config import RunConfig
+from repdiag.tasks.relational import pairs
+
+
+class Config(RunConfig):
+    task: Literal["relational"] = "relational"
+    teacher: Literal["pedagogical", "adversarial", "two-stage", "untrained"] = "pedagogical"
+    """How the weaver learns to draw."""
+    blur: float = Field(1.2, ge=0, le=5)
+    """Sigma, in pixels, of the blur on the pedagogical teacher's targets; 0 is the control."""
+    splitter: Literal["joint", "factored"] = "joint"
+    """One network for both slots, or one for each (the positive control)."""
+    split: Literal["combinations", "primitives"] = "combinations"
+    """Hold out some pairs, or train on the digits 0-4 and test on 5-9."""
+    relation: Literal[">", "<"] = ">"
+    """Also written gt and lt, which need no quotes."""
+    heldout_pairs: tuple[str, ...] = ()
+    """Pairs to hold out, such as 8,3 7,2. (default: 7,3 8,2 9,1 6,4)"""
+    train_pairs: int | None = None
+    """Thin the training pairs to this many. (default: all)"""
+    he_reg_pairs: Literal["recombined", "training"] = "recombined"
+    """Whether the HE loss also sees, without labels, the pairs that thinning removed."""
+    train_weaver: bool = False
+    """Go on training the weaver's decoder together with the splitter."""
+    data: Literal["mnist-5k", "mnist", "fashion-mnist"] = "mnist-5k"
+    """The real images. The last two are read from --data-dir, or else downloaded."""
+    weaver_steps: int = Field(1500, ge=1)
+    """Training steps of the weaver, for each of its stages."""
+    judge_steps: int = Field(1000, ge=1)
+    """Training steps of the judge, and of the auditor."""
+    judge_seed: int = Field(0, ge=0, lt=2**32)
+    """Fixes the judge and the auditor, which runs of every seed share."""
+    samples: int = Field(64, ge=8, le=1024)
+    """Displays of each pair on which accuracy is measured."""
+
+    @field_validator("relation", mode="before")
+    @classmethod
+    def _spelled_out(cls, value: Any) -> Any:
+        return {"gt": ">", "lt": "<"}.get(value, value) if isinstance(value, str) else value
+
+    @field_validator("heldout_pairs", mode="before")
+    @classmethod
+    def _as_texts(cls, value: Any) -> Any:
+        items = value if isinstance(value, list | tuple) else str(value).split()
+        return [",".join(map(str, item)) if isinstance(item, list | tuple) else str(item) for item in items]
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        """Check the split, and write out its defaults so that the saved config says what was run."""
+        if self.data == "mnist-5k" and self.data_dir is not None:
+            raise ValueError("mnist-5k reads no folder. With data_dir, set data to mnist or fashion-mnist.")
+        default = sorted(pairs.default_heldout(self.split, self.relation))
+        heldout = sorted({pairs.read_pair(text, self.relation) for text in self.heldout_pairs}) or default
+        pool = pairs.trainable(self.split, self.relation, heldout)
+        if self.split == "primitives" and heldout != default:
+            raise ValueError("The primitives split holds out the digits 5-9. Leave heldout_pairs out.")
+        if self.split == "combinations":
+            _require_covered(pool, heldout)
+        count = len(pool) if self.train_pairs is None else self.train_pairs
+        fewest = min(pairs.fewest_pairs(self.split, heldout), len(pool))
+        if not fewest <= count <= len(pool):
+            raise ValueError(f"train_pairs cannot be {count}: this split allows {fewest} to {len(pool)}.")
+        self.__dict__.update(heldout_pairs=tuple(map(pairs.name, heldout)), train_pairs=count)
+        return self
+
+    def make_split(self) -> pairs.Split:
+        heldout = [pairs.read_pair(text, self.relation) for text in self.heldout_pairs]
+        return pairs.make_split(self.split, self.relation, heldout, self.train_pairs or 0, self.seed)
+
+
+def _require_covered(pool: list[pairs.Pair], heldout: list[pairs.Pair]) -> None:
+    from repdiag.diagnostics.splits import find_split_problems
+
+    rows = pool + heldout
+    factors = {"left": [x for x, _ in rows], "right": [y for _, y in rows]}
+    for side, digit in find_split_problems(factors, [pair in heldout for pair in rows])[1]:
+        raise ValueError(
+            f"With these held-out pairs, no training pair has {digit} on the {side}, so they would test a "
+            "new digit and not a new combination. Hold out other pairs, or use the primitives split."
+        )

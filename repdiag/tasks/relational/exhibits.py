@@ -1,0 +1,111 @@
+"""What a relational run shows in its report."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from repdiag.instrument.reliance import FrequencyReliance
+from repdiag.runs.exhibits import Curves, Gallery, Heatmap, Table
+from repdiag.tasks.relational.networks import Pipeline
+from repdiag.tasks.relational.pairs import Pair, Split, name
+
+_SHOWN_PAIRS = 4
+_SHOWN_STYLES = 4
+
+
+def accuracy_table(outcomes: Mapping[str, float]) -> Table:
+    rows = [
+        {"pairs": label, "read by": reader}
+        | {
+            measure: f"{outcomes[f'{prefix}{kind}_{measure}']:.1%}"
+            for measure in ("exact", "relation", "digit")
+        }
+        for kind, label in (("heldout", "held out"), ("seen", "seen"))
+        for prefix, reader in (("", "auditor"), ("judge_", "judge"))
+    ]
+    caption = (
+        "Exact: both digits are the ones asked for. Relation: the digits read satisfy the relation, which one "
+        "fixed display would too. The splitter is trained through the judge; the auditor only scores. They "
+        f"read {outcomes['judge_real_accuracy']:.1%} and {outcomes['auditor_real_accuracy']:.1%} of unseen "
+        f"real images right, and the auditor {outcomes['weaver_legibility']:.1%} of the weaver's own."
+    )
+    return Table("Accuracy", caption, rows)
+
+
+def displays(
+    split: Split, drawn: np.ndarray, read: np.ndarray, pipeline: Pipeline, real: Tensor, labels: Tensor
+) -> Gallery:
+    """`drawn` is [pairs, samples, 28, 84], and `read` the auditor's [pairs, samples, 2] digits."""
+    pairs = _spread(split.seen) + _spread(split.heldout)
+    rows = [split.pairs.index(pair) for pair in pairs]
+    examples = torch.stack([real[labels == digit][0] for pair in pairs for digit in pair])
+    beside = pipeline.display(examples).cpu().numpy()
+    return Gallery(
+        "Displays",
+        "The first samples of evenly spaced pairs, beside real digits. Under each is what the auditor read. "
+        "Held-out pairs are outlined.",
+        np.concatenate([beside, drawn[rows, :_SHOWN_STYLES]], axis=1),
+        rows=[f"{name(pair)}\n{'held out' if pair in split.heldout else 'seen'}" for pair in pairs],
+        columns=["real digits", *["drawn"] * _SHOWN_STYLES],
+        notes=[["", *(f"read {x}, {y}" for x, y in read[row, :_SHOWN_STYLES])] for row in rows],
+        marked=[[False, *[pair in split.heldout] * _SHOWN_STYLES] for pair in pairs],
+    )
+
+
+def accuracy_map(split: Split, exact: np.ndarray) -> Heatmap:
+    values, notes = np.full((10, 10), np.nan), [[""] * 10 for _ in range(10)]
+    for (x, y), share in zip(split.pairs, exact, strict=True):
+        values[x, y] = share
+        notes[x][y] = f"({100 * share:.0f})" if split.status((x, y)) == "unused" else f"{100 * share:.0f}"
+    unused = len(split.seen) + len(split.heldout) < len(split.pairs)
+    digits = [str(digit) for digit in range(10)]
+    return Heatmap(
+        "Accuracy of each pair",
+        "Exact accuracy by the auditor, in percent. Held-out pairs are outlined."
+        + (" Pairs in brackets were neither trained on nor held out." if unused else ""),
+        values,
+        rows=digits,
+        columns=digits,
+        row_title="left digit",
+        column_title="right digit",
+        value_title="exact accuracy",
+        notes=notes,
+        marked=[[(x, y) in split.heldout for y in range(10)] for x in range(10)],
+    )
+
+
+def causal_table(
+    title: str,
+    original: float,
+    patched: float,
+    baseline: float,
+    survival: float | None,
+    doubts: Sequence[str],
+) -> Table:
+    sources = {"the splitter's own": original, "the linear operator's": patched, "the mean": baseline}
+    rows = [{"class codes": source, "exact accuracy": f"{value:.1%}"} for source, value in sources.items()]
+    caption = (
+        "On pairs that are not held out, the splitter's output is replaced by the prediction of an operator "
+        "fitted without that pair."
+    )
+    if survival is not None:
+        caption += f" {survival:.0%} of the accuracy above that of the mean code survives."
+    return Table(title, " ".join([caption, *doubts]), rows, "he")
+
+
+def reliance_curves(results: Mapping[str, FrequencyReliance]) -> Curves:
+    lines = {
+        f"{source} digits, {kind}": list(zip(result.cutoffs, accuracy, strict=True))
+        for source, result in results.items()
+        for kind, accuracy in (("low-passed", result.low_pass), ("high-passed", result.high_pass))
+    }
+    caption = "The judge's accuracy with only the frequencies below, or above, each cutoff."
+    return Curves(
+        "Frequency reliance", caption, lines, "cutoff (cycles per pixel)", "the judge's accuracy", "spectra"
+    )
+
+
+def _spread(pairs: list[Pair]) -> list[Pair]:
+    return [pairs[row] for row in np.unique(np.linspace(0, len(pairs) - 1, _SHOWN_PAIRS).round().astype(int))]

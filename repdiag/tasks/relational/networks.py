@@ -1,0 +1,188 @@
+"""The weaver, the splitter, the two readers, and the pipeline that joins them."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from repdiag.tasks.relational.layers import FlattenMaps, Patches, UnflattenMaps
+
+CLASS_WIDTH = 16
+STYLE_WIDTH = 8
+CODE_WIDTH = CLASS_WIDTH + STYLE_WIDTH
+SIDE = 28
+STYLE_SPREAD = 0.7  # weavers learn on unit styles; the tails, where they draw worst, are not used afterwards
+
+
+class Freezable(nn.Module):
+    """After `freeze`, neither an optimizer nor a parent's `train()` can move its weights or buffers."""
+
+    frozen = False
+
+    def freeze(self) -> Self:
+        self.frozen = True
+        return self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self.frozen)
+
+
+def on_sphere(class_codes: Tensor) -> Tensor:
+    """Class codes at the embeddings' norm. Longer ones would draw patterns that are no digit."""
+    return F.normalize(class_codes, dim=-1) * CLASS_WIDTH**0.5
+
+
+class Weaver(Freezable):
+    """Draws one digit from a code: [class embedding; style]."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding = nn.Parameter(nn.init.orthogonal_(torch.empty(10, CLASS_WIDTH)))
+        self.hidden = nn.Sequential(nn.Linear(CODE_WIDTH, 128), nn.BatchNorm1d(128), nn.ReLU())
+        self.canvas = nn.Sequential(
+            nn.Linear(128, 32 * 7 * 7),
+            UnflattenMaps(7),
+            nn.BatchNorm2d(32),
+            nn.ReLU(),
+            nn.Conv2d(32, 32, 3, padding=1),
+            nn.ReLU(),
+            nn.Conv2d(32, 16, 3, padding=1),
+            nn.PixelShuffle(4),
+        )
+
+    def code(self, digits: Tensor) -> Tensor:
+        """[..., CODE_WIDTH] codes for the digits, each in a random style."""
+        style = STYLE_SPREAD * torch.randn(*digits.shape, STYLE_WIDTH, device=digits.device)
+        return torch.cat([on_sphere(self.embedding)[digits], style], dim=-1)
+
+    def logits(self, codes: Tensor) -> Tensor:
+        return self.canvas(self.hidden(codes))
+
+    def forward(self, codes: Tensor) -> Tensor:
+        return self.logits(codes).sigmoid()
+
+
+class Reader(Freezable):
+    """A digit classifier. Its input is a display; `read` takes single digits."""
+
+    features: nn.Module
+    head: nn.Module
+
+    def read(self, digits: Tensor) -> Tensor:
+        return self.head(self.features(digits))
+
+    def forward(self, displays: Tensor) -> Tensor:
+        """[n, 2, 10] logits for the left and right digit of [n, 1, 28, 84] displays."""
+        return self.read(slots(displays)).unflatten(0, (-1, 2))
+
+
+class Judge(Reader):
+    """The reader through which the splitter is trained: strided convolutions, smooth activations."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.features = nn.Sequential(
+            Patches(),
+            nn.Conv2d(4, 16, 3),
+            nn.BatchNorm2d(16),
+            nn.SiLU(),
+            nn.Conv2d(16, 32, 3, 2, 1),
+            nn.BatchNorm2d(32),
+            nn.SiLU(),
+            nn.Conv2d(32, 32, 3),
+            nn.BatchNorm2d(32),
+            nn.SiLU(),
+            FlattenMaps(),
+            nn.Linear(32 * 4 * 4, 64),
+            nn.SiLU(),
+        )
+        self.head = nn.Linear(64, 10)
+
+
+class Auditor(Reader):
+    """The reader that only ever scores: full-resolution convolutions with max pooling."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.features = nn.Sequential(
+            nn.Conv2d(1, 16, 5).to(memory_format=torch.channels_last),  # type: ignore[call-overload]
+            nn.MaxPool2d(2),
+            nn.BatchNorm2d(16),
+            nn.ReLU(),
+            nn.Conv2d(16, 32, 5),
+            nn.MaxPool2d(2),
+            nn.BatchNorm2d(32),
+            nn.ReLU(),
+            FlattenMaps(),
+            nn.Linear(32 * 4 * 4, 128),
+            nn.ReLU(),
+        )
+        self.head = nn.Linear(128, 10)
+
+
+class Splitter(nn.Module):
+    """Squeezes two codes through one latent, and splits that into the two slots' class codes.
+
+    The factored form has the same layers, cut in two so that neither slot sees the other.
+    """
+
+    def __init__(self, factored: bool) -> None:
+        super().__init__()
+        linear = _PerSlot if factored else nn.Linear
+        self.encoder = nn.Sequential(linear(2 * CODE_WIDTH, 128), nn.GELU())
+        self.latent = linear(128, 32)
+        self.decoder = nn.Sequential(linear(32, 128), nn.GELU())
+        self.out = nn.Sequential(linear(128, 2 * CLASS_WIDTH), _OnSpheres())
+
+    def forward(self, codes: Tensor) -> Tensor:
+        """[n, 2, CODE_WIDTH] to the same shape. Styles pass through unchanged."""
+        classes = self.out(self.decoder(self.latent(self.encoder(codes.flatten(1)))))
+        return torch.cat([classes.unflatten(1, (2, -1)), codes[..., CLASS_WIDTH:]], dim=-1)
+
+
+class Pipeline(nn.Module):
+    """From the [n, 2, CODE_WIDTH] codes of a pair to its display. The digits get there through the splitter alone."""
+
+    glyph: Tensor
+
+    def __init__(self, splitter: Splitter, weaver: Weaver, relation: str) -> None:
+        super().__init__()
+        self.splitter, self.weaver = splitter, weaver
+        self.register_buffer("glyph", _glyph(relation), persistent=False)
+
+    def forward(self, codes: Tensor) -> Tensor:
+        return self.display(self.weaver(self.splitter(codes).flatten(0, 1)))
+
+    def display(self, digits: Tensor) -> Tensor:
+        """[2n, 1, 28, 28] digits, left and right in turn, as [n, 1, 28, 84] displays."""
+        left, right = digits.unflatten(0, (-1, 2)).unbind(1)
+        return torch.cat([left, self.glyph.to(left.dtype).expand_as(left), right], dim=-1)
+
+
+def slots(displays: Tensor) -> Tensor:
+    """The inverse of `Pipeline.display`."""
+    return torch.stack([displays[..., :SIDE], displays[..., -SIDE:]], dim=1).flatten(0, 1)
+
+
+class _PerSlot(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.left, self.right = nn.Linear(inputs // 2, outputs // 2), nn.Linear(inputs // 2, outputs // 2)
+
+    def forward(self, both: Tensor) -> Tensor:
+        left, right = both.chunk(2, dim=1)
+        return torch.cat([self.left(left), self.right(right)], dim=1)
+
+
+class _OnSpheres(nn.Module):
+    def forward(self, both: Tensor) -> Tensor:
+        return on_sphere(both.unflatten(1, (2, -1))).flatten(1)
+
+
+def _glyph(relation: str) -> Tensor:
+    """Two strokes that meet at the right for ">" and at the left for "<"."""
+    row, column = torch.meshgrid(torch.arange(SIDE), torch.arange(SIDE), indexing="ij")
+    height = (row - 13.5).abs()
+    stroke = (2.4 - (column - (21 - 1.9 * height)).abs()).clamp(0, 1) * (height < 8)
+    return stroke if relation == ">" else stroke.flip(1)

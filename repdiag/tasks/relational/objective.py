@@ -1,0 +1,58 @@
+"""How the splitter is trained."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from repdiag.instrument.hooks import capture
+from repdiag.instrument.regularizer import he_loss
+from repdiag.runs.devices import adamw
+from repdiag.runs.task import Objective, Stage
+from repdiag.tasks.relational.config import Config
+from repdiag.tasks.relational.networks import Pipeline, Reader
+from repdiag.tasks.relational.pairs import Split
+
+REGULARIZED_SITE = "splitter.out"
+_REGULARIZER_ROWS = 256  # five times the two codes' width, and a little more
+_WEAVER_RATE = 0.1  # of the splitter's learning rate, when the weaver trains too
+_WEIGHT_DECAY = 0.0
+
+
+def splitter_stage(config: Config, split: Split, pipeline: Pipeline, judge: Reader) -> Stage:
+    device = pipeline.glyph.device
+    seen = torch.tensor(split.seen, device=device)
+    unlabelled = (
+        torch.tensor(split.recombined(), device=device) if config.he_reg_pairs == "recombined" else seen
+    )
+    digit = torch.arange(10, device=device)
+    holds = (digit[:, None] > digit if config.relation == ">" else digit[:, None] < digit).float()
+
+    def draw(pairs: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        digits = pairs[torch.randint(len(pairs), (count,), device=device)]
+        return digits, pipeline.weaver.code(digits)
+
+    def loss(step: int) -> dict[str, Tensor]:
+        digits, codes = draw(seen, config.batch_size)
+        logits = judge(pipeline(codes)).float()
+        left, right = logits.softmax(dim=-1).unbind(1)
+        terms = {
+            "digit_loss": F.cross_entropy(logits.flatten(0, 1), digits.flatten()),
+            "relation_probability": ((left @ holds) * right).sum(dim=1).mean(),
+        }
+        total = terms["digit_loss"] - terms["relation_probability"]
+        if config.he_reg > 0:  # drawn last, so that the batch above is the same at every weight
+            _, codes = draw(unlabelled, _REGULARIZER_ROWS)
+            with capture(pipeline, [REGULARIZED_SITE], detach=False) as recorded:
+                pipeline.splitter(codes)
+            terms["he_loss"] = he_loss(list(codes.unbind(1)), recorded[REGULARIZED_SITE])
+            total = total + config.he_reg * terms["he_loss"]
+        return {"loss": total} | terms
+
+    optimizer = adamw(pipeline.splitter.parameters(), config.learning_rate, weight_decay=_WEIGHT_DECAY)
+    if config.train_weaver:
+        # The embeddings and batch norm's statistics stay fixed, so the parts' codes keep their meaning.
+        decoder = [
+            p.requires_grad_() for name, p in pipeline.weaver.named_parameters() if name != "embedding"
+        ]
+        optimizer.add_param_group({"params": decoder, "lr": _WEAVER_RATE * config.learning_rate})
+    return Stage("splitter", config.steps, pipeline, [Objective(optimizer, loss)])

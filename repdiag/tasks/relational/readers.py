@@ -1,0 +1,57 @@
+"""How the judge and the auditor learn to read real digits."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from repdiag.runs.cache import train_once
+from repdiag.runs.devices import adamw, seeded
+from repdiag.runs.loop import Context
+from repdiag.runs.task import Objective, Stage
+from repdiag.tasks.relational.config import Config
+from repdiag.tasks.relational.data import Digits, Images
+from repdiag.tasks.relational.imaging import distort
+from repdiag.tasks.relational.networks import Auditor, Judge, Reader
+
+RECIPE = 1  # raise it with any change that would train other weights
+_BATCH = 64
+_BLENDS = 16
+
+
+def trained_reader(name: str, config: Config, digits: Digits, device: torch.device) -> Reader:
+    """The frozen "judge" or "auditor". Their names give them different random numbers."""
+    context = Context(config.judge_seed, device, config.bf16)
+    with seeded(device, context.seed, name):
+        reader = (Judge() if name == "judge" else Auditor()).to(device)
+    key = {"recipe": RECIPE, "data": digits.fingerprint, "steps": config.judge_steps}
+    train_once(
+        name, reader, lambda: reader_stage(name, reader, digits.train, config.judge_steps), context, key
+    )
+    return reader.freeze()
+
+
+def reader_stage(name: str, reader: Reader, real: Images, steps: int) -> Stage:
+    def loss(step: int) -> dict[str, Tensor]:
+        images, labels = real.sample(_BATCH)
+        images, targets = distort(images), torch.eye(10, device=images.device)[labels]
+        if name == "judge":
+            images, targets = _with_fakes(images, targets)
+        return {"loss": F.cross_entropy(reader.read(images), targets)}
+
+    return Stage(name, steps, reader, [Objective(adamw(reader.parameters(), 4e-3, weight_decay=0.05), loss)])
+
+
+def _with_fakes(images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Add overlays of two digits, labelled as both, and speckle every image.
+
+    A code between two classes draws such an overlay. A judge that is sure of those can be satisfied
+    without a legible digit.
+    """
+    share = torch.rand(_BLENDS, 1, device=images.device)
+    first, second = slice(_BLENDS), slice(_BLENDS, 2 * _BLENDS)
+    images = torch.cat(
+        [images, torch.lerp(images[first].float(), images[second].float(), share[..., None, None])]
+    )
+    targets = torch.cat([targets, torch.lerp(targets[first], targets[second], share)])
+    strength = 0.2 * torch.rand(len(images), 1, 1, 1, device=images.device)
+    return (images + strength * torch.randn_like(images)).clamp(0, 1), targets

@@ -1,0 +1,80 @@
+"""The relational task, as the shared loop sees it."""
+
+import torch
+from torch import Tensor
+
+from repdiag.core.codes import Codes
+from repdiag.instrument.hooks import capture
+from repdiag.runs.devices import seeded
+from repdiag.runs.results import Evaluation, Measure, Plan
+from repdiag.tasks.relational import evaluation
+from repdiag.tasks.relational.config import Config
+from repdiag.tasks.relational.data import Digits, load_digits
+from repdiag.tasks.relational.networks import Pipeline, Reader, Splitter, Weaver
+from repdiag.tasks.relational.objective import REGULARIZED_SITE, splitter_stage
+from repdiag.tasks.relational.readers import trained_reader
+from repdiag.tasks.relational.teachers import trained_weaver
+
+_COMPOSITION = "pair"
+_SITES = ("splitter.encoder", "splitter.latent", "splitter.decoder", "splitter.out", "weaver.hidden")
+_JUDGE_SITE = "judge.features"
+_STYLES_RECORDED = 12
+
+
+class Relational:
+    plan = Plan(
+        he=Measure(composition=_COMPOSITION, site=REGULARIZED_SITE),
+        also={
+            "he_latent": Measure(composition=_COMPOSITION, site="splitter.latent"),
+            "he_untouched": Measure(composition=_COMPOSITION, site=_JUDGE_SITE),
+        },
+    )
+
+    def __init__(
+        self, config: Config, digits: Digits, weaver: Weaver, judge: Reader, auditor: Reader
+    ) -> None:
+        self.config, self.digits, self.judge, self.auditor = config, digits, judge, auditor
+        self.device = weaver.embedding.device
+        self.split = config.make_split()
+        with seeded(self.device, config.seed, "splitter"):
+            splitter = Splitter(factored=config.splitter == "factored")
+        self.pipeline = Pipeline(splitter, weaver, config.relation).to(self.device)
+        self.stage = splitter_stage(config, self.split, self.pipeline, judge)
+        self.networks = {"splitter": splitter, "weaver": weaver, "judge": judge, "auditor": auditor}
+        self.fingerprint = digits.fingerprint
+
+    def every_pair(self, styles: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The digits, their codes and a held-out mask, for all 45 pairs in `styles` consecutive rows each."""
+        digits = torch.tensor(self.split.pairs, device=self.device).repeat_interleave(styles, dim=0)
+        heldout = torch.tensor([pair in self.split.heldout for pair in self.split.pairs])
+        return digits, self.pipeline.weaver.code(digits), heldout.repeat_interleave(styles)
+
+    def codes(self) -> dict[str, Codes]:
+        digits, codes, heldout = self.every_pair(_STYLES_RECORDED)
+        with capture(self.pipeline, _SITES) as drawing, capture(self.judge, ["features"]) as reading:
+            self.judge(self.pipeline(codes))
+        # The weaver and the judge take each pair's digits in turn; a pair's code is the two side by side.
+        sites = {**drawing, _JUDGE_SITE: reading["features"]}
+        left, right = digits.unbind(1)
+        recorded = Codes(
+            list(codes.unbind(1)),
+            {site: values.reshape(len(digits), -1) for site, values in sites.items()},
+            digits,
+            labels={"left": left, "right": right, "difference": (left - right).float()},
+            heldout=heldout,
+            part_names=("left", "right"),
+        )
+        return {_COMPOSITION: recorded}
+
+    def evaluate(self) -> Evaluation:
+        digits, codes, _ = self.every_pair(self.config.samples)
+        trial = evaluation.Trial(
+            self.config, self.split, self.pipeline, self.judge, self.auditor, self.digits
+        )
+        return evaluation.evaluate(trial, digits, codes)
+
+
+def build(config: Config, device: torch.device) -> Relational:
+    digits = load_digits(config.data, config.data_dir, device)
+    judge, auditor = (trained_reader(name, config, digits, device) for name in ("judge", "auditor"))
+    return Relational(config, digits, trained_weaver(config, digits, device), judge, auditor)

@@ -1,0 +1,143 @@
+"""How the weaver learns to draw. No teacher uses the judge or the auditor."""
+
+import copy
+import functools
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from repdiag.runs.cache import train_once
+from repdiag.runs.devices import adamw, seeded
+from repdiag.runs.loop import Context
+from repdiag.runs.task import Objective, Stage
+from repdiag.tasks.relational.config import Config
+from repdiag.tasks.relational.data import Digits, Images
+from repdiag.tasks.relational.imaging import blur
+from repdiag.tasks.relational.layers import FlattenMaps, Patches
+from repdiag.tasks.relational.networks import SIDE, STYLE_WIDTH, Weaver, on_sphere
+
+RECIPE = 1  # raise it with any change that would train other weights
+STAGES = {
+    "pedagogical": ("pedagogical",),
+    "adversarial": ("adversarial",),
+    "two-stage": ("pedagogical", "adversarial"),
+    "untrained": (),
+}
+_BATCH = 64
+_JITTER = 0.5
+_KL_WEIGHT = 2.0
+
+
+def trained_weaver(config: Config, digits: Digits, device: torch.device) -> Weaver:
+    """The frozen weaver. For one seed, every teacher starts from the same weights."""
+    context = Context(config.seed, device, config.bf16)
+    with seeded(device, config.seed, "weaver"):
+        weaver = Weaver().to(device)
+        _settle_statistics(weaver)
+    key: dict[str, object] = {"recipe": RECIPE, "data": digits.fingerprint, "steps": config.weaver_steps}
+    for teacher in STAGES[config.teacher]:
+        if teacher == "pedagogical":
+            key["blur"] = config.blur  # stays in the key of a second stage, which starts from these weights
+            stage = functools.partial(
+                pedagogical_stage, weaver, digits.train, config.weaver_steps, config.blur
+            )
+        else:
+            stage = functools.partial(adversarial_stage, weaver, digits.train, config.weaver_steps)
+        train_once(f"weaver-{teacher}", weaver, stage, context, key)
+    return weaver.freeze()
+
+
+def pedagogical_stage(weaver: Weaver, real: Images, steps: int, sigma: float) -> Stage:
+    """A conditional variational autoencoder that reconstructs blurred digits."""
+    device = weaver.embedding.device
+    encoder = nn.Sequential(nn.Linear(SIDE * SIDE + 10, 192), nn.SiLU(), nn.Linear(192, 2 * STYLE_WIDTH))
+    modules = nn.ModuleList([weaver, encoder]).to(device)
+    width = torch.tensor(sigma, device=device)
+
+    def loss(step: int) -> dict[str, Tensor]:
+        images, labels = real.sample(_BATCH)
+        targets = blur(images, width).float().clamp(0, 1)
+        described = torch.cat([targets.flatten(1), torch.eye(10, device=device)[labels]], dim=1)
+        mean, log_variance = encoder(described).float().chunk(2, dim=1)
+        style = mean + (0.5 * log_variance).exp() * torch.randn_like(mean)
+        logits = weaver.logits(_practice_codes(weaver, labels, style))
+        misfit = F.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / _BATCH
+        divergence = 0.5 * (mean.square() + log_variance.exp() - 1 - log_variance).sum() / _BATCH
+        return {"loss": misfit + _KL_WEIGHT * divergence}
+
+    return Stage("pedagogical weaver", steps, modules, [Objective(adamw(modules.parameters(), 3e-3), loss)])
+
+
+def adversarial_stage(weaver: Weaver, real: Images, steps: int) -> Stage:
+    """A conditional GAN with a hinge loss. The weaver is a running average of its generator."""
+    device = weaver.embedding.device
+    generator, critic = copy.deepcopy(weaver), _Critic().to(device)
+    drawn: list[Tensor] = []  # the generator's batch, which the critic takes in the same step
+
+    def generator_loss(step: int) -> dict[str, Tensor]:
+        labels = torch.randint(10, (_BATCH,), device=device)
+        fakes = generator(_practice_codes(generator, labels, torch.randn(_BATCH, STYLE_WIDTH, device=device)))
+        drawn[:] = fakes.detach(), labels
+        realness, classes = critic(fakes, labels)
+        return {"loss": F.cross_entropy(classes, labels) - realness.mean()}
+
+    def critic_loss(step: int) -> dict[str, Tensor]:
+        images, labels = real.sample(_BATCH)
+        realness, classes = critic(torch.cat([images, drawn[0]]), torch.cat([labels, drawn[1]]))
+        hinge = F.relu(1 - realness[:_BATCH]).mean() + F.relu(1 + realness[_BATCH:]).mean()
+        return {"loss": hinge + F.cross_entropy(classes[:_BATCH], labels)}
+
+    def average(step: int) -> None:
+        for mean, latest in zip(weaver.parameters(), generator.parameters(), strict=True):
+            mean.lerp_(latest, max(0.01, 1 / (1 + step)))
+        if step == steps - 1:
+            _settle_statistics(weaver)
+
+    objectives = [
+        Objective(adamw(network.parameters(), 2e-3, betas=(0.5, 0.99)), loss)
+        for network, loss in ((generator, generator_loss), (critic, critic_loss))
+    ]
+    return Stage("adversarial weaver", steps, nn.ModuleList([weaver, generator, critic]), objectives, average)
+
+
+class _Critic(nn.Module):
+    """A projection discriminator (Miyato and Koyama, 2018) with a class head."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.features = nn.Sequential(
+            Patches(),
+            nn.Conv2d(4, 16, 3),
+            nn.LeakyReLU(0.2),
+            nn.Conv2d(16, 32, 3, 2, 1),
+            nn.LeakyReLU(0.2),
+            FlattenMaps(),
+            nn.Linear(32 * 6 * 6, 128),
+            nn.LeakyReLU(0.2),
+        )
+        self.realness, self.projection, self.classes = (
+            nn.Linear(128, 1),
+            nn.Linear(128, 10),
+            nn.Linear(128, 10),
+        )
+
+    def forward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.features(2 * images - 1)
+        of_class = (self.projection(features) * torch.eye(10, device=labels.device)[labels]).sum(dim=1)
+        return self.realness(features)[:, 0] + of_class, self.classes(features)
+
+
+def _practice_codes(weaver: Weaver, labels: Tensor, style: Tensor) -> Tensor:
+    """Codes with jittered class embeddings, so that a code near an embedding draws that digit as well."""
+    # A product, not indexing, whose gradient is summed in no fixed order on several threads.
+    exact = torch.eye(10, device=labels.device)[labels] @ on_sphere(weaver.embedding)
+    return torch.cat([on_sphere(exact + _JITTER * torch.randn_like(exact)), style], dim=1)
+
+
+@torch.no_grad()
+def _settle_statistics(weaver: Weaver) -> None:
+    """Fit batch norm's running statistics to the weights. Without this an untrained weaver draws flat grey."""
+    labels = torch.arange(1000, device=weaver.embedding.device) % 10
+    codes = _practice_codes(weaver, labels, torch.randn(len(labels), STYLE_WIDTH, device=labels.device))
+    torch.optim.swa_utils.update_bn([codes], weaver)
