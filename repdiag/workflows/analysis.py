@@ -1,0 +1,64 @@
+"""`analyze`: from a run, a folder of runs or a file of codes to a report."""
+
+import os
+from pathlib import Path
+
+from repdiag.core.errors import InputError, warn
+from repdiag.report.document import write_html
+from repdiag.report.run.findings import Findings
+from repdiag.report.run.page import run_document
+from repdiag.runs.folder import write_codes_run
+from repdiag.runs.locks import exclusive
+from repdiag.runs.manifest import REPORT, is_run
+from repdiag.runs.reader import Run
+from repdiag.runs.results import Measure, Plan
+from repdiag.workflows.outcome import Analysis
+from repdiag.workflows.summarizing import summarize
+
+
+def analyze(path: str | os.PathLike[str], *, out: str | os.PathLike[str] | None = None) -> Analysis:
+    """Measure what is at `path`, and write report.html.
+
+    path: a run or its folder (which gains summary.json); a folder of runs (which gains runs.csv and the
+        regression report); or a .npz or .safetensors file of codes (which is first saved as a run).
+    out: where to write instead. For a file the default is a folder beside it, named after it.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must be a run or a path, but is a {type(path).__name__}.")
+    source, target = Path(path).expanduser(), None if out is None else Path(out).expanduser()
+    if not source.exists():
+        raise InputError(f"{source} does not exist. Give a run folder, a folder of runs or a file of codes.")
+    if source.is_file():
+        return _analyze_run(
+            _run_from_file(source, target or source.with_name(f"{source.stem}-analysis")), None
+        )
+    if is_run(source):
+        return _analyze_run(Run(source), target)
+
+    from repdiag.workflows.gathering import analyze_folder
+
+    return analyze_folder(source, target)
+
+
+def _analyze_run(run: Run, out: Path | None) -> Analysis:
+    folder = out or run.path
+    if is_run(folder) and not folder.samefile(run.path):
+        raise InputError(
+            f"{folder} holds another run, whose report this would replace. Choose another folder."
+        )
+    with exclusive(folder):
+        findings = Findings(run, summarize(run, full=True, out=folder))
+        document = run_document(findings)
+        write_html(document, folder / REPORT)
+    doubts = warn(findings.headline["warnings"])
+    return Analysis(
+        folder / REPORT, findings.summary, tuple(document.opening), findings.short_table(), doubts
+    )
+
+
+def _run_from_file(file: Path, folder: Path) -> Run:
+    from repdiag.runs.codes_file import read_codes_file
+
+    codes = read_codes_file(file)
+    plan = Plan(he=Measure(composition="whole", site=codes.sites[-1]))
+    return write_codes_run(folder, codes, plan, config={"source": file.name})

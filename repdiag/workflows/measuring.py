@@ -1,0 +1,61 @@
+"""From Codes to measurements. Held-out rows are scored by transfer HE and take no part in anything else."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from repdiag.core.codes import Codes
+from repdiag.core.errors import InputError, RepdiagWarning
+from repdiag.diagnostics.homomorphism import homomorphism_error
+from repdiag.diagnostics.homomorphism_result import HomomorphismError
+from repdiag.diagnostics.probes import Probe, probe
+
+T = TypeVar("T")
+
+
+def attempt(measurement: Callable[[], T]) -> tuple[T | None, tuple[str, ...]]:
+    """The result and its warnings, which are not raised; or None and the reason why there is no result.
+
+    So one site that cannot be measured, such as a constant one, does not stop the others.
+    """
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RepdiagWarning)
+            result = measurement()
+    except InputError as error:
+        return None, (f"Not measured: {error}",)
+    return result, tuple(getattr(result, "warnings", ()))
+
+
+def site_he(codes: Codes, site: str, **options: Any) -> HomomorphismError:
+    """HE over the combinations that are not held out. Takes the options of `homomorphism_error`."""
+    return _he(codes, site, kept_rows(codes), options)
+
+
+def site_transfer(
+    codes: Codes, site: str, test: np.ndarray | None = None, **options: Any
+) -> HomomorphismError:
+    """Transfer HE on the `test` rows, by default the held-out ones."""
+    return _he(codes, site, slice(None), options | {"test": codes.heldout if test is None else test})
+
+
+def site_probe(codes: Codes, site: str, label: str, **options: Any) -> Probe:
+    rows = kept_rows(codes)
+    return probe(codes.whole[site][rows], codes.labels[label][rows], codes.groups[rows], **options)
+
+
+def kept_rows(codes: Codes) -> np.ndarray | slice:
+    """The rows that are not held out: a slice where that is all of them, so that nothing is copied."""
+    return ~codes.heldout if codes.heldout.any() else slice(None)
+
+
+def _he(codes: Codes, site: str, rows: np.ndarray | slice, options: dict[str, Any]) -> HomomorphismError:
+    return homomorphism_error(
+        [part[rows] for part in codes.parts[site]],
+        codes.whole[site][rows],
+        groups=codes.groups[rows],
+        resolution=codes.resolution[site],
+        **options,
+    )
