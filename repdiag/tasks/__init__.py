@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from repdiag.runs.task import Task
 
-TASKS = ("relational",)
+TASKS = ("relational", "scan")
 DEFAULT_TASK = "relational"
 
 

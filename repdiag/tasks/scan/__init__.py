@@ -1,0 +1,1 @@
+"""SCAN: a small Transformer turns commands into actions."""

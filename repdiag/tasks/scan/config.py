@@ -1,0 +1,188 @@
+"""The options of the scan task. Imports no torch."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from repdiag.runs.config import RunConfig
+from repdiag.tasks.scan.files import checksum, read_split
+from repdiag.tasks.scan.grammar import REPEATS, VERBS
+
+SPLITS = {
+    "mini": ("combinations", "length"),
+    "full": ("simple", "length", "add-jump", "around-right"),
+    "files": ("files",),
+}
+# Full SCAN, and files of its kind, need a larger model and more steps than the mini grammar.
+LARGE = {"layers": 3, "width": 64, "steps": 3000, "batch_size": 32}
+_MINI_ONLY = ("verbs", "max_repeat", "clauses", "commands", "train_pairs")
+_FILES = ("data_dir", "train_file", "test_file")
+_PIECE = re.compile(r"layer(\d+)(?:\.head(\d+))?")
+
+
+class Config(RunConfig):
+    CIRCUMSTANCES: ClassVar[tuple[str, ...]] = ("device", *_FILES)
+
+    task: Literal["scan"] = "scan"
+    grammar: Literal["mini", "full", "files"] = "mini"
+    """A small language with coverage that you set; Lake and Baroni's SCAN; or your own files.
+    The last two have other defaults for layers, width, steps and batch_size."""
+    split: Literal["combinations", "length", "simple", "add-jump", "around-right", "files"] | None = None
+    """What is held out. mini: combinations (the default) or length. full: simple (the default), length,
+    add-jump or around-right."""
+    verbs: int = Field(10, ge=3, le=len(VERBS))
+    """mini: the number of verbs."""
+    max_repeat: int = Field(5, ge=3, le=max(REPEATS.values()))
+    """mini: the modifiers repeat a verb from twice up to this many times."""
+    clauses: int = Field(2, ge=1, le=12)
+    """mini: the most clauses in a training command."""
+    commands: int = Field(6000, ge=200, le=1_000_000)
+    """mini: how many training commands are drawn, repeats included."""
+    train_pairs: int | None = None
+    """mini: how many verb-modifier pairs are trained on. (default: all that are not held out)"""
+    noise: int = Field(0, ge=0, le=100)
+    """Each training command gets from none up to this many meaningless words, at random places."""
+    curriculum: bool = False
+    """Begin with the shortest commands, and admit longer ones over the first half of training."""
+    data_dir: Path | None = None
+    """A folder with train.txt and test.txt in SCAN's line format."""
+    train_file: Path | None = None
+    """Training commands in SCAN's line format."""
+    test_file: Path | None = None
+    """Held-out commands in SCAN's line format."""
+    files_checksum: str | None = None
+    """Filled in from the files, so that other files make another run. If you give it, it must match."""
+
+    layers: int = Field(2, ge=1, le=48)
+    """Transformer layers."""
+    width: int = Field(48, ge=4, le=4096)
+    """Width of the residual stream. The feed-forward width is twice that."""
+    heads: int = Field(4, ge=1)
+    """Attention heads in each layer."""
+    freeze: tuple[str, ...] = ()
+    """Layers or heads that keep their initial weights, counted from 0: layer0, layer1.head2."""
+    ablate: tuple[str, ...] = ()
+    """Layers or heads that add nothing to the residual stream, named as for freeze."""
+    ablate_when: Literal["always", "testing"] = "always"
+    """With testing, the whole model is trained, and is ablated for codes and accuracy alone."""
+    steps: int = Field(800, ge=1)
+    batch_size: int = Field(48, ge=1)
+
+    he_reg_layers: tuple[int, ...] = Field((0,), min_length=1)
+    """The layers that the HE loss acts on, counted from 0."""
+    he_reg_pairs: Literal["recombined", "training"] = "recombined"
+    """The HE loss sees every verb-modifier pair that is not held out, or the training pairs only."""
+    he_composition: Literal["modifier", "sequence", "modifier_in_context"] = "modifier"
+    """The composition of the headline HE."""
+    he_layer: int = Field(0, ge=0)
+    """The layer of the headline HE, counted from 0."""
+    he_pooling: Literal["separator", "last_word", "forced"] = "separator"
+    """The code for the headline HE: the separator's state, the last word's, or the states of the separator
+    and the next five positions, given the right actions."""
+    he_holdout: Literal["combinations", "parts"] = "combinations"
+    """What the headline HE's operator is fitted without."""
+    he_operators: tuple[Literal["linear", "additive", "bilinear", "mlp"], ...] = (
+        "additive",
+        "bilinear",
+        "mlp",
+    )
+    """The operators that analyze fits at every layer. It always fits the linear one."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_the_grammar(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        if any(values.get(name) is not None for name in _FILES):
+            values = {"grammar": "files", **values}
+        elif values.get("split") in SPLITS["full"] and values["split"] not in SPLITS["mini"]:
+            values = {"grammar": "full", **values}
+        return values if values.get("grammar", "mini") == "mini" else {**LARGE, **values}
+
+    @field_validator("freeze", "ablate", "he_reg_layers", "he_operators", mode="before")
+    @classmethod
+    def _one_value_will_do(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, str | int) else value
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        splits = SPLITS[self.grammar]
+        if self.split not in (None, *splits):
+            raise ValueError(
+                f"split cannot be {self.split!r} with grammar {self.grammar!r}. "
+                f"Choose from {', '.join(map(repr, splits))}."
+            )
+        self._check_model()
+        self.__dict__["split"] = self.split or splits[0]
+        self.__dict__["train_pairs"] = self._train_pairs()
+        self.__dict__["files_checksum"] = self._files_checksum()
+        return self
+
+    def files(self) -> tuple[Path, Path]:
+        """The training and test files of the grammar "files"."""
+        if self.train_file and self.test_file and not self.data_dir:
+            return self.train_file, self.test_file
+        if self.data_dir and not (self.train_file or self.test_file):
+            return self.data_dir / "train.txt", self.data_dir / "test.txt"
+        raise ValueError(
+            "Give both train_file and test_file, or else a data_dir with train.txt and test.txt."
+        )
+
+    def _files_checksum(self) -> str | None:
+        if self.grammar != "files":
+            for name in (*_FILES, "files_checksum"):
+                if getattr(self, name) is not None:
+                    raise ValueError(
+                        f"{name} is given, but grammar {self.grammar!r} reads no file. Drop one."
+                    )
+            return None
+        found = checksum(*read_split(*self.files()))
+        if self.files_checksum not in (None, found):
+            raise ValueError(f"files_checksum is {self.files_checksum}, but the files now give {found}.")
+        return found
+
+    def _train_pairs(self) -> int | None:
+        if self.grammar != "mini":
+            for name in _MINI_ONLY:
+                if getattr(self, name) != type(self).model_fields[name].default:
+                    raise ValueError(
+                        f"{name} is an option of grammar 'mini', but grammar is {self.grammar!r}."
+                    )
+            return None
+        modifiers = self.max_repeat - 1
+        fewest = max(self.verbs, modifiers)
+        most = self.verbs * (modifiers - (self.split == "combinations"))
+        if self.train_pairs is not None and not fewest <= self.train_pairs <= most:
+            raise ValueError(
+                f"train_pairs cannot be {self.train_pairs}: {self.verbs} verbs and {modifiers} modifiers "
+                f"need {fewest} pairs to show each once, and this split leaves {most}."
+            )
+        return self.train_pairs or most
+
+    def _check_model(self) -> None:
+        if self.width % self.heads or self.width % 2:
+            raise ValueError(f"width ({self.width}) must be even and a multiple of heads ({self.heads}).")
+        named = [("he_layer", self.he_layer), *(("he_reg_layers", layer) for layer in self.he_reg_layers)]
+        for option in ("freeze", "ablate"):
+            for layer, head in pieces(getattr(self, option), option):
+                named.append((option, layer))
+                if head is not None and head >= self.heads:
+                    raise ValueError(f"{option} names head {head}, but the heads are 0 to {self.heads - 1}.")
+        for option, layer in named:
+            if not 0 <= layer < self.layers:
+                raise ValueError(f"{option} names layer {layer}, but the layers are 0 to {self.layers - 1}.")
+
+
+def pieces(names: tuple[str, ...], option: str = "") -> list[tuple[int, int | None]]:
+    """The layer and head that each name stands for; None for a whole layer."""
+    found = []
+    for name in names:
+        if (match := _PIECE.fullmatch(name)) is None:
+            raise ValueError(
+                f"{option} cannot hold {name!r}. Write a layer as layer0, a head as layer1.head2."
+            )
+        found.append((int(match[1]), None if match[2] is None else int(match[2])))
+    return found

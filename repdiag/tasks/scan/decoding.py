@@ -1,0 +1,62 @@
+"""Batched greedy decoding with a key-value cache."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from repdiag.tasks.scan.grammar import Words
+from repdiag.tasks.scan.model import Cache, Transformer
+from repdiag.tasks.scan.tokens import END, Vocabulary
+
+_BATCH = 512
+
+
+class Answer(NamedTuple):
+    command: Words
+    expected: Words
+    generated: Words
+
+    @property
+    def exact(self) -> bool:
+        return self.generated == self.expected
+
+    @property
+    def token_accuracy(self) -> float:
+        """The share of positions that agree. Missing and surplus actions both count as wrong."""
+        agreeing = sum(a == b for a, b in zip(self.expected, self.generated, strict=False))
+        return agreeing / max(len(self.expected), len(self.generated))
+
+
+def decode(model: Transformer, vocabulary: Vocabulary, commands: Sequence[Words], limit: int) -> list[Words]:
+    """Each command's actions, cut off after `limit`. Commands of one length go together, without padding."""
+    by_length: dict[int, list[Words]] = defaultdict(list)
+    for command in dict.fromkeys(commands):
+        by_length[len(command)].append(command)
+    answers = {}
+    for group in by_length.values():
+        for start in range(0, len(group), _BATCH):
+            batch = group[start : start + _BATCH]
+            prompts = torch.tensor(list(map(vocabulary.prompt, batch)), device=model.frequencies.device)
+            for command, ids in zip(batch, _generate(model, prompts, limit).tolist(), strict=True):
+                answers[command] = tuple(vocabulary.actions[k] for k in takewhile(lambda k: k != END, ids))
+    return [answers[command] for command in commands]
+
+
+def _generate(model: Transformer, tokens: Tensor, limit: int) -> Tensor:
+    rows, length = tokens.shape
+    caches = [Cache(length + limit) for _ in model.layers]
+    positions = torch.arange(length, device=tokens.device) % max(1, length - 1)  # the separator's is 0
+    ended = torch.zeros(rows, 1, dtype=torch.bool, device=tokens.device)
+    generated = []
+    for step in range(1, limit + 1):
+        tokens = model(tokens, positions, first=tokens.shape[1] - 1, caches=caches).argmax(dim=-1)
+        generated.append(tokens)
+        ended |= tokens == END
+        if ended.all():
+            break
+        positions = positions.new_full((1,), step)
+    return torch.cat(generated, dim=1)

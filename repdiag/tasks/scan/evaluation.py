@@ -1,0 +1,90 @@
+"""Accuracy under greedy decoding, and the sentences that open the report."""
+
+from collections import defaultdict
+from statistics import fmean
+
+from repdiag.runs.results import Combination, Evaluation
+from repdiag.tasks.scan import exhibits
+from repdiag.tasks.scan.config import Config
+from repdiag.tasks.scan.decoding import Answer, decode
+from repdiag.tasks.scan.grammar import Example, Pair, pairs_of
+from repdiag.tasks.scan.model import Transformer
+from repdiag.tasks.scan.splits import Split, stream
+from repdiag.tasks.scan.tokens import Vocabulary
+
+_MOST_SEEN = 2000  # every held-out command is scored, but only this many training commands
+
+
+def evaluate(config: Config, split: Split, vocabulary: Vocabulary, model: Transformer) -> Evaluation:
+    seen = list(dict.fromkeys(split.train))
+    if len(seen) > _MOST_SEEN:
+        seen = stream(config.seed, "seen").sample(seen, _MOST_SEEN)
+    limit = max(len(example.actions) for example in split.train + split.test + split.unused) + 1
+
+    def answer(examples: list[Example]) -> list[Answer]:
+        generated = decode(model, vocabulary, [example.command for example in examples], limit)
+        return [Answer(*example, actions) for example, actions in zip(examples, generated, strict=True)]
+
+    answers = {"seen": answer(seen), "heldout": answer(split.test), "unused": answer(split.unused)}
+    outcomes = {}
+    for side in ("seen", "heldout"):
+        outcomes[f"{side}_exact"] = fmean(each.exact for each in answers[side])
+        outcomes[f"{side}_token"] = fmean(each.token_accuracy for each in answers[side])
+    outcomes["gap_exact"] = outcomes["seen_exact"] - outcomes["heldout_exact"]
+
+    by_side = {side: _by_pair(given) for side, given in answers.items()}
+    exact = {pair: by_side[side][pair] for pair, side in split.status.items() if pair in by_side[side]}
+    holds_out_pairs = bool(split.pairs("heldout"))
+    return Evaluation(
+        outcomes=outcomes,
+        sentences=_sentences(config, split, outcomes, len(seen)),
+        combinations=[Combination(ids=pair, status=split.status[pair], exact=exact[pair]) for pair in exact],
+        exhibits=[
+            exhibits.by_combination(split, exact if holds_out_pairs else by_side["heldout"]),
+            exhibits.by_length(answers["seen"], answers["heldout"]),
+            *exhibits.failures(answers["seen"], answers["heldout"]),
+            *exhibits.attention(model, vocabulary, split.test),
+        ],
+    )
+
+
+def _by_pair(answers: list[Answer]) -> dict[Pair, float]:
+    scores = defaultdict(list)
+    for answer in answers:
+        for pair in set(pairs_of(answer.command)):
+            scores[pair].append(answer.exact)
+    return {pair: fmean(exact) for pair, exact in scores.items()}
+
+
+def _sentences(config: Config, split: Split, outcomes: dict[str, float], scored: int) -> list[str]:
+    language = {
+        "mini": f"the mini grammar, with {config.train_pairs} of its {len(split.status)} verb-modifier pairs",
+        "full": f"SCAN's {config.split} split",
+        "files": f"{len(split.train):,} lines of your training file",
+    }[config.grammar]
+    extras = [
+        config.noise and f"up to {config.noise} noise words in each training command",
+        config.curriculum and "a short-to-long curriculum",
+        config.he_reg and f"the HE loss at weight {config.he_reg:g}",
+        config.freeze and f"{', '.join(config.freeze)} frozen",
+        config.ablate
+        and f"{', '.join(config.ablate)} ablated" + " after training" * (config.ablate_when == "testing"),
+    ]
+    used = "; ".join(str(extra) for extra in extras if extra)
+    if heldout := len(split.pairs("heldout")):
+        kind = f", which try {heldout} verb-modifier pairs that it never saw,"
+    else:
+        kind = ", all longer than those," if config.split == "length" else ""
+    sentences = [
+        f"A {config.layers}-layer Transformer of width {config.width} was trained for {config.steps:,} steps "
+        f"on {language}." + (f" This run has {used}." if used else ""),
+        f"It gets {outcomes['seen_exact']:.1%} of {scored:,} training commands exactly right "
+        f"(token accuracy {outcomes['seen_token']:.1%}).",
+        f"Of {len(split.test):,} held-out commands{kind} it gets {outcomes['heldout_exact']:.1%} exactly "
+        f"right (token accuracy {outcomes['heldout_token']:.1%}).",
+    ]
+    if outcomes["seen_exact"] < 0.9:
+        sentences.append(
+            "It fails on training commands too, so held-out failures need not be about composition."
+        )
+    return sentences

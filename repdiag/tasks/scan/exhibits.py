@@ -1,0 +1,144 @@
+"""What a scan run shows in its report."""
+
+from collections import defaultdict
+from itertools import groupby
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from repdiag.instrument.hooks import capture
+from repdiag.runs.exhibits import Curves, Exhibit, Gallery, Heatmap, Table
+from repdiag.tasks.scan.decoding import Answer
+from repdiag.tasks.scan.grammar import Example, Pair, Words
+from repdiag.tasks.scan.model import Transformer
+from repdiag.tasks.scan.splits import Split
+from repdiag.tasks.scan.tokens import Rows, Vocabulary
+
+_FAILURES = 8  # on each side of the split
+_MOST_LABELS = 30  # along one side of a heat map
+_MAPPED_LAYERS = 4
+_MAPPED_TOKENS = 13
+
+
+def by_combination(split: Split, exact: dict[Pair, float]) -> Heatmap:
+    verbs, modifiers = (
+        list(dict.fromkeys(column))[:_MOST_LABELS] for column in zip(*split.status, strict=True)
+    )
+    cells = [[(verb, modifier) for verb in verbs] for modifier in modifiers]
+
+    def note(pair: Pair) -> str:
+        text = f"{100 * exact[pair]:.0f}" if pair in exact else ""
+        return f"({text})" if text and split.status[pair] == "unused" else text
+
+    if split.pairs("heldout"):
+        caption = "Exact match, in percent, on commands that hold each pair. Outlined pairs are held out."
+        caption += " Those in brackets are neither trained on nor held out." * bool(split.pairs("unused"))
+    else:
+        caption = (
+            "Exact match, in percent, on the held-out commands that hold each pair. No pair is held out."
+        )
+    if len(verbs) * len(modifiers) < len(split.status):
+        caption += f" Only the first {_MOST_LABELS} verbs and modifiers are shown."
+    return Heatmap(
+        title="Accuracy by combination",
+        caption=caption,
+        values=np.array([[exact.get(pair, np.nan) for pair in row] for row in cells]),
+        rows=modifiers,
+        columns=verbs,
+        row_title="modifier",
+        column_title="verb",
+        value_title="exact match",
+        notes=[[note(pair) for pair in row] for row in cells],
+        marked=[[split.status.get(pair) == "heldout" for pair in row] for row in cells],
+    )
+
+
+def by_length(seen: list[Answer], heldout: list[Answer]) -> Curves:
+    def line(answers: list[Answer]) -> list[tuple[float, float]]:
+        scores = defaultdict(list)
+        for answer in answers:
+            scores[len(answer.expected)].append(answer.exact)
+        return [(length, fmean(scores[length])) for length in sorted(scores)]
+
+    return Curves(
+        title="Accuracy by length",
+        caption="Exact match under greedy decoding, by the length of the right answer.",
+        lines={"training commands": line(seen), "held-out commands": line(heldout)},
+        x_title="actions in the right answer",
+        y_title="exact match",
+    )
+
+
+def failures(seen: list[Answer], heldout: list[Answer]) -> list[Table]:
+    rows, counts = [], []
+    for side, answers in (("held out", heldout), ("training", seen)):
+        wrong = sorted((answer for answer in answers if not answer.exact), key=lambda a: len(a.expected))
+        counts.append(len(wrong))
+        shown = min(_FAILURES, len(wrong))
+        for command, expected, generated in (wrong[k * len(wrong) // shown] for k in range(shown)):
+            row = {"command": " ".join(command), "expected": _runs(expected), "generated": _runs(generated)}
+            rows.append({"side": side} | row)
+    caption = (
+        f"Drawn evenly, from short to long, from {counts[0]:,} held-out and {counts[1]:,} training failures."
+    )
+    return [Table("Sample failures", caption, rows)] if rows else []
+
+
+def attention(model: Transformer, vocabulary: Vocabulary, examples: list[Example]) -> list[Exhibit]:
+    """Maps for one held-out command that is long enough to be of interest and short enough to read."""
+    example = min(examples, key=lambda e: abs(len(e.command) + 1 + len(e.actions) - _MAPPED_TOKENS))
+    labels = [*example.command, "separator", *example.actions][:_MOST_LABELS]
+    labels = [f"{k} {label}" for k, label in enumerate(labels)]
+    rows = vocabulary.rows([example], model.frequencies.device)
+    maps = {
+        k: w[:, : len(labels), : len(labels)].cpu().numpy() for k, w in attention_weights(model, rows).items()
+    }
+    if not maps:
+        return []
+    command = " ".join(example.command)
+    future = np.triu(np.ones((len(labels), len(labels)), bool), 1)
+    means: list[Exhibit] = [
+        Heatmap(
+            title=f"Attention in layer {layer}",
+            caption=f"The mean of its heads for the held-out command “{command}”, given the right actions.",
+            values=np.where(future, np.nan, weights.mean(axis=0)),
+            rows=labels,
+            columns=labels,
+            row_title="attends from",
+            column_title="attends to",
+            value_title="attention",
+            notes=[[""] * len(labels) for _ in labels],
+        )
+        for layer, weights in list(maps.items())[:_MAPPED_LAYERS]
+    ]
+    heads = Gallery(
+        title="Attention by head",
+        caption="The same command and axes. White is all of a row's attention; an ablated head is black.",
+        images=np.stack(list(maps.values())),
+        rows=[f"layer {layer}" for layer in maps],
+        columns=[f"head {head}" for head in range(model.layer(0).heads)],
+    )
+    return [*means, heads]
+
+
+def attention_weights(model: Transformer, rows: Rows) -> dict[int, Tensor]:
+    """The first row's [heads, from, to], by layer. The fused kernel keeps none, so they are recomputed."""
+    layers = [k for k in range(len(model.layers)) if not model.layer(k).skipped]
+    if not layers:
+        return {}
+    with capture(model, [f"layers.{k}.qkv" for k in layers], detach=False) as captured:
+        model(rows.tokens, rows.positions)
+    weights = {}
+    for k in layers:
+        queries, keys, _ = model.layer(k).split_heads(captured[f"layers.{k}.qkv"])
+        scores = (queries @ keys.mT)[0] / queries.shape[-1] ** 0.5
+        weights[k] = (scores + torch.full_like(scores, -torch.inf).triu(1)).softmax(-1) * model.layer(k).gate
+    return weights
+
+
+def _runs(actions: Words) -> str:
+    """I_JUMP I_JUMP I_WALK as "I_JUMP ×2, I_WALK"."""
+    counted = [(action, len(list(run))) for action, run in groupby(actions)]
+    return ", ".join(action + (f" ×{count}" if count > 1 else "") for action, count in counted) or "(nothing)"

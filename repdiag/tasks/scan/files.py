@@ -1,0 +1,90 @@
+"""SCAN's line format: `IN: jump twice OUT: I_JUMP I_JUMP`."""
+
+import codecs
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from repdiag.core.errors import InputError
+from repdiag.tasks.scan.grammar import Example, Words
+
+MOST_BYTES = 256 * 2**20
+MOST_TOKENS = 1024  # in one line; attention's cost grows with its square
+_FORMAT = "A line reads like 'IN: jump twice OUT: I_JUMP I_JUMP'."
+
+
+def as_text(examples: Iterable[Example]) -> str:
+    return "".join(f"IN: {' '.join(command)} OUT: {' '.join(actions)}\n" for command, actions in examples)
+
+
+def checksum(train: Iterable[Example], test: Iterable[Example]) -> str:
+    """Depends on the examples and their order, not on a file's encoding or spacing."""
+    return hashlib.sha256(f"{as_text(train)}\n{as_text(test)}".encode()).hexdigest()[:16]
+
+
+def read_split(train_file: Path, test_file: Path) -> tuple[list[Example], list[Example]]:
+    """Both files' examples. A command may repeat within a file, but may not be in both."""
+    train, test = _read(train_file), _read(test_file)
+    trained = {example.command: number for number, example in reversed(train.items())}
+    if leaked := [number for number, example in test.items() if example.command in trained]:
+        command = test[leaked[0]].command
+        raise InputError(
+            f"{test_file}, line {leaked[0]}: {' '.join(command)!r} is also on line {trained[command]} of "
+            f"{train_file}, so it is not held out. Remove the {len(leaked)} such lines from the test file."
+        )
+    return list(train.values()), list(test.values())
+
+
+def _read(path: Path) -> dict[int, Example]:
+    """The examples by line number."""
+    examples: dict[int, Example] = {}
+    first_line: dict[Words, int] = {}
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", _text(path)), start=1):
+        if not (tokens := line.split()):
+            continue
+        if problem := _problem(tokens):
+            raise InputError(f"{path}, line {number}: {problem}")
+        cut = tokens.index("OUT:")
+        example = examples[number] = Example(tuple(tokens[1:cut]), tuple(tokens[cut + 1 :]))
+        earlier = first_line.setdefault(example.command, number)
+        if examples[earlier] != example:
+            raise InputError(
+                f"{path}, line {number}: {' '.join(example.command)!r} has other actions on line {earlier}. "
+                "Exact match needs one answer for each command."
+            )
+    if not examples:
+        raise InputError(f"{path} has no commands. {_FORMAT}")
+    return examples
+
+
+def _problem(tokens: list[str]) -> str | None:
+    if tokens[0] != "IN:":
+        return f"it starts with {tokens[0][:40]!r}, not 'IN:'. {_FORMAT}"
+    for marker in ("IN:", "OUT:"):
+        if tokens.count(marker) != 1:
+            return f"it has {marker!r} {tokens.count(marker)} times, not once. {_FORMAT}"
+    if tokens[1] == "OUT:":
+        return f"the command is empty. {_FORMAT}"
+    if tokens[-1] == "OUT:":
+        return f"there are no actions. {_FORMAT}"
+    if len(tokens) - 2 > MOST_TOKENS:
+        return f"it has {len(tokens) - 2} words and actions; the limit is {MOST_TOKENS}."
+    return None
+
+
+def _text(path: Path) -> str:
+    try:
+        with open(path.expanduser(), "rb") as file:
+            raw = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(raw) > MOST_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MB.")
+    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        return raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode(encoding, "replace")
+        number = len(re.split(r"\r\n|\r|\n", before))
+        raise InputError(f"{path}, line {number}: it is not UTF-8 text. Save the file as UTF-8.") from error

@@ -1,0 +1,76 @@
+"""The HE loss of the scan task."""
+
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from repdiag.core.errors import InputError
+from repdiag.instrument.hooks import capture
+from repdiag.instrument.regularizer import he_loss
+from repdiag.tasks.scan.compositions import connective_of
+from repdiag.tasks.scan.config import Config
+from repdiag.tasks.scan.grammar import Example, clause_of, joined
+from repdiag.tasks.scan.model import Transformer
+from repdiag.tasks.scan.splits import Split, stream
+from repdiag.tasks.scan.tokens import Rows, Vocabulary
+
+_ROWS_PER_RANK = 5
+_MOST_PAIRS = 150
+
+
+class Regularizer:
+    """Asks that the code of "jump twice then walk thrice" be linear in the codes of its four parts.
+
+    That covers both compositions in one fit. The modifier alone could not be fitted honestly: a grid of verbs
+    by four modifiers never has five distinct rows for each dimension that its parts span.
+    """
+
+    def __init__(self, config: Config, split: Split, vocabulary: Vocabulary, model: Transformer) -> None:
+        self._model = model
+        self._layers = sorted(set(config.he_reg_layers))
+        pairs = split.pairs("seen") if config.he_reg_pairs == "training" else split.pairs("seen", "unused")
+        if len(pairs) > _MOST_PAIRS:
+            pairs = stream(config.seed, "regularizer").sample(pairs, _MOST_PAIRS)
+        connective = connective_of(split)
+        # Random and length splits hold out commands whose pairs are all trained on.
+        heldout = {example.command for example in split.test}
+        wholes = {
+            command: (*first, *second)
+            for first, second in product(pairs, repeat=2)
+            if (command := joined([clause_of(first), clause_of(second)], connective)) not in heldout
+        }
+        parts = sorted({part for pair in pairs for part in pair})
+        self._size = _ROWS_PER_RANK * 2 * max(1, min(len(parts) - 2, len(pairs) - 1, 2 * config.width))
+        if config.grammar == "mini" and config.split == "length" and config.clauses == 1:
+            raise InputError("he_reg joins two clauses, which this length split holds out. Use clauses = 2.")
+        if len(wholes) < self._size:
+            raise InputError(
+                f"he_reg needs {self._size} two-clause commands that are not held out, but {len(pairs)} "
+                f"verb-modifier pairs give {len(wholes)}. Train on more pairs, or set he_reg to 0."
+            )
+        device = model.frequencies.device
+        self._wholes = vocabulary.rows([Example(command, ()) for command in wholes], device)
+        self._parts = vocabulary.rows([Example(tuple(part.split()), ()) for part in parts], device)
+        index = {part: k for k, part in enumerate(parts)}
+        self._slots = torch.tensor(
+            [[index[part] for part in four] for four in wholes.values()], device=device
+        )
+
+    def __call__(self) -> Tensor:
+        """The mean loss of the chosen layers, on a fresh draw of distinct commands."""
+        chosen = torch.rand(len(self._slots), device=self._slots.device).topk(self._size).indices
+        wholes, parts = self._codes(self._wholes, chosen), self._codes(self._parts, slice(None))
+        slots = self._slots[chosen].unbind(1)
+        losses = [
+            he_loss([part.index_select(0, slot) for slot in slots], whole)
+            for part, whole in zip(parts, wholes, strict=True)
+        ]
+        return torch.stack(losses).mean()
+
+    def _codes(self, rows: Rows, chosen: Tensor | slice) -> list[Tensor]:
+        sites = [f"layers.{layer}" for layer in self._layers]
+        with capture(self._model, sites, detach=False) as states:
+            self._model.run_layers(rows.tokens[chosen], rows.positions[chosen], self._layers[-1])
+        column = rows.separator[chosen][:, None, None]
+        return [states[site].take_along_dim(column, dim=1).squeeze(1) for site in sites]

@@ -1,0 +1,158 @@
+"""Which commands are trained on and which are held out. Imports no torch."""
+
+import random
+from dataclasses import dataclass
+from itertools import product
+from typing import Literal
+
+from repdiag.tasks.scan.config import Config
+from repdiag.tasks.scan.files import read_split
+from repdiag.tasks.scan.grammar import (
+    NOISE_WORDS,
+    REPEATS,
+    VERBS,
+    Example,
+    Pair,
+    Words,
+    full_examples,
+    mini_example,
+    pairs_of,
+)
+
+Status = Literal["seen", "unused", "heldout"]
+_MOST_TRAINING_ACTIONS = 22
+_COMMANDS_PER_PAIR = 60
+_COMMANDS_PER_LENGTH = 300
+
+
+@dataclass(frozen=True)
+class Split:
+    train: list[Example]  # with repeats, and without noise
+    test: list[Example]
+    unused: list[Example]  # commands that try the pairs which are neither trained on nor held out
+    status: dict[Pair, Status]
+
+    def pairs(self, *statuses: Status) -> list[Pair]:
+        return [pair for pair, status in self.status.items() if status in statuses]
+
+
+def make_split(config: Config) -> Split:
+    if config.grammar == "mini":
+        return _mini_split(config)
+    if config.grammar == "full":
+        return _with_status(*_full_split(config))
+    train, test = read_split(*config.files())
+    return _with_status(train, list(dict.fromkeys(test)), [])
+
+
+def check_combinations(split: Split) -> None:
+    """Warn if a held-out pair is also trained on, or holds a verb or modifier that no training pair does."""
+    from repdiag.diagnostics.splits import check_split
+
+    trained = sorted({pair for example in split.train for pair in pairs_of(example.command)})
+    if heldout := split.pairs("heldout"):
+        verbs, modifiers = zip(*trained, *heldout, strict=True)
+        mask = [False] * len(trained) + [True] * len(heldout)
+        check_split({"verb": list(verbs), "modifier": list(modifiers)}, mask)
+
+
+def stream(seed: int, purpose: str) -> random.Random:
+    """Each purpose has its own random numbers, so that changing one option leaves the other draws alone."""
+    return random.Random(f"{seed} {purpose}")
+
+
+def with_noise(examples: list[Example], most: int, seed: int) -> list[Example]:
+    rng = stream(seed, "noise")
+    noisy = []
+    for command, actions in examples:
+        words = list(command)
+        for _ in range(rng.randint(0, most)):
+            words.insert(rng.randint(0, len(words)), rng.choice(NOISE_WORDS))
+        noisy.append(Example(tuple(words), actions))
+    return noisy
+
+
+def _with_status(train: list[Example], test: list[Example], unused: list[Example]) -> Split:
+    status: dict[Pair, Status] = {}
+    kinds: dict[Status, list[Example]] = {"seen": train, "heldout": test, "unused": unused}
+    for kind, examples in kinds.items():
+        for example in examples:
+            for pair in pairs_of(example.command):
+                status.setdefault(pair, kind)
+    return Split(train, test, unused, dict(sorted(status.items())))
+
+
+def _full_split(config: Config) -> tuple[list[Example], list[Example], list[Example]]:
+    examples = full_examples()
+
+    def having(phrase: str) -> set[Example]:
+        return {example for example in examples if phrase in " ".join(example.command)}
+
+    jump = Example(("jump",), ("I_JUMP",))
+    neither: set[Example] = set()
+    if config.split == "simple":
+        test = set(stream(config.seed, "simple").sample(examples, len(examples) // 5))
+    elif config.split == "length":
+        test = {example for example in examples if len(example.actions) > _MOST_TRAINING_ACTIONS}
+    elif config.split == "add-jump":
+        test = having("jump") - {jump}
+    else:
+        neither = having("turn around right")
+        test = having("around right") - neither
+    train = [example for example in examples if example not in test and example not in neither]
+    if config.split == "add-jump":  # the bare verb makes up a tenth of the training lines
+        train += [jump] * ((len(train) - 1) // 9 - 1)
+    return train, [e for e in examples if e in test], [e for e in examples if e in neither]
+
+
+def _mini_split(config: Config) -> Split:
+    status = _mini_status(config)
+    trained: list[Words] = [(verb,) for verb in VERBS[: config.verbs]]
+    trained += [pair for pair in status if status[pair] == "seen"]
+
+    rng = stream(config.seed, "train")
+    # Every clause stands alone once, so that "seen" is true of each pair however few commands are drawn.
+    train = [mini_example([clause]) for clause in trained]
+    while len(train) < config.commands:
+        train.append(mini_example(rng.choices(trained, k=rng.randint(1, config.clauses))))
+
+    def trying(kind: Status) -> list[Example]:
+        """Each pair of this kind, alone and among trained clauses: any failure is down to that pair."""
+        examples = []
+        for pair in [pair for pair in status if status[pair] == kind]:
+            rng = stream(config.seed, f"try {pair}")
+            examples.append(mini_example([pair]))
+            for _ in range(_COMMANDS_PER_PAIR if config.clauses > 1 else 0):
+                clauses = rng.choices(trained, k=rng.randint(1, config.clauses - 1))
+                clauses.insert(rng.randint(0, len(clauses)), pair)
+                examples.append(mini_example(clauses))
+        return examples
+
+    if config.split == "combinations":
+        test = trying("heldout")
+    else:
+        rng = stream(config.seed, "longer")
+        counts = [config.clauses + 1, config.clauses + 2] * _COMMANDS_PER_LENGTH
+        test = [mini_example(rng.choices(trained, k=count)) for count in counts]
+    return Split(train, list(dict.fromkeys(test)), list(dict.fromkeys(trying("unused"))), status)
+
+
+def _mini_status(config: Config) -> dict[Pair, Status]:
+    """With one seed, the held-out pairs are the same at any coverage, and the trained ones are nested."""
+    verbs, modifiers = VERBS[: config.verbs], list(REPEATS)[: config.max_repeat - 1]
+    rng = stream(config.seed, "pairs")
+    some_verbs, some_modifiers = rng.sample(verbs, len(verbs)), rng.sample(modifiers, len(modifiers))
+
+    def diagonal(shift: int) -> list[Pair]:
+        return [(verb, some_modifiers[(k + shift) % len(modifiers)]) for k, verb in enumerate(some_verbs)]
+
+    heldout = diagonal(-1) if config.split == "combinations" else []
+    free = [pair for pair in product(verbs, modifiers) if pair not in heldout]
+    rng.shuffle(free)
+    cover = diagonal(0)  # shows every verb; then come any modifiers that it missed
+    cover += [next(pair for pair in free if pair[1] == modifier) for modifier in some_modifiers[len(verbs) :]]
+    seen = list(dict.fromkeys(cover + free))[: config.train_pairs]
+    return {
+        pair: "seen" if pair in seen else "heldout" if pair in heldout else "unused"
+        for pair in product(verbs, modifiers)
+    }

@@ -1,0 +1,109 @@
+"""The scan task, as the shared loop sees it."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from repdiag.core.codes import Codes
+from repdiag.core.errors import InputError, warn
+from repdiag.runs.devices import adamw
+from repdiag.runs.results import Evaluation, Measure, Plan
+from repdiag.runs.task import Objective, Stage
+from repdiag.tasks.scan.compositions import Reader, compositions, connective_of, site_name
+from repdiag.tasks.scan.config import Config, pieces
+from repdiag.tasks.scan.evaluation import evaluate
+from repdiag.tasks.scan.files import checksum
+from repdiag.tasks.scan.grammar import CONNECTIVES, NOISE_WORDS
+from repdiag.tasks.scan.model import Transformer
+from repdiag.tasks.scan.regularizer import Regularizer
+from repdiag.tasks.scan.splits import Split, check_combinations, make_split, with_noise
+from repdiag.tasks.scan.tokens import IGNORED, Batches, Vocabulary
+
+_WARM_UP = 0.05  # of the steps
+_CURRICULUM = 0.5
+
+
+class ScanTask:
+    def __init__(self, config: Config, device: torch.device) -> None:
+        self.config = config
+        self.split = split = make_split(config)
+        if config.grammar == "files":
+            _check_files(split)
+        check_combinations(split)
+        self.fingerprint = checksum(split.train, split.test)
+        # Noise words are always there, so that runs which differ in noise alone start from the same weights.
+        self.vocabulary = Vocabulary(split.train + split.test, [*NOISE_WORDS, connective_of(split)])
+        self.batches = Batches(with_noise(split.train, config.noise, config.seed), self.vocabulary, device)
+
+        sizes = {"layers": config.layers, "width": config.width, "heads": config.heads}
+        self.model = Transformer(self.vocabulary.size, len(self.vocabulary.actions), **sizes).to(device)
+        self.model.freeze(pieces(config.freeze))
+        self.model.ablate(pieces(config.ablate), in_training=config.ablate_when == "always")
+        self.networks = {"transformer": self.model}
+        self.reader = Reader(config, split, self.vocabulary, self.model)
+        self.compositions = compositions(split, config.seed)
+        self._regularizer = Regularizer(config, split, self.vocabulary, self.model) if config.he_reg else None
+
+        optimizer = adamw(self.model.parameters(), config.learning_rate, betas=(0.9, 0.98))
+        objective = Objective(optimizer, self._loss, self._schedule, clip_norm=1.0)
+        self.stage = Stage("transformer", config.steps, self.model, [objective])
+        self.plan = _plan(config)
+
+    def codes(self) -> dict[str, Codes]:
+        config = self.config
+        codes = {}
+        for name, composition in self.compositions.items():
+            readouts = [(layer, "separator") for layer in range(config.layers)]
+            if name == config.he_composition:
+                readouts.append((config.he_layer, config.he_pooling))
+            codes[name] = self.reader.codes(composition, readouts)
+        return codes
+
+    def evaluate(self) -> Evaluation:
+        return evaluate(self.config, self.split, self.vocabulary, self.model)
+
+    def _loss(self, step: int) -> dict[str, Tensor]:
+        config = self.config
+        share = step / (_CURRICULUM * config.steps) if config.curriculum else 1.0
+        rows = self.batches.draw(step, config.batch_size, share)
+        logits = self.model(rows.tokens, rows.positions, first=rows.first)
+        targets = rows.targets[:, rows.first :]
+        actions = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), ignore_index=IGNORED)
+        if self._regularizer is None:
+            return {"loss": actions}
+        he = self._regularizer()
+        return {"loss": actions + config.he_reg * he, "cross_entropy": actions, "he_loss": he}
+
+    def _schedule(self, progress: float) -> float:
+        """Linearly up, then linearly down."""
+        return min(1.0, (progress + 1 / self.config.steps) / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+
+
+def build(config: Config, device: torch.device) -> ScanTask:
+    return ScanTask(config, device)
+
+
+def _plan(config: Config) -> Plan:
+    site = site_name(config.he_layer, "separator")
+    also = {f"he_{name}": Measure(composition=name, site=site) for name in ("modifier", "sequence")}
+    if untouched := [layer for layer in range(config.layers) if layer not in config.he_reg_layers]:
+        also["he_untouched"] = Measure(composition="modifier", site=site_name(untouched[-1], "separator"))
+    headline = Measure(
+        composition=config.he_composition,
+        site=site_name(config.he_layer, config.he_pooling),
+        holdout=config.he_holdout,
+    )
+    operators = tuple(name for name in dict.fromkeys(config.he_operators) if name != "linear")
+    return Plan(he=headline, also=also, operators=operators)
+
+
+def _check_files(split: Split) -> None:
+    if not split.pairs("seen"):
+        raise InputError(
+            "No training command has a clause of two or more words, so there is no composition to measure. "
+            f"A clause is a verb and its modifier; {', '.join(map(repr, CONNECTIVES))} join clauses."
+        )
+    trained = {token for example in split.train for tokens in example for token in tokens}
+    if new := sorted({token for example in split.test for tokens in example for token in tokens} - trained):
+        listed = ", ".join(map(repr, new[:8])) + " and more" * (len(new) > 8)
+        warn([f"The test file has words or actions that the training file lacks: {listed}."])

@@ -1,0 +1,81 @@
+"""From examples to tensors, and the training batches."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from repdiag.tasks.scan.grammar import Example, Words
+
+END = 0  # it also pads, on the right, where causal attention keeps it from every real token
+IGNORED = -100
+_BUCKETS = 8
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Examples laid out as `command separator actions`."""
+
+    tokens: Tensor  # [n, length]
+    positions: Tensor  # [n, length]; the count starts again at the separator
+    targets: Tensor  # [n, length]; the next action or END, and IGNORED elsewhere
+    separator: Tensor  # [n], its column
+    first: int  # the least of those columns, known without asking the device
+
+
+class Vocabulary:
+    """END and the actions come first, since only they can be generated."""
+
+    def __init__(self, examples: Sequence[Example], extra_words: Iterable[str] = ()) -> None:
+        self.actions = ["end", *sorted({action for example in examples for action in example.actions})]
+        words = sorted({word for example in examples for word in example.command}.union(extra_words))
+        self.separator = len(self.actions)
+        self._action_ids = {action: k for k, action in enumerate(self.actions) if k != END}
+        self._word_ids = {word: k for k, word in enumerate(words, start=self.separator + 1)}
+        self.size = self.separator + 1 + len(words)
+
+    def prompt(self, command: Words) -> list[int]:
+        return [*(self._word_ids[word] for word in command), self.separator]
+
+    def rows(self, examples: Sequence[Example], device: torch.device, *, spare: int = 0) -> Rows:
+        """`spare` is the least number of columns after each separator."""
+        separator = np.array([len(example.command) for example in examples])
+        length = max(len(command) + 1 + max(len(actions), spare) for command, actions in examples)
+        tokens = np.full((len(examples), length), END)
+        targets = np.full_like(tokens, IGNORED)
+        for row, (command, actions) in enumerate(examples):
+            ids = [self._action_ids[action] for action in actions]
+            end = len(command) + 1 + len(ids)
+            tokens[row, :end] = self.prompt(command) + ids
+            targets[row, len(command) : end] = [*ids, END]
+        columns = np.arange(length)
+        positions = columns - separator[:, None] * (columns >= separator[:, None])
+        arrays = (tokens, positions, targets, separator)
+        tokens_, positions_, targets_, separator_ = (torch.from_numpy(array).to(device) for array in arrays)
+        return Rows(tokens_, positions_, targets_, separator_, int(separator.min()))
+
+
+class Batches:
+    """The training examples, on the device, in equal buckets of similar length.
+
+    A batch comes from one bucket, so it has little padding, and the step number alone gives its shape.
+    Buckets take turns in an order that alternates short and long, which Adam's momentum averages over.
+    """
+
+    def __init__(self, examples: Sequence[Example], vocabulary: Vocabulary, device: torch.device) -> None:
+        ordered = sorted(examples, key=lambda example: len(example.command) + len(example.actions))
+        count = min(_BUCKETS, len(ordered))
+        edges = [len(ordered) * k // count for k in range(count + 1)]
+        self.buckets = [vocabulary.rows(ordered[edges[k] : edges[k + 1]], device) for k in range(count)]
+
+    def draw(self, step: int, size: int, share: float = 1.0) -> Rows:
+        """A batch from the shortest `share` of the buckets."""
+        admitted = min(len(self.buckets), int(share * len(self.buckets)) + 1)
+        turn = step % admitted
+        bucket = self.buckets[admitted - 1 - turn // 2 if turn % 2 else turn // 2]
+        rows = torch.randint(len(bucket.tokens), (size,), device=bucket.tokens.device)
+        fields = (bucket.tokens, bucket.positions, bucket.targets, bucket.separator)
+        tokens, positions, targets, separator = (field.index_select(0, rows) for field in fields)
+        return Rows(tokens, positions, targets, separator, bucket.first)
