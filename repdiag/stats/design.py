@@ -19,7 +19,7 @@ Where = dict[str, Annotated[tuple[Level, ...], BeforeValidator(_listed), Field(m
 class Conditions(Settings):
     """A table of means, with intervals across seeds."""
 
-    by: Names = Field(min_length=1)
+    by: Names = ()
     """Each combination of these columns is a row."""
     columns: Names = Field(min_length=1)
     """The outcomes and diagnostics to average."""
@@ -111,6 +111,8 @@ class Design(Settings):
     """Further diagnostics, which are exploratory."""
     controls: Names = ()
     """What the study varies on purpose, such as coverage and teacher."""
+    crossed: bool = False
+    """Give each combination of the categorical controls its own level, instead of adding them up."""
     cluster: str = "seed"
     """The independent unit."""
     where: Where = Field(default_factory=dict)

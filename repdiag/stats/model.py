@@ -76,7 +76,7 @@ def build_model(
             )
     _require_size(unit[keep], cluster, notes)
     notes += [
-        f"The control {line.name} has {line[keep].nunique()} values, too many to be categorical, so it enters "
+        f"The control {line.name} has {line[keep].nunique()} values, too many for categories, so it enters "
         "as a straight line. If its effect is curved, a predictor that follows it can look significant."
         for line in lines
     ]

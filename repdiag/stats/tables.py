@@ -6,7 +6,6 @@ import math
 import os
 import re
 import statistics
-import uuid
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from repdiag.core.errors import InputError, warn
+from repdiag.core.files import write_file
 from repdiag.stats import numerals
 from repdiag.stats.cells import Row, read_cells, require_shape
 
@@ -67,14 +67,7 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         lines.append(text.getvalue()[:-2] + "\n")
         text.seek(0)
         text.truncate()
-    target = Path(path)
-    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        partial.write_bytes("".join(lines).encode())
-        partial.replace(target)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise InputError(f"Cannot write {target}: {error.strerror}.") from error
+    write_file(Path(path), "".join(lines))
 
 
 def _cell(value: Any) -> str:
@@ -136,9 +129,8 @@ def _split(rows: list[Row], path: Path) -> tuple[list[str], list[list[str]]]:
 def _header_index(rows: list[list[str]]) -> int:
     """The first row that is as full as the data. Titles and export details above it have fewer cells."""
     usual = statistics.median_high(sum(map(bool, cells)) for cells in rows)
-    for index, cells in enumerate(rows):
-        if sum(map(bool, cells)) + (not cells[0]) >= usual:  # an index column has no name
-            break
+    # An index column has no name, and counts all the same
+    index = next(i for i, cells in enumerate(rows) if sum(map(bool, cells)) + (not cells[0]) >= usual)
     # If that row holds numbers, it is data: the header is just above, and leaves some columns unnamed
     if index and any(map(numerals.is_number, rows[index])):
         above = rows[index - 1]

@@ -1,0 +1,236 @@
+"""A study's findings in plain words."""
+
+import re
+from collections import Counter
+
+from repdiag.report.document import show, show_interval
+from repdiag.stats.columns import count, describe_where, listing, units
+from repdiag.stats.contrasts import PairedTest, describe_levels
+from repdiag.stats.design import Contrast
+from repdiag.stats.effects import Effect
+from repdiag.stats.findings import Findings
+from repdiag.stats.inference import ALPHA
+
+_NAMED = 4  # findings that the opening spells out; the tables hold the rest
+_NEGLIGIBLE = 0.01  # of R²
+
+
+def verdict(findings: Findings) -> tuple[str, ...]:
+    """The paragraphs that open the report."""
+    paragraphs = [
+        _scope(findings),
+        *_regression(findings),
+        _exploratory_effects(findings),
+        failure_forecast(findings),
+        *_comparisons(findings),
+        _claims(findings),
+    ]
+    return tuple(filter(None, paragraphs))
+
+
+def significant(p: float | None) -> bool:
+    return p is not None and p < ALPHA
+
+
+def spoken(column: str) -> str:
+    """A column's name in a sentence, where "he" would read as the pronoun."""
+    return "HE" if column == "he" else column
+
+
+def show_r2(value: float | None) -> str:
+    """Three decimals, so that a negligible R² looks negligible."""
+    return show(None) if value is None else f"{round(value, 3) + 0.0:.3f}"
+
+
+def _scope(findings: Findings) -> str:
+    design = findings.design
+    text = f"This report covers {count(findings.n_runs, 'run')}"
+    text += "." if design.cluster == "run" else f" from {units(findings.n_units, design.cluster)}."
+    if findings.problems:
+        text += " Some runs failed or did not finish: they are named below, and no figure includes them."
+    if design.exploratory:
+        text += " No test was declared beforehand, so every result is exploratory."
+    return text
+
+
+def _regression(findings: Findings) -> list[str]:
+    if not findings.effects:
+        return []
+    effect, design = findings.effects[0], findings.design
+    x, y, p = spoken(effect.predictor), effect.outcome, findings.p(effect)
+    if effect.slope is None:
+        return [f"These runs cannot tell whether {x} predicts {y}. {effect.reason}"]
+    beyond = f" beyond the controls ({listing(design.controls)})" if design.controls else ""
+    figures = (
+        f"slope {show(effect.slope)}, 95% interval {show_interval(effect.ci)}, "
+        f"{'Holm-corrected ' if effect.p_holm is not None else ''}p = {show(p)}, {count(effect.n or 0, 'run')}"
+    )
+    if design.where:
+        figures += f" with {describe_where(design.where)}"
+    if significant(p):
+        way = "higher" if effect.slope > 0 else "lower"
+        text = f"In these runs {x} is related to {y}{beyond}: higher {x} goes with {way} {y} ({figures})."
+        if _contrary(effect):
+            text += (
+                " That is the opposite of the hypothesis, by which a higher HE means worse generalization."
+            )
+        if (effect.r2_added or 0) < _NEGLIGIBLE:
+            text += f" For predicting new runs it is of little use: it adds less than {_NEGLIGIBLE} to R²."
+    else:
+        text = (
+            f"These runs do not show that {x} predicts {y}{beyond} ({figures}). "
+            "Any slope within that interval remains possible."
+        )
+    sizes = (
+        f"Alone, {x} has R² = {show_r2(effect.r2)} ({show_r2(effect.r2_cv)} cross-validated; "
+        f"Spearman's ρ = {show(effect.spearman)}). "
+    )
+    if design.controls:
+        sizes += (
+            f"The controls alone have a cross-validated R² of {show_r2(effect.r2_controls)}, and the R² that "
+            f"{x} adds to them is {show_r2(effect.r2_added)}."
+        )
+    else:
+        sizes += "There are no controls: nothing else that differs between the runs is accounted for."
+    return [text + _crossed(findings), sizes]
+
+
+def _contrary(effect: Effect) -> bool:
+    """Whether a trained network's HE goes with better generalization. Other columns have no expected sign."""
+    if not re.fullmatch(r"he(_(?!untrained).*)?", effect.predictor) or effect.slope is None:
+        return False
+    if re.search("gap|loss|err", effect.outcome):
+        return effect.slope < 0
+    return bool(re.search("exact|relation|acc", effect.outcome)) and effect.slope > 0
+
+
+def _fragile(findings: Findings, effect: Effect) -> bool:
+    """Whether the relation is lost once each combination of the controls has its own level."""
+    check = findings.check(effect)
+    if check is None or check.slope is None or effect.slope is None:
+        return False
+    return not (significant(check.p) and check.slope * effect.slope > 0)
+
+
+def _crossed(findings: Findings) -> str:
+    """A caveat, where the conclusion changes once the controls may interact."""
+    effect = findings.effects[0]
+    check = findings.check(effect)
+    if check is None or check.slope is None or effect.slope is None:
+        return ""
+    found = significant(findings.p(effect))
+    figures = f"slope {show(check.slope)}, p = {show(check.p)}, R² added {show_r2(check.r2_added)}"
+    if found and _fragile(findings, effect):
+        return (
+            f" However, it does not hold up among runs with the same combination of controls ({figures}), "
+            "so it may only reflect how the controls interact."
+        )
+    if not found and significant(check.p) and not significant(effect.p):
+        return f" An exploratory check among runs with the same combination of controls does find a relation ({figures})."
+    return ""
+
+
+def _exploratory_effects(findings: Findings) -> str:
+    tests = [effect for effect in findings.effects[1:] if effect.p is not None]
+    if not tests:
+        return ""
+    found = sorted((e for e in tests if significant(e.p_holm)), key=lambda e: -(e.r2_added or 0))
+    named = [
+        f"higher {spoken(e.predictor)} goes with {'higher' if (e.slope or 0) > 0 else 'lower'} {e.outcome} "
+        f"(R² alone {show_r2(e.r2)}, added {show_r2(e.r2_added)}"
+        f"{', but not among runs with the same combination of controls' if _fragile(findings, e) else ''})"
+        for e in found
+    ]
+    return _tally(len(tests), "exploratory regression", named)
+
+
+def _tally(total: int, noun: str, found: list[str]) -> str:
+    if total == 1:
+        text = f"The one {noun} is {'' if found else 'not '}significant"
+    else:
+        text = f"Of {total} {noun}s, {len(found) or 'none'} {'are' if len(found) > 1 else 'is'} significant"
+        text += " after Holm's correction"
+    more = f"; and {len(found) - _NAMED} more in the tables" if len(found) > _NAMED else ""
+    return f"{text}: {'; '.join(found[:_NAMED])}{more}." if found else f"{text}."
+
+
+def failure_forecast(findings: Findings) -> str:
+    """Whether a combination's transfer error forecasts its failure within a run."""
+    auc = findings.failure_auc
+    if auc is None:
+        return ""
+    question = "whether a combination's transfer error forecasts its failure"
+    if auc.value is None:
+        return (
+            f"No run can tell {question}: that takes a run in which some combinations fail and some do not."
+        )
+    source = f"{auc.n} of {count(len(findings.rows), 'run')}"
+    if auc.ci is None or auc.n_units < 3:
+        seeds = units(auc.n_units, findings.design.cluster)
+        return f"Too few runs can tell {question}: failures and successes both occur in {source} ({seeds})."
+    figures = f"mean AUC {show(auc.value)}, 95% interval {show_interval(auc.ci)}, chance 0.5, from {source}"
+    if auc.ci[0] > 0.5:
+        return f"Within a run, combinations with a higher transfer error fail more often ({figures})."
+    if auc.ci[1] < 0.5:
+        return (
+            "Within a run, combinations with a higher transfer error fail less often, "
+            f"the opposite of the hypothesis ({figures})."
+        )
+    return f"Within a run, a combination's transfer error is not shown to forecast its failure ({figures})."
+
+
+def _comparisons(findings: Findings) -> list[str]:
+    paragraphs, others = [], []
+    for table in findings.comparisons:
+        tests = [test for test in table.rows if test.primary]
+        primary = [_difference(table.design, test, alone=len(tests) == 1) for test in tests]
+        others += [
+            (table.design, test) for test in table.rows if not test.primary and test.result.p is not None
+        ]
+        if len(primary) > 2 * _NAMED:
+            found = [_difference(table.design, t) for t in tests if significant(t.result.p_holm)]
+            paragraphs.append(_tally(len(primary), "primary comparison", found))
+        elif primary:
+            paragraphs.append(f"Primary comparison: {'; '.join(primary)}.")
+        elif table.design.primary and not findings.design.exploratory:
+            paragraphs.append(" ".join(["The primary comparison could not be made.", *table.warnings[:1]]))
+    if others:
+        found = [_difference(design, test) for design, test in others if significant(test.result.p_holm)]
+        paragraphs.append(_tally(len(others), "exploratory comparison", found))
+    return paragraphs
+
+
+def _difference(design: Contrast, test: PairedTest, *, alone: bool = False) -> str:
+    result = test.result
+    where = {name: values for name, values in design.where.items() if name not in (design.by, *test.within)}
+    scope = ", ".join(filter(None, [describe_levels(test.within), describe_where(where)]))
+    start = f"for {scope}, " if scope else ""
+    level = f"{design.by} = {result.level}"
+    if result.difference is None:
+        return f"{start}{level} has too few pairs to be compared with {result.reference}"
+    if result.p is None:
+        return (
+            f"{start}{spoken(test.outcome)} with {level} differs from {result.reference} by "
+            f"{show(result.difference)} in all {result.n_units} pairs"
+        )
+    way = "higher" if result.difference > 0 else "lower"
+    finding = f"is {way} with {level} than with" if significant(result.p_holm) else ""
+    return (
+        f"{start}{spoken(test.outcome)} {finding or f'is not shown to differ between {level} and'} {result.reference} "
+        f"({show(result.mean)} against {show(result.reference_mean)}: difference {show(result.difference)}, "
+        f"95% interval {show_interval(result.ci)}, {'' if alone else 'Holm-corrected '}p = {show(result.p_holm)})"
+    )
+
+
+def _claims(findings: Findings) -> str:
+    if not findings.claims:
+        return ""
+    tally = Counter(item.verdict for item in findings.claims)
+    words = {
+        "holds": ("holds", "hold"),
+        "does not hold": ("does not hold", "do not hold"),
+        "undecided": ("is undecided", "are undecided"),
+        "not tested": ("was not tested", "were not tested"),
+    }
+    parts = [f"{n} {forms[n > 1]}" for key, forms in words.items() if (n := tally[key])]  # type: ignore[index]
+    return f"Of {count(len(findings.claims), 'claim')} listed below, {listing(parts)}."

@@ -1,0 +1,53 @@
+"""Put a study's report together and write it."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from repdiag.core.errors import InputError
+from repdiag.report.document import Bullets, Command, Document, Paragraph, Section, write_html, write_markdown
+from repdiag.report.study import contrasts, regression
+from repdiag.report.study.verdict import verdict
+from repdiag.stats.design import Design
+from repdiag.stats.findings import Findings, find
+from repdiag.stats.tables import read_table
+
+
+def write_study_report(
+    out: Path,
+    table: pd.DataFrame,
+    design: Design,
+    *,
+    title: str,
+    question: str = "",
+    problems: Sequence[str] = (),
+    command: str = "",
+) -> Findings:
+    """Write report.html, README.md and its PNG figures into `out`.
+
+    Args:
+        table: One row for each finished run. Every number in the report comes from it.
+        question: What the study asks, in words.
+        problems: One line for each run that failed or did not finish.
+        command: What regenerates the report.
+    """
+    table = read_table(table)
+    if table.empty:
+        raise InputError("There is no finished run to report on.")
+    findings = dataclasses.replace(find(table, design), problems=tuple(problems))
+    findings = dataclasses.replace(findings, sentences=verdict(findings))
+    sections = [
+        Section("Runs left out", [Bullets(problems, warning=True)] if problems else []),
+        contrasts.claims(findings),
+        *regression.sections(findings),
+        *(contrasts.conditions(t, n, design.cluster) for n, t in enumerate(findings.conditions, 1)),
+        *(contrasts.comparisons(t, n, design.cluster) for n, t in enumerate(findings.comparisons, 1)),
+        Section("Notes", [Paragraph(note) for note in design.notes]),
+        Section("To make this report again", [Command(command)] if command else []),
+    ]
+    document = Document(title, [*filter(None, [question]), *findings.sentences], sections)
+    write_html(document, Path(out) / "report.html")
+    write_markdown(document, Path(out) / "README.md")
+    return findings

@@ -1,0 +1,110 @@
+import json
+import re
+
+import numpy as np
+import pytest
+
+from repdiag.report.study import default_design, write_study_report
+from repdiag.report.study.verdict import verdict
+from repdiag.stats.design import Design
+from repdiag.stats.findings import find
+from repdiag.stats.tables import read_table, write_table
+
+BASE = {"controls": ["teacher", "train_pairs", "he_reg"]}
+FULL = BASE | {
+    "outcomes": "heldout_relation",
+    "diagnostics": "texture_share",
+    "conditions": {"by": ["teacher", "train_pairs"], "columns": ["heldout_exact", "he"]},
+    "comparisons": {"outcomes": ["heldout_exact", "heldout_relation"], "by": "he_reg", "primary": True},
+    "claims": [
+        {"text": "It is good.", "statistic": "mean", "outcome": "heldout_exact", "above": 0.9},
+        {"text": "It is pretty.", "not_tested": "Pictures only."},
+    ],
+}
+
+
+def words(table, design=BASE):
+    return " ".join(verdict(find(table, Design.parse(design))))
+
+
+def test_the_verdict_follows_the_data(make_runs):
+    null, real, contrary = (words(make_runs(slope)) for slope in (0, -2, 2))
+    assert "do not show that HE predicts heldout_exact beyond the controls" in null
+    assert re.search(r"Alone, HE has R² = 0\.[89].*adds to them is -?0\.00", null)
+    assert "higher HE goes with lower heldout_exact" in real
+    assert "opposite" not in real
+    assert "However" not in real
+    assert re.search("higher HE goes with higher heldout_exact.*the opposite", contrary)
+
+
+def test_a_relation_that_is_only_an_interaction_of_the_controls_is_flagged(make_runs):
+    table = make_runs(interaction=0.3)
+    assert "does not hold up among runs with the same combination" in words(table)
+    assert "do not show that HE predicts" in words(table, BASE | {"crossed": True})
+
+
+def test_saturated_and_small_studies_get_no_number(make_runs):
+    saturated = words(make_runs(), BASE | {"outcome": "heldout_relation"})
+    assert "heldout_relation is 1 in all 96 runs" in saturated
+    assert "R²" not in saturated + words(make_runs(seeds=2))
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda auc: auc, "fail more often"),
+        (lambda auc: 1 - auc, "fail less often"),
+        (lambda auc: auc - auc.mean() + 0.5, "not shown to forecast"),
+        (lambda auc: auc.where(auc.index < 3), "Too few runs can tell"),
+        (lambda auc: auc * np.nan, "No run can tell"),
+    ],
+)
+def test_the_failure_forecast(make_runs, change, expected):
+    table = make_runs()
+    assert expected in words(table.assign(failure_auc=change(table.failure_auc)))
+
+
+def test_the_report_is_whole_and_can_be_recomputed_from_the_csv(make_runs, tmp_path):
+    table, design = make_runs(-2), Design.parse(FULL)
+    findings = write_study_report(
+        tmp_path, table, design, title="Study", problems=["run-99: the loss is NaN"]
+    )
+    html, markdown = ((tmp_path / name).read_text("utf-8") for name in ("report.html", "README.md"))
+    figures = set(re.findall(r"\]\((.*?\.png)\)", markdown))
+    names = "primary residuals ranking scatter-1 partial-1 failure-auc conditions-1 comparison-1"
+    assert figures == {path.name for path in tmp_path.glob("*.png")} == {f"{n}.png" for n in names.split()}
+    assert html.count("data:image/png") == len(figures)
+    assert sum(path.stat().st_size for path in tmp_path.glob("*.png")) < 300_000
+    for text in (
+        "run-99: the loss is NaN",
+        "heldout_exact is higher with he_reg = 5 than with 0",
+        "1 does not hold",
+    ):
+        assert text in html
+        assert text in markdown
+    write_table(table, tmp_path / "runs.csv")
+    again = find(read_table(tmp_path / "runs.csv"), design).to_json()
+    assert (
+        json.loads(json.dumps(findings.to_json(), allow_nan=False)) | {"sentences": [], "problems": []}
+        == again
+    )
+
+
+def test_users_text_stays_text(make_runs, tmp_path):
+    odd = r"<b>$\nope$|[x](y)"
+    table = make_runs(seeds=3).replace({"teacher": {"adversarial": odd}}).rename(columns={"he": odd})
+    design = default_design(table, ["seed", "teacher"], ["heldout_exact"], [odd])
+    write_study_report(tmp_path, table.drop(columns="failure_auc"), design, title=odd)
+    html, markdown = ((tmp_path / name).read_text("utf-8") for name in ("report.html", "README.md"))
+    assert "<b>" not in html
+    assert "&lt;b&gt;" in html
+    assert not re.search(r"(?<!\\)(<b>|\$|\[x\])", markdown)
+
+
+def test_a_single_run_gets_explanations(make_runs, tmp_path):
+    table = make_runs().head(1).drop(columns="failure_auc")
+    findings = write_study_report(tmp_path, table, Design.parse(FULL), title="One")
+    text = " ".join(findings.sentences)
+    assert "Too few runs for a regression" in text
+    assert "The primary comparison could not be made" in text
+    assert findings.claims[0].verdict == "undecided"

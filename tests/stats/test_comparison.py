@@ -1,0 +1,72 @@
+import itertools
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from scipy import stats
+
+from repdiag import InputError, RepdiagWarning, compare
+from repdiag.stats.inference import sign_flip
+
+OPTIONS = {"outcome": "noise", "by": "teacher", "unit": "seed"}
+
+
+@pytest.mark.filterwarnings("error")
+def test_matches_scipy_on_the_seed_means(runs):
+    means = runs.pivot_table("noise", "seed", "teacher")
+    expected = stats.ttest_rel(means.ped, means.adv)
+    result = compare(runs.sample(frac=1, random_state=0), **OPTIONS)
+    assert result.reference == "adv"
+    assert result.difference == pytest.approx((means.ped - means.adv).mean())
+    assert result.p == pytest.approx(expected.pvalue)
+    assert result.ci == pytest.approx(tuple(expected.confidence_interval()))
+    exact = stats.permutation_test((means.ped - means.adv,), np.mean, permutation_type="samples")
+    assert result.p_exact == pytest.approx(exact.pvalue)
+    assert compare(runs, **OPTIONS, reference="ped").difference == pytest.approx(-result.difference)
+
+
+def test_sign_flips_count_ties():
+    for tenths in ([1, 2, -3, 3, 0, 1], [1, 2, 3, 4, 5], [1, -1], [0, 0, 0]):
+        sums = [abs(np.dot(signs, tenths)) for signs in itertools.product([1, -1], repeat=len(tenths))]
+        assert sign_flip(np.array(tenths) / 10) == np.mean(np.array(sums) >= abs(sum(tenths)))
+    assert sign_flip(np.arange(1.0, 31)) == 2 / 2**30
+
+
+def test_several_levels_sort_as_numbers_and_are_corrected(runs):
+    result = compare(runs.replace({"pairs": {12: 5}}), outcome="acc", by="pairs", unit="seed")
+    assert (result.reference, list(result.to_frame().level)) == ("5", ["22", "41"])
+    assert result[22.0].ci[0] < 0.3 < result["22"].ci[1]
+    smallest = min(result.levels, key=lambda item: item.p)
+    assert smallest.p_holm == pytest.approx(2 * smallest.p)
+    with pytest.raises(InputError, match=r"result\['22'\]"):
+        _ = result.p
+    assert len(result.plot(Figure().subplots()).patches) == 2
+
+
+def test_unpaired_seeds_and_unequal_cells_are_reported(runs):
+    with pytest.warns(RepdiagWarning, match="Left out 1 seed"):
+        assert compare(runs.iloc[3:], **OPTIONS)["ped"].n_units == 7
+    with pytest.warns(RepdiagWarning, match="unequal numbers of runs"):
+        compare(runs.iloc[1:], **OPTIONS)
+
+
+def test_identical_outcomes_get_no_t_test(runs):
+    with pytest.warns(RepdiagWarning, match="no t-test"):
+        result = compare(runs.assign(noise=0.1), **OPTIONS)
+    assert (result.difference, result.p, result.p_exact) == (0, None, 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda t: t.head(6), {}, "Too few pairs"),
+        (lambda t: t.assign(seed=t.index), {}, "with 0 seeds"),
+        (lambda t: t.assign(noise=np.nan), {}, "Dropped 48 of 48"),
+        (lambda t: t.head(3), {}, "'teacher' has 1"),
+        (lambda t: t, {"reference": "pedd"}, "Did you mean 'ped'"),
+        (lambda t: t, {"unit": "teacher"}, "Name it once"),
+    ],
+)
+def test_mistakes(runs, change, options, message):
+    with pytest.raises(InputError, match=message):
+        compare(change(runs), **OPTIONS | options)
