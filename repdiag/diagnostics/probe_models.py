@@ -103,7 +103,7 @@ def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
     """
     penalty = 2.0 if classes == 2 else 1.0  # two softmax columns each carry half of the binary weight
     values, axes = _principal_axes(z)
-    curvature = 0.3 / classes
+    curvature = 0.03 / classes
     step = 1 / np.sqrt(curvature * values + penalty)
     axes, bias = axes * step, 1 / np.sqrt(curvature * len(z))
     shrink = np.append(penalty * step**2, 0.0)
@@ -127,7 +127,7 @@ def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
         return loss, (residual @ features.T + pull).ravel()
 
     # With many columns for each row the loss is nearly flat, so a small gradient says less.
-    tolerance = 2e-3 if z.shape[1] > len(z) / 2 else 2e-2
+    tolerance = 2e-3 if z.shape[1] > len(z) / 2 else 1e-2
     start = np.zeros(classes * len(features))
     options = {"maxiter": 2000, "maxcor": 5, "gtol": tolerance, "ftol": 0.0}
     solution = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
