@@ -21,8 +21,8 @@ IGNORED_SHARE = 0.01
 def too_exact(value: float) -> Iterator[str]:
     if value < TOO_EXACT:
         yield (
-            f"HE is {value:.1e}, below {TOO_EXACT:g}: the whole may have been computed from the parts' codes. "
-            "It must come from running the model on the composed input."
+            f"HE is {value:.1e}, below {TOO_EXACT:g}: the whole may have been computed from the parts. "
+            "Its code must come from running the model on the composed input."
         )
 
 

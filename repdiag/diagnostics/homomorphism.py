@@ -58,7 +58,9 @@ def homomorphism_error(
     plan = _plan(grouping, holdout, held, len(matrices), seed)
     scored = plan.scored
     fitting = np.arange(len(target)) if held is None else np.flatnonzero(~held[grouping.of_row])
-    enough = int(scored.sum()) >= FEWEST_FOR_INTERVAL
+    units = list(grouping.ids.T) if holdout == "parts" else [np.arange(len(grouping))]
+    fewest = min(len(np.unique(unit[scored])) for unit in units)
+    enough = fewest >= FEWEST_FOR_INTERVAL
 
     with threads_for(target.size + sum(part.size for part in matrices)):
         variances = principal_variances(target, fitting, "whole")
@@ -69,7 +71,6 @@ def homomorphism_error(
         if not sums[1].sum() > 0:
             raise InputError(f"whole (shape {target.shape}) equals the fitted mean in every scored row.")
         value = float(sums[0].sum() / sums[1].sum())
-        units = list(grouping.ids.T) if holdout == "parts" else [np.arange(len(grouping))]
         ci = jackknife_interval(validation, sums, units) if interval and enough else None
         dropped = range(len(matrices)) if controls and len(matrices) > 1 else ()
         without = tuple(CrossValidation(learner.without(k), plan).value() for k in dropped)
@@ -92,9 +93,8 @@ def homomorphism_error(
     if held is not None and holdout == "combinations":
         notes += checks.transfer(grouping, plan, straddling=len(grouping) - len(given))
     if interval and not enough:
-        notes.append(
-            f"There is no interval: it needs {FEWEST_FOR_INTERVAL} scored groups, not {scored.sum()}."
-        )
+        what = "ids in each slot" if holdout == "parts" else "groups"
+        notes.append(f"There is no interval: it needs {FEWEST_FOR_INTERVAL} scored {what}, not {fewest}.")
     return HomomorphismError(
         value=value,
         ci=ci,

@@ -17,7 +17,7 @@ class HomomorphismError(Result):
     """HE, and what is needed to read it. This is a result, not an exception.
 
     value: 0 if unseen combinations are predicted exactly, 1 if no better than by the mean.
-    ci: the 95% interval; None with fewer than eight scored groups or `interval=False`.
+    ci: the 95% interval; None with `interval=False`, or under eight scored groups (or held-out ids a slot).
     without: HE with each part dropped in turn; empty with one part or `controls=False`.
     random_parts: HE with a random code for each part id; None without part ids or with `controls=False`.
     effective_rank: of the whole, before any whitening.

@@ -1,6 +1,6 @@
 """A 95% interval for HE: a jackknife on log HE, with t quantiles.
 
-The variance has two terms. Deleting one group at a time from the sums, with the fits left alone, measures
+The variance has two main terms. Deleting one group at a time from the sums, with the fits left alone, measures
 how much the scored groups differ. That misses what the fits share. So each block of groups is also
 deleted with the operator refitted, and any variance that the refitting adds is the second term.
 """
@@ -25,8 +25,7 @@ def jackknife_interval(
     for unit in units:
         labels = np.unique(unit[scored], return_inverse=True)[1]
         each = np.array([np.bincount(labels, values) for values in sums[:, scored]])
-        if each.shape[1] > 1:
-            terms.append((_variance(_log_ratio(total[:, None] - each)), each.shape[1] - 1))
+        terms.append((_variance(_log_ratio(total[:, None] - each)), each.shape[1] - 1))
     fixed, refitted = [], []
     for deletion in validation.plan.deletions:
         if deletion.refits:
@@ -37,9 +36,10 @@ def jackknife_interval(
             refitted.append(fixed[-1] + _log_ratio(again) - _log_ratio(sums @ same))
     if len(fixed) > 1:
         terms.append((max(0.0, _variance(np.array(refitted)) - _variance(np.array(fixed))), len(fixed) - 1))
+    # Refits keep their penalty. When that predicts the mean, nothing above varies, although another sample
+    # might have fitted a spurious direction, at a cost of about 1 / groups.
+    terms.append(((0.5 / scored.sum()) ** 2, scored.sum() - 1))
     variance, value = sum(term for term, _ in terms), float(total[0] / total[1])
-    if variance < 1e-30:
-        return value, value
     freedom = variance**2 / sum(term**2 / count for term, count in terms)  # Satterthwaite's
     factor = float(np.exp(min(stdtrit(freedom, 0.975) * np.sqrt(variance), 100)))
     return value / factor, value * factor

@@ -6,9 +6,10 @@ import numpy as np
 
 from repdiag.core.errors import InputError
 from repdiag.diagnostics import ridge
-from repdiag.diagnostics.folds import Fold
+from repdiag.diagnostics.folds import FOLDS, Fold
 from repdiag.diagnostics.moments import Moments, gather, merge
 from repdiag.diagnostics.rows import Rows, batches
+from repdiag.diagnostics.threads import each
 
 
 class Model(Protocol):
@@ -95,12 +96,15 @@ class StreamedLinear(Learner):
 
     def _gather_blocks(self) -> dict[int, Moments]:
         sums: dict[int, Moments] = {}
-        for index in batches(np.arange(len(self.rows.group)), max(1, self.rows.columns // FOLD_READS)):
-            block = self.block[self.rows.group[index]]
-            for b in np.unique(block).tolist():
-                for piece in batches(index[block == b], self.rows.columns):
-                    new = gather(*self.rows.take(piece))
-                    sums[b] = merge([sums[b], new]) if b in sums else new
+        columns = self.rows.columns
+        # A stretch of the file is several batches long, so that each block gets about a full one.
+        for stretch in batches(np.arange(len(self.rows.group)), max(1, columns // FOLDS)):
+            block = self.block[self.rows.group[stretch]]
+            pieces = [piece for b in np.unique(block) for piece in batches(stretch[block == b], columns)]
+            gathered = each(lambda piece: gather(*self.rows.take(piece)), pieces, columns)
+            for piece, new in zip(pieces, gathered, strict=True):
+                b = int(self.block[self.rows.group[piece[0]]])
+                sums[b] = merge([sums[b], new]) if b in sums else new
         return sums
 
     def _whole_blocks(self, mask: np.ndarray) -> np.ndarray:
@@ -117,14 +121,15 @@ class StreamedLinear(Learner):
         return merge(sets)
 
 
-FOLD_READS = 5  # a stretch of the file is this many batches long, so that each block gets about a full one
-
-
 class Additive(Learner):
     """One scalar for each part, plus a bias, by least squares. It has no setting to choose."""
 
     def __init__(self, rows: Rows, penalties: np.ndarray, seed: int) -> None:
-        require_equal_widths(rows, 'operator="additive"')
+        if set(rows.widths) != {rows.whole.shape[1]}:
+            raise InputError(
+                f'operator="additive" needs parts as wide as the whole, but parts have {rows.widths} columns '
+                f'and whole has {rows.whole.shape[1]}. Use operator="linear".'
+            )
         super().__init__(rows, penalties, seed)
 
     def errors(self, train: np.ndarray, validation: list[np.ndarray]) -> np.ndarray:
@@ -149,11 +154,3 @@ class WeightedSum:
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         return self.scalars @ (x - self.x_mean).reshape(len(x), len(self.scalars), -1) + self.y_mean
-
-
-def require_equal_widths(rows: Rows, what: str) -> None:
-    if set(rows.widths) != {rows.whole.shape[1]}:
-        raise InputError(
-            f"{what} needs parts as wide as the whole, but the parts have {rows.widths} columns and whole "
-            f'has {rows.whole.shape[1]}. Use operator="linear".'
-        )

@@ -69,5 +69,5 @@ def fit_operator(
     plan = plan_transfer(grouping, np.zeros(len(grouping), bool), seed)
     rows = Rows(matrices, target, grouping.of_row)
     with threads_for(len(target) * rows.columns):
-        model, _ = next(CrossValidation(make_learner(operator, rows, plan, seed), plan).models())
+        [model] = CrossValidation(make_learner(operator, rows, plan, seed), plan).each_fit(lambda fit, _: fit)
     return FittedOperator(model, rows.widths)

@@ -11,7 +11,7 @@ from repdiag.core.plots import COLOURS
 from repdiag.core.result import Result
 from repdiag.diagnostics.ridge import ROUNDING
 from repdiag.diagnostics.rows import batches, side_by_side
-from repdiag.diagnostics.threads import threads_for
+from repdiag.diagnostics.threads import SMALL, WIDE, each, threads_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -90,11 +90,9 @@ def _scatter(matrix: np.ndarray, index: np.ndarray, name: str) -> tuple[np.ndarr
     else:
         # Any centre among the rows keeps a large offset from cancelling the digits that matter.
         centre = side_by_side([matrix], index[:: 1 + len(index) // 256]).mean(axis=0)
-        scatter, total = np.zeros((len(centre),) * 2), np.zeros_like(centre)
-        for piece in batches(index, matrix.shape[1]):
-            rows = matrix[piece] - centre
-            scatter += rows.T @ rows
-            total += rows.sum(axis=0)
+        stretches = np.array_split(index, 4 if matrix.size > SMALL and len(centre) <= WIDE else 1)
+        sums = each(lambda stretch: _sums(matrix, stretch, centre), stretches, len(centre))
+        scatter, total = (np.sum(terms, axis=0) for terms in zip(*sums, strict=True))
         scatter -= np.outer(total, total / len(index))
         mean = centre + total / len(index)
     if not np.isfinite(scatter.trace()):
@@ -105,3 +103,12 @@ def _scatter(matrix: np.ndarray, index: np.ndarray, name: str) -> tuple[np.ndarr
             "measure. Check the site and the pooling."
         )
     return scatter, mean
+
+
+def _sums(matrix: np.ndarray, index: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scatter, total = np.zeros((len(centre),) * 2), np.zeros_like(centre)
+    for piece in batches(index, len(centre)):
+        rows = matrix[piece] - centre
+        scatter += rows.T @ rows
+        total += rows.sum(axis=0)
+    return scatter, total

@@ -1,13 +1,20 @@
-"""Keep BLAS on one thread for small matrices, where waking other threads costs more than they save."""
+"""Use the threads that BLAS has been given, and no more, in the way that suits the size of the work."""
 
 import contextlib
 import functools
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before the controller lists the libraries)
 from threadpoolctl import ThreadpoolController
 
 SMALL = 1 << 21
+WIDE = 4096
+_MOST_WORKERS = 8
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
 
 
 @functools.cache
@@ -16,5 +23,21 @@ def _blas() -> Any:
 
 
 def threads_for(values: int) -> contextlib.AbstractContextManager[Any]:
-    """A context for work on codes with this many values in all."""
+    """A context for work on this many values. For few, waking other threads costs more than they save."""
     return _blas().limit(limits=1) if values <= SMALL else contextlib.nullcontext()
+
+
+def each(function: Callable[[Item], Output], items: Sequence[Item], columns: int) -> list[Output]:
+    """`function` of each item, one item to a thread where that beats BLAS's own threading.
+
+    It does for matrices of some hundreds of `columns`, whose eigendecomposition hardly divides.
+    """
+    threads = 1 if len(items) < 2 or columns > WIDE else min(_thread_counts(), default=1)
+    if not 1 < threads <= _MOST_WORKERS:
+        return [function(item) for item in items]
+    with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))
+
+
+def _thread_counts() -> list[int]:
+    return [library.num_threads for library in _blas().lib_controllers]
