@@ -24,6 +24,7 @@ COMMANDS = {
     "sweep": "Run a study: a grid of options times seeds.",
     "regress": "Regress an outcome on diagnostics, for any table of runs.",
     "compare": "Compare conditions, paired by seed, for any table of runs.",
+    "export": "Write a built-in task's data as text files.",
 }
 
 

@@ -30,7 +30,7 @@ from repdiag.tasks.scan.tokens import Vocabulary
 Readout = tuple[int, str]  # a layer and a pooling
 _FORCED = 5
 _MOST_PAIRS = 150
-_SEQUENCE_CLAUSES = 14  # in each slot, and as many held-out ones as make a quarter
+_SEQUENCE_PAIRS, _SEQUENCE_HELDOUT, _SEQUENCE_BARE = 12, 3, 2  # the clauses that fill each slot
 _CONTEXTS = 2
 
 
@@ -78,12 +78,13 @@ def compositions(split: Split, seed: int) -> dict[str, Composition]:
     free = [pair for pair in pairs if pair not in heldout]
     # Contexts are bare verbs where the language has them, since those are trained on at any coverage.
     clauses = sorted({clause for example in split.train for clause in clauses_of(example.command)})
-    contexts = [clause for clause in clauses if len(clause) == 1] or clauses
+    combining = {verb for verb, _ in split.pairs("seen")}  # not "jump", if it is only ever seen alone
+    contexts = [clause for clause in clauses if len(clause) == 1 and clause[0] in combining] or clauses
     befores: list[Words] = [(), *((*clause, connective) for clause in some(contexts, _CONTEXTS))]
     in_context = list(product(befores, pairs))
 
-    slots = some(free, _SEQUENCE_CLAUSES - 2) + some(sorted(heldout), _SEQUENCE_CLAUSES // 4)
-    slot_clauses = [*map(clause_of, slots), *some(contexts, 2)]
+    slots = some(free, _SEQUENCE_PAIRS) + some(sorted(heldout), _SEQUENCE_HELDOUT)
+    slot_clauses = [*map(clause_of, slots), *some(contexts, _SEQUENCE_BARE)]
     sequences = list(product(dict.fromkeys(slot_clauses), repeat=2))
     wholes = [joined(both, connective) for both in sequences]
     return {

@@ -29,7 +29,10 @@ class Regularizer:
     def __init__(self, config: Config, split: Split, vocabulary: Vocabulary, model: Transformer) -> None:
         self._model = model
         self._layers = sorted(set(config.he_reg_layers))
-        pairs = split.pairs("seen") if config.he_reg_pairs == "training" else split.pairs("seen", "unused")
+        pairs = split.pairs("seen")
+        if config.he_reg_pairs == "recombined":
+            trained = {part for pair in pairs for part in pair}
+            pairs = [pair for pair in split.pairs("seen", "unused") if trained.issuperset(pair)]
         if len(pairs) > _MOST_PAIRS:
             pairs = stream(config.seed, "regularizer").sample(pairs, _MOST_PAIRS)
         connective = connective_of(split)
