@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,10 +10,12 @@ from typing import Any
 
 from repdiag.core.errors import InputError, RepdiagWarning
 from repdiag.core.files import to_json
+from repdiag.runs.cache import cache_folder
 from repdiag.runs.manifest import MANIFEST, SUMMARY, read_manifest
 from repdiag.runs.progress import progress_bar
 from repdiag.runs.reader import Run
 from repdiag.workflows.run_table import Measured
+from repdiag.workflows.summarizing import summarize
 
 # A path from the root, up to the name of its last part
 _FOLDERS = re.compile(r"(?<![^\s'\"(=])(?:[A-Za-z]:)?[/\\](?:[^\s/\\'\"]+[/\\])+")
@@ -43,10 +46,10 @@ def measure_runs(
         for name, arm in arms.items():
             try:
                 run = _open(folder / name, failures.get(name))
+                summary = headline_summary(run)
                 content = to_json([run.config, run.manifest.files])
                 if originals.setdefault(content, name) != name:
                     raise InputError(f"It is a copy of {originals[content]}.")
-                summary = headline_summary(run)
                 measured.append(Measured(name, arm, run.config, summary["outcomes"], summary["diagnostics"]))
             except InputError as error:
                 problems[name] = without_paths(str(error), folder)
@@ -55,17 +58,16 @@ def measure_runs(
 
 
 def headline_summary(run: Run) -> dict[str, Any]:
-    from repdiag.workflows.summarizing import summarize
-
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RepdiagWarning)  # each run's are kept in its summary.json
-        return summarize(run, full=False)
+        if os.access(run.path, os.W_OK):
+            return summarize(run, full=False)
+        with tempfile.TemporaryDirectory() as scratch:  # a colleague's runs, say
+            return summarize(run, full=False, out=Path(scratch))
 
 
 def without_paths(message: str, folder: Path) -> str:
     """`message` as it may be published: with no word of where anything is on this machine."""
-    from repdiag.runs.cache import cache_folder
-
     for known in (folder.resolve(), folder.absolute(), folder, cache_folder(), Path.cwd(), Path.home()):
         if known.name:
             message = re.sub(r"(?<![^\s'\"(=])" + re.escape(f"{known}{os.sep}"), "", message)
@@ -82,6 +84,4 @@ def _open(path: Path, failure: str | None) -> Run:
     manifest = read_manifest(path)
     if manifest.status != "complete":
         raise InputError(manifest.error or "It is unfinished. Repeat its command to resume it.")
-    run = Run(path)
-    run.verify()
-    return run
+    return Run(path)

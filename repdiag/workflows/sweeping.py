@@ -15,12 +15,14 @@ from repdiag.runs.executors.local import run_locally, visible_gpus
 from repdiag.runs.executors.slurm import require_slurm, run_on_slurm
 from repdiag.runs.folder import require_same_config
 from repdiag.runs.locks import exclusive
-from repdiag.runs.manifest import SUMMARY, is_run, read_manifest
+from repdiag.runs.manifest import is_run, read_manifest
 from repdiag.runs.progress import progress_bar, showing_progress
+from repdiag.runs.reader import Run
 from repdiag.workflows.collecting import headline_summary, without_paths
 from repdiag.workflows.run_table import portable_config
 from repdiag.workflows.study_file import PlannedRun, Study, read_study
 from repdiag.workflows.study_record import StudyRecord, write_record
+from repdiag.workflows.summarizing import METRICS_VERSION
 from repdiag.workflows.training import run_name, train_config
 
 if TYPE_CHECKING:
@@ -49,7 +51,10 @@ class SweepPlan:
             return "damaged"
         require_same_config(path, manifest.config, self.runs[name].config.identity())
         if manifest.status == "complete":
-            return "done" if (path / SUMMARY).exists() else "trained"
+            with contextlib.suppress(InputError):
+                if (Run(path).summary or {}).get("metrics_version") == METRICS_VERSION:
+                    return "done"
+            return "trained"
         return "failed" if manifest.status == "failed" else "unfinished"
 
 

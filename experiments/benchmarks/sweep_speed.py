@@ -1,0 +1,49 @@
+"""Runs a minute of a warm relational sweep at the default settings, on two cores, analysis included.
+
+A first sweep of two short runs fills the cache with the judge and the weavers, and is not timed. The timed
+one is the whole command, from starting Python to the finished report.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+GRID = "train_pairs = [16, 22, 30, 41]\nhe_reg = [0, 0.1]"
+SMOKE = "steps = 2\nweaver_steps = 2\njudge_steps = 2\nsamples = 8"
+
+
+def sweep(folder: Path, name: str, config: str, grid: str = "") -> dict:
+    study = folder / f"{name}.toml"
+    study.write_text(f"seeds = [0, 1]\nworkers = 2\n[config]\ndevice = 'cpu'\n{config}\n[grid]\n{grid}\n")
+    command = [sys.executable, "-m", "repdiag", "sweep", study, "--out", folder / name, "--json"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--smoke", action="store_true", help="Tiny runs, to check that the script works.")
+    smoke = parser.parse_args().smoke
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    with tempfile.TemporaryDirectory() as scratch:
+        sweep(Path(scratch), "warm-up", SMOKE if smoke else "steps = 2")
+        began, used = time.perf_counter(), cpu_seconds()
+        runs = sweep(Path(scratch), "timed", SMOKE if smoke else "", GRID)["n_runs"]
+        seconds, used = time.perf_counter() - began, cpu_seconds() - used
+    figures = {"runs": runs, "seconds": seconds, "cpu_seconds": used, "runs_per_minute": 60 * runs / seconds}
+    print(json.dumps({name: round(value, 1) for name, value in figures.items()}, indent=2))
+
+
+if __name__ == "__main__":
+    main()
