@@ -17,7 +17,7 @@ COVERAGE = np.array([12, 16, 22, 30, 41])
 
 
 def simulate(rng: np.random.Generator, seeds: int, slope: float = 0, interaction: float = 0) -> pd.DataFrame:
-    """`slope` is the diagnostic's own effect. `interaction` lets the teacher change the effect of coverage."""
+    """`slope` is HE's own effect. With `interaction`, the teacher scales the coverage curve."""
     seed, teacher, pairs = (a.ravel() for a in np.meshgrid(np.arange(seeds), [0, 1], COVERAGE, indexing="ij"))
     curve = 1 - np.exp(-(pairs - 10) / 8)
     curve *= 1 - interaction * teacher

@@ -11,6 +11,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from repdiag.core.errors import InputError, warn
 
@@ -31,8 +32,8 @@ _BOMS = (
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff\u200b]")  # terminal colours, NUL, zero-width marks
 
 
-def read_cells(path: Path) -> list[Row]:
-    """The file's rows that are not empty."""
+def read_cells(path: Path) -> tuple[list[Row], str]:
+    """The file's rows that are not empty, and its separator. A workbook has none."""
     try:
         _require_size(path, path.stat().st_size)
         with path.open("rb") as file:
@@ -43,8 +44,13 @@ def read_cells(path: Path) -> list[Row]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     _require_size(path, len(raw))
     if raw.startswith(b"PK\x03\x04"):
-        return _workbook_rows(raw, path)
-    return _collect(_text_rows(_decode(raw, path), path), path)
+        return _workbook_rows(raw, path), ""
+    text = _decode(raw, path)
+    if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):  # Excel's own hint
+        text, separator = text[declared.end() :], declared[1]
+    else:
+        separator = max("\t;,", key=lambda mark: _regularity(text[:500_000], mark))
+    return _collect(_text_rows(text, separator, path), path), separator
 
 
 def require_shape(source: object, rows: int, columns: int) -> None:
@@ -94,21 +100,18 @@ def _decode(raw: bytes, path: Path) -> str:
     )
 
 
-def _text_rows(text: str, path: Path) -> Iterator[Row]:
-    declared = re.match(r'"?sep=(.)"?[\r\n]', text)  # Excel's own hint
-    separator = declared[1] if declared else max("\t;,", key=lambda mark: _regularity(text[:500_000], mark))
+def _text_rows(text: str, separator: str, path: Path) -> Iterator[Row]:
     reader = _reader(text, separator)
     line = 1
     try:
         for cells in reader:
-            if not (declared and line == 1):
-                yield line, cells
+            yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Look for a quote that is not closed.") from error
 
 
-def _reader(text: str, separator: str):  # type: ignore[no-untyped-def]
+def _reader(text: str, separator: str) -> Any:
     return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 

@@ -18,7 +18,7 @@ def default_design(
     outcome_columns: Sequence[str],
     diagnostic_columns: Sequence[str],
 ) -> Design:
-    """Every diagnostic against the held-out outcomes, given the options that vary. All of it is exploratory."""
+    """Every diagnostic against the held-out outcomes, given the options that vary; all exploratory."""
     measured = _measured(table, outcome_columns)
     # The judge's scores repeat the auditor's, and would only weaken the correction
     outcomes = [name for name in ("heldout_exact", "heldout_relation") if name in measured]

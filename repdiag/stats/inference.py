@@ -67,8 +67,10 @@ def _signed_sums(values: np.ndarray) -> np.ndarray:
 
 def holm(ps: Sequence[float | None]) -> list[float | None]:
     """Holm's correction over the tests that could be made."""
-    from statsmodels.stats.multitest import multipletests
-
-    made = [p for p in ps if p is not None]
-    corrected = iter(multipletests(made, method="holm")[1] if made else ())
-    return [None if p is None else float(next(corrected)) for p in ps]
+    # statsmodels' multipletests runs the garbage collector, which takes longer than a regression
+    made = sorted((p, index) for index, p in enumerate(ps) if p is not None)
+    corrected: list[float | None] = [None] * len(ps)
+    highest = 0.0
+    for rank, (p, index) in enumerate(made):
+        corrected[index] = highest = max(highest, min(1.0, p * (len(made) - rank)))
+    return corrected

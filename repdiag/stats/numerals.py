@@ -7,7 +7,9 @@ explains that when the column is used.
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from repdiag.core.errors import InputError
 
 _MISSING = re.compile(r"|nan|na|n/a|n\.a\.|<na>|null|-+|[–—]|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))")
@@ -68,16 +70,30 @@ def _mixes_percentages(cells: Sequence[str]) -> bool:
     )
 
 
-def choose(options: dict[str, list[float]], marks: set[str]) -> list[float] | None:
-    """A column's one reading, given the decimal marks that the table's other columns are known to use."""
-    if len(options) < 2:
-        # Among decimal points, "1,2" is more likely a list than a number
-        return None if "," in options and "." in marks else next(iter(options.values()), None)
-    if marks == {","}:
-        return options[","]
-    # 1,234 alone could be either; 1.234 alone is a decimal, as every program writes it
-    guessed = any(abs(point) > abs(comma) for point, comma in zip(options["."], options[","], strict=True))
-    return None if guessed and marks != {"."} else options["."]
+def read_numbers(columns: Mapping[str, Sequence[str]], separator: str) -> dict[str, list[float]]:
+    """The columns that are numbers. Those that show their decimal mark settle it for those that do not."""
+    options = {name: readings(cells) for name, cells in columns.items()}
+    marks = {mark for found in options.values() if len(found) == 1 for mark in found}
+    if separator == "," and "." in marks:  # here "1,2" is more likely a list than a number
+        options = {name: found for name, found in options.items() if "." in found}
+        marks = {"."}
+    numbers = {}
+    for name, found in options.items():
+        if len(found) == 1:
+            (numbers[name],) = found.values()
+        elif found and len(marks) == 1:
+            numbers[name] = found[min(marks)]
+        elif found:
+            doubtful = [c for c, a, b in zip(columns[name], *found.values(), strict=True) if abs(a - b) > 0]
+            if doubtful and marks:
+                raise InputError(
+                    f"The table has both decimal points and decimal commas, so {doubtful[0]!r} in column "
+                    f"{name!r} could be read either way. Use one decimal mark throughout."
+                )
+            # With nothing to go by, 1.234 is a decimal, as every program writes it, and 1,234 stays text
+            if not any("," in cell for cell in doubtful):
+                numbers[name] = found["."]
+    return numbers
 
 
 def why_not_numbers(cells: Sequence[str]) -> str:

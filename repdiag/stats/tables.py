@@ -40,7 +40,8 @@ def read_table(table: Table) -> pd.DataFrame:
     if not isinstance(table, str | os.PathLike):
         raise InputError(f"table must be a DataFrame or the path of a file, not a {type(table).__name__}.")
     path = Path(table).expanduser()
-    header, body = _split(read_cells(path), path)
+    rows, separator = read_cells(path)
+    header, body = _split(rows, path)
     columns = [[_restore(row[index]) for row in body] for index in range(len(header))]
     names = [_restore(" ".join(name.split())) for name in header]
     if names[0] in ("", "Unnamed: 0") and _counts_rows(columns[0]):
@@ -51,9 +52,8 @@ def read_table(table: Table) -> pd.DataFrame:
         if n or any(c)
     ]
     _distinct([name for name, _ in kept], path)
-    options = {name: numerals.readings(cells) for name, cells in kept}
-    marks = {mark for found in options.values() if len(found) == 1 for mark in found}
-    return pd.DataFrame({name: _typed(cells, numerals.choose(options[name], marks)) for name, cells in kept})
+    numbers = numerals.read_numbers(dict(kept), separator)
+    return pd.DataFrame({name: _typed(cells, numbers.get(name)) for name, cells in kept})
 
 
 def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:

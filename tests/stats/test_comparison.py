@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
 from repdiag import InputError, RepdiagWarning, compare
-from repdiag.stats.inference import sign_flip
+from repdiag.stats.inference import holm, sign_flip
 
 OPTIONS = {"outcome": "noise", "by": "teacher", "unit": "seed"}
 
@@ -30,6 +31,13 @@ def test_sign_flips_count_ties():
         sums = [abs(np.dot(signs, tenths)) for signs in itertools.product([1, -1], repeat=len(tenths))]
         assert sign_flip(np.array(tenths) / 10) == np.mean(np.array(sums) >= abs(sum(tenths)))
     assert sign_flip(np.arange(1.0, 31)) == 2 / 2**30
+
+
+def test_holm_matches_statsmodels_and_skips_tests_not_made():
+    ps = [0.04, 0.001, 0.6, 0.011, 0.01, 0.7, 0.04]
+    first, *others = holm([None, *ps])
+    assert first is None
+    assert others == pytest.approx(multipletests(ps, method="holm")[1])
 
 
 def test_several_levels_sort_as_numbers_and_are_corrected(runs):

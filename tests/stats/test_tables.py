@@ -101,6 +101,8 @@ def test_unusable_files_name_the_cause(read, content, message):
         ("x,y\n#DIV/0!,1\nn/a,2\nNone,3\ninf,4\n1e-3,5\n", [np.nan] * 4 + [0.001]),
         ("x;y\n1,200;1\n12;2\n", "row 1, the comma in '1,200'"),
         ("x;y\n0,5;1\n0.25;2\n", "one decimal mark"),
+        ("x;y\n0,5;0.5\n0,25;1.5\n", [0.5, 0.25]),
+        ("x;y;z\n1.200;0,5;0.5\n12;1;1\n", "'1.200' in column 'x' could be read either way"),
         ("x,y\n85%,1\n90,2\n", "percent sign"),
         ("x,y\n1,1\nabout 2,2\n", "row 2 holds 'about 2'"),
     ],

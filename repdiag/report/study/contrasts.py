@@ -30,8 +30,8 @@ def claims(findings: Findings) -> Section:
         for item in findings.claims
     ]
     caption = (
-        "A claim holds if our whole interval meets its rule, does not hold if none of it does, and is otherwise "
-        "undecided. A verdict is about these runs, not about the source's own experiment."
+        "A claim holds if our whole interval meets its rule, does not hold if none of it does, and is "
+        "otherwise undecided. A verdict is about these runs, not about the source's own experiment."
     )
     notes = [f"{item.claim.text} {note}" for item in findings.claims for note in item.warnings]
     return Section("Claims", [Grid(rows, caption), Bullets(notes, warning=True)] if rows else [])
@@ -44,14 +44,16 @@ def _rule(item: Verdict) -> str:
     bounds = [
         f"{word} {label(x)}" for word, x in (("above", claim.above), ("below", claim.below)) if x is not None
     ]
-    return f"Holds if {_statistic(claim)} is {' and '.join(bounds)}.{_only(claim.where)} {item.reason or ''}".strip()
+    rule = f"Holds if {_statistic(claim)} is {' and '.join(bounds)}.{_only(claim.where)}"
+    return f"{rule} {item.reason}" if item.reason else rule
 
 
 def _statistic(claim: Claim) -> str:
     if claim.statistic == "mean":
         return f"the mean of {claim.outcome}"
     if claim.statistic == "difference":
-        return f"the difference in {claim.outcome}, {claim.by} = {label(claim.level)} minus {label(claim.reference)},"
+        levels = f"{label(claim.level)} minus {label(claim.reference)}"
+        return f"the difference in {claim.outcome}, {claim.by} = {levels},"
     if claim.statistic == "r2":
         return f"R² of {claim.outcome} on {claim.predictor} alone"
     given = f", given {listing(claim.controls)}," if claim.controls else ""
@@ -121,8 +123,8 @@ def comparisons(table: ContrastTable, number: int, cluster: str) -> Section:
             for test in table.rows
         ]
         caption = (
-            f"Each row is a {against}. p is from a paired t-test, and the exact p from all sign flips. Holm's "
-            "correction is over the study's primary comparisons and, separately, over all its other comparisons."
+            f"Each row is a {against}. p is from a paired t-test, and the exact p from all sign flips. "
+            "Holm's correction is over the study's primary comparisons and, apart, over all the others."
         )
         blocks.append(Grid(rows, caption + _only(design.where)))
     return Section(design.title or f"Comparison by {design.by}", [*blocks, Bullets(notes, warning=True)])

@@ -54,10 +54,10 @@ def _primary(findings: Findings) -> list[Block]:
     if design.where:
         text += f" Only runs with {describe_where(design.where)} enter the regression."
     text += (
-        f" Errors are clustered by {design.cluster}, and cross-validation (CV) leaves out one {design.cluster} "
-        "at a time. R² added is the cross-validated R² of the controls and the diagnostic together, minus that "
-        "of the controls; below zero, the diagnostic made predictions worse. A regression shows association, "
-        "not cause."
+        f" Errors are clustered by {design.cluster}, and cross-validation (CV) leaves out one "
+        f"{design.cluster} at a time. R² added is the cross-validated R² of the controls and the diagnostic "
+        "together, minus that of the controls; below zero, the diagnostic made predictions worse. "
+        "A regression shows association, not cause."
     )
     rows = [
         {"controls": "crossed" if design.crossed else "additive" if kinds else "none", **_figures(effect)}
@@ -91,7 +91,8 @@ def _residuals(findings: Findings) -> list[Block]:
     fitted = model.y - left
     notes = [
         f"The residuals have a standard deviation of {show(left.std())} and a skewness of "
-        f"{show(stats.skew(left))}. The largest is {show(np.abs(left).max() / left.std())} standard deviations.",
+        f"{show(stats.skew(left))}. The largest is {show(np.abs(left).max() / left.std())} "
+        "standard deviations.",
         f"Their size has a rank correlation of {show(stats.spearmanr(fitted, np.abs(left)).statistic)} with "
         "the fitted value. The intervals allow for unequal spread.",
     ]
@@ -122,7 +123,7 @@ def _ranking(findings: Findings) -> list[Block]:
     blocks: list[Block] = []
     if groups:
         family = count(sum(effect.p_holm is not None for effect in fitted), "exploratory test")
-        text = f"Each diagnostic has its own regression. They are ranked by R² added, and Holm's p covers {family}."
+        text = f"Each diagnostic is fitted on its own and ranked by R² added. Holm's p covers {family}."
         if findings.crossed_checks:
             text += (
                 " The crossed p gives each combination of the controls its own level, and is not corrected."
@@ -176,8 +177,8 @@ def _forecast(findings: Findings) -> list[Block]:
         return []
     values = as_numbers(findings.rows, FAILURE_AUC, "table").dropna().tolist()
     caption = (
-        "The AUC is the chance that a combination which fails has a higher transfer error than one which does "
-        "not. A run in which none or all fail has no AUC. "
+        "The AUC is the chance that a combination which fails has a higher transfer error than one which "
+        "does not. A run in which none or all fail has no AUC. "
         f"The mean is taken within each {findings.design.cluster}, then across them."
     )
     return [

@@ -63,7 +63,8 @@ def _regression(findings: Findings) -> list[str]:
     beyond = f" beyond the controls ({listing(design.controls)})" if design.controls else ""
     figures = (
         f"slope {show(effect.slope)}, 95% interval {show_interval(effect.ci)}, "
-        f"{'Holm-corrected ' if effect.p_holm is not None else ''}p = {show(p)}, {count(effect.n or 0, 'run')}"
+        f"{'Holm-corrected ' if effect.p_holm is not None else ''}p = {show(p)}, "
+        f"{count(effect.n or 0, 'run')}"
     )
     if design.where:
         figures += f" with {describe_where(design.where)}"
@@ -126,7 +127,7 @@ def _crossed(findings: Findings) -> str:
             "so it may only reflect how the controls interact."
         )
     if not found and significant(check.p) and not significant(effect.p):
-        return f" An exploratory check among runs with the same combination of controls does find a relation ({figures})."
+        return f" A check among runs with the same combination of controls does find a relation ({figures})."
     return ""
 
 
@@ -214,11 +215,14 @@ def _difference(design: Contrast, test: PairedTest, *, alone: bool = False) -> s
             f"{show(result.difference)} in all {result.n_units} pairs"
         )
     way = "higher" if result.difference > 0 else "lower"
-    finding = f"is {way} with {level} than with" if significant(result.p_holm) else ""
+    finding = f"is not shown to differ between {level} and"
+    if significant(result.p_holm):
+        finding = f"is {way} with {level} than with"
     return (
-        f"{start}{spoken(test.outcome)} {finding or f'is not shown to differ between {level} and'} {result.reference} "
+        f"{start}{spoken(test.outcome)} {finding} {result.reference} "
         f"({show(result.mean)} against {show(result.reference_mean)}: difference {show(result.difference)}, "
-        f"95% interval {show_interval(result.ci)}, {'' if alone else 'Holm-corrected '}p = {show(result.p_holm)})"
+        f"95% interval {show_interval(result.ci)}, {'' if alone else 'Holm-corrected '}"
+        f"p = {show(result.p_holm)})"
     )
 
 
