@@ -1,0 +1,200 @@
+"""`diagnose`: from a model and composed inputs to every site's diagnostics."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from torch import nn
+
+from repdiag.core.arrays import ArrayLike
+from repdiag.core.codes import Codes
+from repdiag.core.errors import InputError, require_choice, warn
+from repdiag.diagnostics.homomorphism import HOLDOUTS
+from repdiag.diagnostics.operators import OPERATORS
+from repdiag.diagnostics.reconstruction import tree_reconstruction_error
+from repdiag.diagnostics.similarity import cka
+from repdiag.diagnostics.topography import topographic_similarity
+from repdiag.instrument.compositions import Compositions, encode_compositions
+from repdiag.instrument.hooks import BatchDim
+from repdiag.instrument.pooling import Pool
+from repdiag.instrument.sites import Sites
+from repdiag.instrument.texts import Tokenizer
+from repdiag.instrument.untrained import reinitialized
+from repdiag.workflows.diagnosis_result import Diagnosis
+from repdiag.workflows.measuring import attempt, kept_rows, site_he, site_probe, site_transfer
+
+T = TypeVar("T")
+# A two-word mean that holds one huge first position is half as long as that position alone.
+_NORM_RATIO = 1.6
+
+
+def diagnose(
+    model: nn.Module | Codes | None,
+    data: Compositions | Codes | None = None,
+    sites: Sites | None = None,
+    *,
+    untrained: nn.Module | Codes | str | None = None,
+    operator: str = "linear",
+    holdout: str = "combinations",
+    probes: bool = True,
+    pool: Pool = "mean",
+    mask: ArrayLike | None = None,
+    tokenizer: Tokenizer | None = None,
+    prefix: str = "",
+    batch_size: int = 64,
+    batch_dim: BatchDim = None,
+    input_batch_dim: int | None = None,
+) -> Diagnosis:
+    """HE with its interval and controls, probes, and the neighbouring measures, at each of `sites`.
+
+    data: from `combine`, or `Compositions`. For codes that exist already, call `diagnose(codes)`.
+    untrained: the same architecture before training, or "reset" for a copy with fresh weights; or its Codes.
+    operator, holdout: as for `homomorphism_error`.
+    probes: whether to probe for each of the data's labels.
+    pool, mask, tokenizer, prefix, batch_size, batch_dim, input_batch_dim: as for `encode`.
+
+    A site that cannot be measured, such as a constant one, is marked, and the others are still analyzed.
+    """
+    require_choice("operator", operator, OPERATORS)
+    require_choice("holdout", holdout, HOLDOUTS)
+    if isinstance(model, Codes) and data is None:
+        model, data = None, model
+    notes = _Notes()
+    if isinstance(data, Codes):
+        if sites is not None or not isinstance(untrained, Codes | None):
+            raise InputError("With ready Codes, leave sites out and give untrained as Codes too.")
+        codes, before = data, untrained
+    else:
+        if not isinstance(model, nn.Module) or not isinstance(data, Compositions) or sites is None:
+            raise InputError(
+                "diagnose takes a torch.nn.Module, data from combine or Compositions, and sites; or Codes. "
+                f"It got model: {type(model).__name__}, data: {type(data).__name__}, sites: {sites!r:.60}."
+            )
+        if isinstance(untrained, str) or not isinstance(untrained, nn.Module | Codes | None):
+            require_choice("untrained", untrained, ["reset"])
+            untrained = reinitialized(model)
+        options: dict[str, Any] = {"pool": pool, "mask": mask, "tokenizer": tokenizer, "prefix": prefix}
+        options |= {"batch_size": batch_size, "batch_dim": batch_dim, "input_batch_dim": input_batch_dim}
+        codes = encode_compositions(model, data, sites, **options)
+        if isinstance(untrained, nn.Module):
+            untrained = encode_compositions(untrained, data, sites, **options)
+        before = untrained
+        if data.parts and (
+            tokenizer is not None or (isinstance(data.whole, Mapping) and "input_ids" in data.whole)
+        ):
+            _check_norms(codes, notes)
+    if before is not None:
+        _require_alike(codes, before)
+    return _measure(codes, before, {"operator": operator, "holdout": holdout}, probes, notes)
+
+
+class _Notes:
+    """Warnings by site. One that holds at several sites is given once."""
+
+    def __init__(self) -> None:
+        self._sites: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, site: str, sentence: str) -> None:
+        self._sites[sentence].append(site)
+
+    def measure(
+        self, site: str, what: str, function: Callable[..., T], *args: Any, **options: Any
+    ) -> T | None:
+        result, doubts = attempt(functools.partial(function, *args, **options))
+        for doubt in doubts:
+            self.add(site, f"{what}: {doubt}")
+        return result
+
+    def sentences(self) -> list[str]:
+        return [f"At {', '.join(map(repr, sites))}, {sentence}" for sentence, sites in self._sites.items()]
+
+
+def _measure(
+    codes: Codes, before: Codes | None, way: dict[str, str], probes: bool, notes: _Notes
+) -> Diagnosis:
+    he, transfer, untrained, probed, neighbours, skipped = {}, {}, {}, {}, {}, {}
+    plain = {"controls": False, "interval": False}
+    for site in codes.sites:
+        result, doubts = attempt(functools.partial(site_he, codes, site, **way))
+        for doubt in doubts:
+            notes.add(site, f"HE: {doubt}")
+        if result is None:
+            skipped[site] = doubts[0]
+            continue
+        he[site] = result
+        if codes.heldout.any():
+            transfer[site] = notes.measure(
+                site, "transfer HE", site_transfer, codes, site, operator=way["operator"], **plain
+            )
+        if before is not None:
+            untrained[site] = notes.measure(site, "untrained HE", site_he, before, site, **way, **plain)
+        labels = codes.labels if probes else {}
+        probed[site] = _found(
+            {
+                name: notes.measure(site, f"probe for {name!r}", site_probe, codes, site, name)
+                for name in labels
+            }
+        )
+        neighbours[site] = _neighbours(codes, site, notes) | {"effective_rank": result.effective_rank}
+    if not he:
+        site, reason = next(iter(skipped.items()))
+        raise InputError(f"No site can be measured. At {site!r}: {reason.removeprefix('Not measured: ')}")
+    return Diagnosis(
+        he,
+        _found(transfer),
+        _found(untrained),
+        probed,
+        neighbours,
+        skipped,
+        codes,
+        before,
+        warn(notes.sentences()),
+    )
+
+
+def _neighbours(codes: Codes, site: str, notes: _Notes) -> dict[str, float]:
+    rows = kept_rows(codes)
+    whole, groups = codes.whole[site][rows], codes.groups[rows]
+    parts = [part[rows].astype(np.float64) for part in codes.parts[site]]
+    has_ids = groups.ndim == 2 and len(parts) > 1
+    # As in HE, no part weighs more for its scale alone.
+    joined = np.hstack([part / (np.sqrt(part.var(axis=0).sum()) or 1) for part in parts])
+    results: dict[str, Any] = {}
+    if has_ids:
+        results["tre"] = notes.measure(
+            site, "TRE", tree_reconstruction_error, whole, groups=groups, distance="squared"
+        )
+    results["topographic"] = notes.measure(
+        site, "topographic similarity", topographic_similarity, groups if has_ids else parts, whole, groups
+    )
+    results["cka"] = notes.measure(site, "CKA", cka, joined, whole, groups)
+    return {name: result.value for name, result in _found(results).items()}
+
+
+def _found(results: Mapping[str, T | None]) -> dict[str, T]:
+    return {name: result for name, result in results.items() if result is not None}
+
+
+def _check_norms(codes: Codes, notes: _Notes) -> None:
+    for site, whole in codes.whole.items():
+        *parts, norm = (
+            np.median(np.linalg.norm(a.astype(np.float32), axis=1)) for a in (*codes.parts[site], whole)
+        )
+        if max(parts) > _NORM_RATIO * norm > 0:
+            notes.add(
+                site,
+                f"the parts' codes have over {_NORM_RATIO} times the norm of the wholes'. A causal language "
+                "model gives its first position a huge code, and tokenizes 'car' unlike ' car'. "
+                "Pass a prefix, such as prefix='The '.",
+            )
+
+
+def _require_alike(codes: Codes, before: Codes) -> None:
+    same_rows = np.array_equal(codes.groups, before.groups) and np.array_equal(codes.heldout, before.heldout)
+    if set(codes.sites) != set(before.sites) or not same_rows:
+        raise InputError(
+            f"untrained must have the same sites, groups and held-out rows as the model, but gives "
+            f"{before!r} against {codes!r}."
+        )

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from repdiag import Compositions, InputError, combine
+from repdiag.instrument.compositions import encode_compositions
+from repdiag.instrument.untrained import reinitialized
+
+
+def counting(model):
+    rows = []
+    model.register_forward_hook(lambda module, args, output: rows.append(len(output)))
+    return rows
+
+
+def test_combine_lines_up_parts_wholes_and_ids():
+    data = combine(
+        ["a", "{b}"], ["x", "y"], template="{1} is {0}", heldout=[("a", "y")], part_names=["p", "q"]
+    )
+    assert data.whole == ["x is a", "y is a", "x is {b}", "y is {b}"]
+    assert data.groups.T.tolist() == data.parts == [data.labels["p"], data.labels["q"]]
+    assert data.heldout.tolist() == [False, True, False, False]
+    assert combine(["a"], ["b"], ["c", "d"]).whole == ["a b c", "a b d"]
+
+
+@pytest.mark.parametrize(
+    ("lists", "options", "message"),
+    [
+        ([["a"]], {}, "two lists"),
+        ([["a"], "{} {}"], {}, "template="),
+        ([["a"], []], {}, "one text or more"),
+        ([["a", "a"], ["b"]], {}, "more than once"),
+        ([["a"], ["b"]], {"template": "{}"}, "each of the 2 lists"),
+        ([["a"], ["b"]], {"template": "{} {} {}"}, "each of the 2 lists"),
+        ([["red"], ["b"]], {"heldout": [("rad", "b")]}, "Did you mean 'red'"),
+        ([list(map(str, range(200)))] * 3, {}, "8,000,000 combinations"),
+    ],
+)
+def test_combine_refuses(lists, options, message):
+    with pytest.raises(InputError, match=message):
+        combine(*lists, **options)
+
+
+def test_unequal_rows_are_refused_before_any_model_runs():
+    with pytest.raises(InputError, match=r"parts\[0\] has 5, whole has 6"):
+        Compositions([torch.zeros(5, 2)], torch.zeros(6, 2), groups="rows")
+    with pytest.raises(InputError, match=r"labels\['y'\] has 2"):
+        Compositions([torch.zeros(6, 2)], torch.zeros(6, 2), groups="rows", labels={"y": [0, 1]})
+
+
+def test_each_distinct_text_is_run_once(tokenizer):
+    model = nn.Embedding(22, 3)
+    rows = counting(model)
+    codes = encode_compositions(
+        model, combine(["w1", "w2", "w3"], ["w3", "w4"]), ".", tokenizer=tokenizer, pool="mean"
+    )
+    assert sum(rows) == 6 + 4
+    table = model.weight.detach().numpy()
+    np.testing.assert_allclose(codes.parts["."], [table[[3, 3, 4, 4, 5, 5]], table[[5, 6] * 3]])
+    np.testing.assert_allclose(codes.whole["."], np.mean(codes.parts["."], axis=0), atol=1e-6)
+
+
+def test_tensors_are_told_apart_by_value_and_not_by_id():
+    model, left, right = nn.Linear(2, 3), torch.randn(3, 2)[[2, 0, 1, 2]], torch.randn(4, 2)
+    rows = counting(model)
+    codes = encode_compositions(model, Compositions([left, (right,)], left + right, groups=[[0, 0]] * 4), ".")
+    assert sum(rows) == 4 + 3 + 4
+    np.testing.assert_allclose(codes.parts["."], [model(x).detach() for x in (left, right)], atol=1e-6)
+
+
+def test_one_hots_stand_in_for_parts_that_cannot_be_shown():
+    data = Compositions(None, torch.randn(3, 2), groups=[["b", "x"], ["a", "x"], ["b", "y"]])
+    parts = encode_compositions(nn.Linear(2, 3), data, ".").parts["."]
+    np.testing.assert_array_equal(parts, [[[0, 1], [1, 0], [0, 1]], [[1, 0], [1, 0], [0, 1]]])
+
+
+@pytest.mark.parametrize("kind", ["torch", "bert"])
+def test_a_reinitialized_copy_keeps_nothing_that_was_learned(language_model, kind):
+    layers = nn.Sequential(nn.TransformerEncoderLayer(4, 2, 4), nn.BatchNorm1d(4))
+    model = layers if kind == "torch" else language_model(kind)[0]
+    for tensor in model.state_dict().values():
+        tensor.fill_(7)
+    state = torch.get_rng_state()
+    fresh = reinitialized(model).state_dict()
+    assert torch.equal(state, torch.get_rng_state())
+    assert not any((tensor == 7).any() for tensor in fresh.values())
+    assert all((tensor == 7).all() for tensor in model.state_dict().values())
+    torch.testing.assert_close(fresh, reinitialized(model).state_dict())
+
+
+def test_a_parameter_that_cannot_be_reset_is_named():
+    with pytest.raises(InputError, match="'token'"):
+        reinitialized(nn.ParameterDict({"token": torch.ones(2)}))
