@@ -1,6 +1,6 @@
 """A table of factors, as integer codes. A cell is one combination of factor values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +65,26 @@ def as_mask(values: ArrayLike, name: str, rows: int) -> np.ndarray:
     if array.dtype.kind not in "biufO" or not all(value in (0, 1) for value in set(array.tolist())):
         raise InputError(f"{name} must hold only true and false, but starts with {array[:4].tolist()}.")
     return array.astype(bool)
+
+
+def as_cells(cells: Any, names: Sequence[str], name: str) -> list[Cell]:
+    """Cells given as tuples, as {factor: value} mappings, or as the rows of an array or a DataFrame."""
+    form = f"{name} must list one or more cells, each with a value for {', '.join(map(repr, names))}"
+    if hasattr(cells, "columns"):
+        cells = cells.to_dict("records")
+    if isinstance(cells, str | Mapping) or not isinstance(cells, Iterable):
+        raise InputError(f"{form}, but is {cells!r:.80}.")
+    found = []
+    for cell in cells:
+        values = cell.tolist() if hasattr(cell, "tolist") else cell
+        if isinstance(cell, Mapping) and sorted(map(str, cell)) == sorted(names):
+            values = [value for _, value in sorted(cell.items(), key=lambda item: names.index(str(item[0])))]
+        if not isinstance(values, list | tuple) or len(values) != len(names):
+            raise InputError(f"{form}, but has {cell!r:.80}.")
+        found.append(tuple(value.item() if hasattr(value, "item") else value for value in values))
+    if not found:
+        raise InputError(f"{form}, but is empty.")
+    return list(dict.fromkeys(found))
 
 
 def cell_name(cell: Cell) -> str:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from repdiag.runs.task import Task
 
-TASKS = ("relational", "scan")
+TASKS = ("relational", "scan", "grid")
 DEFAULT_TASK = "relational"
 
 

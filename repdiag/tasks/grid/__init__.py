@@ -1,0 +1,1 @@
+"""The factor grid: name every factor of an image, in combinations that training never showed."""

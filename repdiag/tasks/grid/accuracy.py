@@ -1,0 +1,116 @@
+"""How the trained model does in each cell."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from repdiag.diagnostics.cells import cell_accuracy, wilson
+from repdiag.runs.exhibits import Gallery, Table
+from repdiag.runs.results import Combination, Evaluation
+from repdiag.tasks.grid.config import Config, find_novel
+from repdiag.tasks.grid.data import Grid
+from repdiag.tasks.grid.models import Classifier
+
+_BATCH = 256
+_SHOWN = (12, 16)
+_KINDS = {"seen": "seen", "unused": "unused", "heldout": "held out", "novel": "never-seen value"}
+
+
+def logits(model: Classifier, grid: Grid, rows: np.ndarray, device: torch.device) -> list[Tensor]:
+    """Each head's logits for the images with these indices, on the CPU."""
+    batches = [
+        model(grid.images(rows[start : start + _BATCH], device)) for start in range(0, len(rows), _BATCH)
+    ]
+    return [torch.cat(head).cpu() for head in zip(*batches, strict=True)]
+
+
+def evaluate(model: Classifier, grid: Grid, config: Config, device: torch.device) -> Evaluation:
+    rows, names = np.flatnonzero(grid.scored), grid.table.names
+    heads = logits(model, grid, rows, device)
+    right = np.stack([head.argmax(dim=1).numpy() for head in heads], axis=1) == grid.table.codes[rows]
+    exact, cell_of = right.all(axis=1), grid.cell_of[rows]
+    sides = {status: side for status in _KINDS if (side := grid.status[cell_of] == status).any()}
+    both = sides["seen"] | sides["heldout"]
+    result = cell_accuracy(grid.columns(rows[both]), exact[both], sides["heldout"][both])
+
+    outcomes = {
+        f"{status}_{name}": float(column[sides[status]].mean())
+        for status in ("seen", "heldout")
+        for name, column in zip(names, right.T, strict=True)
+    }
+    outcomes |= {f"{status}_exact": float(exact[side].mean()) for status, side in sides.items()}
+    outcomes["gap_exact"] = result.gap
+    counts = {status: int((grid.status == status).sum()) for status in _KINDS}
+    regularized = f", with the HE loss at weight {config.he_reg:g}" if config.he_reg else ""
+    low, high = result.gap_ci
+    known = len(grid.cells) - counts["novel"]
+    sentences = [
+        f"The {config.model} model was trained on {counts['seen']} of the {known} "
+        f"cells of {' × '.join(names)}{regularized}.",
+        f"It names every factor of {result.seen:.1%} of new images from those cells and of "
+        f"{result.heldout:.1%} from the {counts['heldout']} held out: a gap of {100 * result.gap:.1f} points "
+        f"(95% interval for these cells: {100 * low:.1f} to {100 * high:.1f}).",
+    ]
+    if result.seen < 0.94:
+        sentences.append(
+            "It is under 94% on seen cells, so the gap may reflect perception as well as recombination."
+        )
+    if novel := find_novel(config.novel or "none", dict(zip(names, grid.table.levels, strict=True))):
+        k, side = names.index(novel[0]), sides["novel"]
+        outcomes["novel_others"] = float(np.delete(right[side], k, axis=1).all(axis=1).mean())
+        outcomes["novel_confidence"] = float(heads[k][side].softmax(dim=1).amax(dim=1).mean())
+        sentences.append(
+            f"On the never-seen {novel[0]} ({novel[1]}) it scores {outcomes['novel_exact']:.1%}, since "
+            f"nothing taught it the name, and gets the other factors right in {outcomes['novel_others']:.1%}."
+        )
+
+    by_cell = {int(cell): float(exact[cell_of == cell].mean()) for cell in np.unique(cell_of)}
+    summary = [
+        {"cells": _KINDS[status], "number": counts[status], "images": int(side.sum())}
+        | {"exact": f"{exact[side].mean():.1%}"}
+        | {"95% interval": "{:.1%} to {:.1%}".format(*wilson(exact[side].sum(), side.sum()))}
+        | {f"{name} right": f"{column[side].mean():.1%}" for name, column in zip(names, right.T, strict=True)}
+        for status, side in sides.items()
+    ]
+    caption = "Exact means that every factor is right. Unused cells were left out to thin the training set."
+    if result.gap_ci_cells is not None:
+        low, high = result.gap_ci_cells
+        caption += f" For other cells like these, the gap's 95% interval is {low:.0%} to {high:.0%}."
+    return Evaluation(
+        outcomes=outcomes,
+        sentences=sentences,
+        combinations=[
+            Combination(ids=grid.table.values(grid.cells[cell]), status=grid.status[cell].item(), exact=share)
+            for cell, share in by_cell.items()
+            if grid.status[cell] != "novel"
+        ],
+        exhibits=[_gallery(grid, by_cell), Table("Accuracy by kind of cell", caption, summary)],
+    )
+
+
+def _gallery(grid: Grid, by_cell: dict[int, float]) -> Gallery:
+    """A row for each value of the first factor, and a column for each combination of the others."""
+    levels = grid.table.levels
+    others, column_of = np.unique(grid.cells[:, 1:], axis=0, return_inverse=True)
+    shape = min(len(levels[0]), _SHOWN[0]), min(len(others), _SHOWN[1])
+    images = np.ones((*shape, *grid.pixels.shape[1:]), np.float32)
+    notes, marked = np.full(shape, "", object), np.zeros(shape, bool)
+    for first in np.flatnonzero(grid.rank == 0):
+        cell = int(grid.cell_of[first])
+        place, status = (grid.cells[cell, 0], column_of.ravel()[cell]), grid.status[cell]
+        if place[0] < shape[0] and place[1] < shape[1]:
+            share = by_cell.get(cell, math.nan)
+            text = "–" if math.isnan(share) else f"{share:.0%}"
+            images[place], marked[place] = grid.pixels[first].numpy() / 255, status == "heldout"
+            notes[place] = text if status in ("seen", "heldout") else f"({text})"
+    caption = "One image of each cell, with the cell's exact accuracy. Held-out cells are outlined."
+    if grid.within("unused", "novel").any():
+        caption += " Brackets mark the other cells that were not trained on."
+    if shape != (len(levels[0]), len(others)):
+        caption += f" Shown: {shape[0]} of {len(levels[0])} rows and {shape[1]} of {len(others)} columns."
+    columns = ["\n".join(levels[k][code] for k, code in enumerate(codes, 1)) for codes in others[: shape[1]]]
+    return Gallery(
+        "The grid", caption, images, list(levels[0][: shape[0]]), columns, notes.tolist(), marked.tolist()
+    )

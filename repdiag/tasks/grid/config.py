@@ -1,0 +1,155 @@
+"""The options of the grid task. Imports no torch."""
+
+import hashlib
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from repdiag.core.errors import InputError, suggest
+from repdiag.runs.config import RunConfig
+
+RENDERED = "rendered"
+LEVELS = {
+    "shape": ("circle", "square", "triangle", "cross", "star"),
+    "colour": ("red", "yellow", "green", "blue"),
+    "texture": ("plain", "stripes", "dots"),
+}
+HELDOUT_SHARE = 0.25
+MAX_IMAGE_BYTES = 2**32
+
+
+class Config(RunConfig):
+    CIRCUMSTANCES: ClassVar[tuple[str, ...]] = (*RunConfig.CIRCUMSTANCES, "factors_file")
+
+    task: Literal["grid"] = "grid"
+    model: Literal["entangled", "factored"] = "entangled"
+    """One encoder for all factors, or one for each with an independence penalty."""
+    train_cells: int | None = Field(None, ge=1)
+    """Train on only this many of the cells that are not held out. (default: all of them)"""
+    heldout_cells: int | None = Field(None, ge=1)
+    """How many cells to hold out, chosen by the seed. (default: a quarter)"""
+    heldout: tuple[str, ...] = ()
+    """The cells to hold out instead, such as square/blue/dots; * stands for every value."""
+    novel: str | None = None
+    """A value that is never trained on, as factor=value, or none. (default: shape=star if rendered)"""
+    independence: float = Field(1.0, ge=0)
+    """Weight of the factored model's independence penalty."""
+    flip: bool = True
+    """Mirror half of the training images."""
+    shift: int = Field(1, ge=0)
+    """Move training images by up to this many pixels."""
+    hue_jitter: float = Field(0.0, ge=0, le=0.5)
+    """Turn the hue of half of the training images by up to this share of the colour circle."""
+    width: int = Field(16, ge=4, le=512)
+    """Channels of the entangled model's first layer. The factored model has about as many weights."""
+    image_size: int = Field(24, ge=16, le=256)
+    """Side of the images, in pixels."""
+    images_per_cell: int = Field(256, ge=8, le=100_000)
+    """Images to render for each cell. A quarter of them are for testing."""
+    factors_file: Path | None = None
+    """Use your own images: a table with a column of image paths and a column for each factor."""
+    image_column: str | None = None
+    """The table's column of image paths. (default: the one whose values end like image files)"""
+    factors: tuple[str, ...] = ()
+    """The table's columns to use as factors. (default: all the others)"""
+    data: str = RENDERED
+    """The name of the data. With --factors-file it is made from that file's name and content."""
+    data_dir: Path | None = None
+    """The folder that image paths start from. (default: the table's folder)"""
+    steps: int = Field(400, ge=1)
+    batch_size: int = Field(64, ge=2)
+    learning_rate: float = Field(1e-2, gt=0)
+    snapshots: int = Field(3, ge=2, le=100)
+
+    @field_validator("heldout", "factors", mode="before")
+    @classmethod
+    def _one_will_do(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        if self.shift > self.image_size // 4:
+            raise ValueError(f"shift is {self.shift}, more than a quarter of image_size ({self.image_size}).")
+        if self.factors_file is not None:
+            name = _data_name(self.factors_file) if self.data == RENDERED else self.data
+            resolved: dict[str, Any] = {"data": name, "novel": self.novel or "none"}
+        elif self.data != RENDERED or self.data_dir or self.image_column or self.factors:
+            raise ValueError(
+                "data, data_dir, image_column and factors describe your own images. Add factors_file."
+            )
+        else:
+            resolved = self._resolve_rendered()
+        self.__dict__.update(resolved)  # the instance is frozen, and not yet in anyone's hands
+        return self
+
+    def _resolve_rendered(self) -> dict[str, Any]:
+        if (size := 60 * self.images_per_cell * 3 * self.image_size**2) > MAX_IMAGE_BYTES:
+            raise ValueError(
+                f"The rendered images would take {size / 2**30:.0f} GB, and the limit is 4. "
+                "Lower images_per_cell or image_size."
+            )
+        novel = self.novel or "shape=star"
+        levels = dict(LEVELS)
+        if never := find_novel(novel, LEVELS):
+            levels[never[0]] = tuple(value for value in LEVELS[never[0]] if value != never[1])
+        cells = list(itertools.product(*levels.values()))
+        held = self.heldout_count(cells, levels)
+        fewest = max(map(len, levels.values()))
+        trained = self.train_cells or len(cells) - held
+        if not fewest <= trained <= len(cells) - held:
+            raise ValueError(
+                f"Of {len(cells)} cells, {held} cannot be held out and {max(trained, 0)} trained on. It "
+                f"takes {fewest} training cells to show every value. Change train_cells or heldout_cells."
+            )
+        return {"novel": novel, "heldout_cells": held, "train_cells": trained}
+
+    def heldout_count(self, cells: Sequence[tuple[str, ...]], levels: Mapping[str, Sequence[str]]) -> int:
+        if not self.heldout:
+            return self.heldout_cells or max(1, round(HELDOUT_SHARE * len(cells)))
+        count = len(find_cells(self.heldout, cells, levels))
+        if self.heldout_cells not in (None, count):
+            raise InputError(
+                f"heldout names {count} cells, but heldout_cells is {self.heldout_cells}. Give one."
+            )
+        return count
+
+
+def find_novel(text: str, levels: Mapping[str, Sequence[str]]) -> tuple[str, str] | None:
+    """The (factor, value) that the `novel` option names."""
+    if text == "none":
+        return None
+    known = {f"{factor}={value}": (factor, value) for factor, values in levels.items() for value in values}
+    if text not in known:
+        raise InputError(f"novel cannot be {text!r}; write factor=value. {suggest(text, ['none', *known])}")
+    return known[text]
+
+
+def find_cells(
+    patterns: Sequence[str], cells: Sequence[tuple[str, ...]], levels: Mapping[str, Sequence[str]]
+) -> list[tuple[str, ...]]:
+    """The cells that the `heldout` option names."""
+    found: set[tuple[str, ...]] = set()
+    for pattern in patterns:
+        wanted = [value.strip() for value in pattern.split("/")]
+        if len(wanted) != len(levels):
+            raise InputError(f"heldout cannot be {pattern!r}; write a cell as {'/'.join(levels)}.")
+        for value, (factor, values) in zip(wanted, levels.items(), strict=True):
+            if value != "*" and value not in values:
+                raise InputError(f"heldout: no {factor} {value!r} can be held out. {suggest(value, values)}")
+        matches = {cell for cell in cells if all(w in ("*", v) for w, v in zip(wanted, cell, strict=True))}
+        if not matches:
+            raise InputError(f"heldout names {pattern!r}, but no image has that combination.")
+        found |= matches
+    return sorted(found)
+
+
+def _data_name(path: Path) -> str:
+    """Runs on different tables must not pass for one another, although a table's place may change."""
+    try:
+        with path.expanduser().open("rb") as file:
+            return f"{path.stem}-{hashlib.file_digest(file, 'sha256').hexdigest()[:8]}"
+    except OSError as error:
+        raise InputError(f"Cannot read factors_file {path}: {error.strerror}.") from error

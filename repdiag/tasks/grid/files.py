@@ -1,0 +1,110 @@
+"""A user's own images, listed in a table with their factors."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageOps
+
+from repdiag.core.errors import InputError
+from repdiag.stats.columns import as_levels, find_column
+from repdiag.stats.tables import read_table
+from repdiag.tasks.grid.config import MAX_IMAGE_BYTES, Config
+
+# Pillow can also hand a file to Ghostscript, which no image set needs
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_SUFFIXES = r"(?i).*\.(png|jpe?g|bmp|gif|tiff?|webp|p[bgp]m)"
+
+
+def read_factors(config: Config) -> tuple[list[Path], dict[str, np.ndarray]]:
+    """Each row's image, and each factor's column as text."""
+    assert config.factors_file is not None
+    source = config.factors_file.expanduser()
+    table = read_table(source)
+    files = _image_column(table, config.image_column, source)
+    names = [find_column(table, name, "factors") for name in config.factors]
+    columns = {name: as_levels(table, name, "factors") for name in names or table.columns if name != files}
+    for name, column in {files: table[files], **columns}.items():
+        if column.isna().any():
+            raise InputError(f"{_row(source, int(column.isna().argmax()))} has no value for {name!r}.")
+    if len(columns) < 2:
+        raise InputError(f"{source} needs two columns of factors beside {files!r}, but has {list(columns)}.")
+    for name, column in columns.items():
+        _require_factor(name, column, source)
+
+    folder = config.data_dir.expanduser() if config.data_dir else source.parent
+    paths = [folder / str(name).strip().replace("\\", "/") for name in table[files]]
+    first: dict[Path, int] = {}
+    for row, path in enumerate(paths):
+        if first.setdefault(path, row) != row:  # it could land among both the training and the test images
+            raise InputError(
+                f"{_row(source, row)} lists {path} again, after row {first[path] + 1}. Keep one."
+            )
+    return paths, {name: column.to_numpy(str) for name, column in columns.items()}
+
+
+def read_images(paths: list[Path], config: Config) -> np.ndarray:
+    """[n, size, size, 3] bytes. An image keeps its proportions, on black."""
+    size, source = config.image_size, config.factors_file
+    if (needed := len(paths) * size * size * 3) > MAX_IMAGE_BYTES:
+        raise InputError(
+            f"{len(paths)} images would take {needed / 2**30:.0f} GB; the limit is 4. Lower image_size."
+        )
+    images = np.empty((len(paths), size, size, 3), np.uint8)
+    for row, path in enumerate(paths):
+        try:
+            with Image.open(path, formats=_FORMATS) as image:
+                images[row] = np.asarray(ImageOps.pad(_rgb(image), (size, size), Image.Resampling.BILINEAR))
+        except FileNotFoundError as error:
+            raise InputError(
+                f"{_row(source, row)} lists {path}, which does not exist. Fix the row, or set data_dir."
+            ) from error
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            reason = (
+                "it is not a known kind of image"
+                if isinstance(error, Image.UnidentifiedImageError)
+                else error
+            )
+            raise InputError(
+                f"{_row(source, row)} lists {path}, which cannot be read: {reason}. Fix or drop the row."
+            ) from error
+    return images
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image) or image
+    if image.mode[0] in "IF":  # converting would clip these to 255 instead of scaling them
+        pixels, full = np.asarray(image), 1.0 if image.mode == "F" else 65535
+        if not 0 <= pixels.min() <= pixels.max() <= full:
+            raise ValueError(f"its values are not between 0 and {full:g}")
+        image = Image.fromarray(np.rint(pixels / full * 255).astype(np.uint8))
+    return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA")).convert("RGB")
+
+
+def _image_column(table: pd.DataFrame, name: str | None, source: Path) -> str:
+    if name is not None:
+        return find_column(table, name, "image_column")
+    found = [c for c in table.columns if table[c].astype(str).str.strip().str.fullmatch(_SUFFIXES).any()]
+    if len(found) != 1:
+        raise InputError(
+            f"{source} has {len(found)} columns of image files among {list(table.columns)}. "
+            "Name the right one with image_column."
+        )
+    return found[0]
+
+
+def _require_factor(name: str, column: pd.Series, source: Path) -> None:
+    values = list(column.cat.categories)
+    if len(values) == 1 or len(values) > len(column) / 2:
+        raise InputError(
+            f"The grid in {source} cannot be split: the factor {name!r} has {len(values)} distinct "
+            f"value{'s' * (len(values) > 1)} in {len(column)} rows. Choose the columns to use with factors."
+        )
+    spellings: dict[str, str] = {}
+    for value in values:
+        if (other := spellings.setdefault(" ".join(value.casefold().split()), value)) != value:
+            raise InputError(f"In {source}, the factor {name!r} has both {other!r} and {value!r}. Use one.")
+
+
+def _row(source: Path | None, row: int) -> str:
+    return f"{source}: row {row + 1} below the header"

@@ -1,0 +1,81 @@
+"""The grid task, as the shared loop sees it."""
+
+import dataclasses
+import warnings
+
+import numpy as np
+import torch
+
+from repdiag.core.codes import Codes
+from repdiag.core.errors import RepdiagWarning
+from repdiag.instrument.hooks import capture
+from repdiag.runs.results import Evaluation, Measure, Plan
+from repdiag.tasks.grid import accuracy, audit, cues
+from repdiag.tasks.grid.augment import Augment
+from repdiag.tasks.grid.config import Config
+from repdiag.tasks.grid.data import load_grid
+from repdiag.tasks.grid.models import SITES, Classifier
+from repdiag.tasks.grid.training import model_stage, new_reader, train_reader
+
+_CODE_ROWS = 576
+_SPECTRUM_IMAGES = 96
+
+
+class GridTask:
+    def __init__(self, config: Config, device: torch.device) -> None:
+        self.config, self.device = config, device
+        self.grid = grid = load_grid(config)
+        classes = [len(levels) for levels in grid.table.levels]
+        self.model = Classifier(classes, config.width, factored=config.model == "factored").to(device)
+        self.augment = Augment(config.flip, config.shift, config.hue_jitter)
+        self.stage = model_stage(self.model, grid, self.augment, config, device)
+        self.networks = {"model": self.model}
+        if self.augment.describe():
+            self.networks["reader"] = new_reader(grid, config, device)
+        self.fingerprint = grid.fingerprint
+        self.plan = Plan(
+            he=Measure(composition="cell", site="code"),
+            also={"he_untouched": Measure(composition="cell", site="features")},
+        )
+
+    def codes(self) -> dict[str, Codes]:
+        grid = self.grid
+        rows = grid.sample(grid.test & ~grid.within("novel"), _CODE_ROWS)
+        with capture(self.model, SITES) as wholes:
+            accuracy.logits(self.model, grid, rows, self.device)
+        columns = grid.columns(rows)
+        codes = Codes(
+            [(column[:, None] == np.unique(column)).astype(np.float32) for column in columns.values()],
+            dict(wholes),
+            np.stack(list(columns.values()), axis=1),
+            labels=columns,
+            heldout=grid.within("heldout")[rows],
+            part_names=grid.table.names,
+        )
+        return {"cell": codes}
+
+    def evaluate(self) -> Evaluation:
+        grid, device = self.grid, self.device
+        with warnings.catch_warnings():  # each part puts its warnings in the report
+            warnings.simplefilter("ignore", RepdiagWarning)
+            main = accuracy.evaluate(self.model, grid, self.config, device)
+            parts = [
+                main,
+                cues.cue_conflict(self.model, grid, device),
+                cues.frequencies(self.model, grid, device),
+            ]
+            if (reader := self.networks.get("reader")) is not None:
+                train_reader(reader, grid, self.config, device)
+                parts.insert(1, audit.evaluate(reader, grid, self.augment, self.config.seed, device))
+        shown = grid.sample(grid.test & grid.within("seen"), _SPECTRUM_IMAGES)
+        return dataclasses.replace(
+            main,
+            diagnostics={name: value for part in parts for name, value in part.diagnostics.items()},
+            sentences=[sentence for part in parts for sentence in part.sentences],
+            exhibits=[exhibit for part in parts for exhibit in part.exhibits],
+            images={"inputs": grid.images(shown).numpy()},
+        )
+
+
+def build(config: Config, device: torch.device) -> GridTask:
+    return GridTask(config, device)

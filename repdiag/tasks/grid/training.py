@@ -1,0 +1,107 @@
+"""What the model under test is trained on, and the separate reader that the leak audit needs."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from repdiag.instrument.hooks import capture
+from repdiag.instrument.regularizer import he_loss
+from repdiag.runs.cache import train_once
+from repdiag.runs.devices import adamw, seeded
+from repdiag.runs.loop import Context
+from repdiag.runs.task import Objective, Stage
+from repdiag.tasks.grid.augment import Augment
+from repdiag.tasks.grid.config import Config
+from repdiag.tasks.grid.data import Grid, as_images
+from repdiag.tasks.grid.models import Classifier, dependence
+
+_READER_VERSION = 1
+_READER_BATCH = 64
+_READER_RATE = 1e-2
+_HE_ROWS_PER_COLUMN = 5
+
+
+class Pool:
+    """Some of a grid's images, on the device. A training step can reach no others."""
+
+    def __init__(self, grid: Grid, rows: np.ndarray, device: torch.device) -> None:
+        self.pixels = grid.pixels[torch.from_numpy(rows)].to(device)
+        self.labels = torch.from_numpy(grid.table.codes[rows]).to(device)
+        self._identities = [torch.eye(len(levels), device=device) for levels in grid.table.levels]
+
+    def draw(self, count: int) -> tuple[Tensor, Tensor]:
+        rows = torch.randint(len(self.labels), (count,), device=self.labels.device)
+        return as_images(self.pixels.index_select(0, rows)), self.labels[rows]
+
+    def one_hots(self, labels: Tensor) -> list[Tensor]:
+        return [identity[column] for identity, column in zip(self._identities, labels.T, strict=True)]
+
+
+def model_stage(
+    model: Classifier, grid: Grid, augment: Augment, config: Config, device: torch.device
+) -> Stage:
+    pool = Pool(grid, grid.training, device)
+    colour = grid.factor("colour", "color", "hue")
+    penalized = config.model == "factored" and config.independence > 0
+    he_rows = _HE_ROWS_PER_COLUMN * sum(map(len, grid.table.levels))
+    # The training batch can serve the HE loss too, unless it is small or its colour labels no longer hold.
+    he_apart = config.batch_size < he_rows or config.hue_jitter > 0
+
+    def run(images: Tensor) -> tuple[list[Tensor], Tensor]:
+        with capture(model, "code", detach=False) as codes:
+            logits = model(images)
+        return logits, codes["code"]
+
+    def loss(step: int) -> dict[str, Tensor]:
+        images, labels = pool.draw(config.batch_size)
+        images, turned = augment.recolour(augment.move(images))
+        logits, code = run(images)
+        errors = _errors(logits, labels)
+        if colour is not None:  # a jittered image teaches the other heads only: its colour label is false
+            errors[colour] = errors[colour] * ~turned
+        terms = {"cross_entropy": torch.stack(errors).sum(dim=0).mean()}
+        total = terms["cross_entropy"]
+        if penalized:
+            terms["dependence"] = dependence(code, pool.one_hots(labels))
+            total = total + config.independence * terms["dependence"]
+        if config.he_reg:
+            if he_apart:
+                images, labels = pool.draw(max(he_rows, config.batch_size))
+                code = run(augment.move(images))[1]
+            terms["he_loss"] = he_loss(pool.one_hots(labels), code)
+            total = total + config.he_reg * terms["he_loss"]
+        return {"loss": total, **terms}
+
+    return Stage(
+        "model", config.steps, model, [Objective(adamw(model.parameters(), config.learning_rate), loss)]
+    )
+
+
+def new_reader(grid: Grid, config: Config, device: torch.device) -> Classifier:
+    with seeded(device, config.seed, "reader"):
+        return Classifier(list(map(len, grid.table.levels)), config.width, factored=True).to(device)
+
+
+def train_reader(reader: nn.Module, grid: Grid, config: Config, device: torch.device) -> None:
+    """Train on every cell, held-out ones too, and without augmentation, which could hide a factor."""
+
+    def make_stage() -> Stage:
+        pool = Pool(grid, ~grid.test, device)
+
+        def loss(step: int) -> dict[str, Tensor]:
+            images, labels = pool.draw(_READER_BATCH)
+            return {"loss": torch.stack(_errors(reader(images), labels)).sum(dim=0).mean()}
+
+        return Stage(
+            "reader", config.steps, reader, [Objective(adamw(reader.parameters(), _READER_RATE), loss)]
+        )
+
+    key = {"version": _READER_VERSION, "data": grid.fingerprint, "width": config.width, "steps": config.steps}
+    train_once("grid-reader", reader, make_stage, Context(config.seed, device), key)
+    reader.eval()
+
+
+def _errors(logits: list[Tensor], labels: Tensor) -> list[Tensor]:
+    """Each head's cross-entropy on each image."""
+    return [functional.cross_entropy(x, y, reduction="none") for x, y in zip(logits, labels.T, strict=True)]
