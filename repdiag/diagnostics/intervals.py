@@ -1,8 +1,8 @@
 """A 95% interval for HE: a jackknife on log HE, with t quantiles.
 
-The variance has two main terms. Deleting one group at a time from the sums, with the fits left alone, measures
-how much the scored groups differ. That misses what the fits share. So each block of groups is also
-deleted with the operator refitted, and any variance that the refitting adds is the second term.
+The variance has two main terms. Deleting one group at a time from the sums, with the fits left alone,
+measures how much the scored groups differ. That misses what the fits share. So each block of groups is
+also deleted with the operator refitted, and any variance that the refitting adds is the second term.
 """
 
 import numpy as np

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import torch
+
+import repdiag
+
+
+def says(result, words):
+    return any(words in sentence for sentence in result.warnings)
+
+
+def test_a_healthy_code_gets_no_warning(grid, he):
+    assert he(grid(noise=0.3), controls=True, interval=True).warnings == ()
+
+
+def test_a_whole_computed_from_the_parts(grid, he):
+    codes = grid()
+    with pytest.warns(repdiag.RepdiagWarning, match="computed from the parts") as caught:
+        result = repdiag.homomorphism_error(codes.parts, sum(codes.parts) / 2, groups=codes.groups)
+    assert result.warnings == tuple(str(warning.message) for warning in caught)
+    assert caught[0].filename == __file__
+    assert not says(he(grid(noise=0.02)), "computed from the parts")
+
+
+def test_a_whole_that_ignores_a_part(grid, he):
+    codes = grid(noise=0.3)
+    result = he(codes, whole=codes.parts[0] + 0.3 * codes.rng.normal(size=(108, 8)), controls=True)
+    assert says(result, "without parts[1]")
+    assert not says(result, "without parts[0]")
+    assert result.without[0] > 0.95
+
+
+def test_collapse(grid, he):
+    codes = grid(noise=0.3)
+    collapsed = he(codes, whole=codes.whole * [100, 1, 1, 1, 1, 1, 1, 1])
+    assert says(collapsed, "low effective rank")
+    assert collapsed.effective_rank < 2
+    assert not says(he(codes), "low effective rank")
+    assert not says(he(codes, whole=codes.whole[:, 0]), "low effective rank")
+
+
+def test_too_little_data(grid, he):
+    codes = grid((10, 10), rows=1, width=128, style=10)
+    result = he(codes, whole=sum(codes.parts))
+    assert result.value > 0.5
+    assert says(result, "rank (79) is near the number of distinct fitting rows (80)")
+    assert not says(he(grid((10, 10), rows=1, width=128)), "distinct fitting rows")
+    assert says(he(grid((2, 3), rows=50)), "distinct fitting rows (5)")
+
+
+def test_rounding(grid, he):
+    codes = grid(noise=0.3)
+    offset = torch.tensor(codes.whole + 300)
+    rounded = he(codes, whole=offset.bfloat16())
+    assert rounded.value > 2 * he(codes).value
+    assert says(rounded, "spread of whole")
+    assert says(he(codes, whole=offset.bfloat16().float(), resolution=2**-7), "spread of whole")
+    parts = [codes.parts[0], torch.tensor(codes.parts[1] + 300).bfloat16()]
+    assert says(he(codes, parts=parts), "spread of parts[1]")
+    assert not says(he(codes, whole=offset.float()), "resolution")
+    assert not says(he(codes, whole=(offset - 300).bfloat16()), "resolution")
+
+
+def test_unsupported_test_rows_are_scored(grid, he):
+    codes = grid(noise=0.3)
+    result = he(codes, test=codes.groups[:, 0] == 5)
+    assert says(result, "Unsupported")
+    assert result.unsupported == tuple(result.by_group["group"]) == tuple((5, b) for b in range(6))
+    assert he(codes, test=codes.groups[:, 0] == codes.groups[:, 1]).warnings == ()
+
+
+def test_a_combination_on_both_sides_of_test(grid, he):
+    assert says(he(grid(noise=0.3), test=np.arange(108) % 3 == 0), "36 combinations have rows both")
+
+
+def test_a_combination_that_alone_joins_two_grids(grid, he):
+    islands = [(a + shift, b + shift) for shift in (0, 4) for a in range(4) for b in range(4)]
+    assert says(he(grid(ids=[*islands, (0, 7)], noise=0.1)), "joins the parts of (0, 7),")
+    assert not says(he(grid(ids=[*islands, (0, 7), (5, 2)], noise=0.1)), "joins the parts")
+
+
+def test_no_interval_below_eight_groups(grid, he):
+    codes = grid((2, 4), width=1, noise=0.3)
+    assert not says(he(codes, interval=True), "no interval")
+    result = he(codes, groups=np.minimum(codes.groups @ [4, 1], 6), interval=True)
+    assert result.ci is None
+    assert says(result, "8 scored groups, not 7")
+    assert says(he(grid(noise=0.3), holdout="parts", interval=True), "ids in each slot, not 6")
