@@ -86,7 +86,8 @@ class Codes:
         sites = ", ".join(f"{site} [{array.shape[1]}]" for site, array in self.whole.items())
         return (
             f"Codes({len(self)} rows, {int(self.heldout.sum())} held out; "
-            f"parts: {', '.join(self.part_names)}; sites: {sites}; labels: {', '.join(self.labels) or 'none'})"
+            f"parts: {', '.join(self.part_names)}; sites: {sites}; "
+            f"labels: {', '.join(self.labels) or 'none'})"
         )
 
 

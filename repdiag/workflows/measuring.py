@@ -43,7 +43,9 @@ def site_transfer(
 
 def site_probe(codes: Codes, site: str, label: str, **options: Any) -> Probe:
     rows = kept_rows(codes)
-    return probe(codes.whole[site][rows], codes.labels[label][rows], codes.groups[rows], **options)
+    labels = codes.labels[label][rows]
+    target = "numbers" if labels.dtype.kind == "f" else "classes"
+    return probe(codes.whole[site][rows], labels, codes.groups[rows], **{"target": target} | options)
 
 
 def kept_rows(codes: Codes) -> np.ndarray | slice:

@@ -1,5 +1,6 @@
 """Train a built-in task into a run folder."""
 
+import contextlib
 import hashlib
 import json
 import re
@@ -51,6 +52,11 @@ def run_name(config: RunConfig) -> str:
     defaults = type(config).parse({}).identity()
     changed = {key: value for key, value in config.identity().items() if value != defaults[key]}
     changed.pop("seed", None)
+    for key in list(changed):  # leave out what follows from the others, such as a split's number of pairs
+        others = {name: value for name, value in changed.items() if name != key}
+        with contextlib.suppress(InputError):
+            if type(config).parse(others).identity()[key] == changed[key]:
+                changed = others
     exact = "".join(f"-{key}={value}" for key, value in changed.items())
     readable = re.sub(r"[^A-Za-z0-9_.=-]+", "_", exact)[:100]
     if readable != exact:  # two configs must not share a name

@@ -70,7 +70,7 @@ class Findings:
         if he["warnings"]:
             text += " Read the warnings under Homomorphism Error before relying on this figure."
         if self.run.config.get("he_reg"):
-            text += " The HE loss lowers HE directly, so judge it by held-out accuracy and by sites it did not touch."
+            text += " The HE loss lowers HE directly, so judge it by held-out accuracy and by other sites."
         return [text]
 
     def short_table(self) -> tuple[dict[str, Any], ...]:

@@ -53,8 +53,8 @@ def _he(findings: Findings, composition: str) -> Section:
         Picture(
             "HE by site",
             figures.he_by_site(sites, {name: records for name, records in series.items() if any(records)}),
-            f"HE of the {final[0]['operator']} operator at each site, with 95% intervals, over the combinations "
-            "that are not held out. Transfer HE is fitted on those and scored on the held-out ones.",
+            f"HE of the {final[0]['operator']} operator at each site, with 95% intervals, over the "
+            "combinations that are not held out. Transfer HE is fitted on those and scored on the rest.",
         ),
         Grid(
             rows,
@@ -81,11 +81,11 @@ def _by_combination(findings: Findings) -> Section:
     he, blocks = findings.headline, list[Block]()
     scored = [group for group in he.get("by_group", ()) if group["error"] is not None]
     if worst := sorted(scored, key=lambda group: -group["error"])[:_WORST_GROUPS]:
-        caption = f"The {len(worst)} of {len(scored)} combinations that the operator predicts worst at {he['site']}."
+        caption = f"The {len(worst)} of {len(scored)} combinations predicted worst at {he['site']}."
         if he["unsupported"]:
             names = "; ".join(map(_group_name, he["unsupported"][:_WORST_GROUPS]))
             caption += (
-                f" {len(he['unsupported'])} more alone hold one of their parts and are not scored ({names})."
+                f" {len(he['unsupported'])} more, each alone in having a part, are not scored: {names}."
             )
         blocks.append(
             Grid([{"combination": _group_name(g["group"]), "error": g["error"]} for g in worst], caption)
@@ -96,7 +96,7 @@ def _by_combination(findings: Findings) -> Section:
         if auc["value"] is None:
             text += ", so this run cannot show whether transfer error forecasts failure."
         else:
-            text += f". Transfer error ranks those above the others with an AUC of {auc['value']:.2f}; chance is 0.5."
+            text += f". Transfer error picks them out with an AUC of {auc['value']:.2f}; chance is 0.5."
         blocks.append(Paragraph(text))
     return Section("HE by combination", blocks)
 
@@ -111,9 +111,9 @@ def _probes(findings: Findings, composition: str) -> list[Block]:
         for label in codes.labels
     }
     caption = (
-        f"Linear probes on the {composition} codes, scored on combinations that they were not fitted on, with "
-        "95% intervals. The control is the same probe on labels shuffled by combination; the baseline always "
-        "gives the commonest class, or the mean."
+        f"Linear probes on the {composition} codes, scored on combinations that they were not fitted on, "
+        "with 95% intervals. The control is the same probe on labels shuffled by combination; the baseline "
+        "always gives the commonest class, or the mean."
     )
     blocks: list[Block] = [Picture("Probes", figures.probes(codes.sites, by_label), caption)]
     if composition == findings.run.plan.he.composition:
@@ -143,7 +143,9 @@ def _spectra(findings: Findings) -> Section:
             for r in measured
         ]
         height, width = measured[0]["size"]
-        caption = f"Texture is the power above {measured[0]['cutoff']} cycles per pixel, in {height} × {width} images."
+        caption = (
+            f"Texture is power above {measured[0]['cutoff']} cycles a pixel, in {height} × {width} images."
+        )
         blocks = [
             Picture("Spectra", figures.spectra(measured), "Ring means of the 2-D power."),
             Grid(rows, caption),

@@ -20,6 +20,8 @@ _UNSEEN_SHARE = 0.2
 class Images:
     pixels: Tensor  # [n, 1, 28, 28], bytes
     labels: Tensor
+    by_class: Tensor  # the row numbers, sorted by label
+    class_sizes: Tensor
 
     def take(self, rows: Tensor | slice) -> tuple[Tensor, Tensor]:
         """Those images as floats in [0, 1], and their labels."""
@@ -27,6 +29,12 @@ class Images:
 
     def sample(self, count: int) -> tuple[Tensor, Tensor]:
         return self.take(torch.randint(len(self.labels), (count,), device=self.labels.device))
+
+    def sample_of(self, labels: Tensor) -> Tensor:
+        """A random image for each of `labels`."""
+        starts = self.class_sizes.cumsum(dim=0) - self.class_sizes
+        offsets = torch.randint_like(labels, 2**31) % self.class_sizes[labels]
+        return self.take(self.by_class[starts[labels] + offsets])[0]
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,9 @@ def load_digits(name: str, folder: Path | None, device: torch.device) -> Digits:
 
     def part(prefix: str) -> Images:
         pixels = torch.tensor(arrays[f"{prefix}-images"]).unsqueeze(1)
-        return Images(pixels.to(device), torch.tensor(arrays[f"{prefix}-labels"]).long().to(device))
+        labels = torch.tensor(arrays[f"{prefix}-labels"]).long()
+        tensors = (pixels, labels, labels.argsort(stable=True), labels.bincount())
+        return Images(*(tensor.to(device) for tensor in tensors))
 
     return Digits(part("train"), part("t10k"), fingerprint(arrays))
 

@@ -48,5 +48,5 @@ def _fetch(name: str, addresses: list[str], md5: str) -> bytes:
         failures.append(f"{address}: wrong checksum")
     raise InputError(
         f"Cannot download {name} ({'; '.join(failures)}).\n"
-        "Put its four IDX files in a folder and pass --data-dir, or use --data mnist-5k, which needs no network."
+        "Put its four IDX files in a folder and pass --data-dir, or use --data mnist-5k, which is offline."
     )

@@ -62,6 +62,7 @@ def evaluate(trial: Trial, digits: Tensor, codes: Tensor) -> Evaluation:
     real, real_labels = trial.real.unseen.take(slice(None))
     outcomes |= {
         "weaver_legibility": _share_read(trial.auditor, own, own_labels),
+        "weaver_variety": _variety(own, own_labels) / _variety(real, real_labels),
         "auditor_real_accuracy": _share_read(trial.auditor, real, real_labels),
         "judge_real_accuracy": _share_read(trial.judge, real, real_labels),
     }
@@ -109,6 +110,13 @@ def read_digits(reader: Reader, images: Tensor) -> Tensor:
 
 def _share_read(reader: Reader, images: Tensor, labels: Tensor) -> float:
     return int((read_digits(reader, images) == labels).sum()) / len(labels)
+
+
+def _variety(images: Tensor, labels: Tensor) -> float:
+    """Pixel variance within a class. A weaver that ignores its style has none, however legible it is."""
+    return float(
+        torch.stack([images[labels == digit].var(dim=0, correction=0) for digit in range(10)]).mean()
+    )
 
 
 def _causal_test(trial: Trial, digits: Tensor, codes: Tensor) -> tuple[Table, float]:

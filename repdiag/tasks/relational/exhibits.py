@@ -26,10 +26,11 @@ def accuracy_table(outcomes: Mapping[str, float]) -> Table:
         for prefix, reader in (("", "auditor"), ("judge_", "judge"))
     ]
     caption = (
-        "Exact: both digits are the ones asked for. Relation: the digits read satisfy the relation, which one "
+        "Exact: both digits are the ones asked for. Relation: the digits read satisfy the relation, as one "
         "fixed display would too. The splitter is trained through the judge; the auditor only scores. They "
         f"read {outcomes['judge_real_accuracy']:.1%} and {outcomes['auditor_real_accuracy']:.1%} of unseen "
-        f"real images right, and the auditor {outcomes['weaver_legibility']:.1%} of the weaver's own."
+        f"real images right. The weaver's own are {outcomes['weaver_legibility']:.1%} legible to the "
+        f"auditor, and vary {outcomes['weaver_variety']:.0%} as much within a class as real ones."
     )
     return Table("Accuracy", caption, rows)
 
@@ -91,7 +92,10 @@ def causal_table(
         "fitted without that pair."
     )
     if survival is not None:
-        caption += f" {survival:.0%} of the accuracy above that of the mean code survives."
+        caption += f" {survival:.0%} of the accuracy above that of the mean code survives"
+        caption += (
+            ": the operator's codes draw better than the splitter's own." if patched > original else "."
+        )
     return Table(title, " ".join([caption, *doubts]), rows, "he")
 
 

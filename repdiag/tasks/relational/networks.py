@@ -50,6 +50,7 @@ class Weaver(Freezable):
             nn.Conv2d(32, 16, 3, padding=1),
             nn.PixelShuffle(4),
         )
+        nn.init.constant_(self.canvas[-2].get_parameter("bias"), -2.0)  # most of a digit is background
 
     def code(self, digits: Tensor) -> Tensor:
         """[..., CODE_WIDTH] codes for the digits, each in a random style."""
@@ -142,7 +143,7 @@ class Splitter(nn.Module):
 
 
 class Pipeline(nn.Module):
-    """From the [n, 2, CODE_WIDTH] codes of a pair to its display. The digits get there through the splitter alone."""
+    """From a pair's [n, 2, CODE_WIDTH] codes to its display, through the splitter and no other way."""
 
     glyph: Tensor
 

@@ -15,7 +15,6 @@ from repdiag.tasks.relational.pairs import Split
 REGULARIZED_SITE = "splitter.out"
 _REGULARIZER_ROWS = 256  # five times the two codes' width, and a little more
 _WEAVER_RATE = 0.1  # of the splitter's learning rate, when the weaver trains too
-_WEIGHT_DECAY = 0.0
 
 
 def splitter_stage(config: Config, split: Split, pipeline: Pipeline, judge: Reader) -> Stage:
@@ -48,7 +47,7 @@ def splitter_stage(config: Config, split: Split, pipeline: Pipeline, judge: Read
             total = total + config.he_reg * terms["he_loss"]
         return {"loss": total} | terms
 
-    optimizer = adamw(pipeline.splitter.parameters(), config.learning_rate, weight_decay=_WEIGHT_DECAY)
+    optimizer = adamw(pipeline.splitter.parameters(), config.learning_rate)
     if config.train_weaver:
         # The embeddings and batch norm's statistics stay fixed, so the parts' codes keep their meaning.
         decoder = [

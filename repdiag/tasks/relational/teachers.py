@@ -24,9 +24,11 @@ STAGES = {
     "two-stage": ("pedagogical", "adversarial"),
     "untrained": (),
 }
-_BATCH = 64
+_BATCH = 32
 _JITTER = 0.5
 _KL_WEIGHT = 2.0
+_CLASS_WEIGHT = 0.5
+_CRITIC_NOISE = 0.1
 
 
 def trained_weaver(config: Config, digits: Digits, device: torch.device) -> Weaver:
@@ -70,23 +72,23 @@ def pedagogical_stage(weaver: Weaver, real: Images, steps: int, sigma: float) ->
 
 
 def adversarial_stage(weaver: Weaver, real: Images, steps: int) -> Stage:
-    """A conditional GAN with a hinge loss. The weaver is a running average of its generator."""
+    """A conditional GAN. The weaver is a running average of its generator."""
     device = weaver.embedding.device
     generator, critic = copy.deepcopy(weaver), _Critic().to(device)
     drawn: list[Tensor] = []  # the generator's batch, which the critic takes in the same step
 
     def generator_loss(step: int) -> dict[str, Tensor]:
-        labels = torch.randint(10, (_BATCH,), device=device)
+        labels = torch.randint(10, (_BATCH // 2, 1), device=device).expand(-1, 2).flatten()
         fakes = generator(_practice_codes(generator, labels, torch.randn(_BATCH, STYLE_WIDTH, device=device)))
         drawn[:] = fakes.detach(), labels
         realness, classes = critic(fakes, labels)
-        return {"loss": F.cross_entropy(classes, labels) - realness.mean()}
+        return {"loss": F.softplus(-realness).mean() + _CLASS_WEIGHT * F.cross_entropy(classes, labels)}
 
     def critic_loss(step: int) -> dict[str, Tensor]:
-        images, labels = real.sample(_BATCH)
-        realness, classes = critic(torch.cat([images, drawn[0]]), torch.cat([labels, drawn[1]]))
-        hinge = F.relu(1 - realness[:_BATCH]).mean() + F.relu(1 + realness[_BATCH:]).mean()
-        return {"loss": hinge + F.cross_entropy(classes[:_BATCH], labels)}
+        fakes, labels = drawn
+        realness, classes = critic(torch.cat([real.sample_of(labels), fakes]), labels.repeat(2))
+        telling = F.softplus(-realness[:_BATCH]).mean() + F.softplus(realness[_BATCH:]).mean()
+        return {"loss": telling + F.cross_entropy(classes[:_BATCH], labels)}
 
     def average(step: int) -> None:
         for mean, latest in zip(weaver.parameters(), generator.parameters(), strict=True):
@@ -95,14 +97,18 @@ def adversarial_stage(weaver: Weaver, real: Images, steps: int) -> Stage:
             _settle_statistics(weaver)
 
     objectives = [
-        Objective(adamw(network.parameters(), 2e-3, betas=(0.5, 0.99)), loss)
+        Objective(adamw(network.parameters(), 1e-3, betas=(0.5, 0.99)), loss)
         for network, loss in ((generator, generator_loss), (critic, critic_loss))
     ]
     return Stage("adversarial weaver", steps, nn.ModuleList([weaver, generator, critic]), objectives, average)
 
 
 class _Critic(nn.Module):
-    """A projection discriminator (Miyato and Koyama, 2018) with a class head."""
+    """A projection discriminator (Miyato and Koyama, 2018) with a class head.
+
+    It takes images in twos of one class and also judges how each two differ. Without that the generator
+    ignores its style and draws one image for each digit.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -121,11 +127,13 @@ class _Critic(nn.Module):
             nn.Linear(128, 10),
             nn.Linear(128, 10),
         )
+        self.twins = nn.Sequential(nn.Linear(128, 64), nn.LeakyReLU(0.2), nn.Linear(64, 1))
 
     def forward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.features(2 * images - 1)
+        features = self.features(2 * (images + _CRITIC_NOISE * torch.randn_like(images)) - 1)
         of_class = (self.projection(features) * torch.eye(10, device=labels.device)[labels]).sum(dim=1)
-        return self.realness(features)[:, 0] + of_class, self.classes(features)
+        of_twins = self.twins((features[0::2] - features[1::2]).abs()).expand(-1, 2).flatten()
+        return self.realness(features)[:, 0] + of_class + of_twins, self.classes(features)
 
 
 def _practice_codes(weaver: Weaver, labels: Tensor, style: Tensor) -> Tensor:
@@ -137,7 +145,7 @@ def _practice_codes(weaver: Weaver, labels: Tensor, style: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _settle_statistics(weaver: Weaver) -> None:
-    """Fit batch norm's running statistics to the weights. Without this an untrained weaver draws flat grey."""
+    """Fit batch norm's running statistics to the weights, or an untrained weaver draws a flat image."""
     labels = torch.arange(1000, device=weaver.embedding.device) % 10
     codes = _practice_codes(weaver, labels, torch.randn(len(labels), STYLE_WIDTH, device=labels.device))
     torch.optim.swa_utils.update_bn([codes], weaver)

@@ -13,20 +13,19 @@ _LEARNED = 0.85
 
 def sentences(config: Config, split: Split, outcomes: Mapping[str, float]) -> list[str]:
     percent = {name: f"{value:.1%}" for name, value in outcomes.items()}
-    state = "together with" if config.train_weaver else "to steer a frozen,"
-    article = "the " if config.train_weaver else ""
+    state = "together with the" if config.train_weaver else "to steer the frozen"
     regularizer = f"HE weight {config.he_reg:g}" if config.he_reg else "no HE loss"
-    heldout = (
-        "of the digits 5 to 9" if config.split == "primitives" else f"({', '.join(config.heldout_pairs)})"
+    heldout = "pairs" if len(split.heldout) > 1 else "pair"
+    heldout += (
+        " of the digits 5 to 9" if config.split == "primitives" else f" {', '.join(config.heldout_pairs)}"
     )
     found = [
-        f"A {config.splitter} splitter was trained {state} {article}{config.teacher} weaver on "
+        f"A {config.splitter} splitter was trained {state} {config.teacher} weaver on "
         f"{len(split.seen)} of the {len(split.pairs)} pairs X {config.relation} Y "
         f"({config.data}, seed {config.seed}, {regularizer}).",
-        f"On the {len(split.heldout)} held-out {'pair' if len(split.heldout) == 1 else 'pairs'} {heldout}, "
-        f"the auditor read both digits right in {percent['heldout_exact']} of displays, and the relation held "
-        f"in {percent['heldout_relation']}. On seen pairs it was {percent['seen_exact']} and "
-        f"{percent['seen_relation']}.",
+        f"On the held-out {heldout}, the auditor read both digits right in {percent['heldout_exact']} of "
+        f"displays, and the relation held in {percent['heldout_relation']}. On seen pairs it was "
+        f"{percent['seen_exact']} and {percent['seen_relation']}.",
         _fooling(outcomes),
     ]
     if outcomes["seen_exact"] < _LEARNED:
@@ -46,19 +45,16 @@ def sentences(config: Config, split: Split, outcomes: Mapping[str, float]) -> li
 
 
 def _fooling(outcomes: Mapping[str, float]) -> str:
-    gaps = {
-        (kind, measure): outcomes[f"judge_{kind}_{measure}"] - outcomes[f"{kind}_{measure}"]
-        for kind in ("seen", "heldout")
-        for measure in ("exact", "relation")
-    }
-    (kind, measure), gap = max(gaps.items(), key=lambda item: item[1])
-    if gap <= FOOLED_GAP:
-        return (
-            "The judge was not fooled: none of its exact or relation scores is more than "
-            f"{100 * max(gap, 0):.1f} points above the auditor's."
-        )
+    """Only on seen pairs is the splitter trained against the judge, so only there can it fool it."""
+    for kind, verdict in (
+        ("seen", "The judge was fooled: on seen pairs"),
+        ("heldout", "The judge was not fooled on seen pairs, but is lenient on held-out ones, where"),
+    ):
+        for measure in ("exact", "relation"):
+            judged, audited = outcomes[f"judge_{kind}_{measure}"], outcomes[f"{kind}_{measure}"]
+            if judged - audited > FOOLED_GAP:
+                return f"{verdict} it gives {judged:.1%} {measure} accuracy and the auditor {audited:.1%}."
     return (
-        f"The judge was fooled: on {kind.replace('heldout', 'held-out')} pairs it gives "
-        f"{outcomes[f'judge_{kind}_{measure}']:.1%} {measure} accuracy, where the auditor, which takes no part "
-        f"in training, gives {outcomes[f'{kind}_{measure}']:.1%}."
+        f"The judge was not fooled: none of its exact or relation scores is more than {100 * FOOLED_GAP:.0f} "
+        "points above that of the auditor, which takes no part in training."
     )
