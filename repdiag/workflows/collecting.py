@@ -50,7 +50,9 @@ def measure_runs(
                 content = to_json([run.config, run.manifest.files])
                 if originals.setdefault(content, name) != name:
                     raise InputError(f"It is a copy of {originals[content]}.")
-                measured.append(Measured(name, arm, run.config, summary["outcomes"], summary["diagnostics"]))
+                figures = summary["outcomes"], summary["diagnostics"]
+                doubts = summary["records"][0]["warnings"]  # the headline HE is measured first
+                measured.append(Measured(name, arm, run.config, *figures, doubts))
             except InputError as error:
                 problems[name] = without_paths(str(error), folder)
             bar.update()

@@ -22,6 +22,7 @@ class Measured:
     config: Mapping[str, Any]
     outcomes: Mapping[str, Any]
     diagnostics: Mapping[str, Any]
+    doubts: Sequence[str] = ()  # the warnings on its headline HE
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ def tabulate(runs: Sequence[Measured]) -> RunTable:
                 warnings.append(f"The name {key!r} is used twice, so the {kind} column is called {name!r}.")
             taken.add(name)
             names[kind][key] = name
+    if doubtful := [run for run in runs if run.doubts]:
+        warnings.append(
+            f"HE comes with a warning in {len(doubtful)} of the {len(runs)} runs. "
+            f"In {doubtful[0].name}: {doubtful[0].doubts[0]}"
+        )
     frame = pd.DataFrame(labels, dtype=object)
     columns = {
         name: pd.Series([row.get(key) for row in groups[kind]], dtype=object)  # integers stay integers

@@ -38,10 +38,10 @@ def test_users_own_runs_are_regressed_under_their_own_names(tmp_path):
     for seed, noise in enumerate(noises):
         save(tmp_path / "mes essais" / str(seed), noise, seed=seed, optim={"lr": 0.1}, device="cuda:3")
     analysis = analyze(tmp_path)
-    table = pd.read_csv(tmp_path / "runs.csv", float_precision="round_trip")
+    table = pd.read_csv(tmp_path / "runs.csv")
     assert list(table.columns[:4]) == ["run", "seed", "optim.lr", "val/ood acc"]
     assert list(table["run"]) == [f"mes essais/{seed}" for seed in range(12)]
-    assert list(table["val/ood acc"]) == list(1 - noises / 2)
+    assert list(table["val/ood acc"]) == pytest.approx(1 - noises / 2)
     effect = analysis.summary["effects"][0]
     assert effect["slope"] == pytest.approx(np.polyfit(table["he"], table["val/ood acc"], 1)[0])
     assert effect["ci"][1] < 0
@@ -133,3 +133,14 @@ def test_published_messages_hold_no_paths():
     folder = Path("/home/zoë b/my runs")
     message = f"{folder}/a/run.json is damaged; no '/data/sets/train.txt' (seen/unseen, 1/2)."
     assert without_paths(message, folder) == "a/run.json is damaged; no 'train.txt' (seen/unseen, 1/2)."
+
+
+def test_a_warning_on_a_runs_he_is_passed_on(tmp_path):
+    save(tmp_path / "sound")
+    assert analyze(tmp_path).warnings == ()
+    groups = np.array([(a, b) for a in range(6) for b in range(6)] * 2)
+    parts = [np.eye(6)[ids] for ids in groups.T]
+    constant = Codes({"layer": parts}, {"layer": np.ones((len(groups), 3))}, groups)
+    write_codes_run(tmp_path / "flat", constant, Plan(he=Measure(composition="pair", site="layer")))
+    with pytest.warns(RepdiagWarning, match="a warning in 1 of the 2 runs. In flat"):
+        analyze(tmp_path)

@@ -6,12 +6,13 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import pandas as pd
 import pytest
 
 import repdiag
 from repdiag import InputError, RepdiagWarning
 from repdiag.cli.main import main
+from repdiag.runs.locks import exclusive
+from repdiag.stats.tables import read_table
 
 STUDY = """
 title = "A small study"
@@ -23,7 +24,7 @@ controls = ["he_reg"]
 conditions = {{ by = "arm", columns = "he" }}
 [[arms]]
 name = "long"
-config = {{ steps = 40 }}
+config = {{ steps = 60, snapshots = 4 }}
 [[arms]]
 name = "short"
 config = {{ he_reg = 1 }}
@@ -58,10 +59,10 @@ def rows(folder, seed):
     return lines
 
 
-def training_begins(out):
-    """Wait until the long run has saved its first codes, and return its folder."""
+def under_way(out):
+    """Wait until the long run is a third through its steps, and return its folder."""
     deadline = time.monotonic() + 180
-    while not (found := list(out.glob("*steps=40*/codes-*-000000.safetensors"))):
+    while not (found := list(out.glob("*steps=60*/codes-*-000020.safetensors"))):
         assert time.monotonic() < deadline
         time.sleep(0.005)
     return found[0].parent
@@ -69,7 +70,7 @@ def training_begins(out):
 
 def test_the_table_holds_each_runs_own_figures(finished):
     home, _ = finished
-    table = pd.read_csv(home / "out" / "runs.csv", float_precision="round_trip")
+    table = read_table(home / "out" / "runs.csv")
     assert list(table.columns[:3]) == ["run", "arm", "seed"]
     assert table[["arm", "seed"]].values.tolist() == [["long", 0], ["long", 1], ["short", 0], ["short", 1]]
     assert not {"device", "data_dir"} & set(table.columns)
@@ -136,7 +137,7 @@ def test_a_repeat_trains_nothing_and_a_damaged_run_gives_status_1(
     assert not (published / "old.png").exists()
     assert (published / "mine.png").exists()
 
-    (damaged,) = out.glob("*steps=40*seed=0/history.jsonl")
+    (damaged,) = out.glob("*steps=60*seed=0/history.jsonl")
     damaged.write_text("")
     with pytest.raises(SystemExit) as stop:
         main(command)
@@ -148,8 +149,7 @@ def test_sigterm_saves_and_one_worker_resumes_to_the_figures_of_two(finished, wr
     study, out = write_study(tmp_path, [0]), tmp_path / "out"
     command = [sys.executable, "-m", "repdiag", "sweep", study, "--out", out, "--workers", "1"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        run = training_begins(out)
-        time.sleep(0.05)
+        run = under_way(out)
         process.terminate()
         assert "repeat the same command" in process.communicate()[1]
     assert process.returncode == 128 + signal.SIGTERM
@@ -160,8 +160,6 @@ def test_sigterm_saves_and_one_worker_resumes_to_the_figures_of_two(finished, wr
 
 
 def test_mistakes_are_refused_before_anything_runs(write_study, tmp_path):
-    from repdiag.runs.locks import exclusive
-
     study, out = write_study(tmp_path, [0]), tmp_path / "out"
     (tmp_path / "README.md").write_text("mine")
     for options, message in [
@@ -183,7 +181,7 @@ def test_slurm_gives_the_local_figures_even_after_a_requeue(finished, write_stud
     study, out = write_study(tmp_path, [1]), tmp_path / "out"
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(repdiag.sweep, study, out=out, executor="slurm")
-        run = training_begins(out)
+        run = under_way(out)
         number = json.loads((out / "slurm" / "submitted.json").read_text())[run.name]
         subprocess.run(["scontrol", "requeue", number], check=True)  # as pre-emption does
         assert waiting.result().summary["problems"] == {}
