@@ -171,7 +171,7 @@ class _Reader:
         )
         if augmented != clean:
             raise InputError(
-                f"An image is {augmented} after augment but {clean} without it, and read must see both alike. "
+                f"An image is {augmented} after augment but {clean} without it, and read needs both alike. "
                 "Pass the fixed steps of the pipeline, such as ToTensor and Normalize, as preprocess."
             )
 

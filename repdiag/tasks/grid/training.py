@@ -84,20 +84,26 @@ def new_reader(grid: Grid, config: Config, device: torch.device) -> Classifier:
 
 
 def train_reader(reader: nn.Module, grid: Grid, config: Config, device: torch.device) -> None:
-    """Train on every cell, held-out ones too, and without augmentation, which could hide a factor."""
+    """Train on every cell, the held-out ones too.
+
+    It sees the run's shifts, or its mistakes on shifted images would pass for a leak. It sees no flips or
+    hue jitter, which can change a factor, and would teach it to overlook just that.
+    """
+    shift = Augment(flip=False, shift=config.shift, hue_jitter=0)
 
     def make_stage() -> Stage:
         pool = Pool(grid, ~grid.test, device)
 
         def loss(step: int) -> dict[str, Tensor]:
             images, labels = pool.draw(_READER_BATCH)
-            return {"loss": torch.stack(_errors(reader(images), labels)).sum(dim=0).mean()}
+            return {"loss": torch.stack(_errors(reader(shift(images)), labels)).sum(dim=0).mean()}
 
         return Stage(
             "reader", config.steps, reader, [Objective(adamw(reader.parameters(), _READER_RATE), loss)]
         )
 
-    key = {"version": _READER_VERSION, "data": grid.fingerprint, "width": config.width, "steps": config.steps}
+    key = {"version": _READER_VERSION, "data": grid.fingerprint}
+    key |= config.model_dump(include={"width", "steps", "shift"})
     train_once("grid-reader", reader, make_stage, Context(config.seed, device), key)
     reader.eval()
 
