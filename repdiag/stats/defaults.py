@@ -21,7 +21,7 @@ def default_design(
     """Every diagnostic against the held-out outcomes, given the options that vary; all exploratory."""
     measured = _measured(table, outcome_columns)
     # The judge's scores repeat the auditor's, and would only weaken the correction
-    outcomes = [name for name in ("heldout_exact", "heldout_relation") if name in measured]
+    outcomes: list[str] = [name for name in ("heldout_exact", "heldout_relation") if name in measured]
     outcomes = outcomes or sorted(measured, key=lambda name: not _HELD_OUT.search(name))
     diagnostics = [n for n in _measured(table, diagnostic_columns) if n != FAILURE_AUC and n not in outcomes]
     diagnostics.sort(key=lambda name: name != "he")
@@ -39,7 +39,7 @@ def default_design(
         if columns
         else []
     )
-    roles = {}
+    roles: dict[str, object] = {}
     if outcomes and diagnostics:
         roles = {"outcome": outcomes[0], "outcomes": outcomes[1:], "controls": controls}
         roles |= {"diagnostic": diagnostics[0], "diagnostics": diagnostics[1:]}

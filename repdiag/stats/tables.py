@@ -8,7 +8,7 @@ import re
 import statistics
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from repdiag.core.files import write_file
 from repdiag.stats import numerals
 from repdiag.stats.cells import Row, read_cells, require_shape
 
-Table = pd.DataFrame | str | os.PathLike[str]
+Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 # What a spreadsheet would run. Apostrophes count, so that text which starts with one survives a round trip.
 _FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]|'*[\t\r]")
