@@ -94,7 +94,7 @@ def compositions(split: Split, seed: int) -> dict[str, Composition]:
             wholes,
             [(" ".join(first), " ".join(second)) for first, second in sequences],
             [not heldout.isdisjoint(pairs_of(whole)) for whole in wholes],
-            {},
+            {"second_verb": [second[0] for _, second in sequences]},
             ("first clause", "second clause"),
         ),
         "modifier_in_context": modified(
@@ -128,7 +128,7 @@ class Reader:
 
     def _states(self, expressions: list[Words], readouts: Iterable[Readout]) -> dict[str, Tensor]:
         device = self._model.frequencies.device
-        examples = [Example(expression, self._actions(expression)[:_FORCED]) for expression in expressions]
+        examples = [Example(expression, self.actions(expression)[:_FORCED]) for expression in expressions]
         rows = self._vocabulary.rows(examples, device, spare=_FORCED)
         with capture(self._model, ["layers.*"], detach=False) as states:
             self._model(rows.tokens, rows.positions)
@@ -141,7 +141,7 @@ class Reader:
             for layer, pooling in readouts
         }
 
-    def _actions(self, expression: Words) -> Words:
+    def actions(self, expression: Words) -> Words:
         """The right actions. A lone modifier has none, and END is forced in their place."""
         if not self._mini:
             return self._known.get(expression, ())

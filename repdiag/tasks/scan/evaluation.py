@@ -7,7 +7,7 @@ from repdiag.runs.results import Combination, Evaluation
 from repdiag.tasks.scan import exhibits
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.decoding import Answer, decode
-from repdiag.tasks.scan.grammar import Example, Pair, pairs_of
+from repdiag.tasks.scan.grammar import Example, Pair, clauses_of, pairs_of
 from repdiag.tasks.scan.model import Transformer
 from repdiag.tasks.scan.splits import Split, stream
 from repdiag.tasks.scan.tokens import Vocabulary
@@ -15,7 +15,10 @@ from repdiag.tasks.scan.tokens import Vocabulary
 _MOST_SEEN = 2000  # every held-out command is scored, but only this many training commands
 
 
-def evaluate(config: Config, split: Split, vocabulary: Vocabulary, model: Transformer) -> Evaluation:
+def evaluate(
+    config: Config, split: Split, vocabulary: Vocabulary, model: Transformer, sequences: list[Example]
+) -> Evaluation:
+    """`sequences` are the wholes of the sequence composition, whose combinations are pairs of clauses."""
     seen = list(dict.fromkeys(split.train))
     if len(seen) > _MOST_SEEN:
         seen = stream(config.seed, "seen").sample(seen, _MOST_SEEN)
@@ -34,13 +37,16 @@ def evaluate(config: Config, split: Split, vocabulary: Vocabulary, model: Transf
 
     by_side = {side: _by_pair(given) for side, given in answers.items()}
     exact = {pair: by_side[side][pair] for pair, side in split.status.items() if pair in by_side[side]}
-    holds_out_pairs = bool(split.pairs("heldout"))
+    if config.he_composition == "sequence":
+        combinations = _by_clauses(split, answer(sequences))
+    else:
+        combinations = [Combination(ids=pair, status=split.status[pair], exact=exact[pair]) for pair in exact]
     return Evaluation(
         outcomes=outcomes,
         sentences=_sentences(config, split, outcomes, len(seen)),
-        combinations=[Combination(ids=pair, status=split.status[pair], exact=exact[pair]) for pair in exact],
+        combinations=combinations,
         exhibits=[
-            exhibits.by_combination(split, exact if holds_out_pairs else by_side["heldout"]),
+            exhibits.by_combination(split, exact if split.pairs("heldout") else by_side["heldout"]),
             exhibits.by_length(answers["seen"], answers["heldout"]),
             *exhibits.failures(answers["seen"], answers["heldout"]),
             *exhibits.attention(model, vocabulary, split.test),
@@ -54,6 +60,21 @@ def _by_pair(answers: list[Answer]) -> dict[Pair, float]:
         for pair in set(pairs_of(answer.command)):
             scores[pair].append(answer.exact)
     return {pair: fmean(exact) for pair, exact in scores.items()}
+
+
+def _by_clauses(split: Split, answers: list[Answer]) -> list[Combination]:
+    """Two clauses count as seen if the pairs in both are."""
+    combinations = []
+    for answer in answers:
+        statuses = {split.status[pair] for pair in pairs_of(answer.command)}
+        combinations.append(
+            Combination(
+                ids=tuple(" ".join(clause) for clause in clauses_of(answer.command)),
+                status="heldout" if "heldout" in statuses else "unused" if "unused" in statuses else "seen",
+                exact=answer.exact,
+            )
+        )
+    return combinations
 
 
 def _sentences(config: Config, split: Split, outcomes: dict[str, float], scored: int) -> list[str]:

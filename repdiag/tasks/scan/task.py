@@ -13,7 +13,7 @@ from repdiag.tasks.scan.compositions import Reader, compositions, connective_of,
 from repdiag.tasks.scan.config import Config, pieces
 from repdiag.tasks.scan.evaluation import evaluate
 from repdiag.tasks.scan.files import checksum
-from repdiag.tasks.scan.grammar import CONNECTIVES, NOISE_WORDS
+from repdiag.tasks.scan.grammar import CONNECTIVES, NOISE_WORDS, Example
 from repdiag.tasks.scan.model import Transformer
 from repdiag.tasks.scan.regularizer import Regularizer
 from repdiag.tasks.scan.splits import Split, check_combinations, make_split, with_noise
@@ -60,7 +60,11 @@ class ScanTask:
         return codes
 
     def evaluate(self) -> Evaluation:
-        return evaluate(self.config, self.split, self.vocabulary, self.model)
+        sequences = [
+            Example(whole, self.reader.actions(whole)) for whole in self.compositions["sequence"].wholes
+        ]
+        known = [example for example in sequences if example.actions]
+        return evaluate(self.config, self.split, self.vocabulary, self.model, known)
 
     def _loss(self, step: int) -> dict[str, Tensor]:
         config = self.config
