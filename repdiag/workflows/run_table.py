@@ -81,7 +81,7 @@ def tabulate(runs: Sequence[Measured]) -> RunTable:
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested options get dotted names. Lists become JSON text, which no reader takes for a number."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping):
             flat |= _flatten(value, f"{prefix}{key}.")

@@ -57,7 +57,7 @@ class Study(_Options):
     seeds: tuple[StrictInt, ...]
     arms: tuple[Arm, ...] = ()
     analysis: Design | None = None
-    slurm: Resources = Resources()
+    slurm: Resources = Resources.parse({})
     workers: int | None = Field(None, ge=1)
     threads: int = Field(1, ge=1)
 

@@ -2,7 +2,9 @@
 
 import pkgutil
 import signal
+import sys
 import traceback
+import warnings
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -23,6 +25,11 @@ class Job:
 
 def attempt(job: Job) -> str | None:
     """Do the job in this process. Return why it failed, or None. SIGTERM raises Interrupted."""
+
+    def show(message: object, *_where: object, **_more: object) -> None:
+        print(f"repdiag: warning: {job.name}: {message}", file=sys.stderr)
+
+    warnings.showwarning = show  # many jobs share one terminal, so each warning says whose it is
     signal.signal(signal.SIGTERM, _interrupt)
     try:
         pkgutil.resolve_name(job.function)(**job.arguments)

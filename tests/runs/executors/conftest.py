@@ -6,7 +6,7 @@ import pytest
 from repdiag.runs.executors.jobs import Job
 
 CHORES = """
-import json, os, signal, time
+import json, os, signal, time, warnings
 from pathlib import Path
 
 from repdiag.core.errors import InputError
@@ -14,6 +14,7 @@ from repdiag.runs.interrupts import deferred_signals
 
 def note(path):
     print("noise on standard output")
+    warnings.warn("Doubtful.")
     Path(path).write_text(json.dumps({"pid": os.getpid(), **os.environ}))
 
 def refuse(path):

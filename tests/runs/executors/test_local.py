@@ -26,7 +26,7 @@ def test_workers_are_reused_and_share_out_threads_and_gpus(chore, tmp_path):
     assert not any(alive(pid) for pid, _ in workers)
 
 
-def test_a_failure_or_a_death_does_not_stop_the_rest(chore, tmp_path):
+def test_a_failure_or_a_death_does_not_stop_the_rest(chore, tmp_path, capfd):
     jobs = [chore(function, function) for function in ("refuse", "die", "crash", "note")]
     ended = dict(run_locally(jobs, workers=1, threads=1))
     assert ended["refuse"] == "That cannot work."
@@ -34,6 +34,9 @@ def test_a_failure_or_a_death_does_not_stop_the_rest(chore, tmp_path):
     assert ended["crash"] == "KeyError: 'surprise'"
     assert ended["note"] is None
     assert (tmp_path / "note").exists()
+    printed = capfd.readouterr()
+    assert "warning: note: Doubtful." in printed.err
+    assert printed.out == ""
 
 
 def test_no_jobs():
