@@ -4,8 +4,10 @@ import difflib
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
+T = TypeVar("T")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -30,6 +32,20 @@ def warn(sentences: Iterable[str]) -> tuple[str, ...]:
     for sentence in distinct:
         warnings.warn(sentence, RepdiagWarning, stacklevel=level)
     return distinct
+
+
+def attempt(measurement: Callable[[], T]) -> tuple[T | None, tuple[str, ...]]:
+    """The result and its warnings, which are not raised; or None and the reason why there is no result.
+
+    So one thing that cannot be measured, such as a constant site, does not stop the others.
+    """
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RepdiagWarning)
+            result = measurement()
+    except InputError as error:
+        return None, (f"Not measured: {error}",)
+    return result, tuple(getattr(result, "warnings", ()))
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -70,13 +70,20 @@ def open_run(folder: Path, config: Mapping[str, Any]) -> Iterator[RunWriter]:
             raise InputError(
                 f"{folder} holds other files ({foreign[0]}) and is not a run. Choose a new or empty folder."
             )
+    created = not folder.exists()
     with exclusive(folder):
         new = Manifest(config=dict(config), versions=layout.package_versions())
-        yield RunWriter(folder, layout.read_manifest(folder) if layout.is_run(folder) else new)
+        try:
+            yield RunWriter(folder, layout.read_manifest(folder) if layout.is_run(folder) else new)
+        finally:
+            if created and not layout.is_run(folder):  # nothing came of it, so leave nothing
+                with contextlib.suppress(OSError):
+                    (folder / LOCK).unlink()
+                    folder.rmdir()
 
 
 def require_same_config(folder: Path, saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    """Refuse to go on with a run that has another config. Options that it predates do not count."""
+    """Refuse to go on with a run that has another config."""
     changed = [key for key in wanted if key in saved and saved[key] != wanted[key]]
     if saved.get("task") != wanted.get("task"):
         changed = ["task"]

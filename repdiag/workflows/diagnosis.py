@@ -10,7 +10,8 @@ from torch import nn
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, require_choice, warn
+from repdiag.core.errors import InputError, attempt, require_choice, warn
+from repdiag.diagnostics.checks import too_exact
 from repdiag.diagnostics.homomorphism import HOLDOUTS
 from repdiag.diagnostics.operators import OPERATORS
 from repdiag.diagnostics.reconstruction import tree_reconstruction_error
@@ -23,7 +24,7 @@ from repdiag.instrument.sites import Sites
 from repdiag.instrument.texts import Tokenizer
 from repdiag.instrument.untrained import reinitialized
 from repdiag.workflows.diagnosis_result import Diagnosis
-from repdiag.workflows.measuring import attempt, kept_rows, site_he, site_probe, site_transfer
+from repdiag.workflows.measuring import kept_rows, site_he, site_probe, site_transfer
 
 T = TypeVar("T")
 # A two-word mean that holds one huge first position is half as long as that position alone.
@@ -96,15 +97,15 @@ class _Notes:
     def __init__(self) -> None:
         self._sites: dict[str, list[str]] = defaultdict(list)
 
-    def add(self, site: str, sentence: str) -> None:
-        self._sites[sentence].append(site)
+    def add(self, site: str, *sentences: str) -> None:
+        for sentence in sentences:
+            self._sites[sentence].append(site)
 
     def measure(
         self, site: str, what: str, function: Callable[..., T], *args: Any, **options: Any
     ) -> T | None:
         result, doubts = attempt(functools.partial(function, *args, **options))
-        for doubt in doubts:
-            self.add(site, f"{what}: {doubt}")
+        self.add(site, *(f"{what}: {doubt}" for doubt in doubts))
         return result
 
     def sentences(self) -> list[str]:
@@ -118,8 +119,7 @@ def _measure(
     plain = {"controls": False, "interval": False}
     for site in codes.sites:
         result, doubts = attempt(functools.partial(site_he, codes, site, **way))
-        for doubt in doubts:
-            notes.add(site, f"HE: {doubt}")
+        notes.add(site, *(f"HE: {doubt}" for doubt in doubts))
         if result is None:
             skipped[site] = doubts[0]
             continue
@@ -129,7 +129,10 @@ def _measure(
                 site, "transfer HE", site_transfer, codes, site, operator=way["operator"], **plain
             )
         if before is not None:
-            untrained[site] = notes.measure(site, "untrained HE", site_he, before, site, **way, **plain)
+            untrained[site], doubts = attempt(functools.partial(site_he, before, site, **way, **plain))
+            # Being nearly linear is what an untrained network is there to show, and no cause for a warning.
+            expected = list(too_exact(found.value)) if (found := untrained[site]) else []
+            notes.add(site, *(f"untrained HE: {doubt}" for doubt in doubts if doubt not in expected))
         labels = codes.labels if probes else {}
         probed[site] = _found(
             {

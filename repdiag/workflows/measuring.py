@@ -1,32 +1,13 @@
 """From Codes to measurements. Held-out rows are scored by transfer HE and take no part in anything else."""
 
-import warnings
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, RepdiagWarning
 from repdiag.diagnostics.homomorphism import homomorphism_error
 from repdiag.diagnostics.homomorphism_result import HomomorphismError
 from repdiag.diagnostics.probes import Probe, probe
-
-T = TypeVar("T")
-
-
-def attempt(measurement: Callable[[], T]) -> tuple[T | None, tuple[str, ...]]:
-    """The result and its warnings, which are not raised; or None and the reason why there is no result.
-
-    So one site that cannot be measured, such as a constant one, does not stop the others.
-    """
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RepdiagWarning)
-            result = measurement()
-    except InputError as error:
-        return None, (f"Not measured: {error}",)
-    return result, tuple(getattr(result, "warnings", ()))
 
 
 def site_he(codes: Codes, site: str, **options: Any) -> HomomorphismError:

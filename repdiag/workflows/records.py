@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
+from repdiag.core.errors import attempt
 from repdiag.diagnostics.spectra import spectrum
 from repdiag.runs.reader import Run
 from repdiag.runs.results import Combination, Measure
-from repdiag.workflows.measuring import attempt, site_he, site_probe, site_transfer
+from repdiag.workflows.measuring import site_he, site_probe, site_transfer
 
 Record = dict[str, Any]
 FAILURE = 0.5  # a combination fails when its exact accuracy is below this

@@ -1,13 +1,13 @@
 """Scoring a trained splitter: outcomes, and the measurements that need the live networks."""
 
-import warnings
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from repdiag.core.errors import InputError, RepdiagWarning
+from repdiag.core.errors import attempt
 from repdiag.instrument.interventions import causal_he
 from repdiag.instrument.reliance import frequency_reliance
 from repdiag.runs.exhibits import Table
@@ -67,8 +67,10 @@ def evaluate(trial: Trial, digits: Tensor, codes: Tensor) -> Evaluation:
         "judge_real_accuracy": _share_read(trial.judge, real, real_labels),
     }
     reliance = {
-        name: frequency_reliance(trial.judge.read, images[:_FILTERED_DIGITS], labels[:_FILTERED_DIGITS])
-        for name, images, labels in (("real", real, real_labels), ("the weaver's", own, own_labels))
+        name: attempt(
+            partial(frequency_reliance, trial.judge.read, x[:_FILTERED_DIGITS], y[:_FILTERED_DIGITS])
+        )
+        for name, x, y in (("real", real, real_labels), ("the weaver's", own, own_labels))
     }
     causal, survival = _causal_test(trial, digits.unflatten(0, by_pair), codes.unflatten(0, by_pair))
     shown = displays.unflatten(0, by_pair)[:, :, 0].cpu().numpy()
@@ -128,16 +130,9 @@ def _causal_test(trial: Trial, digits: Tensor, codes: Tensor) -> tuple[Table, fl
         read = read_digits(trial.auditor, slots(displays.to(digits.device))).reshape(digits.shape)
         return (read == digits).all(dim=1).float()
 
-    title = "Causal test of HE"
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RepdiagWarning)  # they go into the caption
-            test = causal_he(
-                trial.pipeline, codes, REGULARIZED_SITE, list(codes.unbind(1)), groups=digits, score=exact
-            )
-    except InputError as error:  # a collapsed splitter, say; the rest of the run is still worth keeping
-        return Table(title, "", [{"not measured": str(error)}], "he"), float("nan")
-    table = exhibits.causal_table(
-        title, test.original, test.patched, test.baseline, test.survival, test.warnings
+    parts = list(codes.unbind(1))
+    test, doubts = attempt(
+        lambda: causal_he(trial.pipeline, codes, REGULARIZED_SITE, parts, groups=digits, score=exact)
     )
-    return table, float("nan") if test.survival is None else test.survival
+    survival = float("nan") if test is None or test.survival is None else test.survival
+    return exhibits.causal_table(test, doubts), survival

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from repdiag.instrument.interventions import CausalHE
 from repdiag.instrument.reliance import FrequencyReliance
 from repdiag.runs.exhibits import Curves, Gallery, Heatmap, Table
 from repdiag.tasks.relational.networks import Pipeline
@@ -77,38 +78,31 @@ def accuracy_map(split: Split, exact: np.ndarray) -> Heatmap:
     )
 
 
-def causal_table(
-    title: str,
-    original: float,
-    patched: float,
-    baseline: float,
-    survival: float | None,
-    doubts: Sequence[str],
-) -> Table:
-    sources = {"the splitter's own": original, "the linear operator's": patched, "the mean": baseline}
+def causal_table(test: CausalHE | None, doubts: Sequence[str]) -> Table:
+    title = "Causal test of HE"
+    if test is None:
+        return Table(title, "", [{"result": doubt} for doubt in doubts], "he")
+    sources = {"the splitter's own": test.original, "the operator's": test.patched, "the mean": test.baseline}
     rows = [{"class codes": source, "exact accuracy": f"{value:.1%}"} for source, value in sources.items()]
     caption = (
-        "On pairs that are not held out, the splitter's output is replaced by the prediction of an operator "
-        "fitted without that pair."
+        "On pairs that are not held out, the splitter's output is replaced by the prediction of a linear "
+        "operator fitted without that pair."
     )
-    if survival is not None:
-        caption += f" {survival:.0%} of the accuracy above that of the mean code survives"
-        caption += (
-            ": the operator's codes draw better than the splitter's own." if patched > original else "."
-        )
+    if test.survival is not None:
+        caption += f" {test.survival:.0%} of the accuracy above that of the mean code survives"
+        caption += ": the operator's codes draw better than the splitter's." if test.survival > 1 else "."
     return Table(title, " ".join([caption, *doubts]), rows, "he")
 
 
-def reliance_curves(results: Mapping[str, FrequencyReliance]) -> Curves:
-    lines = {
-        f"{source} digits, {kind}": list(zip(result.cutoffs, accuracy, strict=True))
-        for source, result in results.items()
-        for kind, accuracy in (("low-passed", result.low_pass), ("high-passed", result.high_pass))
-    }
+def reliance_curves(results: Mapping[str, tuple[FrequencyReliance | None, Sequence[str]]]) -> Curves:
+    lines = {}
     caption = "The judge's accuracy with only the frequencies below, or above, each cutoff."
-    return Curves(
-        "Frequency reliance", caption, lines, "cutoff (cycles per pixel)", "the judge's accuracy", "spectra"
-    )
+    for source, (result, doubts) in results.items():
+        caption += "".join(f" For {source} digits: {doubt}" for doubt in doubts)
+        if result is not None:
+            for kind, accuracy in (("low-passed", result.low_pass), ("high-passed", result.high_pass)):
+                lines[f"{source} digits, {kind}"] = list(zip(result.cutoffs, accuracy, strict=True))
+    return Curves("Frequency reliance", caption, lines, "cutoff (cycles per pixel)", "accuracy", "spectra")
 
 
 def _spread(pairs: list[Pair]) -> list[Pair]:

@@ -148,4 +148,10 @@ def _settle_statistics(weaver: Weaver) -> None:
     """Fit batch norm's running statistics to the weights, or an untrained weaver draws a flat image."""
     labels = torch.arange(1000, device=weaver.embedding.device) % 10
     codes = _practice_codes(weaver, labels, torch.randn(len(labels), STYLE_WIDTH, device=labels.device))
-    torch.optim.swa_utils.update_bn([codes], weaver)
+    norms = [layer for layer in weaver.modules() if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)]
+    for norm in norms:
+        norm.reset_running_stats()
+        norm.momentum = 1.0  # torch's own update_bn would read a counter from the device
+    weaver(codes)
+    for norm in norms:
+        norm.momentum = 0.1
