@@ -12,7 +12,7 @@ class RunConfig(Settings):
     """Base of each task's `Config`, which adds its own options and may change these defaults."""
 
     # Options that say where a run happens rather than what it is. A run resumes when only these differ.
-    CIRCUMSTANCES: ClassVar[tuple[str, ...]] = ("device", "data_dir")
+    CIRCUMSTANCES: ClassVar[tuple[str, ...]] = ("device", "data_dir", "tensorboard")
 
     task: str
     """The built-in task."""
@@ -34,6 +34,8 @@ class RunConfig(Settings):
     """Where to train; auto takes CUDA, then MPS, then the CPU."""
     data_dir: Path | None = None
     """A folder that holds the data."""
+    tensorboard: bool = False
+    """Also log the losses to tensorboard/ in the run folder."""
 
     def identity(self) -> dict[str, Any]:
         """The options that define the run, as JSON values."""

@@ -62,10 +62,12 @@ def run_stage(
     *,
     pauses: Collection[int] = (),
     on_pause: Callable[[int], None] = lambda step: None,
+    on_history: Callable[[History], None] = lambda history: None,
 ) -> History:
     """Train `stage` to its end, from `checkpoint` if that exists, and leave its modules in eval mode.
 
     `on_pause` is called, in eval mode, when the number of steps taken is one of `pauses`.
+    `on_history` is called whenever the history has grown.
     """
     history = restore_checkpoint(checkpoint, stage)
     unread: list[dict[str, Tensor]] = []
@@ -88,6 +90,7 @@ def run_stage(
             if due or done in pauses or done == stage.steps or len(unread) == _STEPS_BETWEEN_READS:
                 _read_losses(stage, unread, history)
                 bar.set_postfix(loss=f"{history[-1]['loss']:.3g}", refresh=False)
+                on_history(history)
                 pause(done)
                 if due or signals:
                     save_checkpoint(checkpoint, stage, history)

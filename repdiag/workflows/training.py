@@ -19,6 +19,7 @@ from repdiag.runs.loop import Context, run_stage
 from repdiag.runs.manifest import RESUME
 from repdiag.runs.progress import showing_progress
 from repdiag.runs.reader import Run
+from repdiag.runs.tensorboard import require_tensorboard, tensorboard_log
 
 
 def train(
@@ -38,8 +39,12 @@ def train(
 
 def train_config(config: RunConfig, folder: Path) -> Run:
     device = resolve_device(config.device)
+    if config.tensorboard:
+        require_tensorboard()
     with open_run(folder, config.model_dump(mode="json")) as writer:
-        require_same_config(folder, writer.manifest.config, config.identity())
+        # A run that predates an option was trained as that option's default has it.
+        saved = type(config).parse({}).identity() | {"task": None} | writer.manifest.config
+        require_same_config(folder, saved, config.identity())
         if writer.manifest.status != "complete":
             _train(config, device, writer)
     run = Run(folder)
@@ -85,8 +90,13 @@ def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:
 
     pauses = {round(task.stage.steps * k / (config.snapshots - 1)) for k in range(config.snapshots)}
     context = Context(config.seed, device, config.bf16)
+    silent = contextlib.nullcontext(lambda history: None)
     try:
-        history = run_stage(task.stage, context, writer.folder / RESUME, pauses=pauses, on_pause=record)
+        with tensorboard_log(writer.folder / "tensorboard") if config.tensorboard else silent as log:
+            checkpoint = writer.folder / RESUME
+            history = run_stage(
+                task.stage, context, checkpoint, pauses=pauses, on_pause=record, on_history=log
+            )
     except TrainingError as error:
         writer.update(status="failed", error=str(error))
         raise
