@@ -29,3 +29,20 @@ def pytest_runtest_setup(item):
 def tiny_options():
     """Options for a relational run that takes a second or two and learns next to nothing."""
     return {"judge_steps": 5, "weaver_steps": 5, "steps": 4, "snapshots": 3, "samples": 8, "device": "cpu"}
+
+
+@pytest.fixture(scope="session")
+def tiny_flags(tiny_options):
+    return [
+        text for name, value in tiny_options.items() for text in ("--" + name.replace("_", "-"), str(value))
+    ]
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory, tiny_options):
+    """A finished relational run, shared between tests: copy it before changing it."""
+    import repdiag
+
+    return repdiag.train(
+        out=tmp_path_factory.mktemp("tiny") / "run", he_reg=0.1, progress=False, **tiny_options
+    )

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+import repdiag
+from repdiag.tasks.relational import wording
+from repdiag.tasks.relational.config import Config
+from repdiag.tasks.relational.evaluation import accuracies
+
+
+def test_always_drawing_nine_and_zero_satisfies_the_relation_only():
+    wanted = np.array([[[7, 3]] * 2, [[9, 1]] * 2, [[9, 0]] * 2])
+    scores = accuracies(np.broadcast_to([9, 0], wanted.shape), wanted, ">")
+    assert {name: values.tolist() for name, values in scores.items()} == {
+        "relation": [1, 1, 1],
+        "digit": [0, 0.5, 1],
+        "exact": [0, 0, 1],
+    }
+    assert accuracies(np.array([[[4, 4], [3, 4]]]), np.array([[[3, 4]] * 2]), "<")["relation"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("changes", "phrase"),
+    [
+        ({}, "was not fooled: none"),
+        (
+            {"seen_exact": 0.1},
+            "was fooled: on seen pairs it gives 99.0% exact accuracy and the auditor 10.0%",
+        ),
+        ({"heldout_relation": 0.5}, "lenient on held-out ones"),
+        ({"seen_exact": 0.5, "judge_seen_exact": 0.5}, "Seen pairs are drawn badly too"),
+        ({"weaver_legibility": 0.6}, "only 60.0% of the weaver's own"),
+    ],
+)
+def test_the_opening_follows_the_outcomes(tiny_run, changes, phrase):
+    config = Config.parse({})
+    outcomes = dict.fromkeys(tiny_run.evaluation().outcomes, 0.99) | changes
+    assert phrase in " ".join(wording.sentences(config, config.make_split(), outcomes))
+
+
+def test_a_short_schedule_learns_and_the_untrained_weaver_does_not(tmp_path):
+    short = {
+        "judge_steps": 120,
+        "weaver_steps": 250,
+        "steps": 80,
+        "snapshots": 2,
+        "samples": 8,
+        "device": "cpu",
+    }
+    trained, untrained = (
+        repdiag.train(out=tmp_path / teacher, teacher=teacher, heldout_pairs="8,3 7,2", **short).evaluation()
+        for teacher in ("pedagogical", "untrained")
+    )
+    assert trained.outcomes["auditor_real_accuracy"] > 0.9
+    assert trained.outcomes["seen_exact"] > 0.7
+    assert trained.outcomes["heldout_exact"] > 0.5
+    assert trained.diagnostics["causal_survival"] > 0.7
+    assert max(untrained.outcomes["seen_exact"], untrained.outcomes["heldout_exact"]) < 0.1
