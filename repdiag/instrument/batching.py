@@ -122,7 +122,9 @@ class Batching:
         return None
 
     def _block(self, chunk: Any) -> Batch:
-        given = chunk if isinstance(chunk, Mapping) else dict(enumerate(_positional(chunk)))
+        given: Mapping[Any, Any] = (
+            chunk if isinstance(chunk, Mapping) else dict(enumerate(_positional(chunk)))
+        )
         values = {key: _as_rows(value, f"inputs[{key!r}]") for key, value in given.items()}
         arrays = {key: value for key, value in values.items() if _has_rows(value)}
         if not arrays:

@@ -153,7 +153,7 @@ def _columns(block: Any) -> list[Any]:
         return [texts]
     if isinstance(block, Mapping | tuple):
         values = block.values() if isinstance(block, Mapping) else block
-        return [value for value in values if isinstance(value, list) or getattr(value, "ndim", 0)]
+        return [value for value in values if isinstance(value, list) or getattr(value, "ndim", 0) > 0]
     return [block] if isinstance(block, Tensor | np.ndarray) and block.ndim else []
 
 

@@ -185,7 +185,8 @@ def _predictions(
         raise InputError(
             f"The site's code (shape {whole.shape}) is the same in every row. Choose another site."
         )
-    grouping, notes = read_groups(groups, len(whole), len(matrices)), []
+    grouping = read_groups(groups, len(whole), len(matrices))
+    notes: list[str] = []
     if test is None:
         plan = plan_combinations(grouping, seed)
     else:

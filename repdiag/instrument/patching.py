@@ -12,7 +12,7 @@ from repdiag.core.errors import InputError
 from repdiag.instrument.batching import Batch
 from repdiag.instrument.encoding import record
 from repdiag.instrument.nested import locate, replaced, tensors
-from repdiag.instrument.running import Runner, in_row_order
+from repdiag.instrument.running import Runner, in_row_order, place_of
 from repdiag.instrument.sites import Site, resolve
 
 Score = Callable[[Any], Any]
@@ -48,7 +48,7 @@ class Patcher:
             wanted = site.call if isinstance(site.call, int) else 0
             if call != wanted % self._calls[batch]:
                 return None
-            part = (batch.rows, *map(slice, tensor.shape[1:2]))
+            part = place_of(batch, tensor)
             return torch.where(where[part].to(tensor.device), codes[part].to(tensor), tensor)
 
         return self._outputs(patch)

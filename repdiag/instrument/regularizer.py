@@ -61,7 +61,7 @@ def _standardized(codes: Tensor, dtype: torch.dtype) -> Tensor:
 def _ridge(x: Tensor, y: Tensor, penalty: float) -> Tensor:
     dual = x.shape[1] > len(x)
     gram = x @ x.T if dual else x.T @ x
-    _check_rows(gram, *x.shape, penalty)
+    _check_rows(gram, len(x), x.shape[1], penalty)
     gram.diagonal().add_(penalty)
     # solve_ex reports no status to the host, and LU survives rounding that would stop Cholesky.
     solution = torch.linalg.solve_ex(gram, y if dual else x.T @ y).result

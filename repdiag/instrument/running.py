@@ -52,10 +52,10 @@ class Runner:
         check_batch_dim(self._batch_dim, sites)
         for batch in batches:
             output, guessed = self._pass(batch, sites, listener)
-            if guessed:  # there were as many positions as rows; one row alone shows which axis is which
+            if guessed:  # there may be as many positions as rows; one row alone shows which axis is which
                 self._pass(batch.take(slice(1)), sites, lambda *_: None)
-                if any(self._axes.setdefault(key, 0) for key in guessed):
-                    output, _ = self._pass(batch, sites, listener)
+                self._axes = guessed | self._axes
+                output, _ = self._pass(batch, sites, listener)
             yield batch, output
 
     @contextlib.contextmanager
@@ -67,21 +67,22 @@ class Runner:
 
     def _pass(
         self, batch: Batch, sites: Sequence[Site], listener: RowListener
-    ) -> tuple[Any, list[tuple[Site, int]]]:
+    ) -> tuple[Any, dict[tuple[Site, int], int]]:
         args, kwargs, shift = self.caller.arguments(batch)
-        guessed: list[tuple[Site, int]] = []
+        guessed: dict[tuple[Site, int], int] = {}
 
         def hear(site: Site, call: int, tensor: Tensor) -> Tensor | None:
-            axis = self._axis(site, call, tensor.shape, len(batch.rows))
-            if axis is None:
-                guessed.append((site, call))
-            tensor = tensor.movedim(axis or 0, 0)
+            axis, sure = self._axis(site, call, tensor.shape, len(batch.rows))
+            if not sure:
+                guessed[site, call] = axis
+                return None
+            tensor = tensor.movedim(axis, 0)
             # The listener sees positions where the user put them, whatever the model was given.
             moved = shift if tensor.ndim == 3 and tensor.shape[1] == _width(kwargs) else None
             new = listener(site, call, tensor if moved is None else rolled(tensor, moved), batch)
             if new is None:
                 return None
-            return (new if moved is None else rolled(new, -moved)).movedim(0, axis or 0).contiguous()
+            return (new if moved is None else rolled(new, -moved)).movedim(0, axis).contiguous()
 
         with tapped(self.model, sites, hear):
             output = self.model(*args, **kwargs)
@@ -90,8 +91,8 @@ class Runner:
                 output = replaced(output, route, rolled(tensor, shift))  # type: ignore[arg-type]
         return output, guessed
 
-    def _axis(self, site: Site, call: int, shape: torch.Size, rows: int) -> int | None:
-        """Which axis holds the rows, or None if the shape cannot tell."""
+    def _axis(self, site: Site, call: int, shape: torch.Size, rows: int) -> tuple[int, bool]:
+        """Which axis holds the rows, and whether the shape leaves no doubt of it."""
         axis = chosen_batch_dim(self._batch_dim, site)
         if axis is None:
             axis = self._axes.get((site, call))
@@ -106,10 +107,11 @@ class Runner:
                 f"The site {site.name!r} has shape {tuple(shape)} for a batch of {rows} rows, which is not "
                 "one code for each row. If the rows are on another axis, give batch_dim or input_batch_dim."
             )
-        if len(fitting) > 1:
-            return None if rows > 1 else 0
-        self._axes[site, call] = fitting[0]
-        return fitting[0]
+        if axis is None and rows > 1 and 1 in fitting:
+            return fitting[0], False
+        if len(fitting) == 1:
+            self._axes[site, call] = fitting[0]
+        return fitting[0], True
 
 
 def _width(kwargs: dict[str, Any]) -> int | None:
@@ -136,5 +138,10 @@ def in_row_order(name: str, pieces: Sequence[tuple[Batch, Tensor]]) -> Tensor:
         )
     joined = pieces[0][1].new_zeros((sum(len(tensor) for _, tensor in pieces), *largest))
     for batch, tensor in pieces:
-        joined[(batch.rows, *map(slice, tensor.shape[1:2]))] = tensor
+        joined[place_of(batch, tensor)] = tensor
     return joined
+
+
+def place_of(batch: Batch, tensor: Tensor) -> tuple[Any, ...]:
+    """The index of a batch's `tensor` within one for all the rows, which may have more positions."""
+    return (batch.rows, *map(slice, tensor.shape[1:2]))

@@ -31,7 +31,13 @@ def tapped(model: nn.Module, sites: Sequence[Site], listener: Listener) -> Itera
     with contextlib.ExitStack() as undo:
         # Compiled code ignores hooks added after it was traced. Nothing is compiled unless dynamo is loaded.
         if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
-            undo.enter_context(torch.compiler.set_stance("force_eager"))
+            try:
+                undo.enter_context(torch.compiler.set_stance("force_eager"))
+            except RuntimeError as error:
+                raise InputError(
+                    f"The site {sites[0].name!r} cannot be captured from inside a compiled function. "
+                    "Compile the model, and keep the `with` block outside it."
+                ) from error
         for module in {module for site in sites for module in site.lineage}:
             if isinstance(module, nn.TransformerEncoder) and getattr(module, "use_nested_tensor", False):
                 module.use_nested_tensor = False  # or its layers see ragged tensors without their padding

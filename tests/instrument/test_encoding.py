@@ -147,8 +147,8 @@ def test_left_padding_through_a_users_own_wrapper(language_model, tokenizer):
         encode(Blind(model), left, "inner.h.0")
 
 
-@pytest.mark.parametrize("rows", [3, 7])
-def test_batch_second_sites_even_with_as_many_rows_as_positions(rows):
+@pytest.mark.parametrize(("rows", "positions"), [(3, 3), (7, 3), (3, 1)])
+def test_batch_second_sites_even_with_as_many_rows_as_positions(rows, positions):
     class Turned(nn.Module):
         def __init__(self):
             super().__init__()
@@ -157,7 +157,7 @@ def test_batch_second_sites_even_with_as_many_rows_as_positions(rows):
         def forward(self, x):
             return self.layer(x.transpose(0, 1))
 
-    model, x = Turned(), torch.randn(rows, 3, 4)
+    model, x = Turned(), torch.randn(rows, positions, 4)
     assert_close(encode(model, x, "layer", batch_size=3)["layer"], model.layer(x))
 
 
@@ -195,8 +195,9 @@ def test_half_precision_pools_without_overflow_and_ignores_nan_padding():
     assert encode(nn.Linear(3, 2).bfloat16(), torch.randn(2, 3), ".")["."].dtype == torch.bfloat16
 
 
-def test_a_site_without_rows_is_refused_by_name_and_left_out_of_a_pattern(language_model):
-    (model, _), ids = language_model("gpt2"), torch.randint(22, (4, 3))
+@pytest.mark.parametrize("rows", [3, 4])
+def test_a_site_without_rows_is_refused_by_name_and_left_out_of_a_pattern(language_model, rows):
+    (model, _), ids = language_model("gpt2"), torch.randint(22, (rows, 3))
     with pytest.raises(InputError, match=r"'wpe' has shape \(1, 3, 16\)"):
         encode(model, ids, "wpe")
     with pytest.warns(RepdiagWarning, match="'wpe'"):

@@ -192,6 +192,13 @@ def test_a_model_that_was_compiled_and_run_before(site):
     assert len(runs) == 2  # compiled before and after, but not inside
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo")
+def test_capturing_inside_a_compiled_function_is_refused():
+    model = mlp()
+    with pytest.raises(InputError, match="inside a compiled function"):
+        torch.compile(lambda x: captured(model, "0", x), backend="eager")(torch.randn(2, 4))
+
+
 @pytest.mark.parametrize(("site", "key"), [("0", "0"), ("module.0", "module.0"), ("module.[0]", "0")])
 def test_data_parallel(site, key):
     model, x = mlp(), torch.randn(3, 4)

@@ -1,0 +1,47 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+import repdiag
+
+pytestmark = pytest.mark.hub
+TEXTS = ["car", "a small red car", "the old house"]
+
+
+def downloaded(name):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download(name, "model.safetensors")
+    except Exception as error:  # the client raises unrelated types for a refusal and for no network
+        pytest.skip(f"cannot get {name} from the hub: {type(error).__name__}")
+    return name
+
+
+@pytest.mark.parametrize(
+    ("name", "sites"),
+    [
+        ("sentence-transformers/all-MiniLM-L6-v2", ["embeddings", "encoder.layer.*"]),
+        ("distilbert/distilgpt2", ["drop", "h.[0-4]", "ln_f"]),
+    ],
+)
+def test_codes_equal_the_hidden_states_of_each_text_alone(name, sites):
+    from transformers import AutoModel, AutoTokenizer
+
+    model, tokenizer = AutoModel.from_pretrained(downloaded(name)), AutoTokenizer.from_pretrained(name)
+    pooled = repdiag.encode(model, TEXTS, sites, pool="mean", tokenizer=tokenizer)
+    for row, text in enumerate(TEXTS):
+        with torch.no_grad(), repdiag.capture(model, sites) as codes:
+            states = model(**tokenizer(text, return_tensors="pt"), output_hidden_states=True).hidden_states
+        assert_close(list(codes.values()), list(states), rtol=0, atol=0)
+        assert_close([c[row] for c in pooled.values()], [s[0].mean(0) for s in states], rtol=1e-3, atol=1e-3)
+
+
+def test_a_timm_resnet():
+    timm = pytest.importorskip("timm")
+    model = timm.create_model(downloaded("timm/resnet18.a1_in1k").removeprefix("timm/"), pretrained=True)
+    images = torch.rand(3, 3, 64, 64)
+    codes = repdiag.encode(model, images, ["layer?", "bn1"], pool="mean", batch_size=2)
+    stages = model.eval().forward_intermediates(images, intermediates_only=True)[1:]
+    assert_close(list(codes.values())[:4], [stage.mean((2, 3)) for stage in stages], rtol=1e-4, atol=1e-4)
+    assert codes["bn1"].min() < 0  # an in-place ReLU follows it
