@@ -106,7 +106,7 @@ def sklearn_svd(x, y, new_x, new_y, alphas):
 
 def himalaya_svd(x, y, new_x, new_y, alphas):
     x, y = torch.from_numpy(x), torch.from_numpy(y)
-    weights = (solve_ridge_svd(x, y, alpha=float(alpha)).numpy() for alpha in alphas)
+    weights = (solve_ridge_svd(x, y, alpha=float(alpha), n_targets_batch=32).numpy() for alpha in alphas)
     return np.array([np.square(new_x @ w - new_y).sum(dtype=float) for w in weights])
 
 

@@ -26,7 +26,7 @@ class Products:
         if components:
             for part, factor in zip(np.split(scaled, self.cuts, 1), np.split(scale, self.cuts), strict=True):
                 values, vectors = np.linalg.eigh(part.T @ part)
-                rank = max(1, np.count_nonzero(values > 1e-10 * values[-1]))
+                rank = max(1, int(np.count_nonzero(values > 1e-10 * values[-1])))
                 self.bases.append(vectors[:, -min(components, rank) :] * factor[:, None])
             self.widths += [a.shape[1] * b.shape[1] for a, b in itertools.combinations(self.bases, 2)]
 

@@ -101,4 +101,5 @@ def narrow(table: np.ndarray) -> np.ndarray:
     """A table with no more columns than rows, and the same distances between its rows."""
     if len(table) >= table.shape[1]:
         return table
-    return np.ascontiguousarray(np.linalg.qr((table - np.median(table, axis=0)).T, mode="r").T)
+    triangle = np.asarray(np.linalg.qr((table - np.median(table, axis=0)).T, mode="r"))
+    return np.ascontiguousarray(triangle.T)
