@@ -1,7 +1,7 @@
 """The `repdiag` program: picks a command, and turns mistakes into one line and exit status 2.
 
 A command's module has `add_arguments(parser, argv)` and `run(args) -> (result for --json, text)`.
-It imports anything heavy inside `run`, so that `--help` stays quick.
+`run` may set `args.exit_status`. It imports anything heavy itself, so that `--help` stays quick.
 """
 
 import argparse
@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            _dispatch(list(sys.argv[1:] if argv is None else argv))
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except (InputError, TrainingError) as error:
         print(f"repdiag: {error}", file=sys.stderr)
         return 2
@@ -48,16 +48,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + stop.number
     finally:
         signal.signal(signal.SIGTERM, previous)
-    return 0
 
 
-def _dispatch(argv: list[str]) -> None:
+def _dispatch(argv: list[str]) -> int:
     if not argv or argv[0] in ("-h", "--help"):
         print(_overview())
-        return
+        return 0
     if argv[0] == "--version":
         print(f"repdiag {__version__}")
-        return
+        return 0
     name, rest = argv[0], argv[1:]
     require_choice("The command", name, COMMANDS)
     command = importlib.import_module(f"repdiag.cli.{name}")
@@ -71,6 +70,7 @@ def _dispatch(argv: list[str]) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints must not get into the JSON
         result, text = command.run(args)
     print(to_json(result).rstrip() if args.json else text)
+    return getattr(args, "exit_status", 0)
 
 
 def _overview() -> str:

@@ -1,11 +1,8 @@
 """`repdiag sweep`."""
 
 import argparse
-import sys
 from collections import Counter
 from typing import Any
-
-from repdiag.core.files import to_json
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
@@ -33,7 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument(
         "--dry-run", action="store_true", help="Check the file, and list the runs and how far each has got."
     )
-    parser.set_defaults(stdout=sys.stdout)  # while `run` runs, sys.stdout is standard error
 
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
@@ -46,9 +42,7 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     )
     result = analysis.summary | {"report": analysis.report}
     text = str(analysis) + (f"\nPublished in {args.report}" if args.report else "")
-    if result["problems"]:  # the result is still wanted, but a script must notice
-        print(to_json(result).rstrip() if args.json else text, file=args.stdout)
-        raise SystemExit(1)
+    args.exit_status = 1 if result["problems"] else 0  # the result is still wanted, but a script must notice
     return result, text
 
 

@@ -139,9 +139,7 @@ def test_a_repeat_trains_nothing_and_a_damaged_run_gives_status_1(
 
     (damaged,) = out.glob("*steps=60*seed=0/history.jsonl")
     damaged.write_text("")
-    with pytest.raises(SystemExit) as stop:
-        main(command)
-    assert stop.value.code == 1
+    assert main(command) == 1
     assert list(json.loads(capsys.readouterr().out)["problems"]) == [damaged.parent.name]
 
 
