@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+import torch
+
+import repdiag
+from repdiag.runs.devices import seeded
+from repdiag.runs.exhibits import Gallery
+from repdiag.runs.loop import Context, take_step
+from repdiag.tasks.grid import accuracy, audit, cues, data
+from repdiag.tasks.grid import task as grid_task
+from repdiag.tasks.grid.augment import Augment
+from repdiag.tasks.grid.training import train_reader
+
+CPU = torch.device("cpu")
+BUSY = {"model": "factored", "he_reg": 1.0, "train_cells": 12}
+
+
+@pytest.mark.parametrize("hue_jitter", [0, 0.5])
+@pytest.mark.parametrize(("device", "bf16"), [("meta", False), ("cpu", True)])
+def test_a_step_runs_without_host_values_and_in_bf16(build, device, bf16, hue_jitter):
+    task = build(device, **BUSY, hue_jitter=hue_jitter)
+    terms = take_step(task.stage, 0, Context(0, torch.device(device), bf16))
+    assert set(terms) == {"loss", "cross_entropy", "dependence", "he_loss"}
+    assert all(term.is_meta if device == "meta" else term.isfinite() for term in terms.values())
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("bf16", [False, True])
+def test_a_run_on_cuda(tiny, tmp_path, bf16):
+    run = repdiag.train(
+        **tiny, **BUSY, hue_jitter=0.5, device="cuda", bf16=bf16, out=tmp_path, progress=False
+    )
+    assert np.isfinite(run.history["loss"]).all()
+
+
+@pytest.mark.parametrize("batch_size", [8, 64])  # the HE loss draws a batch of its own, or shares
+def test_only_training_images_reach_a_step_or_the_regularizer(build, monkeypatch, batch_size):
+    def weights(spoil):
+        def load(config):
+            grid = data.load_grid(config)
+            grid.pixels[torch.from_numpy(spoil(grid))] = 255
+            return grid
+
+        monkeypatch.setattr(grid_task, "load_grid", load)
+        task = build(**BUSY, batch_size=batch_size)
+        for step in range(3):
+            take_step(task.stage, step, Context(0, CPU))
+        return torch.cat([tensor.flatten().float() for tensor in task.model.state_dict().values()])
+
+    clean = weights(lambda grid: grid.rank < 0)
+    assert torch.equal(clean, weights(lambda grid: grid.within("heldout", "unused", "novel") | grid.test))
+    assert not torch.equal(clean, weights(lambda grid: grid.training & (grid.rank == 7)))
+
+
+def test_codes_are_of_the_same_images_at_every_coverage(build):
+    with torch.no_grad():
+        thin, full = (build(train_cells=count).codes()["cell"] for count in (12, 36))
+    assert np.array_equal(thin.whole["code"], full.whole["code"])
+    assert (len(np.unique(thin.groups, axis=0)), thin.heldout.mean()) == (48, 0.25)
+    assert [part.shape[1] for part in thin.parts["code"]] == [4, 4, 3]
+
+
+class Oracle:
+    """Looks each image up, and answers with its factors, as surely as `sureness` says."""
+
+    def __init__(self, grid, sureness, wrong=None):
+        self.rows = {image.tobytes(): row for row, image in enumerate(grid.pixels.numpy())}
+        self.answers, self.sureness = grid.table.codes.copy(), sureness
+        if wrong is not None:
+            self.answers[wrong, 1] = (self.answers[wrong, 1] + 1) % 4
+
+    def __call__(self, images):
+        pixels = (255 * images).round().byte().permute(0, 2, 3, 1).numpy()
+        answers = self.answers[[self.rows[image.tobytes()] for image in pixels]]
+        return [s * torch.eye(n)[a] for s, n, a in zip(self.sureness, (5, 4, 3), answers.T, strict=True)]
+
+
+def test_outcomes_and_the_drawn_grid_match_a_model_that_fails_in_known_cells(build):
+    task = build(heldout=["square/blue/*", "cross/red/dots"], train_cells=20)
+    grid = task.grid
+    wrong = (grid.table.codes[:, :2] == (1, 3)).all(axis=1)
+    result = accuracy.evaluate(Oracle(grid, (1, 1, 1), wrong), grid, task.config, CPU)
+    expected = {
+        "seen_exact": 1,
+        "heldout_exact": 0.25,
+        "gap_exact": 0.75,
+        "unused_exact": 1,
+        "novel_others": 1,
+    }
+    assert result.outcomes.items() >= (expected | {"heldout_shape": 1, "heldout_colour": 0.25}).items()
+    assert {c.ids[:2] for c in result.combinations if c.exact < 1} == {("square", "blue")}
+    gallery = result.exhibits[0]
+    marked = {
+        (gallery.rows[i], gallery.columns[j]): gallery.notes[i][j] for i, j in np.argwhere(gallery.marked)
+    }
+    failures = {("square", f"blue\n{texture}"): "0%" for texture in ("plain", "stripes", "dots")}
+    assert marked == failures | {("cross", "red\ndots"): "100%"}
+
+
+@pytest.mark.parametrize(("sureness", "bias"), [((2, 1, 1), 1), ((1, 1, 2), 0)])
+def test_cue_conflict_follows_the_surer_head(build, sureness, bias):
+    grid = build(images_per_cell=32).grid
+    assert cues.cue_conflict(Oracle(grid, sureness), grid, CPU).diagnostics == {"shape_bias": bias}
+
+
+def test_the_trained_reader_flags_hue_jitter_and_passes_flips_and_shifts(build):
+    task = build(images_per_cell=64, image_size=24, width=16, steps=200, train_cells=12)
+    reader = task.networks["reader"]
+    train_reader(reader, task.grid, task.config, CPU)
+    with seeded(CPU, 0), pytest.warns(repdiag.RepdiagWarning, match="leaks"):
+        safe, leaky = (audit.evaluate(reader, task.grid, Augment(True, 1, hue), 0, CPU) for hue in (0, 0.5))
+    assert (safe.diagnostics["leak_found"], leaky.diagnostics["leak_found"]) == (0, 1)
+    assert "no leak" in safe.sentences[0]
+
+
+def test_a_run_learns_and_is_analyzed(tiny, tmp_path):
+    options = {"images_per_cell": 48, "width": 16, "steps": 80, "batch_size": 32, "train_cells": 6}
+    run = repdiag.train(**tiny | options, flip=False, shift=0, out=tmp_path, progress=False)
+    outcomes = run.evaluation().outcomes
+    assert outcomes["seen_exact"] > 0.9 > 0.5 > outcomes["heldout_exact"]
+    assert run.networks == ("model",)
+    assert [e.title for e in run.evaluation().exhibits if isinstance(e, Gallery)] == [
+        "The grid",
+        "Cue conflict",
+    ]
+    repdiag.analyze(run)
+    assert {"he", "he_transfer", "he_untouched", "probe_shape", "shape_bias"} <= set(
+        run.summary["diagnostics"]
+    )
