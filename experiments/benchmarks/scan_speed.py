@@ -3,7 +3,8 @@
     python experiments/benchmarks/scan_speed.py
 
 The plain loop has the same commands, layers, widths, batch size, optimizer settings and gradient clipping.
-It takes shuffled batches from a DataLoader, pads each to its longest row, and uses nn.MultiheadAttention.
+It takes shuffled batches from a DataLoader, pads each to its longest row, and uses
+nn.MultiheadAttention. Both grammars are timed, each at its default size.
 """
 
 import argparse
@@ -101,10 +102,10 @@ def default_run():
     return {"default_run_seconds": seconds, "seen_exact": json.loads(done.stdout)["outcomes"]["seen_exact"]}
 
 
-def throughput(rounds, clock=time.perf_counter, steps=40):
+def throughput(grammar, rounds, steps, clock=time.perf_counter):
     """The two loops take turns, so that a busy moment slows both. The first round warms up."""
     torch.manual_seed(0)
-    task = build(Config.parse({}), CPU)
+    task = build(Config.parse({"grammar": grammar}), CPU)
     ours = (take_step(task.stage, step % task.stage.steps, Context(0, CPU)) for step in count())
     loops = {"repdiag": ours, "plain": plain_steps(task)}
     speeds = {name: [] for name in loops}
@@ -115,11 +116,14 @@ def throughput(rounds, clock=time.perf_counter, steps=40):
                 next(loop)
             speeds[name].append(steps * task.config.batch_size / (clock() - start))
     figures = {f"{name}_examples_per_second": median(values[1:]) for name, values in speeds.items()}
-    return figures | {"speedup": median(speeds["repdiag"][1:]) / median(speeds["plain"][1:])}
+    figures["speedup"] = median(speeds["repdiag"][1:]) / median(speeds["plain"][1:])
+    return {f"{grammar}_{name}": value for name, value in figures.items()}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=15)
-    figures = default_run() | throughput(parser.parse_args().rounds) | {"threads": torch.get_num_threads()}
+    parser.add_argument("--rounds", type=int, default=11)
+    rounds = parser.parse_args().rounds
+    figures = default_run() | throughput("mini", rounds, 40) | throughput("full", rounds, 16)
+    figures["threads"] = torch.get_num_threads()
     print(json.dumps({name: round(value, 3) for name, value in figures.items()}, indent=2))
