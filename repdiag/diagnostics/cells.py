@@ -8,10 +8,11 @@ import numpy as np
 import scipy.special
 
 from repdiag.core.arrays import ArrayLike
+from repdiag.core.columns import as_mask
 from repdiag.core.errors import warn
 from repdiag.core.plots import COLOURS, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.factors import Cell, as_factors, as_mask, cell_name
+from repdiag.diagnostics.factors import Cell, as_factors, cell_name
 from repdiag.diagnostics.splits import doubts, require_both_sides
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
+from repdiag.core.columns import as_column
 from repdiag.core.errors import InputError
 
 Cell = tuple[Any, ...]
@@ -42,7 +43,7 @@ def factor_columns(factors: ArrayLike, name: str = "factors") -> dict[str, np.nd
                 f"but its shape is {rows.shape}."
             )
         given = [(f"factor {k}", column) for k, column in enumerate(rows.T)]
-    columns = {key: _column(column, f"{name}[{key!r}]") for key, column in given}
+    columns = {key: as_column(column, f"{name}[{key!r}]") for key, column in given}
     if len(columns) < len(given):
         raise InputError(f"{name} has a column name twice: {[key for key, _ in given]}. Rename one.")
     if not columns or not same_rows({f"{name}[{key!r}]": column for key, column in columns.items()}):
@@ -55,16 +56,6 @@ def as_factors(factors: ArrayLike, name: str = "factors") -> FactorTable:
     found = [np.unique(column, return_inverse=True) for column in columns.values()]
     levels = tuple(tuple(values.tolist()) for values, _ in found)
     return FactorTable(tuple(columns), levels, np.stack([codes for _, codes in found], axis=1))
-
-
-def as_mask(values: ArrayLike, name: str, rows: int) -> np.ndarray:
-    """One boolean for each of `rows` rows."""
-    array = to_numpy(values, name)
-    if array.shape != (rows,):
-        raise InputError(f"{name} must be one true or false for each of {rows} rows, not {array.shape}.")
-    if array.dtype.kind not in "biufO" or not all(value in (0, 1) for value in set(array.tolist())):
-        raise InputError(f"{name} must hold only true and false, but starts with {array[:4].tolist()}.")
-    return array.astype(bool)
 
 
 def as_cells(cells: Any, names: Sequence[str], name: str) -> list[Cell]:
@@ -94,30 +85,3 @@ def cell_name(cell: Cell) -> str:
 def some(texts: Sequence[str], limit: int = 6) -> str:
     """The first few of `texts`, for a message."""
     return ", ".join(texts[:limit]) + (f" and {len(texts) - limit} more" if len(texts) > limit else "")
-
-
-def _column(values: ArrayLike, name: str) -> np.ndarray:
-    # A list with text in it would turn NaN into the word "nan"
-    texts = isinstance(values, list | tuple) and any(isinstance(value, str) for value in values)
-    array = np.array(values, object) if texts else to_numpy(values, name)
-    if array.ndim != 1:
-        raise InputError(f"{name} must have one value for each row, but its shape is {array.shape}.")
-    if array.dtype.kind in "OfMm":
-        import pandas as pd
-
-        if (missing := np.flatnonzero(pd.isna(array))).size:
-            raise InputError(
-                f"{name} has no value in {missing.size} of {len(array)} rows, first in row {missing[0]} "
-                "(counting from 0). Fill in or drop those rows."
-            )
-    if array.dtype.kind == "O":
-        array = _column(np.array(array.tolist()), name) if _plain(array) else array.astype(str)
-    return array if array.dtype.kind in "biuf" else array.astype(str)
-
-
-def _plain(array: np.ndarray) -> bool:
-    """Whether an array of objects holds only numbers that NumPy has a type for."""
-    try:
-        return np.array(array.tolist()).dtype.kind in "biuf"
-    except ValueError:
-        return False

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike
+from repdiag.core.columns import as_mask
 from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.factors import Cell, FactorTable, as_factors, as_mask, cell_name, some
+from repdiag.diagnostics.factors import Cell, FactorTable, as_factors, cell_name, some
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike
-from repdiag.core.errors import InputError, suggest
+from repdiag.core.errors import InputError, require_seed, suggest
 from repdiag.diagnostics.factors import FactorTable, as_cells, as_factors, cell_name, some
 from repdiag.diagnostics.splits import Split, describe_split, problems
 
@@ -29,8 +29,7 @@ def split_factors(
     table = as_factors(factors)
     cells, index = table.cells()
     _require_grid(table)
-    if not isinstance(seed, numbers.Integral) or seed < 0:
-        raise InputError(f"seed must be a whole number, 0 or more, but is {seed!r}.")
+    require_seed(seed)
     if isinstance(heldout, numbers.Real):
         chosen = _choose(table, cells, _count(heldout, len(cells)), np.random.default_rng(int(seed)))
     else:

@@ -55,7 +55,7 @@ def test_each_interval_covers_its_own_target(held, spread):
 @pytest.mark.parametrize(
     ("correct", "heldout", "message"),
     [
-        (CORRECT[:5], HELDOUT, "correct must be one true or false for each of 200 rows"),
+        (CORRECT[:5], HELDOUT, "correct must be one true or false for each of the 200 rows"),
         (CORRECT * 0.7, HELDOUT, "correct must hold only"),
         (CORRECT, np.ones(200), "true for 200 of 200"),
     ],

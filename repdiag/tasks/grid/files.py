@@ -1,5 +1,6 @@
 """A user's own images, listed in a table with their factors."""
 
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -102,7 +103,8 @@ def _require_factor(name: str, column: pd.Series, source: Path) -> None:
         )
     spellings: dict[str, str] = {}
     for value in values:
-        if (other := spellings.setdefault(" ".join(value.casefold().split()), value)) != value:
+        folded = " ".join(unicodedata.normalize("NFKC", value).casefold().rstrip(".").split())
+        if (other := spellings.setdefault(folded, value)) != value:
             raise InputError(f"In {source}, the factor {name!r} has both {other!r} and {value!r}. Use one.")
 
 

@@ -99,6 +99,7 @@ def test_a_missing_or_unreadable_image_names_its_row(table, damage, message):
         ([*ROWS[:-1], ("img/23.png", "", "3")], {}, "row 24 below the header has no value for 'Shape'"),
         ([*ROWS, ROWS[2]], {}, "row 25 .* again, after row 3"),
         ([*ROWS[:-1], ("img/23.png", "Cube", "3")], {}, "'Shape' has both 'Cube' and 'cube'"),
+        ([*ROWS[:-1], ("img/23.png", "cube.", "3")], {}, "'Shape' has both 'cube' and 'cube.'"),
         ([(file, "cube", size) for file, _, size in ROWS], {}, "'Shape' has 1 distinct value"),
         ([(file, shape, str(k)) for k, (file, shape, _) in enumerate(ROWS)], {}, "'size' has 24 distinct"),
         ([row for row in ROWS if (row[1] == "cube") == (row[2] == "1")], {}, "cannot be split.*'size'"),
