@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, as_matrix, resolution, same_rows, to_numpy
+from repdiag.core.arrays import ArrayLike, as_matrix, resolution, same_rows
+from repdiag.core.columns import as_column, as_ids, as_mask
 from repdiag.core.errors import InputError
 
 ONLY_SITE = "codes"
@@ -44,27 +46,34 @@ class Codes:
         heldout: ArrayLike | None = None,
         part_names: Sequence[str] | None = None,
     ) -> None:
-        given = dict(whole) if isinstance(whole, Mapping) else {ONLY_SITE: whole}
+        given = _named(whole, "whole") if isinstance(whole, Mapping) else {ONLY_SITE: whole}
         if not given:
             raise InputError("whole names no site. Pass an [n, d] array or {site: array}.")
+        parts = _named(parts, "parts") if isinstance(parts, Mapping) else parts
         wholes = {site: as_matrix(array, f"whole[{site!r}]") for site, array in given.items()}
         by_site = _parts_by_site(parts, list(wholes))
         rows = same_rows({f"whole[{site!r}]": array for site, array in wholes.items()})
-        ids = np.arange(rows) if isinstance(groups, str) and groups == "rows" else _column(groups, "groups")
-        named = {str(name): _column(values, f"labels[{name!r}]") for name, values in (labels or {}).items()}
-        mask = np.zeros(rows, bool) if heldout is None else _mask(heldout)
-        others = {"groups": ids, "heldout": mask} | {f"labels[{name!r}]": v for name, v in named.items()}
+        ids = np.arange(rows) if isinstance(groups, str) and groups == "rows" else as_ids(groups, "groups")
+        columns = {} if labels is None else _named(labels, "labels")
+        named = {name: as_column(values, f"labels[{name!r}]") for name, values in columns.items()}
+        mask = np.zeros(rows, bool) if heldout is None else as_mask(heldout, "heldout", rows)
+        others = {"groups": ids} | {f"labels[{name!r}]": values for name, values in named.items()}
         for site, matrices in by_site.items():
             same_rows({f"whole[{site!r}]": wholes[site]} | {f"parts[{k}]": p for k, p in enumerate(matrices)})
         for name, array in others.items():
             same_rows({"whole": range(rows), name: array})
         count = len(next(iter(by_site.values())))
-        names = tuple(map(str, part_names or (f"part {k}" for k in range(count))))
+        names = (
+            tuple(f"part {k}" for k in range(count)) if part_names is None else tuple(map(str, part_names))
+        )
         if len(names) != count:
             raise InputError(f"part_names has {len(names)} names for {count} parts.")
         if ids.ndim > 2 or (ids.ndim == 2 and ids.shape[1] != count):
             raise InputError(f"groups has shape {ids.shape}; it must be ({rows},) or ({rows}, {count}).")
-        spacing = {site: resolution(array) for site, array in given.items()}
+        spacing = {
+            site: max(map(resolution, [array, *(parts[site] if isinstance(parts, Mapping) else parts)]))
+            for site, array in given.items()
+        }
         self.__dict__.update(
             parts=by_site,
             whole=wholes,
@@ -91,6 +100,13 @@ class Codes:
         )
 
 
+def _named(mapping: Any, name: str) -> dict[str, Any]:
+    """A mapping or a DataFrame, with its keys as text."""
+    if not (isinstance(mapping, Mapping) or hasattr(mapping, "columns")):
+        raise InputError(f"{name} must map names to values, but is a {type(mapping).__name__}.")
+    return {str(key): values for key, values in mapping.items()}
+
+
 def _parts_by_site(
     parts: Sequence[ArrayLike] | Mapping[str, Sequence[ArrayLike]], sites: list[str]
 ) -> dict[str, tuple[np.ndarray, ...]]:
@@ -109,24 +125,3 @@ def _matrices(parts: Sequence[ArrayLike], name: str) -> tuple[np.ndarray, ...]:
     if not isinstance(parts, list | tuple) or not parts:
         raise InputError(f"{name} must be a list with one [n, d] array for each part.")
     return tuple(as_matrix(part, f"{name}[{k}]") for k, part in enumerate(parts))
-
-
-def _column(values: ArrayLike, name: str) -> np.ndarray:
-    array = to_numpy(values, name)
-    if array.ndim == 0:
-        raise InputError(f"{name} must have one entry for each row, but is {values!r}.")
-    if array.dtype.kind in "Of":
-        import pandas as pd
-
-        if missing := int(pd.isna(array).sum()):
-            raise InputError(f"{name} (shape {array.shape}) has {missing} missing values.")
-    if array.dtype.kind == "O":
-        array = np.array(array.tolist())  # numbers that pandas kept as objects stay numbers
-    return array.astype(str) if array.dtype.kind not in "biuf" else array
-
-
-def _mask(values: ArrayLike) -> np.ndarray:
-    array = to_numpy(values, "heldout")
-    if array.ndim != 1 or not np.isin(array, (0, 1)).all():
-        raise InputError(f"heldout must be one true or false for each row, but has shape {array.shape}.")
-    return array.astype(bool)

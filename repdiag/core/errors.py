@@ -1,6 +1,7 @@
 """The exceptions and the warning that users see."""
 
 import difflib
+import numbers
 import os
 import sys
 import warnings
@@ -64,3 +65,8 @@ def require_choice(argument: str, value: object, choices: Iterable[str]) -> None
     names = list(choices)
     if not isinstance(value, str) or value not in names:
         raise InputError(f"{argument} cannot be {value!r}. {suggest(str(value), names)}")
+
+
+def require_seed(seed: object) -> None:
+    if not isinstance(seed, numbers.Integral) or int(seed) < 0:
+        raise InputError(f"seed must be a whole number, 0 or more, but is {seed!r}.")

@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
+from repdiag.core.columns import as_ids
 from repdiag.core.errors import InputError
 
 _EDGES_AT_ONCE = 1 << 20
@@ -88,7 +89,8 @@ def read_groups(groups: ArrayLike, rows: int, parts: int | None) -> Groups:
     if array.ndim > 2 or (array.ndim == 2 and parts not in (None, array.shape[1])):
         raise InputError(f"groups has shape {array.shape}. Pass {forms}.")
     same_rows({"whole": range(rows), "groups": array})
-    names, positions = zip(*(_number(column) for column in array.reshape(rows, -1).T), strict=True)
+    slots = (np.unique(as_ids(column, "groups"), return_inverse=True) for column in array.reshape(rows, -1).T)
+    names, positions = zip(*slots, strict=True)
     of_row = positions[0]
     for slot_names, slot in zip(names[1:], positions[1:], strict=True):
         of_row = np.unique(of_row * len(slot_names) + slot, return_inverse=True)[1]
@@ -96,14 +98,3 @@ def read_groups(groups: ArrayLike, rows: int, parts: int | None) -> Groups:
     ids[of_row] = np.stack(positions, axis=1)
     # A lone part's id is the combination's id, and no combination could ever be supported.
     return Groups(of_row, ids, names, has_parts=len(names) > 1)
-
-
-def _number(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if column.dtype.kind in "Of":
-        import pandas as pd
-
-        if missing := int(pd.isna(column).sum()):
-            raise InputError(f"groups has {missing} missing ids in {len(column)} rows. Drop those rows.")
-    if column.dtype.kind == "O":
-        column = np.array([v.item() if hasattr(v, "item") else v for v in column])
-    return np.unique(column.astype(str) if column.dtype.kind == "O" else column, return_inverse=True)

@@ -8,13 +8,14 @@ import pandas as pd
 
 from repdiag.core import arrays
 from repdiag.core.arrays import ArrayLike
-from repdiag.core.errors import InputError, require_choice, warn
+from repdiag.core.columns import as_mask
+from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.diagnostics import checks
 from repdiag.diagnostics.folds import Plan, plan_combinations, plan_parts, plan_transfer
 from repdiag.diagnostics.groups import Groups, read_groups
 from repdiag.diagnostics.homomorphism_result import HomomorphismError
 from repdiag.diagnostics.intervals import FEWEST_FOR_INTERVAL, jackknife_interval
-from repdiag.diagnostics.operators import OPERATORS, make_learner, require_seed
+from repdiag.diagnostics.operators import OPERATORS, make_learner
 from repdiag.diagnostics.rank import entropy_rank, principal_variances, whitened
 from repdiag.diagnostics.rows import Lookup, Rows, compact, narrow, read_codes
 from repdiag.diagnostics.threads import threads_for
@@ -128,15 +129,10 @@ def _check_options(
 
 
 def _read_test(test: ArrayLike, rows: int) -> np.ndarray:
-    mask = arrays.to_numpy(test, "test")
-    if mask.shape != (rows,) or not np.isin(mask, (0, 1)).all():
-        raise InputError(
-            f"test must be one true or false for each of the {rows} rows, but has shape {mask.shape} and "
-            f"type {mask.dtype}."
-        )
+    mask = as_mask(test, "test", rows)
     if not 0 < (count := np.count_nonzero(mask)) < rows:
         raise InputError(f"test marks {count} of {rows} rows. Some must be scored, and some left to fit on.")
-    return mask.astype(bool)
+    return mask
 
 
 def _plan(groups: Groups, holdout: str, test: np.ndarray | None, parts: int, seed: int) -> Plan:

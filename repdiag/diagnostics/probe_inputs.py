@@ -1,13 +1,12 @@
 """Check what a probe is given, and decide whether its labels are classes or numbers."""
 
-import numbers
 from dataclasses import dataclass
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, as_matrix, as_numbers, same_rows, to_numpy
-from repdiag.core.codes import _column
-from repdiag.core.errors import InputError, require_choice
+from repdiag.core.arrays import ArrayLike, as_matrix, as_numbers, same_rows
+from repdiag.core.columns import as_column
+from repdiag.core.errors import InputError, require_choice, require_seed
 from repdiag.diagnostics.groups import Groups, read_groups
 
 TARGETS = ("auto", "classes", "numbers")
@@ -34,7 +33,7 @@ class ProbeData:
 
 def read(codes: ArrayLike, labels: ArrayLike, groups: ArrayLike | None, target: str) -> ProbeData:
     require_choice("target", target, TARGETS)
-    x, given = as_matrix(codes, "codes"), read_labels(labels)
+    x, given = as_matrix(codes, "codes"), as_column(labels, "labels")
     rows = same_rows({"codes": x, "labels": given})
     found = groups_of("rows" if groups is None else groups, x, "codes")
     index, names = found.of_row, found.labels(np.ones(len(found), bool))
@@ -65,19 +64,6 @@ def groups_of(groups: ArrayLike, x: np.ndarray, name: str) -> Groups:
     return read_groups(groups, len(x), None)
 
 
-def read_labels(labels: ArrayLike) -> np.ndarray:
-    """One number or string for each row, none missing."""
-    array = to_numpy(labels, "labels")
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        raise InputError(
-            f"labels must have one value for each row, but has shape {array.shape}. "
-            "Turn one-hot rows into classes with argmax, and take several targets one at a time."
-        )
-    return _column(array, "labels")
-
-
 def repeated_rows(x: np.ndarray, name: str, consequence: str) -> list[str]:
     """A warning if enough rows are exact copies that the user should have passed groups."""
     repeats = len(x) - len({hash(row.tobytes()) for row in x})
@@ -90,8 +76,7 @@ def repeated_rows(x: np.ndarray, name: str, consequence: str) -> list[str]:
 
 
 def generator(seed: int) -> np.random.Generator:
-    if not isinstance(seed, numbers.Integral) or seed < 0:
-        raise InputError(f"seed must be a whole number, 0 or more, but is {seed!r}.")
+    require_seed(seed)
     return np.random.default_rng(seed)
 
 

@@ -9,14 +9,14 @@ import torch
 from torch import nn
 
 from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
-from repdiag.core.errors import InputError, require_choice, warn
+from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics import checks
 from repdiag.diagnostics.folds import plan_combinations, plan_transfer
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.learners import Model
-from repdiag.diagnostics.operators import OPERATORS, make_learner, require_seed
+from repdiag.diagnostics.operators import OPERATORS, make_learner
 from repdiag.diagnostics.rows import Rows, compact, read_codes
 from repdiag.diagnostics.threads import threads_for
 from repdiag.diagnostics.validation import CrossValidation

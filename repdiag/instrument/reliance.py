@@ -10,10 +10,10 @@ import scipy.fft
 import torch
 
 from repdiag.core.arrays import ArrayLike, as_numbers, same_rows
+from repdiag.core.columns import as_column
 from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, GREY
 from repdiag.core.result import Result
-from repdiag.diagnostics.probe_inputs import read_labels
 from repdiag.diagnostics.spectra import above, as_images
 from repdiag.instrument.taps import evaluating
 
@@ -78,7 +78,7 @@ def frequency_reliance(
         raise InputError(f"classifier must be a module or a function, but is a {type(classifier).__name__}.")
     if not isinstance(batch_size, numbers.Integral) or batch_size < 1:
         raise InputError(f"batch_size must be a whole number, 1 or more, but is {batch_size!r}.")
-    array, truth = as_images(images, "images"), read_labels(labels)
+    array, truth = as_images(images, "images"), as_column(labels, "labels")
     rows = same_rows({"images": array, "labels": truth})
     if truth.dtype.kind not in "biuf" or (truth < 0).any() or (truth % 1 != 0).any():
         raise InputError(

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 
-from repdiag import Codes, InputError
+from repdiag import Codes, InputError, homomorphism_error
 
 A, B, WHOLE = np.random.default_rng(0).normal(size=(3, 6, 4))
 IDS = np.stack([np.arange(6) // 2, np.arange(6) % 2], axis=1)
@@ -22,11 +22,34 @@ def test_bfloat16_keeps_its_values_and_its_resolution():
     codes = Codes([A, B], whole, IDS)
     np.testing.assert_array_equal(codes.whole["codes"], whole.detach().float())
     assert codes.resolution["codes"] == 2**-7
+    assert Codes([A, whole], WHOLE, IDS).resolution["codes"] == 2**-7
 
 
 def test_ids_may_come_from_a_data_frame():
     frame = pd.DataFrame({"colour": list("rrggbb"), "size": [1, 2] * 3})
-    assert Codes([A, B], WHOLE, frame).groups[3].tolist() == ["g", "2"]
+    codes = Codes([A, B], {0: WHOLE}, frame, labels=frame, part_names=frame.columns)
+    assert codes.groups[3].tolist() == ["g", "2"]
+    assert codes.labels["size"].tolist() == [1, 2] * 3
+    assert (codes.sites, codes.part_names) == (("0",), ("colour", "size"))
+
+
+def test_a_tensor_leaves_its_device_before_any_cast():
+    class LikeMps(torch.Tensor):
+        """Has no float64, and gives no NumPy array, until it is moved to the CPU."""
+
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            assert function.__name__ not in ("numpy", "__array__")
+            result = super().__torch_function__(function, types, args, kwargs)
+            assert getattr(result, "dtype", None) != torch.float64
+            with torch._C.DisableTorchFunctionSubclass():
+                return result.as_subclass(torch.Tensor) if function.__name__ == "cpu" else result
+
+    a, b, whole = torch.randn(3, 40, 4, generator=torch.Generator().manual_seed(0))
+    with pytest.raises(AssertionError):
+        a.as_subclass(LikeMps).double()
+    moved = homomorphism_error([a.as_subclass(LikeMps), b], whole.as_subclass(LikeMps), groups="rows")
+    assert moved.value == homomorphism_error([a, b], whole, groups="rows").value
 
 
 @pytest.mark.parametrize(
@@ -40,6 +63,9 @@ def test_ids_may_come_from_a_data_frame():
         ({"groups": IDS[:4]}, "groups has 4"),
         ({"groups": np.zeros((6, 3))}, r"\(6, 2\)"),
         ({"labels": {"kind": ["a", None, "b", "a", "b", "a"]}}, "1 missing"),
+        ({"labels": {"kind": ["a", np.nan, "b", "a", "b", "a"]}}, "1 missing"),
+        ({"groups": [("a", "x"), (np.nan, "y")] * 3}, "3 missing.*row 1"),
+        ({"labels": {"kind": np.eye(6)}}, "argmax"),
         ({"heldout": [0, 1, 2, 3, 4, 5]}, "true or false"),
         ({"part_names": ["one"]}, "1 names for 2 parts"),
     ],

@@ -56,7 +56,7 @@ def test_each_interval_covers_its_own_target(held, spread):
     ("correct", "heldout", "message"),
     [
         (CORRECT[:5], HELDOUT, "correct must be one true or false for each of the 200 rows"),
-        (CORRECT * 0.7, HELDOUT, "correct must hold only"),
+        (CORRECT * 0.7, HELDOUT, "correct must be one true or false.*starts with"),
         (CORRECT, np.ones(200), "true for 200 of 200"),
     ],
 )

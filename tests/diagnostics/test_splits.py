@@ -51,12 +51,12 @@ def test_numbers_beside_text_stay_numbers():
 @pytest.mark.parametrize(
     ("factors", "heldout", "message"),
     [
-        (GRID, [True, False], "each of 18 rows"),
+        (GRID, [True, False], "each of the 18 rows"),
         (GRID, range(18), "one true or false.*starts with"),
         (GRID, ["test"] * 18, "one true or false.*starts with"),
         (GRID, pd.array([True, None] * 9), "only true and false"),
         (GRID, [False] * 18, "true for 0 of 18"),
-        ({"a": ["x", None], "b": [1, 2]}, [0, 1], r"factors\['a'\] has no value.*row 1"),
+        ({"a": ["x", None], "b": [1, 2]}, [0, 1], r"factors\['a'\] has 1 missing.*row 1"),
         ({"a": ["x", np.nan], "b": [1, 2]}, [0, 1], "row 1"),
         ({"a": [1], "b": [1, 2]}, [0, 1], "has 1.*has 2"),
         ([1, 2], [0, 1], r"\[n, k\] array"),

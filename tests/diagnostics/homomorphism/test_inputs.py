@@ -25,7 +25,7 @@ ROWS = 108
         ({"groups": np.ones((ROWS, 3))}, r"groups has shape \(108, 3\).*\(108, 2\)"),
         ({"groups": None}, "groups cannot be None"),
         ({"groups": "row"}, "groups cannot be 'row'"),
-        ({"groups": [None, float("nan"), *"ab" * 53]}, "groups has 2 missing ids"),
+        ({"groups": [None, float("nan"), *"ab" * 53]}, "groups has 2 missing values"),
         ({"groups": [(1,), *[(1, 2)] * 107]}, "unequal lengths"),
         ({"groups": np.tile(np.arange(ROWS)[:, None], 2)}, "None of the 108 combinations"),
         ({"groups": "rows", "holdout": "parts"}, r"needs groups of shape \(108, 2\)"),

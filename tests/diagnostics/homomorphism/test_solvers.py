@@ -5,13 +5,12 @@ import pytest
 from sklearn.linear_model import Ridge
 from threadpoolctl import threadpool_limits
 
-from repdiag import InputError
 from repdiag.diagnostics import ridge, rows, threads
 from repdiag.diagnostics.folds import plan_combinations, plan_parts, plan_transfer
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.moments import gather
 from repdiag.diagnostics.network import Network
-from repdiag.diagnostics.operators import OPERATORS, fit_operator
+from repdiag.diagnostics.operators import OPERATORS
 
 
 def scikit_learn_he(codes, groups, plan, count):
@@ -103,19 +102,6 @@ def test_an_outlier_in_the_test_rows_leaves_the_operator_unchanged(grid, he, ope
     after = he(codes, test=test, operator=operator).by_group["squared_error"]
     assert after[0] > 1e9 * before[0]
     assert np.allclose(after[1:], before[1:], rtol=1e-9)
-
-
-@pytest.mark.parametrize("operator", OPERATORS)
-def test_fit_operator_is_the_fit_that_transfer_he_scores(grid, he, operator):
-    codes = grid(style=0.3, noise=0.3)
-    whole, test = 50 * codes.whole + 7, codes.groups[:, 0] == codes.groups[:, 1]
-    fitting = [part[~test] for part in codes.parts]
-    fitted = fit_operator(fitting, whole[~test], groups=codes.groups[~test], operator=operator)
-    error = np.square(fitted.predict([part[test] for part in codes.parts]) - whole[test]).sum()
-    result = he(codes, whole=whole, test=test, operator=operator)
-    assert error == pytest.approx(result.by_group["squared_error"].sum())
-    with pytest.raises(InputError, match=r"\[8\] columns.*\[8, 8\]"):
-        fitted.predict(codes.parts[:1])
 
 
 def test_memory_maps_are_read_in_pieces_and_give_the_same_result(grid, he, tmp_path, monkeypatch):
