@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 
 from repdiag.core.errors import InputError, warn
+from repdiag.core.files import read_file
 from repdiag.report.document import write_html
-from repdiag.report.run.findings import Findings
+from repdiag.report.run.findings import Findings, headline_warnings
 from repdiag.report.run.page import run_document
 from repdiag.runs.folder import write_codes_run
 from repdiag.runs.locks import exclusive
-from repdiag.runs.manifest import REPORT, is_run
+from repdiag.runs.manifest import REPORT, SUMMARY, is_run
 from repdiag.runs.reader import Run
 from repdiag.runs.results import Measure, Plan
 from repdiag.workflows.outcome import Analysis
@@ -42,18 +43,29 @@ def analyze(path: str | os.PathLike[str], *, out: str | os.PathLike[str] | None 
 
 def _analyze_run(run: Run, out: Path | None) -> Analysis:
     folder = out or run.path
-    if is_run(folder) and not folder.samefile(run.path):
-        raise InputError(
-            f"{folder} holds another run, whose report this would replace. Choose another folder."
-        )
+    if folder.resolve() != run.path.resolve():
+        _require_free(folder)
     with exclusive(folder):
         findings = Findings(run, summarize(run, full=True, out=folder))
         document = run_document(findings)
         write_html(document, folder / REPORT)
-    doubts = warn(findings.headline["warnings"])
+    doubts = warn(headline_warnings(findings.summary))
     return Analysis(
         folder / REPORT, findings.summary, tuple(document.opening), findings.short_table(), doubts
     )
+
+
+def _require_free(folder: Path) -> None:
+    """Refuse a folder in which anything but an earlier analysis of some run would be replaced."""
+    if is_run(folder):
+        raise InputError(
+            f"{folder} holds another run, whose report this would replace. Choose another folder."
+        )
+    if (folder / SUMMARY).exists() and b'"metrics_version"' in read_file(folder / SUMMARY):
+        return
+    for name in (SUMMARY, REPORT):
+        if (folder / name).exists():
+            raise InputError(f"{folder / name} would be replaced. Move it, or choose another folder.")
 
 
 def _run_from_file(file: Path, folder: Path) -> Run:

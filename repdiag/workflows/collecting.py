@@ -10,6 +10,7 @@ from typing import Any
 
 from repdiag.core.errors import InputError, RepdiagWarning
 from repdiag.core.files import to_json
+from repdiag.report.run.findings import headline_warnings
 from repdiag.runs.cache import cache_folder
 from repdiag.runs.manifest import MANIFEST, SUMMARY, read_manifest
 from repdiag.runs.progress import progress_bar
@@ -51,8 +52,8 @@ def measure_runs(
                 if originals.setdefault(content, name) != name:
                     raise InputError(f"It is a copy of {originals[content]}.")
                 figures = summary["outcomes"], summary["diagnostics"]
-                doubts = summary["records"][0]["warnings"]  # the headline HE is measured first
-                measured.append(Measured(name, arm, run.config, *figures, doubts))
+                doubts = headline_warnings(summary)
+                measured.append(Measured(name, arm, run.config, *figures, doubts, run.plan.he))
             except InputError as error:
                 problems[name] = without_paths(str(error), folder)
             bar.update()

@@ -31,7 +31,8 @@ class Analysis(Result):
         frame = self.to_frame()
         numbers = frame.select_dtypes("number")
         if not numbers.empty:
-            bars(ax, list(frame.iloc[:, 0]), list(numbers.iloc[:, 0]), xlabel=numbers.columns[0])
+            names = [" ~ ".join(row) for row in frame.select_dtypes(exclude="number").astype(str).to_numpy()]
+            bars(ax, names, list(numbers.iloc[:, 0]), xlabel=numbers.columns[0])
 
     def __repr__(self) -> str:
         table = self.to_frame().to_string(index=False, float_format="{:.3g}".format, na_rep="")

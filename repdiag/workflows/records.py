@@ -8,6 +8,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from repdiag.core.errors import attempt
+from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.spectra import spectrum
 from repdiag.runs.reader import Run
 from repdiag.runs.results import Combination, Measure
@@ -79,24 +80,35 @@ class Recorder:
     def failure_auc(self, measure: Measure, combinations: Sequence[Combination]) -> Record:
         """Does a combination's transfer error forecast that the model fails on it?
 
-        The operator is fitted on the combinations that were trained on, and ranks all the others.
+        The operator is fitted on the combinations that were trained on, and ranks those of the others whose
+        parts are joined by a chain of trained ones. Even an exactly additive code is mispredicted on the
+        rest, where models also tend to fail, so counting them would measure coverage and not the code.
         """
         codes = self.codes(measure.composition, self.last)
-        ids = [tuple(row) for row in codes.groups.reshape(len(codes), -1).tolist()]
+        grouping = read_groups(codes.groups, len(codes), None)
+        ids = [_as_tuple(group) for group in grouping.labels(np.ones(len(grouping), bool))]
         seen = {item.ids for item in combinations if item.status == "seen"}
+        trained = np.array([group in seen for group in ids])
+        determined = {
+            group for group, linked in zip(ids, grouping.linked([trained])[0], strict=True) if linked
+        }
         failed = {item.ids: item.exact < FAILURE for item in combinations if item.status != "seen"}
-        test = np.array([row not in seen for row in ids])
+        test = ~trained[grouping.of_row]
         options = {"operator": measure.operator, "controls": False, "interval": False}
         result, doubts = attempt(lambda: site_transfer(codes, measure.site, test, **options))
+        doubts = doubts if result is None else ()  # its warnings concern the combinations left out
         record = self._add(
             ("failure_auc",), doubts, step=self.last, **measure.model_dump(exclude={"holdout"})
         )
         if result is not None:
-            groups = [group if isinstance(group, tuple) else (group,) for group in result.by_group["group"]]
-            errors = dict(zip(groups, result.by_group["error"], strict=True))
-            ranked = [group for group in groups if group in failed and np.isfinite(errors[group])]
+            errors = dict(
+                zip(map(_as_tuple, result.by_group["group"]), result.by_group["error"], strict=True)
+            )
+            known = [group for group in errors if group in failed and np.isfinite(errors[group])]
+            ranked = [group for group in known if group in determined]
             failures = np.array([failed[group] for group in ranked], bool)
             record |= {"combinations": len(ranked), "failures": int(failures.sum())}
+            record["undetermined"] = len(known) - len(ranked)
             record["value"] = area_under_curve([errors[group] for group in ranked], failures)
         return record
 
@@ -111,3 +123,7 @@ def area_under_curve(scores: Sequence[float], positive: np.ndarray) -> float | N
     if not hits or not misses:
         return None
     return float((rankdata(scores)[positive].sum() - hits * (hits + 1) / 2) / (hits * misses))
+
+
+def _as_tuple(group: Any) -> tuple[Any, ...]:
+    return group if isinstance(group, tuple) else (group,)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from repdiag import tasks
 from repdiag.runs.config import RunConfig
+from repdiag.runs.results import Measure
 
 TABLE = "runs.csv"
 
@@ -23,6 +24,7 @@ class Measured:
     outcomes: Mapping[str, Any]
     diagnostics: Mapping[str, Any]
     doubts: Sequence[str] = ()  # the warnings on its headline HE
+    measure: Measure | None = None  # how that was measured
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,20 @@ def tabulate(runs: Sequence[Measured]) -> RunTable:
         "outcome": [_flatten(run.outcomes) for run in runs],
         "config": [_flatten(portable_config(run.config)) for run in runs],
     }
+    warnings = []
+    ways = [run.measure.model_dump() if run.measure else {} for run in runs]
+    for key in Measure.model_fields:
+        if len(values := sorted({way[key] for way in ways if way})) > 1:
+            # As a column of the config it becomes one of the default controls.
+            for row, way in zip(groups["config"], ways, strict=True):
+                row.setdefault(f"he_{key}", way.get(key))
+            warnings.append(
+                f"The runs' HE was measured with different choices of {key} ({', '.join(values)}), so the "
+                f"figures do not compare. The column he_{key} tells them apart: control for it, or filter."
+            )
     taken = {key for row in labels for key in row}
     own_names = {key for rows in groups.values() for row in rows for key in row}
     names: dict[str, dict[str, str]] = {kind: {} for kind in groups}
-    warnings = []
     for kind, rows in groups.items():
         for key in dict.fromkeys(key for row in rows for key in row):
             name = " ".join(key.split())  # as the table's reader will see it

@@ -3,6 +3,7 @@ import re
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
@@ -135,3 +136,40 @@ def test_a_file_of_codes_becomes_a_run_beside_it(tmp_path):
 def test_out_never_replaces_another_runs_report(analysis, tiny_run):
     with pytest.raises(InputError, match="holds another run"):
         repdiag.analyze(tiny_run, out=analysis.report.parent)
+
+
+def test_out_never_replaces_a_users_file(tiny_run, tmp_path):
+    (tmp_path / "summary.json").write_text("mine")
+    with pytest.raises(InputError, match="would be replaced"):
+        repdiag.analyze(tiny_run, out=tmp_path)
+    assert (tmp_path / "summary.json").read_text() == "mine"
+
+
+def test_failure_auc_leaves_out_combinations_with_an_untrained_part(tmp_path):
+    """They fail, and a perfect code is mispredicted there, so counting them would give an AUC near 1."""
+    combinations = [
+        Combination(ids=(a, b), status="unused" if a in (b, 5) else "seen", exact=float(a != 5))
+        for a, b in np.unique(IDS, axis=0).tolist()
+    ]
+    codes = Codes(*synthetic(np.zeros_like(HELDOUT)), IDS)
+    run = save(tmp_path, codes, evaluation=Evaluation({}, combinations=combinations))
+    record = summarize(run, full=False)["records"][-1]
+    assert (record["value"], record["combinations"], record["undetermined"]) == (None, 5, 6)
+
+
+def test_a_doubt_about_transfer_he_reaches_the_user(tmp_path):
+    codes = Codes(*synthetic(), IDS, heldout=np.arange(len(IDS)) % 4 == 0)
+    with pytest.warns(RepdiagWarning, match="Transfer HE: 36 combinations have rows both inside and outside"):
+        assert "Read the warnings" in repdiag.analyze(save(tmp_path, codes)).sentences[-1]
+
+
+def test_runs_whose_he_was_measured_differently_are_told_apart(tmp_path):
+    for seed, holdout in enumerate(["combinations", "parts"]):
+        plan = Plan(he=Measure(composition="whole", site="codes", holdout=holdout))
+        evaluation = Evaluation({"ood": seed})
+        write_codes_run(
+            tmp_path / holdout, Codes(*synthetic(), IDS), plan, config={"seed": seed}, evaluation=evaluation
+        )
+    with pytest.warns(RepdiagWarning, match=r"different choices of holdout \(combinations, parts\)"):
+        repdiag.analyze(tmp_path)
+    assert pd.read_csv(tmp_path / "runs.csv")["he_holdout"].tolist() == ["combinations", "parts"]

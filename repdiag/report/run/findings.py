@@ -9,6 +9,15 @@ Record = dict[str, Any]
 _SHORT_OUTCOMES = ("heldout_exact", "heldout_relation", "seen_exact", "seen_relation", "judge_heldout_exact")
 
 
+def headline_warnings(summary: dict[str, Any]) -> list[str]:
+    """The warnings on the diagnostics he and he_transfer, each of which is the first record of its kind."""
+    found = []
+    for kind, prefix in (("he", ""), ("he_transfer", "Transfer HE: ")):
+        first = next((record for record in summary["records"] if record["kind"] == kind), {"warnings": ()})
+        found += [prefix + sentence for sentence in first["warnings"]]
+    return found
+
+
 class Findings:
     def __init__(self, run: Run, summary: dict[str, Any]) -> None:
         self.run, self.summary, self.last = run, summary, run.steps[-1]
@@ -67,8 +76,8 @@ class Findings:
             text += (
                 ", so this HE is no sign that training made it compose." if untrained <= he["value"] else "."
             )
-        if he["warnings"]:
-            text += " Read the warnings under Homomorphism Error before relying on this figure."
+        if headline_warnings(self.summary):
+            text += " Read the warnings under Homomorphism Error before relying on these figures."
         if self.run.config.get("he_reg"):
             text += " The HE loss lowers HE directly, so judge it by held-out accuracy and by other sites."
         return [text]

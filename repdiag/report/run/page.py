@@ -82,17 +82,16 @@ def _by_combination(findings: Findings) -> Section:
     scored = [group for group in he.get("by_group", ()) if group["error"] is not None]
     if worst := sorted(scored, key=lambda group: -group["error"])[:_WORST_GROUPS]:
         caption = f"The {len(worst)} of {len(scored)} combinations predicted worst at {he['site']}."
-        if he["unsupported"]:
-            names = "; ".join(map(_group_name, he["unsupported"][:_WORST_GROUPS]))
-            caption += (
-                f" {len(he['unsupported'])} more, each alone in having a part, are not scored: {names}."
-            )
+        if unscored := he["unsupported"]:
+            names = "; ".join(map(_group_name, unscored[:_WORST_GROUPS]))
+            caption += f" {len(unscored)} more lack the combinations to be predicted from, and are not scored"
+            caption += f" ({names}{'; ...' if len(unscored) > _WORST_GROUPS else ''})."
         blocks.append(
             Grid([{"combination": _group_name(g["group"]), "error": g["error"]} for g in worst], caption)
         )
     if "failures" in (auc := findings.first(kind="failure_auc")):
-        text = f"Of the {auc['combinations']} combinations that were not trained on, {auc['failures']} fail "
-        text += "(exact accuracy below 50%)"
+        text = f"Of the {auc['combinations']} combinations that were not trained on, but whose parts are "
+        text += f"joined by a chain of trained ones, {auc['failures']} fail (exact accuracy below 50%)"
         if auc["value"] is None:
             text += ", so this run cannot show whether transfer error forecasts failure."
         else:
