@@ -46,6 +46,7 @@ class Manifest(Settings):
     device: str | None = None
     threads: int | None = None
     data_fingerprint: str | None = None
+    frozen_fingerprint: str | None = None
     plan: Plan | None = None
     snapshots: tuple[Snapshot, ...] = ()
     networks: dict[str, FileName] = {}

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +13,34 @@ import torch
 from repdiag import tasks
 from repdiag.core.errors import InputError, TrainingError
 from repdiag.core.settings import read_toml
+from repdiag.runs.cache import cache_folder
 from repdiag.runs.config import RunConfig
 from repdiag.runs.devices import resolve_device, seeded
 from repdiag.runs.folder import RunWriter, open_run, require_same_config
 from repdiag.runs.loop import Context, run_stage
 from repdiag.runs.manifest import RESUME
+from repdiag.runs.packing import fingerprint
 from repdiag.runs.progress import showing_progress
 from repdiag.runs.reader import Run
+from repdiag.runs.task import Task
 from repdiag.runs.tensorboard import require_tensorboard, tensorboard_log
 
 
 def train(
-    *, out: str | Path | None = None, config: str | Path | None = None, progress: bool = True, **options: Any
+    *,
+    out: str | Path | None = None,
+    config: str | Path | Mapping[str, Any] | None = None,
+    progress: bool = True,
+    **options: Any,
 ) -> Run:
     """Train one run, or resume it, and return it.
 
     out: the run folder; by default one under runs/, named from the options.
-    config: a TOML file of options. Those given as keywords take precedence.
+    config: a TOML file or a mapping of options, such as another run's config. Keywords take precedence.
     options: what `repdiag train --help` lists, such as task="relational", teacher="adversarial", he_reg=0.1.
     """
-    resolved = tasks.parse_config((read_toml(config) if config is not None else {}) | options)
+    given = dict(config) if isinstance(config, Mapping) else {} if config is None else read_toml(config)
+    resolved = tasks.parse_config(given | options)
     folder = Path("runs") / run_name(resolved) if out is None else Path(out).expanduser()
     with showing_progress(progress):
         return train_config(resolved, folder)
@@ -46,7 +55,8 @@ def train_config(config: RunConfig, folder: Path) -> Run:
         saved = type(config).parse({}).identity() | {"task": None} | writer.manifest.config
         require_same_config(folder, saved, config.identity())
         if writer.manifest.status != "complete":
-            _train(config, device, writer)
+            with _memory_errors_explained():
+                _train(config, device, writer)
     run = Run(folder)
     run.verify()
     return run
@@ -74,7 +84,14 @@ def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:
         task = tasks.build(config, device)
     if writer.manifest.data_fingerprint not in (None, task.fingerprint):
         raise InputError(f"{writer.folder} was begun on other data. Use that data, or choose another folder.")
+    frozen = _frozen_fingerprint(task)
+    if (writer.folder / RESUME).exists() and writer.manifest.frozen_fingerprint not in (None, frozen):
+        raise InputError(
+            f"{writer.folder} was begun with other cached networks than {cache_folder()} gives. "
+            f"Set REPDIAG_CACHE to the earlier cache, or delete {RESUME} there to start from the first step."
+        )
     writer.update(
+        frozen_fingerprint=frozen,
         status="training",
         error=None,
         plan=task.plan,
@@ -103,3 +120,28 @@ def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:
     with seeded(device, config.seed, "evaluate"), torch.no_grad():
         evaluation = task.evaluate()
     writer.finish(evaluation, history, task.networks)
+
+
+def _frozen_fingerprint(task: Task) -> str:
+    """A hash of the networks that a checkpoint does not restore."""
+    restored = set(task.stage.modules.modules())
+    return fingerprint(
+        {
+            f"{name}.{key}": tensor.cpu().numpy()
+            for name, network in task.networks.items()
+            if network not in restored
+            for key, tensor in network.state_dict().items()
+        }
+    )
+
+
+@contextlib.contextmanager
+def _memory_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
+            raise TrainingError(
+                "The device ran out of memory. Lower the batch size or the model's size."
+            ) from error
+        raise

@@ -9,6 +9,9 @@ import torch
 
 import repdiag
 from repdiag import InputError, TrainingError, tasks
+from repdiag.runs import loop
+from repdiag.tasks.relational import readers
+from repdiag.tasks.relational.task import Relational
 from repdiag.workflows.training import run_name
 
 
@@ -61,6 +64,25 @@ def test_a_loss_that_overflows_fails_the_run_and_spares_the_cache(tiny_run, tiny
         repdiag.analyze(tmp_path / "bad")
     again = repdiag.train(out=tmp_path / "good", he_reg=0.1, **tiny_options)
     assert contents(again.path) == contents(tiny_run.path)
+
+
+def test_a_run_does_not_resume_against_another_judge(tiny_options, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(Relational, "evaluate", lambda task: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            repdiag.train(out=tmp_path / "run", config=tiny_options)
+    with monkeypatch.context() as patch:
+        patch.setenv("REPDIAG_CACHE", str(tmp_path / "another cache"))
+        patch.setattr(readers, "_BLENDS", 8)  # stands for another machine's rounding
+        with pytest.raises(InputError, match="other cached networks"):
+            repdiag.train(out=tmp_path / "run", config=tiny_options)
+    assert len(repdiag.train(out=tmp_path / "run", config=tiny_options).history) == 4
+
+
+def test_running_out_of_memory_is_explained(tiny_options, tmp_path):
+    with pytest.raises(TrainingError, match="ran out of memory"):
+        repdiag.train(out=tmp_path, batch_size=10**17, **tiny_options)
 
 
 def test_default_folders_are_named_from_the_options():
