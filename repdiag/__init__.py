@@ -45,7 +45,41 @@ _MODULES = {
 }
 __all__ = sorted(_MODULES)
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from repdiag.core.codes import Codes as Codes
+    from repdiag.core.errors import InputError as InputError
+    from repdiag.core.errors import RepdiagWarning as RepdiagWarning
+    from repdiag.core.errors import TrainingError as TrainingError
+    from repdiag.diagnostics.cells import cell_accuracy as cell_accuracy
+    from repdiag.diagnostics.description import description_length as description_length
+    from repdiag.diagnostics.homomorphism import homomorphism_error as homomorphism_error
+    from repdiag.diagnostics.probes import probe as probe
+    from repdiag.diagnostics.rank import effective_rank as effective_rank
+    from repdiag.diagnostics.reconstruction import tree_reconstruction_error as tree_reconstruction_error
+    from repdiag.diagnostics.similarity import cka as cka
+    from repdiag.diagnostics.spectra import spectrum as spectrum
+    from repdiag.diagnostics.splits import check_split as check_split
+    from repdiag.diagnostics.splitting import split_factors as split_factors
+    from repdiag.diagnostics.topography import topographic_similarity as topographic_similarity
+    from repdiag.instrument.compositions import Compositions as Compositions
+    from repdiag.instrument.compositions import combine as combine
+    from repdiag.instrument.encoding import encode as encode
+    from repdiag.instrument.hooks import capture as capture
+    from repdiag.instrument.interventions import causal_he as causal_he
+    from repdiag.instrument.interventions import interchange as interchange
+    from repdiag.instrument.leaks import leak_audit as leak_audit
+    from repdiag.instrument.listing import list_sites as list_sites
+    from repdiag.instrument.regularizer import he_loss as he_loss
+    from repdiag.instrument.reliance import frequency_reliance as frequency_reliance
+    from repdiag.instrument.shape_bias import shape_bias as shape_bias
+    from repdiag.runs.reader import load as load
+    from repdiag.stats.comparison import compare as compare
+    from repdiag.stats.regression import regress as regress
+    from repdiag.workflows.analysis import analyze as analyze
+    from repdiag.workflows.diagnosis import diagnose as diagnose
+    from repdiag.workflows.sweeping import sweep as sweep
+    from repdiag.workflows.training import train as train
+else:
 
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
