@@ -85,7 +85,7 @@ def compositions(split: Split, seed: int) -> dict[str, Composition]:
 
     slots = some(free, _SEQUENCE_PAIRS) + some(sorted(heldout), _SEQUENCE_HELDOUT)
     slot_clauses = [*map(clause_of, slots), *some(contexts, _SEQUENCE_BARE)]
-    sequences = list(product(dict.fromkeys(slot_clauses), repeat=2))
+    sequences = list(product(dict.fromkeys(slot_clauses), dict.fromkeys(slot_clauses)))
     wholes = [joined(both, connective) for both in sequences]
     return {
         "modifier": modified([((), pair) for pair in pairs], {}),

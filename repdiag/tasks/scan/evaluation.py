@@ -46,7 +46,7 @@ def evaluate(
         sentences=_sentences(config, split, outcomes, len(seen)),
         combinations=combinations,
         exhibits=[
-            exhibits.by_combination(split, exact if split.pairs("heldout") else by_side["heldout"]),
+            exhibits.by_combination(split, exact if split.tests_pairs() else by_side["heldout"]),
             exhibits.by_length(answers["seen"], answers["heldout"]),
             *exhibits.failures(answers["seen"], answers["heldout"]),
             *exhibits.attention(model, vocabulary, split.test),
@@ -91,18 +91,19 @@ def _sentences(config: Config, split: Split, outcomes: dict[str, float], scored:
         config.ablate
         and f"{', '.join(config.ablate)} ablated" + " after training" * (config.ablate_when == "testing"),
     ]
+    shown = {name: f"{exhibits.percent(value, 1)}%" for name, value in outcomes.items()}
     used = "; ".join(str(extra) for extra in extras if extra)
-    if heldout := len(split.pairs("heldout")):
-        kind = f", which try {heldout} verb-modifier pairs that it never saw,"
+    if split.tests_pairs():
+        kind = f", which try {len(split.pairs('heldout'))} verb-modifier pairs that it never saw,"
     else:
-        kind = ", all longer than those," if config.split == "length" else ""
+        kind = ", which are longer," if config.split == "length" else ""
     sentences = [
         f"A {config.layers}-layer Transformer of width {config.width} was trained for {config.steps:,} steps "
         f"on {language}." + (f" This run has {used}." if used else ""),
-        f"It gets {outcomes['seen_exact']:.1%} of {scored:,} training commands exactly right "
-        f"(token accuracy {outcomes['seen_token']:.1%}).",
-        f"Of {len(split.test):,} held-out commands{kind} it gets {outcomes['heldout_exact']:.1%} exactly "
-        f"right (token accuracy {outcomes['heldout_token']:.1%}).",
+        f"It gets {shown['seen_exact']} of {scored:,} training commands exactly right "
+        f"(token accuracy {shown['seen_token']}).",
+        f"Of {len(split.test):,} held-out commands{kind} it gets {shown['heldout_exact']} exactly "
+        f"right (token accuracy {shown['heldout_token']}).",
     ]
     if outcomes["seen_exact"] < 0.9:
         sentences.append(

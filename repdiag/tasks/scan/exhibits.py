@@ -22,6 +22,11 @@ _MAPPED_LAYERS = 4
 _MAPPED_TOKENS = 13
 
 
+def percent(share: float, decimals: int) -> str:
+    """Rounded, but never up to 100: that would say that nothing failed."""
+    return f"{100 if share == 1 else min(100 * share, 100 - 10**-decimals):.{decimals}f}"
+
+
 def by_combination(split: Split, exact: dict[Pair, float]) -> Heatmap:
     verbs, modifiers = (
         list(dict.fromkeys(column))[:_MOST_LABELS] for column in zip(*split.status, strict=True)
@@ -29,16 +34,16 @@ def by_combination(split: Split, exact: dict[Pair, float]) -> Heatmap:
     cells = [[(verb, modifier) for verb in verbs] for modifier in modifiers]
 
     def note(pair: Pair) -> str:
-        text = f"{100 * exact[pair]:.0f}" if pair in exact else ""
+        text = percent(exact[pair], 0) if pair in exact else ""
         return f"({text})" if text and split.status[pair] == "unused" else text
 
+    caption = (
+        f"Exact match, in percent, on {'' if split.tests_pairs() else 'held-out '}commands with each pair."
+    )
     if split.pairs("heldout"):
-        caption = "Exact match, in percent, on commands that hold each pair. Outlined pairs are held out."
-        caption += " Those in brackets are neither trained on nor held out." * bool(split.pairs("unused"))
-    else:
-        caption = (
-            "Exact match, in percent, on the held-out commands that hold each pair. No pair is held out."
-        )
+        caption += " Outlined pairs are held out."
+    if any(split.status[pair] == "unused" for pair in exact):
+        caption += " Those in brackets are neither trained on nor held out."
     if len(verbs) * len(modifiers) < len(split.status):
         caption += f" Only the first {_MOST_LABELS} verbs and modifiers are shown."
     return Heatmap(

@@ -35,6 +35,11 @@ class Split:
     def pairs(self, *statuses: Status) -> list[Pair]:
         return [pair for pair, status in self.status.items() if status in statuses]
 
+    def tests_pairs(self) -> bool:
+        """Does every test command hold a pair that was never trained on?"""
+        heldout = set(self.pairs("heldout"))
+        return all(heldout.intersection(pairs_of(example.command)) for example in self.test)
+
 
 def make_split(config: Config) -> Split:
     if config.grammar == "mini":

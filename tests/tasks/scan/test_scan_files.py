@@ -115,3 +115,14 @@ def test_export_explains_a_mistake(tmp_path, capsys, arguments, message):
     assert main(["export", *arguments, "--out", str(tmp_path)]) == 2
     assert message in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
+@pytest.mark.parametrize("ablate", [(), ("layer0",)])
+def test_files_too_small_to_measure_still_give_a_report(tmp_path, ablate):
+    write(tmp_path, TRAIN)
+    options = {"layers": 1, "steps": 2, "snapshots": 2, "ablate": ablate, "progress": False}
+    run = repdiag.train(task="scan", data_dir=tmp_path, out=tmp_path / "run", **options)
+    repdiag.analyze(run)
+    assert run.summary["diagnostics"]["he"] is None
+    assert "Not measured" in (tmp_path / "run/report.html").read_text()

@@ -166,7 +166,7 @@ def test_a_small_run_learns_and_is_analyzed(tmp_path, tiny):
     repdiag.analyze(run)
     outcomes, records = run.summary["outcomes"], run.summary["records"]
     assert outcomes["seen_token"] >= outcomes["seen_exact"] > 0.8
-    assert outcomes["gap_exact"] == 1 - outcomes["heldout_exact"]
+    assert outcomes["gap_exact"] == outcomes["seen_exact"] - outcomes["heldout_exact"]
     combinations = [c.exact for c in run.evaluation().combinations if c.status == "heldout"]
     assert outcomes["heldout_exact"] == pytest.approx(np.mean(combinations))
     assert run.summary["diagnostics"]["he_sequence"] > 0
