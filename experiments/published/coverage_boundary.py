@@ -77,7 +77,7 @@ def greater(logits: Tensor) -> Tensor:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--teachers", nargs="+", default=["untrained", "pedagogical", "adversarial"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[110])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[120])
     parser.add_argument("--steps", type=int, default=5000)
     args = parser.parse_args()
     torch.set_num_threads(1)

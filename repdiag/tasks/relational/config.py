@@ -30,6 +30,8 @@ class Config(RunConfig):
     """Go on training the weaver's decoder together with the splitter."""
     data: Literal["mnist-5k", "mnist", "fashion-mnist"] = "mnist-5k"
     """The real images. The last two are read from --data-dir, or else downloaded."""
+    steps: int = Field(200, ge=1)
+    """Training steps of the splitter."""
     weaver_steps: int = Field(1500, ge=1)
     """Training steps of the weaver, for each of its stages."""
     judge_steps: int = Field(1000, ge=1)

@@ -152,8 +152,10 @@ class Pipeline(nn.Module):
         self.splitter, self.weaver = splitter, weaver
         self.register_buffer("glyph", _glyph(relation), persistent=False)
 
-    def forward(self, codes: Tensor) -> Tensor:
-        return self.display(self.weaver(self.splitter(codes).flatten(0, 1)))
+    def forward(self, codes: Tensor, class_scale: float = 1.0) -> Tensor:
+        """Below 1, `class_scale` shortens the splitter's class codes, so the weaver draws blends."""
+        classes, styles = self.splitter(codes).flatten(0, 1).split([CLASS_WIDTH, STYLE_WIDTH], dim=1)
+        return self.display(self.weaver(torch.cat([class_scale * classes, styles], dim=1)))
 
     def display(self, digits: Tensor) -> Tensor:
         """[2n, 1, 28, 28] digits, left and right in turn, as [n, 1, 28, 84] displays."""

@@ -14,6 +14,7 @@ from repdiag.tasks.relational.pairs import Split
 
 REGULARIZED_SITE = "splitter.out"
 _REGULARIZER_ROWS = 256  # five times the two codes' width, and a little more
+_FIRST_SCALE = 0.2
 _WEAVER_RATE = 0.1  # of the splitter's learning rate, when the weaver trains too
 
 
@@ -32,7 +33,10 @@ def splitter_stage(config: Config, split: Split, pipeline: Pipeline, judge: Read
 
     def loss(step: int) -> dict[str, Tensor]:
         digits, codes = draw(seen, config.batch_size)
-        logits = judge(pipeline(codes)).float()
+        # At full length a code draws one digit firmly, and a splitter that starts on a wrong one may find
+        # no gradient out of it. So codes start short, and grow over the first half of training.
+        class_scale = min(1.0, _FIRST_SCALE + (1 - _FIRST_SCALE) * 2 * step / config.steps)
+        logits = judge(pipeline(codes, class_scale)).float()
         left, right = logits.softmax(dim=-1).unbind(1)
         terms = {
             "digit_loss": F.cross_entropy(logits.flatten(0, 1), digits.flatten()),
