@@ -8,6 +8,7 @@ import matplotlib as mpl
 import seaborn as sns
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from PIL import Image
 
 from repdiag.core.plots import COLOURS
@@ -30,7 +31,7 @@ def canvas(width: float = 7.5, height: float = 3.4) -> Iterator[Canvas]:
     style = {
         **sns.axes_style("whitegrid"),
         **sns.plotting_context("paper", font_scale=1.1),
-        "axes.prop_cycle": mpl.cycler(color=COLOURS),
+        "axes.prop_cycle": cycler(color=COLOURS),
         "font.sans-serif": ["DejaVu Sans"],
         "grid.color": "#e6e6e6",
         "image.cmap": "viridis",

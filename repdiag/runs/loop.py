@@ -32,7 +32,7 @@ class Context:
 
 def take_step(stage: Stage, step: int, context: Context) -> dict[str, Tensor]:
     """One step of every objective. Its randomness depends on the seed, the stage and the step alone."""
-    logged = {}
+    logged: dict[str, Tensor] = {}
     with seeded(context.device, context.seed, stage.name, step):
         for objective in stage.objectives:
             optimizer = objective.optimizer

@@ -22,11 +22,11 @@ def site_transfer(
     return _he(codes, site, slice(None), options | {"test": codes.heldout if test is None else test})
 
 
-def site_probe(codes: Codes, site: str, label: str, **options: Any) -> Probe:
+def site_probe(codes: Codes, site: str, label: str) -> Probe:
     rows = kept_rows(codes)
     labels = codes.labels[label][rows]
     target = "numbers" if labels.dtype.kind == "f" else "classes"
-    return probe(codes.whole[site][rows], labels, codes.groups[rows], **{"target": target} | options)
+    return probe(codes.whole[site][rows], labels, codes.groups[rows], target=target)
 
 
 def kept_rows(codes: Codes) -> np.ndarray | slice:

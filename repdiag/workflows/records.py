@@ -53,7 +53,7 @@ class Recorder:
             options = {"operator": measure.operator, "controls": False, "interval": False}
             if len(np.unique(codes.groups[codes.heldout], axis=0)) >= 8:
                 options["interval"] = True  # asked for only where there can be one, to spare a warning
-            result, doubts = attempt(lambda: site_transfer(codes, measure.site, **options))
+            result, doubts = attempt(lambda: site_transfer(codes, measure.site, None, **options))
             record = self._add(key, doubts, step=self.last, **measure.model_dump(exclude={"holdout"}))
             if result is not None:
                 record |= {"value": result.value, "ci": result.ci}

@@ -78,20 +78,30 @@ def latents(codes: Codes, site: str) -> bytes:
         axes = drawing.figure.subplots(1, len(labels), squeeze=False)[0]
         for ax, (name, values) in zip(axes, labels.items(), strict=True):
             _scatter(ax, points, values[rows])
-            ax.scatter(*points[heldout].T, s=55, facecolors="none", edgecolors="black", linewidths=0.6)
+            ax.scatter(
+                points[heldout, 0],
+                points[heldout, 1],
+                s=55,
+                facecolors="none",
+                edgecolors="black",
+                linewidths=0.6,
+            )
             ax.set(title=plain(name), xlabel=f"component 1 ({shares[0]:.0%})")
             ax.set_ylabel(f"component 2 ({shares[1]:.0%})")
     return drawing.png
 
 
 def _scatter(ax: Axes, points: np.ndarray, values: np.ndarray) -> None:
+    x, y = points.T
     classes, index = np.unique(values, return_inverse=True)
     if not 1 < len(classes) <= _MOST_CLASSES:
-        ax.scatter(*points.T, c=values if values.dtype.kind == "f" else index, s=12)
+        ax.scatter(x, y, c=values if values.dtype.kind == "f" else index, s=12)
         return
     # Colours repeat after eight classes, so each class also has a shape of its own.
     for k in range(len(classes)):
-        ax.scatter(*points[index == k].T, color=COLOURS[k % len(COLOURS)], marker=MARKERS[k], s=12, lw=0)
+        ax.scatter(
+            x[index == k], y[index == k], color=COLOURS[k % len(COLOURS)], marker=MARKERS[k], s=12, lw=0
+        )
     handles = list(ax.collections)
     ax.legend(
         handles, map(plain, classes), bbox_to_anchor=(1, 1), loc="upper left", frameon=False, handlelength=0.6

@@ -64,7 +64,9 @@ def _he(findings: Findings, composition: str) -> Section:
         _warnings([*final, *transfer]),
     ]
     if len(run.steps) > 2:
-        lines = {he["site"]: [(s, findings.at_step(he, s)["value"]) for s in run.steps] for he in final}
+        lines = {
+            he["site"]: [(float(s), findings.at_step(he, s)["value"]) for s in run.steps] for he in final
+        }
         caption = "HE over training. Step 0 is the untrained network."
         blocks.append(draw(Curves("HE over training", caption, lines, "step", "HE")))
     same = {"kind": "he", "composition": composition, "step": findings.last, "holdout": final[0]["holdout"]}
