@@ -24,7 +24,7 @@ _PIECE = re.compile(r"layer(\d+)(?:\.head(\d+))?")
 
 
 class Config(RunConfig):
-    CIRCUMSTANCES: ClassVar[tuple[str, ...]] = ("device", *_FILES)
+    CIRCUMSTANCES: ClassVar[tuple[str, ...]] = (*RunConfig.CIRCUMSTANCES, "train_file", "test_file")
 
     task: Literal["scan"] = "scan"
     grammar: Literal["mini", "full", "files"] = "mini"
