@@ -1,0 +1,85 @@
+"""The manual's examples run, its commands parse, and its links lead somewhere."""
+
+import argparse
+import importlib
+import re
+import shlex
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+import torch
+
+import repdiag
+from repdiag import tasks
+from repdiag.cli.main import COMMANDS, Parser
+from repdiag.workflows.study_file import read_study
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    examples = blocks(page, "python")
+    if "from_pretrained" in "".join(examples):
+        from huggingface_hub import hf_hub_download
+
+        try:
+            hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+        except Exception as error:  # the client raises unrelated types for a refusal and for no network
+            pytest.skip(f"the hub is unreachable: {type(error).__name__}")
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    with torch.random.fork_rng(devices=[]):
+        for example in examples:
+            exec(compile(example, page.name, "exec"), namespace)
+    plt.close("all")
+    assert namespace["repdiag"] is repdiag
+
+
+def test_commands_parse():
+    texts = [page.read_text().replace("\\\n", " ") for page in PAGES]
+    lines = [line for text in texts for line in re.findall(r"^    repdiag (.*)", text, re.MULTILINE)]
+    assert len(lines) > 15
+    for line in lines:
+        name, *rest = shlex.split(line, comments=True)
+        assert name in COMMANDS, line
+        parser = Parser(allow_abbrev=False, argument_default=argparse.SUPPRESS)
+        parser.add_argument("--json", action="store_true")
+        importlib.import_module(f"repdiag.cli.{name}").add_arguments(parser, rest)
+        options = vars(parser.parse_args(rest))
+        if name == "train":
+            tasks.parse_config({key: options[key] for key in options.keys() - {"json", "out", "config"}})
+
+
+@pytest.mark.parametrize("study", sorted((ROOT / "experiments").glob("*.toml")), ids=lambda path: path.stem)
+def test_each_published_report_follows_from_its_table(study, tmp_path):
+    published = ROOT / "reports" / study.stem
+    analysis = repdiag.analyze(published, out=tmp_path)
+    assert not analysis.summary["problems"]
+    assert (tmp_path / "README.md").read_text() == (published / "README.md").read_text()
+    assert len((published / "runs.csv").read_text().splitlines()) == 1 + len(read_study(study)[1])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
+        file, _, anchor = target.partition("#")
+        path = page.parent / file if file else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], target
+
+
+def test_the_api_page_lists_every_public_name():
+    listed = re.findall(r"`(\w+)[`(]", (ROOT / "docs" / "api.md").read_text())
+    assert set(repdiag.__all__) <= set(listed)
