@@ -1,11 +1,12 @@
 """The exceptions and the warning that users see."""
 
+import contextlib
 import difflib
 import numbers
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -35,14 +36,21 @@ def warn(sentences: Iterable[str]) -> tuple[str, ...]:
     return distinct
 
 
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Raise no RepdiagWarning, for a caller that passes on each result's `warnings` in another way."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RepdiagWarning)
+        yield
+
+
 def attempt(measurement: Callable[[], T]) -> tuple[T | None, tuple[str, ...]]:
     """The result and its warnings, which are not raised; or None and the reason why there is no result.
 
     So one thing that cannot be measured, such as a constant site, does not stop the others.
     """
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RepdiagWarning)
+        with quietly():
             result = measurement()
     except InputError as error:
         return None, (f"Not measured: {error}",)

@@ -1,6 +1,5 @@
 """The HE loss: an in-sample, differentiable form of linear HE for use in a training loop."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from repdiag.core.arrays import same_rows
 from repdiag.core.errors import InputError, warn
+from repdiag.instrument.precision import without_autocast
 
 _PENALTY_PER_ROW = 1e-3
 _ROWS_PER_RANK = 5
@@ -37,8 +37,7 @@ def he_loss(parts: Sequence[Tensor], whole: Tensor) -> Tensor:
     _check_tensors(parts, whole)
     kind = whole.device.type
     dtype = torch.float64 if whole.dtype == torch.float64 else torch.float32
-    may_autocast = torch.amp.is_autocast_available(kind)
-    with torch.autocast(kind, enabled=False) if may_autocast else contextlib.nullcontext():
+    with without_autocast(whole.device):
         x = torch.cat([_standardized(part, dtype) for part in parts], dim=1)
         y = _standardized(whole, dtype)
         penalty = _PENALTY_PER_ROW * len(x)

@@ -3,12 +3,11 @@
 import os
 import re
 import tempfile
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from repdiag.core.errors import InputError, RepdiagWarning
+from repdiag.core.errors import InputError, quietly
 from repdiag.core.files import to_json
 from repdiag.report.run.findings import headline_warnings
 from repdiag.runs.cache import cache_folder
@@ -61,8 +60,7 @@ def measure_runs(
 
 
 def headline_summary(run: Run) -> dict[str, Any]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RepdiagWarning)  # each run's are kept in its summary.json
+    with quietly():  # each run's are kept in its summary.json
         if os.access(run.path, os.W_OK):
             return summarize(run, full=False)
         with tempfile.TemporaryDirectory() as scratch:  # a colleague's runs, say

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from repdiag.instrument.precision import without_autocast
+
 SITES = ("features", "code")
 
 
@@ -49,7 +51,7 @@ def dependence(code: Tensor, one_hots: Sequence[Tensor]) -> Tensor:
     branches. Without the condition, a thin grid, where factors are correlated, would penalize right answers.
     """
     count = len(one_hots)
-    with torch.autocast("cpu" if code.is_meta else code.device.type, enabled=False):
+    with without_autocast(code.device):
         branches = (code.float() - code.float().mean(dim=0)).unflatten(1, (count, -1))
         scaled = (branches * (branches.square().sum(dim=(0, 2), keepdim=True) + 1e-8).rsqrt()).flatten(1)
         total = scaled.new_zeros(())

@@ -1,13 +1,12 @@
 """The grid task, as the shared loop sees it."""
 
 import dataclasses
-import warnings
 
 import numpy as np
 import torch
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import RepdiagWarning
+from repdiag.core.errors import quietly
 from repdiag.instrument.hooks import capture
 from repdiag.runs.results import Evaluation, Measure, Plan
 from repdiag.tasks.grid import accuracy, audit, cues
@@ -56,8 +55,7 @@ class GridTask:
 
     def evaluate(self) -> Evaluation:
         grid, device = self.grid, self.device
-        with warnings.catch_warnings():  # each part puts its warnings in the report
-            warnings.simplefilter("ignore", RepdiagWarning)
+        with quietly():  # each part puts its warnings in the report
             main = accuracy.evaluate(self.model, grid, self.config, device)
             parts = [
                 main,

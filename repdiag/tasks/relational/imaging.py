@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from repdiag.instrument.precision import without_autocast
+
 
 def blur(images: Tensor, sigma: Tensor) -> Tensor:
     """A Gaussian blur of square images, with one sigma for all or one for each. Sigma 0 changes nothing."""
@@ -18,6 +20,6 @@ def distort(images: Tensor) -> Tensor:
     """Shift, turn, shear and scale each image a little, and blur about half of them."""
     count, device = len(images), images.device
     warp = torch.eye(2, 3, device=device) + 0.09 * torch.randn(count, 2, 3, device=device)
-    with torch.autocast(device.type, enabled=False) if device.type != "meta" else torch.no_grad():
+    with without_autocast(device):
         moved = F.grid_sample(images, F.affine_grid(warp, list(images.shape), False), align_corners=False)
     return blur(moved, 3 * torch.rand(count, device=device) - 1.5)
