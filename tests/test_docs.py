@@ -56,7 +56,8 @@ def test_commands_parse():
         parser.add_argument("--json", action="store_true")
         importlib.import_module(f"repdiag.cli.{name}").add_arguments(parser, rest)
         options = vars(parser.parse_args(rest))
-        if name == "train":
+        reads_files = options.keys() & {"factors_file", "train_file", "data_dir"}
+        if name == "train" and not reads_files:
             tasks.parse_config({key: options[key] for key in options.keys() - {"json", "out", "config"}})
 
 

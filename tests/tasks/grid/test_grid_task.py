@@ -113,6 +113,7 @@ def test_the_trained_reader_flags_hue_jitter_and_passes_flips_and_shifts(build):
     assert "no leak" in safe.sentences[0]
 
 
+@pytest.mark.filterwarnings("ignore:HE is .* without parts")
 def test_a_run_learns_and_is_analyzed(tiny, tmp_path):
     options = {"images_per_cell": 48, "width": 16, "steps": 80, "batch_size": 32, "train_cells": 6}
     run = repdiag.train(**tiny | options, flip=False, shift=0, out=tmp_path, progress=False)
