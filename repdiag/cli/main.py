@@ -69,7 +69,8 @@ def _dispatch(argv: list[str]) -> int:
         raise InputError(f"`{parser.prog}` does not take {unknown[0]!r}. {suggest(unknown[0], flags)}")
     with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints must not get into the JSON
         result, text = command.run(args)
-    print(to_json(result).rstrip() if args.json else text)
+    encoding = sys.stdout.encoding or "utf-8"  # a pipe on Windows has no ρ
+    print(to_json(result).rstrip() if args.json else text.encode(encoding, "replace").decode(encoding))
     return getattr(args, "exit_status", 0)
 
 

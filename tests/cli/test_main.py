@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -68,3 +69,11 @@ def test_help_imports_no_torch():
     assert done.stderr.strip() == "set()"
     assert done.stdout.count("usage: repdiag") == len(calls) - 1
     assert f"repdiag {repdiag.__version__}" in done.stdout
+
+
+def test_output_survives_a_narrow_encoding(monkeypatch):
+    monkeypatch.setattr("repdiag.cli.analyze.run", lambda args: ({}, "R² and ρ"))
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
+    assert main(["analyze", "anything"]) == 0
+    sys.stdout.seek(0)
+    assert sys.stdout.read() == "R² and ?\n"

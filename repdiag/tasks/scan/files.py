@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -83,7 +84,7 @@ def _text(path: Path) -> str:
         raise InputError(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MB.")
     encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return raw.decode(encoding)
+        return unicodedata.normalize("NFC", raw.decode(encoding))  # é is one word, however it is stored
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(encoding, "replace")
         number = len(re.split(r"\r\n|\r|\n", before))

@@ -126,3 +126,10 @@ def test_files_too_small_to_measure_still_give_a_report(tmp_path, ablate):
     repdiag.analyze(run)
     assert run.summary["diagnostics"]["he"] is None
     assert "Not measured" in (tmp_path / "run/report.html").read_text()
+
+
+def test_a_leak_is_found_however_its_accents_are_stored(tmp_path):
+    (tmp_path / "train.txt").write_text("IN: caf\u00e9 twice OUT: A A\n", encoding="utf-8")
+    (tmp_path / "test.txt").write_text("IN: cafe\u0301 twice OUT: A A\n", encoding="utf-8")
+    with pytest.raises(InputError, match="is also on line 1"):
+        read_split(tmp_path / "train.txt", tmp_path / "test.txt")
