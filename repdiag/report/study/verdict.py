@@ -21,7 +21,7 @@ def verdict(findings: Findings) -> tuple[str, ...]:
         _scope(findings),
         *_regression(findings),
         _exploratory_effects(findings),
-        failure_forecast(findings),
+        failure_forecast(findings) if findings.design.regression else "",
         *_comparisons(findings),
         _claims(findings),
     ]
