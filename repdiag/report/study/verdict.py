@@ -1,7 +1,7 @@
 """A study's findings in plain words."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 from repdiag.report.document import show, show_interval
 from repdiag.stats.columns import count, describe_where, listing, units
@@ -12,6 +12,7 @@ from repdiag.stats.findings import Findings
 from repdiag.stats.inference import ALPHA
 
 _NAMED = 4  # findings that the opening spells out; the tables hold the rest
+_SPELLED_OUT = 2  # more comparisons of one kind than this are summed up
 _NEGLIGIBLE = 0.01  # of R²
 
 
@@ -142,17 +143,17 @@ def _exploratory_effects(findings: Findings) -> str:
         f"{', but not among runs with the same combination of controls' if _fragile(findings, e) else ''})"
         for e in found
     ]
-    return _tally(len(tests), "exploratory regression", named)
+    return _tally(len(tests), "exploratory regression", len(named), named)
 
 
-def _tally(total: int, noun: str, found: list[str]) -> str:
+def _tally(total: int, noun: str, found: int, clauses: list[str]) -> str:
     if total == 1:
         text = f"The one {noun} is {'' if found else 'not '}significant"
     else:
-        text = f"Of {total} {noun}s, {len(found) or 'none'} {'are' if len(found) > 1 else 'is'} significant"
+        text = f"Of {total} {noun}s, {found or 'none'} {'are' if found > 1 else 'is'} significant"
         text += " after Holm's correction"
-    more = f"; and {len(found) - _NAMED} more in the tables" if len(found) > _NAMED else ""
-    return f"{text}: {'; '.join(found[:_NAMED])}{more}." if found else f"{text}."
+    more = "; and more in the tables" if len(clauses) > _NAMED else ""
+    return f"{text}: {'; '.join(clauses[:_NAMED])}{more}." if found else f"{text}."
 
 
 def failure_forecast(findings: Findings) -> str:
@@ -184,21 +185,46 @@ def _comparisons(findings: Findings) -> list[str]:
     paragraphs, others = [], []
     for table in findings.comparisons:
         tests = [test for test in table.rows if test.primary]
-        primary = [_difference(table.design, test, alone=len(tests) == 1) for test in tests]
+        made = [(table.design, test) for test in tests if test.result.p is not None]
         others += [
             (table.design, test) for test in table.rows if not test.primary and test.result.p is not None
         ]
-        if len(primary) > 2 * _NAMED:
-            found = [_difference(table.design, t) for t in tests if significant(t.result.p_holm)]
-            paragraphs.append(_tally(len(primary), "primary comparison", found))
-        elif primary:
+        if len(made) > _SPELLED_OUT:
+            sizes = [test.result.difference or 0 for _, test in made]
+            scope = f", for {describe_where(table.design.where)}" if table.design.where else ""
+            paragraphs.append(
+                f"The primary comparisons set {spoken(tests[0].outcome)} against its value with "
+                f"{table.design.by} = {tests[0].result.reference}{scope}. The differences run from "
+                f"{show(min(sizes))} to {show(max(sizes))}. {_tally_differences(made, 'test')}"
+            )
+        elif tests:
+            primary = [_difference(table.design, test, alone=len(tests) == 1) for test in tests]
             paragraphs.append(f"Primary comparison: {'; '.join(primary)}.")
         elif table.design.primary and not findings.design.exploratory:
             paragraphs.append(" ".join(["The primary comparison could not be made.", *table.warnings[:1]]))
     if others:
-        found = [_difference(design, test) for design, test in others if significant(test.result.p_holm)]
-        paragraphs.append(_tally(len(others), "exploratory comparison", found))
+        paragraphs.append(_tally_differences(others, "exploratory comparison"))
     return paragraphs
+
+
+def _tally_differences(tests: list[tuple[Contrast, PairedTest]], noun: str) -> str:
+    """The significant ones. Many that move one outcome one way from one reference share a clause."""
+    found = [(design, test) for design, test in tests if significant(test.result.p_holm)]
+    alike = defaultdict(list)
+    for design, test in found:
+        way = "higher" if (test.result.difference or 0) > 0 else "lower"
+        alike[test.outcome, way, design.by, test.result.reference].append((design, test))
+    clauses = []
+    for (outcome, way, by, reference), group in alike.items():
+        sizes = [abs(test.result.difference or 0) for _, test in group]
+        if len(group) > _SPELLED_OUT:
+            clauses.append(
+                f"in {len(group)}, {spoken(outcome)} is {way} than with {by} = {reference}, "
+                f"by {show(min(sizes))} to {show(max(sizes))}"
+            )
+        else:
+            clauses += [_difference(design, test) for design, test in group]
+    return _tally(len(tests), noun, len(found), clauses)
 
 
 def _difference(design: Contrast, test: PairedTest, *, alone: bool = False) -> str:

@@ -43,6 +43,18 @@ def test_a_relation_that_is_only_an_interaction_of_the_controls_is_flagged(make_
     assert "do not show that HE predicts" in words(table, BASE | {"crossed": True})
 
 
+def test_many_comparisons_are_summed_up(make_runs):
+    comparison = {"outcomes": "heldout_exact", "by": "he_reg", "within": "train_pairs", "primary": True}
+    table, design = make_runs(), {"regression": False, "comparisons": comparison}
+    means = table.groupby(["train_pairs", "he_reg"]).heldout_exact.mean().unstack()
+    gains = means[5.0] - means[0.0]
+    text = words(table, design)
+    assert "Of 3 tests, 3 are significant" in text
+    assert f"higher than with he_reg = 0, by {gains.min():.3g} to {gains.max():.3g}." in text
+    noise = table.assign(heldout_exact=table.texture_share)
+    assert "Of 3 tests, none is significant" in words(noise, design)
+
+
 def test_saturated_and_small_studies_get_no_number(make_runs):
     saturated = words(make_runs(), BASE | {"outcome": "heldout_relation"})
     assert "heldout_relation is 1 in all 96 runs" in saturated
