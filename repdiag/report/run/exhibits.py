@@ -11,7 +11,7 @@ from repdiag.report.document import Block, Grid, Picture
 from repdiag.runs.exhibits import Curves, Exhibit, Gallery, Heatmap, Table
 
 _MARK = COLOURS[1]
-MARKERS = "osD^vP*Xh<"
+MARKERS = "osD^vP*X<>"
 
 
 def draw(exhibit: Exhibit) -> Block:

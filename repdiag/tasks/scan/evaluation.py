@@ -46,7 +46,7 @@ def evaluate(
         sentences=_sentences(config, split, outcomes, len(seen)),
         combinations=combinations,
         exhibits=[
-            exhibits.by_combination(split, exact if split.tests_pairs() else by_side["heldout"]),
+            exhibits.by_combination(split, exact if split.pairs("heldout") else by_side["heldout"]),
             exhibits.by_length(answers["seen"], answers["heldout"]),
             *exhibits.failures(answers["seen"], answers["heldout"]),
             *exhibits.attention(model, vocabulary, split.test),

@@ -37,11 +37,12 @@ def by_combination(split: Split, exact: dict[Pair, float]) -> Heatmap:
         text = percent(exact[pair], 0) if pair in exact else ""
         return f"({text})" if text and split.status[pair] == "unused" else text
 
-    caption = (
-        f"Exact match, in percent, on {'' if split.tests_pairs() else 'held-out '}commands with each pair."
-    )
+    caption = "Exact match, in percent, on held-out commands with each pair."
     if split.pairs("heldout"):
-        caption += " Outlined pairs are held out."
+        caption = (
+            "Exact match, in percent, on commands with each pair: held-out commands for the outlined pairs, "
+            "which are held out, and training commands for the trained ones."
+        )
     if any(split.status[pair] == "unused" for pair in exact):
         caption += " Those in brackets are neither trained on nor held out."
     if len(verbs) * len(modifiers) < len(split.status):
