@@ -164,7 +164,8 @@ def failure_forecast(findings: Findings) -> str:
     question = "whether a combination's transfer error forecasts its failure"
     if auc.value is None:
         return (
-            f"No run can tell {question}: that takes a run in which some combinations fail and some do not."
+            f"No run can tell {question}. That takes untrained combinations whose parts are joined by a "
+            "chain of trained ones, of which some fail and some do not."
         )
     source = f"{auc.n} of {count(len(findings.rows), 'run')}"
     if auc.ci is None or auc.n_units < 3:
@@ -218,8 +219,9 @@ def _tally_differences(tests: list[tuple[Contrast, PairedTest]], noun: str) -> s
     for (outcome, way, by, reference), group in alike.items():
         sizes = [abs(test.result.difference or 0) for _, test in group]
         if len(group) > _SPELLED_OUT:
+            share = "each" if len(group) == len(found) else len(group)
             clauses.append(
-                f"in {len(group)}, {spoken(outcome)} is {way} than with {by} = {reference}, "
+                f"in {share}, {spoken(outcome)} is {way} than with {by} = {reference}, "
                 f"by {show(min(sizes))} to {show(max(sizes))}"
             )
         else:

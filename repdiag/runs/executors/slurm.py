@@ -34,7 +34,7 @@ _OVER |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 
 def require_slurm(folder: Path) -> None:
     if importlib.util.find_spec("submitit") is None:
-        raise InputError("The slurm executor needs submitit. Install it: pip install 'repdiag[slurm]'")
+        raise InputError("The slurm executor needs submitit. Install it: pip install submitit")
     for program in ("sbatch", "squeue", "srun"):
         if shutil.which(program) is None:
             raise InputError(
