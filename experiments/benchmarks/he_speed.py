@@ -1,8 +1,9 @@
 """Linear HE against scikit-learn and himalaya doing the same nested grouped ridge, and at scale.
 
 repdiag computes the value, its interval and its controls in float64. The rivals compute only the value,
-on the same folds and penalties, in float32, which is their fastest. himalaya needs minutes, so it is timed
-on one of the 20 inner splits and multiplied up, unless --all-of-himalaya is given.
+on the same folds and penalties, in float32, which is their fastest. scikit-learn gets its best solver and
+number of threads. himalaya needs minutes, so it is timed on one of the 20 inner splits and multiplied up,
+unless --all-of-himalaya is given.
 
     python experiments/benchmarks/he_speed.py
 """
@@ -21,6 +22,7 @@ import torch
 from himalaya.backend import set_backend
 from himalaya.ridge import solve_ridge_cv_svd, solve_ridge_svd
 from sklearn.linear_model import Ridge
+from threadpoolctl import threadpool_limits
 
 import repdiag
 from repdiag.diagnostics.folds import plan_combinations
@@ -97,6 +99,12 @@ def sklearn_cholesky(x, y, new_x, new_y, alphas):
     return np.array([np.square(model.fit(x, y).predict(new_x) - new_y).sum(dtype=float) for model in models])
 
 
+def sklearn_cholesky_one_thread(*arguments):
+    """NumPy's and SciPy's BLAS threads can get in each other's way."""
+    with threadpool_limits(1):
+        return sklearn_cholesky(*arguments)
+
+
 def sklearn_svd(x, y, new_x, new_y, alphas):
     """One SVD for all penalties, by giving each a copy of the targets."""
     model = Ridge(np.repeat(alphas, y.shape[1]), solver="svd", fit_intercept=False, copy_X=False)
@@ -125,9 +133,10 @@ def against_rivals(rows, all_of_himalaya):
     floor, _ = timed(lambda: (x.T @ x, x.T @ y), 3)
     set_backend("torch")
     rivals = Rivals(**data)
-    estimates = {solver: rivals.estimate(solver) for solver in (sklearn_cholesky, sklearn_svd, himalaya_path)}
+    sklearn = (sklearn_cholesky, sklearn_cholesky_one_thread, sklearn_svd)
+    estimates = {solver: rivals.estimate(solver) for solver in (*sklearn, himalaya_path)}
     estimates[himalaya_svd] = rivals.estimate(himalaya_svd, penalties=2)
-    solvers = [min(sklearn_cholesky, sklearn_svd, key=estimates.get)] + [himalaya_svd] * all_of_himalaya
+    solvers = [min(sklearn, key=estimates.get)] + [himalaya_svd] * all_of_himalaya
     runs = {solver.__name__: timed(lambda solver=solver: rivals.value(solver)) for solver in solvers}
     fastest = min(*(run[0] for run in runs.values()), estimates[himalaya_svd], estimates[himalaya_path])
     return {

@@ -85,17 +85,8 @@ def plain_steps(task):
 
 def default_run():
     with tempfile.TemporaryDirectory() as folder:
-        command = [
-            "repdiag",
-            "train",
-            "--task",
-            "scan",
-            "--device",
-            "cpu",
-            "--json",
-            "--out",
-            f"{folder}/run",
-        ]
+        command = ["repdiag", "train", "--task", "scan", "--device", "cpu", "--json"]
+        command += ["--out", f"{folder}/run"]
         start = time.perf_counter()
         done = subprocess.run([sys.executable, "-m", *command], capture_output=True, check=True)
         seconds = time.perf_counter() - start
