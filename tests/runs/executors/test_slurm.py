@@ -53,7 +53,7 @@ def test_what_is_missing_is_named(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="no sbatch here"):
         require_slurm(tmp_path)
     monkeypatch.setitem(sys.modules, "submitit", None)
-    with pytest.raises(InputError, match=r"repdiag\[slurm\]"):
+    with pytest.raises(InputError, match="pip install submitit"):
         require_slurm(tmp_path)
 
 
