@@ -82,7 +82,7 @@ class Batching:
         if isinstance(inputs, data.Dataset):
             return data.DataLoader(inputs, batch_size=self.size)
         if isinstance(inputs, data.DataLoader):
-            if isinstance(inputs.sampler, _SHUFFLING) or inputs.drop_last:
+            if reorders(inputs):
                 warn(["inputs shuffles or drops rows, so the codes will not line up with its data set."])
             return inputs
         if isinstance(inputs, Mapping | tuple | str) or hasattr(inputs, "shape") or as_texts(inputs):
@@ -135,7 +135,17 @@ class Batching:
         values |= arrays
         if not isinstance(chunk, Mapping):
             return Batch(torch.arange(rows), args=tuple(values.values()))
-        return Batch(torch.arange(rows), kwargs=values, mask=_implied_mask(arrays))
+        return Batch(torch.arange(rows), kwargs=values, mask=implied_mask(arrays))
+
+
+def reorders(inputs: Any) -> bool:
+    """Whether `inputs` is a DataLoader that shuffles or drops rows."""
+    if not isinstance(inputs, data.DataLoader):
+        return False
+    batcher = inputs.sampler if inputs.batch_sampler is None else inputs.batch_sampler
+    sampler = getattr(batcher, "sampler", batcher)
+    shuffles = isinstance(sampler, _SHUFFLING) or getattr(sampler, "shuffle", False) is True
+    return shuffles or getattr(batcher, "drop_last", False)
 
 
 def swap_rows_and_positions(arrays: dict[Any, Any]) -> dict[Any, Any]:
@@ -177,7 +187,7 @@ def _as_rows(value: Any, name: str) -> Any:
     return array
 
 
-def _implied_mask(arrays: Mapping[str, Any]) -> Tensor | None:
+def implied_mask(arrays: Mapping[str, Any]) -> Tensor | None:
     if getattr(arrays.get("attention_mask"), "ndim", 0) == 2:
         return _as_mask(arrays["attention_mask"], "attention_mask")
     if "src_key_padding_mask" in arrays:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from repdiag.core.errors import InputError, warn
-from repdiag.instrument.batching import Batch, as_tensor, swap_rows_and_positions
+from repdiag.instrument.batching import Batch, as_tensor, implied_mask, swap_rows_and_positions
 from repdiag.instrument.sites import unwrap
 
 # What tokenizers and data sets add for other readers than the model
@@ -39,6 +39,16 @@ class Caller:
         self._names = [p.name for p in named]
         self._takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self._required = max(1, sum(p.default is p.empty for p in named))
+
+    def with_mask_named(self, batch: Batch) -> Batch:
+        """`batch`, with an attention_mask that it gives by position given by name, so that it is obeyed."""
+        count = min(len(batch.args), self._required) if batch.may_hold_labels else len(batch.args)
+        if "attention_mask" not in self._names[:count] or count > len(self._names):
+            return batch
+        first = self._names.index("attention_mask")
+        kwargs = dict(zip(self._names[first:], self._without_labels(batch)[first:], strict=False))
+        mask = implied_mask(kwargs) if batch.mask is None else batch.mask
+        return Batch(batch.rows, batch.args[:first], kwargs, mask)
 
     def arguments(self, batch: Batch) -> tuple[tuple[Any, ...], dict[str, Any], Tensor | None]:
         """Positional and keyword arguments, and by how many positions each row was moved to the left."""

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, suggest
+from repdiag.instrument.batching import reorders
 from repdiag.instrument.encoding import encode
 from repdiag.instrument.sites import Sites
 from repdiag.instrument.texts import as_texts
@@ -46,6 +47,11 @@ class Compositions:
         if self.parts is not None and (not isinstance(self.parts, list | tuple) or not self.parts):
             raise InputError("parts must be a list with one block of n inputs for each part.")
         blocks = {f"parts[{k}]": part for k, part in enumerate(self.parts or ())} | {"whole": self.whole}
+        if shuffled := [name for name, block in blocks.items() if reorders(block)]:
+            raise InputError(
+                f"{shuffled[0]} shuffles or drops rows, so they would not line up with groups. "
+                "Pass its data set, or a DataLoader that keeps the order."
+            )
         if not isinstance(self.groups, str):
             blocks["groups"] = np.atleast_1d(to_numpy(self.groups, "groups"))
         if sized := {name: found[0] for name, block in blocks.items() if (found := _columns(block))}:

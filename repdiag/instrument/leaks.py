@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from repdiag.core.arrays import to_numpy
 from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, bars
 from repdiag.core.result import Result
@@ -96,7 +97,7 @@ def leak_audit(
     rows = pictures.count_images(images, "images")
     reader = _Reader(read, heldout.factors if isinstance(heldout, Split) else (), batched, batch_size)
     with _seeded(int(seed) % 2**32), pictures.observing(read):
-        reader.require_alike(images, augment, preprocess)
+        idle = not reader.changes(images, augment, preprocess)
         clean = reader.cells(images, preprocess)
         cells = as_cells(
             heldout.heldout_cells if isinstance(heldout, Split) else heldout, reader.names, "heldout"
@@ -114,6 +115,11 @@ def leak_audit(
     sensitivity = None if controls is None else float(np.mean([cell in wanted for cell in controls]))
 
     notes = _doubts(reader.names, cells, [*before, *after, *(controls or ())], baseline, sensitivity)
+    if idle:
+        notes.append(
+            f"augment changed none of the first {min(rows, batch_size)} images, so this audit may have "
+            "tested nothing. torchvision's v2 transforms pass NumPy arrays through: give them tensors."
+        )
     where = some([cell_name(cell) for cell in reached], 3)
     if p < _ALPHA:
         notes.insert(
@@ -164,16 +170,23 @@ class _Reader:
             found += zip(*(columns[name].tolist() for name in order), strict=True)
         return found
 
-    def require_alike(self, images: Any, *changes: Callable[[Any], Any] | None) -> None:
-        firsts = (self._batch(images, 0, change)[0] for change in changes)
+    def changes(
+        self, images: Any, augment: Callable[[Any], Any], preprocess: Callable[[Any], Any] | None
+    ) -> bool:
+        """Whether `augment` alters any image of the first batch. It may not alter their type."""
+        batches = [self._batch(images, 0, change) for change in (augment, preprocess)]
         augmented, clean = (
-            str(getattr(image, "dtype", "not an array")).rstrip("0123456789") for image in firsts
+            str(getattr(batch[0], "dtype", "not an array")).rstrip("0123456789") for batch in batches
         )
         if augmented != clean:
             raise InputError(
                 f"An image is {augmented} after augment but {clean} without it, and read needs both alike. "
                 "Pass the fixed steps of the pipeline, such as ToTensor and Normalize, as preprocess."
             )
+        return not all(
+            np.array_equal(to_numpy(after, "augment's output"), to_numpy(before, "images"))
+            for after, before in zip(*batches, strict=True)
+        )
 
     def _batch(self, images: Any, start: int, change: Callable[[Any], Any] | None) -> Any:
         items = pictures.copies(images, start, start + self.batch_size)

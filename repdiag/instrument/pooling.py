@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from repdiag.core.errors import InputError, require_choice
+from repdiag.instrument.layout import features_are_last, follows_convolution
 from repdiag.instrument.nested import NoTensor
 from repdiag.instrument.sites import Site
 
 Pool = str | Callable[[Tensor, Tensor | None], Tensor] | None
-_CHANNELS_FIRST = (nn.Conv1d, nn.ConvTranspose1d, nn.BatchNorm1d, nn.MaxPool1d, nn.AvgPool1d)
 
 
 def check_pool(pool: Pool) -> None:
@@ -45,31 +45,14 @@ def pooled(codes: Tensor, mask: Tensor | None, pool: Pool, site: Site) -> Tensor
 
 
 def _as_sequence(codes: Tensor, mask: Tensor | None, site: Site) -> Tensor:
-    """[rows, positions, width], from that or from [rows, channels, positions...]."""
-    convolved = _last_layout_is_channels_first(site)
+    """[rows, positions, width], from [rows, positions..., width] or [rows, channels, positions...]."""
     if mask is None:
-        return codes.flatten(2).mT if codes.ndim > 3 or convolved else codes
-    fitting = [axis for axis in ((2, 1) if convolved else (1, 2)) if codes.shape[axis] == mask.shape[1]]
+        return codes.flatten(1, -2) if features_are_last(codes.shape, site) else codes.flatten(2).mT
+    axes = (2, 1) if follows_convolution(site) else (1, 2)
+    fitting = [axis for axis in axes if codes.shape[axis] == mask.shape[1]]
     if codes.ndim > 3 or not fitting:
         raise NoTensor(
             f"The site {site.name!r} has shape {tuple(codes.shape)}, which the mask's {tuple(mask.shape)} "
             "does not fit. Pass a function of (codes, mask) as pool."
         )
     return codes.movedim(fitting[0], 1)
-
-
-def _last_layout_is_channels_first(site: Site) -> bool:
-    """Whether the nearest layer that fixes a layout, at or before the site, is a 1-D convolution's kind."""
-    modules = list(site.module.modules())
-    if len(site.lineage) > 1 and isinstance(parent := site.lineage[-2], nn.Sequential):
-        siblings = list(parent)
-        earlier = siblings[: next(k for k, module in enumerate(siblings) if module is site.module)]
-        modules = [inner for module in earlier for inner in module.modules()] + modules
-    for module in reversed(modules):
-        if isinstance(module, _CHANNELS_FIRST):
-            return True
-        if not type(module).__module__.endswith(
-            ("modules.activation", "modules.dropout", "modules.container")
-        ):
-            return False  # a user's own module may have turned the axes around
-    return False

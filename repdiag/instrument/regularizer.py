@@ -35,6 +35,9 @@ def he_loss(parts: Sequence[Tensor], whole: Tensor) -> Tensor:
     first call and a warning later, so that a run under way is not lost.
     """
     _check_tensors(parts, whole)
+    if torch.is_grad_enabled() and not any(codes.requires_grad for codes in (*parts, whole)):
+        advice = "Capture with detach=False, or call it under torch.no_grad() if you only log it."
+        warn([f"Neither parts nor whole requires a gradient, so he_loss cannot train anything. {advice}"])
     kind = whole.device.type
     dtype = torch.float64 if whole.dtype == torch.float64 else torch.float32
     with without_autocast(whole.device):

@@ -37,10 +37,15 @@ class Runner:
     ) -> None:
         self.model = unwrap(model)
         axis = _input_batch_dim(self.model) if input_batch_dim is None else input_batch_dim
-        self.batches = Batching(batch_size, tokenizer, prefix, axis, is_hugging_face(self.model), full_width)
+        self._batching = Batching(
+            batch_size, tokenizer, prefix, axis, is_hugging_face(self.model), full_width
+        )
         self.caller = Caller(self.model, axis)
         self._batch_dim = batch_dim
         self._axes: dict[tuple[Site, int], int] = {}
+
+    def batches(self, inputs: Any, mask: Any = None) -> Iterator[Batch]:
+        return map(self.caller.with_mask_named, self._batching(inputs, mask))
 
     def run(
         self, batches: Iterable[Batch], sites: Sequence[Site], listener: RowListener
@@ -85,7 +90,11 @@ class Runner:
             return (new if moved is None else rolled(new, -moved)).movedim(0, axis).contiguous()
 
         with tapped(self.model, sites, hear):
-            output = self.model(*args, **kwargs)
+            try:
+                output = self.model(*args, **kwargs)
+            except (RuntimeError, IndexError, TypeError) as error:  # the model's own, with its traceback
+                error.add_note(f"repdiag gave the model {_describe(args, kwargs)}.")
+                raise
         for route, tensor in list(tensors(output)) if shift is not None else ():
             if tensor.ndim == 3 and tensor.shape[:2] == (len(batch.rows), _width(kwargs)):
                 output = replaced(output, route, rolled(tensor, shift))  # type: ignore[arg-type]
@@ -105,13 +114,21 @@ class Runner:
         if not fitting:
             raise NoTensor(
                 f"The site {site.name!r} has shape {tuple(shape)} for a batch of {rows} rows, which is not "
-                "one code for each row. If the rows are on another axis, give batch_dim or input_batch_dim."
+                "one code for each row. If the rows are on another axis, give batch_dim or input_batch_dim. "
+                "If inputs is a list of single examples, stack them: a list is read as batches."
             )
         if axis is None and rows > 1 and 1 in fitting:
             return fitting[0], False
         if len(fitting) == 1:
             self._axes[site, call] = fitting[0]
         return fitting[0], True
+
+
+def _describe(args: Sequence[Any], kwargs: dict[str, Any]) -> str:
+    def brief(value: Any) -> str:
+        return f"{value.dtype} {tuple(value.shape)}" if isinstance(value, Tensor) else f"{value!r:.40}"
+
+    return ", ".join([*map(brief, args), *(f"{name}={brief(value)}" for name, value in kwargs.items())])
 
 
 def _width(kwargs: dict[str, Any]) -> int | None:

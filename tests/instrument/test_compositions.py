@@ -92,3 +92,18 @@ def test_a_reinitialized_copy_keeps_nothing_that_was_learned(language_model, kin
 def test_a_parameter_that_cannot_be_reset_is_named():
     with pytest.raises(InputError, match="'token'"):
         reinitialized(nn.ParameterDict({"token": torch.ones(2)}))
+
+
+def test_a_loader_must_keep_the_order_of_groups():
+    from torch.utils import data
+
+    rows, groups = torch.randn(8, 4), np.arange(16).reshape(8, 2)
+    for options in (
+        {"shuffle": True},
+        {"sampler": data.DistributedSampler(rows, 1, 0)},
+        {"batch_sampler": data.BatchSampler(data.RandomSampler(rows), 4, False)},
+        {"batch_size": 3, "drop_last": True},
+    ):
+        with pytest.raises(InputError, match="whole shuffles or drops rows"):
+            Compositions(None, data.DataLoader(rows, **options), groups)
+    assert len(Compositions(None, data.DataLoader(rows, batch_size=3), groups)) == 8

@@ -250,3 +250,52 @@ def test_inputs_go_to_the_gpu_and_codes_come_back():
     model, x = nn.Linear(4, 3), torch.randn(5, 2, 4)
     expected = model(x)[:, 0]
     assert_close(encode(model.cuda(), x, ".", pool="mean", mask=[[1, 0]] * 5)["."], expected)
+
+
+def test_channels_last_maps_are_pooled_over_space():
+    from torchvision.models import SwinTransformer
+    from torchvision.models.convnext import CNBlock
+
+    swin = SwinTransformer([4, 4], 24, depths=[2], num_heads=[2], window_size=[4, 4])
+    images, site = torch.randn(3, 3, 32, 32), "features.1"
+    assert_close(encode(swin, images, site, pool="mean")[site], encode(swin, images, site)[site].mean((1, 2)))
+    block, maps = CNBlock(6, 1.0, 0.0), torch.randn(3, 6, 24, 24)  # 24 is the width of a Linear inside
+    assert_close(encode(block, maps, ".", pool="mean")["."], block(maps).mean((2, 3)))
+
+
+def test_signals_are_pooled_over_time_wherever_the_convolution_is():
+    class Signal(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.act, self.conv, self.norm = nn.ReLU(), nn.Conv1d(3, 12, 1), nn.GroupNorm(2, 12)
+
+        def forward(self, x):
+            return self.act(self.norm(self.conv(x)))
+
+    model, x = Signal(), torch.randn(5, 3, 28)
+    codes = encode(model, x, ["norm", "act"], pool="mean")
+    assert_close(codes["act"], model(x).mean(2))
+    assert codes["norm"].shape == (5, 12)
+    with pytest.warns(RepdiagWarning, match="second axis or on the last"):
+        encode(model, x[..., :12], "act", pool="mean")
+
+
+@pytest.mark.parametrize("form", [tuple, lambda pair: TensorDataset(*pair, torch.arange(5))])
+def test_a_mask_given_by_position_is_obeyed(language_model, tokenizer, form):
+    class Positioned(nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        def forward(self, tokens, attention_mask, position_ids=None):
+            return self.inner(tokens, attention_mask=attention_mask, position_ids=position_ids)
+
+    (model, _), left = language_model("gpt2"), padded(tokenizer, "left")
+    inputs = form([left["input_ids"], left["attention_mask"]])
+    codes = encode(Positioned(model), inputs, "inner.h.0", pool="mean")["inner.h.0"]
+    assert_close(codes[2], alone(model, tokenizer, TEXTS[2]).mean(0))
+
+
+def test_the_models_own_error_says_what_it_was_given():
+    with pytest.raises(RuntimeError, match=r"gave the model torch.float32 \(2, 5\)"):
+        encode(nn.Linear(4, 3), torch.randn(2, 5), ".")

@@ -20,6 +20,7 @@ TRAINED = [cell for cell in itertools.product(["wide", "tall"], COLOURS) if cell
 def draw(shape, colour):
     image = torch.zeros(3, 12, 12)
     image[list(COLOURS).index(colour), 5:7, 2:10] = 1
+    image[:, 0, 0] = 0.1  # so that a flip changes it
     return image if shape == "wide" else image.mT
 
 
@@ -125,6 +126,14 @@ def test_the_p_value_equals_that_of_all_permutations():
     [
         ({"heldout": [("wide", "bleu")]}, "never gave colour = bleu"),
         ({"heldout": [("wide", "red")]}, "without augmentation, 20%"),
+        (
+            {
+                "augment": v2.ColorJitter(hue=0.5),
+                "images": IMAGES.numpy(),
+                "read": lambda x: read(torch.tensor(x)),
+            },
+            "changed none of the first 80",
+        ),
         ({"heldout_images": IMAGES}, "recognises only 0%"),
         ({"augment": lambda x: x.mT, "images": IMAGES[:5]}, "4 of 20.*too few"),
     ],
@@ -132,7 +141,8 @@ def test_the_p_value_equals_that_of_all_permutations():
 def test_an_audit_that_could_miss_a_leak_says_so(changes, message):
     with pytest.warns(RepdiagWarning, match=message):
         assert not leak_audit(
-            **{"augment": same, "images": IMAGES, "read": read, "heldout": HELDOUT} | changes
+            **{"augment": v2.RandomHorizontalFlip(), "images": IMAGES, "read": read, "heldout": HELDOUT}
+            | changes
         ).leaks
 
 

@@ -8,6 +8,8 @@ import repdiag
 from repdiag import InputError, he_loss
 from repdiag.instrument import regularizer
 
+pytestmark = pytest.mark.filterwarnings("ignore:Neither parts nor whole")
+
 
 @pytest.fixture(autouse=True)
 def no_earlier_calls():
@@ -135,3 +137,13 @@ def test_lowers_he_on_fresh_rows_in_a_users_loop_without_shrinking_the_codes():
 def test_bad_input(parts, message):
     with pytest.raises(InputError, match=message):
         he_loss(parts, torch.zeros(9, 2))
+
+
+def test_codes_without_a_gradient_are_pointed_out(recwarn):
+    part, whole = torch.randn(64, 2), torch.randn(64, 3)
+    with torch.no_grad():
+        he_loss([part], whole)
+    he_loss([part], whole.clone().requires_grad_())
+    assert not recwarn
+    with pytest.warns(repdiag.RepdiagWarning, match="detach=False"):
+        he_loss([part], whole)
