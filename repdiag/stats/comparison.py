@@ -12,7 +12,7 @@ from scipy import stats
 from repdiag.core.errors import InputError, suggest, warn
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
-from repdiag.stats.columns import as_levels, as_numbers, complete, label, units
+from repdiag.stats.columns import as_levels, as_numbers, complete, find_column, label, listing, units
 from repdiag.stats.inference import MAX_EXACT, Interval, holm, is_constant, sign_flip, t_interval
 from repdiag.stats.model import MAX_LEVELS, require_distinct
 from repdiag.stats.tables import Table, read_table
@@ -167,10 +167,38 @@ def paired_differences(
                 f"Within a {unit}, {both} have unequal numbers of runs. If those runs differ in other "
                 "settings too, the difference mixes in their effect."
             )
+        elif (sizes.loc[pairs.index, name] > 1).any():
+            paired = table.drop(columns=find_column(table, outcome, "outcome"))[keep & seed.isin(pairs.index)]
+            if unmatched := _unmatched_settings(paired, level, seed, (name, base)):
+                notes.append(
+                    f"{both} were run with different values of {listing(unmatched)}, so the difference "
+                    "mixes in their effect. Keep the runs whose settings both have."
+                )
         differences.append(
             _test(pairs[name].to_numpy(float), pairs[base].to_numpy(float), name, base, by, unit)
         )
     return differences, notes
+
+
+def _unmatched_settings(
+    rows: pd.DataFrame, level: pd.Series, seed: pd.Series, compared: tuple[str, str]
+) -> list[str]:
+    """The columns that both levels average over, but with other values.
+
+    A column counts as a setting if, at each level, it takes the same values with every seed.
+    """
+    sides = [rows[level[rows.index] == name] for name in compared]
+    unmatched = []
+    for column in rows.columns[
+        (rows.nunique() <= MAX_LEVELS) & (sides[0].nunique() + sides[1].nunique() > 2)
+    ]:
+        first, second = (
+            {tuple(sorted(map(str, values))) for _, values in side[column].groupby(seed, observed=True)}
+            for side in sides
+        )
+        if len(first) == len(second) == 1 and first != second:
+            unmatched.append(str(column))
+    return unmatched
 
 
 def _test(values: np.ndarray, base: np.ndarray, level: str, reference: str, by: str, unit: str) -> Difference:

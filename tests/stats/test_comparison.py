@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from scipy import stats
@@ -78,3 +79,15 @@ def test_identical_outcomes_get_no_t_test(runs):
 def test_mistakes(runs, change, options, message):
     with pytest.raises(InputError, match=message):
         compare(change(runs), **OPTIONS | options)
+
+
+def test_levels_that_average_over_other_settings_are_pointed_out():
+    runs = pd.MultiIndex.from_product([range(4), [12, 22, 41], [0, 5]], names=["seed", "pairs", "weight"])
+    runs = runs.to_frame(index=False).assign(arm=lambda table: table.weight.map({0: "off", 5: "on"}))
+    runs["accuracy"] = runs.pairs / 50 + np.random.default_rng(0).normal(0, 0.01, len(runs))
+    runs["passed"] = runs.accuracy > 0.44
+    options = {"outcome": "accuracy", "by": "weight", "unit": "seed"}
+    assert not compare(runs, **options).warnings
+    lopsided = runs.query("not (weight == 5 and pairs == 12) and not (weight == 0 and pairs == 41)")
+    with pytest.warns(RepdiagWarning, match="different values of pairs,"):
+        compare(lopsided, **options)
