@@ -16,6 +16,8 @@ import jinja2
 
 from repdiag.core.files import write_file
 
+SIGNATURE = "<!-- Written by repdiag, which replaces this file when it makes the report again. -->"
+
 
 @dataclass(frozen=True)
 class Paragraph:
@@ -95,7 +97,7 @@ def write_markdown(document: Document, path: Path) -> None:
     for section in document.sections:
         if section.blocks:
             chunks += [f"## {_escape(section.title)}", *(_markdown(b, path.parent) for b in section.blocks)]
-    write_file(path, "\n\n".join(filter(None, chunks)) + "\n")
+    write_file(path, "\n\n".join(filter(None, [*chunks, SIGNATURE])) + "\n")
 
 
 def _markdown(block: Block, folder: Path) -> str:

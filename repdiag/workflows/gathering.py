@@ -6,6 +6,7 @@ from pathlib import Path
 
 from repdiag.core.errors import InputError, warn
 from repdiag.core.files import read_file, write_file, writing_to
+from repdiag.report.document import SIGNATURE
 from repdiag.report.study import default_design, write_study_report
 from repdiag.runs.manifest import REPORT, is_run
 from repdiag.stats.design import Design
@@ -16,6 +17,9 @@ from repdiag.workflows.run_table import TABLE, tabulate
 from repdiag.workflows.study_record import StudyRecord, read_record, write_record
 
 _README = "README.md"
+_FIGURE = re.compile(
+    r"(primary|residuals|ranking|failure-auc|(scatter|partial|conditions|comparison)-\d+)\.png"
+)
 _MOST_NAMED = 10  # on the terminal; the report names every one
 
 
@@ -77,9 +81,11 @@ def require_report_folder(folder: Path) -> None:
     """Refuse a folder in which the report would replace files that are not an earlier report's."""
     if folder.is_file() or is_run(folder):
         raise InputError(f"{folder} is a {'file' if folder.is_file() else 'run'}. Choose another folder.")
-    if read_record(folder) or ((folder / TABLE).exists() and read_file(folder / TABLE).startswith(b"run,")):
+    is_study = read_record(folder) is not None
+    if (folder / _README).exists() and SIGNATURE.encode() in read_file(folder / _README):
         return
-    for name in (_README, TABLE, REPORT):
+    figures = [path.name for path in folder.glob("*.png") if _FIGURE.fullmatch(path.name)]
+    for name in [_README] if is_study else [_README, TABLE, REPORT, *figures]:
         if (folder / name).exists():
             raise InputError(
                 f"{folder / name} is not part of an earlier report, and would be replaced. "

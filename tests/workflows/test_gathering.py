@@ -93,13 +93,13 @@ def test_a_folder_with_no_finished_run(tmp_path):
         analyze(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["README.md", "runs.csv", "study.json"])
+@pytest.mark.parametrize("name", ["README.md", "runs.csv", "study.json", "residuals.png"])
 def test_a_users_own_file_is_never_replaced(tmp_path, name):
     save(tmp_path / "a")
-    (tmp_path / name).write_text("mine")
+    (tmp_path / name).write_text("run,mine")
     with pytest.raises(InputError, match=name):
         analyze(tmp_path)
-    assert (tmp_path / name).read_text() == "mine"
+    assert (tmp_path / name).read_text() == "run,mine"
 
 
 def test_a_saved_study_cannot_name_a_run_outside_its_folder(tmp_path):
