@@ -37,6 +37,9 @@ class RunConfig(Settings):
     tensorboard: bool = False
     """Also log the losses to tensorboard/ in the run folder."""
 
+    def reads_files(self) -> bool:
+        return any(isinstance(getattr(self, name), Path) for name in self.CIRCUMSTANCES)
+
     def identity(self) -> dict[str, Any]:
         """The options that define the run, as JSON values."""
         return self.model_dump(mode="json", exclude=set(self.CIRCUMSTANCES))

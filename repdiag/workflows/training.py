@@ -57,6 +57,8 @@ def train_config(config: RunConfig, folder: Path) -> Run:
         if writer.manifest.status != "complete":
             with _memory_errors_explained():
                 _train(config, device, writer)
+        elif config.reads_files():  # the same options can name other data
+            _build(config, device, writer)
     run = Run(folder)
     run.verify()
     return run
@@ -79,11 +81,16 @@ def run_name(config: RunConfig) -> str:
     return f"{config.task}{readable}-seed={config.seed}"
 
 
-def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:
+def _build(config: RunConfig, device: torch.device, writer: RunWriter) -> Task:
     with seeded(device, config.seed, "build"):
         task = tasks.build(config, device)
     if writer.manifest.data_fingerprint not in (None, task.fingerprint):
         raise InputError(f"{writer.folder} was begun on other data. Use that data, or choose another folder.")
+    return task
+
+
+def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:
+    task = _build(config, device, writer)
     frozen = _frozen_fingerprint(task)
     if (writer.folder / RESUME).exists() and writer.manifest.frozen_fingerprint not in (None, frozen):
         raise InputError(

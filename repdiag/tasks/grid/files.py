@@ -79,7 +79,11 @@ def _rgb(image: Image.Image) -> Image.Image:
         if not 0 <= pixels.min() <= pixels.max() <= full:
             raise ValueError(f"its values are not between 0 and {full:g}")
         image = Image.fromarray(np.rint(pixels / full * 255).astype(np.uint8))
-    return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA")).convert("RGB")
+    image = image.convert("RGBA")
+    flat = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image).convert("RGB")
+    if flat.getbbox() is None and np.ptp(np.asarray(image.getchannel("A"))):
+        raise ValueError("it is black on a transparent background, which is read as black too")
+    return flat
 
 
 def _image_column(table: pd.DataFrame, name: str | None, source: Path) -> str:

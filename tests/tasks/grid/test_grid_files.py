@@ -114,3 +114,19 @@ def test_a_table_that_cannot_be_used_names_the_row_or_the_factor(table, rows, op
     write(table, rows)
     with pytest.raises(InputError, match=message):
         load(table, **options)
+
+
+def test_a_finished_run_does_not_answer_for_other_images(table, tiny, tmp_path):
+    options = tiny | {"factors_file": table, "out": tmp_path / "run", "progress": False}
+    repdiag.train(**options)
+    Image.new("RGB", (4, 4), "red").save(table.parent / "img/3.png")
+    with pytest.raises(InputError, match="other data"):
+        repdiag.train(**options)
+
+
+def test_black_on_transparent_is_refused(table):
+    glyph = Image.new("RGBA", (8, 8), (0, 0, 0, 0))
+    glyph.putpixel((3, 3), (0, 0, 0, 255))
+    glyph.save(table.parent / "img/3.png")
+    with pytest.raises(InputError, match=r"row 4.*black on a transparent"):
+        load(table)
