@@ -128,8 +128,8 @@ def _workbook_rows(raw: bytes, path: Path) -> list[Row]:
     import openpyxl
 
     try:
-        with zipfile.ZipFile(io.BytesIO(raw)) as archive:
-            _require_size(path, sum(member.file_size for member in archive.infolist()))
+        archive = zipfile.ZipFile(io.BytesIO(raw))
+        _require_size(path, sum(member.file_size for member in archive.infolist()))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # openpyxl's remarks on styles and extensions
             book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True, keep_links=False)
@@ -138,6 +138,7 @@ def _workbook_rows(raw: bytes, path: Path) -> list[Row]:
                 sheet.reset_dimensions()  # some programs write wrong ones
                 texts = (["" if value is None else str(value) for value in row] for row in sheet.values)
                 if rows := _collect(enumerate(texts, 1), path):
+                    _fill_merged(dict(rows), archive.read(sheet._worksheet_path))
                     sheets[sheet.title] = rows
     except InputError:
         raise
@@ -150,3 +151,15 @@ def _workbook_rows(raw: bytes, path: Path) -> list[Row]:
         warn([f"{path} has {len(sheets)} sheets. Only the largest, {title!r}, was read."])
     width = max(len(cells) for _, cells in sheets[title])
     return [(line, cells + [""] * (width - len(cells))) for line, cells in sheets[title]]
+
+
+def _fill_merged(rows: dict[int, list[str]], sheet: bytes) -> None:
+    """Repeat a cell in the rows that it is merged over. In read-only mode, openpyxl does not list those."""
+    from openpyxl.utils import column_index_from_string
+
+    for letters, first, last in re.findall(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', sheet):
+        column, top = column_index_from_string(letters.decode()) - 1, rows.get(int(first), [])
+        for line in range(int(first) + 1, int(last) + 1):
+            if column >= min(len(top), len(rows.get(line, ()))) or rows[line][column]:
+                break
+            rows[line][column] = top[column]

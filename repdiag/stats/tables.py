@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 import os
 import re
@@ -24,6 +25,9 @@ Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 _FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]|'*[\t\r]")
 _SUMMARY = re.compile(
     r"(?P<total>(grand )?totals?|summe|gesamt)|sum|mean|average|avg|median|std|sd|stdev", re.IGNORECASE
+)
+_STATISTIC = re.compile(
+    r"(?P<spread>std|sd|stdev|sem|var)|count|min|max|unique|top|freq|\d\d%", re.IGNORECASE
 )
 
 
@@ -141,6 +145,12 @@ def _header_index(rows: list[list[str]]) -> int:
 
 def _drop_summaries(body: list[list[str]], path: Path) -> None:
     """Remove rows of totals and means from the end."""
+    # A block of statistics with a spread among them, such as pandas' describe(), can be nothing else.
+    block = list(itertools.takewhile(_names_a_statistic, (row[0] for row in reversed(body[1:]))))
+    spread = any((match := _STATISTIC.fullmatch(word)) and match["spread"] for word in block)
+    if spread and len(set(block)) == len(block) > 1:
+        warn([f"{path}: the last {len(block)} rows, from {block[-1]!r} on, are a summary and were left out."])
+        del body[-len(block) :]
     while len(body) > 1:
         column, word = next(((index, cell) for index, cell in enumerate(body[-1]) if cell), (0, ""))
         match = _SUMMARY.fullmatch(word.rstrip(":"))
@@ -153,6 +163,10 @@ def _drop_summaries(body: list[list[str]], path: Path) -> None:
             return
         warn([f"{path}: the row labelled {word!r} at the end is a summary and was left out."])
         body.pop()
+
+
+def _names_a_statistic(word: str) -> bool:
+    return bool(_SUMMARY.fullmatch(word) or _STATISTIC.fullmatch(word))
 
 
 def _typed(cells: list[str], numbers: list[float] | None) -> pd.Series:

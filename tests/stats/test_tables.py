@@ -171,3 +171,12 @@ def test_written_tables_round_trip_and_hold_no_formula(tmp_path):
         rows = list(csv.reader(file))
     assert not any(row[0].startswith(tuple("=+-@")) for row in rows)
     assert rows[1][3] == "-4"
+
+
+def test_what_pandas_saves_with_a_summary_or_a_merged_index(tmp_path):
+    runs = pd.DataFrame({"seed": [0, 0, 0, 1, 1, 1], "pairs": [12, 12, 41] * 2, "acc": np.arange(6) / 8})
+    pd.concat([runs, runs.describe()]).to_csv(tmp_path / "runs.csv")
+    with pytest.warns(RepdiagWarning, match="last 8 rows, from 'count'"):
+        pd.testing.assert_frame_equal(read_table(tmp_path / "runs.csv"), runs, check_dtype=False)
+    runs.assign(k=range(6)).set_index(["seed", "pairs", "k"]).to_excel(tmp_path / "runs.xlsx")
+    pd.testing.assert_frame_equal(read_table(tmp_path / "runs.xlsx").drop(columns="k"), runs)
