@@ -1,7 +1,7 @@
 """From a folder of runs to runs.csv, and from runs.csv to the report."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from repdiag.core.errors import InputError, warn
@@ -27,6 +27,8 @@ def analyze_folder(folder: Path, out: Path | None) -> Analysis:
     """Report on the runs under `folder` or, if it is a published report without runs, on its runs.csv."""
     out = folder if out is None else out
     record = read_record(folder)
+    if out.resolve() != folder.resolve():
+        require_same_study(out, () if record is None else record.runs)
     if find_runs(folder):
         require_report_folder(out)
         return report_on_runs(folder, out, record)
@@ -37,8 +39,8 @@ def analyze_folder(folder: Path, out: Path | None) -> Analysis:
         )
     require_report_folder(out)
     if out.resolve() != folder.resolve():
-        write_file(out / TABLE, read_file(folder / TABLE))
         write_record(out, record)
+        write_file(out / TABLE, read_file(folder / TABLE))
     return _report(out, record.analysis, record, record.failures, ())
 
 
@@ -55,8 +57,8 @@ def report_on_runs(
             f"No run in {folder} is finished and whole. The first of {len(arms)}, {name}: {reason}"
         )
     table = tabulate(measured)
-    with writing_to(out):
-        out.mkdir(parents=True, exist_ok=True)
+    if not (out / _README).exists():  # first, so that a repeat after an interruption knows its own files
+        write_file(out / _README, SIGNATURE)
     write_table(table.frame, out / TABLE)
     design = (record and record.analysis) or default_design(
         read_table(out / TABLE), table.config, table.outcomes, table.diagnostics
@@ -91,6 +93,15 @@ def require_report_folder(folder: Path) -> None:
                 f"{folder / name} is not part of an earlier report, and would be replaced. "
                 "Move it, or write the report to another folder."
             )
+
+
+def require_same_study(folder: Path, runs: Iterable[str]) -> None:
+    """Refuse a folder in which a study with none of these runs is published."""
+    if (record := read_record(folder)) is not None and record.runs.keys().isdisjoint(runs):
+        raise InputError(
+            f"{folder} holds the report of another study, {record.title!r}, which would be replaced. "
+            "Move it, or write the report to another folder."
+        )
 
 
 def _report(
@@ -138,9 +149,9 @@ def _publish(source: Path, target: Path, record: StudyRecord) -> None:
 
 
 def _figures(folder: Path) -> set[str]:
-    """The figures that the report in `folder` shows."""
+    """Our figures that the report in `folder` shows. A user may have added others."""
     text = read_file(folder / _README).decode(errors="replace") if (folder / _README).exists() else ""
-    return set(re.findall(r"^!\[.*\]\(([\w-]+\.png)\)$", text, re.MULTILINE))
+    return set(filter(_FIGURE.fullmatch, re.findall(r"^!\[.*\]\((.*)\)$", text, re.MULTILINE)))
 
 
 def _remove(folder: Path, names: set[str]) -> None:

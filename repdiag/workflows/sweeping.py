@@ -86,6 +86,7 @@ def sweep(
         if published.resolve() == plan.folder.resolve():
             raise InputError(f"{published} is the folder for the runs. Publish the report in another.")
         gathering.require_report_folder(published)
+        gathering.require_same_study(published, plan.runs)
     if executor == "slurm":
         require_slurm(plan.folder)
     with exclusive(plan.folder), showing_progress(progress):

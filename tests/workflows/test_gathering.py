@@ -144,3 +144,26 @@ def test_a_warning_on_a_runs_he_is_passed_on(tmp_path):
     write_codes_run(tmp_path / "flat", constant, Plan(he=Measure(composition="pair", site="layer")))
     with pytest.warns(RepdiagWarning, match="a warning in 1 of the 2 runs. In flat"):
         analyze(tmp_path)
+
+
+def test_a_report_survives_an_interruption_and_spares_a_users_figure(tmp_path, monkeypatch):
+    save(tmp_path / "a")
+    with monkeypatch.context() as patch:
+        patch.setattr("repdiag.workflows.gathering.write_study_report", lambda *_, **__: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            analyze(tmp_path)
+    analyze(tmp_path)
+    (tmp_path / "model.png").write_text("mine")
+    with open(tmp_path / "README.md", "a") as readme:
+        readme.write("![Our model](model.png)\n")
+    analyze(tmp_path)
+    assert (tmp_path / "model.png").exists()
+
+
+def test_another_studys_report_is_never_replaced(tmp_path):
+    published = Path(__file__).parents[2] / "reports" / "scan-regularizer"
+    copy = shutil.copytree(published, tmp_path / "published")
+    save(tmp_path / "other" / "a")
+    with pytest.raises(InputError, match="another study"):
+        analyze(tmp_path / "other", out=copy)
+    assert (copy / "runs.csv").read_bytes() == (published / "runs.csv").read_bytes()
