@@ -125,8 +125,8 @@ def test_a_repeat_trains_nothing_and_a_damaged_run_gives_status_1(
     shutil.copytree(finished[0] / "out", out)
     shutil.copytree(finished[0] / "published", published)
     with open(published / "README.md", "a") as readme:
-        readme.write("\n![old](old.png)\n")
-    for name in ("old.png", "mine.png"):
+        readme.write("\n![old](scatter-9.png)\n")
+    for name in ("scatter-9.png", "mine.png"):
         (published / name).touch()
     monkeypatch.setattr("repdiag.runs.executors.local._Worker", None)
     command = ["sweep", str(write_study(tmp_path, [0])), "--out", str(out), "--json"]
@@ -134,7 +134,7 @@ def test_a_repeat_trains_nothing_and_a_damaged_run_gives_status_1(
     printed = capsys.readouterr()
     assert json.loads(printed.out)["n_runs"] == 2
     assert "not in the study were left out: 4" in printed.err
-    assert not (published / "old.png").exists()
+    assert not (published / "scatter-9.png").exists()
     assert (published / "mine.png").exists()
 
     (damaged,) = out.glob("*steps=60*seed=0/history.jsonl")

@@ -111,7 +111,8 @@ def test_the_regularizer_lowers_he_at_its_layer(make_task, fit):
         with torch.no_grad():
             codes = task.codes()["sequence"]
         parts, whole = codes.parts["layers.1"], codes.whole["layers.1"]
-        return float(repdiag.he_loss([torch.tensor(part) for part in parts], torch.tensor(whole)))
+        with torch.no_grad():
+            return float(repdiag.he_loss([torch.tensor(part) for part in parts], torch.tensor(whole)))
 
     assert sequence_he(5) < 0.7 * sequence_he(0)
 
