@@ -7,7 +7,7 @@ from pathlib import Path
 from repdiag.core.errors import InputError, warn
 from repdiag.core.files import read_file, write_file, writing_to
 from repdiag.report.document import SIGNATURE
-from repdiag.report.study import default_design, write_study_report
+from repdiag.report.study import FIGURE_FILE, default_design, write_study_report
 from repdiag.runs.manifest import REPORT, is_run
 from repdiag.stats.design import Design
 from repdiag.stats.tables import read_table, write_table
@@ -17,9 +17,6 @@ from repdiag.workflows.run_table import TABLE, tabulate
 from repdiag.workflows.study_record import StudyRecord, read_record, write_record
 
 _README = "README.md"
-_FIGURE = re.compile(
-    r"(primary|residuals|ranking|failure-auc|(scatter|partial|conditions|comparison)-\d+)\.png"
-)
 _MOST_NAMED = 10  # on the terminal; the report names every one
 
 
@@ -86,7 +83,7 @@ def require_report_folder(folder: Path) -> None:
     is_study = read_record(folder) is not None
     if (folder / _README).exists() and SIGNATURE.encode() in read_file(folder / _README):
         return
-    figures = [path.name for path in folder.glob("*.png") if _FIGURE.fullmatch(path.name)]
+    figures = [path.name for path in folder.glob("*.png") if FIGURE_FILE.fullmatch(path.name)]
     for name in [_README] if is_study else [_README, TABLE, REPORT, *figures]:
         if (folder / name).exists():
             raise InputError(
@@ -151,7 +148,7 @@ def _publish(source: Path, target: Path, record: StudyRecord) -> None:
 def _figures(folder: Path) -> set[str]:
     """Our figures that the report in `folder` shows. A user may have added others."""
     text = read_file(folder / _README).decode(errors="replace") if (folder / _README).exists() else ""
-    return set(filter(_FIGURE.fullmatch, re.findall(r"^!\[.*\]\((.*)\)$", text, re.MULTILINE)))
+    return set(filter(FIGURE_FILE.fullmatch, re.findall(r"^!\[.*\]\((.*)\)$", text, re.MULTILINE)))
 
 
 def _remove(folder: Path, names: set[str]) -> None:

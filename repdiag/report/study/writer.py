@@ -1,6 +1,7 @@
 """Put a study's report together and write it."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,11 @@ from repdiag.report.study.verdict import verdict
 from repdiag.stats.design import Design
 from repdiag.stats.findings import Findings, find
 from repdiag.stats.tables import read_table
+
+# Every figure that a report can have. Only files with these names are published or removed.
+FIGURE_FILE = re.compile(
+    r"(primary|residuals|ranking|failure-auc|(scatter|partial|conditions|comparison)-\d+)\.png"
+)
 
 
 def write_study_report(

@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 
-from repdiag.report.study import default_design, write_study_report
+from repdiag.report.study import FIGURE_FILE, default_design, write_study_report
 from repdiag.report.study.verdict import verdict
 from repdiag.stats.design import Design
 from repdiag.stats.findings import find
@@ -85,6 +85,7 @@ def test_the_report_is_whole_and_can_be_recomputed_from_the_csv(make_runs, tmp_p
     figures = set(re.findall(r"\]\((.*?\.png)\)", markdown))
     names = "primary residuals ranking scatter-1 partial-1 failure-auc conditions-1 comparison-1"
     assert figures == {path.name for path in tmp_path.glob("*.png")} == {f"{n}.png" for n in names.split()}
+    assert all(map(FIGURE_FILE.fullmatch, figures))
     assert html.count("data:image/png") == len(figures)
     assert sum(path.stat().st_size for path in tmp_path.glob("*.png")) < 300_000
     for text in (
