@@ -1,6 +1,6 @@
-"""What programs may rely on. Nothing in fixtures/public-surface.txt may change or go.
+"""What programs may rely on. Nothing in public-surface.txt may change or go.
 
-After adding to the surface, pin the additions with `python tests/test_public_surface.py`.
+After adding to the surface, pin the additions with `python tests/release/test_public_surface.py`.
 """
 
 import argparse
@@ -8,11 +8,8 @@ import ast
 import dataclasses
 import importlib
 import inspect
-import shutil
+import typing
 from pathlib import Path
-
-import numpy as np
-import pytest
 
 import repdiag
 from repdiag import tasks
@@ -20,24 +17,25 @@ from repdiag.cli.main import COMMANDS
 from repdiag.core.result import Result
 from repdiag.core.settings import Settings
 from repdiag.runs.reader import Run
-from repdiag.stats import design
-from repdiag.workflows import study_file
+from repdiag.workflows.study_file import Study
 
-FIXTURES = Path(__file__).parent / "fixtures"
-PINNED = FIXTURES / "public-surface.txt"
+PINNED = Path(__file__).with_name("public-surface.txt")
 RUN_MEMBERS = ("config", "history", "summary", "steps", "compositions", "networks", "codes", "state_dict")
 
 
 def parameters(name, function):
-    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+    given = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    if not given:
+        yield f"{name}()"
+    for position, parameter in enumerate(given):
         place = f"position {position}" if "POSITIONAL" in parameter.kind.name else parameter.kind.description
         default = "" if parameter.default is parameter.empty else f", default {parameter.default!r}"
         yield f"{name}({parameter.name}): {place}{default}"
 
 
 def surface():
-    for name in repdiag.__all__:
-        value = getattr(repdiag, name)
+    public = {name: getattr(repdiag, name) for name in repdiag.__all__}  # loads every kind of result
+    for name, value in public.items():
         if isinstance(value, type) and issubclass(value, BaseException):
             yield f"{name}: a {value.__base__.__name__}"
         else:
@@ -63,15 +61,17 @@ def surface():
     for task in tasks.TASKS:
         defaults = tasks.parse_config({"task": task}).model_dump(mode="json")
         yield from (f"{task} option {key}, default {value!r}" for key, value in defaults.items())
-    for model in {*settings(study_file), *settings(design)}:
-        yield from (f"study file, {model.__name__}: {key}" for key in model.model_fields)
+    yield from (f"study file: {key}" for key in toml_keys(Study))
 
 
-def settings(module):
-    classes = [
-        value for value in vars(module).values() if isinstance(value, type) and issubclass(value, Settings)
-    ]
-    return [model for model in classes if "Config" not in model.__name__]
+def toml_keys(annotation, prefix=""):
+    """The dotted keys of the tables that a field's type allows."""
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        for key, field in annotation.model_fields.items():
+            yield prefix + key
+            yield from toml_keys(field.annotation, f"{prefix}{key}.")
+    for inner in typing.get_args(annotation):
+        yield from toml_keys(inner, prefix)
 
 
 def test_the_surface_is_as_pinned():
@@ -86,23 +86,6 @@ def test_type_checkers_see_every_public_name():
         alias.asname for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) for alias in node.names
     }
     assert set(repdiag.__all__) <= imported
-
-
-@pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
-def test_a_format_1_run_opens_whole(tmp_path):
-    run = repdiag.load(shutil.copytree(FIXTURES / "format-1", tmp_path / "run"))
-    saved = run.summary
-    assert (run.config["task"], run.steps, len(run.history)) == ("scan", (0, 20), 20)
-    assert run.state_dict("transformer")["embedding.weight"].shape[1] == 8
-    for composition in run.compositions:
-        before, after = (run.codes(step, composition=composition).whole["layers.0"] for step in run.steps)
-        assert before.shape == after.shape
-        assert not np.array_equal(before, after)
-    found = repdiag.analyze(run).summary
-    assert found["outcomes"] == saved["outcomes"]
-    if found["metrics_version"] == saved["metrics_version"]:
-        assert found["diagnostics"]["he"] == pytest.approx(saved["diagnostics"]["he"], rel=1e-4)
-    assert repdiag.train(out=run.path, config=run.config).manifest.files == run.manifest.files
 
 
 if __name__ == "__main__":

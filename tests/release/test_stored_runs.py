@@ -1,0 +1,94 @@
+"""A folder that a release wrote opens whole, and repeating its command recognises it."""
+
+import json
+
+import pandas as pd
+import pytest
+
+import repdiag
+
+pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
+NETWORKS = {
+    "scan": {"transformer"},
+    "grid": {"model", "reader"},
+    "relational": {"splitter", "weaver", "judge", "auditor"},
+    "diagnosis": set(),
+}
+
+
+def contents(folder):
+    """The files that only training writes."""
+    paths = [path for path in folder.rglob("*") if path.suffix in (".safetensors", ".jsonl")]
+    return {
+        path: (path.read_bytes(), path.stat().st_mtime_ns) for path in [*paths, *folder.rglob("run.json")]
+    }
+
+
+def assert_kept(before, after, path=""):
+    """Everything in `before` is in `after`, which may hold more."""
+    if isinstance(before, dict):
+        for key in before:
+            assert_kept(before[key], after[key], f"{path}/{key}")
+    elif isinstance(before, list):
+        assert len(before) == len(after), path
+        for pair in zip(before, after, strict=True):
+            assert_kept(*pair, path)
+    else:
+        assert after == (pytest.approx(before, 1e-3, 1e-6) if isinstance(before, float) else before), path
+
+
+@pytest.mark.parametrize("kind", NETWORKS)
+def test_a_run_opens_whole_and_measures_the_same(stored, kind):
+    run, files = repdiag.load(stored / kind), contents(stored / kind)
+    saved = run.summary
+    assert set(run.networks) == NETWORKS[kind]
+    assert all(run.state_dict(name) for name in run.networks)
+    assert len(run.history) == run.config.get("steps", 0)
+    assert all(len(run.codes(step, composition=name)) for step in run.steps for name in run.compositions)
+    analysis = repdiag.analyze(run)
+    assert analysis.report.stat().st_size > 10_000
+    assert analysis.summary["outcomes"] == saved["outcomes"]
+    assert_kept(saved["diagnostics"], analysis.summary["diagnostics"])
+    identity = ("kind", "composition", "site", "operator", "holdout", "step", "label", "images")
+    found = {tuple(map(record.get, identity)): record for record in analysis.summary["records"]}
+    for record in saved["records"]:
+        again = found[tuple(map(record.get, identity))]
+        assert_kept({key: value for key, value in record.items() if key != "warnings"}, again)
+    assert contents(stored / kind) == files
+
+
+@pytest.mark.parametrize("kind", ["scan", "grid", "relational"])
+def test_repeating_train_recognises_the_run(stored, kind):
+    files, config = contents(stored / kind), repdiag.load(stored / kind).config
+    repdiag.train(out=stored / kind, config=config)
+    assert contents(stored / kind) == files
+    with pytest.raises(repdiag.InputError, match="another config"):
+        repdiag.train(out=stored / kind, config=config, seed=1)
+
+
+def test_repeating_save_recognises_the_run(stored, program):
+    files = contents(stored / "diagnosis")
+    program.save_diagnosis(stored / "diagnosis")
+    assert contents(stored / "diagnosis") == files
+
+
+def test_an_unfinished_run_goes_on_from_its_checkpoint(stored, program):
+    with pytest.raises(repdiag.InputError, match="unfinished"):
+        repdiag.load(stored / "unfinished")
+    first = next((stored / "unfinished").glob("codes-*-000000.safetensors"))
+    written = first.stat().st_mtime_ns
+    run = repdiag.train(out=stored / "unfinished", progress=False, **program.SCAN)
+    assert first.stat().st_mtime_ns == written
+    pd.testing.assert_frame_equal(run.history, repdiag.load(stored / "scan").history, rtol=1e-3)
+    assert repdiag.analyze(run).summary["diagnostics"]["he"] > 0
+
+
+def test_repeating_a_sweep_trains_nothing_and_keeps_its_table(stored):
+    folder = stored / "sweep"
+    files, table = contents(folder), pd.read_csv(folder / "runs.csv")
+    names = json.loads((folder / "study.json").read_text())["runs"]
+    analysis = repdiag.sweep(stored / "study.toml", out=folder, progress=False)
+    assert not analysis.summary["problems"]
+    assert contents(folder) == files
+    assert json.loads((folder / "study.json").read_text())["runs"] == names
+    pd.testing.assert_frame_equal(pd.read_csv(folder / "runs.csv")[table.columns], table, rtol=1e-3)
