@@ -13,35 +13,35 @@ _MODULES = {
     "InputError": "core.errors",
     "RepdiagWarning": "core.errors",
     "TrainingError": "core.errors",
-    "homomorphism_error": "diagnostics.homomorphism",
-    "probe": "diagnostics.probes",
-    "description_length": "diagnostics.description",
-    "spectrum": "diagnostics.spectra",
-    "frequency_reliance": "instrument.reliance",
-    "cka": "diagnostics.similarity",
-    "topographic_similarity": "diagnostics.topography",
-    "effective_rank": "diagnostics.rank",
-    "tree_reconstruction_error": "diagnostics.reconstruction",
-    "capture": "instrument.hooks",
-    "list_sites": "instrument.listing",
-    "encode": "instrument.encoding",
-    "he_loss": "instrument.regularizer",
-    "interchange": "instrument.interventions",
-    "causal_he": "instrument.interventions",
+    "homomorphism_error": "diagnostics.he.measure",
+    "probe": "diagnostics.probes.probe",
+    "description_length": "diagnostics.probes.description_length",
+    "spectrum": "diagnostics.spectrum",
+    "frequency_reliance": "instrument.audits.frequency_reliance",
+    "cka": "diagnostics.cka",
+    "topographic_similarity": "diagnostics.topographic",
+    "effective_rank": "diagnostics.effective_rank",
+    "tree_reconstruction_error": "diagnostics.tree_reconstruction",
+    "capture": "instrument.capture",
+    "list_sites": "instrument.encode",
+    "encode": "instrument.encode",
+    "he_loss": "instrument.losses",
+    "interchange": "instrument.interventions.interchange",
+    "causal_he": "instrument.interventions.interchange",
     "combine": "instrument.compositions",
     "Compositions": "instrument.compositions",
-    "check_split": "diagnostics.splits",
-    "split_factors": "diagnostics.splitting",
-    "cell_accuracy": "diagnostics.cells",
-    "leak_audit": "instrument.leaks",
-    "shape_bias": "instrument.shape_bias",
-    "regress": "stats.regression",
-    "compare": "stats.comparison",
+    "check_split": "diagnostics.factors.check_split",
+    "split_factors": "diagnostics.factors.split_factors",
+    "cell_accuracy": "diagnostics.factors.cell_accuracy",
+    "leak_audit": "instrument.audits.leak_audit",
+    "shape_bias": "instrument.audits.shape_bias",
+    "regress": "stats.regress",
+    "compare": "stats.compare",
     "load": "runs.reader",
-    "train": "workflows.training",
-    "analyze": "workflows.analysis",
-    "diagnose": "workflows.diagnosis",
-    "sweep": "workflows.sweeping",
+    "train": "workflows.train",
+    "analyze": "workflows.analyze",
+    "diagnose": "workflows.diagnose",
+    "sweep": "workflows.study.sweep",
 }
 __all__ = sorted(_MODULES)
 
@@ -50,35 +50,35 @@ if TYPE_CHECKING:
     from repdiag.core.errors import InputError as InputError
     from repdiag.core.errors import RepdiagWarning as RepdiagWarning
     from repdiag.core.errors import TrainingError as TrainingError
-    from repdiag.diagnostics.cells import cell_accuracy as cell_accuracy
-    from repdiag.diagnostics.description import description_length as description_length
-    from repdiag.diagnostics.homomorphism import homomorphism_error as homomorphism_error
-    from repdiag.diagnostics.probes import probe as probe
-    from repdiag.diagnostics.rank import effective_rank as effective_rank
-    from repdiag.diagnostics.reconstruction import tree_reconstruction_error as tree_reconstruction_error
-    from repdiag.diagnostics.similarity import cka as cka
-    from repdiag.diagnostics.spectra import spectrum as spectrum
-    from repdiag.diagnostics.splits import check_split as check_split
-    from repdiag.diagnostics.splitting import split_factors as split_factors
-    from repdiag.diagnostics.topography import topographic_similarity as topographic_similarity
+    from repdiag.diagnostics.cka import cka as cka
+    from repdiag.diagnostics.effective_rank import effective_rank as effective_rank
+    from repdiag.diagnostics.factors.cell_accuracy import cell_accuracy as cell_accuracy
+    from repdiag.diagnostics.factors.check_split import check_split as check_split
+    from repdiag.diagnostics.factors.split_factors import split_factors as split_factors
+    from repdiag.diagnostics.he.measure import homomorphism_error as homomorphism_error
+    from repdiag.diagnostics.probes.description_length import description_length as description_length
+    from repdiag.diagnostics.probes.probe import probe as probe
+    from repdiag.diagnostics.spectrum import spectrum as spectrum
+    from repdiag.diagnostics.topographic import topographic_similarity as topographic_similarity
+    from repdiag.diagnostics.tree_reconstruction import tree_reconstruction_error as tree_reconstruction_error
+    from repdiag.instrument.audits.frequency_reliance import frequency_reliance as frequency_reliance
+    from repdiag.instrument.audits.leak_audit import leak_audit as leak_audit
+    from repdiag.instrument.audits.shape_bias import shape_bias as shape_bias
+    from repdiag.instrument.capture import capture as capture
     from repdiag.instrument.compositions import Compositions as Compositions
     from repdiag.instrument.compositions import combine as combine
-    from repdiag.instrument.encoding import encode as encode
-    from repdiag.instrument.hooks import capture as capture
-    from repdiag.instrument.interventions import causal_he as causal_he
-    from repdiag.instrument.interventions import interchange as interchange
-    from repdiag.instrument.leaks import leak_audit as leak_audit
-    from repdiag.instrument.listing import list_sites as list_sites
-    from repdiag.instrument.regularizer import he_loss as he_loss
-    from repdiag.instrument.reliance import frequency_reliance as frequency_reliance
-    from repdiag.instrument.shape_bias import shape_bias as shape_bias
+    from repdiag.instrument.encode import encode as encode
+    from repdiag.instrument.encode import list_sites as list_sites
+    from repdiag.instrument.interventions.interchange import causal_he as causal_he
+    from repdiag.instrument.interventions.interchange import interchange as interchange
+    from repdiag.instrument.losses import he_loss as he_loss
     from repdiag.runs.reader import load as load
-    from repdiag.stats.comparison import compare as compare
-    from repdiag.stats.regression import regress as regress
-    from repdiag.workflows.analysis import analyze as analyze
-    from repdiag.workflows.diagnosis import diagnose as diagnose
-    from repdiag.workflows.sweeping import sweep as sweep
-    from repdiag.workflows.training import train as train
+    from repdiag.stats.compare import compare as compare
+    from repdiag.stats.regress import regress as regress
+    from repdiag.workflows.analyze import analyze as analyze
+    from repdiag.workflows.diagnose import diagnose as diagnose
+    from repdiag.workflows.study.sweep import sweep as sweep
+    from repdiag.workflows.train import train as train
 else:
 
     def __getattr__(name: str) -> Any:

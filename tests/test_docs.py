@@ -13,7 +13,7 @@ import torch
 import repdiag
 from repdiag import tasks
 from repdiag.cli.main import COMMANDS, Parser
-from repdiag.workflows.study_file import read_study
+from repdiag.workflows.study.spec import read_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

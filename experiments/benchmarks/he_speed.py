@@ -25,9 +25,9 @@ from sklearn.linear_model import Ridge
 from threadpoolctl import threadpool_limits
 
 import repdiag
-from repdiag.diagnostics.folds import plan_combinations
 from repdiag.diagnostics.groups import read_groups
-from repdiag.diagnostics.ridge import PENALTIES
+from repdiag.diagnostics.he.cross_validation import plan_combinations
+from repdiag.diagnostics.he.ridge import PENALTIES
 
 
 def timed(function, repeats=1):

@@ -22,7 +22,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 
-from repdiag.runs.loop import Context, take_step
+from repdiag.runs.training.loop import Context, take_step
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.task import build
 from repdiag.tasks.scan.tokens import IGNORED

@@ -10,7 +10,7 @@ import json
 import numpy as np
 
 import repdiag
-from repdiag.diagnostics.probe_models import fit_classifier, fit_regressor
+from repdiag.diagnostics.probes.models import fit_classifier, fit_regressor
 
 GROUPS = (12, 41, 100)
 SIGNALS = {"none": 0.0, "moderate": 1.5, "strong": 4.0}

@@ -25,10 +25,10 @@ os.environ["OMP_NUM_THREADS"] = "1"
 import torch._dynamo
 
 import repdiag.tasks.relational.task
-import repdiag.workflows.gathering
-import repdiag.workflows.sweeping
+import repdiag.workflows.study.publish
+import repdiag.workflows.study.sweep
 from repdiag.cli.main import main
-from repdiag.runs import loop
+from repdiag.runs.training import loop
 
 OPTIONS = {"teacher": "two-stage", "he_reg": 0.1, "judge_steps": 10, "weaver_steps": 8, "steps": 8}
 OPTIONS |= {"snapshots": 3, "samples": 8, "device": "cpu"}

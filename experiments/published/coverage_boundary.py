@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from repdiag.runs.devices import seeded
-from repdiag.runs.loop import Context, take_step
-from repdiag.runs.task import Objective, Stage
+from repdiag.runs.training.devices import seeded
+from repdiag.runs.training.loop import Context, take_step
+from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.networks import STYLE_WIDTH, on_sphere
 from repdiag.tasks.relational.task import build

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from repdiag.workflows.analysis import analyze
+    from repdiag.workflows.analyze import analyze
 
     analysis = analyze(args.path, out=args.out)
     return analysis.summary | {"report": analysis.report}, str(analysis)

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from repdiag.stats.comparison import compare
+    from repdiag.stats.compare import compare
 
     result = compare(args.table, outcome=args.outcome, by=args.by, unit=args.unit, reference=args.reference)
     rows = [

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from repdiag.workflows.exporting import export
+    from repdiag.workflows.export import export
 
     written = export(args.task, args.out, split=args.split, seed=args.seed)
     result = {"files": [{"path": path, "lines": lines} for path, lines in written.items()]}

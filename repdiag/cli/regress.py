@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from repdiag.stats.regression import regress
+    from repdiag.stats.regress import regress
 
     result = regress(
         args.table,

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from repdiag.workflows.sweeping import sweep
+    from repdiag.workflows.study.sweep import sweep
 
     if args.dry_run:
         return _list_runs(args)
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
 
 
 def _list_runs(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from repdiag.workflows.sweeping import plan_sweep
+    from repdiag.workflows.study.sweep import plan_sweep
 
     plan = plan_sweep(args.study, args.out)
     runs: list[dict[str, Any]] = [

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     options = {name: value for name, value in vars(args).items() if name not in ("json", "out", "config")}
     tasks.parse_config((read_toml(args.config) if args.config else {}) | options)  # fail before torch loads
 
-    from repdiag.workflows.training import train
+    from repdiag.workflows.train import train
 
     trained = train(out=args.out, config=args.config, **options)
     evaluation = trained.evaluation()

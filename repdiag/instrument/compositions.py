@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, suggest
-from repdiag.instrument.batching import reorders
-from repdiag.instrument.encoding import encode
+from repdiag.instrument.encode import encode
+from repdiag.instrument.forward.batching import reorders
+from repdiag.instrument.forward.texts import as_texts
 from repdiag.instrument.sites import Sites
-from repdiag.instrument.texts import as_texts
 
 MOST_COMBINATIONS = 5_000_000
 

@@ -1,167 +1,152 @@
-"""`capture`: record a model's activations while the caller runs it."""
+"""Put hooks on a model for a while, and tell its forward passes apart."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
-from repdiag.core.errors import InputError, suggest, warn
-from repdiag.instrument.sites import Site, Sites, resolve
-from repdiag.instrument.taps import tapped
+from repdiag.core.errors import InputError
+from repdiag.instrument.nested import NoTensor, locate, replaced
+from repdiag.instrument.sites import Site, unwrap
 
-BatchDim = int | Mapping[str, int] | None
-T = TypeVar("T")
+# Takes the site, the number of its call within this forward pass, and its tensor. May return a replacement.
+Listener = Callable[[Site, int, Tensor], Tensor | None]
 
 
 @contextlib.contextmanager
-def capture(
-    model: nn.Module, sites: Sites, *, detach: bool = True, batch_dim: BatchDim = None
-) -> Iterator[Mapping[str, Tensor]]:
-    """Record activations inside a `with` block, as {site: tensor} with the batches concatenated.
-
-        with repdiag.capture(model, ["encoder.2", "blocks.*"]) as codes:
-            model(x)
-        codes["encoder.2"]
-
-    sites: module paths as in `named_modules`; "." is the model itself. In a pattern, `*` matches within one
-        segment and `**` any number of segments. A site gives the first tensor of the module's output, unless
-        a selector follows: "lstm:1.0", ".:pooler_output", "head:input", "attn:input.1". For a module that
-        runs several times in one pass, "relu@0" is the first call, "relu@-1" the last and "relu@*" each.
-    detach: True copies to the CPU. False keeps the device and the autograd graph, for a training loss.
-    batch_dim: the axis along which batches are joined, or {site or pattern: axis}. By default it is 0,
-        or 1 within torch's own layers that have `batch_first=False`.
-
-    Tensors keep their type and layout, and are copies that later in-place operations do not change.
-    The model's mode is left alone. Compiled code runs uncompiled inside the block.
-    """
-    resolved = resolve(model, sites)
-    heard: dict[Site, list[list[Tensor]]] = {site: [] for site in resolved}
-
-    def keep(site: Site, call: int, tensor: Tensor) -> None:
-        if call == 0:
-            heard[site].append([])
-        stays = not detach or tensor.is_meta
-        heard[site][-1].append(tensor.clone() if stays else tensor.detach().to("cpu", copy=True))
-
-    codes = Captured(heard, batch_dim)
-    with tapped(model, resolved, keep):
-        yield codes
-    codes.finish()
-
-
-class Captured(Mapping[str, Tensor]):
-    """What `capture` has recorded so far. It can be read inside the block as well as after it."""
-
-    def __init__(self, heard: Mapping[Site, list[list[Tensor]]], batch_dim: BatchDim) -> None:
-        check_batch_dim(batch_dim, list(heard))
-        self._heard = heard
-        self._batch_dim = batch_dim
-        self._final: dict[str, tuple[Site, list[Tensor]]] | None = None
-
-    def finish(self) -> None:
-        require_heard(self._heard)
-        self._final, self._heard = by_name(self._heard), {}
-
-    def _batches(self) -> dict[str, tuple[Site, list[Tensor]]]:
-        return by_name(self._heard) if self._final is None else self._final
-
-    def __getitem__(self, name: str) -> Tensor:
-        recorded = self._batches()
-        if name not in recorded:
-            raise _UnknownSite(f"Nothing was captured at {name!r}. {suggest(name, recorded)}")
-        site, batches = recorded[name]
-        if len(batches) > 1:
-            axis = chosen_batch_dim(self._batch_dim, site)
-            if axis is None:
-                axis = site.declared_batch_dim(batches[0].ndim) or 0
-            batches[:] = [concatenate(name, batches, axis)]
-        return batches[0]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._batches()
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._batches())
-
-    def __len__(self) -> int:
-        return len(self._batches())
-
-    def __repr__(self) -> str:
-        return f"Captured({', '.join(map(repr, self))})"
-
-
-class _UnknownSite(KeyError, InputError):
-    __str__ = InputError.__str__  # KeyError would put the sentence in quotes
-
-
-def by_name(heard: Mapping[Site, Sequence[Sequence[T]]]) -> dict[str, tuple[Site, list[T]]]:
-    """From each site's calls in each pass, one value for each pass under the name that users see."""
-    named: dict[str, tuple[Site, list[T]]] = {}
-    for site, passes in heard.items():
-        counts = sorted({len(calls) for calls in passes})
-        if not counts:
-            continue
-        if isinstance(site.call, int):
-            if not -counts[0] <= site.call < counts[0]:
-                raise InputError(
-                    f"There is no {site.key!r}: the module ran {counts[0]} times in a forward pass, "
-                    "and calls count from 0."
-                )
-            named[site.key] = site, [calls[site.call] for calls in passes]
-        elif site.call is None and counts == [1]:
-            named[site.key] = site, [calls[0] for calls in passes]
-        elif len(counts) == 1 and (site.call == "*" or site.from_pattern):
-            for k in range(counts[0]):
-                named[f"{site.name}@{k}"] = site, [calls[k] for calls in passes]
-        else:
-            each = f", or '{site.name}@*' for each" if len(counts) == 1 else ""
-            raise InputError(
-                f"The site {site.name!r} ran {' or '.join(map(str, counts))} times in one forward pass. "
-                f"Ask for '{site.name}@0' for its first call, '{site.name}@-1' for its last{each}."
-            )
-    return named
-
-
-def require_heard(heard: Mapping[Site, Sequence[object]]) -> None:
-    """An error for a named site or a whole pattern that gave nothing, and a warning for part of a pattern."""
-    answered = {site.request for site, passes in heard.items() if passes}
-    silent = [site for site, passes in heard.items() if not passes]
-    if missing := [site.name for site in silent if site.request not in answered]:
+def tapped(model: nn.Module, sites: Sequence[Site], listener: Listener) -> Iterator[None]:
+    """Within the block, `listener` hears each site's tensor. Afterwards the model is as it was."""
+    root = unwrap(model)
+    if isinstance(root, torch.jit.ScriptModule):
         raise InputError(
-            f"Nothing was captured at {', '.join(map(repr, missing))}: the forward pass did not call it. "
-            "It may be unused, a container, or fused into its parent, as attention's out_proj is. "
-            "repdiag.list_sites(model, inputs) shows the sites that run."
+            f"The site {sites[0].name!r} is in a TorchScript model, which runs no hooks. "
+            "Pass the model from before torch.jit.script or torch.jit.trace."
         )
-    if silent:
-        warn([f"These sites gave no codes and are left out: {', '.join(repr(s.name) for s in silent)}."])
+    passes = _Passes(root)
+    with contextlib.ExitStack() as undo:
+        # Compiled code ignores hooks added after it was traced. Nothing is compiled unless dynamo is loaded.
+        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+            try:
+                undo.enter_context(torch.compiler.set_stance("force_eager"))
+            except RuntimeError as error:
+                raise InputError(
+                    f"The site {sites[0].name!r} cannot be captured from inside a compiled function. "
+                    "Compile the model, and keep the `with` block outside it."
+                ) from error
+        for module in {module for site in sites for module in site.lineage}:
+            if isinstance(module, nn.TransformerEncoder) and getattr(module, "use_nested_tensor", False):
+                module.use_nested_tensor = False  # or its layers see ragged tensors without their padding
+                undo.callback(setattr, module, "use_nested_tensor", True)
+        undo.enter_context(root.register_forward_pre_hook(passes.begin, prepend=True))
+        for site in sites:
+            if not isinstance(site.module, torch.jit.ScriptModule):
+                undo.enter_context(_attach(site, passes, listener))
+        undo.enter_context(root.register_forward_hook(passes.end, always_call=True))
+        undo.callback(passes.forget)
+        yield
 
 
-def check_batch_dim(batch_dim: BatchDim, sites: Sequence[Site]) -> None:
-    axes = batch_dim.values() if isinstance(batch_dim, Mapping) else [batch_dim or 0]
-    if not all(isinstance(axis, int) for axis in axes):
-        raise InputError(f"batch_dim must be an axis number or {{site: axis}}, but is {batch_dim!r}.")
-    if isinstance(batch_dim, Mapping):
-        known = {name for site in sites for name in (site.key, site.name, site.request)}
-        for name in batch_dim.keys() - known:
-            raise InputError(f"batch_dim names {name!r}, which is not in sites. {suggest(name, known)}")
-
-
-def chosen_batch_dim(batch_dim: BatchDim, site: Site) -> int | None:
-    """The batch axis that the user gave for `site`, if any."""
-    if not isinstance(batch_dim, Mapping):
-        return batch_dim
-    return next((batch_dim[name] for name in (site.key, site.name, site.request) if name in batch_dim), None)
-
-
-def concatenate(name: str, batches: Sequence[Tensor], axis: int) -> Tensor:
+@contextlib.contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode without gradients. Afterwards each module has its own mode back."""
+    unwrap(model)
+    modes = [(module, module.training) for module in model.modules()]
     try:
-        return torch.cat([torch.atleast_1d(batch) for batch in batches], dim=axis)
-    except (RuntimeError, IndexError) as error:
-        shapes = list(dict.fromkeys(tuple(batch.shape) for batch in batches))
-        raise InputError(
-            f"The batches at {name!r} cannot be joined along axis {axis}: their shapes include "
-            f"{', '.join(map(str, shapes[:3]))}. Pad them to one length, pool them with "
-            "repdiag.encode(..., pool='mean'), or give batch_dim."
-        ) from error
+        with torch.no_grad():
+            model.eval()
+            yield
+    finally:
+        if modes[0][1]:
+            model.train()  # some layers, such as merged adapters, do more here than set the flag
+        for module, training in modes:
+            module.training = training
+
+
+def _attach(site: Site, passes: "_Passes", listener: Listener) -> Any:
+    def hear(module: nn.Module, value: Any) -> Any:
+        if torch._C._current_graph_task_id() != -1:
+            return None  # a checkpointed block, run again by the backward pass
+        if getattr(module, "_is_replica", False):
+            raise InputError(
+                f"The site {site.name!r} ran on several devices at once, so its rows have no order. "
+                "Call model.module rather than the DataParallel wrapper."
+            )
+        try:
+            route, found = locate(value, site.keys, site.name)
+            packed = isinstance(found, PackedSequence)
+            tensor = pad_packed_sequence(found, site.declared_batch_dim(3) != 1)[0] if packed else found
+            new = listener(site, passes.count(site), tensor)
+        except NoTensor:
+            if site.from_pattern:
+                return None  # reported afterwards, with the pattern's other silent sites
+            raise
+        if new is not None and packed:
+            raise InputError(
+                f"The site {site.name!r} is a packed sequence. Patch a site with a plain tensor."
+            )
+        return None if new is None else replaced(value, route, new)
+
+    def before(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        new = hear(module, dict(enumerate(args)) | kwargs)
+        return new and (tuple(new[k] for k in range(len(args))), {key: new[key] for key in kwargs})
+
+    if site.is_input:
+        return site.module.register_forward_pre_hook(before, with_kwargs=True)
+    return site.module.register_forward_hook(lambda module, _, output: hear(module, output))
+
+
+class _Passes:
+    """Counts each site's calls within a forward pass.
+
+    A pass is a call of the model. Where the user enters by another door, such as `model.encode(x)` or
+    `model.trunk(x)`, it is the outermost method of one of the model's modules that is on the stack.
+    """
+
+    def __init__(self, root: nn.Module) -> None:
+        self._root = root
+        self._depth = 0
+        self._counts: dict[Site, int] = {}
+        self._frame: FrameType | None = None
+        self._surrounding = set(_stack())
+        self._modules: set[int] = set()
+
+    def begin(self, *_: object) -> None:
+        if not self._depth:
+            self._counts, self._frame = {}, None
+        self._depth += 1
+
+    def end(self, *_: object) -> None:
+        self._depth = max(0, self._depth - 1)
+
+    def count(self, site: Site) -> int:
+        """How many times `site` has already fired in this pass."""
+        if not self._depth and (frame := self._outermost_method()) is not self._frame:
+            self._counts, self._frame = {}, frame
+        self._counts[site] = self._counts.get(site, -1) + 1
+        return self._counts[site]
+
+    def forget(self) -> None:
+        """Let go of the frames, which keep their tensors alive."""
+        self._frame, self._surrounding = None, set()
+
+    def _outermost_method(self) -> FrameType | None:
+        self._modules = self._modules or set(map(id, self._root.modules()))
+        outermost = None
+        for frame in _stack():
+            if frame in self._surrounding:
+                break
+            if frame.f_code.co_varnames[:1] == ("self",) and id(frame.f_locals.get("self")) in self._modules:
+                outermost = frame
+        return outermost
+
+
+def _stack() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from repdiag.core.errors import InputError
-from repdiag.instrument.calling import is_hugging_face
+from repdiag.instrument.forward.calling import is_hugging_face
 from repdiag.instrument.sites import unwrap
 
 

@@ -13,7 +13,7 @@ from repdiag.core.errors import InputError
 from repdiag.core.files import read_file
 from repdiag.core.settings import Settings
 from repdiag.core.version import __version__
-from repdiag.runs.results import Plan
+from repdiag.runs.evaluation import Plan
 
 FORMAT = 1
 MANIFEST = "run.json"

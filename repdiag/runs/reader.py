@@ -9,9 +9,8 @@ from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, require_choice
 from repdiag.core.files import read_file
 from repdiag.runs import manifest as layout
-from repdiag.runs.encoding import Arrays, decode_codes, decode_evaluation
-from repdiag.runs.packing import unpack_arrays, unpack_tensors
-from repdiag.runs.results import Evaluation, Plan
+from repdiag.runs.evaluation import Evaluation, Plan
+from repdiag.runs.serialization import Arrays, decode_codes, decode_evaluation, unpack_arrays, unpack_tensors
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from repdiag.core.errors import require_choice
-from repdiag.runs.config import RunConfig
+from repdiag.runs.training.config import RunConfig
 
 if TYPE_CHECKING:
     import torch
 
-    from repdiag.runs.task import Task
+    from repdiag.runs.training.task import Task
 
 TASKS = ("relational", "scan", "grid")
 DEFAULT_TASK = "relational"

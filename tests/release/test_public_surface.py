@@ -17,7 +17,7 @@ from repdiag.cli.main import COMMANDS
 from repdiag.core.result import Result
 from repdiag.core.settings import Settings
 from repdiag.runs.reader import Run
-from repdiag.workflows.study_file import Study
+from repdiag.workflows.study.spec import Study
 
 PINNED = Path(__file__).with_name("public-surface.txt")
 RUN_MEMBERS = ("config", "history", "summary", "steps", "compositions", "networks", "codes", "state_dict")

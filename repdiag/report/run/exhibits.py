@@ -8,7 +8,7 @@ from matplotlib.patches import Rectangle
 from repdiag.core.plots import COLOURS, plain
 from repdiag.report.canvas import canvas
 from repdiag.report.document import Block, Grid, Picture
-from repdiag.runs.exhibits import Curves, Exhibit, Gallery, Heatmap, Table
+from repdiag.runs.evaluation import Curves, Exhibit, Gallery, Heatmap, Table
 
 _MARK = COLOURS[1]
 MARKERS = "osD^vP*X<>"

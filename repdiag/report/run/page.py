@@ -7,7 +7,7 @@ from repdiag.report.document import Block, Bullets, Document, Grid, Paragraph, P
 from repdiag.report.run import figures
 from repdiag.report.run.exhibits import draw
 from repdiag.report.run.findings import Findings, Record
-from repdiag.runs.exhibits import Curves
+from repdiag.runs.evaluation import Curves
 
 _WORST_GROUPS = 5
 

@@ -2,12 +2,12 @@
 
 from repdiag.report.document import Block, Bullets, Grid, Picture, Section, show, show_interval
 from repdiag.report.study.intervals import MAX_ROWS, Estimate, forest
-from repdiag.stats.claims import Verdict
-from repdiag.stats.columns import describe_where, label, listing
-from repdiag.stats.contrasts import ConditionTable, ContrastTable, describe_levels
-from repdiag.stats.design import Claim, Where
-from repdiag.stats.findings import Findings
 from repdiag.stats.inference import Interval
+from repdiag.stats.study.claims import Verdict
+from repdiag.stats.study.contrasts import ConditionTable, ContrastTable, describe_levels
+from repdiag.stats.study.design import Claim, Where
+from repdiag.stats.study.findings import Findings
+from repdiag.stats.table.columns import describe_where, label, listing
 
 
 def _estimate(value: float | None, ci: Interval | None) -> str:

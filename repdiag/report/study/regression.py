@@ -6,10 +6,9 @@ from scipy import stats
 from repdiag.report.document import Block, Bullets, Grid, Paragraph, Picture, Section, show, show_interval
 from repdiag.report.study import intervals, scatter
 from repdiag.report.study.verdict import failure_forecast, show_r2, spoken
-from repdiag.stats.columns import as_numbers, count, describe_where, listing
-from repdiag.stats.effects import Effect
-from repdiag.stats.findings import FAILURE_AUC, Findings
-from repdiag.stats.model import Model
+from repdiag.stats.ols import Effect, Model
+from repdiag.stats.study.findings import FAILURE_AUC, Findings
+from repdiag.stats.table.columns import as_numbers, count, describe_where, listing
 
 _PLOTTED_DIAGNOSTICS = 12
 _PLOTTED_OUTCOMES = 4

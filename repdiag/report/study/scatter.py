@@ -13,11 +13,10 @@ from repdiag.core.errors import InputError
 from repdiag.core.plots import COLOURS, GREY, plain
 from repdiag.report.canvas import canvas
 from repdiag.report.study.verdict import show_r2
-from repdiag.stats.columns import as_levels
-from repdiag.stats.effects import Effect, robust_fit
-from repdiag.stats.findings import Findings
-from repdiag.stats.model import Model
-from repdiag.stats.regression import draw_ranking
+from repdiag.stats.ols import Effect, Model, robust_fit
+from repdiag.stats.regress import draw_ranking
+from repdiag.stats.study.findings import Findings
+from repdiag.stats.table.columns import as_levels
 
 _MARKERS = "o^sDv"
 

@@ -4,12 +4,12 @@ import re
 from collections import Counter, defaultdict
 
 from repdiag.report.document import show, show_interval
-from repdiag.stats.columns import count, describe_where, listing, units
-from repdiag.stats.contrasts import PairedTest, describe_levels
-from repdiag.stats.design import Contrast
-from repdiag.stats.effects import Effect
-from repdiag.stats.findings import Findings
 from repdiag.stats.inference import ALPHA
+from repdiag.stats.ols import Effect
+from repdiag.stats.study.contrasts import PairedTest, describe_levels
+from repdiag.stats.study.design import Contrast
+from repdiag.stats.study.findings import Findings
+from repdiag.stats.table.columns import count, describe_where, listing, units
 
 _NAMED = 4  # findings that the opening spells out; the tables hold the rest
 _SPELLED_OUT = 2  # more comparisons of one kind than this are summed up

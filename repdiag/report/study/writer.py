@@ -11,9 +11,9 @@ from repdiag.core.errors import InputError
 from repdiag.report.document import Bullets, Command, Document, Paragraph, Section, write_html, write_markdown
 from repdiag.report.study import contrasts, regression
 from repdiag.report.study.verdict import verdict
-from repdiag.stats.design import Design
-from repdiag.stats.findings import Findings, find
-from repdiag.stats.tables import read_table
+from repdiag.stats.study.design import Design
+from repdiag.stats.study.findings import Findings, find
+from repdiag.stats.table.reader import read_table
 
 # Every figure that a report can have. Only files with these names are published or removed.
 FIGURE_FILE = re.compile(

@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repdiag.diagnostics.cells import cell_accuracy, wilson
-from repdiag.runs.exhibits import Gallery, Table
-from repdiag.runs.results import Combination, Evaluation
+from repdiag.diagnostics.factors.cell_accuracy import cell_accuracy, wilson
+from repdiag.runs.evaluation import Combination, Evaluation, Gallery, Table
 from repdiag.tasks.grid.config import Config, find_novel
 from repdiag.tasks.grid.data import Grid
 from repdiag.tasks.grid.models import Classifier

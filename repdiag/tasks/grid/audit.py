@@ -2,10 +2,9 @@
 
 import torch
 
-from repdiag.diagnostics.factors import cell_name
-from repdiag.instrument.leaks import leak_audit
-from repdiag.runs.exhibits import Table
-from repdiag.runs.results import Evaluation
+from repdiag.diagnostics.factors.table import cell_name
+from repdiag.instrument.audits.leak_audit import leak_audit
+from repdiag.runs.evaluation import Evaluation, Table
 from repdiag.tasks.grid.augment import Augment
 from repdiag.tasks.grid.data import Grid
 from repdiag.tasks.grid.models import Classifier

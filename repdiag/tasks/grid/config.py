@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from repdiag.core.errors import InputError, suggest
-from repdiag.runs.config import RunConfig
+from repdiag.runs.training.config import RunConfig
 
 RENDERED = "rendered"
 LEVELS = {

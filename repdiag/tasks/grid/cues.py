@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repdiag.diagnostics.cells import wilson
-from repdiag.instrument.reliance import frequency_reliance
-from repdiag.instrument.shape_bias import shape_bias
-from repdiag.runs.exhibits import Curves, Exhibit, Gallery
-from repdiag.runs.results import Evaluation
+from repdiag.diagnostics.factors.cell_accuracy import wilson
+from repdiag.instrument.audits.frequency_reliance import frequency_reliance
+from repdiag.instrument.audits.shape_bias import shape_bias
+from repdiag.runs.evaluation import Curves, Evaluation, Exhibit, Gallery
 from repdiag.tasks.grid.data import Grid
 from repdiag.tasks.grid.models import Classifier
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from repdiag.core.errors import InputError
-from repdiag.diagnostics.factors import Cell, FactorTable, as_factors
-from repdiag.diagnostics.splitting import covering, split_factors, spread
-from repdiag.runs.devices import derive_seed, seeded
+from repdiag.diagnostics.factors.split_factors import covering, split_factors, spread
+from repdiag.diagnostics.factors.table import Cell, FactorTable, as_factors
+from repdiag.runs.training.devices import derive_seed, seeded
 from repdiag.tasks.grid.config import LEVELS, Config, find_cells, find_novel
 from repdiag.tasks.grid.render import render
 

@@ -8,8 +8,8 @@ import pandas as pd
 from PIL import Image, ImageOps
 
 from repdiag.core.errors import InputError
-from repdiag.stats.columns import as_levels, find_column
-from repdiag.stats.tables import read_table
+from repdiag.stats.table.columns import as_levels, find_column
+from repdiag.stats.table.reader import read_table
 from repdiag.tasks.grid.config import MAX_IMAGE_BYTES, Config
 
 # Pillow can also hand a file to Ghostscript, which no image set needs

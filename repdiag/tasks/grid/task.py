@@ -7,8 +7,8 @@ import torch
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import quietly
-from repdiag.instrument.hooks import capture
-from repdiag.runs.results import Evaluation, Measure, Plan
+from repdiag.instrument.capture import capture
+from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.tasks.grid import accuracy, audit, cues
 from repdiag.tasks.grid.augment import Augment
 from repdiag.tasks.grid.config import Config

@@ -5,12 +5,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from repdiag.instrument.hooks import capture
-from repdiag.instrument.regularizer import he_loss
-from repdiag.runs.cache import train_once
-from repdiag.runs.devices import adamw, seeded
-from repdiag.runs.loop import Context
-from repdiag.runs.task import Objective, Stage
+from repdiag.instrument.capture import capture
+from repdiag.instrument.losses import he_loss
+from repdiag.runs.training.cache import train_once
+from repdiag.runs.training.devices import adamw, seeded
+from repdiag.runs.training.loop import Context
+from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.grid.augment import Augment
 from repdiag.tasks.grid.config import Config
 from repdiag.tasks.grid.data import Grid, as_images

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from repdiag.runs.config import RunConfig
+from repdiag.runs.training.config import RunConfig
 from repdiag.tasks.relational import pairs
 
 
@@ -77,7 +77,7 @@ class Config(RunConfig):
 
 
 def _require_covered(pool: list[pairs.Pair], heldout: list[pairs.Pair]) -> None:
-    from repdiag.diagnostics.splits import find_split_problems
+    from repdiag.diagnostics.factors.check_split import find_split_problems
 
     rows = pool + heldout
     factors = {"left": [x for x, _ in rows], "right": [y for _, y in rows]}

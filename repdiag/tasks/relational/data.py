@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repdiag.runs.packing import fingerprint
+from repdiag.runs.serialization import fingerprint
 from repdiag.tasks.relational import idx
 from repdiag.tasks.relational.download import download
 

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from repdiag.core.errors import attempt
-from repdiag.instrument.interventions import causal_he
-from repdiag.instrument.reliance import frequency_reliance
-from repdiag.runs.exhibits import Table
-from repdiag.runs.results import Combination, Evaluation
+from repdiag.instrument.audits.frequency_reliance import frequency_reliance
+from repdiag.instrument.interventions.interchange import causal_he
+from repdiag.runs.evaluation import Combination, Evaluation, Table
 from repdiag.tasks.relational import exhibits, wording
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import Digits

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repdiag.instrument.interventions import CausalHE
-from repdiag.instrument.reliance import FrequencyReliance
-from repdiag.runs.exhibits import Curves, Gallery, Heatmap, Table
+from repdiag.instrument.audits.frequency_reliance import FrequencyReliance
+from repdiag.instrument.interventions.interchange import CausalHE
+from repdiag.runs.evaluation import Curves, Gallery, Heatmap, Table
 from repdiag.tasks.relational.networks import Pipeline
 from repdiag.tasks.relational.pairs import Pair, Split, name
 

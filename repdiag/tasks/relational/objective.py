@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from repdiag.instrument.hooks import capture
-from repdiag.instrument.regularizer import he_loss
-from repdiag.runs.devices import adamw
-from repdiag.runs.task import Objective, Stage
+from repdiag.instrument.capture import capture
+from repdiag.instrument.losses import he_loss
+from repdiag.runs.training.devices import adamw
+from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.networks import Pipeline, Reader
 from repdiag.tasks.relational.pairs import Split

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from repdiag.runs.cache import train_once
-from repdiag.runs.devices import adamw, seeded
-from repdiag.runs.loop import Context
-from repdiag.runs.task import Objective, Stage
+from repdiag.runs.training.cache import train_once
+from repdiag.runs.training.devices import adamw, seeded
+from repdiag.runs.training.loop import Context
+from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import Digits, Images
 from repdiag.tasks.relational.imaging import distort

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from repdiag.core.codes import Codes
-from repdiag.instrument.hooks import capture
-from repdiag.runs.devices import seeded
-from repdiag.runs.results import Evaluation, Measure, Plan
+from repdiag.instrument.capture import capture
+from repdiag.runs.evaluation import Evaluation, Measure, Plan
+from repdiag.runs.training.devices import seeded
 from repdiag.tasks.relational import evaluation
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import Digits, load_digits

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from repdiag.core.codes import Codes
-from repdiag.instrument.hooks import capture
+from repdiag.instrument.capture import capture
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.grammar import (
     CONNECTIVES,

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from repdiag.runs.config import RunConfig
+from repdiag.runs.training.config import RunConfig
 from repdiag.tasks.scan.files import checksum, read_split
 from repdiag.tasks.scan.grammar import REPEATS, VERBS
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from statistics import fmean
 
-from repdiag.runs.results import Combination, Evaluation
+from repdiag.runs.evaluation import Combination, Evaluation
 from repdiag.tasks.scan import exhibits
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.decoding import Answer, decode

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repdiag.instrument.hooks import capture
-from repdiag.runs.exhibits import Curves, Exhibit, Gallery, Heatmap, Table
+from repdiag.instrument.capture import capture
+from repdiag.runs.evaluation import Curves, Exhibit, Gallery, Heatmap, Table
 from repdiag.tasks.scan.decoding import Answer
 from repdiag.tasks.scan.grammar import Example, Pair, Words
 from repdiag.tasks.scan.model import Transformer

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from repdiag.core.errors import InputError
-from repdiag.instrument.hooks import capture
-from repdiag.instrument.regularizer import he_loss
+from repdiag.instrument.capture import capture
+from repdiag.instrument.losses import he_loss
 from repdiag.tasks.scan.compositions import connective_of
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.grammar import Example, clause_of, joined

@@ -52,7 +52,7 @@ def make_split(config: Config) -> Split:
 
 def check_combinations(split: Split) -> None:
     """Warn if a held-out pair is also trained on, or holds a verb or modifier that no training pair does."""
-    from repdiag.diagnostics.splits import check_split
+    from repdiag.diagnostics.factors.check_split import check_split
 
     trained = sorted({pair for example in split.train for pair in pairs_of(example.command)})
     if heldout := split.pairs("heldout"):

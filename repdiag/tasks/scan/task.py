@@ -6,9 +6,9 @@ from torch import Tensor
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, warn
-from repdiag.runs.devices import adamw
-from repdiag.runs.results import Evaluation, Measure, Plan
-from repdiag.runs.task import Objective, Stage
+from repdiag.runs.evaluation import Evaluation, Measure, Plan
+from repdiag.runs.training.devices import adamw
+from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.scan.compositions import Reader, compositions, connective_of, site_name
 from repdiag.tasks.scan.config import Config, pieces
 from repdiag.tasks.scan.evaluation import evaluate

@@ -6,9 +6,9 @@ import pytest
 
 from repdiag.report.study import FIGURE_FILE, default_design, write_study_report
 from repdiag.report.study.verdict import verdict
-from repdiag.stats.design import Design
-from repdiag.stats.findings import find
-from repdiag.stats.tables import read_table, write_table
+from repdiag.stats.study.design import Design
+from repdiag.stats.study.findings import find
+from repdiag.stats.table.reader import read_table, write_table
 
 BASE = {"controls": ["teacher", "train_pairs", "he_reg"]}
 FULL = BASE | {

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from repdiag import tasks
-from repdiag.runs.devices import seeded
+from repdiag.runs.training.devices import seeded
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import torch
 from torchvision.transforms.v2.functional import adjust_hue
 
 from repdiag import InputError, check_split
-from repdiag.diagnostics.factors import FactorTable
-from repdiag.runs.devices import seeded
+from repdiag.diagnostics.factors.table import FactorTable
+from repdiag.runs.training.devices import seeded
 from repdiag.tasks.grid.augment import Augment, turn_hue
 from repdiag.tasks.grid.config import LEVELS, Config
 from repdiag.tasks.grid.data import assign_cells

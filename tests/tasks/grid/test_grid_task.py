@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import repdiag
-from repdiag.runs.devices import seeded
-from repdiag.runs.exhibits import Gallery
-from repdiag.runs.loop import Context, take_step
+from repdiag.runs.evaluation import Gallery
+from repdiag.runs.training.devices import seeded
+from repdiag.runs.training.loop import Context, take_step
 from repdiag.tasks.grid import accuracy, audit, cues, data
 from repdiag.tasks.grid import task as grid_task
 from repdiag.tasks.grid.augment import Augment

@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from repdiag.runs.loop import Context, run_stage, take_step
+from repdiag.runs.training.loop import Context, run_stage, take_step
 from repdiag.tasks.relational import readers, teachers
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import load_digits

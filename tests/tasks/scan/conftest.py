@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from repdiag.runs.devices import seeded
-from repdiag.runs.loop import Context, take_step
+from repdiag.runs.training.devices import seeded
+from repdiag.runs.training.loop import Context, take_step
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.task import build
 

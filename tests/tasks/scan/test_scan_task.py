@@ -4,7 +4,7 @@ import torch
 
 import repdiag
 from repdiag import InputError
-from repdiag.runs import loop
+from repdiag.runs.training import loop
 from repdiag.tasks.scan.grammar import Example, pairs_of
 
 CPU = torch.device("cpu")

@@ -1,0 +1,93 @@
+"""Debiased linear centred kernel alignment: do two sets of codes arrange the same inputs alike?"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.sparse
+
+from repdiag.core.arrays import ArrayLike, as_matrix, same_rows
+from repdiag.core.errors import InputError, warn
+from repdiag.core.plots import bars
+from repdiag.core.result import Result
+from repdiag.diagnostics.probes.inputs import groups_of, repeated_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+_FEWEST = 4  # the unbiased estimator divides by n − 3
+_NOISY_BELOW = 20
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CKA(Result):
+    """value: 1 for codes equal up to rotation, shift and scale; around 0, either side, for unrelated ones.
+
+    items: the number of rows, or of groups, compared.
+    """
+
+    value: float
+    items: int
+    warnings: tuple[str, ...]
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame([{"value": self.value, "items": self.items}])
+
+    def _draw(self, ax: "Axes") -> None:
+        bars(ax, ["CKA"], [self.value], xlabel="debiased linear CKA")
+        ax.set_xlim(min(0.0, self.value), 1)
+
+
+def cka(x: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> CKA:
+    """Linear CKA from the unbiased estimator of HSIC.
+
+    x: [n, d_x]; y: [n, d_y], for the same inputs in the same order. Further axes are flattened.
+    groups: [n] or [n, k] ids of rows that repeat one input. Each group then counts once, by its mean.
+    """
+    sides = {"x": as_matrix(x, "x"), "y": as_matrix(y, "y")}
+    same_rows(sides)
+    notes = []
+    if groups is None:
+        for name, side in sides.items():
+            notes += repeated_rows(side, name, "unrelated codes can look alike")
+    else:
+        index = groups_of(groups, sides["x"], "x").of_row
+        sides = {name: group_means(side, index) for name, side in sides.items()}
+    items, unit = len(sides["x"]), "rows" if groups is None else "groups"
+    if items < _FEWEST:
+        raise InputError(f"x and y have {items} {unit}, but debiased CKA needs at least {_FEWEST}.")
+    if items < _NOISY_BELOW:
+        notes.append(f"With only {items} {unit}, CKA is noisy: unrelated codes can land far from 0.")
+    (a, own_a), (b, own_b) = (_prepare(side, name, unit) for name, side in sides.items())
+    return CKA(float(np.clip(_hsic(a, b) / np.sqrt(own_a * own_b), -1, 1)), items, warn(notes))
+
+
+def group_means(x: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """The mean [groups, d] of each group's rows, less the first row so that equal rows give exact zeros."""
+    members = scipy.sparse.csr_array((np.ones(len(x)), (index, np.arange(len(x)))))
+    return members @ (x - x[0].astype(np.float64)) / np.bincount(index)[:, None]
+
+
+def _prepare(x: np.ndarray, name: str, unit: str) -> tuple[np.ndarray, float]:
+    """x centred and at unit norm, which keeps HSIC's terms from cancelling, and its HSIC with itself."""
+    if (x == x[0]).all():
+        raise InputError(f"{name} is the same in all {len(x)} {unit}, so its CKA is undefined.")
+    centred = x - x.mean(axis=0, dtype=np.float64)
+    centred /= np.linalg.norm(centred)
+    if (own := _hsic(centred, centred)) < 1e-12:
+        raise InputError(
+            f"{name} has no pattern of similarity among its {len(x)} {unit}: they are all equally far apart, "
+            "or all but one are equal. Debiased CKA is undefined there."
+        )
+    return centred, own
+
+
+def _hsic(x: np.ndarray, y: np.ndarray) -> float:
+    """n(n − 3) times the unbiased HSIC of centred x and y, without an n × n matrix where rows are many."""
+    n = len(x)
+    cross = np.vdot(x @ x.T, y @ y.T) if n * n < x.shape[1] * y.shape[1] else ((x.T @ y) ** 2).sum()
+    norms_x, norms_y = (x**2).sum(axis=1), (y**2).sum(axis=1)
+    return float(cross - n / (n - 2) * norms_x @ norms_y + norms_x.sum() * norms_y.sum() / (n - 1) / (n - 2))

@@ -1,0 +1,114 @@
+"""How many directions a code really uses."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from repdiag.core.arrays import ArrayLike, as_matrix
+from repdiag.core.errors import InputError
+from repdiag.core.plots import COLOURS
+from repdiag.core.result import Result
+from repdiag.diagnostics.he.ridge import ROUNDING
+from repdiag.diagnostics.rows import batches, side_by_side
+from repdiag.diagnostics.threads import SMALL, WIDE, each, threads_for
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class EffectiveRank(Result):
+    """value: from 1 to `columns`. variance_share: each principal direction's, largest first."""
+
+    value: float
+    columns: int
+    variance_share: np.ndarray = field(repr=False)
+    warnings: tuple[str, ...] = ()
+
+    def __float__(self) -> float:
+        return self.value
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame({"effective_rank": [self.value], "columns": [self.columns]})
+
+    def _draw(self, ax: "Axes") -> None:
+        ax.semilogy(np.arange(len(self.variance_share)) + 1, self.variance_share, ".-", color=COLOURS[0])
+        ax.axvline(self.value, color=COLOURS[1], linestyle="--", label=f"effective rank {self.value:.3g}")
+        ax.set(xlabel="Principal direction", ylabel="Share of variance")
+        ax.legend()
+
+
+def effective_rank(codes: ArrayLike) -> EffectiveRank:
+    """The exponential of the entropy of the centred codes' singular values (Roy and Vetterli, 2007).
+
+    codes: [n, d]; a memory map is read in pieces. Codes spread evenly over r directions give r.
+    """
+    matrix = as_matrix(codes, "codes")
+    with threads_for(matrix.size):
+        variances = principal_variances(matrix, np.arange(len(matrix)), "codes")
+    return EffectiveRank(entropy_rank(variances), matrix.shape[1], variances / variances.sum())
+
+
+def entropy_rank(variances: np.ndarray) -> float:
+    share = np.sqrt(variances) / np.sqrt(variances).sum()
+    return float(np.exp(-share @ np.log(share)))
+
+
+def principal_variances(matrix: np.ndarray, index: np.ndarray, name: str) -> np.ndarray:
+    """The variances of the rows at `index` along their principal directions, without those that are 0."""
+    values = np.linalg.eigvalsh(_scatter(matrix, index, name)[0])[::-1]
+    return values[values > 1e-13 * values[0]] / len(index)
+
+
+def whitened(matrix: np.ndarray, index: np.ndarray, directions: int) -> np.ndarray:
+    """All rows, along the leading principal directions of those at `index`, each scaled to variance 1."""
+    scatter, mean = _scatter(matrix, index, "whole")
+    values, vectors = np.linalg.eigh(scatter)
+    if directions > (rank := np.count_nonzero(values > 1e-10 * values[-1])):
+        raise InputError(
+            f"whiten is {directions}, but whole (shape {matrix.shape}) varies in only {rank} directions."
+        )
+    values, basis = values[-directions:], vectors[:, -directions:]
+    if len(index) < matrix.shape[1]:
+        basis = (side_by_side([matrix], index) - mean).T @ basis / np.sqrt(values)
+    basis = basis * np.sqrt(len(index) / values)
+    pieces = batches(np.arange(len(matrix)), matrix.shape[1])
+    return np.vstack([(side_by_side([matrix], piece) - mean) @ basis for piece in pieces])
+
+
+def _scatter(matrix: np.ndarray, index: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The smaller of the centred rows' two Gram matrices, and their mean."""
+    if len(index) < matrix.shape[1]:
+        rows = side_by_side([matrix], index)
+        mean = rows.mean(axis=0)
+        rows -= mean
+        scatter = rows @ rows.T
+    else:
+        # Any centre among the rows keeps a large offset from cancelling the digits that matter.
+        centre = side_by_side([matrix], index[:: 1 + len(index) // 256]).mean(axis=0)
+        stretches = np.array_split(index, 4 if matrix.size > SMALL and len(centre) <= WIDE else 1)
+        sums = each(lambda stretch: _sums(matrix, stretch, centre), stretches, len(centre))
+        scatter, total = (np.sum(terms, axis=0) for terms in zip(*sums, strict=True))
+        scatter -= np.outer(total, total / len(index))
+        mean = centre + total / len(index)
+    if not np.isfinite(scatter.trace()):
+        raise InputError(f"{name} (shape {matrix.shape}) has values too large to square. Rescale it.")
+    if scatter.trace() <= ROUNDING * len(index) * (mean @ mean):
+        raise InputError(
+            f"{name} (shape {matrix.shape}) is constant over {len(index)} rows, so there is no spread to "
+            "measure. Check the site and the pooling."
+        )
+    return scatter, mean
+
+
+def _sums(matrix: np.ndarray, index: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scatter, total = np.zeros((len(centre),) * 2), np.zeros_like(centre)
+    for piece in batches(index, len(centre)):
+        rows = matrix[piece] - centre
+        scatter += rows.T @ rows
+        total += rows.sum(axis=0)
+    return scatter, total

@@ -1,0 +1,1 @@
+"""Grids of factors: splits, and accuracy by cell."""

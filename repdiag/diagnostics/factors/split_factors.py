@@ -1,0 +1,135 @@
+"""Hold out whole cells of a grid of factors, while training keeps every value of every factor."""
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from repdiag.core.arrays import ArrayLike
+from repdiag.core.errors import InputError, require_seed, suggest
+from repdiag.diagnostics.factors.check_split import Split, describe_split, problems
+from repdiag.diagnostics.factors.table import FactorTable, as_cells, as_factors, cell_name, some
+
+_BALANCED_UP_TO = 50_000_000  # cells × picks; a sample beyond that is even enough by chance
+_SEARCH_SECONDS = 30
+
+
+def split_factors(
+    factors: ArrayLike, *, heldout: float | Iterable[Sequence[Any] | Mapping[str, Any]] = 0.25, seed: int = 0
+) -> Split:
+    """Hold out whole cells, so that each test row is a new combination of values that training has seen.
+
+    factors: a DataFrame, a mapping of columns, or an [n, k] array, with one row for each example.
+    heldout: a share of the cells, a number of cells, or the cells themselves, such as [("cube", "blue")].
+    seed: chooses the cells, which are spread evenly over each factor's values. Row order does not matter.
+
+    The result's `heldout` is the mask of test rows.
+    """
+    table = as_factors(factors)
+    cells, index = table.cells()
+    _require_grid(table)
+    require_seed(seed)
+    if isinstance(heldout, numbers.Real):
+        chosen = _choose(table, cells, _count(heldout, len(cells)), np.random.default_rng(int(seed)))
+    else:
+        chosen = _find(table, cells, heldout)
+    return describe_split(table, np.isin(index, chosen))
+
+
+def covering(cells: np.ndarray, limit: int, rng: np.random.Generator) -> list[int]:
+    """Rows of `cells` [m, k] that show every value: at most `limit`, or else the fewest that were found."""
+    values = _value_ids(cells)
+    order = rng.permutation(len(cells))
+    shuffled, missing, picked = values[order], np.ones(values.max() + 1, bool), []
+    while missing.any():
+        row = int(missing[shuffled].sum(axis=1).argmax())
+        missing[shuffled[row]] = False
+        picked.append(int(order[row]))
+    if len(picked) <= limit or len(picked) == max(len(np.unique(column)) for column in cells.T):
+        return picked
+    return min(picked, order[_smallest_cover(shuffled)].tolist(), key=len)
+
+
+def spread(cells: np.ndarray, count: int, rng: np.random.Generator, start: Sequence[int] = ()) -> list[int]:
+    """`start` and further rows of `cells`, `count` in all. Each has the values that were picked least."""
+    order = rng.permutation(np.setdiff1d(np.arange(len(cells)), start))
+    if count * len(cells) > _BALANCED_UP_TO:
+        return [*start, *order[: count - len(start)].tolist()]
+    values = _value_ids(cells)
+    picked, shuffled = list(start), values[order]
+    uses, taken = np.bincount(values[picked].ravel(), minlength=values.max() + 1), np.zeros(len(order))
+    while len(picked) < count:
+        row = int((uses[shuffled].sum(axis=1) + taken).argmin())
+        uses[shuffled[row]] += 1
+        taken[row] = np.inf
+        picked.append(int(order[row]))
+    return picked
+
+
+def _value_ids(cells: np.ndarray) -> np.ndarray:
+    """One numbering for the values of all factors."""
+    apart = cells + np.arange(cells.shape[1]) * (cells.max() + 1)
+    return np.unique(apart, return_inverse=True)[1].reshape(cells.shape)
+
+
+def _smallest_cover(values: np.ndarray) -> np.ndarray:
+    """Set cover as an integer program, since the greedy choice can miss a split that exists."""
+    from scipy import optimize, sparse
+
+    rows, width = values.shape
+    shows = sparse.csr_matrix((np.ones(values.size), (values.ravel(), np.repeat(np.arange(rows), width))))
+    found = optimize.milp(
+        np.ones(rows),
+        integrality=np.ones(rows),
+        bounds=optimize.Bounds(0, 1),
+        constraints=optimize.LinearConstraint(shows, lb=1),
+        options={"time_limit": _SEARCH_SECONDS},
+    )
+    return np.arange(rows) if found.x is None else np.flatnonzero(found.x > 0.5)
+
+
+def _require_grid(table: FactorTable) -> None:
+    if sum(len(levels) > 1 for levels in table.levels) < 2:
+        sizes = ", ".join(f"{n!r} has {len(v)}" for n, v in zip(table.names, table.levels, strict=True))
+        raise InputError(
+            f"The grid cannot be split: it needs two factors with two values or more, but {sizes}."
+        )
+
+
+def _count(heldout: Any, cells: int) -> int:
+    if isinstance(heldout, numbers.Integral) and not isinstance(heldout, bool) and int(heldout) > 0:
+        return int(heldout)
+    if 0 < heldout < 1:
+        return max(1, round(heldout * cells))
+    raise InputError(f"heldout must be a share between 0 and 1 or a whole number of cells, not {heldout!r}.")
+
+
+def _choose(table: FactorTable, cells: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    kept = covering(cells, len(cells) - count, rng)
+    free = np.setdiff1d(np.arange(len(cells)), kept)
+    if len(free) < count:
+        name, levels = max(zip(table.names, table.levels, strict=True), key=lambda pair: len(pair[1]))
+        fix = f"Hold out at most {len(free)}." if len(free) else "Add combinations, or leave that factor out."
+        raise InputError(
+            f"The grid cannot be split with {count} of its {len(cells)} cells held out: training needs "
+            f"{len(kept)} cells to show every value, and the factor {name!r} has {len(levels)} values. {fix}"
+        )
+    return free[spread(cells[free], count, rng)]
+
+
+def _find(table: FactorTable, cells: np.ndarray, wanted: Any) -> np.ndarray:
+    rows = {table.values(cell): row for row, cell in enumerate(cells)}
+    named = as_cells(wanted, table.names, "heldout")
+    for cell in named:
+        if cell not in rows:
+            hint = suggest(str(cell), map(str, rows))
+            raise InputError(f"heldout names {cell}, but no row of factors has that cell. {hint}")
+    chosen = np.array([rows[cell] for cell in named])
+    grid = FactorTable(table.names, table.levels, cells)
+    if uncovered := problems(grid, np.isin(np.arange(len(cells)), chosen))[1]:
+        raise InputError(
+            f"The grid cannot be split so: without {some([cell_name(cell) for cell in named], 3)}, training "
+            f"never sees {some([f'{name} = {value}' for name, value in uncovered])}. Hold out fewer of those."
+        )
+    return chosen

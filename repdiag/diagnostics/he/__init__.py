@@ -1,0 +1,1 @@
+"""Homomorphism Error: operators, their cross-validation, the interval and the warnings."""

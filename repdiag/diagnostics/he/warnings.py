@@ -1,0 +1,109 @@
+"""The dull explanations of an HE. Each check yields a sentence if its explanation may apply."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from repdiag.diagnostics.groups import Groups
+from repdiag.diagnostics.he.cross_validation import Plan
+from repdiag.diagnostics.he.ridge import standardize
+from repdiag.diagnostics.rows import Rows, fingerprints, side_by_side
+
+TOO_EXACT = 1e-4
+LOW_RANK = 2.0
+LEADING_SHARE = 0.9
+NARROW = 4  # fewer columns than this cannot be said to collapse
+NEAR_ROWS = 0.75
+IGNORED_SHARE = 0.01
+
+
+def too_exact(value: float) -> Iterator[str]:
+    if value < TOO_EXACT:
+        yield (
+            f"HE is {value:.1e}, below {TOO_EXACT:g}: the whole may have been computed from the parts. "
+            "Its code must come from running the model on the composed input."
+        )
+
+
+def collapse(rank: float, variances: np.ndarray, columns: int) -> Iterator[str]:
+    share = variances[0] / variances.sum()
+    if columns >= NARROW and (rank < LOW_RANK or share > LEADING_SHARE):
+        yield (
+            f"The whole has a low effective rank ({rank:.1f} of {columns} columns; one direction holds "
+            f"{share:.0%} of the variance), so HE says little about the other directions. The code may have "
+            "collapsed; whiten=r weighs the leading r directions equally."
+        )
+
+
+def ignored_parts(value: float, without: Sequence[float]) -> Iterator[str]:
+    for part, other in enumerate(without):
+        if value < 0.9 and other - value < IGNORED_SHARE * (1 - value):
+            yield (
+                f"HE is {other:.3g} without parts[{part}] and {value:.3g} with it: the whole ignores that "
+                "part, or the other parts already hold it."
+            )
+
+
+def too_little_data(rows: Rows, plan: Plan) -> Iterator[str]:
+    index = rows.index(min((fit.train for fit in plan.fits), key=np.count_nonzero))
+    plenty = (sum(rows.widths) + 1) / NEAR_ROWS
+    distinct: dict[int, int] = {}
+    for start in range(0, len(index), 1024):
+        piece = index[start : start + 1024]
+        distinct.update(zip(fingerprints(side_by_side(rows.parts, piece)).tolist(), piece, strict=True))
+        if len(distinct) > plenty:
+            return
+    x = standardize(side_by_side(rows.parts, np.array(list(distinct.values()))), rows.widths)[0]
+    values = np.linalg.eigvalsh(x @ x.T if len(x) < x.shape[1] else x.T @ x)
+    rank = int(np.count_nonzero(values > 1e-10 * values[-1]))
+    if rank + 1 >= NEAR_ROWS * len(distinct):
+        yield (
+            f"The parts' rank ({rank}) is near the number of distinct fitting rows ({len(distinct)}): with "
+            "so little data even an exactly linear code can get a high HE. Add combinations."
+        )
+
+
+def rounding(value: float, name: str, array: np.ndarray, resolution: float) -> Iterator[str]:
+    sample = side_by_side([array], slice(None, None, 1 + len(array) // 512))
+    spread = sample.var(axis=0).sum()
+    varying = np.ptp(sample, axis=0) > 0  # a constant column is rounded the same way in every row
+    if not varying.any():
+        return
+    # Rounding to a grid of step h adds h²/12, and h is between half and all of resolution × |x|.
+    share = resolution**2 / 24 * np.square(sample[:, varying]).sum() / len(sample) / spread
+    if share > min(0.01, max(TOO_EXACT, 0.1 * value)):
+        yield (
+            f"The spread of {name} is near its float type's resolution ({resolution:.1e}): rounding is about "
+            f"{min(share, 1):.2%} of its variance, which raises HE. Compute the codes in higher precision."
+        )
+
+
+def thin_links(groups: Groups, plan: Plan, widths: Sequence[int]) -> Iterator[str]:
+    """Only for parts wide enough to act as bare identities: narrower ones can generalise without a chain."""
+    if not groups.has_parts or any(w < len(names) - 1 for w, names in zip(widths, groups.names, strict=True)):
+        return
+    linked = groups.linked([fit.train for fit in plan.fits])
+    loose = np.any([fit.scored & ~mask for fit, mask in zip(plan.fits, linked, strict=True)], axis=0)
+    if (loose := loose & ~plan.unsupported).any():
+        yield (
+            f"No chain of fitting combinations joins the parts of {_some(groups.labels(loose))}, so even an "
+            "exactly additive code can be mispredicted there. Add combinations."
+        )
+
+
+def transfer(groups: Groups, plan: Plan, straddling: int) -> Iterator[str]:
+    if (scored := plan.unsupported & plan.scored).any():
+        yield (
+            f"Unsupported test combinations are scored: {_some(groups.labels(scored))}. Each has a part that "
+            "no fitting row has in that slot, so even an exactly additive code can be mispredicted there."
+        )
+    if straddling:
+        yield (
+            f"{straddling} combinations have rows both inside and outside test, so the operator has seen "
+            "them and a memorised code can get a low HE."
+        )
+
+
+def _some(labels: list[Any]) -> str:
+    return ", ".join(map(repr, labels[:3])) + (f" and {len(labels) - 3} more" if len(labels) > 3 else "")

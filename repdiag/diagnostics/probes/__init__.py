@@ -1,0 +1,1 @@
+"""Probes and description length: what can be read from a code."""

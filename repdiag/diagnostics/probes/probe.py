@@ -1,0 +1,229 @@
+"""Probes: how well can a label be read from the codes of groups that the reader never saw?"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.special
+
+from repdiag.core.arrays import ArrayLike
+from repdiag.core.errors import InputError, require_choice, warn
+from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.result import Result
+from repdiag.diagnostics.probes.folds import ALWAYS_TRAIN, deal_folds, shuffle_by_group
+from repdiag.diagnostics.probes.inputs import ProbeData, generator, read
+from repdiag.diagnostics.probes.models import KINDS, fit_classifier, fit_regressor
+from repdiag.diagnostics.threads import threads_for
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+_FEWEST_TO_FIT = 3  # one group to score, and two to choose a penalty between
+_MUCH_UNSCORED = 0.1
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Probe(Result):
+    """A probe's cross-validated score, with what is needed to judge it.
+
+    score: `metric`, "accuracy" or "r2", over all scored rows.
+    ci: a 95% interval for the score on new groups; None below eight scored groups.
+    baseline: the score of always giving the commonest class, or the mean (0).
+    control: the score of the same probe on labels shuffled by group. selectivity: score − control.
+    unscored: the groups (row numbers, without groups) kept in training because they alone hold a class
+        or, for numbers with [n, k] groups, a part.
+    """
+
+    score: float
+    ci: tuple[float, float] | None
+    baseline: float
+    control: float
+    selectivity: float
+    metric: str
+    kind: str
+    unscored: tuple[Any, ...]
+    warnings: tuple[str, ...]
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        low, high = self.ci or (np.nan, np.nan)
+        row = {"kind": self.kind, "metric": self.metric, "score": self.score, "ci_low": low, "ci_high": high}
+        row |= {"baseline": self.baseline, "control": self.control, "selectivity": self.selectivity}
+        return pd.DataFrame([row | {"unscored_groups": len(self.unscored)}])
+
+    def _draw(self, ax: "Axes") -> None:
+        bars(
+            ax,
+            [f"{self.kind} probe", "shuffled labels", "baseline"],
+            [self.score, self.control, self.baseline],
+            [self.ci],
+            xlabel="R²" if self.metric == "r2" else self.metric,
+            colours=[COLOURS[0], GREY, GREY],
+        )
+
+
+def probe(
+    codes: ArrayLike,
+    labels: ArrayLike,
+    groups: ArrayLike | None = None,
+    *,
+    kind: str = "linear",
+    target: str = "auto",
+    seed: int = 0,
+) -> Probe:
+    """Read `labels` from `codes`, scored over five folds that never split a group.
+
+    codes: [n, d]; further axes are flattened. Columns are standardised on each fold's training rows.
+    labels: [n] classes or numbers.
+    groups: [n] or [n, k] ids of rows that belong together. Without it each row is its own group.
+    kind: "linear" (logistic or ridge regression) or "mlp" (one hidden layer).
+    target: "classes", "numbers", or "auto", which takes floats as numbers and anything else as classes.
+    seed: fixes the folds, the control's shuffle and the MLP's first weights.
+    """
+    require_choice("kind", kind, KINDS)
+    rng = generator(seed)
+    data = read(codes, labels, groups, target)
+    if len(data.names) < _FEWEST_TO_FIT:
+        raise InputError(
+            f"groups has {len(data.names)} distinct ids in {len(data.y)} rows, but a probe needs at least "
+            f"{_FEWEST_TO_FIT}. Use finer groups or more data."
+        )
+    fold = _folds(data, data.y, rng)
+    scored = fold != ALWAYS_TRAIN
+    notes = [*data.warnings, *_check_scored(data, scored)]
+    y, predicted = data.y[scored], _cross_validate(data, data.y, fold, kind, seed)
+    units = np.unique(data.groups[scored], return_inverse=True)[1]
+    if data.classes is None:
+        metric, baseline, ci = "r2", 0.0, r2_interval(y, predicted, units)
+    else:
+        metric, baseline = "accuracy", float(np.bincount(y).max() / len(y))
+        ci = accuracy_interval(y == predicted, units)
+    if units.max() + 1 < FEWEST_GROUPS:
+        notes.append(f"Only {units.max() + 1} groups were scored; an interval needs {FEWEST_GROUPS}.")
+    elif ci is None:
+        notes.append("labels is the same in all groups but one, so there is no interval.")
+
+    # Only the scored rows swap labels: the control is then judged on the same rows and classes as the probe.
+    shuffled = data.y.copy()
+    shuffled[scored] = shuffle_by_group(y, units, rng)
+    control_fold = np.where(scored, _folds(data, shuffled, rng), ALWAYS_TRAIN)
+    if (control_fold[scored] == ALWAYS_TRAIN).any():
+        control_fold = fold
+    score = _score(metric, y, predicted)
+    control = _score(metric, shuffled[scored], _cross_validate(data, shuffled, control_fold, kind, seed))
+    unscored = tuple(data.names[group] for group in np.unique(data.groups[~scored]))
+    return Probe(score, ci, baseline, control, score - control, metric, kind, unscored, warn(notes))
+
+
+def _folds(data: ProbeData, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    if data.classes is not None:
+        return deal_folds(data.groups, y[:, None], rng)
+    # For numbers it is the parts that stay in training: even a perfect code says nothing of an unseen part.
+    return deal_folds(data.groups, None if data.parts is None else data.parts[data.groups], rng)
+
+
+def _validation_groups(data: ProbeData, train: np.ndarray) -> np.ndarray:
+    """The training rows' groups, with ALWAYS_TRAIN for one that alone among them holds some part."""
+    groups = data.groups[train]
+    if data.parts is None:
+        return groups
+    fitted = np.unique(groups)
+    shared = np.all([np.bincount(slot[fitted])[slot[groups]] > 1 for slot in data.parts.T], axis=0)
+    return np.where(shared, groups, ALWAYS_TRAIN) if shared.any() else groups
+
+
+def _check_scored(data: ProbeData, scored: np.ndarray) -> list[str]:
+    """Raise if the rows left to score cannot tell a probe from a constant; warn if many are missing."""
+    values, units = len(np.unique(data.y[scored])), len(np.unique(data.groups[scored]))
+    if data.classes is None:
+        needed, fix = "part", "pass [n] group ids to score unseen parts"
+        covered = f"{units} of {len(data.names)} groups"
+    else:
+        needed, fix = "class", "use finer groups, or target='numbers' if the labels are quantities"
+        covered = f"{values} of {len(data.classes)} classes"
+    if values < 2 or units < 2:
+        raise InputError(
+            f"labels and groups leave little to score: {covered}, in {scored.sum()} of {len(scored)} rows, "
+            f"can be held out while every {needed} stays in training. Each {needed} should occur in two or "
+            f"more groups: {fix}."
+        )
+    if (lost := int((~scored).sum())) <= _MUCH_UNSCORED * len(scored):
+        return []
+    return [
+        f"{lost} of {len(scored)} rows were not scored, because their groups hold a {needed} that training "
+        f"would otherwise lack. The score covers {covered}."
+    ]
+
+
+def _cross_validate(data: ProbeData, y: np.ndarray, fold: np.ndarray, kind: str, seed: int) -> np.ndarray:
+    """The prediction for each scored row, by a probe fitted without that row's fold."""
+    predicted = np.zeros_like(y)
+    with threads_for(data.x.size):
+        for k in np.unique(fold[fold != ALWAYS_TRAIN]):
+            test, train = fold == k, fold != k
+            if data.classes is None:
+                regressor = fit_regressor(
+                    data.x[train], y[train], _validation_groups(data, train), kind, seed
+                )
+                predicted[test] = regressor(data.x[test])
+            else:
+                classifier = fit_classifier(data.x[train], y[train], len(data.classes), kind, seed)
+                predicted[test] = classifier(data.x[test]).argmax(axis=1)
+    return predicted[fold != ALWAYS_TRAIN]
+
+
+def _score(metric: str, y: np.ndarray, predicted: np.ndarray) -> float:
+    if metric == "accuracy":
+        return float(np.mean(y == predicted))
+    return float(1 - np.mean((y - predicted) ** 2) / y.var())
+
+
+# The group is the independent unit of an interval. experiments/calibration/probe_intervals.py tests coverage.
+FEWEST_GROUPS = 8
+# Each group helps to train the probes that score the others, so their errors are correlated. Where the
+# codes say nothing about the labels, that about doubles the variance of a cross-validated score.
+_SHARED_TRAINING = 2.0
+# Fixed residuals miss the luck of the fit itself, of order 1 / groups in log(1 − R²). Near R² = 0 that is
+# most of the error. The factor comes from simulations on development seeds.
+_FIT_NOISE = 5.0
+
+
+def accuracy_interval(correct: np.ndarray, groups: np.ndarray) -> tuple[float, float] | None:
+    """A cluster-robust t interval for the mean of `correct` [n]; `groups` [n] counts from 0 without gaps.
+
+    One wholly right and one wholly wrong group are added, in the manner of Agresti and Coull, so that
+    a perfect score on few groups does not pass for certainty.
+    """
+    sizes, hits = np.bincount(groups), np.bincount(groups, correct)
+    count, typical = len(sizes), sizes.mean()
+    if count < FEWEST_GROUPS:
+        return None
+    total = sizes.sum() + 2 * typical
+    centre = (hits.sum() + typical) / total
+    observed = ((hits - centre * sizes) ** 2 / (1 - sizes / total)).sum()
+    added = typical**2 * (centre**2 + (1 - centre) ** 2)
+    half = _quantile(count) * np.sqrt(_SHARED_TRAINING * observed + added) / total
+    return float(max(0.0, centre - half)), float(min(1.0, centre + half))
+
+
+def r2_interval(y: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> tuple[float, float] | None:
+    """A t interval for R², from a jackknife over groups of log(1 − R²). None if only one group varies."""
+    sizes = np.bincount(groups)
+    count, centred = len(sizes), y - y.mean()
+    if count < FEWEST_GROUPS:
+        return None
+    errors, squares = np.bincount(groups, (y - predicted) ** 2), np.bincount(groups, centred**2)
+    spread = squares.sum() - squares - np.bincount(groups, centred) ** 2 / (len(y) - sizes)
+    if spread.min() <= 1e-12 * squares.sum():
+        return None
+    logs = np.log(np.maximum((errors.sum() - errors) / spread, 1e-30))
+    half = _quantile(count) * np.sqrt(_SHARED_TRAINING * (count - 1) * logs.var() + (_FIT_NOISE / count) ** 2)
+    unexplained = errors.sum() / squares.sum()
+    return float(1 - unexplained * np.exp(half)), float(1 - unexplained * np.exp(-half))
+
+
+def _quantile(groups: int) -> float:
+    return scipy.special.stdtrit(groups - 1, 0.975)

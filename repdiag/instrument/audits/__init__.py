@@ -1,0 +1,1 @@
+"""What a classifier or an augmentation does to images."""

@@ -1,0 +1,146 @@
+"""Which spatial frequencies does a classifier need?"""
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.fft
+import torch
+
+from repdiag.core.arrays import ArrayLike, as_numbers, same_rows
+from repdiag.core.columns import as_column
+from repdiag.core.errors import InputError, warn
+from repdiag.core.plots import COLOURS, GREY
+from repdiag.core.result import Result
+from repdiag.diagnostics.spectrum import above, as_images
+from repdiag.instrument.hooks import evaluating
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+CUTOFFS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FrequencyReliance(Result):
+    """A classifier's accuracy on filtered images.
+
+    low_pass, high_pass: the accuracy with only the frequencies up to, or above, each of `cutoffs`.
+    unfiltered: the accuracy on the images as given. baseline: the commonest class's share.
+    """
+
+    cutoffs: tuple[float, ...]
+    low_pass: tuple[float, ...]
+    high_pass: tuple[float, ...]
+    unfiltered: float
+    baseline: float
+    warnings: tuple[str, ...]
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        curves = {"cutoff": self.cutoffs, "low_pass": self.low_pass, "high_pass": self.high_pass}
+        return pd.DataFrame(curves).assign(unfiltered=self.unfiltered, baseline=self.baseline)
+
+    def _draw(self, ax: "Axes") -> None:
+        curves = self.to_frame().sort_values("cutoff")
+        ax.plot(curves["cutoff"], curves["low_pass"], "o-", color=COLOURS[0], label="low-pass")
+        ax.plot(curves["cutoff"], curves["high_pass"], "s-", color=COLOURS[1], label="high-pass")
+        ax.axhline(self.unfiltered, color=GREY, linestyle="--", label="unfiltered")
+        ax.axhline(self.baseline, color=GREY, linestyle=":", label="commonest class")
+        ax.set(xlabel="cutoff (cycles per pixel)", ylabel="accuracy", ylim=(-0.02, 1.02))
+        ax.legend()
+
+
+def frequency_reliance(
+    classifier: Callable[[torch.Tensor], Any],
+    images: ArrayLike,
+    labels: ArrayLike,
+    *,
+    cutoffs: Sequence[float] = CUTOFFS,
+    batch_size: int = 256,
+) -> FrequencyReliance:
+    """The accuracy of `classifier` on low-passed and high-passed copies of `images`.
+
+    classifier: a module, or any callable from a tensor of images to logits [batch, classes]. A module runs
+        in eval mode on its own device, and gets its modes back. A callable gets the images' device and type.
+    images: [n, h, w] or [n, c, h, w], as the classifier expects them.
+    labels: [n] indices of the right logits.
+    cutoffs: in cycles per pixel.
+
+    The filters are sharp, and both keep each image's mean. Floats are not clipped afterwards;
+    integer images are rounded and clipped to their type.
+    """
+    if not callable(classifier):
+        raise InputError(f"classifier must be a module or a function, but is a {type(classifier).__name__}.")
+    if not isinstance(batch_size, numbers.Integral) or batch_size < 1:
+        raise InputError(f"batch_size must be a whole number, 1 or more, but is {batch_size!r}.")
+    array, truth = as_images(images, "images"), as_column(labels, "labels")
+    rows = same_rows({"images": array, "labels": truth})
+    if truth.dtype.kind not in "biuf" or (truth < 0).any() or (truth % 1 != 0).any():
+        raise InputError(
+            f"labels ({rows} of type {truth.dtype}) must be indices of logits: 0, 1, 2 and so on."
+        )
+    levels = tuple(as_numbers(cutoffs, "cutoffs").ravel().tolist())
+    high = np.array([above(cutoff, array.shape[-2:], "cutoffs") for cutoff in levels])
+    bands = np.concatenate([~high, high])
+    bands[:, 0, 0] = True  # without its mean an image is also darker, which is another change
+    place = _placement(classifier, images)
+
+    hits = np.zeros(1 + len(bands))
+    with evaluating(classifier) if isinstance(classifier, torch.nn.Module) else torch.no_grad():
+        for start in range(0, rows, batch_size):
+            block, wanted = array[start : start + batch_size], truth[start : start + batch_size]
+            transform = scipy.fft.fft2(block)
+            for k, band in enumerate([None, *bands]):
+                shown = block if band is None else _like(scipy.fft.ifft2(transform * band).real, block.dtype)
+                hits[k] += _hits(classifier(torch.from_numpy(shown.copy()).to(**place)), wanted)
+
+    unfiltered, *filtered = (hits / rows).tolist()
+    baseline = float(np.unique(truth, return_counts=True)[1].max() / rows)
+    notes = []
+    if unfiltered <= baseline + 2 * np.sqrt(baseline * (1 - baseline) / rows):
+        notes.append(
+            f"On unfiltered images the classifier scores {unfiltered:.0%}, not clearly above the commonest "
+            f"class ({baseline:.0%}), so the curves say little. Check the labels and the images' scaling."
+        )
+    low_pass, high_pass = tuple(filtered[: len(levels)]), tuple(filtered[len(levels) :])
+    return FrequencyReliance(levels, low_pass, high_pass, unfiltered, baseline, warn(notes))
+
+
+def _placement(classifier: object, images: ArrayLike) -> dict[str, Any]:
+    """The device and type to hand batches over in: a module's own, else those of the images."""
+    if isinstance(images, torch.Tensor):
+        place, floating = {"device": images.device, "dtype": images.dtype}, images.is_floating_point()
+    else:
+        place, floating = {"device": "cpu"}, np.asarray(images).dtype.kind == "f"
+    if (
+        isinstance(classifier, torch.nn.Module)
+        and (weight := next(classifier.parameters(), None)) is not None
+    ):
+        place["device"] = weight.device
+        if floating and weight.is_floating_point():
+            place["dtype"] = weight.dtype
+    return place
+
+
+def _like(filtered: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if dtype.kind == "f":
+        return filtered.astype(dtype, copy=False)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return np.rint(filtered).clip(low, high).astype(dtype)
+
+
+def _hits(output: Any, wanted: np.ndarray) -> int:
+    if isinstance(output, Mapping) and "logits" in output:
+        output = output["logits"]
+    logits = as_numbers(output, "The classifier's output")
+    if logits.ndim != 2 or len(logits) != len(wanted) or logits.shape[1] <= max(1, wanted.max()):
+        raise InputError(
+            f"classifier gave shape {logits.shape} for {len(wanted)} images with labels up to "
+            f"{wanted.max()}. It must give [images, classes], with one logit for each class."
+        )
+    return int((logits.argmax(axis=1) == wanted).sum())

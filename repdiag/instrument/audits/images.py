@@ -1,0 +1,78 @@
+"""Hand a user's images to a user's function, in the form that they came in."""
+
+import contextlib
+import copy
+import numbers
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from repdiag.core.errors import InputError
+from repdiag.instrument.hooks import evaluating
+
+
+def count_images(images: Any, name: str) -> int:
+    indexed = hasattr(images, "__getitem__") and hasattr(images, "__len__") and not hasattr(images, "keys")
+    if not indexed or isinstance(images, str) or getattr(images, "ndim", 1) == 0:
+        raise InputError(f"{name} must be an array or a list of images, but is a {type(images).__name__}.")
+    if getattr(images, "ndim", 3) < 3:
+        raise InputError(f"{name} must be [n, ...] with an image in each row, not {tuple(images.shape)}.")
+    if not len(images):
+        raise InputError(f"{name} is empty.")
+    return len(images)
+
+
+def require_count(value: object, name: str, least: int = 1) -> None:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, but is {value!r}.")
+
+
+def require_callable(function: object, name: str) -> None:
+    if not callable(function):
+        raise InputError(f"{name} must be a module or a function, but is a {type(function).__name__}.")
+
+
+def copies(images: Any, start: int, stop: int) -> list[Any]:
+    """Some of the images, as copies: an augmentation may work in place. A dataset's labels are dropped."""
+    items = (without_label(images[row]) for row in range(start, min(stop, len(images))))
+    return [item.clone() if isinstance(item, Tensor) else copy.deepcopy(item) for item in items]
+
+
+def without_label(item: Any) -> Any:
+    """The image of an (image, label) pair, or of albumentations' {"image": image}."""
+    if isinstance(item, dict) and "image" in item:
+        return item["image"]
+    return item[0] if isinstance(item, tuple) else item
+
+
+def stacked(items: Sequence[Any]) -> Any:
+    """Tensors or arrays of one shape as one batch; anything else, such as PIL images, as a list."""
+    if len({getattr(item, "shape", None) for item in items}) == 1:
+        if all(isinstance(item, Tensor) for item in items):
+            return torch.stack(list(items))
+        if all(isinstance(item, np.ndarray) for item in items):
+            return np.stack(items)
+    return list(items)
+
+
+def ask(function: Any, batch: Any) -> Any:
+    """`function(batch)`. A module gets a tensor on its own device and in its own float type."""
+    if isinstance(function, nn.Module) and isinstance(batch, Tensor | np.ndarray):
+        batch = torch.as_tensor(batch)
+        if (weight := next(function.parameters(), None)) is not None:
+            cast = batch.is_floating_point() and weight.is_floating_point()
+            batch = batch.to(weight.device, weight.dtype if cast else None)
+    return function(batch)
+
+
+@contextlib.contextmanager
+def observing(function: object) -> Iterator[None]:
+    """No gradients, and eval mode for a module, which gets its modes back."""
+    with (
+        torch.no_grad(),
+        evaluating(function) if isinstance(function, nn.Module) else contextlib.nullcontext(),
+    ):
+        yield

@@ -1,0 +1,265 @@
+"""The leak audit: does an augmentation turn training images into images of held-out cells?"""
+
+import contextlib
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from repdiag.core.arrays import to_numpy
+from repdiag.core.errors import InputError, warn
+from repdiag.core.plots import COLOURS, bars
+from repdiag.core.result import Result
+from repdiag.diagnostics.factors.cell_accuracy import wilson
+from repdiag.diagnostics.factors.check_split import Split
+from repdiag.diagnostics.factors.table import Cell, as_cells, cell_name, factor_columns, some
+from repdiag.instrument.audits import images as pictures
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+_ALPHA = 0.01
+_NOISY_BASELINE = 0.05
+_LOW_SENSITIVITY = 0.8
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LeakAudit(Result):
+    """How often augmented training images are read as held-out cells.
+
+    leaks: `rate` is above `baseline` by more than the reader's own mistakes explain (`p` below 0.01).
+    rate, ci: the share of augmented images read as a held-out cell, and its 95% interval.
+    baseline: the same share for the images as they are.
+    reached: {cell: number of augmented images}, commonest first.
+    sensitivity: the share of `heldout_images` that were read as held out, if any were given.
+    """
+
+    leaks: bool
+    rate: float
+    ci: tuple[float, float]
+    baseline: float
+    p: float
+    reached: dict[Cell, int]
+    sensitivity: float | None
+    factors: tuple[str, ...] = field(repr=False)
+    warnings: tuple[str, ...]
+    _shares: dict[Cell, tuple[float, float]] = field(repr=False)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each held-out cell."""
+        import pandas as pd
+
+        rows = [(*cell, self.reached.get(cell, 0), *shares) for cell, shares in self._shares.items()]
+        return pd.DataFrame(rows, columns=[*self.factors, "images", "rate", "baseline"])
+
+    def _draw(self, ax: "Axes") -> None:
+        rates, baselines = zip(*self._shares.values(), strict=True)
+        names = [cell_name(cell) for cell in self._shares]
+        bars(ax, names, rates, xlabel="share of augmented images read as the cell", colours=COLOURS[1])
+        ax.plot(baselines, range(len(names)), "k|", markersize=12, label="without augmentation")
+        ax.legend()
+
+
+def leak_audit(
+    augment: Callable[[Any], Any],
+    images: Any,
+    read: Callable[[Any], Any],
+    heldout: Split | Sequence[Sequence[Any] | Mapping[str, Any]],
+    *,
+    heldout_images: Any = None,
+    preprocess: Callable[[Any], Any] | None = None,
+    batched: bool = False,
+    repeats: int = 4,
+    batch_size: int = 256,
+    seed: int = 0,
+) -> LeakAudit:
+    """Augment training images, read their factors back from the pixels, and count the held-out cells.
+
+    augment: takes one image, as torchvision's transforms do, or a batch if `batched`. Its mode is left alone.
+    images: training images: an array, a list of tensors, arrays or PIL images, or a dataset.
+    read: takes a batch (for PIL images, a list); gives a DataFrame, a mapping of columns or an [n, k] array.
+    heldout: the held-out cells, or a result of `split_factors` or `check_split`.
+    heldout_images: true examples of those cells, to check that `read` can recognise them at all.
+    preprocess: the fixed steps of `augment`, such as ToTensor and Normalize, for the unaugmented images.
+    repeats: how many times each image is augmented.
+    seed: for the global generators of torch, NumPy and Python, whose states are put back afterwards.
+    """
+    for name, function in {"augment": augment, "read": read, "preprocess": preprocess or read}.items():
+        pictures.require_callable(function, name)
+    for name, count in {"repeats": repeats, "batch_size": batch_size}.items():
+        pictures.require_count(count, name)
+    pictures.require_count(seed, "seed", 0)
+    rows = pictures.count_images(images, "images")
+    reader = _Reader(read, heldout.factors if isinstance(heldout, Split) else (), batched, batch_size)
+    with _seeded(int(seed) % 2**32), pictures.observing(read):
+        idle = not reader.changes(images, augment, preprocess)
+        clean = reader.cells(images, preprocess)
+        cells = as_cells(
+            heldout.heldout_cells if isinstance(heldout, Split) else heldout, reader.names, "heldout"
+        )
+        _require_same_kind(reader.names, clean[0], cells)
+        passes = [reader.cells(images, augment) for _ in range(repeats)]
+        shown = heldout_images is not None and pictures.count_images(heldout_images, "heldout_images")
+        controls = reader.cells(heldout_images, preprocess) if shown else None
+
+    wanted = set(cells)
+    hits = np.array([[cell in wanted for cell in readings] for readings in (clean, *passes)])
+    before, after = Counter(clean), Counter(cell for readings in passes for cell in readings)
+    reached = {cell: count for cell, count in after.most_common() if cell in wanted}
+    rate, baseline, p = float(hits[1:].mean()), float(hits[0].mean()), _excess_p(hits)
+    sensitivity = None if controls is None else float(np.mean([cell in wanted for cell in controls]))
+
+    notes = _doubts(reader.names, cells, [*before, *after, *(controls or ())], baseline, sensitivity)
+    if idle:
+        notes.append(
+            f"augment changed none of the first {min(rows, batch_size)} images, so this audit may have "
+            "tested nothing. torchvision's v2 transforms pass NumPy arrays through: give them tensors."
+        )
+    where = some([cell_name(cell) for cell in reached], 3)
+    if p < _ALPHA:
+        notes.insert(
+            0,
+            f"The augmentation leaks: {rate:.1%} of augmented images are read as held-out cells ({where}), "
+            f"against {baseline:.1%} without it. Held-out accuracy no longer tests recombination.",
+        )
+    elif reached and not baseline:
+        notes.append(
+            f"{sum(reached.values())} of {rows * repeats} augmented images were read as held-out cells "
+            f"({where}), too few to tell from the reader's mistakes. Audit more images."
+        )
+    return LeakAudit(
+        leaks=p < _ALPHA,
+        rate=rate,
+        ci=wilson(hits[1:].sum() / repeats, rows),  # the repeats of one image are not independent
+        baseline=baseline,
+        p=p,
+        reached=reached,
+        sensitivity=sensitivity,
+        factors=reader.names,
+        warnings=warn(notes),
+        _shares={cell: (after[cell] / rows / repeats, before[cell] / rows) for cell in cells},
+    )
+
+
+@dataclass
+class _Reader:
+    read: Callable[[Any], Any]
+    names: tuple[str, ...]
+    batched: bool
+    batch_size: int
+
+    def cells(self, images: Any, change: Callable[[Any], Any] | None) -> list[Cell]:
+        """The cell that each image is read as, after `change`."""
+        found: list[Cell] = []
+        for start in range(0, len(images), self.batch_size):
+            batch = self._batch(images, start, change)
+            columns = factor_columns(pictures.ask(self.read, batch), "read's output")
+            self.names = self.names or tuple(columns)
+            shape = (len(next(iter(columns.values()))), len(columns))
+            if shape != (len(batch), len(self.names)):
+                raise InputError(
+                    f"read gave {shape[0]} rows of {shape[1]} values for {len(batch)} images. It must give "
+                    f"a row for each image, with a value for each of the {len(self.names)} factors."
+                )
+            order = self.names if set(columns) == set(self.names) else columns
+            found += zip(*(columns[name].tolist() for name in order), strict=True)
+        return found
+
+    def changes(
+        self, images: Any, augment: Callable[[Any], Any], preprocess: Callable[[Any], Any] | None
+    ) -> bool:
+        """Whether `augment` alters any image of the first batch. It may not alter their type."""
+        batches = [self._batch(images, 0, change) for change in (augment, preprocess)]
+        augmented, clean = (
+            str(getattr(batch[0], "dtype", "not an array")).rstrip("0123456789") for batch in batches
+        )
+        if augmented != clean:
+            raise InputError(
+                f"An image is {augmented} after augment but {clean} without it, and read needs both alike. "
+                "Pass the fixed steps of the pipeline, such as ToTensor and Normalize, as preprocess."
+            )
+        return not all(
+            np.array_equal(to_numpy(after, "augment's output"), to_numpy(before, "images"))
+            for after, before in zip(*batches, strict=True)
+        )
+
+    def _batch(self, images: Any, start: int, change: Callable[[Any], Any] | None) -> Any:
+        items = pictures.copies(images, start, start + self.batch_size)
+        if change is None:
+            return pictures.stacked(items)
+        if not self.batched:
+            return pictures.stacked([pictures.without_label(change(item)) for item in items])
+        batch = pictures.without_label(change(pictures.stacked(items)))
+        if pictures.count_images(batch, "augment's output") != len(items):
+            raise InputError(f"augment gave {len(batch)} images for {len(items)}. It must give one for each.")
+        return batch
+
+
+def _excess_p(hits: np.ndarray) -> float:
+    """The exact chance of so few hits in the first row of [1 + repeats, images], if the rows are alike.
+
+    If augmenting changes nothing that the reader sees, each of an image's readings is as likely as any other
+    to be the unaugmented one. The first row's total is then a sum of independent coin flips.
+    """
+    observed, shares = int(hits[0].sum()), hits.mean(axis=0)
+    chances = np.ones(1)
+    for share in shares[shares > 0]:
+        chances = np.convolve(chances, (1 - share, share))[: observed + 1]
+    return min(1.0, float(chances.sum()))
+
+
+def _require_same_kind(names: Sequence[str], reading: Cell, cells: Sequence[Cell]) -> None:
+    for k, (name, value) in enumerate(zip(names, reading, strict=True)):
+        if all(isinstance(cell[k], str) != isinstance(value, str) for cell in cells):
+            raise InputError(
+                f"For {name!r}, read gives values like {value!r} and heldout values like {cells[0][k]!r}, so "
+                "no leak could be found. Use the same names or numbers in both."
+            )
+
+
+def _doubts(
+    names: Sequence[str], cells: list[Cell], readings: list[Cell], baseline: float, sensitivity: float | None
+) -> list[str]:
+    """Reasons to distrust the reader."""
+    notes = []
+    unread = [
+        f"{name} = {value}"
+        for k, name in enumerate(names)
+        for value in sorted({cell[k] for cell in cells} - {cell[k] for cell in readings}, key=str)
+    ]
+    if unread:
+        notes.append(
+            f"The reader never gave {some(unread)}, so cells with those values could not be found. Check "
+            "their spelling and the order of the factors, and audit images of every training cell."
+        )
+    if baseline > _NOISY_BASELINE:
+        notes.append(
+            f"Even without augmentation, {baseline:.0%} of the images are read as held-out cells. Either the "
+            "reader is poor, and may hide a leak, or held-out images are among the training images."
+        )
+    if sensitivity is not None and sensitivity < _LOW_SENSITIVITY:
+        notes.append(
+            f"The reader recognises only {sensitivity:.0%} of true held-out images as held out, so it may "
+            "miss a leak. A reader must know every cell: the model under test will not do."
+        )
+    return notes
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Augmentations draw from the global generators, so those are borrowed and given back."""
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    with contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        random.seed(seed)
+        np.random.seed(seed)
+        for generator in (torch.default_generator, *(torch.cuda.default_generators[k] for k in gpus)):
+            stack.callback(generator.set_state, generator.get_state())
+            generator.manual_seed(seed)
+        yield

@@ -1,0 +1,167 @@
+"""`capture`: record a model's activations while the caller runs it."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from repdiag.core.errors import InputError, suggest, warn
+from repdiag.instrument.hooks import tapped
+from repdiag.instrument.sites import Site, Sites, resolve
+
+BatchDim = int | Mapping[str, int] | None
+T = TypeVar("T")
+
+
+@contextlib.contextmanager
+def capture(
+    model: nn.Module, sites: Sites, *, detach: bool = True, batch_dim: BatchDim = None
+) -> Iterator[Mapping[str, Tensor]]:
+    """Record activations inside a `with` block, as {site: tensor} with the batches concatenated.
+
+        with repdiag.capture(model, ["encoder.2", "blocks.*"]) as codes:
+            model(x)
+        codes["encoder.2"]
+
+    sites: module paths as in `named_modules`; "." is the model itself. In a pattern, `*` matches within one
+        segment and `**` any number of segments. A site gives the first tensor of the module's output, unless
+        a selector follows: "lstm:1.0", ".:pooler_output", "head:input", "attn:input.1". For a module that
+        runs several times in one pass, "relu@0" is the first call, "relu@-1" the last and "relu@*" each.
+    detach: True copies to the CPU. False keeps the device and the autograd graph, for a training loss.
+    batch_dim: the axis along which batches are joined, or {site or pattern: axis}. By default it is 0,
+        or 1 within torch's own layers that have `batch_first=False`.
+
+    Tensors keep their type and layout, and are copies that later in-place operations do not change.
+    The model's mode is left alone. Compiled code runs uncompiled inside the block.
+    """
+    resolved = resolve(model, sites)
+    heard: dict[Site, list[list[Tensor]]] = {site: [] for site in resolved}
+
+    def keep(site: Site, call: int, tensor: Tensor) -> None:
+        if call == 0:
+            heard[site].append([])
+        stays = not detach or tensor.is_meta
+        heard[site][-1].append(tensor.clone() if stays else tensor.detach().to("cpu", copy=True))
+
+    codes = Captured(heard, batch_dim)
+    with tapped(model, resolved, keep):
+        yield codes
+    codes.finish()
+
+
+class Captured(Mapping[str, Tensor]):
+    """What `capture` has recorded so far. It can be read inside the block as well as after it."""
+
+    def __init__(self, heard: Mapping[Site, list[list[Tensor]]], batch_dim: BatchDim) -> None:
+        check_batch_dim(batch_dim, list(heard))
+        self._heard = heard
+        self._batch_dim = batch_dim
+        self._final: dict[str, tuple[Site, list[Tensor]]] | None = None
+
+    def finish(self) -> None:
+        require_heard(self._heard)
+        self._final, self._heard = by_name(self._heard), {}
+
+    def _batches(self) -> dict[str, tuple[Site, list[Tensor]]]:
+        return by_name(self._heard) if self._final is None else self._final
+
+    def __getitem__(self, name: str) -> Tensor:
+        recorded = self._batches()
+        if name not in recorded:
+            raise _UnknownSite(f"Nothing was captured at {name!r}. {suggest(name, recorded)}")
+        site, batches = recorded[name]
+        if len(batches) > 1:
+            axis = chosen_batch_dim(self._batch_dim, site)
+            if axis is None:
+                axis = site.declared_batch_dim(batches[0].ndim) or 0
+            batches[:] = [concatenate(name, batches, axis)]
+        return batches[0]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._batches()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._batches())
+
+    def __len__(self) -> int:
+        return len(self._batches())
+
+    def __repr__(self) -> str:
+        return f"Captured({', '.join(map(repr, self))})"
+
+
+class _UnknownSite(KeyError, InputError):
+    __str__ = InputError.__str__  # KeyError would put the sentence in quotes
+
+
+def by_name(heard: Mapping[Site, Sequence[Sequence[T]]]) -> dict[str, tuple[Site, list[T]]]:
+    """From each site's calls in each pass, one value for each pass under the name that users see."""
+    named: dict[str, tuple[Site, list[T]]] = {}
+    for site, passes in heard.items():
+        counts = sorted({len(calls) for calls in passes})
+        if not counts:
+            continue
+        if isinstance(site.call, int):
+            if not -counts[0] <= site.call < counts[0]:
+                raise InputError(
+                    f"There is no {site.key!r}: the module ran {counts[0]} times in a forward pass, "
+                    "and calls count from 0."
+                )
+            named[site.key] = site, [calls[site.call] for calls in passes]
+        elif site.call is None and counts == [1]:
+            named[site.key] = site, [calls[0] for calls in passes]
+        elif len(counts) == 1 and (site.call == "*" or site.from_pattern):
+            for k in range(counts[0]):
+                named[f"{site.name}@{k}"] = site, [calls[k] for calls in passes]
+        else:
+            each = f", or '{site.name}@*' for each" if len(counts) == 1 else ""
+            raise InputError(
+                f"The site {site.name!r} ran {' or '.join(map(str, counts))} times in one forward pass. "
+                f"Ask for '{site.name}@0' for its first call, '{site.name}@-1' for its last{each}."
+            )
+    return named
+
+
+def require_heard(heard: Mapping[Site, Sequence[object]]) -> None:
+    """An error for a named site or a whole pattern that gave nothing, and a warning for part of a pattern."""
+    answered = {site.request for site, passes in heard.items() if passes}
+    silent = [site for site, passes in heard.items() if not passes]
+    if missing := [site.name for site in silent if site.request not in answered]:
+        raise InputError(
+            f"Nothing was captured at {', '.join(map(repr, missing))}: the forward pass did not call it. "
+            "It may be unused, a container, or fused into its parent, as attention's out_proj is. "
+            "repdiag.list_sites(model, inputs) shows the sites that run."
+        )
+    if silent:
+        warn([f"These sites gave no codes and are left out: {', '.join(repr(s.name) for s in silent)}."])
+
+
+def check_batch_dim(batch_dim: BatchDim, sites: Sequence[Site]) -> None:
+    axes = batch_dim.values() if isinstance(batch_dim, Mapping) else [batch_dim or 0]
+    if not all(isinstance(axis, int) for axis in axes):
+        raise InputError(f"batch_dim must be an axis number or {{site: axis}}, but is {batch_dim!r}.")
+    if isinstance(batch_dim, Mapping):
+        known = {name for site in sites for name in (site.key, site.name, site.request)}
+        for name in batch_dim.keys() - known:
+            raise InputError(f"batch_dim names {name!r}, which is not in sites. {suggest(name, known)}")
+
+
+def chosen_batch_dim(batch_dim: BatchDim, site: Site) -> int | None:
+    """The batch axis that the user gave for `site`, if any."""
+    if not isinstance(batch_dim, Mapping):
+        return batch_dim
+    return next((batch_dim[name] for name in (site.key, site.name, site.request) if name in batch_dim), None)
+
+
+def concatenate(name: str, batches: Sequence[Tensor], axis: int) -> Tensor:
+    try:
+        return torch.cat([torch.atleast_1d(batch) for batch in batches], dim=axis)
+    except (RuntimeError, IndexError) as error:
+        shapes = list(dict.fromkeys(tuple(batch.shape) for batch in batches))
+        raise InputError(
+            f"The batches at {name!r} cannot be joined along axis {axis}: their shapes include "
+            f"{', '.join(map(str, shapes[:3]))}. Pad them to one length, pool them with "
+            "repdiag.encode(..., pool='mean'), or give batch_dim."
+        ) from error

@@ -1,0 +1,1 @@
+"""What a model does when a site's activation is replaced."""

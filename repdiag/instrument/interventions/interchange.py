@@ -1,0 +1,244 @@
+"""Interchange interventions: what a model does when a site's activation comes from elsewhere."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
+from repdiag.core.errors import InputError, require_choice, require_seed, warn
+from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.result import Result
+from repdiag.diagnostics.groups import read_groups
+from repdiag.diagnostics.he import warnings
+from repdiag.diagnostics.he.cross_validation import CrossValidation, plan_combinations, plan_transfer
+from repdiag.diagnostics.he.operators import OPERATORS, Model, make_learner
+from repdiag.diagnostics.rows import Rows, compact, read_codes
+from repdiag.diagnostics.threads import threads_for
+from repdiag.instrument.forward.texts import Tokenizer
+from repdiag.instrument.interventions.patching import Patcher, Score
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Interchange(Result):
+    """The mean score of three runs.
+
+    original: on the inputs. source: on the source inputs. patched: on the inputs, with the source's codes.
+    effect: (patched − original) / (source − original). 1 means that the site carries all of the difference
+        between the two, 0 none. None if there is no difference.
+    output: what the patched model returned, for all rows.
+    """
+
+    original: float
+    patched: float
+    source: float
+    effect: float | None
+    output: Any = field(repr=False)
+    warnings: tuple[str, ...]
+
+    def to_frame(self) -> "pd.DataFrame":
+        return _frame(self, ("original", "patched", "source", "effect"))
+
+    def _draw(self, ax: "Axes") -> None:
+        _bars(ax, ["inputs", "patched", "source"], [self.original, self.patched, self.source])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CausalHE(Result):
+    """The mean score of three runs, over the `rows` rows that HE would score.
+
+    original: the model as it is. patched: with the operator's prediction at the site.
+    baseline: with the fitting rows' mean at the site.
+    survival: (patched − baseline) / (original − baseline). 1 means that the prediction serves as well as
+        the real code, 0 no better than the mean. None if the site makes no difference to the score.
+    """
+
+    original: float
+    patched: float
+    baseline: float
+    survival: float | None
+    rows: int
+    warnings: tuple[str, ...]
+
+    def to_frame(self) -> "pd.DataFrame":
+        return _frame(self, ("original", "patched", "baseline", "survival", "rows"))
+
+    def _draw(self, ax: "Axes") -> None:
+        _bars(ax, ["real code", "predicted code", "mean code"], [self.original, self.patched, self.baseline])
+
+
+def interchange(
+    model: nn.Module,
+    inputs: Any,
+    site: str,
+    source: Any,
+    *,
+    score: Score | None = None,
+    where: ArrayLike | None = None,
+    tokenizer: Tokenizer | None = None,
+    batch_size: int = 256,
+) -> Interchange:
+    """Run `inputs` with the activation at `site` taken, row by row, from a run on `source`.
+
+    inputs, source: n rows each, in any form that `encode` takes.
+    score: takes the model's output for all n rows, in order, and returns [n] numbers. By default it is
+        agreement of the argmax with the source's output.
+    where: booleans that broadcast to the [n, ...] activation, to swap only some positions or units.
+    """
+    options = {"tokenizer": tokenizer, "batch_size": batch_size}
+    base, donor = Patcher(model, inputs, site, **options), Patcher(model, source, site, **options)
+    same_rows({"inputs": base.codes, "source": donor.codes})
+    shape = tuple(base.codes.shape)
+    if donor.codes.shape != shape:
+        raise InputError(
+            f"The site {site!r} has shape {shape} on inputs and {tuple(donor.codes.shape)} on source. "
+            "Pad both to one length."
+        )
+    chosen = to_numpy(True if where is None else where, "where")
+    fits = chosen.ndim <= len(shape) and all(
+        a in (1, b) for a, b in zip(chosen.shape[::-1], shape[::-1], strict=False)
+    )
+    if chosen.dtype != bool or not fits:
+        raise InputError(
+            f"where must be booleans that broadcast to {shape}, but is {chosen.dtype} {chosen.shape}."
+        )
+    output = base.output_with(donor.codes, torch.tensor(chosen.copy()).expand(shape))
+    score = score or base.agreement_with(donor.output)
+    original, patched, other = (base.scores(score, item) for item in (base.output, output, donor.output))
+    effect, notes = _share(patched, original, other, np.arange(len(other)), "inputs and source", "effect")
+    return Interchange(
+        float(original.mean()), float(patched.mean()), float(other.mean()), effect, output, warn(notes)
+    )
+
+
+def causal_he(
+    model: nn.Module,
+    inputs: Any,
+    site: str,
+    parts: Sequence[ArrayLike],
+    *,
+    groups: ArrayLike,
+    score: Score | None = None,
+    test: ArrayLike | None = None,
+    operator: str = "linear",
+    tokenizer: Tokenizer | None = None,
+    batch_size: int = 256,
+    seed: int = 0,
+) -> CausalHE:
+    """Put the operator's prediction in place of the whole's code, and measure how much behaviour survives.
+
+    HE weighs every direction by its variance; this weighs it by what the rest of the model does with it.
+    As in HE, each row's prediction comes from a fit without its group, or with `test` from the other rows.
+
+    inputs: the n composed inputs, in any form that `encode` takes. Their unpooled codes are the wholes.
+    score: takes the model's output for all n rows, in order, and returns [n] numbers, such as 1 for a
+        correct answer. By default it is agreement of the argmax with the unpatched output.
+    parts, groups, test, operator, seed: as for `homomorphism_error`.
+    """
+    require_choice("operator", operator, OPERATORS)
+    require_seed(seed)
+    patcher = Patcher(model, inputs, site, tokenizer=tokenizer, batch_size=batch_size)
+    score, codes = score or patcher.agreement_with(patcher.output), patcher.codes
+    original = patcher.scores(score, patcher.output)
+    predicted, mean, scored, group, notes = _predictions(parts, codes, groups, test, operator, seed)
+    where = torch.from_numpy(scored).reshape(-1, *[1] * (codes.ndim - 1)).expand(codes.shape)
+    patched, baseline = (
+        patcher.scores(score, patcher.output_with(torch.from_numpy(values).reshape(codes.shape), where))[
+            scored
+        ]
+        for values in (predicted, mean)
+    )
+    original = original[scored]
+    survival, doubts = _share(
+        patched, baseline, original, group[scored], "the real and the mean code", "survival"
+    )
+    return CausalHE(
+        float(original.mean()),
+        float(patched.mean()),
+        float(baseline.mean()),
+        survival,
+        len(original),
+        warn(notes + doubts),
+    )
+
+
+def _predictions(
+    parts: Sequence[ArrayLike],
+    codes: ArrayLike,
+    groups: ArrayLike,
+    test: ArrayLike | None,
+    operator: str,
+    seed: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, list[str]]:
+    """Each row's out-of-group prediction and mean, which rows have one, each row's group, and warnings."""
+    matrices, whole = read_codes(parts, codes)
+    if not np.ptp(whole, axis=0).any():
+        raise InputError(
+            f"The site's code (shape {whole.shape}) is the same in every row. Choose another site."
+        )
+    grouping = read_groups(groups, len(whole), len(matrices))
+    notes: list[str] = []
+    if test is None:
+        plan = plan_combinations(grouping, seed)
+    else:
+        count = len(grouping)
+        grouping, held = grouping.divide(_test_rows(test, len(whole)))
+        plan = plan_transfer(grouping, held, seed)
+        notes += warnings.transfer(grouping, plan, straddling=len(grouping) - count)
+    # The whole keeps its coordinates, since predictions go back into the model.
+    rows = Rows(
+        list(map(compact, matrices)) if operator in ("linear", "bilinear") else matrices,
+        whole,
+        grouping.of_row,
+    )
+    predicted, mean = np.zeros((2, *whole.shape))
+
+    def predict(fit: Model, scored: np.ndarray) -> None:
+        index = rows.index(scored)
+        predicted[index], mean[index] = fit.predict(rows.take(index)[0]), fit.y_mean
+
+    with threads_for(len(whole) * rows.columns):
+        CrossValidation(make_learner(operator, rows, plan, seed), plan).each_fit(predict)
+    return predicted, mean, plan.scored[grouping.of_row], grouping.of_row, notes
+
+
+def _test_rows(test: ArrayLike, rows: int) -> np.ndarray:
+    mask = to_numpy(test, "test")
+    if mask.shape != (rows,) or set(mask.tolist()) != {0, 1}:
+        raise InputError(
+            f"test must be one true or false for each of the {rows} rows, and some of each, but has shape "
+            f"{mask.shape} with {np.count_nonzero(mask)} true."
+        )
+    return mask.astype(bool)
+
+
+def _share(
+    value: np.ndarray, zero: np.ndarray, one: np.ndarray, group: np.ndarray, ends: str, name: str
+) -> tuple[float | None, list[str]]:
+    """How far the mean of `value` lies from that of `zero` towards that of `one`, and any doubt about it."""
+    gaps = one - zero
+    if abs(gaps.mean()) <= 1e-6 * max(np.abs(one).mean(), np.abs(zero).mean()):
+        return None, [f"The mean score is the same for {ends}, so {name} is undefined."]
+    totals = np.bincount(group, gaps - gaps.mean())
+    notes = []
+    if abs(gaps.sum()) < 2 * np.sqrt(np.square(totals).sum()):
+        notes.append(f"The mean scores for {ends} are within two standard errors, so {name} is mostly noise.")
+    return float((value - zero).mean() / gaps.mean()), notes
+
+
+def _frame(result: Result, names: Sequence[str]) -> "pd.DataFrame":
+    import pandas as pd
+
+    values = {name: getattr(result, name) for name in names}
+    return pd.DataFrame([{name: np.nan if value is None else value for name, value in values.items()}])
+
+
+def _bars(ax: "Axes", labels: Sequence[str], values: Sequence[float]) -> None:
+    bars(ax, labels, values, xlabel="Mean score", colours=[GREY, COLOURS[0], GREY])

@@ -1,0 +1,115 @@
+"""What a task leaves behind for `analyze`: its evaluation, and which measurements are the headline ones.
+
+Exhibits are plain data, which the report draws without knowing the task. Stored runs hold their class names.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from repdiag.core.settings import Settings
+
+# The part of the report where an exhibit goes
+Place = Literal["outcomes", "he", "spectra"]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """A grid of images: floats in [0, 1], shaped [rows, columns, h, w] or [rows, columns, h, w, 3]."""
+
+    title: str
+    caption: str
+    images: np.ndarray
+    rows: list[str]
+    columns: list[str] = field(default_factory=list)
+    notes: list[list[str]] = field(default_factory=list)  # a short text under each image
+    marked: list[list[bool]] = field(default_factory=list)  # cells to outline, such as the held-out ones
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    """A [rows, columns] table of shares in [0, 1]. NaN cells stay empty."""
+
+    title: str
+    caption: str
+    values: np.ndarray
+    rows: list[str]
+    columns: list[str]
+    row_title: str
+    column_title: str
+    value_title: str
+    notes: list[list[str]] = field(default_factory=list)  # each cell's text; by default its percentage
+    marked: list[list[bool]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Named lines, each a list of (x, y) points."""
+
+    title: str
+    caption: str
+    lines: dict[str, list[tuple[float, float]]]
+    x_title: str
+    y_title: str
+    place: Place = "outcomes"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows with the same keys, whose values are text or numbers."""
+
+    title: str
+    caption: str
+    rows: list[dict[str, Any]]
+    place: Place = "outcomes"
+
+
+Exhibit = Gallery | Heatmap | Curves | Table
+
+
+class Measure(Settings):
+    """One way to measure HE."""
+
+    composition: str
+    site: str
+    operator: str = "linear"
+    holdout: str = "combinations"
+
+
+class Plan(Settings):
+    """What `analyze` measures.
+
+    It always records linear HE at every site of every composition, and a probe for every label.
+    """
+
+    he: Measure
+    """Gives the diagnostics he, he_transfer, he_untrained, and probe_<label> at the same site."""
+    also: dict[str, Measure] = {}
+    """Further diagnostics by name, such as he_untouched."""
+    operators: tuple[str, ...] = ()
+    """Further operators to fit at every site of the trained network."""
+
+
+class Combination(Settings):
+    """How the trained model does on one combination of the headline composition."""
+
+    ids: tuple[int | str, ...]
+    """Its row of `Codes.groups`."""
+    status: Literal["seen", "unused", "heldout"]
+    """Trained on; left out of training to thin it; or reserved for testing."""
+    exact: float
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Everything about a trained model that takes the model to find out."""
+
+    outcomes: dict[str, float]  # a built-in task gives seen_exact and heldout_exact at least
+    diagnostics: dict[str, float] = field(default_factory=dict)  # joins those that analyze computes
+    sentences: list[str] = field(default_factory=list)  # opens the report: what was trained, how it did
+    combinations: list[Combination] = field(default_factory=list)
+    exhibits: list[Exhibit] = field(default_factory=list)
+    # Sets of [n, h, w] or [n, c, h, w] images for the spectra. The first gives texture_share; one
+    # whose name starts with "real" is the reference for the others.
+    images: dict[str, np.ndarray] = field(default_factory=dict)

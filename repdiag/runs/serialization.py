@@ -1,0 +1,150 @@
+"""Codes, evaluations and weights as safetensors bytes, with a JSON note and a checksum in the header."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from repdiag.core.codes import Codes
+from repdiag.core.errors import InputError
+from repdiag.core.files import to_json
+from repdiag.runs.evaluation import Combination, Evaluation, Exhibit
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+_KEY = "repdiag"
+
+
+def pack_arrays(arrays: Mapping[str, np.ndarray], note: Any = None) -> bytes:
+    # safetensors writes an array's buffer as it lies in memory, which would scramble a transposed one.
+    ordered = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    text = to_json(note, indent=None)
+    header = json.dumps({"note": text, "sha256": _checksum(ordered, text)})
+    return safetensors.numpy.save(ordered, metadata={_KEY: header})
+
+
+def unpack_arrays(content: bytes, source: object, remedy: str) -> tuple[dict[str, np.ndarray], Any]:
+    """The arrays and the note. `source` and `remedy` go into the error for a damaged file."""
+    try:
+        arrays = safetensors.numpy.load(content)
+        length = int.from_bytes(content[:8], "little")
+        header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"][_KEY])
+        if header["sha256"] == _checksum(arrays, header["note"]):
+            return arrays, json.loads(header["note"])
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError):
+        pass
+    raise InputError(f"{source} is truncated or was altered. {remedy}")
+
+
+def pack_tensors(tensors: Mapping[str, "Tensor"], note: Any = None) -> bytes:
+    return pack_arrays({name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}, note)
+
+
+def unpack_tensors(content: bytes, source: object, remedy: str) -> tuple[dict[str, "Tensor"], Any]:
+    import torch
+
+    arrays, note = unpack_arrays(content, source, remedy)
+    return {name: torch.tensor(arrays[name]) for name in sorted(arrays)}, note
+
+
+def fingerprint(arrays: Mapping[str, np.ndarray]) -> str:
+    """A short hash of the arrays' names, types, shapes and values."""
+    return _checksum(arrays, "")[:16]
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], text: str) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name in sorted(arrays):
+        digest.update(f"{name} {arrays[name].dtype} {arrays[name].shape}".encode())
+        digest.update(np.ascontiguousarray(arrays[name]).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+Arrays = dict[str, np.ndarray]
+_EXHIBITS = {kind.__name__.lower(): kind for kind in get_args(Exhibit)}
+
+
+def encode_codes(codes: Codes) -> tuple[Arrays, dict[str, Any]]:
+    """Parts that several sites share are stored once. Text ids go into the note."""
+    arrays: Arrays = {}
+    names: dict[int, str] = {}
+
+    def put(name: str, array: np.ndarray) -> Any:
+        if array.dtype.kind == "U":
+            return {"text": array.tolist()}
+        arrays[names.setdefault(id(array), name)] = array
+        return names[id(array)]
+
+    sites = [
+        {
+            "name": site,
+            "whole": put(f"{site}/whole", whole),
+            "parts": [put(f"{site}/part{k}", part) for k, part in enumerate(codes.parts[site])],
+            "resolution": codes.resolution[site],
+        }
+        for site, whole in codes.whole.items()
+    ]
+    return arrays, {
+        "sites": sites,
+        "groups": put("groups", codes.groups),
+        "heldout": put("heldout", codes.heldout),
+        "labels": {name: put(f"labels:{name}", values) for name, values in codes.labels.items()},
+        "part_names": codes.part_names,
+    }
+
+
+def decode_codes(arrays: Arrays, note: dict[str, Any]) -> Codes:
+    def get(entry: Any) -> np.ndarray:
+        return arrays[entry] if isinstance(entry, str) else np.array(entry["text"])
+
+    codes = Codes(
+        {site["name"]: [get(part) for part in site["parts"]] for site in note["sites"]},
+        {site["name"]: get(site["whole"]) for site in note["sites"]},
+        get(note["groups"]),
+        labels={name: get(entry) for name, entry in note["labels"].items()},
+        heldout=get(note["heldout"]),
+        part_names=note["part_names"],
+    )
+    codes.resolution.update({site["name"]: site["resolution"] for site in note["sites"]})
+    return codes
+
+
+def encode_evaluation(evaluation: Evaluation) -> tuple[Arrays, dict[str, Any]]:
+    arrays = {f"images/{name}": images for name, images in evaluation.images.items()}
+    exhibits = []
+    for index, exhibit in enumerate(evaluation.exhibits):
+        fields = {field.name: getattr(exhibit, field.name) for field in dataclasses.fields(exhibit)}
+        for name in [name for name, value in fields.items() if isinstance(value, np.ndarray)]:
+            arrays[f"exhibits/{index}/{name}"] = fields.pop(name)
+        exhibits.append({"kind": type(exhibit).__name__.lower(), "fields": fields})
+    return arrays, {
+        "outcomes": evaluation.outcomes,
+        "diagnostics": evaluation.diagnostics,
+        "sentences": evaluation.sentences,
+        "combinations": [combination.model_dump() for combination in evaluation.combinations],
+        "exhibits": exhibits,
+        "images": list(evaluation.images),
+    }
+
+
+def decode_evaluation(arrays: Arrays, note: dict[str, Any]) -> Evaluation:
+    exhibits = []
+    for index, entry in enumerate(note["exhibits"]):
+        prefix = f"exhibits/{index}/"
+        own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+        exhibits.append(_EXHIBITS[entry["kind"]](**entry["fields"], **own))
+    return Evaluation(
+        outcomes=note["outcomes"],
+        diagnostics=note["diagnostics"],
+        sentences=note["sentences"],
+        combinations=[Combination.parse(entry) for entry in note["combinations"]],
+        exhibits=exhibits,
+        images={name: arrays[f"images/{name}"] for name in note["images"]},
+    )

@@ -1,0 +1,120 @@
+"""The one training loop."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from repdiag.core.errors import TrainingError
+from repdiag.runs.interrupts import deferred_signals
+from repdiag.runs.progress import progress_bar
+from repdiag.runs.training.checkpoint import History, restore_checkpoint, save_checkpoint
+from repdiag.runs.training.devices import seeded
+from repdiag.runs.training.task import Stage
+
+CHECKPOINT_SECONDS = 10.0
+_STEPS_BETWEEN_READS = 50  # reading a loss waits for the device, so losses are read in batches
+
+
+@dataclass(frozen=True)
+class Context:
+    """How a stage is trained, apart from what it is."""
+
+    seed: int
+    device: torch.device
+    bf16: bool = False
+
+
+def take_step(stage: Stage, step: int, context: Context) -> dict[str, Tensor]:
+    """One step of every objective. Its randomness depends on the seed, the stage and the step alone."""
+    logged: dict[str, Tensor] = {}
+    with seeded(context.device, context.seed, stage.name, step):
+        for objective in stage.objectives:
+            optimizer = objective.optimizer
+            for group in optimizer.param_groups:
+                group["lr"] = group.setdefault("peak_lr", group["lr"]) * objective.schedule(
+                    step / stage.steps
+                )
+            parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+            with torch.enable_grad(), _precision(context):
+                terms = objective.loss(step)
+            optimizer.zero_grad()
+            terms["loss"].backward(inputs=[p for p in parameters if p.requires_grad])
+            if objective.clip_norm is not None:
+                torch.nn.utils.clip_grad_norm_(parameters, objective.clip_norm)
+            optimizer.step()
+            logged |= {name: term.detach() for name, term in terms.items()}
+        if stage.after_step is not None:
+            with torch.no_grad():
+                stage.after_step(step)
+    return logged
+
+
+def run_stage(
+    stage: Stage,
+    context: Context,
+    checkpoint: Path,
+    *,
+    pauses: Collection[int] = (),
+    on_pause: Callable[[int], None] = lambda step: None,
+    on_history: Callable[[History], None] = lambda history: None,
+) -> History:
+    """Train `stage` to its end, from `checkpoint` if that exists, and leave its modules in eval mode.
+
+    `on_pause` is called, in eval mode, when the number of steps taken is one of `pauses`.
+    `on_history` is called whenever the history has grown.
+    """
+    history = restore_checkpoint(checkpoint, stage)
+    unread: list[dict[str, Tensor]] = []
+    saved_at = time.monotonic()
+
+    def pause(step: int) -> None:
+        if step in pauses:
+            stage.modules.eval()
+            on_pause(step)
+            stage.modules.train()
+
+    stage.modules.train()
+    if not history:
+        pause(0)
+    with deferred_signals() as signals, progress_bar(stage.name, stage.steps, len(history)) as bar:
+        for done in range(len(history) + 1, stage.steps + 1):
+            unread.append(take_step(stage, done - 1, context))
+            bar.update()
+            due = bool(signals) or time.monotonic() - saved_at > CHECKPOINT_SECONDS
+            if due or done in pauses or done == stage.steps or len(unread) == _STEPS_BETWEEN_READS:
+                _read_losses(stage, unread, history)
+                bar.set_postfix(loss=f"{history[-1]['loss']:.3g}", refresh=False)
+                on_history(history)
+                pause(done)
+                if due or signals:
+                    save_checkpoint(checkpoint, stage, history)
+                    saved_at = time.monotonic()
+                    if signals:
+                        break
+    stage.modules.eval()
+    return history
+
+
+def _read_losses(stage: Stage, unread: list[dict[str, Tensor]], history: History) -> None:
+    """Move `unread` into `history`. Nothing is saved without passing here, so no NaN is ever saved."""
+    advice = "Nothing from after that was saved. Lower the learning rate or the HE weight, in a new folder."
+    values = iter(torch.stack([term.float() for terms in unread for term in terms.values()]).tolist())
+    for terms in unread:
+        row = {name: next(values) for name in terms}
+        step = len(history) + 1
+        if not all(map(math.isfinite, row.values())):
+            raise TrainingError(f"The {stage.name}'s loss became NaN or infinite at step {step}. {advice}")
+        history.append({"step": step} | row)
+    unread.clear()
+    if not torch.stack([weights.isfinite().all() for weights in stage.modules.parameters()]).all():
+        raise TrainingError(f"The {stage.name}'s weights became NaN or infinite by step {step}. {advice}")
+
+
+def _precision(context: Context) -> contextlib.AbstractContextManager:
+    return torch.autocast(context.device.type, torch.bfloat16) if context.bf16 else contextlib.nullcontext()

@@ -1,0 +1,133 @@
+"""Writing a run folder."""
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from repdiag.core.codes import Codes
+from repdiag.core.errors import InputError
+from repdiag.core.files import TEMPORARY, json_ready, to_json, write_file
+from repdiag.runs import manifest as layout
+from repdiag.runs.evaluation import Evaluation, Plan
+from repdiag.runs.locks import LOCK, exclusive
+from repdiag.runs.manifest import Manifest, Snapshot
+from repdiag.runs.reader import Run
+from repdiag.runs.serialization import encode_codes, encode_evaluation, pack_arrays, pack_tensors
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class RunWriter:
+    """Adds files to a folder that `open_run` holds. Each is in place before run.json lists it."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder, self.manifest = folder, manifest
+
+    def update(self, **changes: Any) -> None:
+        self.manifest = self.manifest.model_copy(update=changes)
+        write_file(self.folder / layout.MANIFEST, to_json(self.manifest.model_dump(mode="json")))
+
+    def add_codes(self, composition: str, step: int, codes: Codes, *, untrained: bool) -> None:
+        name = f"codes-{_slug(composition)}-{step:06d}.safetensors"
+        others = [snapshot for snapshot in self.manifest.snapshots if snapshot.file != name]
+        new = Snapshot(composition=composition, step=step, untrained=untrained, file=name)
+        self.update(files=self._add({name: pack_arrays(*encode_codes(codes))}), snapshots=(*others, new))
+
+    def finish(
+        self,
+        evaluation: Evaluation,
+        history: Sequence[Mapping[str, Any]] = (),
+        networks: Mapping[str, "nn.Module"] | None = None,
+    ) -> None:
+        names = {network: f"weights-{_slug(network)}.safetensors" for network in networks or {}}
+        contents = {
+            names[name]: pack_tensors(module.state_dict()) for name, module in (networks or {}).items()
+        }
+        contents[layout.EVALUATION] = pack_arrays(*encode_evaluation(evaluation))
+        contents[layout.HISTORY] = "".join(to_json(row, indent=None) for row in history).encode()
+        self.update(files=self._add(contents), networks=names, status="complete", error=None)
+        (self.folder / layout.RESUME).unlink(missing_ok=True)
+
+    def _add(self, contents: Mapping[str, bytes]) -> dict[str, str]:
+        for name, content in contents.items():
+            write_file(self.folder / name, content)
+        return self.manifest.files | {name: hashlib.sha256(c).hexdigest() for name, c in contents.items()}
+
+
+@contextlib.contextmanager
+def open_run(folder: Path, config: Mapping[str, Any]) -> Iterator[RunWriter]:
+    """Hold `folder` for writing, with the run that is there already or a new one that is not yet saved."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give a folder for the run.")
+    if folder.is_dir() and not layout.is_run(folder):
+        foreign = [p.name for p in folder.iterdir() if p.name != LOCK and not p.name.endswith(TEMPORARY)]
+        if foreign and not layout.is_run(folder):  # asked again: another command may just have begun one
+            raise InputError(
+                f"{folder} holds other files ({foreign[0]}) and is not a run. Choose a new or empty folder."
+            )
+    created = not folder.exists()
+    with exclusive(folder):
+        new = Manifest(config=dict(config), versions=layout.package_versions())
+        try:
+            yield RunWriter(folder, layout.read_manifest(folder) if layout.is_run(folder) else new)
+        finally:
+            if created and not layout.is_run(folder):  # nothing came of it, so leave nothing
+                with contextlib.suppress(OSError):
+                    (folder / LOCK).unlink()
+                    folder.rmdir()
+
+
+def require_same_config(folder: Path, saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    """Refuse to go on with a run that has another config."""
+    changed = [key for key in wanted if key in saved and saved[key] != wanted[key]]
+    if saved.get("task") != wanted.get("task"):
+        changed = ["task"]
+    if changed:
+        shown = "; ".join(
+            f"{key} is {saved.get(key)!r} there and {wanted.get(key)!r} here" for key in changed
+        )
+        raise InputError(f"{folder} holds a run with another config: {shown}. Choose another folder.")
+
+
+def write_codes_run(
+    path: str | Path,
+    codes: Codes,
+    plan: Plan,
+    *,
+    untrained: Codes | None = None,
+    config: Mapping[str, Any] | None = None,
+    evaluation: Evaluation | None = None,
+) -> Run:
+    """Save codes that were not trained here as a run: the untrained ones as step 0, the others as step 1.
+
+    Saving the same thing again changes nothing. Anything else that is in the folder is never replaced.
+    """
+    folder, evaluation = Path(path), evaluation or Evaluation(outcomes={})
+    try:
+        to_json(config)
+    except TypeError as error:
+        raise InputError(f"config must hold numbers, text, booleans and lists of them: {error}.") from error
+    options = json_ready(config or {})
+    snapshots = {step: item for step, item in enumerate((untrained, codes)) if item is not None}
+    digest = hashlib.sha256(to_json([options, plan.model_dump()]).encode())
+    for encoded in (*map(encode_codes, snapshots.values()), encode_evaluation(evaluation)):
+        digest.update(pack_arrays(*encoded))
+    mark = digest.hexdigest()[:16]
+    with open_run(folder, options) as writer:
+        if layout.is_run(folder) and writer.manifest.data_fingerprint != mark:
+            require_same_config(folder, writer.manifest.config, options)
+            raise InputError(f"{folder} holds a run with other codes or outcomes. Choose another folder.")
+        if writer.manifest.status != "complete":
+            writer.update(plan=plan, data_fingerprint=mark)
+            for step, item in snapshots.items():
+                writer.add_codes(plan.he.composition, step, item, untrained=step == 0)
+            writer.finish(evaluation)
+    return Run(folder)
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "_", name)[:60]

@@ -1,0 +1,224 @@
+"""Compare the levels of a column, paired by seed."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from repdiag.core.errors import InputError, suggest, warn
+from repdiag.core.plots import bars
+from repdiag.core.result import Result
+from repdiag.stats.inference import MAX_EXACT, Interval, holm, is_constant, sign_flip, t_interval
+from repdiag.stats.ols import MAX_LEVELS, require_distinct
+from repdiag.stats.table.columns import as_levels, as_numbers, complete, find_column, label, listing, units
+from repdiag.stats.table.reader import Table, read_table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One level minus the reference. Where there is no test, `reason` says why."""
+
+    level: str
+    reference: str
+    n_units: int
+    mean: float | None = None
+    reference_mean: float | None = None
+    difference: float | None = None
+    ci: Interval | None = None
+    p: float | None = None
+    """Two-sided paired t-test."""
+    p_exact: float | None = None
+    """Two-sided sign-flip test over all sign patterns."""
+    p_holm: float | None = None
+    """p, corrected for the other tests in its family."""
+    reason: str | None = None
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Result):
+    """Each level against the reference: `result[level]`.
+
+    With just two levels, `difference`, `ci`, `p` and `p_exact` can be read from the result itself.
+    """
+
+    outcome: str
+    by: str
+    unit: str
+    reference: str
+    levels: tuple[Difference, ...] = field(repr=False)
+    warnings: tuple[str, ...] = ()
+
+    def __getitem__(self, level: object) -> Difference:
+        known = {item.level: item for item in self.levels}
+        if label(level) not in known:
+            raise KeyError(f"{level!r} was not compared with the reference. {suggest(label(level), known)}")
+        return known[label(level)]
+
+    __iter__ = None  # iterate over .levels: without this, Python would try result[0], result[1], ...
+
+    def _only(self) -> Difference:
+        if len(self.levels) > 1:
+            raise InputError(
+                f"{len(self.levels)} levels of {self.by} were compared with {self.reference!r}. "
+                f"Choose one, as in result[{self.levels[0].level!r}]."
+            )
+        return self.levels[0]
+
+    @property
+    def difference(self) -> float | None:
+        return self._only().difference
+
+    @property
+    def ci(self) -> Interval | None:
+        return self._only().ci
+
+    @property
+    def p(self) -> float | None:
+        return self._only().p
+
+    @property
+    def p_exact(self) -> float | None:
+        return self._only().p_exact
+
+    def __repr__(self) -> str:
+        head, *notes = super().__repr__().split("\n")
+        frame = self.to_frame().drop(columns=["reference", "reason"])
+        return "\n".join(
+            [head, frame.to_string(index=False, float_format="{:.4g}".format, na_rep=""), *notes]
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        frame = pd.DataFrame(map(dataclasses.asdict, self.levels))
+        place = list(frame.columns).index("ci")
+        for side, name in ((1, "ci_high"), (0, "ci_low")):
+            frame.insert(place, name, [item.ci[side] if item.ci else None for item in self.levels])
+        return frame.drop(columns="ci")
+
+    def _draw(self, ax: "Axes") -> None:
+        values = [np.nan if item.difference is None else item.difference for item in self.levels]
+        xlabel = f"{self.outcome}: difference from {self.by} = {self.reference}"
+        bars(
+            ax, [item.level for item in self.levels], values, [item.ci for item in self.levels], xlabel=xlabel
+        )
+
+
+def compare(table: Table, *, outcome: str, by: str, unit: str, reference: object = None) -> Comparison:
+    """Average `outcome` within each unit and level, then test each level against the reference, in pairs.
+
+    Args:
+        table: One row a run: a DataFrame, or the path of a CSV, TSV or .xlsx file.
+        outcome: The column to compare.
+        by: The column whose levels are compared.
+        unit: The independent unit, usually "seed".
+        reference: The level that is subtracted. Default: the first in sort order.
+
+    A level that cannot be tested has a `reason`. If no level has two pairs, that is an InputError.
+    """
+    differences, notes = paired_differences(read_table(table), outcome, by, unit, reference)
+    if all(item.difference is None for item in differences):
+        raise InputError(" ".join([str(differences[0].reason), *notes]))
+    notes += [item.reason for item in differences if item.reason]
+    if any(item.n_units > MAX_EXACT for item in differences):
+        notes.append(f"The exact test is not computed for more than {MAX_EXACT} pairs.")
+    return Comparison(outcome, by, unit, differences[0].reference, corrected(differences), warn(notes))
+
+
+def corrected(differences: Sequence[Difference]) -> tuple[Difference, ...]:
+    """The differences, with Holm's correction over them all."""
+    ps = holm([item.p for item in differences])
+    return tuple(dataclasses.replace(item, p_holm=p) for item, p in zip(differences, ps, strict=True))
+
+
+def paired_differences(
+    table: pd.DataFrame, outcome: str, by: str, unit: str, reference: object
+) -> tuple[list[Difference], list[str]]:
+    """Each level's uncorrected Difference, and sentences on the rows that were left out."""
+    require_distinct(table, {"outcome": [outcome], "by": [by], "unit": [unit]})
+    y, level, seed = (
+        as_numbers(table, outcome, "outcome"),
+        as_levels(table, by, "by"),
+        as_levels(table, unit, "unit"),
+    )
+    levels = list(level.cat.categories)
+    if not 2 <= len(levels) <= MAX_LEVELS:
+        raise InputError(f"by: a comparison needs 2 to {MAX_LEVELS} levels, and {by!r} has {len(levels)}.")
+    base = levels[0] if reference is None else label(reference)
+    if base not in levels:
+        raise InputError(f"reference: no run has {by} = {base}. {suggest(base, levels)}")
+    keep, notes = complete([y, level, seed])
+    cells = y[keep].groupby([seed[keep], level[keep]], observed=True)
+    means = cells.mean().unstack().reindex(columns=levels) if keep.any() else pd.DataFrame(columns=levels)
+    sizes = cells.size().unstack().reindex(columns=levels) if keep.any() else means
+    differences = []
+    for name in (name for name in levels if name != base):
+        pairs = means[[name, base]].dropna()
+        both = f"{by} = {name} and {base}"
+        if unpaired := len(means[[name, base]].dropna(how="all")) - len(pairs):
+            notes.append(f"Left out {units(unpaired, unit)} that had only one of {both}.")
+        if (sizes.loc[pairs.index, name] != sizes.loc[pairs.index, base]).any():
+            notes.append(
+                f"Within a {unit}, {both} have unequal numbers of runs. If those runs differ in other "
+                "settings too, the difference mixes in their effect."
+            )
+        elif (sizes.loc[pairs.index, name] > 1).any():
+            paired = table.drop(columns=find_column(table, outcome, "outcome"))[keep & seed.isin(pairs.index)]
+            if unmatched := _unmatched_settings(paired, level, seed, (name, base)):
+                notes.append(
+                    f"{both} were run with different values of {listing(unmatched)}, so the difference "
+                    "mixes in their effect. Keep the runs whose settings both have."
+                )
+        differences.append(
+            _test(pairs[name].to_numpy(float), pairs[base].to_numpy(float), name, base, by, unit)
+        )
+    return differences, notes
+
+
+def _unmatched_settings(
+    rows: pd.DataFrame, level: pd.Series, seed: pd.Series, compared: tuple[str, str]
+) -> list[str]:
+    """The columns that both levels average over, but with other values.
+
+    A column counts as a setting if, at each level, it takes the same values with every seed.
+    """
+    sides = [rows[level[rows.index] == name] for name in compared]
+    unmatched = []
+    for column in rows.columns[
+        (rows.nunique() <= MAX_LEVELS) & (sides[0].nunique() + sides[1].nunique() > 2)
+    ]:
+        first, second = (
+            {tuple(sorted(map(str, values))) for _, values in side[column].groupby(seed, observed=True)}
+            for side in sides
+        )
+        if len(first) == len(second) == 1 and first != second:
+            unmatched.append(str(column))
+    return unmatched
+
+
+def _test(values: np.ndarray, base: np.ndarray, level: str, reference: str, by: str, unit: str) -> Difference:
+    n, gaps = len(values), values - base
+    if n < 2:
+        reason = (
+            f"Too few pairs: {by} = {level} and {reference} were both run with {units(n, unit)}, "
+            "and a paired test needs at least 2."
+        )
+        return Difference(level, reference, n, reason=reason)
+    scale = max(np.abs(values).max(), np.abs(base).max())
+    gaps = np.where(np.abs(gaps) <= 1e-12 * scale, 0.0, gaps)  # what averaging left behind is no difference
+    gap = float(gaps.mean())
+    result = Difference(
+        level, reference, n, float(values.mean()), float(base.mean()), gap, p_exact=sign_flip(gaps)
+    )
+    if is_constant(gaps, scale):
+        reason = (
+            f"{by} = {level} differs from {reference} by {gap:.4g} with every {unit}, so there is no t-test."
+        )
+        return dataclasses.replace(result, ci=(gap, gap), reason=reason)
+    p = float(stats.ttest_1samp(gaps, 0).pvalue)
+    return dataclasses.replace(result, ci=t_interval(gap, stats.sem(gaps), n), p=p)

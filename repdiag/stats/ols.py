@@ -1,0 +1,326 @@
+"""What one predictor says about one outcome, alone and beyond the controls; or why it cannot be fitted."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from repdiag.core.errors import InputError
+from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.result import Result
+from repdiag.stats.inference import Interval, is_constant, t_interval
+from repdiag.stats.table.columns import as_levels, as_numbers, complete, count, find_column, listing, units
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from statsmodels.regression.linear_model import RegressionResults
+
+
+MIN_RUNS = 8
+MIN_CLUSTERS = 3
+FEW_LEVELS = 10
+MAX_LEVELS = 50
+MAX_TERMS = 500
+
+
+class Unanswerable(InputError):
+    """The table is sound, but it cannot answer the question. The message explains why."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """The rows that enter one regression."""
+
+    rows: pd.Index
+    y: np.ndarray
+    x: np.ndarray
+    basis: np.ndarray  # [n, k], orthonormal: spans the constant and the controls
+    clusters: np.ndarray  # [n], 0 to n_clusters - 1
+    categorical: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def n_clusters(self) -> int:
+        return int(self.clusters.max()) + 1
+
+    def beyond_controls(self, values: np.ndarray) -> np.ndarray:
+        """What is left of `values` once the controls have explained all that they can."""
+        centred = values - values.mean()
+        return centred - self.basis @ (self.basis.T @ centred)
+
+
+def build_model(
+    table: pd.DataFrame,
+    outcome: str,
+    predictor: str,
+    controls: Sequence[str],
+    cluster: str | None,
+    *,
+    crossed: bool = False,
+) -> Model:
+    """Raises Unanswerable where a fit would give a number that means nothing."""
+    y, x = as_numbers(table, outcome, "outcome"), as_numbers(table, predictor, "predictors")
+    unit = table.index.to_series() if cluster is None else as_levels(table, cluster, "cluster")
+    terms = [_control(table, name, unit) for name in controls]
+    keep, notes = complete([y, x, unit, *terms])
+    factors = [term for term in terms if isinstance(term.dtype, pd.CategoricalDtype)]
+    lines = [term for term in terms if not isinstance(term.dtype, pd.CategoricalDtype)]
+    categorical = tuple(str(term.name) for term in factors)
+    _require_size(unit[keep], cluster, notes)
+    if crossed and len(factors) > 1:
+        cells = pd.concat(factors, axis=1).groupby(list(categorical), observed=True).ngroup()
+        factors = [cells.rename(" × ".join(categorical))]
+    for factor in factors:
+        # Leaving out the one cluster that has a level would leave that level with no estimate
+        lone = keep & ~_shared(factor[keep], unit[keep]).reindex(keep.index, fill_value=True)
+        if lone.any():
+            keep = keep & ~lone
+            notes.append(
+                f"Dropped {count(lone.sum(), 'row')} whose level of {factor.name} occurs with only "
+                f"{units(1, cluster)}."
+            )
+    _require_size(unit[keep], cluster, notes)
+    notes += [
+        f"The control {line.name} has {line[keep].nunique()} values, too many for categories, so it enters "
+        "as a straight line. If its effect is curved, a predictor that follows it can look significant."
+        for line in lines
+    ]
+    basis = _basis([factor[keep] for factor in factors], [line[keep] for line in lines], int(keep.sum()))
+    notes += _require_spread(y[keep].to_numpy(), outcome)
+    model = Model(
+        keep.index[keep], y[keep].to_numpy(), x[keep].to_numpy(), basis,
+        pd.factorize(unit[keep], sort=True)[0], categorical, tuple(notes),
+    )  # fmt: skip
+    _require_identified(model, outcome, predictor, controls)
+    return model
+
+
+def _shared(levels: pd.Series, unit: pd.Series) -> pd.Series:
+    """For each row, whether its level occurs in more than one cluster."""
+    codes = pd.Series(pd.factorize(unit)[0], index=unit.index)
+    return codes.groupby(levels, observed=True).transform("nunique") > 1
+
+
+def _control(table: pd.DataFrame, name: str, unit: pd.Series) -> pd.Series:
+    """Categories for text, and for numbers that take a few repeated values. Otherwise floats."""
+    levels = as_levels(table, name, "controls")
+    size, present = levels.nunique(), levels.notna()
+    if size <= min(MAX_LEVELS, present.sum() / 2) and (
+        size <= FEW_LEVELS or _shared(levels[present], unit[present]).mean() >= 0.9
+    ):
+        return levels
+    try:
+        return as_numbers(table, name, "controls")
+    except InputError as error:
+        if size <= FEW_LEVELS:
+            return levels
+        raise InputError(
+            f"{error} With {size} levels in {len(table)} rows it cannot be categorical."
+        ) from None
+
+
+def _basis(factors: list[pd.Series], lines: list[pd.Series], n: int) -> np.ndarray:
+    """An orthonormal basis, so that controls which repeat one another do no harm."""
+    if (terms := sum(factor.nunique() for factor in factors)) > MAX_TERMS:
+        raise Unanswerable(f"The controls have {terms} levels, and the limit is {MAX_TERMS}. Use fewer.")
+    columns = [np.ones((n, 1)), *(pd.get_dummies(factor).to_numpy(float) for factor in factors)]
+    for values in (line.to_numpy() for line in lines):
+        if not is_constant(values):
+            columns.append(((values - values.mean()) / values.std())[:, None])
+    vectors, sizes, _ = np.linalg.svd(np.hstack(columns), full_matrices=False)
+    return vectors[:, sizes > 1e-9 * sizes[0]]
+
+
+def _require_size(unit: pd.Series, cluster: str | None, notes: list[str]) -> None:
+    if len(unit) < MIN_RUNS:
+        problem = f"Too few runs for a regression: it needs {MIN_RUNS} and has {len(unit)}."
+    elif unit.nunique() < MIN_CLUSTERS:
+        problem = (
+            f"The {len(unit)} runs come from {units(unit.nunique(), cluster)}. Runs that share one are not "
+            f"independent, so a regression needs at least {MIN_CLUSTERS}, and better 6 or more."
+        )
+    else:
+        return
+    raise Unanswerable(" ".join([problem, *notes]))
+
+
+def _require_spread(y: np.ndarray, outcome: str) -> list[str]:
+    """Refuse a constant or saturated outcome, and warn of one that is partly so."""
+    advice = "so there is nothing to predict. Vary the task's difficulty, or choose another outcome."
+    if is_constant(y):
+        raise Unanswerable(f"{outcome} is {y[0]:.4g} in all {len(y)} runs, {advice}")
+    ends = {f"at {y.max():.4g}": y == y.max(), f"at {y.min():.4g}": y == y.min()}
+    if y.min() >= 0 and y.max() <= 1:
+        ends["at 0.99 or more"] = y >= 0.99
+        # Small values are a floor for an accuracy, but not for a loss
+        if re.search("acc|exact|relation", outcome, re.IGNORECASE):
+            ends["at 0.01 or less"] = y <= 0.01
+    end, stuck = max(((end, int(rows.sum())) for end, rows in ends.items()), key=lambda item: item[1])
+    if len(y) - stuck <= max(2, len(y) // 10):
+        raise Unanswerable(f"{outcome} is saturated: {stuck} of {len(y)} runs are {end}, {advice}")
+    if stuck > len(y) / 2:
+        return [f"{outcome} is {end} in {stuck} of {len(y)} runs, so a straight line describes it poorly."]
+    return []
+
+
+def _require_identified(model: Model, outcome: str, predictor: str, controls: Sequence[str]) -> None:
+    n, terms = model.basis.shape
+    if is_constant(model.x):
+        raise Unanswerable(f"{predictor} is {model.x[0]:.4g} in all {n} runs, so it can predict nothing.")
+    if n < terms + 4:
+        raise Unanswerable(
+            f"Too few runs for these controls: {terms + 1} coefficients need at least {terms + 4} runs, "
+            f"and there are {n}. Add seeds, or use fewer controls."
+        )
+    for name, values, consequence in (
+        (predictor, model.x, "its effect cannot be told from theirs"),
+        (outcome, model.y, "nothing is left to predict"),
+    ):
+        if controls and model.beyond_controls(values).std() < 1e-6 * values.std():
+            raise Unanswerable(f"The controls ({listing(controls)}) fix {name} exactly, so {consequence}.")
+
+
+def require_distinct(table: pd.DataFrame, roles: dict[str, Sequence[str]]) -> None:
+    """Raise InputError unless every name is a column, and no column is named twice."""
+    seen: dict[str, str] = {}
+    for argument, names in roles.items():
+        for name in names:
+            if (column := find_column(table, name, argument)) in seen:
+                raise InputError(
+                    f"{column!r} is named in {seen[column]} and again in {argument}. Name it once."
+                )
+            seen[column] = argument
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Effect(Result):
+    """One predictor's regression. Where it cannot be fitted, the figures are None and `reason` says why."""
+
+    outcome: str
+    predictor: str
+    slope: float | None = None
+    """Change in the outcome for one unit of the predictor, given the controls."""
+    ci: Interval | None = None
+    p: float | None = None
+    p_holm: float | None = None
+    """p, corrected for the other tests in its family."""
+    r2: float | None = None
+    """The predictor alone, in sample."""
+    r2_cv: float | None = None
+    """The predictor alone, leaving out one cluster at a time."""
+    spearman: float | None = None
+    r2_controls: float | None = None
+    """The controls alone, cross-validated; 0 without controls."""
+    r2_added: float | None = None
+    """Cross-validated R² of the controls and the predictor, minus `r2_controls`."""
+    n: int | None = None
+    n_clusters: int | None = None
+    reason: str | None = None
+    warnings: tuple[str, ...] = ()
+
+    def to_frame(self) -> pd.DataFrame:
+        low, high = self.ci or (None, None)
+        row = {"predictor": self.predictor, "slope": self.slope, "ci_low": low, "ci_high": high}
+        names = (
+            "p",
+            "p_holm",
+            "r2",
+            "r2_cv",
+            "spearman",
+            "r2_controls",
+            "r2_added",
+            "n",
+            "n_clusters",
+            "reason",
+        )
+        return pd.DataFrame([row | {name: getattr(self, name) for name in names}])
+
+    def _draw(self, ax: "Axes") -> None:
+        values = [np.nan if v is None else v for v in (self.r2, self.r2_controls, self.r2_added)]
+        labels = [f"{self.predictor} alone", "controls alone", f"added by {self.predictor}"]
+        bars(ax, labels, values, xlabel=f"R² for {self.outcome}", colours=[GREY, GREY, COLOURS[0]])
+
+
+def estimate(model: Model, outcome: str, predictor: str, cluster: str | None) -> Effect:
+    """Fit the model. The predictor is standardised for the fit, and the slope is given in its own units."""
+    n, scale = len(model.y), model.x.std()
+    left = model.beyond_controls(model.x)
+    # Taking the controls out of x changes neither its slope nor its error, and keeps the design orthonormal
+    design = np.column_stack([model.basis, left / np.linalg.norm(left)])
+    fit = robust_fit(model.y, design, model.clusters, cluster)
+    slope, low, high = np.array([fit.params[-1], *fit.conf_int()[-1]]) / np.linalg.norm(left)
+    alone = np.column_stack([np.ones(n), (model.x - model.x.mean()) / scale])
+    r2_controls = _r2_cv(model.y, model.basis, model.clusters) if model.basis.shape[1] > 1 else 0.0
+    notes = list(model.warnings)
+    if model.n_clusters < 6:
+        notes.append(f"With only {units(model.n_clusters, cluster)}, intervals and p-values are rough.")
+    return Effect(
+        outcome,
+        predictor,
+        slope=float(slope),
+        ci=(float(low), float(high)),
+        p=float(fit.pvalues[-1]),
+        r2=float(np.corrcoef(model.x, model.y)[0, 1] ** 2),
+        r2_cv=_r2_cv(model.y, alone, model.clusters),
+        spearman=float(stats.spearmanr(model.x, model.y).statistic),
+        r2_controls=r2_controls,
+        r2_added=_r2_cv(model.y, design, model.clusters) - r2_controls,
+        n=n,
+        n_clusters=model.n_clusters,
+        warnings=tuple(notes),
+    )
+
+
+def robust_fit(
+    y: np.ndarray, design: np.ndarray, clusters: np.ndarray, cluster: str | None
+) -> "RegressionResults":
+    """Least squares with jackknife errors: CRV3 over clusters, or HC3 when each row is its own."""
+    from statsmodels.regression.linear_model import OLS
+
+    fragile = Unanswerable(
+        f"The fit rests on just {units(1, cluster)}: without it, the predictor or a control does not vary "
+        "apart from the others. Add runs, or use fewer controls."
+    )
+    orthonormal = np.linalg.qr(design)[0]
+    if any(np.linalg.norm(orthonormal[rows], 2) > 1 - 1e-9 for rows in _members(clusters)):
+        raise fragile
+    if cluster is None:
+        return OLS(y, design).fit(cov_type="HC3", use_t=True)
+    return OLS(y, design).fit(cov_type="cluster-crv3", cov_kwds={"groups": clusters}, use_t=True)
+
+
+def _members(clusters: np.ndarray) -> list[np.ndarray]:
+    return np.split(np.argsort(clusters, kind="stable"), np.cumsum(np.bincount(clusters))[:-1])
+
+
+def _r2_cv(y: np.ndarray, design: np.ndarray, clusters: np.ndarray) -> float:
+    """1 − squared error ÷ total variation, each cluster being predicted by a fit to the others."""
+    y = y - y.mean()
+    gram, moment = design.T @ design, design.T @ y
+    error = 0.0
+    for rows in _members(clusters):
+        x = design[rows]
+        weights = np.linalg.solve(gram - x.T @ x, moment - x.T @ y[rows])
+        error += np.sum((y[rows] - x @ weights) ** 2)
+    return float(1 - error / (y @ y))
+
+
+def r2_interval(model: Model) -> Interval:
+    """An interval for the predictor's own R², from a jackknife over clusters on Fisher's z."""
+
+    def z(rows: np.ndarray) -> float:
+        return float(
+            np.arctanh(np.clip(np.corrcoef(model.x[rows], model.y[rows])[0, 1], -1 + 1e-12, 1 - 1e-12))
+        )
+
+    groups, whole = model.n_clusters, z(model.clusters >= 0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        without = np.array([z(model.clusters != group) for group in range(groups)])
+    if not np.isfinite(without).all():  # one cluster holds all the variation
+        return 0.0, 1.0
+    low, high = np.tanh(t_interval(whole, np.sqrt((groups - 1) * np.mean((without - whole) ** 2)), groups))
+    return 0.0 if low < 0 < high else float(min(low**2, high**2)), float(max(low**2, high**2))

@@ -1,0 +1,130 @@
+"""Does a diagnostic predict an outcome across runs, beyond what was varied on purpose?"""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from repdiag.core.errors import InputError, suggest, warn
+from repdiag.core.plots import COLOURS, GREY, plain
+from repdiag.core.result import Result
+from repdiag.stats.inference import holm
+from repdiag.stats.ols import Effect, Unanswerable, build_model, estimate, require_distinct
+from repdiag.stats.table.reader import Table, read_table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Regression(Result):
+    """One Effect for each predictor: `result["he"]`."""
+
+    outcome: str
+    controls: tuple[str, ...]
+    categorical: tuple[str, ...]
+    """The controls that got one coefficient for each level. The others entered as straight lines."""
+    cluster: str | None
+    effects: tuple[Effect, ...] = field(repr=False)
+    warnings: tuple[str, ...] = ()
+
+    def __getitem__(self, predictor: str) -> Effect:
+        for effect in self.effects:
+            if effect.predictor == predictor:
+                return effect
+        raise KeyError(f"{predictor!r} was not a predictor. {suggest(predictor, self)}")
+
+    def __iter__(self) -> Iterator[str]:
+        return (effect.predictor for effect in self.effects)
+
+    def __len__(self) -> int:
+        return len(self.effects)
+
+    def __repr__(self) -> str:
+        head, *notes = super().__repr__().split("\n")
+        frame = self.to_frame().drop(columns="reason")
+        return "\n".join(
+            [head, frame.to_string(index=False, float_format="{:.4g}".format, na_rep=""), *notes]
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame([effect.to_frame().iloc[0].to_dict() for effect in self.effects])
+
+    def _draw(self, ax: "Axes") -> None:
+        draw_ranking(ax, self.effects)
+
+
+def draw_ranking(ax: "Axes", effects: Sequence[Effect]) -> None:
+    """Each predictor's own R² beside what it adds to the controls."""
+    fitted = [effect for effect in effects if effect.reason is None]
+    rows = np.arange(len(fitted))
+    ax.barh(rows - 0.2, [e.r2 or 0 for e in fitted], 0.4, color=GREY, label="R² alone")
+    ax.barh(rows + 0.2, [e.r2_added or 0 for e in fitted], 0.4, color=COLOURS[0], label="R² added")
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.set_yticks(rows, [plain(effect.predictor) for effect in fitted])
+    ax.yaxis.set_inverted(True)
+    ax.set_xlabel(plain(f"R² for {effects[0].outcome}"))
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+
+
+def regress(
+    table: Table,
+    *,
+    outcome: str,
+    predictors: str | Iterable[str],
+    controls: str | Iterable[str] = (),
+    cluster: str | None = None,
+    crossed: bool = False,
+) -> Regression:
+    """Regress `outcome` on each predictor in turn, alone and with the controls.
+
+    Args:
+        table: One row a run: a DataFrame, or the path of a CSV, TSV or .xlsx file.
+        outcome: The column to predict, such as held-out accuracy.
+        predictors: The diagnostics. Each gets its own regression; they are not fitted together.
+        controls: What was varied on purpose. Those with few levels are categorical.
+        cluster: The column that dependent runs share, usually "seed". None treats all rows as independent.
+        crossed: Give each combination of the categorical controls its own level, instead of adding them up.
+
+    A predictor that cannot be fitted has a `reason` in place of figures. If none can be, that
+    explanation is raised as an InputError.
+    """
+    frame = read_table(table)
+    predictors, controls = _names(predictors, "predictors"), _names(controls, "controls")
+    if not predictors:
+        raise InputError("predictors is empty. Name at least one column.")
+    roles = {"outcome": [outcome], "predictors": predictors, "controls": controls}
+    require_distinct(frame, {**roles, "cluster": [] if cluster is None else [cluster]})  # type: ignore[dict-item]
+    effects, categorical = [], ()
+    for predictor in predictors:
+        try:
+            model = build_model(frame, outcome, predictor, controls, cluster, crossed=crossed)
+            effects.append(estimate(model, outcome, predictor, cluster))
+            categorical = model.categorical  # type: ignore[assignment]
+        except Unanswerable as error:
+            effects.append(Effect(outcome, predictor, reason=str(error), warnings=(str(error),)))
+    if all(effect.reason for effect in effects):
+        raise InputError(" ".join(dict.fromkeys(str(effect.reason) for effect in effects)))
+    notes = [note for effect in effects for note in effect.warnings]
+    seeds = [name for name in frame.columns if name.lower() == "seed"]
+    if cluster is None and seeds and frame[seeds[0]].dropna().duplicated().any():
+        notes.append(
+            f"Some runs share a seed, yet all were treated as independent. Set cluster to {seeds[0]!r}, "
+            "or the p-values may be too small."
+        )
+    return Regression(outcome, controls, categorical, cluster, corrected(effects), warn(notes))
+
+
+def corrected(effects: Sequence[Effect]) -> tuple[Effect, ...]:
+    """The effects, with Holm's correction over them all."""
+    ps = holm([effect.p for effect in effects])
+    return tuple(dataclasses.replace(effect, p_holm=p) for effect, p in zip(effects, ps, strict=True))
+
+
+def _names(value: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:
+    if value is not None and not isinstance(value, Iterable):
+        raise InputError(f"{argument} must be a list of column names, not {value!r}.")
+    return () if value is None else (value,) if isinstance(value, str) else tuple(value)

@@ -1,0 +1,1 @@
+"""A study's declared tests, and what they find."""

@@ -1,0 +1,119 @@
+"""A study's tables of means and its paired comparisons."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from repdiag.core.errors import InputError
+from repdiag.stats.compare import Difference, corrected, paired_differences
+from repdiag.stats.inference import Mean, seed_mean
+from repdiag.stats.study.design import Conditions, Contrast, Design
+from repdiag.stats.table.columns import as_levels, as_numbers, complete, select
+
+
+@dataclass(frozen=True)
+class Condition:
+    levels: dict[str, str]
+    n: int
+    n_units: int
+    means: dict[str, Mean]
+
+
+@dataclass(frozen=True)
+class ConditionTable:
+    design: Conditions
+    rows: tuple[Condition, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PairedTest:
+    outcome: str
+    within: dict[str, str]
+    primary: bool
+    result: Difference
+
+
+@dataclass(frozen=True)
+class ContrastTable:
+    design: Contrast
+    rows: tuple[PairedTest, ...]
+    warnings: tuple[str, ...]
+
+
+def condition_table(table: pd.DataFrame, design: Conditions, cluster: str) -> ConditionTable:
+    """The means of each condition. What cannot be computed is explained in `warnings`."""
+    try:
+        rows = select(table, design.where)
+        unit = as_levels(rows, cluster, "cluster")
+        strata = list(_strata(rows, design.by, "by"))
+    except InputError as error:
+        return ConditionTable(design, (), (str(error),))
+    columns, notes = {}, []
+    for name in design.columns:
+        try:
+            columns[name] = as_numbers(rows, name, "columns")
+            notes += complete([columns[name], unit])[1]
+        except InputError as error:
+            notes.append(str(error))
+    conditions = []
+    for levels, part in strata if columns else ():
+        seeds = unit[part.index]
+        means = {name: seed_mean(values[part.index], seeds) for name, values in columns.items()}
+        conditions.append(Condition(levels, len(part), seeds.nunique(), means))
+    return ConditionTable(design, tuple(conditions), tuple(notes))
+
+
+def contrast_tables(table: pd.DataFrame, design: Design) -> tuple[ContrastTable, ...]:
+    """Every comparison, with Holm's correction over the primary tests and, apart, over all the others."""
+    tables = [_contrast_table(table, contrast, design) for contrast in design.comparisons]
+    tests = [test for item in tables for test in item.rows]
+    families = {
+        primary: iter(corrected([test.result for test in tests if test.primary == primary]))
+        for primary in (True, False)
+    }
+    return tuple(
+        dataclasses.replace(
+            item, rows=tuple(dataclasses.replace(t, result=next(families[t.primary])) for t in item.rows)
+        )
+        for item in tables
+    )
+
+
+def _contrast_table(table: pd.DataFrame, contrast: Contrast, design: Design) -> ContrastTable:
+    try:
+        rows = select(table, contrast.where)
+        strata = list(_strata(rows, contrast.within, "within"))
+        first = next(iter(as_levels(rows, contrast.by, "by").cat.categories), None)
+    except InputError as error:
+        return ContrastTable(contrast, (), (str(error),))
+    # Chosen once, so that a stratum which lacks it is not compared with something else
+    reference = first if contrast.reference is None else contrast.reference
+    tests, notes = [], []
+    for outcome in dict.fromkeys(contrast.outcomes):
+        primary = contrast.primary and outcome == contrast.outcomes[0] and not design.exploratory
+        for levels, part in strata:
+            try:
+                results, said = paired_differences(part, outcome, contrast.by, design.cluster, reference)
+            except InputError as error:
+                results, said = [], [str(error)]
+            tests += [PairedTest(outcome, levels, primary, result) for result in results]
+            notes += [f"With {describe_levels(levels)}: {note}" if levels else note for note in said]
+    return ContrastTable(contrast, tuple(tests), tuple(dict.fromkeys(notes)))
+
+
+def _strata(
+    rows: pd.DataFrame, names: Sequence[str], argument: str
+) -> Iterator[tuple[dict[str, str], pd.DataFrame]]:
+    if not names:
+        yield {}, rows
+        return
+    for levels, part in rows.groupby([as_levels(rows, name, argument) for name in names], observed=True):
+        yield dict(zip(names, map(str, levels), strict=True)), part
+
+
+def describe_levels(levels: dict[str, str]) -> str:
+    """'teacher = pedagogical, train_pairs = 22'."""
+    return ", ".join(f"{name} = {level}" for name, level in levels.items())

@@ -1,0 +1,138 @@
+"""Everything that a study's report states, computed from its table of runs and its design alone."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+from pydantic import BaseModel
+
+from repdiag.core.errors import InputError
+from repdiag.core.files import json_ready
+from repdiag.stats.inference import Mean, seed_mean
+from repdiag.stats.ols import Effect, Model, build_model, estimate
+from repdiag.stats.regress import corrected
+from repdiag.stats.study.claims import Verdict, decide
+from repdiag.stats.study.contrasts import ConditionTable, ContrastTable, condition_table, contrast_tables
+from repdiag.stats.study.design import Design
+from repdiag.stats.table.columns import as_levels, as_numbers, find_column, select
+
+FAILURE_AUC = "failure_auc"
+UNSET = "none"
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A study's results. A part that could not be computed carries its reason, and the rest goes on."""
+
+    design: Design
+    n_runs: int
+    n_units: int
+    effects: tuple[Effect, ...]
+    """The primary pair first, then every other pair of an outcome and a diagnostic."""
+    crossed_checks: tuple[Effect, ...]
+    """The effects again, with one level for each combination of the controls."""
+    failure_auc: Mean | None
+    conditions: tuple[ConditionTable, ...]
+    comparisons: tuple[ContrastTable, ...]
+    claims: tuple[Verdict, ...]
+    rows: pd.DataFrame = field(repr=False, compare=False)
+    """The runs that pass the design's filter."""
+    models: dict[tuple[str, str], Model] = field(repr=False, compare=False)
+    """The arrays behind each effect that was fitted, by outcome and diagnostic."""
+    problems: tuple[str, ...] = ()
+    sentences: tuple[str, ...] = ()
+    """The verdict in plain words."""
+
+    def p(self, effect: Effect) -> float | None:
+        """The p-value that decides: plain for the primary test, and corrected for an exploratory one."""
+        return effect.p if effect.p_holm is None else effect.p_holm
+
+    def check(self, effect: Effect) -> Effect | None:
+        """The same regression with crossed controls, where that is a different one."""
+        pair = effect.outcome, effect.predictor
+        return next((item for item in self.crossed_checks if (item.outcome, item.predictor) == pair), None)
+
+    def to_json(self) -> dict[str, Any]:
+        """The findings in the types of strict JSON."""
+        return json_ready(_plain(self))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    if dataclasses.is_dataclass(value):
+        return {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value) if f.repr}
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def find(table: pd.DataFrame, design: Design) -> Findings:
+    """Make every test of the design."""
+    table = _name_unset(table, design)
+    unit = as_levels(table, design.cluster, "cluster")
+    pairs = [
+        (outcome, diagnostic)
+        for outcome in dict.fromkeys([design.outcome, *design.outcomes])
+        for diagnostic in dict.fromkeys([design.diagnostic, *design.diagnostics])
+        if design.regression
+    ]
+    models: dict[tuple[str, str], Model] = {}
+    try:
+        rows = select(table, design.where)
+        effects = [_effect(rows, design, pair, design.crossed, models) for pair in pairs]
+    except InputError as error:
+        rows, effects = table.iloc[:0], [Effect(*pair, reason=str(error)) for pair in pairs]
+    primary = 0 if design.exploratory else 1
+    additive = [pair for pair, model in models.items() if len(model.categorical) > 1 and not design.crossed]
+    checks = [_effect(rows, design, pair, True, {}) for pair in additive]
+    auc = None
+    if FAILURE_AUC in rows.columns and len(rows):
+        auc = seed_mean(as_numbers(rows, FAILURE_AUC, "table"), unit[rows.index])
+    return Findings(
+        design=design,
+        n_runs=len(table),
+        n_units=unit.nunique(),
+        effects=(*effects[:primary], *corrected(effects[primary:])),
+        crossed_checks=tuple(checks),
+        failure_auc=auc,
+        conditions=tuple(condition_table(table, item, design.cluster) for item in design.conditions),
+        comparisons=contrast_tables(table, design),
+        claims=tuple(decide(table, claim, design.cluster, crossed=design.crossed) for claim in design.claims),
+        rows=rows,
+        models=models,
+    )
+
+
+def _effect(
+    rows: pd.DataFrame,
+    design: Design,
+    pair: tuple[str, str],
+    crossed: bool,
+    models: dict[tuple[str, str], Model],
+) -> Effect:
+    try:
+        model = build_model(rows, *pair, design.controls, design.cluster, crossed=crossed)
+        effect = estimate(model, *pair, design.cluster)
+    except InputError as error:
+        return Effect(*pair, reason=str(error))
+    models[pair] = model
+    return effect
+
+
+def _name_unset(table: pd.DataFrame, design: Design) -> pd.DataFrame:
+    """An empty config cell is an option left unset: a level of its own, not a missing measurement."""
+    names = [*design.controls, *design.where]
+    names += [name for item in design.conditions for name in (*item.by, *item.where)]
+    names += [name for item in design.comparisons for name in (item.by, *item.within, *item.where)]
+    names += [name for item in design.claims for name in (item.by, *item.controls, *item.where) if name]
+    table = table.copy()
+    for name in set(names):
+        try:
+            column = find_column(table, name, "design")
+        except InputError:
+            continue  # the part that names it explains
+        if table[column].isna().any():
+            table[column] = table[column].astype(object).where(table[column].notna(), UNSET)
+    return table

@@ -1,0 +1,1 @@
+"""The one engine behind `diagnose`, summary.json and runs.csv."""

@@ -1,0 +1,1 @@
+"""Many runs: the study file, the sweep, runs.csv and the published report."""

@@ -1,0 +1,154 @@
+"""Train a built-in task into a run folder."""
+
+import contextlib
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from repdiag import tasks
+from repdiag.core.errors import InputError, TrainingError
+from repdiag.core.settings import read_toml
+from repdiag.runs.manifest import RESUME
+from repdiag.runs.progress import showing_progress
+from repdiag.runs.reader import Run
+from repdiag.runs.serialization import fingerprint
+from repdiag.runs.training.cache import cache_folder
+from repdiag.runs.training.config import RunConfig
+from repdiag.runs.training.devices import resolve_device, seeded
+from repdiag.runs.training.loop import Context, run_stage
+from repdiag.runs.training.task import Task
+from repdiag.runs.training.tensorboard import require_tensorboard, tensorboard_log
+from repdiag.runs.writer import RunWriter, open_run, require_same_config
+
+
+def train(
+    *,
+    out: str | Path | None = None,
+    config: str | Path | Mapping[str, Any] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Run:
+    """Train one run, or resume it, and return it.
+
+    out: the run folder; by default one under runs/, named from the options.
+    config: a TOML file or a mapping of options, such as another run's config. Keywords take precedence.
+    options: what `repdiag train --help` lists, such as task="relational", teacher="adversarial", he_reg=0.1.
+    """
+    given = dict(config) if isinstance(config, Mapping) else {} if config is None else read_toml(config)
+    resolved = tasks.parse_config(given | options)
+    folder = Path("runs") / run_name(resolved) if out is None else Path(out).expanduser()
+    with showing_progress(progress):
+        return train_config(resolved, folder)
+
+
+def train_config(config: RunConfig, folder: Path) -> Run:
+    device = resolve_device(config.device)
+    if config.tensorboard:
+        require_tensorboard()
+    with open_run(folder, config.model_dump(mode="json")) as writer:
+        # A run that predates an option was trained as that option's default has it.
+        saved = type(config).parse({}).identity() | {"task": None} | writer.manifest.config
+        require_same_config(folder, saved, config.identity())
+        if writer.manifest.status != "complete":
+            with _memory_errors_explained():
+                _train(config, device, writer)
+        elif config.reads_files():  # the same options can name other data
+            _build(config, device, writer)
+    run = Run(folder)
+    run.verify()
+    return run
+
+
+def run_name(config: RunConfig) -> str:
+    """The task, the options that differ from their defaults, and the seed."""
+    defaults = type(config).parse({}).identity()
+    changed = {key: value for key, value in config.identity().items() if value != defaults[key]}
+    changed.pop("seed", None)
+    for key in list(changed):  # leave out what follows from the others, such as a split's number of pairs
+        others = {name: value for name, value in changed.items() if name != key}
+        with contextlib.suppress(InputError):
+            if type(config).parse(others).identity()[key] == changed[key]:
+                changed = others
+    exact = "".join(f"-{key}={value}" for key, value in changed.items())
+    readable = re.sub(r"[^A-Za-z0-9_.=-]+", "_", exact)[:100]
+    if readable != exact:  # two configs must not share a name
+        readable += "-" + hashlib.sha256(json.dumps(changed).encode()).hexdigest()[:8]
+    return f"{config.task}{readable}-seed={config.seed}"
+
+
+def _build(config: RunConfig, device: torch.device, writer: RunWriter) -> Task:
+    with seeded(device, config.seed, "build"):
+        task = tasks.build(config, device)
+    if writer.manifest.data_fingerprint not in (None, task.fingerprint):
+        raise InputError(f"{writer.folder} was begun on other data. Use that data, or choose another folder.")
+    return task
+
+
+def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:
+    task = _build(config, device, writer)
+    frozen = _frozen_fingerprint(task)
+    if (writer.folder / RESUME).exists() and writer.manifest.frozen_fingerprint not in (None, frozen):
+        raise InputError(
+            f"{writer.folder} was begun with other cached networks than {cache_folder()} gives. "
+            f"Set REPDIAG_CACHE to the earlier cache, or delete {RESUME} there to start from the first step."
+        )
+    writer.update(
+        frozen_fingerprint=frozen,
+        status="training",
+        error=None,
+        plan=task.plan,
+        data_fingerprint=task.fingerprint,
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        threads=torch.get_num_threads(),
+    )
+
+    def record(step: int) -> None:
+        with seeded(device, config.seed, "codes"), torch.no_grad():
+            for composition, codes in task.codes().items():
+                writer.add_codes(composition, step, codes, untrained=step == 0)
+
+    pauses = {round(task.stage.steps * k / (config.snapshots - 1)) for k in range(config.snapshots)}
+    context = Context(config.seed, device, config.bf16)
+    silent = contextlib.nullcontext(lambda history: None)
+    try:
+        with tensorboard_log(writer.folder / "tensorboard") if config.tensorboard else silent as log:
+            checkpoint = writer.folder / RESUME
+            history = run_stage(
+                task.stage, context, checkpoint, pauses=pauses, on_pause=record, on_history=log
+            )
+    except TrainingError as error:
+        writer.update(status="failed", error=str(error))
+        raise
+    with seeded(device, config.seed, "evaluate"), torch.no_grad():
+        evaluation = task.evaluate()
+    writer.finish(evaluation, history, task.networks)
+
+
+def _frozen_fingerprint(task: Task) -> str:
+    """A hash of the networks that a checkpoint does not restore."""
+    restored = set(task.stage.modules.modules())
+    return fingerprint(
+        {
+            f"{name}.{key}": tensor.cpu().numpy()
+            for name, network in task.networks.items()
+            if network not in restored
+            for key, tensor in network.state_dict().items()
+        }
+    )
+
+
+@contextlib.contextmanager
+def _memory_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
+            raise TrainingError(
+                "The device ran out of memory. Lower the batch size or the model's size."
+            ) from error
+        raise

@@ -1,0 +1,90 @@
+from itertools import combinations, product
+
+import numpy as np
+import pytest
+import torch
+from matplotlib.figure import Figure
+from scipy.stats import spearmanr
+
+from repdiag import InputError, RepdiagWarning, topographic_similarity
+
+pytestmark = pytest.mark.filterwarnings("error::repdiag.core.errors.RepdiagWarning")
+IDS = np.array(list(product(range(6), range(6))))
+ONE_HOT = np.eye(6)[IDS].reshape(36, 12)
+NOISE = np.random.default_rng(0).normal(size=(36, 12))
+PAIRS = list(combinations(range(36), 2))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_one_for_a_compositional_code_and_zero_for_a_lookup_table(metric):
+    rotated = ONE_HOT @ np.linalg.qr(NOISE[:12])[0]
+    assert topographic_similarity(IDS, rotated, metric=metric).value == pytest.approx(1)
+    assert abs(topographic_similarity(IDS, NOISE, metric=metric).value) < 0.1
+
+
+def test_untied_distances_stop_at_the_ceiling():
+    result = topographic_similarity(IDS, ONE_HOT + 0.01 * NOISE)
+    assert result.value == pytest.approx(result.ceiling)
+    assert result.ceiling < 0.8
+
+
+def test_ids_match_a_loop_over_pairs_however_rows_repeat():
+    codes = ONE_HOT + 0.5 * NOISE
+    meaning = [(IDS[i] != IDS[j]).sum() for i, j in PAIRS]
+    expected = spearmanr(meaning, [np.linalg.norm(codes[i] - codes[j]) for i, j in PAIRS]).statistic
+    rows = np.repeat(np.arange(36), np.arange(36) % 4 + 1)
+    words = [[f"a{a}", f"n{n}"] for a, n in IDS[rows]]
+    assert topographic_similarity(words, codes[rows]).value == pytest.approx(expected)
+    assert topographic_similarity(torch.tensor(IDS), codes, IDS).value == pytest.approx(expected)
+
+
+def test_part_codes_match_a_loop_over_pairs_at_any_scale():
+    parts = [NOISE[:, :4], NOISE[:, 4:]]
+    left, right, whole = (np.array([np.linalg.norm(z[i] - z[j]) for i, j in PAIRS]) for z in (*parts, NOISE))
+    expected = spearmanr(left / left.mean() + right / right.mean(), whole).statistic
+    assert topographic_similarity([parts[0], 1000 * parts[1]], NOISE).value == pytest.approx(expected)
+
+
+def test_repeated_part_codes_warn_without_groups():
+    rows = np.repeat(np.arange(36), 3)
+    parts = [ONE_HOT[rows, :6], ONE_HOT[rows, 6:]]
+    with pytest.warns(RepdiagWarning, match="72 of 108 rows of meanings repeat"):
+        topographic_similarity(parts, NOISE[rows])
+    result = topographic_similarity(parts, NOISE[rows], IDS[rows])
+    assert result.value == pytest.approx(topographic_similarity(IDS, NOISE).value)
+
+
+def test_warns_of_few_items():
+    with pytest.warns(RepdiagWarning, match="only 9 items"):
+        topographic_similarity(IDS[:9], NOISE[:9])
+    assert topographic_similarity(IDS[:10], NOISE[:10]).warnings == ()
+
+
+def test_many_items_are_sampled(monkeypatch):
+    monkeypatch.setattr("repdiag.diagnostics.topographic.MOST_ITEMS", 20)
+    result = topographic_similarity(IDS, ONE_HOT)
+    assert (result.items, result.value) == (20, pytest.approx(1))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"meanings": IDS[:, 0]}, "two or more parts"),
+        ({"meanings": NOISE}, "Pass part codes as a list"),
+        ({"meanings": IDS[1:]}, "meanings has 35, codes has 36"),
+        ({"meanings": IDS[:3], "codes": NOISE[:3]}, "3 distinct items"),
+        ({"meanings": IDS[:, [0, 0]]}, "meanings are equally far apart"),
+        ({"codes": np.full((36, 3), 0.1)}, "codes are equally far apart"),
+        ({"codes": ONE_HOT[:, :3], "metric": "cosine"}, "all zeros for 18 of 36"),
+        ({"groups": IDS[:, 0]}, "different part ids"),
+        ({"metric": "cos"}, "metric"),
+    ],
+)
+def test_bad_input(change, message):
+    with pytest.raises(InputError, match=message):
+        topographic_similarity(**{"meanings": IDS, "codes": NOISE} | change)
+
+
+def test_views():
+    result = topographic_similarity(IDS, ONE_HOT + NOISE)
+    assert result.to_frame()["value"].item() == result.plot(Figure().subplots()).patches[0].get_width()

@@ -1,0 +1,168 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from repdiag import Codes, InputError, RepdiagWarning, analyze
+from repdiag.runs.evaluation import Evaluation, Measure, Plan
+from repdiag.runs.writer import write_codes_run
+from repdiag.workflows.study.table import Measured, find_runs, tabulate, without_paths
+
+
+def save(path, noise=0.5, **config):
+    """A run of additive codes, whose HE rises with `noise` as its accuracy falls."""
+    rng = np.random.default_rng(config.get("seed", 0))
+    groups = np.array([(a, b) for a in range(6) for b in range(6)] * 2)
+    parts = [rng.normal(size=(6, 3))[ids] for ids in groups.T]
+    whole = parts[0] + parts[1] + noise * rng.normal(size=(len(groups), 3))
+    return write_codes_run(
+        path,
+        Codes({"layer": parts}, {"layer": whole}, groups),
+        Plan(he=Measure(composition="pair", site="layer")),
+        config=config,
+        evaluation=Evaluation(outcomes={"val/ood acc": 1 - noise / 2}),
+    )
+
+
+def edit_manifest(folder, **changes):
+    path = folder / "run.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_users_own_runs_are_regressed_under_their_own_names(tmp_path):
+    noises = np.random.default_rng(0).uniform(0.1, 1.5, 12)
+    for seed, noise in enumerate(noises):
+        save(tmp_path / "mes essais" / str(seed), noise, seed=seed, optim={"lr": 0.1}, device="cuda:3")
+    analysis = analyze(tmp_path)
+    table = pd.read_csv(tmp_path / "runs.csv")
+    assert list(table.columns[:4]) == ["run", "seed", "optim.lr", "val/ood acc"]
+    assert list(table["run"]) == [f"mes essais/{seed}" for seed in range(12)]
+    assert list(table["val/ood acc"]) == pytest.approx(1 - noises / 2)
+    effect = analysis.summary["effects"][0]
+    assert effect["slope"] == pytest.approx(np.polyfit(table["he"], table["val/ood acc"], 1)[0])
+    assert effect["ci"][1] < 0
+    assert analysis.report == tmp_path / "report.html"
+    assert "val/ood acc" in analysis.report.read_text()
+
+
+def test_runs_that_cannot_count_are_named_and_the_rest_reported(tmp_path):
+    folder = tmp_path / "runs"
+    names = ("good", "unfinished", "failed", "truncated", "garbled", "newer")
+    for seed, name in enumerate(names):
+        save(folder / name, seed=seed)
+    shutil.copytree(folder / "good", folder / "good copy")
+    edit_manifest(folder / "unfinished", status="training")
+    edit_manifest(folder / "failed", status="failed", error="The loss became NaN.")
+    edit_manifest(folder / "newer", format=99)
+    (folder / "truncated" / "history.jsonl").write_text("x")
+    (folder / "garbled" / "run.json").write_text("{")
+    with pytest.warns(RepdiagWarning):
+        analysis = analyze(folder, out=tmp_path / "elsewhere")
+    problems = analysis.summary["problems"]
+    reasons = {"unfinished": "resume", "failed": "NaN", "truncated": "altered", "garbled": "damaged"}
+    reasons |= {"newer": "Upgrade", "good copy": "a copy of good"}
+    assert problems.keys() == reasons.keys()
+    readme = (tmp_path / "elsewhere" / "README.md").read_text()
+    for name, word in reasons.items():
+        assert word in problems[name]
+        assert f"- {name}: " in readme
+    assert str(tmp_path) not in readme
+    assert list(pd.read_csv(tmp_path / "elsewhere" / "runs.csv")["run"]) == ["good"]
+    assert not (folder / "runs.csv").exists()
+
+
+def test_links_are_not_followed(tmp_path):
+    save(tmp_path / "outside" / "run")
+    folder = tmp_path / "inside"
+    folder.mkdir()
+    (folder / "link").symlink_to(tmp_path / "outside")
+    (folder / "loop").symlink_to(folder)
+    assert find_runs(tmp_path) == ["outside/run"]
+    with pytest.raises(InputError, match="holds no run"):
+        analyze(folder)
+
+
+def test_a_folder_with_no_finished_run(tmp_path):
+    save(tmp_path / "a")
+    edit_manifest(tmp_path / "a", status="training")
+    with pytest.raises(InputError, match=r"No run in .* is finished.*a: It is unfinished"):
+        analyze(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["README.md", "runs.csv", "study.json", "residuals.png"])
+def test_a_users_own_file_is_never_replaced(tmp_path, name):
+    save(tmp_path / "a")
+    (tmp_path / name).write_text("run,mine")
+    with pytest.raises(InputError, match=name):
+        analyze(tmp_path)
+    assert (tmp_path / name).read_text() == "run,mine"
+
+
+def test_a_saved_study_cannot_name_a_run_outside_its_folder(tmp_path):
+    save(tmp_path / "study" / "a")
+    record = {"format": 1, "title": "", "question": "", "command": "", "analysis": None, "seeds": [0]}
+    record |= {"configs": [], "runs": {"../outside": None}}
+    (tmp_path / "study" / "study.json").write_text(json.dumps(record))
+    with pytest.raises(InputError, match=r"study\.json is damaged: runs"):
+        analyze(tmp_path / "study")
+
+
+def test_names_that_clash_keep_every_value():
+    config = {"run": "x", "he": 1, "config_he": 2, "layers": [1, 2], "seed": 7}
+    first = Measured("a", None, config, {"he": 3}, {"he": 4})
+    table = tabulate([first, Measured("b", None, {"seed": 8}, {}, {"he": 5})])
+    assert table.frame.iloc[0].to_dict() == {
+        "run": "a",
+        "seed": 7,
+        "config_run": "x",
+        "config_config_he": 1,
+        "config_he": 2,
+        "layers": "[1, 2]",
+        "outcome_he": 3,
+        "he": 4,
+    }
+    assert table.outcomes == ("outcome_he",)
+    assert len(table.warnings) == 3
+
+
+def test_published_messages_hold_no_paths():
+    folder = Path("/home/zoë b/my runs")
+    message = f"{folder}/a/run.json is damaged; no '/data/sets/train.txt' (seen/unseen, 1/2)."
+    assert without_paths(message, folder) == "a/run.json is damaged; no 'train.txt' (seen/unseen, 1/2)."
+
+
+def test_a_warning_on_a_runs_he_is_passed_on(tmp_path):
+    save(tmp_path / "sound")
+    assert analyze(tmp_path).warnings == ()
+    groups = np.array([(a, b) for a in range(6) for b in range(6)] * 2)
+    parts = [np.eye(6)[ids] for ids in groups.T]
+    constant = Codes({"layer": parts}, {"layer": np.ones((len(groups), 3))}, groups)
+    write_codes_run(tmp_path / "flat", constant, Plan(he=Measure(composition="pair", site="layer")))
+    with pytest.warns(RepdiagWarning, match="a warning in 1 of the 2 runs. In flat"):
+        analyze(tmp_path)
+
+
+def test_a_report_survives_an_interruption_and_spares_a_users_figure(tmp_path, monkeypatch):
+    save(tmp_path / "a")
+    with monkeypatch.context() as patch:
+        patch.setattr("repdiag.workflows.study.publish.write_study_report", lambda *_, **__: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            analyze(tmp_path)
+    analyze(tmp_path)
+    (tmp_path / "model.png").write_text("mine")
+    with open(tmp_path / "README.md", "a") as readme:
+        readme.write("![Our model](model.png)\n")
+    analyze(tmp_path)
+    assert (tmp_path / "model.png").exists()
+
+
+def test_another_studys_report_is_never_replaced(tmp_path):
+    published = Path(__file__).parents[3] / "reports" / "scan-regularizer"
+    copy = shutil.copytree(published, tmp_path / "published")
+    save(tmp_path / "other" / "a")
+    with pytest.raises(InputError, match="another study"):
+        analyze(tmp_path / "other", out=copy)
+    assert (copy / "runs.csv").read_bytes() == (published / "runs.csv").read_bytes()

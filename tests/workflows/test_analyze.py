@@ -1,0 +1,175 @@
+import json
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import repdiag
+from repdiag import Codes, InputError, RepdiagWarning
+from repdiag.runs.evaluation import Combination, Evaluation, Measure, Plan
+from repdiag.runs.writer import write_codes_run
+from repdiag.workflows.measure.records import area_under_curve
+from repdiag.workflows.measure.summary import summarize
+
+IDS = np.repeat([(a, b) for a in range(6) for b in range(6)], 4, axis=0)
+HELDOUT = IDS[:, 0] == IDS[:, 1]
+
+
+def synthetic(broken=HELDOUT):
+    """Parts, and wholes that are additive but for a little noise and for the `broken` rows."""
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 6, 3))
+    parts = [a[IDS[:, 0]], b[IDS[:, 1]]]
+    whole = np.hstack(parts) + 0.05 * rng.normal(size=(len(IDS), 6))
+    return parts, whole + 3 * broken[:, None] * rng.normal(size=whole.shape)
+
+
+def save(folder, codes, site="codes", **options):
+    return write_codes_run(folder, codes, Plan(he=Measure(composition="whole", site=site)), **options)
+
+
+@pytest.fixture(scope="module")
+def analysis(tiny_run, tmp_path_factory):
+    return repdiag.analyze(shutil.copytree(tiny_run.path, tmp_path_factory.mktemp("analyzed") / "run"))
+
+
+def test_the_summary_holds_what_the_public_functions_give(analysis, tiny_run):
+    summary = json.loads((analysis.report.parent / "summary.json").read_text(), parse_constant=pytest.fail)
+    assert summary == analysis.summary == repdiag.load(analysis.report.parent).summary
+
+    def he(codes, rows, **options):
+        parts = [part[rows] for part in codes.parts["splitter.out"]]
+        whole = codes.whole["splitter.out"][rows]
+        return repdiag.homomorphism_error(
+            parts, whole, groups=codes.groups[rows], interval=False, **options
+        ).value
+
+    last, found = tiny_run.codes(), summary["diagnostics"]
+    assert found["he"] == pytest.approx(he(last, ~last.heldout))
+    assert found["he_untrained"] == pytest.approx(he(tiny_run.codes(0), ~last.heldout))
+    assert found["he_transfer"] == pytest.approx(he(last, slice(None), test=last.heldout))
+    assert found["he"] != found["he_untrained"]
+    assert {"probe_left", "probe_right", "probe_difference", "texture_share"} < found.keys()
+    common = {"kind", "composition", "site", "operator", "step", "value", "ci", "warnings"}
+    assert all(common <= record.keys() for record in summary["records"])
+    measured = {(r["site"], r["step"]) for r in summary["records"] if r["kind"] == "he"}
+    assert measured == {(site, step) for site in last.sites for step in tiny_run.steps}
+
+
+def test_a_sweeps_quick_summary_has_the_same_figures(analysis, tiny_run, tmp_path):
+    quick = summarize(tiny_run, full=False, out=tmp_path)
+    assert quick["scope"] == "headline"
+    assert quick["diagnostics"] == pytest.approx(analysis.summary["diagnostics"])
+
+
+def test_the_report_is_self_contained_and_opens_with_the_results(analysis):
+    page = analysis.report.read_text()
+    assert {target[:5] for target in re.findall(r'(?:src|href)="([^"]*)"', page)} == {"data:"}
+    assert f"right in {analysis.summary['outcomes']['heldout_exact']:.1%} of displays" in page
+    assert f"HE is {analysis.summary['diagnostics']['he']:.3g}" in page
+    figures = set(re.findall(r'<img alt="([^"]*)"', page))
+    assert {"Displays", "Accuracy of each pair", "HE by site", "HE over training"} < figures
+    assert {"Probes", "Spectra", "Frequency reliance", "Latents"} < figures
+    assert "Causal test of HE" in page
+    assert str(analysis.report) in repr(analysis)
+
+
+def test_held_out_rows_reach_transfer_he_alone(tmp_path):
+    found = {}
+    for name, broken in (("broken", HELDOUT), ("whole", np.zeros_like(HELDOUT))):
+        codes = Codes(*synthetic(broken), IDS, heldout=HELDOUT, labels={"a": IDS[:, 0]})
+        found[name] = summarize(save(tmp_path / name, codes), full=False)["diagnostics"]
+    assert found["broken"].pop("he_transfer") > 0.5
+    assert found["whole"].pop("he_transfer") < 0.01
+    assert found["broken"] == found["whole"]
+
+
+@pytest.mark.parametrize(("exact_if_broken", "auc"), [(0.0, 1.0), (1.0, 0.0)])
+def test_failure_auc_can_come_out_either_way(tmp_path, exact_if_broken, auc):
+    combinations = [
+        Combination(
+            ids=(a, b),
+            status="heldout" if a == b else "seen",
+            exact=exact_if_broken if a < 3 else 1 - exact_if_broken,
+        )
+        for a, b in np.unique(IDS, axis=0).tolist()
+    ]
+    codes = Codes(*synthetic(HELDOUT & (IDS[:, 0] < 3)), IDS, heldout=HELDOUT)
+    run = save(tmp_path, codes, evaluation=Evaluation({}, combinations=combinations))
+    assert summarize(run, full=False)["diagnostics"]["failure_auc"] == auc
+
+
+def test_auc_matches_scikit_learn_with_ties():
+    rng = np.random.default_rng(0)
+    scores, positive = rng.integers(5, size=40), rng.random(40) < 0.3
+    assert area_under_curve(scores, positive) == pytest.approx(roc_auc_score(positive, scores))
+    assert area_under_curve(scores, np.ones(40, bool)) is None
+
+
+def test_a_constant_site_is_marked_and_users_text_stays_text(tmp_path):
+    parts, whole = synthetic()
+    dead, odd = "dead $\\frac$", "<script>alert(1)</script>"
+    codes = Codes(parts, {odd: whole, dead: np.ones_like(whole)}, IDS, labels={"$\\x$": IDS[:, 0]})
+    with pytest.warns(RepdiagWarning, match="Not measured"):
+        result = repdiag.analyze(save(tmp_path, codes, site=dead, config={"<b>": "</td>"}))
+    values = {r["site"]: r["value"] for r in result.summary["records"] if r["kind"] == "he"}
+    assert values[dead] is None
+    assert values[odd] > 0
+    page = result.report.read_text()
+    assert "&lt;script&gt;" in page
+    assert "<script" not in page
+    assert "<b>" not in page
+
+
+def test_a_file_of_codes_becomes_a_run_beside_it(tmp_path):
+    parts, whole = synthetic()
+    np.savez(tmp_path / "codes.npz", part_0=parts[0], part_1=parts[1], whole=whole, groups=IDS)
+    result = repdiag.analyze(tmp_path / "codes.npz")
+    assert result.report == tmp_path / "codes-analysis" / "report.html"
+    expected = repdiag.homomorphism_error(parts, whole, groups=IDS).value
+    assert result.summary["diagnostics"]["he"] == pytest.approx(expected)
+
+
+def test_out_never_replaces_another_runs_report(analysis, tiny_run):
+    with pytest.raises(InputError, match="holds another run"):
+        repdiag.analyze(tiny_run, out=analysis.report.parent)
+
+
+def test_out_never_replaces_a_users_file(tiny_run, tmp_path):
+    (tmp_path / "summary.json").write_text("mine")
+    with pytest.raises(InputError, match="would be replaced"):
+        repdiag.analyze(tiny_run, out=tmp_path)
+    assert (tmp_path / "summary.json").read_text() == "mine"
+
+
+def test_failure_auc_leaves_out_combinations_with_an_untrained_part(tmp_path):
+    """They fail, and a perfect code is mispredicted there, so counting them would give an AUC near 1."""
+    combinations = [
+        Combination(ids=(a, b), status="unused" if a in (b, 5) else "seen", exact=float(a != 5))
+        for a, b in np.unique(IDS, axis=0).tolist()
+    ]
+    codes = Codes(*synthetic(np.zeros_like(HELDOUT)), IDS)
+    run = save(tmp_path, codes, evaluation=Evaluation({}, combinations=combinations))
+    record = summarize(run, full=False)["records"][-1]
+    assert (record["value"], record["combinations"], record["undetermined"]) == (None, 5, 6)
+
+
+def test_a_doubt_about_transfer_he_reaches_the_user(tmp_path):
+    codes = Codes(*synthetic(), IDS, heldout=np.arange(len(IDS)) % 4 == 0)
+    with pytest.warns(RepdiagWarning, match="Transfer HE: 36 combinations have rows both inside and outside"):
+        assert "Read the warnings" in repdiag.analyze(save(tmp_path, codes)).sentences[-1]
+
+
+def test_runs_whose_he_was_measured_differently_are_told_apart(tmp_path):
+    for seed, holdout in enumerate(["combinations", "parts"]):
+        plan = Plan(he=Measure(composition="whole", site="codes", holdout=holdout))
+        evaluation = Evaluation({"ood": seed})
+        write_codes_run(
+            tmp_path / holdout, Codes(*synthetic(), IDS), plan, config={"seed": seed}, evaluation=evaluation
+        )
+    with pytest.warns(RepdiagWarning, match=r"different choices of holdout \(combinations, parts\)"):
+        repdiag.analyze(tmp_path)
+    assert pd.read_csv(tmp_path / "runs.csv")["he_holdout"].tolist() == ["combinations", "parts"]

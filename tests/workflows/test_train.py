@@ -1,0 +1,115 @@
+import json
+import random
+import shutil
+
+import matplotlib as mpl
+import numpy as np
+import pytest
+import torch
+
+import repdiag
+from repdiag import InputError, TrainingError, tasks
+from repdiag.runs.training import loop
+from repdiag.tasks.relational import readers
+from repdiag.tasks.relational.task import Relational
+from repdiag.workflows.train import run_name
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
+
+
+def test_an_empty_cache_gives_the_same_bytes_and_leaves_global_state_alone(
+    tiny_run, tiny_options, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("REPDIAG_CACHE", str(tmp_path / "cache"))
+    torch.manual_seed(123)
+
+    def state():
+        return (
+            torch.get_rng_state().tolist(),
+            np.random.get_state()[1].tolist(),
+            random.getstate(),
+            mpl.rcParams.copy(),
+        )
+
+    before = state()
+    run = repdiag.train(out=tmp_path / "run", he_reg=0.1, **tiny_options)
+    assert state() == before
+    assert contents(run.path) == contents(tiny_run.path)
+
+
+def test_another_config_is_refused_with_the_difference(tiny_run, tiny_options):
+    before = contents(tiny_run.path)
+    with pytest.raises(InputError, match=r"he_reg is 0\.1 there and 1\.0 here"):
+        repdiag.train(out=tiny_run.path, he_reg=1, **tiny_options)
+    repdiag.train(out=tiny_run.path, he_reg=0.1, **tiny_options | {"device": "auto"})
+    assert contents(tiny_run.path) == before
+
+
+def test_an_option_added_later_counts_only_when_it_is_used(tiny_run, tiny_options, tmp_path):
+    folder = shutil.copytree(tiny_run.path, tmp_path / "old")
+    manifest = json.loads((folder / "run.json").read_text())
+    del manifest["config"]["train_weaver"]
+    (folder / "run.json").write_text(json.dumps(manifest))
+    assert repdiag.train(out=folder, he_reg=0.1, **tiny_options).steps == (0, 2, 4)
+    with pytest.raises(InputError, match="train_weaver is False there and True here"):
+        repdiag.train(out=folder, he_reg=0.1, train_weaver=True, **tiny_options)
+
+
+def test_a_loss_that_overflows_fails_the_run_and_spares_the_cache(tiny_run, tiny_options, tmp_path):
+    with pytest.raises(TrainingError, match="NaN or infinite at step 1"):
+        repdiag.train(out=tmp_path / "bad", he_reg=1e300, **tiny_options)
+    with pytest.raises(InputError, match=r"failed.*NaN"):
+        repdiag.analyze(tmp_path / "bad")
+    again = repdiag.train(out=tmp_path / "good", he_reg=0.1, **tiny_options)
+    assert contents(again.path) == contents(tiny_run.path)
+
+
+def test_a_run_does_not_resume_against_another_judge(tiny_options, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(Relational, "evaluate", lambda task: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            repdiag.train(out=tmp_path / "run", config=tiny_options)
+    with monkeypatch.context() as patch:
+        patch.setenv("REPDIAG_CACHE", str(tmp_path / "another cache"))
+        patch.setattr(readers, "_BLENDS", 8)  # stands for another machine's rounding
+        with pytest.raises(InputError, match="other cached networks"):
+            repdiag.train(out=tmp_path / "run", config=tiny_options)
+    assert len(repdiag.train(out=tmp_path / "run", config=tiny_options).history) == 4
+
+
+def test_running_out_of_memory_is_explained(tiny_options, tmp_path):
+    with pytest.raises(TrainingError, match="ran out of memory"):
+        repdiag.train(out=tmp_path, batch_size=10**17, **tiny_options)
+
+
+def test_default_folders_are_named_from_the_options():
+    def name(**options):
+        return run_name(tasks.parse_config(options))
+
+    assert name() == "relational-seed=0"
+    assert (
+        name(split="primitives", he_reg=0.1, seed=3, device="cpu")
+        == "relational-he_reg=0.1-split=primitives-seed=3"
+    )
+    assert len({name(), name(relation="<"), name(heldout_pairs="8,3"), name(heldout_pairs="8,3 7,2")}) == 4
+
+
+def test_tensorboard_gets_the_history(tiny_options, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run = repdiag.train(out=tmp_path, tensorboard=True, **tiny_options)
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss")
+    assert [event.value for event in events] == pytest.approx(run.history["loss"].tolist())
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("bf16", [False, True])
+def test_the_whole_job_on_cuda(tiny_options, tmp_path, monkeypatch, bf16):
+    monkeypatch.setenv("REPDIAG_CACHE", str(tmp_path / "cache"))
+    options = tiny_options | {"device": "cuda", "bf16": bf16, "teacher": "two-stage", "he_reg": 0.1}
+    run = repdiag.train(out=tmp_path / "run", **options)
+    assert run.manifest.device == torch.cuda.get_device_name()
+    assert repdiag.analyze(run).summary["diagnostics"]["he"] > 0
