@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from repdiag.core.errors import InputError, suggest, warn
-from repdiag.instrument.hooks import tapped
+from repdiag.instrument.hooks import hooked
 from repdiag.instrument.sites import Site, Sites, resolve
 
 BatchDim = int | Mapping[str, int] | None
@@ -37,16 +37,16 @@ def capture(
     The model's mode is left alone. Compiled code runs uncompiled inside the block.
     """
     resolved = resolve(model, sites)
-    heard: dict[Site, list[list[Tensor]]] = {site: [] for site in resolved}
+    captured: dict[Site, list[list[Tensor]]] = {site: [] for site in resolved}
 
     def keep(site: Site, call: int, tensor: Tensor) -> None:
         if call == 0:
-            heard[site].append([])
+            captured[site].append([])
         stays = not detach or tensor.is_meta
-        heard[site][-1].append(tensor.clone() if stays else tensor.detach().to("cpu", copy=True))
+        captured[site][-1].append(tensor.clone() if stays else tensor.detach().to("cpu", copy=True))
 
-    codes = Captured(heard, batch_dim)
-    with tapped(model, resolved, keep):
+    codes = Captured(captured, batch_dim)
+    with hooked(model, resolved, keep):
         yield codes
     codes.finish()
 
@@ -54,14 +54,14 @@ def capture(
 class Captured(Mapping[str, Tensor]):
     """What `capture` has recorded so far. It can be read inside the block as well as after it."""
 
-    def __init__(self, heard: Mapping[Site, list[list[Tensor]]], batch_dim: BatchDim) -> None:
-        check_batch_dim(batch_dim, list(heard))
-        self._heard = heard
+    def __init__(self, captured: Mapping[Site, list[list[Tensor]]], batch_dim: BatchDim) -> None:
+        check_batch_dim(batch_dim, list(captured))
+        self._heard = captured
         self._batch_dim = batch_dim
         self._final: dict[str, tuple[Site, list[Tensor]]] | None = None
 
     def finish(self) -> None:
-        require_heard(self._heard)
+        require_captured(self._heard)
         self._final, self._heard = by_name(self._heard), {}
 
     def _batches(self) -> dict[str, tuple[Site, list[Tensor]]]:
@@ -96,10 +96,10 @@ class _UnknownSite(KeyError, InputError):
     __str__ = InputError.__str__  # KeyError would put the sentence in quotes
 
 
-def by_name(heard: Mapping[Site, Sequence[Sequence[T]]]) -> dict[str, tuple[Site, list[T]]]:
+def by_name(captured: Mapping[Site, Sequence[Sequence[T]]]) -> dict[str, tuple[Site, list[T]]]:
     """From each site's calls in each pass, one value for each pass under the name that users see."""
     named: dict[str, tuple[Site, list[T]]] = {}
-    for site, passes in heard.items():
+    for site, passes in captured.items():
         counts = sorted({len(calls) for calls in passes})
         if not counts:
             continue
@@ -124,10 +124,10 @@ def by_name(heard: Mapping[Site, Sequence[Sequence[T]]]) -> dict[str, tuple[Site
     return named
 
 
-def require_heard(heard: Mapping[Site, Sequence[object]]) -> None:
+def require_captured(captured: Mapping[Site, Sequence[object]]) -> None:
     """An error for a named site or a whole pattern that gave nothing, and a warning for part of a pattern."""
-    answered = {site.request for site, passes in heard.items() if passes}
-    silent = [site for site, passes in heard.items() if not passes]
+    answered = {site.request for site, passes in captured.items() if passes}
+    silent = [site for site, passes in captured.items() if not passes]
     if missing := [site.name for site in silent if site.request not in answered]:
         raise InputError(
             f"Nothing was captured at {', '.join(map(repr, missing))}: the forward pass did not call it. "

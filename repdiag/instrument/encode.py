@@ -7,12 +7,12 @@ from torch import Tensor, nn
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import InputError
-from repdiag.instrument.capture import BatchDim, by_name, require_heard
+from repdiag.instrument.capture import BatchDim, by_name, require_captured
 from repdiag.instrument.forward.batching import Batch
 from repdiag.instrument.forward.pooling import Pool, check_pool, pooled
 from repdiag.instrument.forward.running import Runner, in_row_order
 from repdiag.instrument.forward.texts import Tokenizer
-from repdiag.instrument.hooks import tapped
+from repdiag.instrument.hooks import hooked
 from repdiag.instrument.sites import ROOT, Site, Sites, lineages, resolve
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def encode(
 
 def record(runner: Runner, batches: Iterable[Batch], sites: Sequence[Site], pool: Pool) -> dict[str, Tensor]:
     """The pooled codes of all the batches, in row order."""
-    heard: dict[Site, list[list[tuple[Batch, Tensor]]]] = {site: [] for site in sites}
+    captured: dict[Site, list[list[tuple[Batch, Tensor]]]] = {site: [] for site in sites}
     current: dict[Site, dict[int, Tensor]] = {}
 
     def keep(site: Site, call: int, tensor: Tensor, batch: Batch) -> None:
@@ -79,15 +79,15 @@ def record(runner: Runner, batches: Iterable[Batch], sites: Sequence[Site], pool
             count += 1
             rows = Batch(batch.rows)  # without the inputs, which a DataLoader's caller expects to be freed
             for site, calls in current.items():
-                heard[site].append([(rows, codes) for codes in calls.values()])
+                captured[site].append([(rows, codes) for codes in calls.values()])
             current.clear()
-    for site, passes in heard.items():
+    for site, passes in captured.items():
         if 0 < len(passes) < count:
             if not site.from_pattern:
                 raise InputError(f"The site {site.name!r} ran in only {len(passes)} of {count} batches.")
             passes.clear()
-    require_heard(heard)
-    return {name: in_row_order(name, pieces) for name, (_, pieces) in by_name(heard).items()}
+    require_captured(captured)
+    return {name: in_row_order(name, pieces) for name, (_, pieces) in by_name(captured).items()}
 
 
 def list_sites(
@@ -111,17 +111,17 @@ def list_sites(
         sites = ["**", ROOT] if len(lineages(model)) > 1 else [ROOT]
     resolved = resolve(model, sites)
     runner = Runner(model, batch_size=batch_size, tokenizer=tokenizer, input_batch_dim=input_batch_dim)
-    heard: list[tuple[Site, int, tuple[int, ...], str]] = []
+    captured: list[tuple[Site, int, tuple[int, ...], str]] = []
 
     def note(site: Site, call: int, tensor: Tensor) -> None:
-        heard.append((site, call, tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")))
+        captured.append((site, call, tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")))
 
-    with runner.ready(), tapped(model, resolved, note):
+    with runner.ready(), hooked(model, resolved, note):
         args, kwargs, _ = runner.caller.arguments(next(runner.batches(inputs)))
         runner.model(*args, **kwargs)
-    repeated = {site for site, call, *_ in heard if call}
+    repeated = {site for site, call, *_ in captured if call}
     rows = [
         (f"{site.name}@{call}" if site in repeated else site.name, type(site.module).__name__, shape, dtype)
-        for site, call, shape, dtype in heard
+        for site, call, shape, dtype in captured
     ]
     return pd.DataFrame(rows, columns=["site", "module", "shape", "dtype"]).drop_duplicates(ignore_index=True)

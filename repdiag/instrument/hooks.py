@@ -19,8 +19,8 @@ Listener = Callable[[Site, int, Tensor], Tensor | None]
 
 
 @contextlib.contextmanager
-def tapped(model: nn.Module, sites: Sequence[Site], listener: Listener) -> Iterator[None]:
-    """Within the block, `listener` hears each site's tensor. Afterwards the model is as it was."""
+def hooked(model: nn.Module, sites: Sequence[Site], listener: Listener) -> Iterator[None]:
+    """Within the block, `listener` gets each site's tensor. Afterwards the model is as it was."""
     root = unwrap(model)
     if isinstance(root, torch.jit.ScriptModule):
         raise InputError(
@@ -68,7 +68,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 def _attach(site: Site, passes: "_Passes", listener: Listener) -> Any:
-    def hear(module: nn.Module, value: Any) -> Any:
+    def on_tensor(module: nn.Module, value: Any) -> Any:
         if torch._C._current_graph_task_id() != -1:
             return None  # a checkpointed block, run again by the backward pass
         if getattr(module, "_is_replica", False):
@@ -92,12 +92,12 @@ def _attach(site: Site, passes: "_Passes", listener: Listener) -> Any:
         return None if new is None else replaced(value, route, new)
 
     def before(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        new = hear(module, dict(enumerate(args)) | kwargs)
+        new = on_tensor(module, dict(enumerate(args)) | kwargs)
         return new and (tuple(new[k] for k in range(len(args))), {key: new[key] for key in kwargs})
 
     if site.is_input:
         return site.module.register_forward_pre_hook(before, with_kwargs=True)
-    return site.module.register_forward_hook(lambda module, _, output: hear(module, output))
+    return site.module.register_forward_hook(lambda module, _, output: on_tensor(module, output))
 
 
 class _Passes:

@@ -36,7 +36,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Grid:
+class Tabular:
     """A table: rows with the same keys, whose values go through `show`."""
 
     rows: Sequence[Mapping[str, Any]]
@@ -50,7 +50,7 @@ class Picture:
     caption: str
 
 
-Block = Paragraph | Bullets | Command | Grid | Picture
+Block = Paragraph | Bullets | Command | Tabular | Picture
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def _markdown(block: Block, folder: Path) -> str:
         case Command(text):
             fence = "```" + "`" * text.count("`")
             return f"{fence}\n{text}\n{fence}"
-        case Grid(rows, caption):
+        case Tabular(rows, caption):
             if not rows:
                 return ""
             cells = [list(rows[0]), *([show(row.get(key)) for key in rows[0]] for row in rows)]

@@ -12,7 +12,7 @@ from repdiag.core.files import read_file
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
 from repdiag.report.document import write_html
-from repdiag.report.run.findings import Findings, headline_warnings
+from repdiag.report.run.findings import RunFindings, headline_warnings
 from repdiag.report.run.page import run_document
 from repdiag.runs.evaluation import Measure, Plan
 from repdiag.runs.locks import exclusive
@@ -82,7 +82,7 @@ def _analyze_run(run: Run, out: Path | None) -> Analysis:
     if folder.resolve() != run.path.resolve():
         _require_free(folder)
     with exclusive(folder):
-        findings = Findings(run, summarize(run, full=True, out=folder))
+        findings = RunFindings(run, summarize(run, full=True, out=folder))
         document = run_document(findings)
         write_html(document, folder / REPORT)
     doubts = warn(headline_warnings(findings.summary))

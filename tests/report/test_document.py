@@ -1,8 +1,8 @@
-from repdiag.report.document import Document, Grid, Paragraph, Section, show, write_markdown
+from repdiag.report.document import Document, Paragraph, Section, Tabular, show, write_markdown
 
 
 def test_markdown_keeps_text_as_text(tmp_path):
-    blocks = [Paragraph("# <img src=x> [a](b) *c* $d$"), Grid([{"a|b": "x\ny", "he_reg": -0.25}])]
+    blocks = [Paragraph("# <img src=x> [a](b) *c* $d$"), Tabular([{"a|b": "x\ny", "he_reg": -0.25}])]
     write_markdown(Document("t", [], [Section("s", blocks)]), tmp_path / "README.md")
     lines = (tmp_path / "README.md").read_text().splitlines()
     assert r"\# \<img src=x> \[a\](b) \*c\* \$d\$" in lines

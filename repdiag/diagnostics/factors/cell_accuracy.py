@@ -12,7 +12,7 @@ from repdiag.core.columns import as_mask
 from repdiag.core.errors import warn
 from repdiag.core.plots import COLOURS, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.factors.check_split import doubts, require_both_sides
+from repdiag.diagnostics.factors.check_split import require_both_sides, split_warnings
 from repdiag.diagnostics.factors.table import Cell, as_factors, cell_name
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike) ->
         gap_ci=gap_ci,
         gap_ci_cells=_across_cells(sides, gap, gap_ci),
         factors=table.names,
-        warnings=warn(doubts(table, held)),
+        warnings=warn(split_warnings(table, held)),
         _rows=tuple((table.values(cells[key // 2]), key % 2 == 1, n, round(h)) for key, n, h in rows),
     )
 

@@ -80,7 +80,7 @@ def problems(table: FactorTable, heldout: np.ndarray) -> Problems:
     return leaked, uncovered
 
 
-def doubts(table: FactorTable, heldout: np.ndarray) -> list[str]:
+def split_warnings(table: FactorTable, heldout: np.ndarray) -> list[str]:
     """A sentence for each kind of problem that the split has."""
     leaked, uncovered = problems(table, heldout)
     sentences = []
@@ -117,7 +117,7 @@ def describe_split(table: FactorTable, heldout: np.ndarray) -> Split:
         heldout=heldout,
         train_cells=tuple(cell for cell, (train, _) in counts.items() if train),
         heldout_cells=tuple(cell for cell, (_, test) in counts.items() if test),
-        warnings=warn(doubts(table, heldout)),
+        warnings=warn(split_warnings(table, heldout)),
         _counts=counts,
     )
 

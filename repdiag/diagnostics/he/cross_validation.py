@@ -1,6 +1,6 @@
 """Nested cross-validation. A plan says which groups each fit learns from, is scored on and tuned on.
 
-Groups are dealt into a few blocks. The penalty for a block's groups is chosen by leaving out each of the
+Groups are split into a few blocks. The penalty for a block's groups is chosen by leaving out each of the
 other blocks in turn, so leaving out blocks a and b serves both, and doubles as a jackknife refit.
 """
 
@@ -23,7 +23,7 @@ FEWEST_GROUPS = 4
 _MOST_PART_FITS = 125
 
 
-class Split(NamedTuple):
+class TrainTest(NamedTuple):
     """Two masks over the groups."""
 
     train: np.ndarray
@@ -34,8 +34,8 @@ class Split(NamedTuple):
 class Fold:
     """Fits that share a penalty, and the inner splits that choose it without seeing a group they score."""
 
-    fits: list[Split]
-    inner: list[Split]
+    fits: list[TrainTest]
+    inner: list[TrainTest]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +43,11 @@ class Deletion:
     """One jackknife replicate: the groups that stay, and (fold, split) for each refit without the rest."""
 
     kept: np.ndarray
-    refits: list[tuple[int, Split]]
+    refits: list[tuple[int, TrainTest]]
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class FoldPlan:
     """block: [groups] labels. Most training sets are unions of blocks, so their sums are worth keeping."""
 
     block: np.ndarray
@@ -56,7 +56,7 @@ class Plan:
     unsupported: np.ndarray
 
     @property
-    def fits(self) -> list[Split]:
+    def fits(self) -> list[TrainTest]:
         return [fit for fold in self.folds for fit in fold.fits]
 
     @property
@@ -64,18 +64,18 @@ class Plan:
         return np.any([fit.scored for fit in self.fits], axis=0)
 
 
-def plan_combinations(groups: Groups, seed: int) -> Plan:
+def plan_combinations(groups: Groups, seed: int) -> FoldPlan:
     """Leave one group out, or with many groups one fold."""
     count = len(groups)
     _require_groups(count, FEWEST_GROUPS, "")
-    block = _deal(count, _block_count(count), np.random.default_rng(seed))
+    block = _assign_folds(count, _block_count(count), np.random.default_rng(seed))
     members = [block == b for b in range(block.max() + 1)]
     folds = []
     for member in members:
         singly = count <= LEAVE_ONE_OUT_UP_TO
         held = [np.arange(count) == g for g in np.flatnonzero(member)] if singly else [member]
-        fits = [Split(~out, out & groups.supported(~out)) for out in held]
-        inner = [Split(~member & ~other, other) for other in members if other is not member]
+        fits = [TrainTest(~out, out & groups.supported(~out)) for out in held]
+        inner = [TrainTest(~member & ~other, other) for other in members if other is not member]
         folds.append(Fold([fit for fit in fits if fit.scored.any()], _answerable(groups, inner)))
     if not any(fold.fits for fold in folds):
         raise InputError(
@@ -85,33 +85,35 @@ def plan_combinations(groups: Groups, seed: int) -> Plan:
     scored = np.any([fit.scored for fold in folds for fit in fold.fits], axis=0)
     deletions = []
     for member, fold in zip(members, folds, strict=True):
-        splits = [Split(split.train, split.scored & scored) for split in fold.inner]
+        splits = [TrainTest(split.train, split.scored & scored) for split in fold.inner]
         refits = [(int(block[split.scored][0]), split) for split in splits if split.scored.any()]
         deletions.append(Deletion(~member, refits))
-    return Plan(block, folds, deletions, ~scored)
+    return FoldPlan(block, folds, deletions, ~scored)
 
 
-def plan_transfer(groups: Groups, test: np.ndarray, seed: int) -> Plan:
+def plan_transfer(groups: Groups, test: np.ndarray, seed: int) -> FoldPlan:
     """One fit on the groups outside `test`, scored on all those inside it."""
     count = int((~test).sum())
     _require_groups(count, FEWEST_GROUPS - 1, " outside test" if test.any() else "")
     blocks = min(count, 2 * FOLDS) if count <= LEAVE_ONE_OUT_UP_TO else FOLDS
     block = np.full(len(groups), blocks)
-    block[~test] = _deal(count, blocks, np.random.default_rng(seed))
-    inner = [Split(~test & (block != b), block == b) for b in range(blocks)]
-    deletions = [Deletion(split.train | test, [(0, Split(split.train, test))]) for split in inner]
-    fold = Fold([Split(~test, test)], _answerable(groups, inner))
-    return Plan(block, [fold], deletions, test & ~groups.supported(~test))
+    block[~test] = _assign_folds(count, blocks, np.random.default_rng(seed))
+    inner = [TrainTest(~test & (block != b), block == b) for b in range(blocks)]
+    deletions = [Deletion(split.train | test, [(0, TrainTest(split.train, test))]) for split in inner]
+    fold = Fold([TrainTest(~test, test)], _answerable(groups, inner))
+    return FoldPlan(block, [fold], deletions, test & ~groups.supported(~test))
 
 
-def plan_parts(groups: Groups, test: np.ndarray | None, seed: int) -> Plan:
-    """Deal each slot's ids into folds, and score each group by a fit that has seen none of its parts."""
+def plan_parts(groups: Groups, test: np.ndarray | None, seed: int) -> FoldPlan:
+    """Split each slot's ids into folds, and score each group by a fit that has seen none of its parts."""
     sizes = [len(names) for names in groups.names]
     if min(sizes) < 3:
         raise InputError(f'holdout="parts" needs 3 or more ids in each slot, but groups has {sizes}.')
     count = max(2, min(FOLDS, *sizes, int(_MOST_PART_FITS ** (1 / len(sizes)) + 1e-9)))
     rng = np.random.default_rng(seed)
-    place = np.stack([_deal(n, count, rng)[ids] for n, ids in zip(sizes, groups.ids.T, strict=True)], axis=1)
+    place = np.stack(
+        [_assign_folds(n, count, rng)[ids] for n, ids in zip(sizes, groups.ids.T, strict=True)], axis=1
+    )
     cells, block = np.unique(place, axis=0, return_inverse=True)
     block = block.reshape(-1)
     inside = [block == b for b in range(len(cells))]
@@ -119,9 +121,11 @@ def plan_parts(groups: Groups, test: np.ndarray | None, seed: int) -> Plan:
     fitting, wanted = (np.ones(len(groups), bool),) * 2 if test is None else (~test, test)
     folds = []
     for b, cell in enumerate(cells):
-        fit = Split(apart[b] & fitting, inside[b] & wanted)
+        fit = TrainTest(apart[b] & fitting, inside[b] & wanted)
         if fit.scored.any() and fit.train.sum() >= 2:
-            candidates = [(c, Split(fit.train & apart[c], fit.train & inside[c])) for c in range(len(cells))]
+            candidates = [
+                (c, TrainTest(fit.train & apart[c], fit.train & inside[c])) for c in range(len(cells))
+            ]
             usable = [(c, split) for c, split in candidates if split.train.any() and split.scored.any()]
             diagonal = [split for c, split in usable if np.ptp((cells[c] - cell) % count) == 0]
             inner = diagonal if len(diagonal) >= 2 else [split for _, split in usable[:FOLDS]]
@@ -133,10 +137,10 @@ def plan_parts(groups: Groups, test: np.ndarray | None, seed: int) -> Plan:
         )
     deletions = []
     for kept in ((place != f).all(axis=1) for f in range(count)):
-        splits = [Split(fold.fits[0].train & kept, fold.fits[0].scored & kept) for fold in folds]
+        splits = [TrainTest(fold.fits[0].train & kept, fold.fits[0].scored & kept) for fold in folds]
         deletions.append(Deletion(kept, [(f, s) for f, s in enumerate(splits) if all(map(np.any, s))]))
     scored = np.any([fold.fits[0].scored for fold in folds], axis=0)
-    return Plan(np.where(fitting, block, len(cells)), folds, deletions, wanted & ~scored)
+    return FoldPlan(np.where(fitting, block, len(cells)), folds, deletions, wanted & ~scored)
 
 
 def _block_count(groups: int) -> int:
@@ -144,16 +148,16 @@ def _block_count(groups: int) -> int:
     return min(groups, 8) if groups <= 24 else 6 if groups <= LEAVE_ONE_OUT_UP_TO else FOLDS
 
 
-def _deal(count: int, hands: int, rng: np.random.Generator) -> np.ndarray:
-    return rng.permutation(count) % hands
+def _assign_folds(count: int, folds: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.permutation(count) % folds
 
 
-def _halves(train: np.ndarray) -> list[Split]:
+def _halves(train: np.ndarray) -> list[TrainTest]:
     half = train & (np.cumsum(train) % 2 == 0)
-    return [Split(*pair) for pair in itertools.permutations((half, train & ~half))]
+    return [TrainTest(*pair) for pair in itertools.permutations((half, train & ~half))]
 
 
-def _answerable(groups: Groups, splits: list[Split]) -> list[Split]:
+def _answerable(groups: Groups, splits: list[TrainTest]) -> list[TrainTest]:
     """The splits, scoring only groups that their training sets determine, if that leaves enough of them.
 
     Errors that no operator could avoid would push the penalty up, and a perfect model's HE with it.
@@ -163,7 +167,7 @@ def _answerable(groups: Groups, splits: list[Split]) -> list[Split]:
     trains = [split.train for split in splits]
     enough = max(2, sum(int(split.scored.sum()) for split in splits) // 5)
     for rule in (groups.linked, lambda sets: [groups.supported(train) for train in sets]):
-        kept = [Split(s.train, s.scored & mask) for s, mask in zip(splits, rule(trains), strict=True)]
+        kept = [TrainTest(s.train, s.scored & mask) for s, mask in zip(splits, rule(trains), strict=True)]
         if sum(int(split.scored.sum()) for split in kept) >= enough:
             return [split for split in kept if split.scored.any()]
     return splits
@@ -177,7 +181,7 @@ def _require_groups(count: int, fewest: int, where: str) -> None:
         )
 
 
-class Model(Protocol):
+class Fit(Protocol):
     """A fitted operator. `x` is the parts side by side."""
 
     @property
@@ -199,13 +203,13 @@ class Learner:
         """[validation sets, settings + 1] squared errors; the last column is the training mean's."""
         raise NotImplementedError
 
-    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Model:
+    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Fit:
         raise NotImplementedError
 
     def without(self, part: int) -> "Learner":
         return type(self)(self.rows.without(part), self.penalties, self.seed)
 
-    def row_errors(self, model: Model, mask: np.ndarray) -> np.ndarray:
+    def row_errors(self, model: Fit, mask: np.ndarray) -> np.ndarray:
         """[2, rows in `mask`]: each row's squared error, and its squared distance from the mean."""
         pieces = []
         for index in batches(self.rows.index(mask), self.rows.columns):
@@ -216,7 +220,7 @@ class Learner:
             pieces.append([np.einsum("ij,ij->i", missed, missed), np.einsum("ij,ij->i", y, y)])
         return np.concatenate(pieces, axis=1)
 
-    def total_error(self, model: Model, mask: np.ndarray) -> np.ndarray:
+    def total_error(self, model: Fit, mask: np.ndarray) -> np.ndarray:
         """The two sums of `row_errors`."""
         return self.row_errors(model, mask).sum(axis=1)
 
@@ -224,7 +228,7 @@ class Learner:
 class CrossValidation:
     """`refits` says that the jackknife's refits will be wanted, so they can share the inner splits' work."""
 
-    def __init__(self, learner: Learner, plan: Plan, *, refits: bool = False) -> None:
+    def __init__(self, learner: Learner, plan: FoldPlan, *, refits: bool = False) -> None:
         self.learner, self.plan = learner, plan
         splits = [split for fold in plan.folds for split in fold.inner]
         if refits:
@@ -234,7 +238,7 @@ class CrossValidation:
             int(np.argmin(sum(self._errors[_key(split)][:-1] for split in fold.inner))) for fold in plan.folds
         ]
 
-    def each_fit(self, use: Callable[[Model, np.ndarray], Output]) -> list[Output]:
+    def each_fit(self, use: Callable[[Fit, np.ndarray], Output]) -> list[Output]:
         """`use` of each fitted operator and the groups that it is to score. No operator is kept."""
 
         def run(number: int) -> list[Output]:
@@ -256,22 +260,22 @@ class CrossValidation:
         error, spread = np.sum(self.each_fit(self.learner.total_error), axis=0)
         return float(error / spread)
 
-    def refit(self, fold: int, split: Split) -> np.ndarray:
+    def refit(self, fold: int, split: TrainTest) -> np.ndarray:
         """The squared error and squared distance from the mean of one of the jackknife's refits."""
         return self._errors[_key(split)][[self.settings[fold], -1]]
 
 
-def _key(split: Split) -> tuple[bytes, bytes]:
+def _key(split: TrainTest) -> tuple[bytes, bytes]:
     return split.train.tobytes(), split.scored.tobytes()
 
 
-def _evaluate(learner: Learner, splits: Iterable[Split]) -> dict[tuple[bytes, bytes], np.ndarray]:
+def _evaluate(learner: Learner, splits: Iterable[TrainTest]) -> dict[tuple[bytes, bytes], np.ndarray]:
     """Every split's errors, with one decomposition for each distinct training set."""
-    by_train: dict[bytes, dict[tuple[bytes, bytes], Split]] = defaultdict(dict)
+    by_train: dict[bytes, dict[tuple[bytes, bytes], TrainTest]] = defaultdict(dict)
     for split in splits:
         by_train[split.train.tobytes()][_key(split)] = split
 
-    def run(shared: dict[tuple[bytes, bytes], Split]) -> np.ndarray:
+    def run(shared: dict[tuple[bytes, bytes], TrainTest]) -> np.ndarray:
         return learner.errors(next(iter(shared.values())).train, [split.scored for split in shared.values()])
 
     tables = each(run, list(by_train.values()), learner.rows.columns)

@@ -19,7 +19,7 @@ from repdiag.diagnostics.groups import Groups, read_groups
 from repdiag.diagnostics.he import warnings
 from repdiag.diagnostics.he.cross_validation import (
     CrossValidation,
-    Plan,
+    FoldPlan,
     plan_combinations,
     plan_parts,
     plan_transfer,
@@ -192,7 +192,7 @@ def _read_test(test: ArrayLike, rows: int) -> np.ndarray:
     return mask
 
 
-def _plan(groups: Groups, holdout: str, test: np.ndarray | None, parts: int, seed: int) -> Plan:
+def _plan(groups: Groups, holdout: str, test: np.ndarray | None, parts: int, seed: int) -> FoldPlan:
     if holdout == "parts" and parts > 1:
         if not groups.has_parts:
             rows = len(groups.of_row)

@@ -9,7 +9,7 @@ import numpy as np
 
 from repdiag.core.errors import InputError
 from repdiag.diagnostics.he import ridge
-from repdiag.diagnostics.he.cross_validation import FOLDS, Fold, Learner, Model, Plan
+from repdiag.diagnostics.he.cross_validation import FOLDS, Fit, Fold, FoldPlan, Learner
 from repdiag.diagnostics.he.mlp import CorrectedMap, Correction
 from repdiag.diagnostics.he.ridge import PENALTIES, Moments, gather, merge
 from repdiag.diagnostics.rows import Rows, batches
@@ -23,7 +23,7 @@ class Linear(Learner):
         sets = [self.rows.read(mask) for mask in validation]
         return ridge.row_errors(self.rows.read(train), sets, self.rows.widths, self.penalties)
 
-    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Model:
+    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Fit:
         return ridge.row_fit(self.rows.read(train), self.rows.widths, self.penalties[setting])
 
 
@@ -41,7 +41,7 @@ class StreamedLinear(Learner):
         sets = [self._moments(mask) for mask in validation]
         return ridge.primal_errors(self._moments(train), sets, self.rows.widths, self.penalties)
 
-    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Model:
+    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Fit:
         return ridge.primal_fit(self._moments(train), self.rows.widths, self.penalties[setting])
 
     def without(self, part: int) -> Learner:
@@ -49,7 +49,7 @@ class StreamedLinear(Learner):
         sums = {b: moments.keep(columns) for b, moments in self.sums.items()}
         return StreamedLinear(self.rows.without(part), self.penalties, self.block, sums)
 
-    def total_error(self, model: Model, mask: np.ndarray) -> np.ndarray:
+    def total_error(self, model: Fit, mask: np.ndarray) -> np.ndarray:
         if isinstance(model, ridge.Ridge) and self._whole_blocks(mask).any():
             return np.array(model.error(self._moments(mask)))
         return super().total_error(model, mask)
@@ -96,7 +96,7 @@ class Additive(Learner):
         model = self._fit(train)
         return np.array([self.total_error(model, mask) for mask in validation])
 
-    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Model:
+    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Fit:
         return self._fit(train)
 
     def _fit(self, train: np.ndarray) -> "WeightedSum":
@@ -185,7 +185,7 @@ class Bilinear(Learner):
             paths.append(ridge.row_errors((products(x), y), expanded, products.widths, self.penalties))
         return np.hstack([*(path[:, :-1] for path in paths), paths[0][:, -1:]])
 
-    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Model:
+    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Fit:
         size, penalty = divmod(setting, len(self.penalties))
         x, y = self.rows.read(train)
         products = Products(x, self.rows.widths, self.components[size])
@@ -204,7 +204,7 @@ class Perceptron(Linear):
         super().__init__(rows, penalties, seed)
         self.corrections: dict[Fold, Correction] = {}
 
-    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Model:
+    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Fit:
         penalty = self.penalties[setting]
         if fold not in self.corrections:
             pool = np.all([fit.train for fit in fold.fits], axis=0)
@@ -228,7 +228,7 @@ OPERATORS: dict[str, type[Learner]] = {
 }
 
 
-def make_learner(operator: str, rows: Rows, plan: Plan, seed: int) -> Learner:
+def make_learner(operator: str, rows: Rows, plan: FoldPlan, seed: int) -> Learner:
     fitting = np.any([fit.train for fit in plan.fits], axis=0) | ~plan.scored
     sizes = np.bincount(rows.group)
     count = int(sizes[fitting].sum())

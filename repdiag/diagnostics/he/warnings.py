@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from repdiag.diagnostics.groups import Groups
-from repdiag.diagnostics.he.cross_validation import Plan
+from repdiag.diagnostics.he.cross_validation import FoldPlan
 from repdiag.diagnostics.he.ridge import standardize
 from repdiag.diagnostics.rows import Rows, fingerprints, side_by_side
 
@@ -45,7 +45,7 @@ def ignored_parts(value: float, without: Sequence[float]) -> Iterator[str]:
             )
 
 
-def too_little_data(rows: Rows, plan: Plan) -> Iterator[str]:
+def too_little_data(rows: Rows, plan: FoldPlan) -> Iterator[str]:
     index = rows.index(min((fit.train for fit in plan.fits), key=np.count_nonzero))
     plenty = (sum(rows.widths) + 1) / NEAR_ROWS
     distinct: dict[int, int] = {}
@@ -79,7 +79,7 @@ def rounding(value: float, name: str, array: np.ndarray, resolution: float) -> I
         )
 
 
-def thin_links(groups: Groups, plan: Plan, widths: Sequence[int]) -> Iterator[str]:
+def thin_links(groups: Groups, plan: FoldPlan, widths: Sequence[int]) -> Iterator[str]:
     """Only for parts wide enough to act as bare identities: narrower ones can generalise without a chain."""
     if not groups.has_parts or any(w < len(names) - 1 for w, names in zip(widths, groups.names, strict=True)):
         return
@@ -92,7 +92,7 @@ def thin_links(groups: Groups, plan: Plan, widths: Sequence[int]) -> Iterator[st
         )
 
 
-def transfer(groups: Groups, plan: Plan, straddling: int) -> Iterator[str]:
+def transfer(groups: Groups, plan: FoldPlan, straddling: int) -> Iterator[str]:
     if (scored := plan.unsupported & plan.scored).any():
         yield (
             f"Unsupported test combinations are scored: {_some(groups.labels(scored))}. Each has a part that "

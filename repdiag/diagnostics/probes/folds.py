@@ -7,13 +7,13 @@ ALWAYS_TRAIN = -1
 _ATTEMPTS = 20
 
 
-def deal_folds(groups: np.ndarray, kept: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+def assign_folds(groups: np.ndarray, kept: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
     """Each row's fold, or ALWAYS_TRAIN where holding its group out would take a class out of training.
 
     groups: [n], counting from 0 without gaps.
     kept: [n, k] class indices, each column with classes of its own, that must all stay in training.
 
-    Groups are dealt to the folds in order of their rarest class, which spreads each class evenly.
+    Groups are assigned to the folds in order of their rarest class, which spreads each class evenly.
     """
     count = groups.max() + 1
     if kept is None:
@@ -27,7 +27,7 @@ def deal_folds(groups: np.ndarray, kept: np.ndarray | None, rng: np.random.Gener
     free = np.setdiff1d(np.arange(count), cell_group[homes[cell_class] == 1])
 
     fold = np.full(count, ALWAYS_TRAIN)
-    for _ in range(_ATTEMPTS):  # only groups that mix classes can need a second deal
+    for _ in range(_ATTEMPTS):  # only groups that mix classes can need a second try
         order = rng.permutation(free)
         fold[order[np.argsort(rarest[order], kind="stable")]] = np.arange(len(free)) % FOLDS
         occurs = np.zeros((classes, FOLDS + 1), bool)

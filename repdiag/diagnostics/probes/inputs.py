@@ -45,7 +45,7 @@ def read(codes: ArrayLike, labels: ArrayLike, groups: ArrayLike | None, target: 
             f"labels has a single {'value' if numeric else 'class'}, {values[0].item()!r}, in all {rows} "
             "rows. A probe needs at least two."
         )
-    notes = _doubts_about_target(values, rows) if target == "auto" else []
+    notes = _target_warnings(values, rows) if target == "auto" else []
     if (x.min(axis=0) == x.max(axis=0)).all():
         notes.append(f"codes is the same in all {rows} rows, so no probe can read anything from it.")
     elif groups is None:
@@ -80,7 +80,7 @@ def generator(seed: int) -> np.random.Generator:
     return np.random.default_rng(seed)
 
 
-def _doubts_about_target(values: np.ndarray, rows: int) -> list[str]:
+def _target_warnings(values: np.ndarray, rows: int) -> list[str]:
     count = len(values)
     if values.dtype.kind == "f" and count <= _FEW_VALUES and (values == np.rint(values)).all():
         return [

@@ -10,7 +10,7 @@ from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import InputError, require_choice, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.probes.folds import ALWAYS_TRAIN, deal_folds, shuffle_by_group
+from repdiag.diagnostics.probes.folds import ALWAYS_TRAIN, assign_folds, shuffle_by_group
 from repdiag.diagnostics.probes.inputs import ProbeData, generator, read
 from repdiag.diagnostics.probes.models import KINDS, fit_classifier, fit_regressor
 from repdiag.diagnostics.threads import threads_for
@@ -120,9 +120,9 @@ def probe(
 
 def _folds(data: ProbeData, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     if data.classes is not None:
-        return deal_folds(data.groups, y[:, None], rng)
+        return assign_folds(data.groups, y[:, None], rng)
     # For numbers it is the parts that stay in training: even a perfect code says nothing of an unseen part.
-    return deal_folds(data.groups, None if data.parts is None else data.parts[data.groups], rng)
+    return assign_folds(data.groups, None if data.parts is None else data.parts[data.groups], rng)
 
 
 def _validation_groups(data: ProbeData, train: np.ndarray) -> np.ndarray:

@@ -114,7 +114,7 @@ def leak_audit(
     rate, baseline, p = float(hits[1:].mean()), float(hits[0].mean()), _excess_p(hits)
     sensitivity = None if controls is None else float(np.mean([cell in wanted for cell in controls]))
 
-    notes = _doubts(reader.names, cells, [*before, *after, *(controls or ())], baseline, sensitivity)
+    notes = _warnings(reader.names, cells, [*before, *after, *(controls or ())], baseline, sensitivity)
     if idle:
         notes.append(
             f"augment changed none of the first {min(rows, batch_size)} images, so this audit may have "
@@ -222,7 +222,7 @@ def _require_same_kind(names: Sequence[str], reading: Cell, cells: Sequence[Cell
             )
 
 
-def _doubts(
+def _warnings(
     names: Sequence[str], cells: list[Cell], readings: list[Cell], baseline: float, sensitivity: float | None
 ) -> list[str]:
     """Reasons to distrust the reader."""

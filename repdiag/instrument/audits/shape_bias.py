@@ -106,7 +106,7 @@ def shape_bias(
         shape_decisions=for_shape,
         texture_decisions=for_texture,
         other_decisions=total - decided,
-        warnings=warn(_doubts(decision, shape, texture, decided)),
+        warnings=warn(_warnings(decision, shape, texture, decided)),
         _pairs=tuple((*p, *c) for p, c in zip(classes[pairs].tolist(), counts.tolist(), strict=True)),
     )
 
@@ -129,7 +129,7 @@ def _decisions(output: Any, rows: int, classes: np.ndarray) -> np.ndarray:
     )
 
 
-def _doubts(decision: np.ndarray, shape: np.ndarray, texture: np.ndarray, decided: int) -> list[str]:
+def _warnings(decision: np.ndarray, shape: np.ndarray, texture: np.ndarray, decided: int) -> list[str]:
     """A classifier that ignores its images still gets a bias, usually near one half."""
     if not decided:
         return ["No decision matched an image's shape or its texture, so shape bias is undefined."]

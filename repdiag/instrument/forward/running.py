@@ -12,7 +12,7 @@ from repdiag.instrument.capture import BatchDim, check_batch_dim, chosen_batch_d
 from repdiag.instrument.forward.batching import Batch, Batching
 from repdiag.instrument.forward.calling import Caller, is_hugging_face, rolled
 from repdiag.instrument.forward.texts import Tokenizer
-from repdiag.instrument.hooks import evaluating, tapped
+from repdiag.instrument.hooks import evaluating, hooked
 from repdiag.instrument.nested import NoTensor, replaced, tensors
 from repdiag.instrument.sites import Site, resolve, unwrap
 
@@ -52,7 +52,7 @@ class Runner:
     ) -> Iterator[tuple[Batch, Any]]:
         """Each batch with the model's output. Use it inside `with runner.ready():`.
 
-        The listener may hear a batch twice, in which case the second time counts.
+        The listener may get a batch twice, in which case the second time counts.
         """
         check_batch_dim(self._batch_dim, sites)
         for batch in batches:
@@ -76,7 +76,7 @@ class Runner:
         args, kwargs, shift = self.caller.arguments(batch)
         guessed: dict[tuple[Site, int], int] = {}
 
-        def hear(site: Site, call: int, tensor: Tensor) -> Tensor | None:
+        def on_tensor(site: Site, call: int, tensor: Tensor) -> Tensor | None:
             axis, sure = self._axis(site, call, tensor.shape, len(batch.rows))
             if not sure:
                 guessed[site, call] = axis
@@ -89,7 +89,7 @@ class Runner:
                 return None
             return (new if moved is None else rolled(new, -moved)).movedim(0, axis).contiguous()
 
-        with tapped(self.model, sites, hear):
+        with hooked(self.model, sites, on_tensor):
             try:
                 output = self.model(*args, **kwargs)
             except (RuntimeError, IndexError, TypeError) as error:  # the model's own, with its traceback

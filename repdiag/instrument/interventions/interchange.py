@@ -15,7 +15,7 @@ from repdiag.core.result import Result
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he import warnings
 from repdiag.diagnostics.he.cross_validation import CrossValidation, plan_combinations, plan_transfer
-from repdiag.diagnostics.he.operators import OPERATORS, Model, make_learner
+from repdiag.diagnostics.he.operators import OPERATORS, Fit, make_learner
 from repdiag.diagnostics.rows import Rows, compact, read_codes
 from repdiag.diagnostics.threads import threads_for
 from repdiag.instrument.forward.texts import Tokenizer
@@ -156,7 +156,7 @@ def causal_he(
         for values in (predicted, mean)
     )
     original = original[scored]
-    survival, doubts = _share(
+    survival, noise = _share(
         patched, baseline, original, group[scored], "the real and the mean code", "survival"
     )
     return CausalHE(
@@ -165,7 +165,7 @@ def causal_he(
         float(baseline.mean()),
         survival,
         len(original),
-        warn(notes + doubts),
+        warn(notes + noise),
     )
 
 
@@ -200,7 +200,7 @@ def _predictions(
     )
     predicted, mean = np.zeros((2, *whole.shape))
 
-    def predict(fit: Model, scored: np.ndarray) -> None:
+    def predict(fit: Fit, scored: np.ndarray) -> None:
         index = rows.index(scored)
         predicted[index], mean[index] = fit.predict(rows.take(index)[0]), fit.y_mean
 

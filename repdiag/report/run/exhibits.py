@@ -7,7 +7,7 @@ from matplotlib.patches import Rectangle
 
 from repdiag.core.plots import COLOURS, plain
 from repdiag.report.canvas import canvas
-from repdiag.report.document import Block, Grid, Picture
+from repdiag.report.document import Block, Picture, Tabular
 from repdiag.runs.evaluation import Curves, Exhibit, Gallery, Heatmap, Table
 
 _MARK = COLOURS[1]
@@ -17,7 +17,7 @@ MARKERS = "osD^vP*X<>"
 def draw(exhibit: Exhibit) -> Block:
     match exhibit:
         case Table():
-            return Grid(exhibit.rows, exhibit.caption)
+            return Tabular(exhibit.rows, exhibit.caption)
         case Gallery():
             return Picture(exhibit.title, _gallery(exhibit), exhibit.caption)
         case Heatmap():

@@ -18,7 +18,7 @@ def headline_warnings(summary: dict[str, Any]) -> list[str]:
     return found
 
 
-class Findings:
+class RunFindings:
     def __init__(self, run: Run, summary: dict[str, Any]) -> None:
         self.run, self.summary, self.last = run, summary, run.steps[-1]
         self.headline = self.first(kind="he", step=self.last, **run.plan.he.model_dump())

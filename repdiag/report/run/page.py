@@ -3,16 +3,25 @@
 from collections.abc import Sequence
 from typing import Any
 
-from repdiag.report.document import Block, Bullets, Document, Grid, Paragraph, Picture, Section, show_interval
+from repdiag.report.document import (
+    Block,
+    Bullets,
+    Document,
+    Paragraph,
+    Picture,
+    Section,
+    Tabular,
+    show_interval,
+)
 from repdiag.report.run import figures
 from repdiag.report.run.exhibits import draw
-from repdiag.report.run.findings import Findings, Record
+from repdiag.report.run.findings import Record, RunFindings
 from repdiag.runs.evaluation import Curves
 
 _WORST_GROUPS = 5
 
 
-def run_document(findings: Findings) -> Document:
+def run_document(findings: RunFindings) -> Document:
     run, evaluation = findings.run, findings.run.evaluation()
 
     def exhibits(place: str) -> list[Section]:
@@ -21,7 +30,7 @@ def run_document(findings: Findings) -> Document:
 
     outcomes = [{"outcome": name, "value": value} for name, value in evaluation.outcomes.items()]
     sections = [
-        *(exhibits("outcomes") or [Section("Outcomes", [Grid(outcomes)] if outcomes else [])]),
+        *(exhibits("outcomes") or [Section("Outcomes", [Tabular(outcomes)] if outcomes else [])]),
         *(_he(findings, composition) for composition in run.compositions),
         _by_combination(findings),
         *exhibits("he"),
@@ -36,7 +45,7 @@ def run_document(findings: Findings) -> Document:
     return Document(title, [*evaluation.sentences, *findings.he_sentences()], sections)
 
 
-def _he(findings: Findings, composition: str) -> Section:
+def _he(findings: RunFindings, composition: str) -> Section:
     run, final = findings.run, findings.by_site(composition)
     sites = [record["site"] for record in final]
     untrained = [findings.at_step(record, run.untrained_step) for record in final]
@@ -56,7 +65,7 @@ def _he(findings: Findings, composition: str) -> Section:
             f"HE of the {final[0]['operator']} operator at each site, with 95% intervals, over the "
             "combinations that are not held out. Transfer HE is fitted on those and scored on the rest.",
         ),
-        Grid(
+        Tabular(
             rows,
             "If HE without a part is as low as HE, the whole ignores that part. If it is as low with random "
             "parts, it shows only that wholes are additive in the parts' identities.",
@@ -79,7 +88,7 @@ def _he(findings: Findings, composition: str) -> Section:
     return Section("Homomorphism Error" + (f": {composition}" if len(run.compositions) > 1 else ""), blocks)
 
 
-def _by_combination(findings: Findings) -> Section:
+def _by_combination(findings: RunFindings) -> Section:
     he, blocks = findings.headline, list[Block]()
     scored = [group for group in he.get("by_group", ()) if group["error"] is not None]
     if worst := sorted(scored, key=lambda group: -group["error"])[:_WORST_GROUPS]:
@@ -89,7 +98,7 @@ def _by_combination(findings: Findings) -> Section:
             caption += f" {len(unscored)} more lack the combinations to be predicted from, and are not scored"
             caption += f" ({names}{'; ...' if len(unscored) > _WORST_GROUPS else ''})."
         blocks.append(
-            Grid([{"combination": _group_name(g["group"]), "error": g["error"]} for g in worst], caption)
+            Tabular([{"combination": _group_name(g["group"]), "error": g["error"]} for g in worst], caption)
         )
     if "failures" in (auc := findings.first(kind="failure_auc")):
         text = f"Of the {auc['combinations']} combinations that were not trained on, but whose parts are "
@@ -102,7 +111,7 @@ def _by_combination(findings: Findings) -> Section:
     return Section("HE by combination", blocks)
 
 
-def _probes(findings: Findings, composition: str) -> list[Block]:
+def _probes(findings: RunFindings, composition: str) -> list[Block]:
     codes = findings.run.codes(composition=composition)
     if not codes.labels:
         return []
@@ -129,11 +138,11 @@ def _probes(findings: Findings, composition: str) -> list[Block]:
                 findings.first(site=site, step=findings.run.untrained_step, label=record["label"])
             ]
         ]
-        blocks.append(Grid(rows, f"Probes at {site}."))
+        blocks.append(Tabular(rows, f"Probes at {site}."))
     return [*blocks, _warnings([record for records in by_label.values() for record in records])]
 
 
-def _spectra(findings: Findings) -> Section:
+def _spectra(findings: RunFindings) -> Section:
     records = findings.all(kind="spectrum")
     measured = [record for record in records if record["value"] is not None]
     blocks: list[Block] = []
@@ -149,12 +158,12 @@ def _spectra(findings: Findings) -> Section:
         )
         blocks = [
             Picture("Spectra", figures.spectra(measured), "Ring means of the 2-D power."),
-            Grid(rows, caption),
+            Tabular(rows, caption),
         ]
     return Section("Spectra", [*blocks, _warnings(records)] if records else [])
 
 
-def _latents(findings: Findings) -> Section:
+def _latents(findings: RunFindings) -> Section:
     site, codes = findings.run.plan.he.site, findings.run.codes()
     caption = (
         f"The codes at {site} on their first two principal components, with each one's share of the variance."
@@ -163,7 +172,7 @@ def _latents(findings: Findings) -> Section:
     return Section("Latents", [Picture("Latents", figures.latents(codes, site), caption)])
 
 
-def _training(findings: Findings) -> Section:
+def _training(findings: RunFindings) -> Section:
     history = findings.run.history
     if history.empty:
         return Section("Training", [])
@@ -174,7 +183,7 @@ def _training(findings: Findings) -> Section:
     return Section("Training", [draw(Curves("Training", caption, lines, "step", "value"))])
 
 
-def _provenance(findings: Findings) -> Section:
+def _provenance(findings: RunFindings) -> Section:
     manifest = findings.run.manifest
     options = [{"option": name, "value": _listed(value)} for name, value in manifest.config.items()]
     facts = manifest.versions | {
@@ -185,7 +194,7 @@ def _provenance(findings: Findings) -> Section:
         "data fingerprint": manifest.data_fingerprint,
     }
     rows = [{"item": name, "value": value} for name, value in facts.items()]
-    return Section("Config and versions", [Grid(options), Grid(rows)])
+    return Section("Config and versions", [Tabular(options), Tabular(rows)])
 
 
 def _warnings(records: Sequence[Record]) -> Bullets:

@@ -1,6 +1,6 @@
 """The report's sections on claims, conditions and comparisons."""
 
-from repdiag.report.document import Block, Bullets, Grid, Picture, Section, show, show_interval
+from repdiag.report.document import Block, Bullets, Picture, Section, Tabular, show, show_interval
 from repdiag.report.study.intervals import MAX_ROWS, Estimate, forest
 from repdiag.stats.inference import Interval
 from repdiag.stats.study.claims import Verdict
@@ -34,7 +34,7 @@ def claims(findings: Findings) -> Section:
         "otherwise undecided. A verdict is about these runs, not about the source's own experiment."
     )
     notes = [f"{item.claim.text} {note}" for item in findings.claims for note in item.warnings]
-    return Section("Claims", [Grid(rows, caption), Bullets(notes, warning=True)] if rows else [])
+    return Section("Claims", [Tabular(rows, caption), Bullets(notes, warning=True)] if rows else [])
 
 
 def _rule(item: Verdict) -> str:
@@ -84,7 +84,7 @@ def conditions(table: ConditionTable, number: int, cluster: str) -> Section:
             {**row.levels, "runs": row.n, **{n: _estimate(m.value, m.ci) for n, m in row.means.items()}}
             for row in table.rows
         ]
-        blocks.append(Grid(rows, caption + _only(design.where)))
+        blocks.append(Tabular(rows, caption + _only(design.where)))
     title = design.title or (f"Means by {listing(design.by)}" if design.by else "Means")
     return Section(title, [*blocks, Bullets(table.warnings, warning=True)])
 
@@ -126,5 +126,5 @@ def comparisons(table: ContrastTable, number: int, cluster: str) -> Section:
             f"Each row is a {against}. p is from a paired t-test, and the exact p from all sign flips. "
             "Holm's correction is over the study's primary comparisons and, apart, over all the others."
         )
-        blocks.append(Grid(rows, caption + _only(design.where)))
+        blocks.append(Tabular(rows, caption + _only(design.where)))
     return Section(design.title or f"Comparison by {design.by}", [*blocks, Bullets(notes, warning=True)])

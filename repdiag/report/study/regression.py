@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from repdiag.report.document import Block, Bullets, Grid, Paragraph, Picture, Section, show, show_interval
+from repdiag.report.document import Block, Bullets, Paragraph, Picture, Section, Tabular, show, show_interval
 from repdiag.report.study import intervals, scatter
 from repdiag.report.study.verdict import failure_forecast, show_r2, spoken
 from repdiag.stats.ols import Effect, Model
@@ -75,7 +75,7 @@ def _primary(findings: Findings) -> list[Block]:
     return [
         Picture("primary", scatter.primary(findings), picture),
         Paragraph(text),
-        Grid(rows, caption),
+        Tabular(rows, caption),
         Bullets(list(dict.fromkeys(notes)), warning=True),
     ]
 
@@ -140,7 +140,7 @@ def _ranking(findings: Findings) -> list[Block]:
             | ({"p (crossed)": getattr(findings.check(e), "p", None)} if findings.crossed_checks else {})
             for e in group
         ]
-        blocks.append(Grid(rows, f"Outcome: {group[0].outcome}."))
+        blocks.append(Tabular(rows, f"Outcome: {group[0].outcome}."))
         if number <= _PLOTTED_OUTCOMES:
             blocks += _panels(findings, group, number)
     return [*blocks, Bullets(_remarks(findings), warning=True)]

@@ -70,8 +70,10 @@ def _regression(findings: Findings) -> list[str]:
     if design.where:
         figures += f" with {describe_where(design.where)}"
     if significant(p):
-        way = "higher" if effect.slope > 0 else "lower"
-        text = f"In these runs {x} is related to {y}{beyond}: higher {x} goes with {way} {y} ({figures})."
+        direction = "higher" if effect.slope > 0 else "lower"
+        text = (
+            f"In these runs {x} is related to {y}{beyond}: higher {x} goes with {direction} {y} ({figures})."
+        )
         if _contrary(effect):
             text += (
                 " That is the opposite of the hypothesis, by which a higher HE means worse generalization."
@@ -213,15 +215,15 @@ def _tally_differences(tests: list[tuple[Contrast, PairedTest]], noun: str) -> s
     found = [(design, test) for design, test in tests if significant(test.result.p_holm)]
     alike = defaultdict(list)
     for design, test in found:
-        way = "higher" if (test.result.difference or 0) > 0 else "lower"
-        alike[test.outcome, way, design.by, test.result.reference].append((design, test))
+        direction = "higher" if (test.result.difference or 0) > 0 else "lower"
+        alike[test.outcome, direction, design.by, test.result.reference].append((design, test))
     clauses = []
-    for (outcome, way, by, reference), group in alike.items():
+    for (outcome, direction, by, reference), group in alike.items():
         sizes = [abs(test.result.difference or 0) for _, test in group]
         if len(group) > _SPELLED_OUT:
             share = "each" if len(group) == len(found) else len(group)
             clauses.append(
-                f"in {share}, {spoken(outcome)} is {way} than with {by} = {reference}, "
+                f"in {share}, {spoken(outcome)} is {direction} than with {by} = {reference}, "
                 f"by {show(min(sizes))} to {show(max(sizes))}"
             )
         else:
@@ -242,10 +244,10 @@ def _difference(design: Contrast, test: PairedTest, *, alone: bool = False) -> s
             f"{start}{spoken(test.outcome)} with {level} differs from {result.reference} by "
             f"{show(result.difference)} in all {result.n_units} pairs"
         )
-    way = "higher" if result.difference > 0 else "lower"
+    direction = "higher" if result.difference > 0 else "lower"
     finding = f"is not shown to differ between {level} and"
     if significant(result.p_holm):
-        finding = f"is {way} with {level} than with"
+        finding = f"is {direction} with {level} than with"
     return (
         f"{start}{spoken(test.outcome)} {finding} {result.reference} "
         f"({show(result.mean)} against {show(result.reference_mean)}: difference {show(result.difference)}, "

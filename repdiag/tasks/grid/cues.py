@@ -97,12 +97,12 @@ def frequencies(model: Classifier, grid: Grid, device: torch.device) -> Evaluati
         name: frequency_reliance(partial(head, k), images, grid.table.codes[rows, k], cutoffs=_CUTOFFS)
         for k, name in enumerate(grid.table.names)
     }
-    doubts = [f" For {name}: {warning}" for name, result in results.items() for warning in result.warnings]
+    warnings = [f" For {name}: {warning}" for name, result in results.items() for warning in result.warnings]
     exhibits: list[Exhibit] = [
         Curves(
             f"Frequency reliance: {band.replace('_', '-')}",
             f"Each head's accuracy on seen cells, with only the frequencies {kept} the cutoff."
-            + "".join(doubts),
+            + "".join(warnings),
             {name: list(zip(r.cutoffs, getattr(r, band), strict=True)) for name, r in results.items()},
             "cutoff (cycles per pixel)",
             "accuracy",

@@ -71,7 +71,7 @@ class Config(RunConfig):
         self.__dict__.update(heldout_pairs=tuple(map(pairs.name, heldout)), train_pairs=count)
         return self
 
-    def make_split(self) -> pairs.Split:
+    def make_split(self) -> pairs.PairSplit:
         heldout = [pairs.read_pair(text, self.relation) for text in self.heldout_pairs]
         return pairs.make_split(self.split, self.relation, heldout, self.train_pairs or 0, self.seed)
 

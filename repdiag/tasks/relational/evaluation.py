@@ -16,7 +16,7 @@ from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import Digits
 from repdiag.tasks.relational.networks import Pipeline, Reader, slots
 from repdiag.tasks.relational.objective import REGULARIZED_SITE
-from repdiag.tasks.relational.pairs import Split
+from repdiag.tasks.relational.pairs import PairSplit
 
 _ROWS_AT_ONCE = 128
 _OWN_DIGITS = 1000
@@ -29,7 +29,7 @@ class Trial:
     """A trained pipeline and what scores it."""
 
     config: Config
-    split: Split
+    split: PairSplit
     pipeline: Pipeline
     judge: Reader
     auditor: Reader
@@ -130,8 +130,8 @@ def _causal_test(trial: Trial, digits: Tensor, codes: Tensor) -> tuple[Table, fl
         return (read == digits).all(dim=1).float()
 
     parts = list(codes.unbind(1))
-    test, doubts = attempt(
+    test, warnings = attempt(
         lambda: causal_he(trial.pipeline, codes, REGULARIZED_SITE, parts, groups=digits, score=exact)
     )
     survival = float("nan") if test is None or test.survival is None else test.survival
-    return exhibits.causal_table(test, doubts), survival
+    return exhibits.causal_table(test, warnings), survival

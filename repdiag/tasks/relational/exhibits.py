@@ -10,7 +10,7 @@ from repdiag.instrument.audits.frequency_reliance import FrequencyReliance
 from repdiag.instrument.interventions.interchange import CausalHE
 from repdiag.runs.evaluation import Curves, Gallery, Heatmap, Table
 from repdiag.tasks.relational.networks import Pipeline
-from repdiag.tasks.relational.pairs import Pair, Split, name
+from repdiag.tasks.relational.pairs import Pair, PairSplit, name
 
 _SHOWN_PAIRS = 4
 _SHOWN_STYLES = 4
@@ -37,7 +37,7 @@ def accuracy_table(outcomes: Mapping[str, float]) -> Table:
 
 
 def displays(
-    split: Split, drawn: np.ndarray, read: np.ndarray, pipeline: Pipeline, real: Tensor, labels: Tensor
+    split: PairSplit, drawn: np.ndarray, read: np.ndarray, pipeline: Pipeline, real: Tensor, labels: Tensor
 ) -> Gallery:
     """`drawn` is [pairs, samples, 28, 84], and `read` the auditor's [pairs, samples, 2] digits."""
     pairs = _spread(split.seen) + _spread(split.heldout)
@@ -56,7 +56,7 @@ def displays(
     )
 
 
-def accuracy_map(split: Split, exact: np.ndarray) -> Heatmap:
+def accuracy_map(split: PairSplit, exact: np.ndarray) -> Heatmap:
     values, notes = np.full((10, 10), np.nan), [[""] * 10 for _ in range(10)]
     for (x, y), share in zip(split.pairs, exact, strict=True):
         values[x, y] = share
@@ -78,10 +78,10 @@ def accuracy_map(split: Split, exact: np.ndarray) -> Heatmap:
     )
 
 
-def causal_table(test: CausalHE | None, doubts: Sequence[str]) -> Table:
+def causal_table(test: CausalHE | None, warnings: Sequence[str]) -> Table:
     title = "Causal test of HE"
     if test is None:
-        return Table(title, "", [{"result": doubt} for doubt in doubts], "he")
+        return Table(title, "", [{"result": warning} for warning in warnings], "he")
     sources = {"the splitter's own": test.original, "the operator's": test.patched, "the mean": test.baseline}
     rows = [{"class codes": source, "exact accuracy": f"{value:.1%}"} for source, value in sources.items()]
     caption = (
@@ -91,14 +91,14 @@ def causal_table(test: CausalHE | None, doubts: Sequence[str]) -> Table:
     if test.survival is not None:
         caption += f" {test.survival:.0%} of the accuracy above that of the mean code survives"
         caption += ": the operator's codes draw better than the splitter's." if test.survival > 1 else "."
-    return Table(title, " ".join([caption, *doubts]), rows, "he")
+    return Table(title, " ".join([caption, *warnings]), rows, "he")
 
 
 def reliance_curves(results: Mapping[str, tuple[FrequencyReliance | None, Sequence[str]]]) -> Curves:
     lines = {}
     caption = "The judge's accuracy with only the frequencies below, or above, each cutoff."
-    for source, (result, doubts) in results.items():
-        caption += "".join(f" For {source} digits: {doubt}" for doubt in doubts)
+    for source, (result, warnings) in results.items():
+        caption += "".join(f" For {source} digits: {warning}" for warning in warnings)
         if result is not None:
             for kind, accuracy in (("low-passed", result.low_pass), ("high-passed", result.high_pass)):
                 lines[f"{source} digits, {kind}"] = list(zip(result.cutoffs, accuracy, strict=True))

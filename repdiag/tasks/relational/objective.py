@@ -10,7 +10,7 @@ from repdiag.runs.training.devices import adamw
 from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.networks import Pipeline, Reader
-from repdiag.tasks.relational.pairs import Split
+from repdiag.tasks.relational.pairs import PairSplit
 
 REGULARIZED_SITE = "splitter.out"
 _REGULARIZER_ROWS = 256  # five times the two codes' width, and a little more
@@ -18,7 +18,7 @@ _FIRST_SCALE = 0.2
 _WEAVER_RATE = 0.1  # of the splitter's learning rate, when the weaver trains too
 
 
-def splitter_stage(config: Config, split: Split, pipeline: Pipeline, judge: Reader) -> Stage:
+def splitter_stage(config: Config, split: PairSplit, pipeline: Pipeline, judge: Reader) -> Stage:
     device = pipeline.glyph.device
     seen = torch.tensor(split.seen, device=device)
     unlabelled = (

@@ -9,7 +9,7 @@ POST_HELDOUT = ((7, 3), (8, 2), (9, 1), (6, 4))  # those of "The Coverage Bounda
 
 
 @dataclass(frozen=True)
-class Split:
+class PairSplit:
     pairs: list[Pair]  # all 45 that satisfy the relation
     seen: list[Pair]
     heldout: list[Pair]
@@ -44,7 +44,7 @@ def fewest_pairs(split: str, heldout: list[Pair]) -> int:
     return 1 if split == "primitives" else len(_sides(heldout))
 
 
-def make_split(split: str, relation: str, heldout: list[Pair], count: int, seed: int) -> Split:
+def make_split(split: str, relation: str, heldout: list[Pair], count: int, seed: int) -> PairSplit:
     """Thin the trainable pairs to `count`. For one seed, a smaller count gives a subset of a larger one."""
     generator = random.Random(seed)
     # random() is the one method whose sequence Python promises to keep across versions.
@@ -55,7 +55,7 @@ def make_split(split: str, relation: str, heldout: list[Pair], count: int, seed:
             needed.append(pair)
             missing -= _sides([pair])
     seen = (needed + [pair for pair in order if pair not in needed])[:count]
-    return Split(all_pairs(relation), sorted(seen), heldout)
+    return PairSplit(all_pairs(relation), sorted(seen), heldout)
 
 
 def read_pair(value: object, relation: str) -> Pair:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from repdiag.tasks.relational.config import Config
-from repdiag.tasks.relational.pairs import Split
+from repdiag.tasks.relational.pairs import PairSplit
 
 FOOLED_GAP = 0.05
 _LEGIBLE = 0.95
@@ -11,7 +11,7 @@ _RELIABLE = 0.97
 _LEARNED = 0.85
 
 
-def sentences(config: Config, split: Split, outcomes: Mapping[str, float]) -> list[str]:
+def sentences(config: Config, split: PairSplit, outcomes: Mapping[str, float]) -> list[str]:
     percent = {name: f"{value:.1%}" for name, value in outcomes.items()}
     state = "together with the" if config.train_weaver else "to steer the frozen"
     regularizer = f"HE weight {config.he_reg:g}" if config.he_reg else "no HE loss"

@@ -24,7 +24,7 @@ from repdiag.tasks.scan.grammar import (
     pairs_of,
 )
 from repdiag.tasks.scan.model import Transformer
-from repdiag.tasks.scan.splits import Split, stream
+from repdiag.tasks.scan.splits import CommandSplit, stream
 from repdiag.tasks.scan.tokens import Vocabulary
 
 Readout = tuple[int, str]  # a layer and a pooling
@@ -50,13 +50,13 @@ def site_name(layer: int, pooling: str) -> str:
     return f"layers.{layer}" + ("" if pooling == "separator" else f".{pooling}")
 
 
-def connective_of(split: Split) -> str:
+def connective_of(split: CommandSplit) -> str:
     """The language's word for joining clauses; one that keeps their order, if it has any."""
     words = {word for example in split.train for word in example.command}
     return next((word for word in CONNECTIVES if word in words), CONNECTIVES[0])
 
 
-def compositions(split: Split, seed: int) -> dict[str, Composition]:
+def compositions(split: CommandSplit, seed: int) -> dict[str, Composition]:
     """They depend on the held-out pairs and the seed, but not on which of the others were trained on."""
     rng = stream(seed, "compositions")
     connective = connective_of(split)
@@ -103,10 +103,12 @@ def compositions(split: Split, seed: int) -> dict[str, Composition]:
     }
 
 
-class Reader:
+class CodeReader:
     """Runs expressions alone, and reads their codes."""
 
-    def __init__(self, config: Config, split: Split, vocabulary: Vocabulary, model: Transformer) -> None:
+    def __init__(
+        self, config: Config, split: CommandSplit, vocabulary: Vocabulary, model: Transformer
+    ) -> None:
         self._vocabulary, self._model = vocabulary, model
         self._mini = config.grammar == "mini"
         self._known = {} if self._mini else dict(split.train + split.test + split.unused)

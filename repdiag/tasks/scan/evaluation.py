@@ -9,14 +9,14 @@ from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.decoding import Answer, decode
 from repdiag.tasks.scan.grammar import Example, Pair, clauses_of, pairs_of
 from repdiag.tasks.scan.model import Transformer
-from repdiag.tasks.scan.splits import Split, stream
+from repdiag.tasks.scan.splits import CommandSplit, stream
 from repdiag.tasks.scan.tokens import Vocabulary
 
 _MOST_SEEN = 2000  # every held-out command is scored, but only this many training commands
 
 
 def evaluate(
-    config: Config, split: Split, vocabulary: Vocabulary, model: Transformer, sequences: list[Example]
+    config: Config, split: CommandSplit, vocabulary: Vocabulary, model: Transformer, sequences: list[Example]
 ) -> Evaluation:
     """`sequences` are the wholes of the sequence composition, whose combinations are pairs of clauses."""
     seen = list(dict.fromkeys(split.train))
@@ -62,7 +62,7 @@ def _by_pair(answers: list[Answer]) -> dict[Pair, float]:
     return {pair: fmean(exact) for pair, exact in scores.items()}
 
 
-def _by_clauses(split: Split, answers: list[Answer]) -> list[Combination]:
+def _by_clauses(split: CommandSplit, answers: list[Answer]) -> list[Combination]:
     """Two clauses count as seen if the pairs in both are."""
     combinations = []
     for answer in answers:
@@ -77,7 +77,7 @@ def _by_clauses(split: Split, answers: list[Answer]) -> list[Combination]:
     return combinations
 
 
-def _sentences(config: Config, split: Split, outcomes: dict[str, float], scored: int) -> list[str]:
+def _sentences(config: Config, split: CommandSplit, outcomes: dict[str, float], scored: int) -> list[str]:
     language = {
         "mini": f"the mini grammar, with {config.train_pairs} of its {len(split.status)} verb-modifier pairs",
         "full": f"SCAN's {config.split} split",

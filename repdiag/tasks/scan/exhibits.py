@@ -13,8 +13,8 @@ from repdiag.runs.evaluation import Curves, Exhibit, Gallery, Heatmap, Table
 from repdiag.tasks.scan.decoding import Answer
 from repdiag.tasks.scan.grammar import Example, Pair, Words
 from repdiag.tasks.scan.model import Transformer
-from repdiag.tasks.scan.splits import Split
-from repdiag.tasks.scan.tokens import Rows, Vocabulary
+from repdiag.tasks.scan.splits import CommandSplit
+from repdiag.tasks.scan.tokens import TokenRows, Vocabulary
 
 _FAILURES = 8  # on each side of the split
 _MOST_LABELS = 30  # along one side of a heat map
@@ -27,7 +27,7 @@ def percent(share: float, decimals: int) -> str:
     return f"{100 if share == 1 else min(100 * share, 100 - 10**-decimals):.{decimals}f}"
 
 
-def by_combination(split: Split, exact: dict[Pair, float]) -> Heatmap:
+def by_combination(split: CommandSplit, exact: dict[Pair, float]) -> Heatmap:
     verbs, modifiers = (
         list(dict.fromkeys(column))[:_MOST_LABELS] for column in zip(*split.status, strict=True)
     )
@@ -129,7 +129,7 @@ def attention(model: Transformer, vocabulary: Vocabulary, examples: list[Example
     return [*means, heads]
 
 
-def attention_weights(model: Transformer, rows: Rows) -> dict[int, Tensor]:
+def attention_weights(model: Transformer, rows: TokenRows) -> dict[int, Tensor]:
     """The first row's [heads, from, to], by layer. The fused kernel keeps none, so they are recomputed."""
     layers = [k for k in range(len(model.layers)) if not model.layer(k).skipped]
     if not layers:

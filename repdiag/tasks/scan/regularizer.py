@@ -12,8 +12,8 @@ from repdiag.tasks.scan.compositions import connective_of
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.grammar import Example, clause_of, joined
 from repdiag.tasks.scan.model import Transformer
-from repdiag.tasks.scan.splits import Split, stream
-from repdiag.tasks.scan.tokens import Rows, Vocabulary
+from repdiag.tasks.scan.splits import CommandSplit, stream
+from repdiag.tasks.scan.tokens import TokenRows, Vocabulary
 
 _ROWS_PER_RANK = 5
 _MOST_PAIRS = 150
@@ -26,7 +26,9 @@ class Regularizer:
     by four modifiers never has five distinct rows for each dimension that its parts span.
     """
 
-    def __init__(self, config: Config, split: Split, vocabulary: Vocabulary, model: Transformer) -> None:
+    def __init__(
+        self, config: Config, split: CommandSplit, vocabulary: Vocabulary, model: Transformer
+    ) -> None:
         self._model = model
         self._layers = sorted(set(config.he_reg_layers))
         pairs = split.pairs("seen")
@@ -71,7 +73,7 @@ class Regularizer:
         ]
         return torch.stack(losses).mean()
 
-    def _codes(self, rows: Rows, chosen: Tensor | slice) -> list[Tensor]:
+    def _codes(self, rows: TokenRows, chosen: Tensor | slice) -> list[Tensor]:
         sites = [f"layers.{layer}" for layer in self._layers]
         with capture(self._model, sites, detach=False) as states:
             self._model.run_layers(rows.tokens[chosen], rows.positions[chosen], self._layers[-1])

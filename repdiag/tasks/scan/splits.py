@@ -26,7 +26,7 @@ _COMMANDS_PER_LENGTH = 300
 
 
 @dataclass(frozen=True)
-class Split:
+class CommandSplit:
     train: list[Example]  # with repeats, and without noise
     test: list[Example]
     unused: list[Example]  # commands that try the pairs which are neither trained on nor held out
@@ -41,7 +41,7 @@ class Split:
         return all(heldout.intersection(pairs_of(example.command)) for example in self.test)
 
 
-def make_split(config: Config) -> Split:
+def make_split(config: Config) -> CommandSplit:
     if config.grammar == "mini":
         return _mini_split(config)
     if config.grammar == "full":
@@ -50,7 +50,7 @@ def make_split(config: Config) -> Split:
     return _with_status(train, list(dict.fromkeys(test)), [])
 
 
-def check_combinations(split: Split) -> None:
+def check_combinations(split: CommandSplit) -> None:
     """Warn if a held-out pair is also trained on, or holds a verb or modifier that no training pair does."""
     from repdiag.diagnostics.factors.check_split import check_split
 
@@ -77,14 +77,14 @@ def with_noise(examples: list[Example], most: int, seed: int) -> list[Example]:
     return noisy
 
 
-def _with_status(train: list[Example], test: list[Example], unused: list[Example]) -> Split:
+def _with_status(train: list[Example], test: list[Example], unused: list[Example]) -> CommandSplit:
     status: dict[Pair, Status] = {}
     kinds: dict[Status, list[Example]] = {"seen": train, "heldout": test, "unused": unused}
     for kind, examples in kinds.items():
         for example in examples:
             for pair in pairs_of(example.command):
                 status.setdefault(pair, kind)
-    return Split(train, test, unused, dict(sorted(status.items())))
+    return CommandSplit(train, test, unused, dict(sorted(status.items())))
 
 
 def _full_split(config: Config) -> tuple[list[Example], list[Example], list[Example]]:
@@ -110,7 +110,7 @@ def _full_split(config: Config) -> tuple[list[Example], list[Example], list[Exam
     return train, [e for e in examples if e in test], [e for e in examples if e in neither]
 
 
-def _mini_split(config: Config) -> Split:
+def _mini_split(config: Config) -> CommandSplit:
     status = _mini_status(config)
     trained: list[Words] = [(verb,) for verb in VERBS[: config.verbs]]
     trained += [pair for pair in status if status[pair] == "seen"]
@@ -139,7 +139,7 @@ def _mini_split(config: Config) -> Split:
         rng = stream(config.seed, "longer")
         counts = [config.clauses + 1, config.clauses + 2] * _COMMANDS_PER_LENGTH
         test = [mini_example(rng.choices(trained, k=count)) for count in counts]
-    return Split(train, list(dict.fromkeys(test)), list(dict.fromkeys(trying("unused"))), status)
+    return CommandSplit(train, list(dict.fromkeys(test)), list(dict.fromkeys(trying("unused"))), status)
 
 
 def _mini_status(config: Config) -> dict[Pair, Status]:

@@ -9,14 +9,14 @@ from repdiag.core.errors import InputError, warn
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.training.devices import adamw
 from repdiag.runs.training.task import Objective, Stage
-from repdiag.tasks.scan.compositions import Reader, compositions, connective_of, site_name
+from repdiag.tasks.scan.compositions import CodeReader, compositions, connective_of, site_name
 from repdiag.tasks.scan.config import Config, pieces
 from repdiag.tasks.scan.evaluation import evaluate
 from repdiag.tasks.scan.files import checksum
 from repdiag.tasks.scan.grammar import CONNECTIVES, NOISE_WORDS, Example
 from repdiag.tasks.scan.model import Transformer
 from repdiag.tasks.scan.regularizer import Regularizer
-from repdiag.tasks.scan.splits import Split, check_combinations, make_split, with_noise
+from repdiag.tasks.scan.splits import CommandSplit, check_combinations, make_split, with_noise
 from repdiag.tasks.scan.tokens import IGNORED, Batches, Vocabulary
 
 _WARM_UP = 0.05  # of the steps
@@ -40,7 +40,7 @@ class ScanTask:
         self.model.freeze(pieces(config.freeze))
         self.model.ablate(pieces(config.ablate), in_training=config.ablate_when == "always")
         self.networks = {"transformer": self.model}
-        self.reader = Reader(config, split, self.vocabulary, self.model)
+        self.reader = CodeReader(config, split, self.vocabulary, self.model)
         self.compositions = compositions(split, config.seed)
         self._regularizer = Regularizer(config, split, self.vocabulary, self.model) if config.he_reg else None
 
@@ -101,7 +101,7 @@ def _plan(config: Config) -> Plan:
     return Plan(he=headline, also=also, operators=operators)
 
 
-def _check_files(split: Split) -> None:
+def _check_files(split: CommandSplit) -> None:
     if not split.pairs("seen"):
         raise InputError(
             "No training command has a clause of two or more words, so there is no composition to measure. "

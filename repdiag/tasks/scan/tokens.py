@@ -15,7 +15,7 @@ _BUCKETS = 8
 
 
 @dataclass(frozen=True)
-class Rows:
+class TokenRows:
     """Examples laid out as `command separator actions`."""
 
     tokens: Tensor  # [n, length]
@@ -39,7 +39,7 @@ class Vocabulary:
     def prompt(self, command: Words) -> list[int]:
         return [*(self._word_ids[word] for word in command), self.separator]
 
-    def rows(self, examples: Sequence[Example], device: torch.device, *, spare: int = 0) -> Rows:
+    def rows(self, examples: Sequence[Example], device: torch.device, *, spare: int = 0) -> TokenRows:
         """`spare` is the least number of columns after each separator."""
         separator = np.array([len(example.command) for example in examples])
         length = max(len(command) + 1 + max(len(actions), spare) for command, actions in examples)
@@ -54,7 +54,7 @@ class Vocabulary:
         positions = columns - separator[:, None] * (columns >= separator[:, None])
         arrays = (tokens, positions, targets, separator)
         tokens_, positions_, targets_, separator_ = (torch.from_numpy(array).to(device) for array in arrays)
-        return Rows(tokens_, positions_, targets_, separator_, int(separator.min()))
+        return TokenRows(tokens_, positions_, targets_, separator_, int(separator.min()))
 
 
 class Batches:
@@ -70,7 +70,7 @@ class Batches:
         edges = [len(ordered) * k // count for k in range(count + 1)]
         self.buckets = [vocabulary.rows(ordered[edges[k] : edges[k + 1]], device) for k in range(count)]
 
-    def draw(self, step: int, size: int, share: float = 1.0) -> Rows:
+    def draw(self, step: int, size: int, share: float = 1.0) -> TokenRows:
         """A batch from the shortest `share` of the buckets."""
         admitted = min(len(self.buckets), int(share * len(self.buckets)) + 1)
         turn = step % admitted
@@ -78,4 +78,4 @@ class Batches:
         rows = torch.randint(len(bucket.tokens), (size,), device=bucket.tokens.device)
         fields = (bucket.tokens, bucket.positions, bucket.targets, bucket.separator)
         tokens, positions, targets, separator = (field.index_select(0, rows) for field in fields)
-        return Rows(tokens, positions, targets, separator, bucket.first)
+        return TokenRows(tokens, positions, targets, separator, bucket.first)

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from repdiag import InputError, RepdiagWarning, probe
-from repdiag.diagnostics.probes.folds import ALWAYS_TRAIN, deal_folds, shuffle_by_group
+from repdiag.diagnostics.probes.folds import ALWAYS_TRAIN, assign_folds, shuffle_by_group
 from repdiag.diagnostics.probes.models import RIDGE_PENALTIES, fit_classifier, fit_regressor
 
 # Any test here that expects no warning also shows that none fires.
@@ -70,7 +70,7 @@ def test_ridge_and_its_penalty_match_sklearn_refitted_for_each_group(columns):
 
 def test_accuracy_matches_sklearn_on_the_same_folds():
     x, y, groups = clustered(1.5)
-    folds = PredefinedSplit(deal_folds(groups, y[:, None], np.random.default_rng(0)))
+    folds = PredefinedSplit(assign_folds(groups, y[:, None], np.random.default_rng(0)))
     predicted = cross_val_predict(make_pipeline(StandardScaler(), LogisticRegression()), x, y, cv=folds)
     result = probe(x, y, groups)
     assert 0.5 < result.score < 0.95
@@ -84,7 +84,7 @@ def test_r2_matches_sklearn_and_the_known_noise_share():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1000, 3))
     y = x.sum(axis=1) + rng.normal(size=1000)
-    folds = PredefinedSplit(deal_folds(np.arange(1000), None, np.random.default_rng(0)))
+    folds = PredefinedSplit(assign_folds(np.arange(1000), None, np.random.default_rng(0)))
     result = probe(x, y)
     assert result.score == pytest.approx(r2_score(y, cross_val_predict(Ridge(), x, y, cv=folds)), abs=0.002)
     assert result.ci[0] < 0.75 < result.ci[1]
@@ -135,7 +135,7 @@ def test_numbers_are_scored_only_on_parts_seen_in_training():
 def test_folds_keep_groups_whole_and_every_class_in_training(seed):
     rng = np.random.default_rng(seed)
     groups, y = np.repeat(np.arange(40), 3), rng.integers(45, size=120)
-    fold = deal_folds(groups, y[:, None], rng)
+    fold = assign_folds(groups, y[:, None], rng)
     assert (fold.reshape(40, 3) == fold[::3, None]).all()
     assert len(set(fold) - {ALWAYS_TRAIN}) == 5
     for k in range(5):

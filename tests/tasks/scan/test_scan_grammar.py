@@ -5,7 +5,7 @@ import pytest
 from repdiag import InputError, RepdiagWarning
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.grammar import NOISE_WORDS, Example, full_examples, pairs_of
-from repdiag.tasks.scan.splits import Split, check_combinations, make_split, with_noise
+from repdiag.tasks.scan.splits import CommandSplit, check_combinations, make_split, with_noise
 
 
 def interpret(text):
@@ -100,7 +100,7 @@ def test_the_thinnest_coverage_still_shows_every_verb_and_modifier(verbs, max_re
 def test_a_leaked_pair_is_named():
     split = split_of(commands=200)
     with pytest.warns(RepdiagWarning, match="both training and held-out"):
-        check_combinations(Split([*split.train, split.test[0]], split.test, [], split.status))
+        check_combinations(CommandSplit([*split.train, split.test[0]], split.test, [], split.status))
 
 
 def test_coverage_levels_are_nested_and_share_their_heldout_pairs():
