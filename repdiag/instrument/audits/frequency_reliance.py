@@ -1,6 +1,5 @@
 """Which spatial frequencies does a classifier need?"""
 
-import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, GREY
 from repdiag.core.result import Result
 from repdiag.diagnostics.spectrum import above, as_images
-from repdiag.instrument.hooks import evaluating
+from repdiag.instrument.audits.images import ask, observing, require_callable, require_count
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,10 +73,8 @@ def frequency_reliance(
     The filters are sharp, and both keep each image's mean. Floats are not clipped afterwards;
     integer images are rounded and clipped to their type.
     """
-    if not callable(classifier):
-        raise InputError(f"classifier must be a module or a function, but is a {type(classifier).__name__}.")
-    if not isinstance(batch_size, numbers.Integral) or batch_size < 1:
-        raise InputError(f"batch_size must be a whole number, 1 or more, but is {batch_size!r}.")
+    require_callable(classifier, "classifier")
+    require_count(batch_size, "batch_size")
     array, truth = as_images(images, "images"), as_column(labels, "labels")
     rows = same_rows({"images": array, "labels": truth})
     if truth.dtype.kind not in "biuf" or (truth < 0).any() or (truth % 1 != 0).any():
@@ -88,16 +85,16 @@ def frequency_reliance(
     high = np.array([above(cutoff, array.shape[-2:], "cutoffs") for cutoff in levels])
     bands = np.concatenate([~high, high])
     bands[:, 0, 0] = True  # without its mean an image is also darker, which is another change
-    place = _placement(classifier, images)
+    form = (images.device, images.dtype) if isinstance(images, torch.Tensor) else ("cpu", None)
 
     hits = np.zeros(1 + len(bands))
-    with evaluating(classifier) if isinstance(classifier, torch.nn.Module) else torch.no_grad():
+    with observing(classifier):
         for start in range(0, rows, batch_size):
             block, wanted = array[start : start + batch_size], truth[start : start + batch_size]
             transform = scipy.fft.fft2(block)
             for k, band in enumerate([None, *bands]):
                 shown = block if band is None else _like(scipy.fft.ifft2(transform * band).real, block.dtype)
-                hits[k] += _hits(classifier(torch.from_numpy(shown.copy()).to(**place)), wanted)
+                hits[k] += _hits(ask(classifier, torch.from_numpy(shown.copy()).to(*form)), wanted)
 
     unfiltered, *filtered = (hits / rows).tolist()
     baseline = float(np.unique(truth, return_counts=True)[1].max() / rows)
@@ -109,22 +106,6 @@ def frequency_reliance(
         )
     low_pass, high_pass = tuple(filtered[: len(levels)]), tuple(filtered[len(levels) :])
     return FrequencyReliance(levels, low_pass, high_pass, unfiltered, baseline, warn(notes))
-
-
-def _placement(classifier: object, images: ArrayLike) -> dict[str, Any]:
-    """The device and type to hand batches over in: a module's own, else those of the images."""
-    if isinstance(images, torch.Tensor):
-        place, floating = {"device": images.device, "dtype": images.dtype}, images.is_floating_point()
-    else:
-        place, floating = {"device": "cpu"}, np.asarray(images).dtype.kind == "f"
-    if (
-        isinstance(classifier, torch.nn.Module)
-        and (weight := next(classifier.parameters(), None)) is not None
-    ):
-        place["device"] = weight.device
-        if floating and weight.is_floating_point():
-            place["dtype"] = weight.dtype
-    return place
 
 
 def _like(filtered: np.ndarray, dtype: np.dtype) -> np.ndarray:

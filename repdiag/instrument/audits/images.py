@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from repdiag.core.errors import InputError
+from repdiag.instrument.forward.calling import placed
 from repdiag.instrument.hooks import evaluating
 
 
@@ -61,10 +62,7 @@ def stacked(items: Sequence[Any]) -> Any:
 def ask(function: Any, batch: Any) -> Any:
     """`function(batch)`. A module gets a tensor on its own device and in its own float type."""
     if isinstance(function, nn.Module) and isinstance(batch, Tensor | np.ndarray):
-        batch = torch.as_tensor(batch)
-        if (weight := next(function.parameters(), None)) is not None:
-            cast = batch.is_floating_point() and weight.is_floating_point()
-            batch = batch.to(weight.device, weight.dtype if cast else None)
+        batch = placed(batch, function)
     return function(batch)
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,15 +23,27 @@ def is_hugging_face(module: nn.Module) -> bool:
     return hasattr(module, "main_input_name") and hasattr(module, "config")
 
 
+def placed(array: Tensor | np.ndarray, model: nn.Module) -> Tensor:
+    """`array` on the model's device and, if it holds floats, in the model's float type.
+
+    It is a copy, since a first layer that works in place would otherwise change the user's inputs.
+    """
+    tensor = as_tensor(array)
+    device = next((held.device for held in _state(model)), None)
+    dtype = next((held.dtype for held in _state(model) if held.is_floating_point()), None)
+    return tensor.to(device=device, dtype=dtype if tensor.is_floating_point() else None, copy=True)
+
+
+def _state(model: nn.Module) -> Iterator[Tensor]:
+    return itertools.chain(model.parameters(), model.buffers())
+
+
 class Caller:
     """Calls one model on batches."""
 
     def __init__(self, model: nn.Module, input_batch_dim: int) -> None:
         self._model = model = unwrap(model)
         self._input_batch_dim = input_batch_dim
-        state = list(itertools.chain(model.parameters(), model.buffers()))
-        self._device = state[0].device if state else None
-        self._dtype = next((tensor.dtype for tensor in state if tensor.is_floating_point()), None)
         try:
             parameters = list(inspect.signature(model.forward).parameters.values())
         except ValueError:  # TorchScript, which is refused with its own message when hooks are attached
@@ -89,12 +102,7 @@ class Caller:
         return batch.args[: self._required]
 
     def _moved(self, value: Any) -> Any:
-        if not isinstance(value, Tensor | np.ndarray):
-            return value
-        tensor = as_tensor(value)
-        dtype = self._dtype if tensor.is_floating_point() else None
-        # A copy, since a first layer that works in place would otherwise change the user's inputs
-        return tensor.to(device=self._device, dtype=dtype, copy=True)
+        return placed(value, self._model) if isinstance(value, Tensor | np.ndarray) else value
 
     def _undo_left_padding(self, kwargs: dict[str, Any]) -> Tensor | None:
         """Give each row's tokens the positions that they would have alone."""
