@@ -20,8 +20,9 @@ from repdiag.core.errors import InputError, attempt, require_choice, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.cka import cka
-from repdiag.diagnostics.he.measure import HOLDOUTS, HomomorphismError
+from repdiag.diagnostics.he.measure import HomomorphismError
 from repdiag.diagnostics.he.operators import OPERATORS
+from repdiag.diagnostics.he.problem import HOLDOUTS
 from repdiag.diagnostics.he.warnings import too_exact
 from repdiag.diagnostics.probes.probe import Probe
 from repdiag.diagnostics.topographic import topographic_similarity

@@ -106,6 +106,11 @@ def plan_transfer(groups: Groups, test: np.ndarray, seed: int) -> FoldPlan:
 
 def plan_parts(groups: Groups, test: np.ndarray | None, seed: int) -> FoldPlan:
     """Split each slot's ids into folds, and score each group by a fit that has seen none of its parts."""
+    if not groups.has_parts:
+        raise InputError(
+            'holdout="parts" needs groups with a column of ids for each part, but groups has shape '
+            f"{groups.of_row.shape}."
+        )
     sizes = [len(names) for names in groups.names]
     if min(sizes) < 3:
         raise InputError(f'holdout="parts" needs 3 or more ids in each slot, but groups has {sizes}.')

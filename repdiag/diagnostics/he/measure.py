@@ -10,24 +10,19 @@ import pandas as pd
 
 from repdiag.core import arrays
 from repdiag.core.arrays import ArrayLike
-from repdiag.core.columns import as_mask
-from repdiag.core.errors import InputError, require_choice, require_seed, warn
+from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.effective_rank import entropy_rank, principal_variances, whitened
-from repdiag.diagnostics.groups import Groups, read_groups
+from repdiag.diagnostics.effective_rank import entropy_rank, whitened
+from repdiag.diagnostics.groups import Groups
 from repdiag.diagnostics.he import warnings
 from repdiag.diagnostics.he.cross_validation import (
     CrossValidation,
-    FoldPlan,
-    plan_combinations,
-    plan_parts,
-    plan_transfer,
 )
 from repdiag.diagnostics.he.jackknife import FEWEST_FOR_INTERVAL, jackknife_interval
-from repdiag.diagnostics.he.operators import OPERATORS, make_learner
-from repdiag.diagnostics.rows import Lookup, Rows, compact, narrow, read_codes
-from repdiag.diagnostics.threads import threads_for
+from repdiag.diagnostics.he.operators import make_learner
+from repdiag.diagnostics.he.problem import Problem
+from repdiag.diagnostics.rows import Lookup, Rows, compact, narrow
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,9 +73,6 @@ class HomomorphismError(Result):
         ax.axvline(1, color="black", linestyle=":")
 
 
-HOLDOUTS = ("combinations", "parts")
-
-
 def homomorphism_error(
     parts: Sequence[ArrayLike],
     whole: ArrayLike,
@@ -109,21 +101,18 @@ def homomorphism_error(
     seed: fixes the folds, the random parts and the network.
     resolution: the relative spacing of the codes' original float type, if they have been converted since.
     """
-    _check_options(operator, holdout, whiten, seed, resolution)
-    matrices, target = read_codes(parts, whole)
-    given = read_groups(groups, len(target), len(matrices))
-    grouping, held = (given, None) if test is None else given.divide(_read_test(test, len(target)))
-    plan = _plan(grouping, holdout, held, len(matrices), seed)
-    scored = plan.scored
-    fitting = np.arange(len(target)) if held is None else np.flatnonzero(~held[grouping.of_row])
+    _check_options(operator, whiten, resolution)
+    problem = Problem(parts, whole, groups, operator=operator, holdout=holdout, test=test, seed=seed)
+    matrices, target, grouping, plan = problem.parts, problem.whole, problem.groups, problem.plan
+    scored, variances = plan.scored, problem.variances
     units = list(grouping.ids.T) if holdout == "parts" else [np.arange(len(grouping))]
     fewest = min(len(np.unique(unit[scored])) for unit in units)
     enough = fewest >= FEWEST_FOR_INTERVAL
 
-    with threads_for(target.size + sum(part.size for part in matrices)):
-        variances = principal_variances(target, fitting, "whole")
-        rows = _rows(matrices, target, grouping, operator, whiten, fitting)
-        learner = make_learner(operator, rows, plan, seed)
+    with problem.threads():
+        measured = target if whiten is None else whitened(target, problem.fitting, whiten)
+        learner = problem.learner(compact(measured) if problem.is_ridge else measured)
+        rows = learner.rows
         validation = CrossValidation(learner, plan, refits=interval and enough)
         sums = validation.by_group()
         if not sums[1].sum() > 0:
@@ -148,8 +137,7 @@ def homomorphism_error(
     names = ["whole", *(f"parts[{k}]" for k in range(len(matrices)))]
     for name, original, matrix in zip(names, [whole, *parts], [target, *matrices], strict=True):
         notes += warnings.rounding(value, name, matrix, max(resolution or 0, arrays.resolution(original)))
-    if held is not None and holdout == "combinations":
-        notes += warnings.transfer(grouping, plan, straddling=len(grouping) - len(given))
+    notes += problem.warnings
     if interval and not enough:
         what = "ids in each slot" if holdout == "parts" else "groups"
         notes.append(f"There is no interval: it needs {FEWEST_FOR_INTERVAL} scored {what}, not {fewest}.")
@@ -167,12 +155,7 @@ def homomorphism_error(
     )
 
 
-def _check_options(
-    operator: str, holdout: str, whiten: int | None, seed: int, resolution: float | None
-) -> None:
-    require_choice("operator", operator, OPERATORS)
-    require_choice("holdout", holdout, HOLDOUTS)
-    require_seed(seed)
+def _check_options(operator: str, whiten: int | None, resolution: float | None) -> None:
     if whiten is not None:
         if isinstance(whiten, bool) or not isinstance(whiten, numbers.Integral) or whiten < 1:
             raise InputError(f"whiten must be a number of directions, 1 or more, but is {whiten!r}.")
@@ -183,42 +166,6 @@ def _check_options(
             )
     if resolution is not None and not (isinstance(resolution, numbers.Real) and 0 <= resolution < 1):
         raise InputError(f"resolution must be a relative spacing from 0 to 1, but is {resolution!r}.")
-
-
-def _read_test(test: ArrayLike, rows: int) -> np.ndarray:
-    mask = as_mask(test, "test", rows)
-    if not 0 < (count := np.count_nonzero(mask)) < rows:
-        raise InputError(f"test marks {count} of {rows} rows. Some must be scored, and some left to fit on.")
-    return mask
-
-
-def _plan(groups: Groups, holdout: str, test: np.ndarray | None, parts: int, seed: int) -> FoldPlan:
-    if holdout == "parts" and parts > 1:
-        if not groups.has_parts:
-            rows = len(groups.of_row)
-            raise InputError(
-                f'holdout="parts" needs groups of shape ({rows}, {parts}) with each part\'s id, but groups '
-                f"has shape ({rows},)."
-            )
-        return plan_parts(groups, test, seed)
-    return plan_combinations(groups, seed) if test is None else plan_transfer(groups, test, seed)
-
-
-def _rows(
-    parts: list[np.ndarray],
-    whole: np.ndarray,
-    groups: Groups,
-    operator: str,
-    whiten: int | None,
-    fitting: np.ndarray,
-) -> Rows:
-    if operator == "additive":  # the one operator for which the coordinates matter
-        return Rows(parts, whole, groups.of_row)
-    if whiten is not None:
-        whole = whitened(whole, fitting, whiten)
-    if operator == "mlp":  # a network's training depends on its coordinates, so test rows must not set them
-        return Rows(parts, whole, groups.of_row)
-    return Rows([compact(part) for part in parts], compact(whole), groups.of_row)
 
 
 def _random_rows(rows: Rows, widths: list[int], groups: Groups, operator: str, seed: int) -> Rows:

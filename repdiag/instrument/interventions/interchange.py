@@ -9,15 +9,10 @@ import torch
 from torch import nn
 
 from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
-from repdiag.core.errors import InputError, require_choice, require_seed, warn
+from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.groups import read_groups
-from repdiag.diagnostics.he import warnings
-from repdiag.diagnostics.he.cross_validation import CrossValidation, plan_combinations, plan_transfer
-from repdiag.diagnostics.he.operators import OPERATORS, Fit, make_learner
-from repdiag.diagnostics.rows import Rows, compact, read_codes
-from repdiag.diagnostics.threads import threads_for
+from repdiag.diagnostics.he.problem import Problem
 from repdiag.instrument.forward.texts import Tokenizer
 from repdiag.instrument.interventions.patching import Patcher, Score
 
@@ -142,12 +137,11 @@ def causal_he(
         correct answer. By default it is agreement of the argmax with the unpatched output.
     parts, groups, test, operator, seed: as for `homomorphism_error`.
     """
-    require_choice("operator", operator, OPERATORS)
-    require_seed(seed)
     patcher = Patcher(model, inputs, site, tokenizer=tokenizer, batch_size=batch_size)
     score, codes = score or patcher.agreement_with(patcher.output), patcher.codes
     original = patcher.scores(score, patcher.output)
-    predicted, mean, scored, group, notes = _predictions(parts, codes, groups, test, operator, seed)
+    problem = Problem(parts, codes, groups, operator=operator, test=test, seed=seed)
+    predicted, mean, scored = problem.predictions()
     where = torch.from_numpy(scored).reshape(-1, *[1] * (codes.ndim - 1)).expand(codes.shape)
     patched, baseline = (
         patcher.scores(score, patcher.output_with(torch.from_numpy(values).reshape(codes.shape), where))[
@@ -157,7 +151,7 @@ def causal_he(
     )
     original = original[scored]
     survival, noise = _share(
-        patched, baseline, original, group[scored], "the real and the mean code", "survival"
+        patched, baseline, original, problem.groups.of_row[scored], "the real and the mean code", "survival"
     )
     return CausalHE(
         float(original.mean()),
@@ -165,58 +159,8 @@ def causal_he(
         float(baseline.mean()),
         survival,
         len(original),
-        warn(notes + noise),
+        warn(problem.warnings + noise),
     )
-
-
-def _predictions(
-    parts: Sequence[ArrayLike],
-    codes: ArrayLike,
-    groups: ArrayLike,
-    test: ArrayLike | None,
-    operator: str,
-    seed: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, list[str]]:
-    """Each row's out-of-group prediction and mean, which rows have one, each row's group, and warnings."""
-    matrices, whole = read_codes(parts, codes)
-    if not np.ptp(whole, axis=0).any():
-        raise InputError(
-            f"The site's code (shape {whole.shape}) is the same in every row. Choose another site."
-        )
-    grouping = read_groups(groups, len(whole), len(matrices))
-    notes: list[str] = []
-    if test is None:
-        plan = plan_combinations(grouping, seed)
-    else:
-        count = len(grouping)
-        grouping, held = grouping.divide(_test_rows(test, len(whole)))
-        plan = plan_transfer(grouping, held, seed)
-        notes += warnings.transfer(grouping, plan, straddling=len(grouping) - count)
-    # The whole keeps its coordinates, since predictions go back into the model.
-    rows = Rows(
-        list(map(compact, matrices)) if operator in ("linear", "bilinear") else matrices,
-        whole,
-        grouping.of_row,
-    )
-    predicted, mean = np.zeros((2, *whole.shape))
-
-    def predict(fit: Fit, scored: np.ndarray) -> None:
-        index = rows.index(scored)
-        predicted[index], mean[index] = fit.predict(rows.take(index)[0]), fit.y_mean
-
-    with threads_for(len(whole) * rows.columns):
-        CrossValidation(make_learner(operator, rows, plan, seed), plan).each_fit(predict)
-    return predicted, mean, plan.scored[grouping.of_row], grouping.of_row, notes
-
-
-def _test_rows(test: ArrayLike, rows: int) -> np.ndarray:
-    mask = to_numpy(test, "test")
-    if mask.shape != (rows,) or set(mask.tolist()) != {0, 1}:
-        raise InputError(
-            f"test must be one true or false for each of the {rows} rows, and some of each, but has shape "
-            f"{mask.shape} with {np.count_nonzero(mask)} true."
-        )
-    return mask.astype(bool)
 
 
 def _share(

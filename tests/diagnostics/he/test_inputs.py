@@ -28,7 +28,7 @@ ROWS = 108
         ({"groups": [None, float("nan"), *"ab" * 53]}, "groups has 2 missing values"),
         ({"groups": [(1,), *[(1, 2)] * 107]}, "unequal lengths"),
         ({"groups": np.tile(np.arange(ROWS)[:, None], 2)}, "None of the 108 combinations"),
-        ({"groups": "rows", "holdout": "parts"}, r"needs groups of shape \(108, 2\)"),
+        ({"groups": "rows", "holdout": "parts"}, r"a column of ids for each part"),
         ({"groups": np.arange(2 * ROWS).reshape(2, -1).T % [2, 5], "holdout": "parts"}, r"\[2, 5\]"),
         ({"operator": "linaer"}, "Did you mean 'linear'"),
         ({"holdout": "words"}, "holdout cannot be"),

@@ -84,7 +84,7 @@ def test_survival_is_undefined_at_a_site_that_nothing_reads():
     [
         ({"score": lambda output: output.mean()[None]}, "72 rows"),
         ({"score": lambda output: output[:, 0] * np.nan}, "NaN"),
-        ({"test": np.ones(72, bool)}, "some of each"),
+        ({"test": np.ones(72, bool)}, "Some must be scored"),
         ({"site": "*"}, "one activation"),
         ({"operator": "liner"}, "Did you mean 'linear'"),
     ],

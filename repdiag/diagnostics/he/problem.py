@@ -1,0 +1,110 @@
+"""The regression behind HE: checked codes, the folds that keep groups apart, and out-of-group predictions."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from repdiag.core.arrays import ArrayLike
+from repdiag.core.columns import as_mask
+from repdiag.core.errors import InputError, require_choice, require_seed
+from repdiag.diagnostics.effective_rank import principal_variances
+from repdiag.diagnostics.groups import read_groups
+from repdiag.diagnostics.he import warnings
+from repdiag.diagnostics.he.cross_validation import (
+    CrossValidation,
+    Fit,
+    Learner,
+    plan_combinations,
+    plan_parts,
+    plan_transfer,
+)
+from repdiag.diagnostics.he.operators import OPERATORS, make_learner
+from repdiag.diagnostics.rows import Rows, compact, read_codes
+from repdiag.diagnostics.threads import threads_for
+
+HOLDOUTS = ("combinations", "parts")
+
+
+class Predictions(NamedTuple):
+    """whole, mean: [n, d] from the operator and the mean that were fitted without the row's group.
+
+    scored: [n] booleans, true for the rows that have them. The other rows hold zeros.
+    """
+
+    whole: np.ndarray
+    mean: np.ndarray
+    scored: np.ndarray
+
+
+class Problem:
+    """The arguments of `homomorphism_error`, checked and divided into folds.
+
+    parts, whole: matrices. groups: as given, but cut in two where they straddle `test`.
+    fitting: the indices of the rows outside `test`. variances: the whole's principal ones, over those rows.
+    warnings: about the division into folds.
+    """
+
+    def __init__(
+        self,
+        parts: Sequence[ArrayLike],
+        whole: ArrayLike,
+        groups: ArrayLike,
+        *,
+        operator: str = "linear",
+        holdout: str = "combinations",
+        test: ArrayLike | None = None,
+        seed: int = 0,
+    ) -> None:
+        require_choice("operator", operator, OPERATORS)
+        require_choice("holdout", holdout, HOLDOUTS)
+        require_seed(seed)
+        self.operator, self.seed = operator, seed
+        self.parts, self.whole = read_codes(parts, whole)
+        rows, count = len(self.whole), len(self.parts)
+        self.groups = given = read_groups(groups, rows, count)
+        self.fitting, held = np.arange(rows), None
+        if test is not None:
+            mask = as_mask(test, "test", rows)
+            if not 0 < mask.sum() < rows:
+                raise InputError(
+                    f"test marks {mask.sum()} of {rows} rows. Some must be scored, and some left to fit on."
+                )
+            self.fitting, (self.groups, held) = np.flatnonzero(~mask), given.divide(mask)
+        self.warnings: list[str] = []
+        if holdout == "parts" and count > 1:
+            self.plan = plan_parts(self.groups, held, seed)
+        elif held is None:
+            self.plan = plan_combinations(self.groups, seed)
+        else:
+            self.plan = plan_transfer(self.groups, held, seed)
+            self.warnings += warnings.transfer(self.groups, self.plan, len(self.groups) - len(given))
+        with self.threads():
+            self.variances = principal_variances(self.whole, self.fitting, "whole")
+
+    def threads(self) -> Any:
+        """The context to fit in."""
+        return threads_for(self.whole.size + sum(part.size for part in self.parts))
+
+    @property
+    def is_ridge(self) -> bool:
+        """Whether no shift or rotation of the codes can change the fit, so that they may be compacted."""
+        return self.operator in ("linear", "bilinear")
+
+    def learner(self, whole: Any) -> Learner:
+        """The operator from the parts to `whole`, which is this problem's, in any coordinates."""
+        parts = list(map(compact, self.parts)) if self.is_ridge else self.parts
+        return make_learner(self.operator, Rows(parts, whole, self.groups.of_row), self.plan, self.seed)
+
+    def predictions(self) -> Predictions:
+        """Each scored row's prediction, in the whole's own coordinates."""
+        predicted, mean = np.zeros((2, *self.whole.shape))
+
+        def predict(fit: Fit, scored: np.ndarray) -> None:
+            index = learner.rows.index(scored)
+            predicted[index], mean[index] = fit.predict(learner.rows.take(index)[0]), fit.y_mean
+
+        with self.threads():
+            learner = self.learner(self.whole)
+            CrossValidation(learner, self.plan).each_fit(predict)
+        return Predictions(predicted, mean, self.plan.scored[self.groups.of_row])
