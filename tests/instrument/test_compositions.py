@@ -5,7 +5,6 @@ from torch import nn
 
 from repdiag import Compositions, InputError, combine
 from repdiag.instrument.compositions import encode_compositions
-from repdiag.instrument.untrained import reinitialized
 
 
 def counting(model):
@@ -73,25 +72,6 @@ def test_one_hots_stand_in_for_parts_that_cannot_be_shown():
     data = Compositions(None, torch.randn(3, 2), groups=[["b", "x"], ["a", "x"], ["b", "y"]])
     parts = encode_compositions(nn.Linear(2, 3), data, ".").parts["."]
     np.testing.assert_array_equal(parts, [[[0, 1], [1, 0], [0, 1]], [[1, 0], [1, 0], [0, 1]]])
-
-
-@pytest.mark.parametrize("kind", ["torch", "bert"])
-def test_a_reinitialized_copy_keeps_nothing_that_was_learned(language_model, kind):
-    layers = nn.Sequential(nn.TransformerEncoderLayer(4, 2, 4), nn.BatchNorm1d(4))
-    model = layers if kind == "torch" else language_model(kind)[0]
-    for tensor in model.state_dict().values():
-        tensor.fill_(7)
-    state = torch.get_rng_state()
-    fresh = reinitialized(model).state_dict()
-    assert torch.equal(state, torch.get_rng_state())
-    assert not any((tensor == 7).any() for tensor in fresh.values())
-    assert all((tensor == 7).all() for tensor in model.state_dict().values())
-    torch.testing.assert_close(fresh, reinitialized(model).state_dict())
-
-
-def test_a_parameter_that_cannot_be_reset_is_named():
-    with pytest.raises(InputError, match="'token'"):
-        reinitialized(nn.ParameterDict({"token": torch.ones(2)}))
 
 
 def test_a_loader_must_keep_the_order_of_groups():

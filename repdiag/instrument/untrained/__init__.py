@@ -1,0 +1,5 @@
+"""The untrained control: a copy of a model as it might have been before training."""
+
+from repdiag.instrument.untrained.reset import reinitialized
+
+__all__ = ["reinitialized"]

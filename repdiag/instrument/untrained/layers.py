@@ -1,0 +1,91 @@
+"""Fresh values for layers that `reset_parameters` leaves out."""
+
+import itertools
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+from torch.nn.utils import parametrize
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
+
+from repdiag.instrument.untrained.state import unset
+
+_POWER_ITERATIONS = 15  # as in torch's own spectral_norm
+_IDENTITY_STATISTICS = {"running_mean": 0, "running_var": 1, "weight": 1, "bias": 0}
+
+
+def reset_own(module: nn.Module) -> None:
+    """Call the module's own reset. A frozen batch norm, which has none, becomes the identity."""
+    if reset := getattr(module, "reset_parameters", getattr(module, "_reset_parameters", None)):
+        reset()
+    elif {"running_mean", "running_var"} <= module._buffers.keys():
+        for name, value in _IDENTITY_STATISTICS.items():
+            if isinstance(tensor := getattr(module, name, None), Tensor):
+                tensor.fill_(value)
+
+
+def reset_reparametrized(module: nn.Module) -> None:
+    """Under weight_norm, spectral_norm or the like: draw the plain weight, and derive what is stored."""
+    if parametrize.is_parametrized(module) and unset(module):
+        _reset_parametrized(module)
+    for hook in module._forward_pre_hooks.values():  # the older functions of the same names
+        if not isinstance(hook, WeightNorm | SpectralNorm):
+            continue
+        stored = getattr(module, hook.name + ("_v" if isinstance(hook, WeightNorm) else "_orig"))
+        setattr(module, hook.name, stored.data)
+        reset_own(module)
+        if isinstance(hook, WeightNorm):
+            getattr(module, f"{hook.name}_g").copy_(torch.norm_except_dim(stored, 2, hook.dim))
+        else:
+            _randomize(getattr(module, f"{hook.name}_u"), getattr(module, f"{hook.name}_v"))
+            for _ in range(_POWER_ITERATIONS):
+                hook.compute_weight(module, do_power_iteration=True)
+
+
+def _reset_parametrized(module: nn.Module) -> None:
+    chains = dict(module.get_submodule("parametrizations").named_children())
+    with parametrize.cached():  # so that the reset fills the tensors that are read back
+        weights = {name: getattr(module, name).fill_(torch.nan) for name in chains}
+        reset_own(module)
+    for name, weight in weights.items():
+        if not weight.isnan().any():  # a recurrent layer's reset fills what is stored instead
+            setattr(module, name, weight)
+        for step in chains[name].children():
+            if hasattr(step, "_power_method"):
+                _randomize(*step.buffers())
+                step.train()  # in which each use of the weight is one iteration
+                for _ in range(_POWER_ITERATIONS):
+                    getattr(module, name)
+
+
+def _randomize(*vectors: Tensor) -> None:
+    for vector in vectors:
+        vector.copy_(normalize(torch.randn_like(vector), dim=0))
+
+
+def reset_normalization(module: nn.Module) -> None:
+    """Give a hand-written RMS or layer norm the gain and bias with which it does nothing but normalize.
+
+    A gain starts at 1 in some and at 0 in others, which multiply by 1 + gain. So each choice is tried.
+    """
+    vectors = list(module.parameters())
+    if any(module.children()) or len(vectors) not in (1, 2) or len(unset(module)) != len(vectors):
+        return
+    width = max(vector.numel() for vector in vectors)
+    signs = (-1) ** torch.arange(width).to(vectors[0].dtype)
+    for values in itertools.product((1, 0), repeat=len(vectors)):
+        for vector, value in zip(vectors, values, strict=True):
+            vector.fill_(value)
+        if any(_normalizes(module, signs.reshape(shape)) for shape in ((1, 1, width), (1, width, 1, 1))):
+            return
+    for vector in vectors:
+        vector.fill_(torch.nan)
+
+
+def _normalizes(module: nn.Module, signs: Tensor) -> bool:
+    try:
+        # The tolerance allows for an odd width, and for a variance that is divided by n − 1.
+        return all(torch.allclose(module.forward(scale * signs), signs, 0, 0.45) for scale in (3, 30))
+    except Exception:  # it is some other kind of layer, which may fail in any way
+        return False

@@ -1,0 +1,80 @@
+"""`reinitialized`: the same architecture, with nothing left of what it learned."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from repdiag.core.errors import InputError
+from repdiag.instrument.sites import unwrap
+from repdiag.instrument.untrained.layers import reset_normalization, reset_own, reset_reparametrized
+from repdiag.instrument.untrained.libraries import from_config, has_config, reset_by_library
+from repdiag.instrument.untrained.state import erase, refusal, tensors, unset
+
+
+def reinitialized(model: nn.Module) -> nn.Module:
+    """The same architecture with fresh weights, the same at each call. `model` itself is not changed."""
+    model = unwrap(model)
+    if next(model.parameters(), None) is None:
+        raise InputError('untrained="reset" needs a model with parameters. Leave untrained out.')
+    device = next((p.device for p in model.parameters() if not p.is_meta), torch.device("cpu"))
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        if has_config(model) and _same_layers(model, fresh := from_config(model, seed=0)):
+            return _in_types_of(model, fresh).to(device)
+        fresh = _copied(model)
+        torch.default_generator.manual_seed(0)
+        erase(fresh)
+        modules = list(fresh.modules())[::-1]  # children first, as in a constructor
+        for module in modules:
+            reset_own(module)
+        for module in modules:
+            reset_reparametrized(module)
+        if unset(fresh) or has_config(fresh):
+            reset_by_library(fresh)
+        for module in modules:
+            reset_normalization(module)
+    if names := unset(fresh):
+        if isinstance(tensors(fresh)[names[0]], nn.Parameter):
+            raise refusal(f"cannot initialize {names[0]!r}, which no reset_parameters sets.")
+        raise refusal(
+            f"cannot tell whether the buffer {names[0]!r} was trained. No reset_parameters sets it, and it "
+            "is not registered with persistent=False, as a constant would be."
+        )
+    return fresh.to(device)
+
+
+def _same_layers(model: nn.Module, fresh: nn.Module) -> bool:
+    """False if layers were added, removed or resized after `model` was built from its config."""
+    shapes = {name: tensor.shape for name, tensor in tensors(fresh).items()}
+    kept, built = (
+        {name for name, module in each.named_modules() if not isinstance(module, nn.Identity)}
+        for each in (model, fresh)
+    )
+    return built <= kept and all(
+        shapes.get(name) == p.shape for name, p in model.named_parameters() if p.is_floating_point()
+    )
+
+
+def _in_types_of(model: nn.Module, fresh: nn.Module) -> nn.Module:
+    """Each tensor in its counterpart's float type. A half-precision model keeps some in float32."""
+    types = {name: tensor.dtype for name, tensor in tensors(model).items() if tensor.is_floating_point()}
+    usual = next(iter(types.values()), torch.float32)
+    for name, tensor in tensors(fresh).items():
+        if tensor.is_floating_point():
+            tensor.data = tensor.data.to(types.get(name, usual))
+    return fresh
+
+
+def _copied(model: nn.Module) -> nn.Module:
+    # deepcopy refuses a tensor that is part of a graph, such as the weight that weight_norm leaves behind.
+    detached = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for attribute in vars(module).values()
+        for value in (attribute if isinstance(attribute, list) else [attribute])
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    try:
+        return copy.deepcopy(model, detached).cpu()
+    except (AssertionError, RuntimeError, TypeError) as error:  # sharded, offloaded, or holding a handle
+        raise refusal(f"cannot copy the model ({error}).") from error
