@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from repdiag.core.errors import InputError, suggest, warn
 from repdiag.instrument.hooks import hooked
+from repdiag.instrument.sharding import gathered_for_backward
 from repdiag.instrument.sites import Site, Sites, resolve
 
 BatchDim = int | Mapping[str, int] | None
@@ -43,7 +44,8 @@ def capture(
         if call == 0:
             captured[site].append([])
         stays = not detach or tensor.is_meta
-        captured[site][-1].append(tensor.clone() if stays else tensor.detach().to("cpu", copy=True))
+        kept = tensor.clone() if stays else tensor.detach().to("cpu", copy=True)
+        captured[site][-1].append(gathered_for_backward(kept, site))
 
     codes = Captured(captured, batch_dim)
     with hooked(model, resolved, keep):

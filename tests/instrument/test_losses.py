@@ -1,19 +1,16 @@
+import copy
+
 import pytest
 import torch
 from sklearn.linear_model import Ridge
-from torch import nn
+from torch import distributed, nn
 from torch.nn.functional import one_hot
+from torch.utils.checkpoint import checkpoint
 
 import repdiag
 from repdiag import InputError, he_loss
-from repdiag.instrument import losses
 
-pytestmark = pytest.mark.filterwarnings("ignore:Neither parts nor whole")
-
-
-@pytest.fixture(autouse=True)
-def no_earlier_calls():
-    losses._calls.clear()
+pytestmark = pytest.mark.filterwarnings("ignore:whole has no gradient")
 
 
 def codes(rows=200, dtype=torch.float32):
@@ -66,14 +63,32 @@ def test_collapse_scores_one_with_finite_gradients_and_nan_is_not_hidden():
     assert he_loss([whole.repeat(1, 20)], a).isnan()
 
 
-def test_too_few_rows_are_an_error_at_first_and_a_warning_once_under_way():
-    noise, whole = torch.randn(32, 48), torch.randn(32, 8)
+def test_too_few_rows_are_a_warning_whatever_came_before(recwarn):
+    noise, whole = torch.randn(32, 48), torch.randn(32, 8, requires_grad=True)
     for _ in range(2):
-        with pytest.raises(InputError, match="32 rows and rank 31"):
-            he_loss([noise], whole)
-    he_loss([noise[:, :6].repeat(1, 8)], whole)
-    with pytest.warns(repdiag.RepdiagWarning, match="outgrown"):
-        he_loss([noise], whole)
+        with pytest.warns(repdiag.RepdiagWarning, match="32 rows and rank 31"):
+            assert he_loss([noise], whole).item() == pytest.approx(reference([noise], whole.detach()), 1e-3)
+        he_loss([noise[:, :6].repeat(1, 8)], whole)
+    assert not recwarn
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2, 7])
+def test_the_shortest_batches_leave_a_run_going(rows):
+    part, whole = torch.randn(rows, 4), torch.randn(rows, 3, requires_grad=True)
+    with pytest.warns(repdiag.RepdiagWarning, match="rows"):
+        loss = he_loss([part], whole)
+    loss.backward()
+    assert 0 <= loss <= 1
+    assert whole.grad.isfinite().all()
+    assert rows > 1 or (loss == 1 and not whole.grad.any())
+
+
+def test_a_stated_rank_is_checked_without_reading_the_codes():
+    part, whole = torch.empty(64, 100, device="meta"), torch.empty(64, 8, device="meta", requires_grad=True)
+    with pytest.warns(repdiag.RepdiagWarning, match="64 rows and rank 13"):
+        he_loss([part], whole, rank=13)
+    with pytest.raises(InputError, match="rank must be"):
+        he_loss([part], whole, rank=0.5)
 
 
 @pytest.mark.parametrize("width", [4, 100, 3000])
@@ -84,12 +99,12 @@ def test_runs_on_the_meta_device_where_a_sync_would_fail(width):
 
 
 @pytest.mark.cuda
-def test_later_steps_do_not_wait_for_the_gpu():
+def test_with_a_stated_rank_it_does_not_wait_for_the_gpu():
     part, whole = one_hot(torch.randint(5, (64,)), 40).float().cuda(), torch.randn(64, 8).cuda()
     he_loss([part], whole)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        assert he_loss([part], whole).is_cuda
+        assert he_loss([part], whole, rank=5).is_cuda
     finally:
         torch.cuda.set_sync_debug_mode("default")
 
@@ -147,3 +162,39 @@ def test_codes_without_a_gradient_are_pointed_out(recwarn):
     assert not recwarn
     with pytest.warns(repdiag.RepdiagWarning, match="detach=False"):
         he_loss([part], whole)
+
+
+def test_a_whole_inside_a_reentrant_checkpoint_is_pointed_out_though_the_parts_have_a_gradient():
+    model, x = nn.Sequential(nn.Linear(2, 3), nn.Tanh()), torch.randn(64, 2, requires_grad=True)
+    with repdiag.capture(model, "0", detach=False) as captured:
+        checkpoint(model, x, use_reentrant=True)
+    with pytest.warns(repdiag.RepdiagWarning, match="use_reentrant=False"):
+        he_loss([x], captured["0"])
+
+
+@pytest.fixture
+def one_process(tmp_path):
+    distributed.init_process_group("gloo", init_method=f"file://{tmp_path}/store", rank=0, world_size=1)
+    yield distributed.init_device_mesh("cpu", (1,))
+    distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("task_loss", [False, True])
+@pytest.mark.parametrize("site", ["1", "1.1", "1.2:input", "2.2"])
+def test_under_fsdp2_any_site_gives_the_gradients_of_the_plain_model(one_process, site, task_loss):
+    from torch.distributed.fsdp import fully_shard
+
+    blocks = (nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)) for _ in range(2))
+    plain, x = nn.Sequential(nn.Linear(4, 4), *blocks), torch.randn(64, 4)
+    sharded = copy.deepcopy(plain)
+    for module in (sharded[1], sharded[2], sharded):
+        fully_shard(module, mesh=one_process, reshard_after_forward=True)
+    for model in (plain, sharded) * 2:
+        loss = model(x).square().mean() if task_loss else 0
+        with repdiag.capture(model, site, detach=False) as captured:
+            model(2 * x)
+        (loss + he_loss([x[:, :2]], captured[site])).backward()
+    assert plain[1][0].weight.grad.any()
+    for expected, found in zip(plain.parameters(), sharded.parameters(), strict=True):
+        if expected.grad is not None:
+            torch.testing.assert_close(found.grad.full_tensor(), expected.grad)

@@ -46,7 +46,8 @@ class Regularizer:
             if (command := joined([clause_of(first), clause_of(second)], connective)) not in heldout
         }
         parts = sorted({part for pair in pairs for part in pair})
-        self._size = _ROWS_PER_RANK * 2 * max(1, min(len(parts) - 2, len(pairs) - 1, 2 * config.width))
+        self._rank = 2 * max(1, min(len(parts) - 2, len(pairs) - 1, 2 * config.width))
+        self._size = _ROWS_PER_RANK * self._rank
         if config.grammar == "mini" and config.split == "length" and config.clauses == 1:
             raise InputError("he_reg joins two clauses, which this length split holds out. Use clauses = 2.")
         if len(wholes) < self._size:
@@ -68,7 +69,7 @@ class Regularizer:
         wholes, parts = self._codes(self._wholes, chosen), self._codes(self._parts, slice(None))
         slots = self._slots[chosen].unbind(1)
         losses = [
-            he_loss([part.index_select(0, slot) for slot in slots], whole)
+            he_loss([part.index_select(0, slot) for slot in slots], whole, rank=self._rank)
             for part, whole in zip(parts, wholes, strict=True)
         ]
         return torch.stack(losses).mean()
