@@ -17,6 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument(
         "--crossed", action="store_true", help="Give each combination of the controls its own level."
     )
+    parser.add_argument(
+        "--higher-is-better",
+        action=argparse.BooleanOptionalAction,
+        help="Whether the outcome is like an accuracy, or like a loss.",
+    )
 
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
@@ -29,6 +34,7 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
         controls=args.controls,
         cluster=args.cluster,
         crossed=args.crossed,
+        higher_is_better=args.higher_is_better,
     )
     rows = [
         {
@@ -39,6 +45,7 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
             "rho": effect.spearman,
             "R2 controls": effect.r2_controls,
             "R2 added": effect.r2_added,
+            "partial R2": effect.r2_partial,
             "slope": effect.slope,
             "95% interval": interval(effect.ci),
             "p": effect.p,
@@ -51,7 +58,8 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
         f"Outcome: {result.outcome}. Controls: {', '.join(controls) or 'none'}. "
         f"Clusters: {result.cluster or 'none'}.",
         aligned(rows),
-        "R2 controls and R2 added are cross-validated. The slope and p are given the controls.",
+        "R2 controls and R2 added are cross-validated; partial R2 is R2 added over what the controls leave.",
+        "The slope and p are given the controls. p is not corrected; p (Holm) covers all the predictors.",
     ]
     data = dataclasses.asdict(result)
     data["effects"] = {effect["predictor"]: effect for effect in data["effects"]}

@@ -78,17 +78,29 @@ class Measure(Settings):
 
 
 class Plan(Settings):
-    """What `analyze` measures.
-
-    It always records linear HE at every site of every composition, and a probe for every label.
-    """
+    """What `analyze` measures beyond every diagnostic at every site, and what the outcomes mean."""
 
     he: Measure
-    """Gives the diagnostics he, he_transfer, he_untrained, and probe_<label> at the same site."""
+    """The headline: the site whose diagnostics are the run's `he`, `he_transfer` and so on."""
     also: dict[str, Measure] = {}
     """Further diagnostics by name, such as he_untouched."""
     operators: tuple[str, ...] = ()
     """Further operators to fit at every site of the trained network."""
+    primary: tuple[str, ...] = ()
+    """The outcomes that measure generalization, the main one first."""
+    higher_is_better: dict[str, bool] = {}
+    """For each outcome whose direction was declared."""
+
+    def at(self, composition: str, site: str) -> Measure:
+        """The headline's composition is measured the headline's way at every site, so that sites compare."""
+        own = composition == self.he.composition
+        return (
+            self.he.model_copy(update={"site": site}) if own else Measure(composition=composition, site=site)
+        )
+
+    def measures(self) -> dict[str, Any]:
+        """The part that figures depend on. Saved runs are recognised by a hash of it."""
+        return self.model_dump(include={"he", "also", "operators"})
 
 
 class Combination(Settings):
@@ -110,6 +122,6 @@ class Evaluation:
     sentences: list[str] = field(default_factory=list)  # opens the report: what was trained, how it did
     combinations: list[Combination] = field(default_factory=list)
     exhibits: list[Exhibit] = field(default_factory=list)
-    # Sets of [n, h, w] or [n, c, h, w] images for the spectra. The first gives texture_share; one
-    # whose name starts with "real" is the reference for the others.
+    # Sets of [n, h, w] or [n, c, h, w] images for the spectra. The first gives texture_share.
     images: dict[str, np.ndarray] = field(default_factory=dict)
+    real_images: str | None = None  # the set that the others are compared with

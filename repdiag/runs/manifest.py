@@ -14,8 +14,9 @@ from repdiag.core.files import read_file
 from repdiag.core.settings import Settings
 from repdiag.core.version import __version__
 from repdiag.runs.evaluation import Plan
+from repdiag.runs.migrations import migrated
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "run.json"
 HISTORY = "history.jsonl"
 EVALUATION = "evaluation.safetensors"
@@ -38,7 +39,7 @@ class Snapshot(Settings):
 
 
 class Manifest(Settings):
-    format: int = FORMAT
+    format: int = FORMAT  # as its files are written, whatever they are read as
     status: Literal["training", "failed", "complete"] = "training"
     error: str | None = None
     config: dict[str, Any]
@@ -74,7 +75,7 @@ def read_manifest(folder: Path) -> Manifest:
             f"{folder} is in run format {version}, but repdiag {__version__} reads formats up to {FORMAT}. "
             "Upgrade repdiag."
         )
-    return Manifest.parse(content, f"{path} is damaged")
+    return Manifest.parse(migrated("manifest", content, version), f"{path} is damaged")
 
 
 def read_listed(folder: Path, manifest: Manifest, name: str) -> bytes:

@@ -10,6 +10,7 @@ from repdiag.core.errors import InputError, require_choice
 from repdiag.core.files import read_file
 from repdiag.runs import manifest as layout
 from repdiag.runs.evaluation import Evaluation, Plan
+from repdiag.runs.migrations import migrated
 from repdiag.runs.serialization import Arrays, decode_codes, decode_evaluation, unpack_arrays, unpack_tensors
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ class Run:
         step = max(files) if step is None else step
         if step not in files:
             raise InputError(f"{self.path} has no codes at step {step!r}; it has steps {sorted(files)}.")
-        return self._decode(files[step], decode_codes)
+        return self._decode("codes", files[step], decode_codes)
 
     def state_dict(self, name: str) -> dict[str, "Tensor"]:
         """The final weights and buffers of one network, on the CPU."""
@@ -96,7 +97,7 @@ class Run:
         return unpack_tensors(self._read(file), self.path / file, layout.RESTORE)[0]
 
     def evaluation(self) -> Evaluation:
-        return self._decode(layout.EVALUATION, decode_evaluation)
+        return self._decode("evaluation", layout.EVALUATION, decode_evaluation)
 
     def verify(self) -> None:
         """Raise InputError if any file differs from what was written."""
@@ -106,12 +107,12 @@ class Run:
     def _read(self, name: str) -> bytes:
         return layout.read_listed(self.path, self.manifest, name)
 
-    def _decode(self, name: str, decode: Callable[[Arrays, Any], T]) -> T:
+    def _decode(self, kind: str, name: str, decode: Callable[[Arrays, Any], T]) -> T:
         arrays, note = unpack_arrays(self._read(name), self.path / name, layout.RESTORE)
         try:
-            return decode(arrays, note)
+            return decode(arrays, migrated(kind, note, self.manifest.format))
         except (KeyError, TypeError) as error:
-            raise InputError(f"{self.path / name} is not laid out as run format 1 requires.") from error
+            raise InputError(f"{self.path / name} is not laid out as its run format requires.") from error
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -131,6 +131,8 @@ def encode_evaluation(evaluation: Evaluation) -> tuple[Arrays, dict[str, Any]]:
         "combinations": [combination.model_dump() for combination in evaluation.combinations],
         "exhibits": exhibits,
         "images": list(evaluation.images),
+        # Left out when unset, so that a saved diagnosis keeps the bytes by which it is recognised
+        **({"real_images": evaluation.real_images} if evaluation.real_images else {}),
     }
 
 
@@ -147,4 +149,5 @@ def decode_evaluation(arrays: Arrays, note: dict[str, Any]) -> Evaluation:
         combinations=[Combination.parse(entry) for entry in note["combinations"]],
         exhibits=exhibits,
         images={name: arrays[f"images/{name}"] for name in note["images"]},
+        real_images=note.get("real_images"),
     )

@@ -28,7 +28,7 @@ class RunWriter:
         self.folder, self.manifest = folder, manifest
 
     def update(self, **changes: Any) -> None:
-        self.manifest = self.manifest.model_copy(update=changes)
+        self.manifest = self.manifest.model_copy(update=changes | {"format": layout.FORMAT})
         write_file(self.folder / layout.MANIFEST, to_json(self.manifest.model_dump(mode="json")))
 
     def add_codes(self, composition: str, step: int, codes: Codes, *, untrained: bool) -> None:
@@ -113,7 +113,7 @@ def write_codes_run(
         raise InputError(f"config must hold numbers, text, booleans and lists of them: {error}.") from error
     options = json_ready(config or {})
     snapshots = {step: item for step, item in enumerate((untrained, codes)) if item is not None}
-    digest = hashlib.sha256(to_json([options, plan.model_dump()]).encode())
+    digest = hashlib.sha256(to_json([options, plan.measures()]).encode())
     for encoded in (*map(encode_codes, snapshots.values()), encode_evaluation(evaluation)):
         digest.update(pack_arrays(*encoded))
     mark = digest.hexdigest()[:16]
@@ -126,6 +126,8 @@ def write_codes_run(
             for step, item in snapshots.items():
                 writer.add_codes(plan.he.composition, step, item, untrained=step == 0)
             writer.finish(evaluation)
+        elif (plan.primary or plan.higher_is_better) and writer.manifest.plan != plan:
+            writer.update(plan=plan)  # declared afterwards; no figure depends on it
     return Run(folder)
 
 

@@ -1,6 +1,5 @@
 """What one predictor says about one outcome, alone and beyond the controls; or why it cannot be fitted."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -61,6 +60,7 @@ def build_model(
     cluster: str | None,
     *,
     crossed: bool = False,
+    higher_is_better: bool | None = None,
 ) -> Model:
     """Raises Unanswerable where a fit would give a number that means nothing."""
     y, x = as_numbers(table, outcome, "outcome"), as_numbers(table, predictor, "predictors")
@@ -90,7 +90,7 @@ def build_model(
         for line in lines
     ]
     basis = _basis([factor[keep] for factor in factors], [line[keep] for line in lines], int(keep.sum()))
-    notes += _require_spread(y[keep].to_numpy(), outcome)
+    notes += _require_spread(y[keep].to_numpy(), outcome, higher_is_better)
     model = Model(
         keep.index[keep], y[keep].to_numpy(), x[keep].to_numpy(), basis,
         pd.factorize(unit[keep], sort=True)[0], categorical, tuple(notes),
@@ -148,7 +148,7 @@ def _require_size(unit: pd.Series, cluster: str | None, notes: list[str]) -> Non
     raise Unanswerable(" ".join([problem, *notes]))
 
 
-def _require_spread(y: np.ndarray, outcome: str) -> list[str]:
+def _require_spread(y: np.ndarray, outcome: str, higher_is_better: bool | None) -> list[str]:
     """Refuse a constant or saturated outcome, and warn of one that is partly so."""
     advice = "so there is nothing to predict. Vary the task's difficulty, or choose another outcome."
     if is_constant(y):
@@ -157,13 +157,18 @@ def _require_spread(y: np.ndarray, outcome: str) -> list[str]:
     if y.min() >= 0 and y.max() <= 1:
         ends["at 0.99 or more"] = y >= 0.99
         # Small values are a floor for an accuracy, but not for a loss
-        if re.search("acc|exact|relation", outcome, re.IGNORECASE):
+        if higher_is_better:
             ends["at 0.01 or less"] = y <= 0.01
     end, stuck = max(((end, int(rows.sum())) for end, rows in ends.items()), key=lambda item: item[1])
     if len(y) - stuck <= max(2, len(y) // 10):
         raise Unanswerable(f"{outcome} is saturated: {stuck} of {len(y)} runs are {end}, {advice}")
     if stuck > len(y) / 2:
         return [f"{outcome} is {end} in {stuck} of {len(y)} runs, so a straight line describes it poorly."]
+    if higher_is_better is None and y.min() >= 0 and (low := int((y <= 0.01).sum())) > len(y) / 2:
+        return [
+            f"{outcome} is at 0.01 or less in {low} of {len(y)} runs. If it is an accuracy, it is at its "
+            "floor and the fit means little. Declare its direction with higher_is_better."
+        ]
     return []
 
 
@@ -217,6 +222,8 @@ class Effect(Result):
     """The controls alone, cross-validated; 0 without controls."""
     r2_added: float | None = None
     """Cross-validated R² of the controls and the predictor, minus `r2_controls`."""
+    r2_partial: float | None = None
+    """`r2_added` as a share of what the controls leave: r2_added ÷ (1 − r2_controls)."""
     n: int | None = None
     n_clusters: int | None = None
     reason: str | None = None
@@ -225,18 +232,7 @@ class Effect(Result):
     def to_frame(self) -> pd.DataFrame:
         low, high = self.ci or (None, None)
         row = {"predictor": self.predictor, "slope": self.slope, "ci_low": low, "ci_high": high}
-        names = (
-            "p",
-            "p_holm",
-            "r2",
-            "r2_cv",
-            "spearman",
-            "r2_controls",
-            "r2_added",
-            "n",
-            "n_clusters",
-            "reason",
-        )
+        names = "p p_holm r2 r2_cv spearman r2_controls r2_added r2_partial n n_clusters reason".split()  # noqa: SIM905
         return pd.DataFrame([row | {name: getattr(self, name) for name in names}])
 
     def _draw(self, ax: "Axes") -> None:
@@ -255,6 +251,7 @@ def estimate(model: Model, outcome: str, predictor: str, cluster: str | None) ->
     slope, low, high = np.array([fit.params[-1], *fit.conf_int()[-1]]) / np.linalg.norm(left)
     alone = np.column_stack([np.ones(n), (model.x - model.x.mean()) / scale])
     r2_controls = _r2_cv(model.y, model.basis, model.clusters) if model.basis.shape[1] > 1 else 0.0
+    r2_added = _r2_cv(model.y, design, model.clusters) - r2_controls
     notes = list(model.warnings)
     if model.n_clusters < 6:
         notes.append(f"With only {units(model.n_clusters, cluster)}, intervals and p-values are rough.")
@@ -268,7 +265,8 @@ def estimate(model: Model, outcome: str, predictor: str, cluster: str | None) ->
         r2_cv=_r2_cv(model.y, alone, model.clusters),
         spearman=float(stats.spearmanr(model.x, model.y).statistic),
         r2_controls=r2_controls,
-        r2_added=_r2_cv(model.y, design, model.clusters) - r2_controls,
+        r2_added=r2_added,
+        r2_partial=r2_added / (1 - r2_controls),
         n=n,
         n_clusters=model.n_clusters,
         warnings=tuple(notes),

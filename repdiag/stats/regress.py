@@ -78,6 +78,7 @@ def regress(
     controls: str | Iterable[str] = (),
     cluster: str | None = None,
     crossed: bool = False,
+    higher_is_better: bool | None = None,
 ) -> Regression:
     """Regress `outcome` on each predictor in turn, alone and with the controls.
 
@@ -88,6 +89,7 @@ def regress(
         controls: What was varied on purpose. Those with few levels are categorical.
         cluster: The column that dependent runs share, usually "seed". None treats all rows as independent.
         crossed: Give each combination of the categorical controls its own level, instead of adding them up.
+        higher_is_better: True for an accuracy, whose values near 0 are then a floor; False for a loss.
 
     A predictor that cannot be fitted has a `reason` in place of figures. If none can be, that
     explanation is raised as an InputError.
@@ -101,7 +103,15 @@ def regress(
     effects, categorical = [], ()
     for predictor in predictors:
         try:
-            model = build_model(frame, outcome, predictor, controls, cluster, crossed=crossed)
+            model = build_model(
+                frame,
+                outcome,
+                predictor,
+                controls,
+                cluster,
+                crossed=crossed,
+                higher_is_better=higher_is_better,
+            )
             effects.append(estimate(model, outcome, predictor, cluster))
             categorical = model.categorical  # type: ignore[assignment]
         except Unanswerable as error:

@@ -12,7 +12,6 @@ from repdiag.core.files import read_file
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
 from repdiag.report.document import write_html
-from repdiag.report.run.findings import RunFindings, headline_warnings
 from repdiag.report.run.page import run_document
 from repdiag.runs.evaluation import Measure, Plan
 from repdiag.runs.locks import exclusive
@@ -23,6 +22,9 @@ from repdiag.workflows.measure.summary import summarize
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+# Of a built-in task's many outcomes, those that the terminal shows
+_SHORT_OUTCOMES = ("heldout_exact", "heldout_relation", "seen_exact", "seen_relation", "judge_heldout_exact")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -82,12 +84,14 @@ def _analyze_run(run: Run, out: Path | None) -> Analysis:
     if folder.resolve() != run.path.resolve():
         _require_free(folder)
     with exclusive(folder):
-        findings = RunFindings(run, summarize(run, full=True, out=folder))
-        document = run_document(findings)
+        summary = summarize(run, full=True, out=folder)
+        document = run_document(run, summary)
         write_html(document, folder / REPORT)
-    doubts = warn(headline_warnings(findings.summary))
+    short = {name: summary.outcomes[name] for name in _SHORT_OUTCOMES if name in summary.outcomes}
+    figures = (short or summary.outcomes) | summary.diagnostics
+    rows = tuple({"measure": name, "value": value} for name, value in figures.items())
     return Analysis(
-        folder / REPORT, findings.summary, tuple(document.opening), findings.short_table(), doubts
+        folder / REPORT, summary.to_json(), tuple(document.opening), rows, warn(summary.headline_warnings())
     )
 
 

@@ -1,14 +1,12 @@
 """`diagnose`: from a model and composed inputs to every site's diagnostics."""
 
-import functools
 import math
 import numbers
 import os
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,17 +14,14 @@ from torch import nn
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, attempt, require_choice, warn
+from repdiag.core.errors import InputError, require_choice, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.cka import cka
 from repdiag.diagnostics.he.measure import HomomorphismError
 from repdiag.diagnostics.he.operators import OPERATORS
 from repdiag.diagnostics.he.problem import HOLDOUTS
 from repdiag.diagnostics.he.warnings import too_exact
 from repdiag.diagnostics.probes.probe import Probe
-from repdiag.diagnostics.topographic import topographic_similarity
-from repdiag.diagnostics.tree_reconstruction import tree_reconstruction_error
 from repdiag.instrument.capture import BatchDim
 from repdiag.instrument.compositions import Compositions, encode_compositions
 from repdiag.instrument.forward.pooling import Pool
@@ -35,11 +30,18 @@ from repdiag.instrument.sites import Sites
 from repdiag.instrument.untrained import reinitialized
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.reader import Run
+from repdiag.runs.summary import Record
 from repdiag.runs.writer import write_codes_run
-from repdiag.workflows.measure.sites import kept_rows, site_he, site_probe, site_transfer
+from repdiag.workflows.measure.engine import Engine
+from repdiag.workflows.measure.table import DIAGNOSTICS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_COMPOSITION, _UNTRAINED, _TRAINED = "whole", 0, 1
+_OWN_FIELD = ("he", "he_transfer", "he_untrained", "probe")  # of Diagnosis; the others are its neighbours
+# A two-word mean that holds one huge first position is half as long as that position alone.
+_NORM_RATIO = 1.6
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,8 +50,8 @@ class Diagnosis(Result):
 
     he, transfer, untrained: {site: result} for HE, transfer HE and the untrained model's HE.
     probes: {site: {label: result}}.
-    neighbours: {site: {name: value}} for `tre` (with the squared distance, so on HE's scale), `topographic`,
-        `effective_rank`, and `cka` between the parts and the whole.
+    neighbours: {site: {name: value}} for every other diagnostic: `tre` (with the squared distance, so on
+        HE's scale), `topographic`, `cka` between the parts and the whole, and `effective_rank`.
     skipped: {site: why it has no HE}.
     codes, untrained_codes: what was measured, for further analysis.
     """
@@ -91,6 +93,8 @@ class Diagnosis(Result):
         config: Mapping[str, Any] | None = None,
         outcomes: Mapping[str, float] | None = None,
         headline: str | None = None,
+        primary: str | None = None,
+        higher_is_better: Mapping[str, bool] | None = None,
     ) -> Run:
         """Write a run folder that `analyze` and `load` read, and return the run.
 
@@ -98,26 +102,30 @@ class Diagnosis(Result):
             Both become columns of runs.csv when a folder of such runs is analyzed.
         headline: the site whose HE is the run's `he`. By default it is the last site asked for, whatever the
             results, so that runs saved the same way are comparable.
+        primary: the outcome that measures generalization, with which a report on many runs opens. By default
+            it is the first.
+        higher_is_better: {outcome: True or False}. A report calls a slope contrary to the hypothesis only
+            for outcomes whose direction it has been told.
         """
         site = self.codes.sites[-1] if headline is None else headline
         require_choice("headline", site, self.codes.sites)
-        for name, given in (("config", config), ("outcomes", outcomes)):
-            if given is not None and not isinstance(given, Mapping):
-                raise InputError(f"{name} must be a dictionary, but is a {type(given).__name__}.")
-        evaluation = Evaluation({str(name): _number(name, value) for name, value in (outcomes or {}).items()})
+        if config is not None and not isinstance(config, Mapping):
+            raise InputError(f"config must be a dictionary, but is a {type(config).__name__}.")
+        values, declared = read_outcomes(outcomes, primary, higher_is_better)
         if site in self.skipped:
             warn(
                 [f"The headline site {site!r} has no HE, so neither will the run. Pass another as headline."]
             )
-        way = next(iter(self.he.values()))
-        plan = Plan(he=Measure(composition="whole", site=site, operator=way.operator, holdout=way.holdout))
+        he = next(iter(self.he.values()))
+        measure = Measure(composition=_COMPOSITION, site=site, operator=he.operator, holdout=he.holdout)
+        plan = Plan(he=measure, **declared)
         return write_codes_run(
             Path(path).expanduser(),
             self.codes,
             plan,
             untrained=self.untrained_codes,
             config=config,
-            evaluation=evaluation,
+            evaluation=Evaluation(values),
         )
 
     def _draw(self, ax: "Axes") -> None:
@@ -139,16 +147,29 @@ class Diagnosis(Result):
         return "\n".join(["Diagnosis", text, *(f"  warning: {sentence}" for sentence in self.warnings)])
 
 
-def _number(name: str, value: Any) -> float:
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(number, numbers.Real) or not math.isfinite(number):
-        raise InputError(f"outcomes[{name!r}] must be one finite number, but is {value!r:.60}.")
-    return float(number)
-
-
-T = TypeVar("T")
-# A two-word mean that holds one huge first position is half as long as that position alone.
-_NORM_RATIO = 1.6
+def read_outcomes(
+    outcomes: Mapping[str, Any] | None, primary: str | None, higher_is_better: Mapping[str, bool] | None
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """A user's outcomes as numbers, and what was declared of them as fields of a Plan."""
+    for name, given in (("outcomes", outcomes), ("higher_is_better", higher_is_better)):
+        if given is not None and not isinstance(given, Mapping):
+            raise InputError(f"{name} must be a dictionary, but is a {type(given).__name__}.")
+    values = {}
+    for name, value in (outcomes or {}).items():
+        number = value.item() if getattr(value, "ndim", None) == 0 else value
+        if not isinstance(number, numbers.Real) or not math.isfinite(number):
+            raise InputError(f"outcomes[{name!r}] must be one finite number, but is {value!r:.60}.")
+        values[str(name)] = float(number)
+    for name, better in (higher_is_better or {}).items():
+        require_choice("A key of higher_is_better", name, values)
+        if not isinstance(better, bool):
+            raise InputError(f"higher_is_better[{name!r}] must be True or False, but is {better!r:.60}.")
+    if primary is not None:
+        require_choice("primary", primary, values)
+    return values, {
+        "primary": () if primary is None else (primary,),
+        "higher_is_better": higher_is_better or {},
+    }
 
 
 def diagnose(
@@ -182,7 +203,7 @@ def diagnose(
     require_choice("holdout", holdout, HOLDOUTS)
     if isinstance(model, Codes) and data is None:
         model, data = None, model
-    notes = _Notes()
+    notes: list[tuple[str, str]] = []  # warnings, each with its site
     if isinstance(data, Codes):
         if sites is not None or not isinstance(untrained, Codes | None):
             raise InputError("With ready Codes, leave sites out and give untrained as Codes too.")
@@ -205,108 +226,83 @@ def diagnose(
         if data.parts and (
             tokenizer is not None or (isinstance(data.whole, Mapping) and "input_ids" in data.whole)
         ):
-            _check_norms(codes, notes)
+            notes += _check_norms(codes)
     if before is not None:
         _require_alike(codes, before)
-    return _measure(codes, before, {"operator": operator, "holdout": holdout}, probes, notes)
-
-
-class _Notes:
-    """Warnings by site. One that holds at several sites is given once."""
-
-    def __init__(self) -> None:
-        self._sites: dict[str, list[str]] = defaultdict(list)
-
-    def add(self, site: str, *sentences: str) -> None:
-        for sentence in sentences:
-            self._sites[sentence].append(site)
-
-    def measure(
-        self, site: str, what: str, function: Callable[..., T], *args: Any, **options: Any
-    ) -> T | None:
-        result, doubts = attempt(functools.partial(function, *args, **options))
-        self.add(site, *(f"{what}: {doubt}" for doubt in doubts))
-        return result
-
-    def sentences(self) -> list[str]:
-        return [f"At {', '.join(map(repr, sites))}, {sentence}" for sentence, sites in self._sites.items()]
+    headline = Measure(composition=_COMPOSITION, site=codes.sites[-1], operator=operator, holdout=holdout)
+    return _measure(codes, before, Plan(he=headline), probes, notes)
 
 
 def _measure(
-    codes: Codes, before: Codes | None, way: dict[str, str], probes: bool, notes: _Notes
+    codes: Codes, before: Codes | None, plan: Plan, probes: bool, notes: list[tuple[str, str]]
 ) -> Diagnosis:
-    he, transfer, untrained, probed, neighbours, skipped = {}, {}, {}, {}, {}, {}
-    plain = {"controls": False, "interval": False}
+    engine = Engine(
+        lambda _, step: codes if step == _TRAINED or before is None else before, plan.he, Evaluation({})
+    )
+    kinds = [item.name for item in DIAGNOSTICS if probes or item.name != "probe"]
+    found: dict[str, list[Record]] = {}
+    skipped = {}
     for site in codes.sites:
-        result, doubts = attempt(functools.partial(site_he, codes, site, **way))
-        notes.add(site, *(f"HE: {doubt}" for doubt in doubts))
-        if result is None:
-            skipped[site] = doubts[0]
-            continue
-        he[site] = result
-        if codes.heldout.any():
-            transfer[site] = notes.measure(
-                site, "transfer HE", site_transfer, codes, site, operator=way["operator"], **plain
-            )
-        if before is not None:
-            untrained[site], doubts = attempt(functools.partial(site_he, before, site, **way, **plain))
-            # Being nearly linear is what an untrained network is there to show, and no cause for a warning.
-            expected = list(too_exact(found.value)) if (found := untrained[site]) else []
-            notes.add(site, *(f"untrained HE: {doubt}" for doubt in doubts if doubt not in expected))
-        labels = codes.labels if probes else {}
-        probed[site] = _found(
-            {
-                name: notes.measure(site, f"probe for {name!r}", site_probe, codes, site, name)
-                for name in labels
-            }
-        )
-        neighbours[site] = _neighbours(codes, site, notes) | {"effective_rank": result.effective_rank}
-    if not he:
+        measure = plan.at(_COMPOSITION, site)
+        records = engine.take(measure, _TRAINED, ["he"], interval=True, controls=True)
+        if records[0].value is None:
+            skipped[site] = records[0].warnings[0]
+        else:
+            records = engine.take(measure, _TRAINED, kinds, interval=True, controls=True)
+            records += [] if before is None else [engine.untrained(measure, _UNTRAINED)]
+            found[site] = [record for record in records if record.value is not None and record.column]
+        notes += [
+            (site, f"{_title(record)}: {sentence}") for record in records for sentence in _warnings(record)
+        ]
+    if not found:
         site, reason = next(iter(skipped.items()))
         raise InputError(f"No site can be measured. At {site!r}: {reason.removeprefix('Not measured: ')}")
+
+    def results(kind: str) -> dict[str, Any]:
+        return {
+            site: record.result
+            for site, records in found.items()
+            for record in records
+            if record.kind == kind
+        }
+
+    sites_of: dict[str, list[str]] = {}
+    for site, sentence in notes:  # one that holds at several sites is given once
+        sites_of.setdefault(sentence, []).append(site)
     return Diagnosis(
-        he,
-        _found(transfer),
-        _found(untrained),
-        probed,
-        neighbours,
+        results("he"),
+        results("he_transfer"),
+        results("he_untrained"),
+        {site: {str(r.label): r.result for r in found[site] if r.kind == "probe"} for site in found},
+        {
+            site: {str(r.column): float(r.value or 0) for r in found[site] if r.kind not in _OWN_FIELD}
+            for site in found
+        },
         skipped,
         codes,
         before,
-        warn(notes.sentences()),
+        warn(f"At {', '.join(map(repr, sites))}, {sentence}" for sentence, sites in sites_of.items()),
     )
 
 
-def _neighbours(codes: Codes, site: str, notes: _Notes) -> dict[str, float]:
-    rows = kept_rows(codes)
-    whole, groups = codes.whole[site][rows], codes.groups[rows]
-    parts = [part[rows].astype(np.float64) for part in codes.parts[site]]
-    has_ids = groups.ndim == 2 and len(parts) > 1
-    # As in HE, no part weighs more for its scale alone.
-    joined = np.hstack([part / (np.sqrt(part.var(axis=0).sum()) or 1) for part in parts])
-    results: dict[str, Any] = {}
-    if has_ids:
-        results["tre"] = notes.measure(
-            site, "TRE", tree_reconstruction_error, whole, groups=groups, distance="squared"
-        )
-    results["topographic"] = notes.measure(
-        site, "topographic similarity", topographic_similarity, groups if has_ids else parts, whole, groups
-    )
-    results["cka"] = notes.measure(site, "CKA", cka, joined, whole, groups)
-    return {name: result.value for name, result in _found(results).items()}
+def _title(record: Record) -> str:
+    titles = {"he": "HE", "he_transfer": "transfer HE", "he_untrained": "untrained HE"}
+    return titles.get(record.kind, record.kind) + ("" if record.label is None else f" for {record.label!r}")
 
 
-def _found(results: Mapping[str, T | None]) -> dict[str, T]:
-    return {name: result for name, result in results.items() if result is not None}
+def _warnings(record: Record) -> list[str]:
+    """Being nearly linear is what an untrained network is there to show, and no cause for a warning."""
+    expected = record.kind == "he_untrained" and record.value is not None
+    return [w for w in record.warnings if not (expected and w in too_exact(record.value or 0))]
 
 
-def _check_norms(codes: Codes, notes: _Notes) -> None:
+def _check_norms(codes: Codes) -> Iterator[tuple[str, str]]:
     for site, whole in codes.whole.items():
         *parts, norm = (
             np.median(np.linalg.norm(a.astype(np.float32), axis=1)) for a in (*codes.parts[site], whole)
         )
         if max(parts) > _NORM_RATIO * norm > 0:
-            notes.add(
+            yield (
                 site,
                 f"the parts' codes have over {_NORM_RATIO} times the norm of the wholes'. A causal language "
                 "model gives its first position a huge code, and tokenizes 'car' unlike ' car'. "

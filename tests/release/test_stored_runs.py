@@ -49,10 +49,10 @@ def test_a_run_opens_whole_and_measures_the_same(stored, kind):
     assert analysis.report.stat().st_size > 10_000
     assert analysis.summary["outcomes"] == saved["outcomes"]
     assert_kept(saved["diagnostics"], analysis.summary["diagnostics"])
-    identity = ("kind", "composition", "site", "operator", "holdout", "step", "label", "images")
-    found = {tuple(map(record.get, identity)): record for record in analysis.summary["records"]}
+    identity = {"kind", "composition", "site", "operator", "holdout", "step", "label", "images"}
     for record in saved["records"]:
-        again = found[tuple(map(record.get, identity))]
+        same = {key: record[key] for key in identity & record.keys()}
+        again = next(other for other in analysis.summary["records"] if same.items() <= other.items())
         assert_kept({key: value for key, value in record.items() if key != "warnings"}, again)
     assert contents(stored / kind) == files
 

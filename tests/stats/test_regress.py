@@ -122,11 +122,27 @@ def test_a_continuous_control_is_a_line_and_a_repeated_control_is_harmless(runs)
 )
 def test_an_explanation_in_place_of_a_number(runs, change, message):
     with pytest.raises(InputError, match=message):
-        regress(change(runs), **OPTIONS)
+        regress(change(runs), **OPTIONS, higher_is_better=True)
 
 
-def test_a_small_loss_is_not_taken_for_a_floor(runs):
-    assert regress(runs.assign(loss=runs.acc / 100), **OPTIONS | {"outcome": "loss"})["he"].p < 0.05
+def test_small_values_are_a_floor_by_declaration_and_not_by_name(runs):
+    small = runs.assign(acc=runs.acc / 100)
+    loss = regress(small, **OPTIONS, higher_is_better=False)
+    assert (loss["he"].p < 0.05, loss.warnings) == (True, ())
+    with pytest.warns(RepdiagWarning, match="If it is an accuracy"):
+        regress(small, **OPTIONS)
+
+
+def test_partial_r2_is_the_share_of_the_controls_error_that_the_predictor_removes(runs):
+    controls = pd.get_dummies(runs[OPTIONS["controls"]].astype(str)).to_numpy(float)
+    without, with_it = (
+        np.square(
+            runs.acc
+            - cross_val_predict(LinearRegression(), x, runs.acc, groups=runs.seed, cv=LeaveOneGroupOut())
+        ).sum()
+        for x in (controls, np.column_stack([controls, runs.he]))
+    )
+    assert regress(runs, **OPTIONS)["he"].r2_partial == pytest.approx(1 - with_it / without)
 
 
 def test_one_bad_predictor_does_not_stop_the_others(runs):

@@ -5,13 +5,11 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import roc_auc_score
 
 import repdiag
 from repdiag import Codes, InputError, RepdiagWarning
 from repdiag.runs.evaluation import Combination, Evaluation, Measure, Plan
 from repdiag.runs.writer import write_codes_run
-from repdiag.workflows.measure.records import area_under_curve
 from repdiag.workflows.measure.summary import summarize
 
 IDS = np.repeat([(a, b) for a in range(6) for b in range(6)], 4, axis=0)
@@ -61,8 +59,10 @@ def test_the_summary_holds_what_the_public_functions_give(analysis, tiny_run):
 
 def test_a_sweeps_quick_summary_has_the_same_figures(analysis, tiny_run, tmp_path):
     quick = summarize(tiny_run, full=False, out=tmp_path)
-    assert quick["scope"] == "headline"
-    assert quick["diagnostics"] == pytest.approx(analysis.summary["diagnostics"])
+    assert quick.scope == "headline"
+    assert quick.diagnostics == pytest.approx(analysis.summary["diagnostics"])
+    assert quick.by_site == pytest.approx(analysis.summary["by_site"])
+    assert quick.by_site["he@splitter.latent"] == quick.diagnostics["he_latent"] != quick.diagnostics["he"]
 
 
 def test_the_report_is_self_contained_and_opens_with_the_results(analysis):
@@ -81,7 +81,7 @@ def test_held_out_rows_reach_transfer_he_alone(tmp_path):
     found = {}
     for name, broken in (("broken", HELDOUT), ("whole", np.zeros_like(HELDOUT))):
         codes = Codes(*synthetic(broken), IDS, heldout=HELDOUT, labels={"a": IDS[:, 0]})
-        found[name] = summarize(save(tmp_path / name, codes), full=False)["diagnostics"]
+        found[name] = summarize(save(tmp_path / name, codes), full=False).diagnostics
     assert found["broken"].pop("he_transfer") > 0.5
     assert found["whole"].pop("he_transfer") < 0.01
     assert found["broken"] == found["whole"]
@@ -99,14 +99,7 @@ def test_failure_auc_can_come_out_either_way(tmp_path, exact_if_broken, auc):
     ]
     codes = Codes(*synthetic(HELDOUT & (IDS[:, 0] < 3)), IDS, heldout=HELDOUT)
     run = save(tmp_path, codes, evaluation=Evaluation({}, combinations=combinations))
-    assert summarize(run, full=False)["diagnostics"]["failure_auc"] == auc
-
-
-def test_auc_matches_scikit_learn_with_ties():
-    rng = np.random.default_rng(0)
-    scores, positive = rng.integers(5, size=40), rng.random(40) < 0.3
-    assert area_under_curve(scores, positive) == pytest.approx(roc_auc_score(positive, scores))
-    assert area_under_curve(scores, np.ones(40, bool)) is None
+    assert summarize(run, full=False).diagnostics["failure_auc"] == auc
 
 
 def test_a_constant_site_is_marked_and_users_text_stays_text(tmp_path):
@@ -153,8 +146,8 @@ def test_failure_auc_leaves_out_combinations_with_an_untrained_part(tmp_path):
     ]
     codes = Codes(*synthetic(np.zeros_like(HELDOUT)), IDS)
     run = save(tmp_path, codes, evaluation=Evaluation({}, combinations=combinations))
-    record = summarize(run, full=False)["records"][-1]
-    assert (record["value"], record["combinations"], record["undetermined"]) == (None, 5, 6)
+    record = summarize(run, full=False).first(kind="failure_auc")
+    assert (record.value, record.details["combinations"], record.details["undetermined"]) == (None, 5, 6)
 
 
 def test_a_doubt_about_transfer_he_reaches_the_user(tmp_path):

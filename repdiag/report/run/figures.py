@@ -10,7 +10,7 @@ from repdiag.core.codes import Codes
 from repdiag.core.plots import COLOURS, GREY, plain
 from repdiag.report.canvas import canvas
 from repdiag.report.run.exhibits import MARKERS
-from repdiag.report.run.findings import Record
+from repdiag.runs.summary import Record
 
 _MOST_POINTS = 2000
 _MOST_CLASSES = 10
@@ -40,9 +40,9 @@ def probes(sites: Sequence[str], by_label: Mapping[str, Sequence[Record]]) -> by
         for ax, (label, records) in zip(axes, by_label.items(), strict=False):
             _marks(ax, records, 0, COLOURS[0], "o", "probe")
             for field, marker, colour in (("control", "x", COLOURS[1]), ("baseline", "|", GREY)):
-                values = np.array([record.get(field) for record in records], float)
+                values = np.array([record.details.get(field) for record in records], float)
                 ax.plot(values, range(len(sites)), marker, color=colour, label=field, ms=8, mew=1.5)
-            metric = next((record["metric"] for record in records if "metric" in record), "score")
+            metric = next((record.details["metric"] for record in records if record.details), "score")
             ax.set(title=plain(label), xlabel="R²" if metric == "r2" else metric)
             _name_rows(ax, sites)
         for ax in axes[len(by_label) :]:
@@ -56,9 +56,11 @@ def spectra(records: Sequence[Record]) -> bytes:
     with canvas() as drawing:
         ax = drawing.figure.subplots()
         for record, marker in zip(records, MARKERS, strict=False):
-            label = plain(record["images"])
-            sns.lineplot(x=record["frequency"], y=record["power"], marker=marker, label=label, ax=ax)
-        ax.axvline(records[0]["cutoff"], color=GREY, linestyle="--", label="cutoff: shape | texture")
+            label = plain(record.label)
+            sns.lineplot(
+                x=record.details["frequency"], y=record.details["power"], marker=marker, label=label, ax=ax
+            )
+        ax.axvline(records[0].details["cutoff"], color=GREY, linestyle="--", label="cutoff: shape | texture")
         ax.set(yscale="log", xlabel="frequency (cycles per pixel)", ylabel="mean power")
         ax.legend(frameon=False)
     return drawing.png
@@ -110,12 +112,10 @@ def _scatter(ax: Axes, points: np.ndarray, values: np.ndarray) -> None:
 
 def _marks(ax: Axes, records: Sequence[Record], offset: float, colour: str, marker: str, label: str) -> None:
     rows = np.arange(len(records)) + offset
-    ax.plot(
-        np.array([record.get("value") for record in records], float), rows, marker, color=colour, label=label
-    )
+    ax.plot(np.array([record.value for record in records], float), rows, marker, color=colour, label=label)
     for row, record in zip(rows, records, strict=True):
-        if record.get("ci"):
-            ax.plot(np.array(record["ci"], float), (row, row), color=colour)
+        if record.ci:
+            ax.plot(np.array(record.ci, float), (row, row), color=colour)
 
 
 def _name_rows(ax: Axes, sites: Sequence[str]) -> None:

@@ -15,14 +15,17 @@ from repdiag.report.document import (
 )
 from repdiag.report.run import figures
 from repdiag.report.run.exhibits import draw
-from repdiag.report.run.findings import Record, RunFindings
+from repdiag.report.run.opening import he_sentence
 from repdiag.runs.evaluation import Curves
+from repdiag.runs.reader import Run
+from repdiag.runs.summary import Record, Summary
 
 _WORST_GROUPS = 5
+_OWN_SECTION = ("he", "he_transfer", "probe", "spectrum")
 
 
-def run_document(findings: RunFindings) -> Document:
-    run, evaluation = findings.run, findings.run.evaluation()
+def run_document(run: Run, summary: Summary) -> Document:
+    evaluation = run.evaluation()
 
     def exhibits(place: str) -> list[Section]:
         chosen = [item for item in evaluation.exhibits if getattr(item, "place", "outcomes") == place]
@@ -31,38 +34,45 @@ def run_document(findings: RunFindings) -> Document:
     outcomes = [{"outcome": name, "value": value} for name, value in evaluation.outcomes.items()]
     sections = [
         *(exhibits("outcomes") or [Section("Outcomes", [Tabular(outcomes)] if outcomes else [])]),
-        *(_he(findings, composition) for composition in run.compositions),
-        _by_combination(findings),
+        *(_he(run, summary, composition) for composition in run.compositions),
+        _by_combination(summary),
         *exhibits("he"),
-        Section("Probes", [block for name in run.compositions for block in _probes(findings, name)]),
-        _spectra(findings),
+        Section("Probes", [block for name in run.compositions for block in _probes(run, summary, name)]),
+        _others(run, summary),
+        _spectra(summary),
         *exhibits("spectra"),
-        _latents(findings),
-        _training(findings),
-        _provenance(findings),
+        _latents(run),
+        _training(run),
+        _provenance(run, summary),
     ]
     title = f"repdiag report: {run.path.resolve().name}"
-    return Document(title, [*evaluation.sentences, *findings.he_sentences()], sections)
+    return Document(title, [*evaluation.sentences, he_sentence(run, summary)], sections)
 
 
-def _he(findings: RunFindings, composition: str) -> Section:
-    run, final = findings.run, findings.by_site(composition)
-    sites = [record["site"] for record in final]
-    untrained = [findings.at_step(record, run.untrained_step) for record in final]
-    transfer = [findings.transfer(record) for record in final]
+def _he(run: Run, summary: Summary, composition: str) -> Section:
+    sites, last = run.codes(composition=composition).sites, run.steps[-1]
+    fit = run.plan.at(composition, sites[0])
+
+    def by_site(**changes: Any) -> list[Record]:
+        wanted = fit.model_dump() | {"kind": "he", "step": last} | changes
+        return [summary.first(**wanted | {"site": site}) for site in sites]
+
+    final, untrained = by_site(), by_site(step=run.untrained_step)
+    transfer = by_site(kind="he_transfer", holdout=None)
     series = {"trained": final, "transfer": transfer, "untrained": untrained}
+    parts = dict.fromkeys(part for he in final for part in he.details.get("without", ()))
     rows = [
-        {"site": he["site"], "HE": he["value"], "95% interval": show_interval(he["ci"])}
-        | {"untrained": before.get("value"), "transfer": moved.get("value")}
-        | {f"without {part}": he.get("without", {}).get(part) for part in _part_names(final)}
-        | {"random parts": he.get("random_parts"), "effective rank": he.get("effective_rank")}
+        {"site": he.site, "HE": he.value, "95% interval": show_interval(he.ci)}
+        | {"untrained": before.value, "transfer": moved.value}
+        | {f"without {part}": he.details.get("without", {}).get(part) for part in parts}
+        | {"random parts": he.details.get("random_parts")}
         for he, before, moved in zip(final, untrained, transfer, strict=True)
     ]
     blocks: list[Block] = [
         Picture(
             "HE by site",
-            figures.he_by_site(sites, {name: records for name, records in series.items() if any(records)}),
-            f"HE of the {final[0]['operator']} operator at each site, with 95% intervals, over the "
+            figures.he_by_site(sites, {name: records for name, records in series.items() if records[0].kind}),
+            f"HE of the {fit.operator} operator at each site, with 95% intervals, over the "
             "combinations that are not held out. Transfer HE is fitted on those and scored on the rest.",
         ),
         Tabular(
@@ -73,51 +83,48 @@ def _he(findings: RunFindings, composition: str) -> Section:
         _warnings([*final, *transfer]),
     ]
     if len(run.steps) > 2:
-        lines = {
-            he["site"]: [(float(s), findings.at_step(he, s)["value"]) for s in run.steps] for he in final
+        at = {step: by_site(step=step) for step in run.steps}
+        lines: dict[str, Any] = {
+            site: [(step, at[step][k].value) for step in at] for k, site in enumerate(sites)
         }
         caption = "HE over training. Step 0 is the untrained network."
         blocks.append(draw(Curves("HE over training", caption, lines, "step", "HE")))
-    same = {"kind": "he", "composition": composition, "step": findings.last, "holdout": final[0]["holdout"]}
-    operators = dict.fromkeys((final[0]["operator"], "linear", *run.plan.operators))
-    if len(operators) > 1:
-        fits = {
-            name: [findings.first(site=site, operator=name, **same) for site in sites] for name in operators
-        }
+    if len(operators := dict.fromkeys((fit.operator, "linear", *run.plan.operators))) > 1:
+        fits = {name: by_site(operator=name) for name in operators}
         blocks.append(Picture("HE by operator", figures.he_by_site(sites, fits), "HE of each operator."))
     return Section("Homomorphism Error" + (f": {composition}" if len(run.compositions) > 1 else ""), blocks)
 
 
-def _by_combination(findings: RunFindings) -> Section:
-    he, blocks = findings.headline, list[Block]()
-    scored = [group for group in he.get("by_group", ()) if group["error"] is not None]
+def _by_combination(summary: Summary) -> Section:
+    he, blocks = summary.first(kind="he"), list[Block]()
+    scored = [group for group in he.details.get("by_group", ()) if group["error"] is not None]
     if worst := sorted(scored, key=lambda group: -group["error"])[:_WORST_GROUPS]:
-        caption = f"The {len(worst)} of {len(scored)} combinations predicted worst at {he['site']}."
-        if unscored := he["unsupported"]:
+        caption = f"The {len(worst)} of {len(scored)} combinations predicted worst at {he.site}."
+        if unscored := he.details["unsupported"]:
             names = "; ".join(map(_group_name, unscored[:_WORST_GROUPS]))
             caption += f" {len(unscored)} more lack the combinations to be predicted from, and are not scored"
             caption += f" ({names}{'; ...' if len(unscored) > _WORST_GROUPS else ''})."
         blocks.append(
             Tabular([{"combination": _group_name(g["group"]), "error": g["error"]} for g in worst], caption)
         )
-    if "failures" in (auc := findings.first(kind="failure_auc")):
-        text = f"Of the {auc['combinations']} combinations that were not trained on, but whose parts are "
-        text += f"joined by a chain of trained ones, {auc['failures']} fail (exact accuracy below 50%)"
-        if auc["value"] is None:
+    if counts := (auc := summary.first(kind="failure_auc")).details:
+        text = f"Of the {counts['combinations']} combinations that were not trained on, but whose parts are "
+        text += f"joined by a chain of trained ones, {counts['failures']} fail (exact accuracy below 50%)"
+        if auc.value is None:
             text += ", so this run cannot show whether transfer error forecasts failure."
         else:
-            text += f". Transfer error picks them out with an AUC of {auc['value']:.2f}; chance is 0.5."
+            text += f". Transfer error picks them out with an AUC of {auc.value:.2f}; chance is 0.5."
         blocks.append(Paragraph(text))
     return Section("HE by combination", blocks)
 
 
-def _probes(findings: RunFindings, composition: str) -> list[Block]:
-    codes = findings.run.codes(composition=composition)
+def _probes(run: Run, summary: Summary, composition: str) -> list[Block]:
+    codes = run.codes(composition=composition)
     if not codes.labels:
         return []
     same = {"kind": "probe", "composition": composition}
     by_label = {
-        label: [findings.first(label=label, site=site, step=findings.last, **same) for site in codes.sites]
+        label: [summary.first(label=label, site=site, step=run.steps[-1], **same) for site in codes.sites]
         for label in codes.labels
     }
     caption = (
@@ -126,36 +133,56 @@ def _probes(findings: RunFindings, composition: str) -> list[Block]:
         "always gives the commonest class, or the mean."
     )
     blocks: list[Block] = [Picture("Probes", figures.probes(codes.sites, by_label), caption)]
-    if composition == findings.run.plan.he.composition:
-        site = findings.run.plan.he.site
+    if composition == run.plan.he.composition:
+        site = run.plan.he.site
         rows = [
-            {"label": record["label"], "metric": record.get("metric"), "score": record["value"]}
-            | {"95% interval": show_interval(record["ci"])}
-            | {name: record.get(name) for name in ("baseline", "control", "selectivity")}
-            | {"untrained": untrained.get("value")}
-            for record in findings.all(site=site, step=findings.last, **same)
-            for untrained in [
-                findings.first(site=site, step=findings.run.untrained_step, label=record["label"])
-            ]
+            {"label": record.label, "metric": record.details.get("metric"), "score": record.value}
+            | {"95% interval": show_interval(record.ci)}
+            | {name: record.details.get(name) for name in ("baseline", "control", "selectivity")}
+            | {
+                "untrained": summary.first(
+                    site=site, step=run.untrained_step, label=record.label, **same
+                ).value
+            }
+            for record in summary.all(site=site, step=run.steps[-1], **same)
         ]
         blocks.append(Tabular(rows, f"Probes at {site}."))
     return [*blocks, _warnings([record for records in by_label.values() for record in records])]
 
 
-def _spectra(findings: RunFindings) -> Section:
-    records = findings.all(kind="spectrum")
-    measured = [record for record in records if record["value"] is not None]
+def _others(run: Run, summary: Summary) -> Section:
+    """Every diagnostic that has no section of its own."""
+    records = [record for record in summary.all(step=run.steps[-1]) if record.kind not in _OWN_SECTION]
+    columns = dict.fromkeys(record.column for record in records if record.column)
+    rows: dict[str, dict[Any, Any]] = {}
+    for composition in run.compositions:
+        for site in run.codes(composition=composition).sites:
+            values = {
+                r.column: r.value
+                for r in records
+                if r.composition in (composition, None) and r.site in (site, None)
+            }
+            name = f"{composition}: {site}" if len(run.compositions) > 1 else site
+            rows[name] = {"site": name} | {column: values.get(column) for column in columns}
+    about = [
+        f"{kind}: {summary.definitions[kind]['about']}" for kind in dict.fromkeys(r.kind for r in records)
+    ]
+    return Section("Other diagnostics", [Tabular(list(rows.values())), Bullets(about), _warnings(records)])
+
+
+def _spectra(summary: Summary) -> Section:
+    records = summary.all(kind="spectrum")
+    measured = [record for record in records if record.value is not None]
     blocks: list[Block] = []
     if measured:
         rows = [
-            {"images": r["images"], "texture share": r["value"], "log-log slope": r["slope"]}
-            | {"distance from real (dB)": r["distance"]}
+            {"images": r.label, "texture share": r.value, "log-log slope": r.details["slope"]}
+            | {"distance from real (dB)": r.details["distance"]}
             for r in measured
         ]
-        height, width = measured[0]["size"]
-        caption = (
-            f"Texture is power above {measured[0]['cutoff']} cycles a pixel, in {height} × {width} images."
-        )
+        height, width = measured[0].details["size"]
+        cutoff = measured[0].details["cutoff"]
+        caption = f"Texture is power above {cutoff} cycles a pixel, in {height} × {width} images."
         blocks = [
             Picture("Spectra", figures.spectra(measured), "Ring means of the 2-D power."),
             Tabular(rows, caption),
@@ -163,8 +190,8 @@ def _spectra(findings: RunFindings) -> Section:
     return Section("Spectra", [*blocks, _warnings(records)] if records else [])
 
 
-def _latents(findings: RunFindings) -> Section:
-    site, codes = findings.run.plan.he.site, findings.run.codes()
+def _latents(run: Run) -> Section:
+    site, codes = run.plan.he.site, run.codes()
     caption = (
         f"The codes at {site} on their first two principal components, with each one's share of the variance."
     )
@@ -172,8 +199,8 @@ def _latents(findings: RunFindings) -> Section:
     return Section("Latents", [Picture("Latents", figures.latents(codes, site), caption)])
 
 
-def _training(findings: RunFindings) -> Section:
-    history = findings.run.history
+def _training(run: Run) -> Section:
+    history = run.history
     if history.empty:
         return Section("Training", [])
     window = max(1, len(history) // 100)
@@ -183,12 +210,12 @@ def _training(findings: RunFindings) -> Section:
     return Section("Training", [draw(Curves("Training", caption, lines, "step", "value"))])
 
 
-def _provenance(findings: RunFindings) -> Section:
-    manifest = findings.run.manifest
+def _provenance(run: Run, summary: Summary) -> Section:
+    manifest = run.manifest
     options = [{"option": name, "value": _listed(value)} for name, value in manifest.config.items()]
     facts = manifest.versions | {
         "run format": manifest.format,
-        "metric definitions": findings.summary["metrics_version"],
+        "metric definitions": summary.metrics_version,
         "trained on": manifest.device,
         "threads": manifest.threads,
         "data fingerprint": manifest.data_fingerprint,
@@ -200,16 +227,16 @@ def _provenance(findings: RunFindings) -> Section:
 def _warnings(records: Sequence[Record]) -> Bullets:
     """Each distinct sentence once, after the names of the measurements that raised it."""
     places: dict[str, dict[str, None]] = {}
-    for record in filter(None, records):
-        detail = record.get("label") or ("transfer" if record["kind"] == "he_transfer" else "")
-        name = (record["site"] or record["images"]) + (f" ({detail})" if detail else "")
-        for sentence in record["warnings"]:
+    for record in records:
+        detail = record.label if record.kind in ("probe", "he") else record.column
+        name = (
+            f"{record.site} ({detail})"
+            if record.site and detail
+            else str(record.site or record.label or detail)
+        )
+        for sentence in record.warnings:
             places.setdefault(sentence, {})[name] = None
     return Bullets([f"{', '.join(names)}: {sentence}" for sentence, names in places.items()], warning=True)
-
-
-def _part_names(records: Sequence[Record]) -> list[str]:
-    return list(dict.fromkeys(part for record in records for part in record.get("without", ())))
 
 
 def _group_name(group: Any) -> str:

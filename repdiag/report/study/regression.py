@@ -1,5 +1,7 @@
 """The report's sections on the regression."""
 
+import dataclasses
+
 import numpy as np
 from scipy import stats
 
@@ -17,12 +19,15 @@ _PLOTTED_OUTCOMES = 4
 def sections(findings: Findings) -> list[Section]:
     forecast = Section("Does a combination's error forecast its failure?", _forecast(findings))
     if not findings.effects:
-        return [forecast]
+        return [Section("Diagnostics", _unranked(findings)), forecast]
     first = findings.effects[0]
     return [
         Section(f"Does {spoken(first.predictor)} predict {first.outcome}?", _primary(findings)),
         Section("Residual checks", _residuals(findings)),
-        Section("All diagnostics, ranked", _ranking(findings) if len(findings.effects) > 1 else []),
+        Section(
+            "All diagnostics, ranked",
+            (_ranking(findings) if len(findings.effects) > 1 else []) + _unranked(findings),
+        ),
         forecast,
     ]
 
@@ -32,6 +37,7 @@ def _figures(effect: Effect) -> dict[str, object]:
         "runs": effect.n,
         "R² alone": show_r2(effect.r2),
         "R² added": show_r2(effect.r2_added),
+        "partial R²": show_r2(effect.r2_partial),
         "R² alone (CV)": show_r2(effect.r2_cv),
         "R² of controls (CV)": show_r2(effect.r2_controls),
         "ρ": effect.spearman,
@@ -56,13 +62,14 @@ def _primary(findings: Findings) -> list[Block]:
         f" Errors are clustered by {design.cluster}, and cross-validation (CV) leaves out one "
         f"{design.cluster} at a time. R² added is the cross-validated R² of the controls and the diagnostic "
         "together, minus that of the controls; below zero, the diagnostic made predictions worse. "
+        "Partial R² is R² added as a share of what the controls leave. "
         "A regression shows association, not cause."
     )
     rows = [
         {"controls": "crossed" if design.crossed else "additive" if kinds else "none", **_figures(effect)}
     ]
     notes = list(effect.warnings)
-    caption = "ρ is Spearman's, for the diagnostic alone. The slope and p are given the controls."
+    caption = "ρ is Spearman's, for the diagnostic alone. The slope and raw p are given the controls."
     if check is not None and check.reason is None:
         rows.append({"controls": "crossed", **_figures(check)})
         notes += check.warnings
@@ -121,19 +128,24 @@ def _ranking(findings: Findings) -> list[Block]:
     groups = [group for name in outcomes if (group := [e for e in fitted if e.outcome == name])]
     blocks: list[Block] = []
     if groups:
-        family = count(sum(effect.p_holm is not None for effect in fitted), "exploratory test")
-        text = f"Each diagnostic is fitted on its own and ranked by R² added. Holm's p covers {family}."
+        declared, added = (len(findings.family(added=late)) for late in (False, True))
+        text = "Each diagnostic is fitted on its own and ranked by R² added. "
+        text += f"p is raw; p (Holm) is corrected over {count(declared, 'exploratory test')}."
+        if added:
+            text += " A diagnostic marked † was chosen after the runs, and its p (Holm) covers those and "
+            text += f"the {added} so marked."
         if findings.crossed_checks:
             text += (
                 " The crossed p gives each combination of the controls its own level, and is not corrected."
             )
         top = [group[:_PLOTTED_DIAGNOSTICS] for group in groups[:2]]
+        top = [[_marked(findings, effect) for effect in group] for group in top]
         caption = "A long grey bar beside a short blue one is a diagnostic that mostly follows the controls."
         blocks += [Paragraph(text), Picture("ranking", scatter.ranking(top), caption)]
     for number, group in enumerate(groups, 1):
         rows = [
             {
-                "diagnostic": e.predictor,
+                "diagnostic": _marked(findings, e).predictor,
                 **_figures(e),
                 "p (Holm)": "primary" if e.p_holm is None else e.p_holm,
             }
@@ -144,6 +156,22 @@ def _ranking(findings: Findings) -> list[Block]:
         if number <= _PLOTTED_OUTCOMES:
             blocks += _panels(findings, group, number)
     return [*blocks, Bullets(_remarks(findings), warning=True)]
+
+
+def _marked(findings: Findings, effect: Effect) -> Effect:
+    return dataclasses.replace(
+        effect, predictor=effect.predictor + " †" * (effect.predictor in findings.added)
+    )
+
+
+def _unranked(findings: Findings) -> list[Block]:
+    """Columns such as he@layers.0 and he@layers.1 are named together."""
+    names = dict.fromkeys("".join(name.partition("@")[:2]) for name in findings.unranked)
+    shown = [name + "<site>" * name.endswith("@") for name in names]
+    advice = (
+        "Name one under [analysis] diagnostics to rank it." if findings.effects else "There is no regression."
+    )
+    return [Paragraph(f"In runs.csv, but not ranked: {listing(shown)}. {advice}")] if shown else []
 
 
 def _panels(findings: Findings, group: list[Effect], number: int) -> list[Block]:

@@ -1,6 +1,5 @@
 """A study's findings in plain words."""
 
-import re
 from collections import Counter, defaultdict
 
 from repdiag.report.document import show, show_interval
@@ -21,7 +20,8 @@ def verdict(findings: Findings) -> tuple[str, ...]:
     paragraphs = [
         _scope(findings),
         *_regression(findings),
-        _exploratory_effects(findings),
+        _exploratory_effects(findings, added=False),
+        _exploratory_effects(findings, added=True),
         failure_forecast(findings) if findings.design.regression else "",
         *_comparisons(findings),
         _claims(findings),
@@ -74,10 +74,13 @@ def _regression(findings: Findings) -> list[str]:
         text = (
             f"In these runs {x} is related to {y}{beyond}: higher {x} goes with {direction} {y} ({figures})."
         )
-        if _contrary(effect):
-            text += (
-                " That is the opposite of the hypothesis, by which a higher HE means worse generalization."
-            )
+        better = design.higher_is_better
+        if {effect.predictor, y} <= better.keys() and (effect.slope > 0) != (
+            better[effect.predictor] == better[y]
+        ):
+            means = "better" if better[effect.predictor] else "worse"
+            text += " That is the opposite of the hypothesis, "
+            text += f"by which a higher {x} means {means} generalization."
         if (effect.r2_added or 0) < _NEGLIGIBLE:
             text += f" For predicting new runs it is of little use: it adds less than {_NEGLIGIBLE} to R²."
     else:
@@ -92,20 +95,12 @@ def _regression(findings: Findings) -> list[str]:
     if design.controls:
         sizes += (
             f"The controls alone have a cross-validated R² of {show_r2(effect.r2_controls)}, and the R² that "
-            f"{x} adds to them is {show_r2(effect.r2_added)}."
+            f"{x} adds to them is {show_r2(effect.r2_added)}. As a share of what they leave (the partial "
+            f"R²), that is {show_r2(effect.r2_partial)}."
         )
     else:
         sizes += "There are no controls: nothing else that differs between the runs is accounted for."
     return [text + _crossed(findings), sizes]
-
-
-def _contrary(effect: Effect) -> bool:
-    """Whether a trained network's HE goes with better generalization. Other columns have no expected sign."""
-    if not re.fullmatch(r"he(_(?!untrained).*)?", effect.predictor) or effect.slope is None:
-        return False
-    if re.search("gap|loss|err", effect.outcome):
-        return effect.slope < 0
-    return bool(re.search("exact|relation|acc", effect.outcome)) and effect.slope > 0
 
 
 def _fragile(findings: Findings, effect: Effect) -> bool:
@@ -134,18 +129,21 @@ def _crossed(findings: Findings) -> str:
     return ""
 
 
-def _exploratory_effects(findings: Findings) -> str:
-    tests = [effect for effect in findings.effects[1:] if effect.p is not None]
-    if not tests:
+def _exploratory_effects(findings: Findings, *, added: bool) -> str:
+    tests = findings.family(added=added)
+    if tests in ([], [*findings.effects[:1]]):
         return ""
     found = sorted((e for e in tests if significant(e.p_holm)), key=lambda e: -(e.r2_added or 0))
     named = [
         f"higher {spoken(e.predictor)} goes with {'higher' if (e.slope or 0) > 0 else 'lower'} {e.outcome} "
-        f"(R² alone {show_r2(e.r2)}, added {show_r2(e.r2_added)}"
+        f"(R² alone {show_r2(e.r2)}, added {show_r2(e.r2_added)}, partial {show_r2(e.r2_partial)}"
         f"{', but not among runs with the same combination of controls' if _fragile(findings, e) else ''})"
         for e in found
     ]
-    return _tally(len(tests), "exploratory regression", len(named), named)
+    start = "Further diagnostics were chosen after the runs. " if added else ""
+    return start + _tally(
+        len(tests), "such regression" if added else "exploratory regression", len(named), named
+    )
 
 
 def _tally(total: int, noun: str, found: int, clauses: list[str]) -> str:

@@ -11,7 +11,7 @@ from repdiag.core.errors import InputError
 from repdiag.report.document import Bullets, Command, Document, Paragraph, Section, write_html, write_markdown
 from repdiag.report.study import contrasts, regression
 from repdiag.report.study.verdict import verdict
-from repdiag.stats.study.design import Design
+from repdiag.stats.study.design import Columns, Design
 from repdiag.stats.study.findings import Findings, find
 from repdiag.stats.table.reader import read_table
 
@@ -27,6 +27,7 @@ def write_study_report(
     design: Design,
     *,
     title: str,
+    columns: Columns | None = None,
     question: str = "",
     problems: Sequence[str] = (),
     command: str = "",
@@ -35,6 +36,7 @@ def write_study_report(
 
     Args:
         table: One row for each finished run. Every number in the report comes from it.
+        columns: What the runs declare of the table's columns.
         question: What the study asks, in words.
         problems: One line for each run that failed or did not finish.
         command: What regenerates the report.
@@ -42,7 +44,7 @@ def write_study_report(
     table = read_table(table)
     if table.empty:
         raise InputError("There is no finished run to report on.")
-    findings = dataclasses.replace(find(table, design), problems=tuple(problems))
+    findings = dataclasses.replace(find(table, design, columns), problems=tuple(problems))
     findings = dataclasses.replace(findings, sentences=verdict(findings))
     sections = [
         Section("Runs left out", [Bullets(problems, warning=True)] if problems else []),

@@ -13,6 +13,13 @@ class RunConfig(Settings):
 
     # Options that say where a run happens rather than what it is. A run resumes when only these differ.
     CIRCUMSTANCES: ClassVar[tuple[str, ...]] = ("device", "data_dir", "tensorboard")
+    # The outcomes that measure generalization, and the direction of each figure that the task records
+    PRIMARY: ClassVar[tuple[str, ...]] = ("heldout_exact",)
+    HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = {
+        "seen_exact": True,
+        "heldout_exact": True,
+        "gap_exact": False,
+    }
 
     task: str
     """The built-in task."""

@@ -9,7 +9,7 @@ from repdiag.core.errors import InputError
 from repdiag.stats.compare import paired_differences
 from repdiag.stats.inference import Interval, seed_mean
 from repdiag.stats.ols import MIN_CLUSTERS, build_model, estimate, r2_interval
-from repdiag.stats.study.design import Claim
+from repdiag.stats.study.design import Claim, Design
 from repdiag.stats.table.columns import as_levels, as_numbers, complete, label, select, units
 
 
@@ -27,16 +27,16 @@ class Verdict:
     warnings: tuple[str, ...] = ()
 
 
-def decide(table: pd.DataFrame, claim: Claim, cluster: str, *, crossed: bool = False) -> Verdict:
+def decide(table: pd.DataFrame, claim: Claim, design: Design) -> Verdict:
     """A claim holds if its whole interval is inside the bounds, and does not if none of it is."""
     if claim.statistic is None:
         return Verdict(claim, "not tested", reason=claim.not_tested)
     try:
-        value, ci, n, notes = _figure(select(table, claim.where), claim, cluster, crossed)
+        value, ci, n, notes = _figure(select(table, claim.where), claim, design)
     except InputError as error:
         return Verdict(claim, "undecided", reason=str(error))
     if ci is None or n < MIN_CLUSTERS:
-        reason = f"It rests on {units(n, cluster)}, and a verdict needs {MIN_CLUSTERS}."
+        reason = f"It rests on {units(n, design.cluster)}, and a verdict needs {MIN_CLUSTERS}."
         return Verdict(claim, "undecided", value, None, n, reason, tuple(notes))
     above = -float("inf") if claim.above is None else claim.above
     below = float("inf") if claim.below is None else claim.below
@@ -47,9 +47,9 @@ def decide(table: pd.DataFrame, claim: Claim, cluster: str, *, crossed: bool = F
 
 
 def _figure(
-    rows: pd.DataFrame, claim: Claim, cluster: str, crossed: bool
+    rows: pd.DataFrame, claim: Claim, design: Design
 ) -> tuple[float | None, Interval | None, int, list[str]]:
-    outcome = str(claim.outcome)
+    outcome, cluster = str(claim.outcome), design.cluster
     if claim.statistic == "mean":
         values, unit = as_numbers(rows, outcome, "outcome"), as_levels(rows, cluster, "cluster")
         mean = seed_mean(values, unit)
@@ -61,7 +61,15 @@ def _figure(
         (pair,), notes = paired_differences(both, outcome, by, cluster, claim.reference)
         return pair.difference, pair.ci, pair.n_units, notes
     predictor = str(claim.predictor)
-    model = build_model(rows, outcome, predictor, claim.controls, cluster, crossed=crossed)
+    model = build_model(
+        rows,
+        outcome,
+        predictor,
+        claim.controls,
+        cluster,
+        crossed=design.crossed,
+        higher_is_better=design.higher_is_better.get(outcome),
+    )
     effect = estimate(model, outcome, predictor, cluster)
     if claim.statistic == "r2":
         return effect.r2, r2_interval(model), model.n_clusters, list(effect.warnings)

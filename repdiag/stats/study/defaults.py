@@ -1,31 +1,20 @@
 """The design for a folder of runs that has no study file."""
 
-import re
 from collections.abc import Sequence
 
 import pandas as pd
 
 from repdiag.stats.ols import MAX_LEVELS
-from repdiag.stats.study.design import Conditions, Design
+from repdiag.stats.study.design import Columns, Conditions, Design
 from repdiag.stats.study.findings import FAILURE_AUC
 
-_HELD_OUT = re.compile(r"held.?out|ood|unseen", re.IGNORECASE)
 
-
-def default_design(
-    table: pd.DataFrame,
-    config_columns: Sequence[str],
-    outcome_columns: Sequence[str],
-    diagnostic_columns: Sequence[str],
-) -> Design:
-    """Every diagnostic against the held-out outcomes, given the options that vary; all exploratory."""
-    measured = _measured(table, outcome_columns)
-    # The judge's scores repeat the auditor's, and would only weaken the correction
-    outcomes: list[str] = [name for name in ("heldout_exact", "heldout_relation") if name in measured]
-    outcomes = outcomes or sorted(measured, key=lambda name: not _HELD_OUT.search(name))
-    diagnostics = [n for n in _measured(table, diagnostic_columns) if n != FAILURE_AUC and n not in outcomes]
-    diagnostics.sort(key=lambda name: name != "he")
-    controls = [n for n in config_columns if n not in (*outcomes, *diagnostics) and _is_control(table, n)]
+def default_design(table: pd.DataFrame, roles: Columns) -> Design:
+    """Every diagnostic against the primary outcomes, given the options that vary; all exploratory."""
+    measured = _measured(table, roles.outcomes)
+    outcomes = [name for name in roles.primary if name in measured] or measured
+    diagnostics = [name for name in _measured(table, roles.diagnostics) if name != FAILURE_AUC]
+    controls = [name for name in roles.config if _is_control(table, name)]
     seeded = "seed" in table.columns and table["seed"].notna().all()
     notes = [] if seeded else ["Not every run records a seed, so each run counts as independent."]
     if not (outcomes and diagnostics):
@@ -39,15 +28,15 @@ def default_design(
         if columns
         else []
     )
-    roles: dict[str, object] = {}
+    tested: dict[str, object] = {}
     if outcomes and diagnostics:
-        roles = {"outcome": outcomes[0], "outcomes": outcomes[1:], "controls": controls}
-        roles |= {"diagnostic": diagnostics[0], "diagnostics": diagnostics[1:]}
+        tested = {"outcome": outcomes[0], "outcomes": outcomes[1:], "controls": controls}
+        tested |= {"diagnostic": diagnostics[0], "diagnostics": diagnostics[1:]}
     cluster = "seed" if seeded else "run"
     return Design.parse(
-        roles
+        tested
         | {
-            "regression": bool(roles),
+            "regression": bool(tested),
             "exploratory": True,
             "cluster": cluster,
             "conditions": means,
@@ -61,11 +50,15 @@ def _measured(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
 
 
 def _is_control(table: pd.DataFrame, name: str) -> bool:
-    """An option that varies, and is neither a seed nor a text that merely names the run."""
-    if name not in table.columns or re.search(r"(^|[_.])seed$", name):
+    """An option that varies, and is neither the seed by another name nor a text that merely names the run."""
+    if name == "seed" or name not in table.columns:
         return False
     column = table[name]
-    levels = column.astype(object).where(column.notna(), "").map(str).nunique()
+    levels = len(column.drop_duplicates())
+    if "seed" in table.columns and levels == table["seed"].nunique() == len(
+        table[["seed", name]].drop_duplicates()
+    ) < len(table):
+        return False
     numeric = pd.to_numeric(column.dropna().map(str), errors="coerce").notna().all()
     names_runs = levels > len(table) / 2 and levels > 4
     return levels > 1 and (numeric or (levels <= MAX_LEVELS and not names_runs))

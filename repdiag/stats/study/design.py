@@ -124,6 +124,8 @@ class Design(Settings):
     conditions: Annotated[tuple[Conditions, ...], BeforeValidator(_listed)] = ()
     comparisons: Annotated[tuple[Contrast, ...], BeforeValidator(_listed)] = ()
     claims: Annotated[tuple[Claim, ...], BeforeValidator(_listed)] = ()
+    higher_is_better: dict[str, bool] = Field(default_factory=dict)
+    """The direction of outcomes or diagnostics whose runs declare none."""
     notes: Names = ()
     """Paragraphs for the report, such as how many variants were tried beforehand."""
 
@@ -135,3 +137,16 @@ class Design(Settings):
         if twice := roles[0] & roles[1] | roles[0] & roles[2] | roles[1] & roles[2]:
             raise ValueError(f"{min(twice)!r} can be only one of an outcome, a diagnostic and a control.")
         return self
+
+
+class Columns(Settings):
+    """What each column of runs.csv is, as the runs declare it."""
+
+    config: Names = ()
+    outcomes: Names = ()
+    primary: Names = ()
+    """The outcomes that measure generalization."""
+    diagnostics: Names = ()
+    """The headline one first."""
+    by_site: Names = ()
+    higher_is_better: dict[str, bool] = Field(default_factory=dict)

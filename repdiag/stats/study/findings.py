@@ -1,6 +1,7 @@
 """Everything that a study's report states, computed from its table of runs and its design alone."""
 
 import dataclasses
+import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +15,7 @@ from repdiag.stats.ols import Effect, Model, build_model, estimate
 from repdiag.stats.regress import corrected
 from repdiag.stats.study.claims import Verdict, decide
 from repdiag.stats.study.contrasts import ConditionTable, ContrastTable, condition_table, contrast_tables
-from repdiag.stats.study.design import Design
+from repdiag.stats.study.design import Columns, Design
 from repdiag.stats.table.columns import as_levels, as_numbers, find_column, select
 
 FAILURE_AUC = "failure_auc"
@@ -30,6 +31,10 @@ class Findings:
     n_units: int
     effects: tuple[Effect, ...]
     """The primary pair first, then every other pair of an outcome and a diagnostic."""
+    added: tuple[str, ...]
+    """The diagnostics that the design does not name. They are ranked too, as chosen after the runs."""
+    unranked: tuple[str, ...]
+    """The table's diagnostics that are in no regression."""
     crossed_checks: tuple[Effect, ...]
     """The effects again, with one level for each combination of the controls."""
     failure_auc: Mean | None
@@ -47,6 +52,10 @@ class Findings:
     def p(self, effect: Effect) -> float | None:
         """The p-value that decides: plain for the primary test, and corrected for an exploratory one."""
         return effect.p if effect.p_holm is None else effect.p_holm
+
+    def family(self, *, added: bool) -> list[Effect]:
+        """The exploratory regressions that could be fitted: the declared ones, or those added later."""
+        return [e for e in self.effects if e.p_holm is not None and (e.predictor in self.added) == added]
 
     def check(self, effect: Effect) -> Effect | None:
         """The same regression with crossed controls, where that is a different one."""
@@ -68,23 +77,28 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
 
 
-def find(table: pd.DataFrame, design: Design) -> Findings:
-    """Make every test of the design."""
+def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) -> Findings:
+    """Make every test of the design, and rank the table's other diagnostics beside its own."""
+    columns = columns or Columns()
+    for name in design.higher_is_better:
+        find_column(table, name, "higher_is_better")
+    design = design.model_copy(
+        update={"higher_is_better": columns.higher_is_better | design.higher_is_better}
+    )
     table = _name_unset(table, design)
     unit = as_levels(table, design.cluster, "cluster")
-    pairs = [
-        (outcome, diagnostic)
-        for outcome in dict.fromkeys([design.outcome, *design.outcomes])
-        for diagnostic in dict.fromkeys([design.diagnostic, *design.diagnostics])
-        if design.regression
-    ]
+    outcomes = dict.fromkeys([design.outcome, *design.outcomes] if design.regression else ())
+    named = dict.fromkeys([design.diagnostic, *design.diagnostics] if design.regression else ())
+    others = [name for name in columns.diagnostics if name not in (*named, *outcomes, *design.controls)]
+    added = [name for name in others if outcomes and name != FAILURE_AUC and table[name].notna().any()]
+    pairs = [*itertools.product(outcomes, named), *itertools.product(outcomes, added)]
     models: dict[tuple[str, str], Model] = {}
     try:
         rows = select(table, design.where)
         effects = [_effect(rows, design, pair, design.crossed, models) for pair in pairs]
     except InputError as error:
         rows, effects = table.iloc[:0], [Effect(*pair, reason=str(error)) for pair in pairs]
-    primary = 0 if design.exploratory else 1
+    primary, declared = 0 if design.exploratory else 1, len(outcomes) * len(named)
     additive = [pair for pair, model in models.items() if len(model.categorical) > 1 and not design.crossed]
     checks = [_effect(rows, design, pair, True, {}) for pair in additive]
     auc = None
@@ -94,12 +108,19 @@ def find(table: pd.DataFrame, design: Design) -> Findings:
         design=design,
         n_runs=len(table),
         n_units=unit.nunique(),
-        effects=(*effects[:primary], *corrected(effects[primary:])),
+        # The declared tests keep their own family. Those added later are corrected for them all.
+        effects=(
+            *effects[:primary],
+            *corrected(effects[primary:declared]),
+            *corrected(effects[primary:])[declared - primary :],
+        ),
+        added=tuple(added),
+        unranked=tuple(name for name in (*others, *columns.by_site) if name not in (*added, *named)),
         crossed_checks=tuple(checks),
         failure_auc=auc,
         conditions=tuple(condition_table(table, item, design.cluster) for item in design.conditions),
         comparisons=contrast_tables(table, design),
-        claims=tuple(decide(table, claim, design.cluster, crossed=design.crossed) for claim in design.claims),
+        claims=tuple(decide(table, claim, design) for claim in design.claims),
         rows=rows,
         models=models,
     )
@@ -113,7 +134,10 @@ def _effect(
     models: dict[tuple[str, str], Model],
 ) -> Effect:
     try:
-        model = build_model(rows, *pair, design.controls, design.cluster, crossed=crossed)
+        better = design.higher_is_better.get(pair[0])
+        model = build_model(
+            rows, *pair, design.controls, design.cluster, crossed=crossed, higher_is_better=better
+        )
         effect = estimate(model, *pair, design.cluster)
     except InputError as error:
         return Effect(*pair, reason=str(error))

@@ -23,6 +23,9 @@ MAX_IMAGE_BYTES = 2**32
 
 class Config(RunConfig):
     CIRCUMSTANCES: ClassVar[tuple[str, ...]] = (*RunConfig.CIRCUMSTANCES, "factors_file")
+    HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = RunConfig.HIGHER_IS_BETTER | dict.fromkeys(
+        ("unused_exact", "novel_exact"), True
+    )
 
     task: Literal["grid"] = "grid"
     model: Literal["entangled", "factored"] = "entangled"

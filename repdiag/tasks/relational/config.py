@@ -1,6 +1,6 @@
 """Options of the relational task. Imports no torch."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -9,6 +9,14 @@ from repdiag.tasks.relational import pairs
 
 
 class Config(RunConfig):
+    PRIMARY: ClassVar[tuple[str, ...]] = ("heldout_exact", "heldout_relation")
+    HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = RunConfig.HIGHER_IS_BETTER | {
+        f"{reader}{pairs}_{measure}": True
+        for reader in ("", "judge_")
+        for pairs in ("seen", "heldout")
+        for measure in ("exact", "relation", "digit")
+    }
+
     task: Literal["relational"] = "relational"
     teacher: Literal["pedagogical", "adversarial", "two-stage", "untrained"] = "pedagogical"
     """How the weaver learns to draw."""

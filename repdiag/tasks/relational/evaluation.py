@@ -92,6 +92,7 @@ def evaluate(trial: Trial, digits: Tensor, codes: Tensor) -> Evaluation:
             "the weaver's digits": own[:500, 0].cpu().numpy(),
             "real digits": real[:500, 0].cpu().numpy(),
         },
+        real_images="real digits",
     )
 
 

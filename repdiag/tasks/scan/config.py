@@ -25,6 +25,9 @@ _PIECE = re.compile(r"layer(\d+)(?:\.head(\d+))?")
 
 class Config(RunConfig):
     CIRCUMSTANCES: ClassVar[tuple[str, ...]] = (*RunConfig.CIRCUMSTANCES, "train_file", "test_file")
+    HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = RunConfig.HIGHER_IS_BETTER | dict.fromkeys(
+        ("seen_token", "heldout_token"), True
+    )
 
     task: Literal["scan"] = "scan"
     grammar: Literal["mini", "full", "files"] = "mini"

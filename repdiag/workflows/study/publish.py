@@ -9,11 +9,12 @@ from repdiag.core.files import read_file, write_file, writing_to
 from repdiag.report.document import SIGNATURE
 from repdiag.report.study import FIGURE_FILE, default_design, write_study_report
 from repdiag.runs.manifest import REPORT, is_run
-from repdiag.stats.study.design import Design
+from repdiag.stats.study.design import Columns, Design
 from repdiag.stats.table.reader import read_table, write_table
 from repdiag.workflows.analyze import Analysis
+from repdiag.workflows.measure.table import DIAGNOSTICS
 from repdiag.workflows.study.spec import StudyRecord, read_record, write_record
-from repdiag.workflows.study.table import TABLE, find_runs, measure_runs, tabulate
+from repdiag.workflows.study.table import TABLE, config_class, find_runs, measure_runs, tabulate
 
 _README = "README.md"
 _MOST_NAMED = 10  # on the terminal; the report names every one
@@ -37,7 +38,19 @@ def analyze_folder(folder: Path, out: Path | None) -> Analysis:
     if out.resolve() != folder.resolve():
         write_record(out, record)
         write_file(out / TABLE, read_file(folder / TABLE))
-    return _report(out, record.analysis, record, record.failures, ())
+    columns = record.columns or _format_1_columns(folder, record)
+    return _report(out, record.analysis, columns, record, record.failures, ())
+
+
+def _format_1_columns(folder: Path, record: StudyRecord) -> Columns:
+    """Such a study ran built-in tasks, and its table ends with the diagnostics, from `he` on."""
+    names = list(read_table(folder / TABLE).columns)
+    declared = {item.name: item.higher_is_better for item in DIAGNOSTICS if item.higher_is_better is not None}
+    for config in record.configs:
+        declared |= config_class(config).HIGHER_IS_BETTER
+    return Columns(
+        diagnostics=tuple(names[names.index("he") :] if "he" in names else ()), higher_is_better=declared
+    )
 
 
 def report_on_runs(
@@ -56,18 +69,20 @@ def report_on_runs(
     if not (out / _README).exists():  # first, so that a repeat after an interruption knows its own files
         write_file(out / _README, SIGNATURE)
     write_table(table.frame, out / TABLE)
-    design = (record and record.analysis) or default_design(
-        read_table(out / TABLE), table.config, table.outcomes, table.diagnostics
-    )
+    design = (record and record.analysis) or default_design(read_table(out / TABLE), table.columns)
     notes = list(table.warnings)
     if strangers := [name for name in found if name not in arms]:
         notes.append(
             f"Runs that are not in the study were left out: {len(strangers)}, such as {strangers[0]}."
         )
-    analysis = _report(out, design, record, problems, notes, title=f"The runs in {folder.resolve().name}")
+    analysis = _report(
+        out, design, table.columns, record, problems, notes, title=f"The runs in {folder.resolve().name}"
+    )
     if record is not None:
-        # With these two filled in, the record and the table give the report without any run.
-        standalone = record.model_copy(update={"analysis": design, "failures": problems})
+        # With these filled in, the record and the table give the report without any run.
+        standalone = record.model_copy(
+            update={"analysis": design, "columns": table.columns, "failures": problems}
+        )
         if out.resolve() != folder.resolve():
             write_record(out, standalone)
         if publish is not None:
@@ -103,6 +118,7 @@ def require_same_study(folder: Path, runs: Iterable[str]) -> None:
 def _report(
     out: Path,
     design: Design,
+    columns: Columns,
     record: StudyRecord | None,
     problems: Mapping[str, str],
     notes: Sequence[str],
@@ -116,6 +132,7 @@ def _report(
         out,
         table,
         design,
+        columns=columns,
         title=record.title if record else title,
         question=record.question if record else "",
         problems=lines,
@@ -124,8 +141,8 @@ def _report(
     _remove(out, earlier - _figures(out))
     if len(lines) > _MOST_NAMED:
         lines[_MOST_NAMED:] = [f"{len(lines) - _MOST_NAMED} more, which the report names."]
-    shown = ("outcome", "predictor", "slope", "r2", "r2_added")
-    rows = [{key: getattr(e, key) for key in shown} | {"p": findings.p(e)} for e in findings.effects]
+    shown = ("outcome", "predictor", "slope", "r2", "r2_added", "r2_partial", "p", "p_holm")
+    rows = [{key: getattr(effect, key) for key in shown} for effect in findings.effects]
     return Analysis(
         report=out / REPORT,
         summary=findings.to_json() | {"table": str(out / TABLE), "problems": dict(problems)},

@@ -16,7 +16,7 @@ from repdiag.core.files import read_file, to_json, write_file
 from repdiag.core.settings import Settings, read_toml
 from repdiag.runs.executors.resources import Resources
 from repdiag.runs.training.config import RunConfig
-from repdiag.stats.study.design import Design
+from repdiag.stats.study.design import Columns, Design
 
 MOST_RUNS = 100_000
 
@@ -123,7 +123,7 @@ def read_study(path: Path) -> tuple[Study, list[PlannedRun]]:
 
 
 RECORD = "study.json"
-_FORMAT = 1
+_FORMAT = 2
 
 # No separators, so that someone else's study cannot name a run outside its folder.
 _RunName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.=-]*$")]
@@ -144,6 +144,8 @@ class StudyRecord(Settings):
     """Each run's folder, and its arm."""
     failures: dict[str, str] = Field(default_factory=dict)
     """Why each run that is missing from runs.csv is missing, where that is known."""
+    columns: Columns | None = None
+    """What runs.csv holds, in a published report. Format 1 did not say."""
 
 
 def write_record(folder: Path, record: StudyRecord) -> None:

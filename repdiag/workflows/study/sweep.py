@@ -17,7 +17,7 @@ from repdiag.runs.reader import Run
 from repdiag.runs.training.devices import resolve_device
 from repdiag.runs.writer import require_same_config
 from repdiag.workflows.analyze import Analysis
-from repdiag.workflows.measure.summary import METRICS_VERSION
+from repdiag.workflows.measure.summary import current_summary
 from repdiag.workflows.study import publish
 from repdiag.workflows.study.spec import PlannedRun, Study, StudyRecord, read_study, write_record
 from repdiag.workflows.study.table import portable_config, without_paths
@@ -48,7 +48,7 @@ class SweepPlan:
         require_same_config(path, manifest.config, self.runs[name].config.identity())
         if manifest.status == "complete":
             with contextlib.suppress(InputError):
-                if (Run(path).summary or {}).get("metrics_version") == METRICS_VERSION:
+                if current_summary(Run(path)) is not None:
                     return "done"
             return "trained"
         return "failed" if manifest.status == "failed" else "unfinished"

@@ -14,13 +14,14 @@ import pandas as pd
 from repdiag import tasks
 from repdiag.core.errors import InputError, quietly
 from repdiag.core.files import to_json
-from repdiag.report.run.findings import headline_warnings
-from repdiag.runs.evaluation import Measure
+from repdiag.runs.evaluation import Measure, Plan
 from repdiag.runs.manifest import MANIFEST, SUMMARY, read_manifest
 from repdiag.runs.progress import progress_bar
 from repdiag.runs.reader import Run
+from repdiag.runs.summary import Summary
 from repdiag.runs.training.cache import cache_folder
 from repdiag.runs.training.config import RunConfig
+from repdiag.stats.study.design import Columns
 from repdiag.workflows.measure.summary import summarize
 
 TABLE = "runs.csv"
@@ -33,44 +34,42 @@ class Measured:
     name: str
     arm: str | None
     config: Mapping[str, Any]
-    outcomes: Mapping[str, Any]
-    diagnostics: Mapping[str, Any]
-    doubts: Sequence[str] = ()  # the warnings on its headline HE
-    measure: Measure | None = None  # how that was measured
+    plan: Plan
+    summary: Summary
 
 
 @dataclass(frozen=True)
 class RunTable:
-    """The table, and which of its columns came from where."""
-
     frame: pd.DataFrame
-    config: tuple[str, ...]
-    outcomes: tuple[str, ...]
-    diagnostics: tuple[str, ...]
+    columns: Columns
     warnings: tuple[str, ...]
+
+
+def config_class(config: Mapping[str, Any]) -> type[RunConfig]:
+    return tasks.config_class(config["task"]) if config.get("task") in tasks.TASKS else RunConfig
 
 
 def portable_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """`config` without the device and the paths, which describe a machine and not a run."""
-    kind = tasks.config_class(config["task"]) if config.get("task") in tasks.TASKS else RunConfig
-    return {key: value for key, value in config.items() if key not in kind.CIRCUMSTANCES}
+    return {key: value for key, value in config.items() if key not in config_class(config).CIRCUMSTANCES}
 
 
 def tabulate(runs: Sequence[Measured]) -> RunTable:
     """One row for each run. Where names clash, a diagnostic keeps its own, and next an outcome."""
     labels = [{"run": run.name} | ({} if run.arm is None else {"arm": run.arm}) for run in runs]
-    groups = {
-        "diagnostic": [_flatten(run.diagnostics) for run in runs],
-        "outcome": [_flatten(run.outcomes) for run in runs],
+    groups: dict[str, list[dict[str, Any]]] = {
+        "site": [dict(run.summary.by_site) for run in runs],
+        "diagnostic": [dict(run.summary.diagnostics) for run in runs],
+        "outcome": [dict(run.summary.outcomes) for run in runs],
         "config": [_flatten(portable_config(run.config)) for run in runs],
     }
     warnings = []
-    ways = [run.measure.model_dump() if run.measure else {} for run in runs]
     for key in Measure.model_fields:
-        if len(values := sorted({way[key] for way in ways if way})) > 1:
+        choices = [getattr(run.plan.he, key) for run in runs]
+        if len(values := sorted(set(choices))) > 1:
             # As a column of the config it becomes one of the default controls.
-            for row, way in zip(groups["config"], ways, strict=True):
-                row.setdefault(f"he_{key}", way.get(key))
+            for row, choice in zip(groups["config"], choices, strict=True):
+                row.setdefault(f"he_{key}", choice)
             warnings.append(
                 f"The runs' HE was measured with different choices of {key} ({', '.join(values)}), so the "
                 f"figures do not compare. The column he_{key} tells them apart: control for it, or filter."
@@ -87,10 +86,11 @@ def tabulate(runs: Sequence[Measured]) -> RunTable:
                 warnings.append(f"The name {key!r} is used twice, so the {kind} column is called {name!r}.")
             taken.add(name)
             names[kind][key] = name
-    if doubtful := [run for run in runs if run.doubts]:
+    if warned := {run.name: found[0] for run in runs if (found := run.summary.headline_warnings())}:
         warnings.append(
-            f"HE comes with a warning in {len(doubtful)} of the {len(runs)} runs. "
-            f"In {doubtful[0].name}: {doubtful[0].doubts[0]}"
+            f"HE comes with a warning in {len(warned)} of the {len(runs)} runs. In {{}}: {{}}".format(
+                *next(iter(warned.items()))
+            )
         )
     frame = pd.DataFrame(labels, dtype=object)
     columns = {
@@ -98,9 +98,31 @@ def tabulate(runs: Sequence[Measured]) -> RunTable:
         for kind in reversed(groups)
         for key, name in sorted(names[kind].items(), key=lambda item: item[1] != "seed")
     }
-    config, outcomes, diagnostics = (tuple(names[kind].values()) for kind in reversed(groups))
     frame = pd.concat([frame, pd.DataFrame(columns)], axis=1)
-    return RunTable(frame, config, outcomes, diagnostics, tuple(warnings))
+    return RunTable(frame, _roles(runs, names), tuple(warnings))
+
+
+def _roles(runs: Sequence[Measured], names: Mapping[str, Mapping[str, str]]) -> Columns:
+    """names: for each kind of figure, the column that each got."""
+    outcomes, directions, primary = names["outcome"], set(), []
+    for run in runs:
+        task = config_class(run.config)
+        primary += [outcomes[key] for key in run.plan.primary or task.PRIMARY if key in outcomes]
+        for kinds, declared in (
+            (("outcome", "diagnostic"), task.HIGHER_IS_BETTER | run.plan.higher_is_better),
+            (("diagnostic", "site"), run.summary.higher_is_better),
+        ):
+            column = {**names[kinds[1]], **names[kinds[0]]}
+            directions |= {(column[key], better) for key, better in declared.items() if key in column}
+    return Columns(
+        config=tuple(names["config"].values()),
+        outcomes=tuple(outcomes.values()),
+        primary=tuple(dict.fromkeys(primary)),
+        diagnostics=tuple(names["diagnostic"].values()),
+        by_site=tuple(names["site"].values()),
+        # Where runs disagree, nothing has been declared.
+        higher_is_better={name: up for name, up in sorted(directions) if (name, not up) not in directions},
+    )
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -149,16 +171,14 @@ def measure_runs(
                 content = to_json([run.config, run.manifest.files])
                 if originals.setdefault(content, name) != name:
                     raise InputError(f"It is a copy of {originals[content]}.")
-                figures = summary["outcomes"], summary["diagnostics"]
-                doubts = headline_warnings(summary)
-                measured.append(Measured(name, arm, run.config, *figures, doubts, run.plan.he))
+                measured.append(Measured(name, arm, run.config, run.plan, summary))
             except InputError as error:
                 problems[name] = without_paths(str(error), folder)
             bar.update()
     return measured, problems
 
 
-def headline_summary(run: Run) -> dict[str, Any]:
+def headline_summary(run: Run) -> Summary:
     with quietly():  # each run's are kept in its summary.json
         if os.access(run.path, os.W_OK):
             return summarize(run, full=False)

@@ -6,11 +6,14 @@ import pytest
 
 from repdiag.report.study import FIGURE_FILE, default_design, write_study_report
 from repdiag.report.study.verdict import verdict
-from repdiag.stats.study.design import Design
+from repdiag.stats.study.design import Columns, Design
 from repdiag.stats.study.findings import find
 from repdiag.stats.table.reader import read_table, write_table
 
-BASE = {"controls": ["teacher", "train_pairs", "he_reg"]}
+BASE = {
+    "controls": ["teacher", "train_pairs", "he_reg"],
+    "higher_is_better": {"he": False, "heldout_exact": True},
+}
 FULL = BASE | {
     "outcomes": "heldout_relation",
     "diagnostics": "texture_share",
@@ -106,7 +109,9 @@ def test_the_report_is_whole_and_can_be_recomputed_from_the_csv(make_runs, tmp_p
 def test_users_text_stays_text(make_runs, tmp_path):
     odd = r"<b>$\nope$|[x](y)"
     table = make_runs(seeds=3).replace({"teacher": {"adversarial": odd}}).rename(columns={"he": odd})
-    design = default_design(table, ["seed", "teacher"], ["heldout_exact"], [odd])
+    design = default_design(
+        table, Columns(config=["seed", "teacher"], outcomes="heldout_exact", diagnostics=odd)
+    )
     write_study_report(tmp_path, table.drop(columns="failure_auc"), design, title=odd)
     html, markdown = ((tmp_path / name).read_text("utf-8") for name in ("report.html", "README.md"))
     assert "<b>" not in html
@@ -121,3 +126,25 @@ def test_a_single_run_gets_explanations(make_runs, tmp_path):
     assert "Too few runs for a regression" in text
     assert "The primary comparison could not be made" in text
     assert findings.claims[0].verdict == "undecided"
+
+
+def test_undeclared_diagnostics_are_ranked_and_marked_or_named(make_runs, tmp_path):
+    table = make_runs().assign(
+        **{"late": lambda t: t.heldout_exact + t.texture_share / 99, "he@a": 1, "he@b": 2}
+    )
+    design = Design.parse(BASE | {"diagnostics": "texture_share"})
+    columns = Columns(diagnostics=["he", "texture_share", "late", "failure_auc"], by_site=["he@a", "he@b"])
+    findings = write_study_report(tmp_path, table, design, title="Study", columns=columns)
+    _, declared, late = findings.effects
+    assert declared.p_holm == find(table, design).effects[1].p_holm == declared.p
+    assert late.p_holm == 2 * late.p
+    text = (tmp_path / "README.md").read_text()
+    assert "chosen after the runs. The one such regression is significant: higher late" in text
+    assert "| late † |" in text
+    assert r"not ranked: failure_auc and he@\<site>." in text
+
+
+def test_the_opening_and_the_ranking_count_the_same_tests(make_runs, tmp_path):
+    design = Design.parse(BASE | {"diagnostics": "texture_share", "exploratory": True})
+    write_study_report(tmp_path, make_runs(), design, title="Study")
+    assert re.findall(r"(\d+) exploratory", (tmp_path / "README.md").read_text()) == ["2", "2"]

@@ -7,7 +7,7 @@ from repdiag import InputError, compare, regress
 from repdiag.stats.ols import Model, r2_interval
 from repdiag.stats.study.claims import decide
 from repdiag.stats.study.defaults import default_design
-from repdiag.stats.study.design import Claim, Design
+from repdiag.stats.study.design import Claim, Columns, Design
 from repdiag.stats.study.findings import find
 
 BASE = {"outcome": "acc", "controls": ["teacher", "pairs"]}
@@ -34,7 +34,7 @@ SLOPE = {"statistic": "slope", "predictor": "he", "controls": ["teacher", "pairs
     ],
 )
 def test_claims(runs, rule, expected):
-    assert decide(runs, Claim.parse({"text": "", "outcome": "acc"} | rule), "seed").verdict == expected
+    assert decide(runs, Claim.parse({"text": "", "outcome": "acc"} | rule), Design()).verdict == expected
 
 
 def test_the_r2_interval_covers():
@@ -87,8 +87,12 @@ def test_condition_means_weigh_seeds_equally_and_keep_unset_options(runs):
 def test_default_design_for_a_users_own_runs(runs):
     runs = runs.rename(columns={"acc": "ood_accuracy"}).assign(run=runs.index, lr=0.1, loss=runs.noise**2)
     runs["checkpoint"] = "model-" + runs.run.astype(str)
-    columns = ["seed", "teacher", "pairs", "lr", "checkpoint"], ["loss", "ood_accuracy"], ["noise", "he"]
-    design = default_design(runs, *columns)
+    runs["data_draw"] = 1000 * runs.seed
+    config = ["seed", "teacher", "pairs", "lr", "checkpoint", "data_draw"]
+    columns = Columns(config=config, outcomes=["loss", "ood_accuracy"], diagnostics=["he", "noise"])
+    assert default_design(runs, columns).outcome == "loss"
+    columns = columns.model_copy(update={"primary": ("ood_accuracy",)})
+    design = default_design(runs, columns)
     assert (design.outcome, design.diagnostic, design.controls) == (
         "ood_accuracy",
         "he",
@@ -96,9 +100,9 @@ def test_default_design_for_a_users_own_runs(runs):
     )
     assert design.exploratory
     assert find(runs, design).effects[0].p_holm < 0.05
-    unseeded = runs.drop(columns="seed")
-    assert find(unseeded, default_design(unseeded, *columns)).effects[0].n_clusters == 48
-    assert not default_design(runs, columns[0], [], ["he"]).regression
+    unseeded = runs.drop(columns=["seed", "data_draw"])
+    assert find(unseeded, default_design(unseeded, columns)).effects[0].n_clusters == 48
+    assert not default_design(runs, Columns(config=config, diagnostics="he")).regression
 
 
 @pytest.mark.parametrize(

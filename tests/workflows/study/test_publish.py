@@ -8,6 +8,7 @@ import pytest
 
 from repdiag import Codes, InputError, RepdiagWarning, analyze
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
+from repdiag.runs.summary import Summary
 from repdiag.runs.writer import write_codes_run
 from repdiag.workflows.study.table import Measured, find_runs, tabulate, without_paths
 
@@ -112,8 +113,12 @@ def test_a_saved_study_cannot_name_a_run_outside_its_folder(tmp_path):
 
 def test_names_that_clash_keep_every_value():
     config = {"run": "x", "he": 1, "config_he": 2, "layers": [1, 2], "seed": 7}
-    first = Measured("a", None, config, {"he": 3}, {"he": 4})
-    table = tabulate([first, Measured("b", None, {"seed": 8}, {}, {"he": 5})])
+    plan = Plan(he=Measure(composition="pair", site="layer"))
+
+    def measured(name, config, outcomes, diagnostics):
+        return Measured(name, None, config, plan, Summary(1, {}, "", "", outcomes, diagnostics, {}, {}, []))
+
+    table = tabulate([measured("a", config, {"he": 3}, {"he": 4}), measured("b", {"seed": 8}, {}, {"he": 5})])
     assert table.frame.iloc[0].to_dict() == {
         "run": "a",
         "seed": 7,
@@ -124,7 +129,7 @@ def test_names_that_clash_keep_every_value():
         "outcome_he": 3,
         "he": 4,
     }
-    assert table.outcomes == ("outcome_he",)
+    assert table.columns.outcomes == ("outcome_he",)
     assert len(table.warnings) == 3
 
 

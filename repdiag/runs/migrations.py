@@ -1,0 +1,23 @@
+"""Older run formats, read as today's. A finished run's files are never rewritten."""
+
+from collections.abc import Callable
+from typing import Any
+
+Content = dict[str, Any]
+
+
+def _name_real_images(note: Content) -> Content:
+    """Format 1 marked the spectra's reference by its name. Only the relational task had one."""
+    return note | {"real_images": "real digits" if "real digits" in note["images"] else None}
+
+
+# What turns a "manifest", or the note of "codes" or an "evaluation", into the next format's.
+# Where a format only added something that has a default, it needs no step.
+_STEPS: list[tuple[int, str, Callable[[Content], Content]]] = [(1, "evaluation", _name_real_images)]
+
+
+def migrated(kind: str, content: Content, written_as: int) -> Content:
+    for version, concerns, step in _STEPS:
+        if version >= written_as and concerns == kind:
+            content = step(content)
+    return content

@@ -1,0 +1,16 @@
+"""Every diagnostic, once. docs/architecture.md shows how to add one."""
+
+from repdiag.workflows.measure import geometry, he, probes, spectra
+from repdiag.workflows.measure.diagnostic import Diagnostic
+
+DIAGNOSTICS = [
+    Diagnostic("he", 1, he.he, False, "The share of the wholes' variance that their parts do not predict."),
+    Diagnostic("he_transfer", 1, he.transfer, False, "HE on the held-out rows, fitted on the others."),
+    Diagnostic("probe", 2, probes.probes, True, "How well a label is read from unseen combinations."),
+    Diagnostic("tre", 1, geometry.tre, False, "Tree reconstruction error: on HE's scale, but in sample."),
+    Diagnostic("topographic", 1, geometry.topographic, True, "Whether close meanings have close codes."),
+    Diagnostic("cka", 1, geometry.alignment, True, "Debiased CKA between the parts and the whole."),
+    Diagnostic("effective_rank", 1, geometry.rank, None, "How many directions the wholes use."),
+    Diagnostic("spectrum", 1, spectra.spectra, None, "The images' share of fine texture.", per_site=False),
+    Diagnostic("failure_auc", 1, he.failure_auc, None, "Whether transfer error ranks failures first."),
+]
