@@ -1,7 +1,8 @@
-"""Turn whatever users pass (NumPy, torch on any device, lists) into checked NumPy arrays."""
+"""Turn whatever users pass (NumPy, torch on any device, pandas, sparse, lists) into checked NumPy arrays."""
 
+import itertools
 import sys
-from collections.abc import Mapping, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from repdiag.core.errors import InputError
 
 ArrayLike = Any
 _CHECKED_AT_ONCE = 1 << 22
+_MOST_PARTS = 256  # a longer list holds rows
 
 
 def is_tensor(value: object) -> bool:
@@ -19,32 +21,56 @@ def is_tensor(value: object) -> bool:
 
 
 def to_numpy(value: ArrayLike, name: str) -> np.ndarray:
-    """`value` as a NumPy array, without a copy where possible. Floats that NumPy lacks become float32."""
+    """`value` as a dense NumPy array, if possible without a copy. Floats that NumPy lacks become float32."""
     if is_tensor(value):
-        tensor = value.detach().cpu()  # before any cast: MPS has no float64
+        if value.is_nested or hasattr(value, "get_mask"):
+            raise InputError(f"{name} is a nested or masked tensor. Pool it, or pass a plain one.")
+        tensor = value.detach().cpu().to_dense()  # on the CPU before any cast: MPS has no float64
         if tensor.is_floating_point() and str(tensor.dtype)[6:] not in ("float16", "float32", "float64"):
             tensor = tensor.float()
-        return tensor.numpy()
+        return (tensor.dequantize() if tensor.is_quantized else tensor).numpy()
+    if np.ma.isMaskedArray(value) and (masked := np.count_nonzero(value.mask)):
+        raise InputError(f"{name} has {masked} masked values. Fill them in, or drop those rows.")
+    if hasattr(value, "toarray"):
+        value = value.toarray()
+    elif isinstance(value, list | tuple) and value and hasattr(value[0], "ndim"):
+        value = [to_numpy(row, name) for row in value]
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{name} is not a rectangular array: {error}") from error
+    if array.dtype.kind == "T":  # NumPy's variable-width text
+        return array.astype(object)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+def _unboxed(value: ArrayLike, name: str) -> np.ndarray:
+    """`to_numpy`, also for numbers held as objects: nullable or mixed columns, or a column of vectors."""
+    array = to_numpy(value, name)
+    if array.dtype.kind != "O" or array.size == 0 or array.ndim == 0:
+        return array
+    if array.ndim == 2 and hasattr(value, "iloc"):  # by column, which keeps their float type
+        return np.column_stack([_unboxed(column, name) for _, column in value.items()])
+    import pandas as pd
+
+    return to_numpy(np.where(pd.isna(array), np.nan, array).tolist(), name)
 
 
 def resolution(value: ArrayLike) -> float:
     """The relative spacing of `value`'s own float type; 0 for exact types. Ask before converting."""
+    if isinstance(value, list | tuple) and is_tensor(value[0]):
+        value = value[0]
     if is_tensor(value):
         return float(sys.modules["torch"].finfo(value.dtype).eps) if value.is_floating_point() else 0.0
-    dtype = np.asarray(value).dtype
-    if dtype.name == "bfloat16":
+    if str(getattr(value, "dtype", "")) == "bfloat16":
         return 2.0**-7
+    dtype = _unboxed(value, "codes").dtype
     return float(np.finfo(dtype).eps) if dtype.kind == "f" else 0.0
 
 
 def as_numbers(value: ArrayLike, name: str) -> np.ndarray:
     """A non-empty array of finite real numbers, in its own dtype. A memory map stays on disk."""
-    array = to_numpy(value, name)
+    array = _unboxed(value, name)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, but its type is {array.dtype}.")
     if array.ndim == 0 or array.size == 0:
@@ -66,6 +92,19 @@ def as_matrix(value: ArrayLike, name: str) -> np.ndarray:
     return array.reshape(len(array), -1)
 
 
+def as_parts(parts: Sequence[ArrayLike], name: str) -> list[np.ndarray]:
+    """A matrix for each part, all with the same number of rows."""
+    if not isinstance(parts, list | tuple) or not parts:
+        shape = f" of shape {tuple(parts.shape)}" if hasattr(parts, "shape") else ""
+        raise InputError(
+            f"{name} must be a list with one [n, d] array for each part, but is "
+            f"{'empty' if isinstance(parts, list | tuple) else type(parts).__name__}{shape}."
+        )
+    matrices = {f"{name}[{k}]": as_matrix(part, f"{name}[{k}]") for k, part in enumerate(parts)}
+    same_rows(matrices)
+    return list(matrices.values())
+
+
 def same_rows(arrays: Mapping[str, Sized]) -> int:
     """The row count that the named arrays share, or an error that gives each one's."""
     counts = {name: len(array) for name, array in arrays.items()}
@@ -73,3 +112,29 @@ def same_rows(arrays: Mapping[str, Sized]) -> int:
         sizes = ", ".join(f"{name} has {count}" for name, count in counts.items())
         raise InputError(f"Row counts must be equal, but {sizes}.")
     return next(iter(counts.values()))
+
+
+def index_warnings(**arguments: Any) -> list[str]:
+    """A warning if pandas objects among the arguments label the same rows, but at different positions."""
+    indexes = [found for name, value in arguments.items() for found in _indexes(value, name)]
+    for (name, index), (other_name, other) in itertools.combinations(indexes, 2):
+        if index.equals(other):
+            continue
+        shared = index.isin(other)
+        # 0, 1, 2, ... may be mere positions, which overlap the index of any filtered table by accident.
+        numbered = any(list(labels) == list(range(len(labels))) for labels in (index, other))
+        if shared.all() or (shared.any() and not numbered):
+            return [
+                f"The indexes of {name} and {other_name} put the same rows at different positions, and rows "
+                "were paired by position. Reorder one with .loc, or pass .to_numpy() if the order is right."
+            ]
+    return []
+
+
+def _indexes(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if hasattr(value, "iloc"):
+        yield name, value.index.to_flat_index()
+    elif isinstance(value, Mapping) or (isinstance(value, list | tuple) and len(value) <= _MOST_PARTS):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            if not np.isscalar(item):
+                yield from _indexes(item, f"{name}[{key!r}]")

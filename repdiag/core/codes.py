@@ -1,14 +1,24 @@
 """The Codes record: one kind of composition, as seen at one or more sites of a network."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, as_matrix, resolution, same_rows
-from repdiag.core.columns import as_column, as_ids, as_mask
-from repdiag.core.errors import InputError
+from repdiag.core.arrays import ArrayLike, as_matrix, as_parts, index_warnings, resolution, same_rows
+from repdiag.core.columns import (
+    as_column,
+    as_groups,
+    as_ids,
+    as_mask,
+    by_name,
+    column_names,
+    is_categorical,
+    named_columns,
+)
+from repdiag.core.errors import InputError, warn
 
 ONLY_SITE = "codes"
 
@@ -19,8 +29,9 @@ class Codes:
 
     parts: a list of [n, d_k] arrays that serves every site, or {site: such a list}.
     whole: an [n, d] array, or {site: array}. It must come from running the model on the composed input.
-    groups: [n, k] ids of each row's parts, or [n] ids of its combination, or "rows".
-    labels: {name: [n] values} for probes. Floats are regressed; anything else is a class.
+    groups: [n, k] ids of each row's parts, or [n] ids of its combination, or "rows". Named columns, such as a
+        DataFrame's, are the default `part_names` and `labels`.
+    labels: {name: [n] values} for probes. Floats are regressed, unless Categorical; the rest are classes.
     heldout: [n] booleans, true for combinations reserved for testing. They are scored by transfer HE alone.
     part_names: what to call each part in tables and figures.
 
@@ -35,6 +46,7 @@ class Codes:
     heldout: np.ndarray
     part_names: tuple[str, ...]
     resolution: dict[str, float]
+    warnings: tuple[str, ...]
 
     def __init__(
         self,
@@ -51,25 +63,27 @@ class Codes:
             raise InputError("whole names no site. Pass an [n, d] array or {site: array}.")
         parts = _named(parts, "parts") if isinstance(parts, Mapping) else parts
         wholes = {site: as_matrix(array, f"whole[{site!r}]") for site, array in given.items()}
-        by_site = _parts_by_site(parts, list(wholes))
         rows = same_rows({f"whole[{site!r}]": array for site, array in wholes.items()})
-        ids = np.arange(rows) if isinstance(groups, str) and groups == "rows" else as_ids(groups, "groups")
-        columns = {} if labels is None else _named(labels, "labels")
-        named = {name: as_column(values, f"labels[{name!r}]") for name, values in columns.items()}
-        mask = np.zeros(rows, bool) if heldout is None else as_mask(heldout, "heldout", rows)
-        others = {"groups": ids} | {f"labels[{name!r}]": values for name, values in named.items()}
+        by_site = _parts_by_site(parts, list(wholes))
         for site, matrices in by_site.items():
-            same_rows({f"whole[{site!r}]": wholes[site]} | {f"parts[{k}]": p for k, p in enumerate(matrices)})
-        for name, array in others.items():
-            same_rows({"whole": range(rows), name: array})
+            same_rows({f"whole[{site!r}]": wholes[site], "parts": matrices[0]})
         count = len(next(iter(by_site.values())))
-        names = (
-            tuple(f"part {k}" for k in range(count)) if part_names is None else tuple(map(str, part_names))
-        )
-        if len(names) != count:
-            raise InputError(f"part_names has {len(names)} names for {count} parts.")
-        if ids.ndim > 2 or (ids.ndim == 2 and ids.shape[1] != count):
-            raise InputError(f"groups has shape {ids.shape}; it must be ({rows},) or ({rows}, {count}).")
+        ids = as_ids(as_groups(groups, rows, count), "groups")
+        notes = index_warnings(parts=parts, whole=whole, groups=groups, labels=labels, heldout=heldout)
+        factors = column_names(groups) if ids.ndim == 2 and count > 1 else ()
+        if labels is None and factors:
+            varies = (ids != ids[0]).any(axis=0)
+            labels = dict(itertools.compress(named_columns(groups), varies))
+        named = {}
+        for name, values in _named({} if labels is None else labels, "labels").items():
+            column = as_column(values, f"labels[{name!r}]")
+            same_rows({"whole": range(rows), f"labels[{name!r}]": column})
+            # Only the type says, once saved, that a label is a class.
+            named[name] = (
+                column.astype(str) if column.dtype.kind == "f" and is_categorical(values) else column
+            )
+        mask = np.zeros(rows, bool) if heldout is None else as_mask(heldout, "heldout", rows)
+        names = name_parts(part_names, groups, count) or tuple(f"part {k}" for k in range(count))
         spacing = {
             site: max(map(resolution, [array, *(parts[site] if isinstance(parts, Mapping) else parts)]))
             for site, array in given.items()
@@ -82,6 +96,7 @@ class Codes:
             heldout=mask,
             part_names=names,
             resolution=spacing,
+            warnings=warn(notes),
         )
 
     @property
@@ -100,28 +115,32 @@ class Codes:
         )
 
 
+def name_parts(part_names: Sequence[str] | None, groups: ArrayLike, count: int) -> tuple[str, ...]:
+    """The parts' names as given, or else those of the columns of `groups`, or else none."""
+    if part_names is None:
+        return names if 1 < len(names := column_names(groups)) == count else ()
+    if len(names := tuple(map(str, part_names))) != count:
+        raise InputError(f"part_names has {len(names)} names for {count} parts.")
+    return names
+
+
 def _named(mapping: Any, name: str) -> dict[str, Any]:
-    """A mapping or a DataFrame, with its keys as text."""
-    if not (isinstance(mapping, Mapping) or hasattr(mapping, "columns")):
+    """A mapping or a table's columns, with the keys as text."""
+    columns = named_columns(mapping)
+    if not columns and not isinstance(mapping, Mapping) and getattr(mapping, "shape", ())[1:] != (0,):
         raise InputError(f"{name} must map names to values, but is a {type(mapping).__name__}.")
-    return {str(key): values for key, values in mapping.items()}
+    return by_name(columns, name)
 
 
 def _parts_by_site(
     parts: Sequence[ArrayLike] | Mapping[str, Sequence[ArrayLike]], sites: list[str]
 ) -> dict[str, tuple[np.ndarray, ...]]:
     if not isinstance(parts, Mapping):
-        return dict.fromkeys(sites, _matrices(parts, "parts"))
+        return dict.fromkeys(sites, tuple(as_parts(parts, "parts")))
     if set(parts) != set(sites):
         raise InputError(f"parts has the sites {sorted(parts)}, but whole has {sorted(sites)}.")
-    by_site = {site: _matrices(parts[site], f"parts[{site!r}]") for site in sites}
+    by_site = {site: tuple(as_parts(parts[site], f"parts[{site!r}]")) for site in sites}
     counts = {site: len(matrices) for site, matrices in by_site.items()}
     if len(set(counts.values())) > 1:
         raise InputError(f"parts must have the same number of parts at each site, but has {counts}.")
     return by_site
-
-
-def _matrices(parts: Sequence[ArrayLike], name: str) -> tuple[np.ndarray, ...]:
-    if not isinstance(parts, list | tuple) or not parts:
-        raise InputError(f"{name} must be a list with one [n, d] array for each part.")
-    return tuple(as_matrix(part, f"{name}[{k}]") for k, part in enumerate(parts))

@@ -1,18 +1,89 @@
-"""Checks of the arguments that have one entry for each row: ids, labels and masks."""
+"""The one reading of arguments that have an entry for each row: ids, tables of ids, labels and masks."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, to_numpy
+from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
 from repdiag.core.errors import InputError
 
 
+def named_columns(table: Any) -> list[tuple[Any, Any]]:
+    """(name, column) pairs of a mapping, DataFrame, MultiIndex or record array; of anything else, none."""
+    if isinstance(table, Mapping) or (hasattr(table, "iloc") and table.ndim == 2):
+        return list(table.items())
+    if hasattr(table, "levels") and None not in table.names:
+        return [(name, table.get_level_values(k)) for k, name in enumerate(table.names)]
+    return [(name, table[name]) for name in getattr(getattr(table, "dtype", None), "names", None) or ()]
+
+
+def by_name(columns: list[tuple[Any, Any]], name: str) -> dict[str, Any]:
+    """The columns by their names as text, none of which may hide another."""
+    if len(found := {str(key): column for key, column in columns}) < len(columns):
+        raise InputError(f"{name} has a column name twice: {[key for key, _ in columns]}. Rename one.")
+    return found
+
+
+def column_names(table: Any) -> tuple[str, ...]:
+    """What the user called the columns of `table`, if each has a name of its own."""
+    names = tuple(name for name, _ in named_columns(table))
+    return names if len({name for name in names if isinstance(name, str)}) == len(names) else ()
+
+
+def is_categorical(values: ArrayLike) -> bool:
+    """Whether pandas marks this one column as classes, whatever the type of its values."""
+    column = next((column for _, column in named_columns(values)), values)
+    return str(getattr(column, "dtype", "")) == "category"
+
+
+def as_table(values: ArrayLike, name: str) -> np.ndarray:
+    """Ids as an array in which each keeps its own type. A column of equally long tuples becomes [n, k]."""
+    if columns := named_columns(values):
+        arrays = {f"{name}[{key!r}]": as_column(column, f"{name}[{key!r}]") for key, column in columns}
+        same_rows(arrays)
+        if hasattr(values, "iloc"):
+            # pandas would make floats of the integers beside a column of floats, and large ones would merge.
+            return values.to_numpy(object if values.to_numpy().dtype == float else None)
+        return np.stack([array.astype(object) for array in arrays.values()], axis=1)
+    array = _unconverted(values, name)
+    if array.ndim == 1 and array.dtype.kind == "O":
+        lengths = {len(v) if isinstance(v, tuple | list | np.ndarray) else 0 for v in array}
+        if len(lengths) == 1 and 0 not in lengths:
+            return _unconverted(array.tolist(), name)
+        if len(lengths) > 1 and isinstance(values, list | tuple):
+            raise InputError(f"{name} has {len(array)} tuples of unequal lengths.")
+    return array
+
+
+def as_groups(groups: ArrayLike, rows: int, parts: int | None, codes: str = "whole") -> np.ndarray:
+    """The `groups` argument as a table: [rows] ids, or [rows, parts]. None allows any number of parts."""
+    if isinstance(groups, str) and groups == "rows":
+        return np.arange(rows)
+    forms = f'({rows},) ids of combinations, ({rows}, {parts or "k"}) ids of parts, or "rows"'
+    table = as_table(groups, "groups")
+    if table.ndim == 0:
+        raise InputError(f"groups cannot be {groups!r:.80}. Pass {forms}.")
+    if table.shape[1:] == (1,) and parts != 1:
+        table = table[:, 0]
+    if table.ndim > 2 or (table.ndim == 2 and parts not in (None, table.shape[1])):
+        raise InputError(f"groups has shape {table.shape}. Pass {forms}.")
+    same_rows({codes: range(rows), "groups": table})
+    return table
+
+
+def _unconverted(values: ArrayLike, name: str) -> np.ndarray:
+    """Lists become objects: NumPy would turn the 3 of ("red", 3) into text, and a NaN into "nan"."""
+    if isinstance(values, list | tuple) and not all(hasattr(value, "ndim") for value in values):
+        return np.array(values, object)
+    return to_numpy(values, name)
+
+
 def as_ids(values: ArrayLike, name: str) -> np.ndarray:
-    """An array of numbers or of text, with nothing missing."""
-    array = to_numpy(values, name)
-    if array.dtype.kind == "U" and isinstance(values, list | tuple):
-        array = np.array(values, object)  # among text, NumPy has turned NaN into the word "nan"
+    """An array of numbers or of text, with nothing missing, in which different values stay different."""
+    array = _unconverted(values, name)
     if array.ndim == 0:
-        raise InputError(f"{name} must have one value for each row, but is {values!r}.")
+        raise InputError(f"{name} must have one value for each row, but is {values!r:.80}.")
     if array.dtype.kind in "OfMm":
         import pandas as pd
 
@@ -21,13 +92,19 @@ def as_ids(values: ArrayLike, name: str) -> np.ndarray:
                 f"{name} has {len(missing)} missing values in {len(array)} rows, the first in row "
                 f"{missing[0, 0]} (counting from 0). Fill in or drop those rows."
             )
-    if array.dtype.kind == "O":  # numbers that were kept as objects stay numbers
-        plain = [value.item() if hasattr(value, "item") else value for value in array.flat]
-        kind = None if all(isinstance(value, int | float) for value in plain) else str
-        array = np.array(plain if kind is None else [str(value) for value in plain], kind).reshape(
-            array.shape
+    if array.dtype.kind != "O" or array.size == 0:
+        return array if array.dtype.kind in "biuf" else array.astype(str)
+    plain = [value.tolist() if hasattr(value, "tolist") else value for value in array.flat]
+    plain = [value if isinstance(value, int | float) else str(value) for value in plain]
+    ids = None if any(isinstance(value, str) for value in plain) else to_numpy(list(array.flat), name)
+    if ids is None or ids.dtype.kind not in "biuf":
+        ids = np.array([str(value) for value in plain])
+    width = array[:1].size
+    if any(len(set(ids[k::width].tolist())) < len(set(plain[k::width])) for k in range(width)):
+        raise InputError(
+            f"{name} mixes types, and different values would merge, as 1 does with '1'. Give them one type."
         )
-    return array if array.dtype.kind in "biuf" else array.astype(str)
+    return ids.reshape(array.shape)
 
 
 def as_column(values: ArrayLike, name: str) -> np.ndarray:
@@ -47,6 +124,6 @@ def as_mask(values: ArrayLike, name: str, rows: int) -> np.ndarray:
     wanted = f"{name} must be one true or false for each of the {rows} rows"
     if array.shape != (rows,):
         raise InputError(f"{wanted}, but has shape {array.shape}.")
-    if array.dtype.kind not in "biufO" or not all(value in (0, 1) for value in set(array.tolist())):
+    if not np.isin(ids := as_ids(values, name), (0, 1)).all() or ids.dtype.kind == "U":
         raise InputError(f"{wanted}, but starts with {array[:4].tolist()}.")
-    return array.astype(bool)
+    return ids.astype(bool)

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-import scipy.sparse
 
-from repdiag.core.arrays import ArrayLike, as_matrix, same_rows
+from repdiag.core.arrays import ArrayLike, as_matrix, index_warnings, same_rows
 from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.probes.inputs import groups_of, repeated_rows
+from repdiag.diagnostics.groups import read_groups
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,14 +47,12 @@ def cka(x: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> CKA:
     groups: [n] or [n, k] ids of rows that repeat one input. Each group then counts once, by its mean.
     """
     sides = {"x": as_matrix(x, "x"), "y": as_matrix(y, "y")}
-    same_rows(sides)
-    notes = []
-    if groups is None:
-        for name, side in sides.items():
-            notes += repeated_rows(side, name, "unrelated codes can look alike")
-    else:
-        index = groups_of(groups, sides["x"], "x").of_row
-        sides = {name: group_means(side, index) for name, side in sides.items()}
+    notes = index_warnings(x=x, y=y, groups=groups)
+    grouping = read_groups("rows" if groups is None else groups, same_rows(sides), None, "x")
+    for name, side in sides.items():
+        notes += grouping.copy_warnings([side], name, "unrelated codes can look alike")
+    if groups is not None:
+        sides = {name: grouping.means(side) for name, side in sides.items()}
     items, unit = len(sides["x"]), "rows" if groups is None else "groups"
     if items < _FEWEST:
         raise InputError(f"x and y have {items} {unit}, but debiased CKA needs at least {_FEWEST}.")
@@ -63,12 +60,6 @@ def cka(x: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> CKA:
         notes.append(f"With only {items} {unit}, CKA is noisy: unrelated codes can land far from 0.")
     (a, own_a), (b, own_b) = (_prepare(side, name, unit) for name, side in sides.items())
     return CKA(float(np.clip(_hsic(a, b) / np.sqrt(own_a * own_b), -1, 1)), items, warn(notes))
-
-
-def group_means(x: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """The mean [groups, d] of each group's rows, less the first row so that equal rows give exact zeros."""
-    members = scipy.sparse.csr_array((np.ones(len(x)), (index, np.arange(len(x)))))
-    return members @ (x - x[0].astype(np.float64)) / np.bincount(index)[:, None]
 
 
 def _prepare(x: np.ndarray, name: str, unit: str) -> tuple[np.ndarray, float]:

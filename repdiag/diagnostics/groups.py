@@ -1,6 +1,7 @@
 """Which combination each row is an instance of, and what one set of combinations says about another."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
-from repdiag.core.columns import as_ids
-from repdiag.core.errors import InputError
+from repdiag.core.arrays import ArrayLike
+from repdiag.core.columns import as_groups, as_ids
+from repdiag.diagnostics.rows import batches, fingerprints, side_by_side
 
 _EDGES_AT_ONCE = 1 << 20
+_MANY_COPIES = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,33 @@ class Groups:
         keys, of_row = np.unique(2 * self.of_row + rows, return_inverse=True)
         return replace(self, of_row=of_row, ids=self.ids[keys // 2]), keys % 2 == 1
 
+    def means(self, x: np.ndarray) -> np.ndarray:
+        """Each group's mean [groups, d], less the first row so that equal rows give exact zeros."""
+        members = sparse.csr_array((np.ones(len(x)), (self.of_row, np.arange(len(x)))))
+        return members @ (x - x[0].astype(np.float64)) / np.bincount(self.of_row)[:, None]
+
+    def copy_warnings(self, arrays: Sequence[np.ndarray], name: str, consequence: str) -> list[str]:
+        """A warning if many rows of `arrays`, side by side, are exact copies of a row in another group.
+
+        Part ids say which inputs differ, so with them equal codes are the model's own doing.
+        """
+        if self.has_parts:
+            return []
+        rows = np.arange(len(self.of_row))
+        # A few columns can rule copies out, which spares most codes a whole pass.
+        for columns in ([array[:, :: 1 + array.shape[1] // 16] for array in arrays], arrays):
+            pieces = batches(rows, sum(array.shape[1] for array in columns))
+            keys = np.concatenate([fingerprints(side_by_side(columns, piece)) for piece in pieces])
+            _, first, key = np.unique(keys, return_index=True, return_inverse=True)
+            if (copies := np.count_nonzero(self.of_row != self.of_row[first][key])) <= _MANY_COPIES * len(
+                rows
+            ):
+                return []
+        return [
+            f"{copies} of {len(rows)} rows of {name} repeat another row outside their group, so "
+            f"{consequence}. Pass groups with one id for all copies of an input."
+        ]
+
     def supported(self, train: np.ndarray) -> np.ndarray:
         """The groups each of whose parts occurs, in its slot, in `train`."""
         found = np.ones(len(self), bool)
@@ -70,25 +99,9 @@ class Groups:
         return found
 
 
-def read_groups(groups: ArrayLike, rows: int, parts: int | None) -> Groups:
-    """Check the `groups` argument: [rows] ids, [rows, parts] part ids, or "rows". None allows any parts."""
-    forms = f'({rows},) ids of combinations, ({rows}, {parts or "k"}) ids of parts, or "rows"'
-    if isinstance(groups, str) and groups == "rows":
-        groups = np.arange(rows)
-    if isinstance(groups, list | tuple):
-        groups = np.array(groups, dtype=object)  # keeps 3 an integer in ("red", 3), and NaN a NaN
-    array = to_numpy(groups, "groups")
-    if array.ndim == 0:
-        raise InputError(f"groups cannot be {groups!r}. Pass {forms}.")
-    if array.ndim == 1 and array.dtype.kind == "O" and all(isinstance(v, tuple | list) for v in array):
-        array = np.array(array.tolist(), dtype=object)
-        if array.ndim == 1:
-            raise InputError(f"groups has {len(array)} tuples of unequal lengths. Pass {forms}.")
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim > 2 or (array.ndim == 2 and parts not in (None, array.shape[1])):
-        raise InputError(f"groups has shape {array.shape}. Pass {forms}.")
-    same_rows({"whole": range(rows), "groups": array})
+def read_groups(groups: ArrayLike, rows: int, parts: int | None, codes: str = "whole") -> Groups:
+    """Number the `groups` argument, for the rows of `codes`. The arguments are those of `as_groups`."""
+    array = as_groups(groups, rows, parts, codes)
     slots = (np.unique(as_ids(column, "groups"), return_inverse=True) for column in array.reshape(rows, -1).T)
     names, positions = zip(*slots, strict=True)
     of_row = positions[0]

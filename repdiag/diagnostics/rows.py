@@ -5,30 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, as_matrix, same_rows
-from repdiag.core.errors import InputError
-
 VALUES_AT_ONCE = 1 << 22
-
-
-def read_parts(parts: Sequence[ArrayLike]) -> list[np.ndarray]:
-    """Check the `parts` argument."""
-    if not isinstance(parts, list | tuple) or not parts:
-        shape = f" of shape {tuple(parts.shape)}" if hasattr(parts, "shape") else ""
-        raise InputError(
-            f"parts must be a list with one [n, d] array for each part, but is "
-            f"{'empty' if isinstance(parts, list | tuple) else type(parts).__name__}{shape}."
-        )
-    matrices = [as_matrix(part, f"parts[{k}]") for k, part in enumerate(parts)]
-    same_rows({f"parts[{k}]": part for k, part in enumerate(matrices)})
-    return matrices
-
-
-def read_codes(parts: Sequence[ArrayLike], whole: ArrayLike) -> tuple[list[np.ndarray], np.ndarray]:
-    """Check the `parts` and `whole` arguments."""
-    matrices, target = read_parts(parts), as_matrix(whole, "whole")
-    same_rows({f"parts[{k}]": part for k, part in enumerate(matrices)} | {"whole": target})
-    return matrices, target
 
 
 def batches(index: np.ndarray, columns: int) -> Iterator[np.ndarray]:

@@ -65,6 +65,12 @@ def spectrum(images: ArrayLike, cutoff: float = 0.25, reference: ArrayLike | Non
     texture = above(cutoff, size, "cutoff")
     plane, notes = _power(array, "images")
     frequency, power = _rings(plane)
+    if array.ndim == 3 and _like_tokens(plane):
+        notes.append(
+            f"images (shape {array.shape}) looks like [n, tokens, features]: neighbours along the last axis "
+            "are unrelated, so its frequencies mean nothing. Lay patch tokens out as [n, features, h, w], "
+            "without any class token. If these are images, pass them as [n, 1, h, w]."
+        )
 
     slope = None
     fitted = frequency <= NYQUIST  # rings beyond it hold only the corners of the plane
@@ -109,6 +115,14 @@ def above(cutoff: float, size: tuple[int, int], name: str) -> np.ndarray:
             f"but is {cutoff!r}. Divide cycles per image by the image's width."
         )
     return radius > float(cutoff)
+
+
+def _like_tokens(plane: np.ndarray) -> bool:
+    """Whether the last axis has no order, in an array that is unlike a picture of noise."""
+    # The autocorrelation along each axis, by the Wiener–Khinchin theorem
+    down, across = (scipy.fft.fft(plane.sum(axis=axis)).real / plane.sum() for axis in (1, 0))
+    ratio = max(plane.shape) / min(plane.shape)
+    return bool(np.abs(across[1:3]).max() < 0.2 and (ratio > 2 or (ratio > 1 and down[1] > 0.2)))
 
 
 def _radius(size: tuple[int, ...]) -> np.ndarray:

@@ -1,24 +1,28 @@
 """Topographic similarity: do inputs with close meanings get close codes?"""
 
+from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.stats
-from scipy.spatial.distance import pdist
+from rapidfuzz.distance import Hamming, Levenshtein
+from rapidfuzz.process import cdist
+from scipy.spatial.distance import pdist, squareform
 
-from repdiag.core.arrays import ArrayLike, as_matrix, same_rows, to_numpy
-from repdiag.core.errors import InputError, require_choice, warn
+from repdiag.core.arrays import ArrayLike, as_matrix, index_warnings, same_rows
+from repdiag.core.columns import as_ids, as_table
+from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.cka import group_means
-from repdiag.diagnostics.probes.inputs import generator, groups_of, repeated_rows
+from repdiag.diagnostics.groups import Groups, read_groups
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-METRICS = ("euclidean", "cosine")
+_SYMBOLIC: dict[str, Any] = {"hamming": Hamming.distance, "edit": Levenshtein.distance}
+METRICS = ("euclidean", "cosine", *_SYMBOLIC)
 MOST_ITEMS = 1000  # half a million pairs
 _FEWEST = 4
 _NOISY_BELOW = 10
@@ -29,6 +33,7 @@ class TopographicSimilarity(Result):
     """value: Spearman's ρ between distances in meaning and distances between codes, over pairs of items.
 
     ceiling: the most that codes without tied distances can reach, given the ties among the meanings.
+        Symbols can tie, so theirs is 1.
     items: the number of rows, or of groups, compared.
     """
 
@@ -58,14 +63,22 @@ def topographic_similarity(
     """The rank correlation between distances in meaning and distances between codes.
 
     meanings: [n, k] part ids, whose distance is the number of parts that differ; or a list of [n, d_k] part
-        codes, whose distance is the sum of each part's `metric` distance, scaled to a mean of 1.
-    codes: [n, d], the wholes.
-    groups: [n] or [n, k] ids of rows to average first. Part ids are their own groups by default.
-    metric: "euclidean" or "cosine", for the distances between codes.
+        codes, whose distance is the sum of each part's Euclidean or cosine distance, scaled to a mean of 1.
+    codes: [n, d], the wholes. For "hamming" and "edit", n messages of any lengths: rows of symbols, or texts.
+    groups: [n] or [n, k] ids of rows that count once, by their mean or their commonest message. Part ids are
+        their own groups by default.
+    metric: between codes: "euclidean" or "cosine" for vectors, "hamming" or "edit" (Levenshtein) for symbols.
     seed: picks the 1,000 items that are compared when there are more.
     """
     require_choice("metric", metric, METRICS)
-    rng, whole = generator(seed), as_matrix(codes, "codes")
+    require_seed(seed)
+    notes = index_warnings(meanings=meanings, codes=codes, groups=groups)
+    whole = _messages(codes) if metric in _SYMBOLIC else as_matrix(codes, "codes")
+    if whole.dtype.kind in "iu" and len(np.unique(whole)) > 2:
+        notes.append(
+            "codes holds integers, which were taken as magnitudes. If they are symbols, call "
+            "topographic_similarity with metric='hamming' or 'edit'. If not, pass them as floats."
+        )
     coded = isinstance(meanings, list | tuple) and len(meanings) > 0 and _is_matrix(meanings[0])
     if coded:
         parts = {f"meanings[{k}]": as_matrix(part, f"meanings[{k}]") for k, part in enumerate(meanings)}
@@ -73,23 +86,21 @@ def topographic_similarity(
         parts = {"meanings": _part_indices(meanings)}
     rows = same_rows(parts | {"codes": whole})
 
-    notes = []
-    if groups is None and coded:
-        notes += repeated_rows(np.hstack([*parts.values()]), "meanings", "pairs of copies raise the value")
-        index = np.arange(rows)
-    else:
-        index = groups_of(parts["meanings"] if groups is None else groups, whole, "codes").of_row
-    count = int(index.max()) + 1
+    if groups is None:
+        groups = "rows" if coded else parts["meanings"]
+    grouping = read_groups(groups, rows, None, "codes")
+    index, count = grouping.of_row, len(grouping)
+    notes += grouping.copy_warnings([*parts.values()], "meanings", "pairs of copies raise the value")
     if count < _FEWEST:
         raise InputError(
             f"meanings has {count} distinct items in {rows} rows; at least {_FEWEST} are needed."
         )
     if count < _NOISY_BELOW:
         notes.append(f"With only {count} items, topographic similarity is noisy.")
-    chosen = rng.permutation(count)[:MOST_ITEMS]
+    chosen = np.random.default_rng(seed).permutation(count)[:MOST_ITEMS]
 
     def distances(array: np.ndarray, name: str) -> np.ndarray:
-        return _distances((group_means(array, index) + array[0])[chosen], name, metric)
+        return _distances((grouping.means(array) + array[0])[chosen], name, metric)
 
     if coded:
         apart = sum(distances(part, name) for name, part in parts.items())
@@ -99,8 +110,15 @@ def topographic_similarity(
             raise InputError(f"groups ({count} ids) joins rows with different part ids. Leave groups out.")
         apart = pdist(ids[chosen], "hamming")
     ranks = _ranks(np.asarray(apart), "meanings", len(chosen))
-    value = np.corrcoef(ranks, _ranks(distances(whole, "codes"), "codes", len(chosen)))[0, 1]
-    ceiling = ranks.std() / np.arange(len(ranks)).std()
+    if metric in _SYMBOLIC:
+        messages, varied = _commonest(whole, grouping)
+        items, ceiling = messages[chosen].tolist(), 1.0
+        between = squareform(cdist(items, items, scorer=_SYMBOLIC[metric]))
+        if varied:
+            notes.append(f"{varied} of {count} items have several messages. Each counts by its commonest.")
+    else:
+        between, ceiling = distances(whole, "codes"), ranks.std() / np.arange(len(ranks)).std()
+    value = np.corrcoef(ranks, _ranks(between, "codes", len(chosen)))[0, 1]
     return TopographicSimilarity(float(value), float(ceiling), len(chosen), metric, warn(notes))
 
 
@@ -109,21 +127,45 @@ def _is_matrix(value: ArrayLike) -> bool:
 
 
 def _part_indices(meanings: ArrayLike) -> np.ndarray:
-    ids = to_numpy(meanings, "meanings")
+    ids = as_ids(as_table(meanings, "meanings"), "meanings")
     if ids.ndim != 2 or ids.shape[1] < 2 or (ids.dtype.kind == "f" and (ids % 1 != 0).any()):
         raise InputError(
             f"meanings (shape {ids.shape}, type {ids.dtype}) must be [n, k] ids of two or more parts. "
             "Pass part codes as a list of [n, d] arrays."
         )
-    found = groups_of(meanings, ids, "meanings")
+    found = read_groups(meanings, len(ids), None, "meanings")
     return found.ids[found.of_row]
+
+
+def _messages(codes: ArrayLike) -> np.ndarray:
+    """[n] tuples, with the symbols numbered. A text's symbols are its characters."""
+    numbers: dict[object, int] = {}
+    messages = []
+    for row in codes if isinstance(codes, list | tuple) else np.atleast_1d(as_table(codes, "codes")):
+        symbols = as_ids(list(row) if isinstance(row, str) else row, "Each message in codes")
+        if symbols.ndim > 1 or (symbols.dtype.kind == "f" and (symbols % 1 != 0).any()):
+            raise InputError(
+                f"Each message in codes must be a row of symbols, but one is {symbols.dtype} of shape "
+                f"{symbols.shape}. Take the argmax of one-hot or soft messages."
+            )
+        messages.append(tuple(numbers.setdefault(symbol, len(numbers)) for symbol in symbols.tolist()))
+    return np.fromiter(messages, object, len(messages))
+
+
+def _commonest(messages: np.ndarray, groups: Groups) -> tuple[np.ndarray, int]:
+    """Each group's commonest message (of equals, the first), and how many groups have several."""
+    counts: list[Counter[object]] = [Counter() for _ in range(len(groups))]
+    for group, message in zip(groups.of_row, messages, strict=True):
+        counts[group][message] += 1
+    commonest = np.fromiter((count.most_common(1)[0][0] for count in counts), object, len(counts))
+    return commonest, sum(len(count) > 1 for count in counts)
 
 
 def _distances(items: np.ndarray, name: str, metric: str) -> np.ndarray:
     """The distance within each pair of items, scaled to a mean of 1."""
     if metric == "cosine" and (zeros := int((~items.any(axis=1)).sum())):
         raise InputError(f"{name} is all zeros for {zeros} of {len(items)} items; use metric='euclidean'.")
-    distances = pdist(items, metric)
+    distances = pdist(items, "cosine" if metric == "cosine" else "euclidean")
     if metric == "cosine":
         distances[distances < 1e-14] = 0  # parallel items differ by rounding error alone
     return distances / (distances.mean() or 1.0)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import optimize, sparse
 from scipy.sparse.linalg import splu
 
-from repdiag.core.arrays import ArrayLike, as_matrix
+from repdiag.core.arrays import ArrayLike, as_matrix, index_warnings
 from repdiag.core.errors import InputError, require_choice, warn
 from repdiag.core.plots import COLOURS
 from repdiag.core.result import Result
@@ -86,7 +86,7 @@ def tree_reconstruction_error(
             sums = _unit(design @ _align(design, members @ y / len(y), start))[0]
             errors = np.maximum(0, 1 - np.einsum("ij,ij->i", y, sums[grouping.of_row]))
             baseline = float(1 - np.linalg.norm(y.mean(axis=0)))
-    notes = []
+    notes = index_warnings(whole=whole, groups=groups)
     if (free := design.shape[1] - len(grouping.names) + 1) >= _NEAR_COMBINATIONS * len(grouping):
         notes.append(
             f"{free} free vectors are fitted to {len(grouping)} combinations, so even a lookup table gets a "

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
+from repdiag.core.arrays import ArrayLike, index_warnings, same_rows, to_numpy
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, suggest
+from repdiag.core.columns import as_ids, as_table
+from repdiag.core.errors import InputError, suggest, warn
 from repdiag.instrument.encode import encode
 from repdiag.instrument.forward.batching import reorders
 from repdiag.instrument.forward.texts import as_texts
@@ -42,7 +43,7 @@ class Compositions:
     part_names: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        if self.parts is None and to_numpy(self.groups, "groups").ndim != 2:
+        if self.parts is None and as_table(self.groups, "groups").ndim != 2:
             raise InputError("Without parts, groups must be [n, k], with the id of each row's k parts.")
         if self.parts is not None and (not isinstance(self.parts, list | tuple) or not self.parts):
             raise InputError("parts must be a list with one block of n inputs for each part.")
@@ -52,8 +53,9 @@ class Compositions:
                 f"{shuffled[0]} shuffles or drops rows, so they would not line up with groups. "
                 "Pass its data set, or a DataLoader that keeps the order."
             )
+        warn(index_warnings(**vars(self)))
         if not isinstance(self.groups, str):
-            blocks["groups"] = np.atleast_1d(to_numpy(self.groups, "groups"))
+            blocks["groups"] = np.atleast_1d(as_table(self.groups, "groups"))
         if sized := {name: found[0] for name, block in blocks.items() if (found := _columns(block))}:
             # Checks groups, labels and heldout now, and not after the model has run
             blank = np.zeros(same_rows(sized))
@@ -61,14 +63,16 @@ class Compositions:
 
     @property
     def _count(self) -> int:
-        return to_numpy(self.groups, "groups").shape[1] if self.parts is None else len(self.parts)
+        return as_table(self.groups, "groups").shape[1] if self.parts is None else len(self.parts)
 
     def _codes(self, parts: Any, whole: Any) -> Codes:
         extras = {"labels": self.labels, "heldout": self.heldout, "part_names": self.part_names}
         return Codes(parts, whole, self.groups, **extras)  # type: ignore[arg-type]
 
     def __len__(self) -> int:
-        return len(_columns(self.whole)[0] if isinstance(self.groups, str) else self.groups)
+        return len(
+            _columns(self.whole)[0] if isinstance(self.groups, str) else as_table(self.groups, "groups")
+        )
 
     def __repr__(self) -> str:
         example = f", such as {texts[0]!r}" if (texts := as_texts(self.whole)) else ""
@@ -122,7 +126,7 @@ def encode_compositions(model: nn.Module, data: Compositions, sites: Sites, **op
     """The codes of the wholes and of the parts at each site. Each distinct part is run once."""
     whole = encode(model, data.whole, sites, **options)
     if data.parts is None:
-        ids = to_numpy(data.groups, "groups").astype(str)
+        ids = as_ids(as_table(data.groups, "groups"), "groups").astype(str)
         return data._codes([column[:, None] == np.unique(column) for column in ids.T], whole)
     if options.pop("mask", None) is not None:
         raise InputError(

@@ -281,7 +281,8 @@ def _measure(
         skipped,
         codes,
         before,
-        warn(f"At {', '.join(map(repr, sites))}, {sentence}" for sentence, sites in sites_of.items()),
+        codes.warnings
+        + warn(f"At {', '.join(map(repr, sites))}, {sentence}" for sentence, sites in sites_of.items()),
     )
 
 

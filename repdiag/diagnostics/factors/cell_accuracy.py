@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.special
 
-from repdiag.core.arrays import ArrayLike
+from repdiag.core.arrays import ArrayLike, index_warnings
 from repdiag.core.columns import as_mask
 from repdiag.core.errors import warn
 from repdiag.core.plots import COLOURS, bars
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Interval = tuple[float, float]
-_Z = 1.959964
 _FEWEST_CELLS = 3
 
 
@@ -73,6 +72,7 @@ def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike) ->
     table = as_factors(factors)
     right, held = as_mask(correct, "correct", len(table.codes)), as_mask(heldout, "heldout", len(table.codes))
     require_both_sides(held)
+    notes = index_warnings(factors=factors, correct=correct, heldout=heldout)
     cells, index = table.cells()
     keys, group = np.unique(2 * index + held, return_inverse=True)
     sizes, hits, outside = np.bincount(group), np.bincount(group, right), keys % 2 == 1
@@ -94,16 +94,17 @@ def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike) ->
         gap_ci=gap_ci,
         gap_ci_cells=_across_cells(sides, gap, gap_ci),
         factors=table.names,
-        warnings=warn(split_warnings(table, held)),
+        warnings=warn(notes + split_warnings(table, held)),
         _rows=tuple((table.values(cells[key // 2]), key % 2 == 1, n, round(h)) for key, n, h in rows),
     )
 
 
 def wilson(hits: float, trials: float) -> Interval:
     """The 95% score interval for a share."""
-    centre = (hits + _Z**2 / 2) / (trials + _Z**2)
-    half = _Z * math.sqrt(hits * (trials - hits) / trials + _Z**2 / 4) / (trials + _Z**2)
-    return 0.0 if hits == 0 else float(centre - half), 1.0 if hits == trials else float(centre + half)
+    from statsmodels.stats.proportion import proportion_confint
+
+    low, high = proportion_confint(hits, trials, method="wilson")
+    return 0.0 if hits == 0 else float(low), 1.0 if hits == trials else float(high)
 
 
 def _across_cells(

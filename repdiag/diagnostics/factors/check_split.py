@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike
+from repdiag.core.arrays import ArrayLike, index_warnings
 from repdiag.core.columns import as_mask
 from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, bars
@@ -61,7 +61,8 @@ def check_split(factors: ArrayLike, heldout: ArrayLike) -> Split:
     heldout: [n] booleans, true for test rows.
     """
     table = as_factors(factors)
-    return describe_split(table, as_mask(heldout, "heldout", len(table.codes)))
+    mask = as_mask(heldout, "heldout", len(table.codes))
+    return describe_split(table, mask, index_warnings(factors=factors, heldout=heldout))
 
 
 def find_split_problems(factors: ArrayLike, heldout: ArrayLike) -> Problems:
@@ -105,7 +106,7 @@ def require_both_sides(heldout: np.ndarray) -> None:
         )
 
 
-def describe_split(table: FactorTable, heldout: np.ndarray) -> Split:
+def describe_split(table: FactorTable, heldout: np.ndarray, notes: list[str]) -> Split:
     require_both_sides(heldout)
     counts = _count(table, heldout)
     leaked, uncovered = problems(table, heldout)
@@ -117,7 +118,7 @@ def describe_split(table: FactorTable, heldout: np.ndarray) -> Split:
         heldout=heldout,
         train_cells=tuple(cell for cell, (train, _) in counts.items() if train),
         heldout_cells=tuple(cell for cell, (_, test) in counts.items() if test),
-        warnings=warn(split_warnings(table, heldout)),
+        warnings=warn(notes + split_warnings(table, heldout)),
         _counts=counts,
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike
+from repdiag.core.arrays import ArrayLike, index_warnings
 from repdiag.core.errors import InputError, require_seed, suggest
 from repdiag.diagnostics.factors.check_split import Split, describe_split, problems
 from repdiag.diagnostics.factors.table import FactorTable, as_cells, as_factors, cell_name, some
@@ -34,7 +34,7 @@ def split_factors(
         chosen = _choose(table, cells, _count(heldout, len(cells)), np.random.default_rng(int(seed)))
     else:
         chosen = _find(table, cells, heldout)
-    return describe_split(table, np.isin(index, chosen))
+    return describe_split(table, np.isin(index, chosen), index_warnings(factors=factors))
 
 
 def covering(cells: np.ndarray, limit: int, rng: np.random.Generator) -> list[int]:

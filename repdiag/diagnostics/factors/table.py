@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
-from repdiag.core.columns import as_column
+from repdiag.core.arrays import ArrayLike, same_rows
+from repdiag.core.columns import as_column, as_table, by_name, named_columns
 from repdiag.core.errors import InputError
 
 Cell = tuple[Any, ...]
@@ -32,20 +32,15 @@ class FactorTable:
 
 def factor_columns(factors: ArrayLike, name: str = "factors") -> dict[str, np.ndarray]:
     """The columns of a DataFrame, a mapping of columns, or an [n, k] array, whose are called "factor k"."""
-    if isinstance(factors, Mapping) or hasattr(factors, "columns"):
-        given = [(str(key), column) for key, column in factors.items()]
-    else:
-        # As objects, so that the numbers in rows such as ("cube", 3) do not become text
-        rows = np.array(factors, object) if isinstance(factors, list | tuple) else to_numpy(factors, name)
+    if not (given := named_columns(factors)) and not isinstance(factors, Mapping):
+        rows = as_table(factors, name)
         if rows.ndim != 2:
             raise InputError(
                 f"{name} must be a DataFrame, a mapping of columns or an [n, k] array, "
                 f"but its shape is {rows.shape}."
             )
         given = [(f"factor {k}", column) for k, column in enumerate(rows.T)]
-    columns = {key: as_column(column, f"{name}[{key!r}]") for key, column in given}
-    if len(columns) < len(given):
-        raise InputError(f"{name} has a column name twice: {[key for key, _ in given]}. Rename one.")
+    columns = {key: as_column(column, f"{name}[{key!r}]") for key, column in by_name(given, name).items()}
     if not columns or not same_rows({f"{name}[{key!r}]": column for key, column in columns.items()}):
         raise InputError(f"{name} is empty. It needs a column for each factor and a row for each example.")
     return columns

@@ -10,6 +10,7 @@ import pandas as pd
 
 from repdiag.core import arrays
 from repdiag.core.arrays import ArrayLike
+from repdiag.core.codes import name_parts
 from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
@@ -86,6 +87,7 @@ def homomorphism_error(
     interval: bool = True,
     seed: int = 0,
     resolution: float | None = None,
+    part_names: Sequence[str] | None = None,
 ) -> HomomorphismError:
     """HE = Σ ‖whole − f(parts)‖² / Σ ‖whole − m‖², with f and the mean m fitted without each row's group.
 
@@ -100,11 +102,14 @@ def homomorphism_error(
     interval: compute `ci`.
     seed: fixes the folds, the random parts and the network.
     resolution: the relative spacing of the codes' original float type, if they have been converted since.
+    part_names: what warnings call the parts. By default, the names of the columns of `groups`.
     """
     _check_options(operator, whiten, resolution)
     problem = Problem(parts, whole, groups, operator=operator, holdout=holdout, test=test, seed=seed)
     matrices, target, grouping, plan = problem.parts, problem.whole, problem.groups, problem.plan
     scored, variances = plan.scored, problem.variances
+    names = [repr(name) for name in name_parts(part_names, groups, len(matrices))]
+    names = names or [f"parts[{k}]" for k in range(len(matrices))]
     units = list(grouping.ids.T) if holdout == "parts" else [np.arange(len(grouping))]
     fewest = min(len(np.unique(unit[scored])) for unit in units)
     enough = fewest >= FEWEST_FOR_INTERVAL
@@ -127,15 +132,14 @@ def homomorphism_error(
             random_parts = CrossValidation(make_learner(operator, random, plan, seed), plan).value()
 
         rank = entropy_rank(variances)
-        notes = [*warnings.too_exact(value), *warnings.ignored_parts(value, without)]
+        notes = [*warnings.too_exact(value), *warnings.ignored_parts(value, without, names)]
         if whiten is None:
             notes += warnings.collapse(rank, variances, target.shape[1])
         if operator != "additive":
             notes += warnings.too_little_data(rows, plan)
             if holdout == "combinations":
                 notes += warnings.thin_links(grouping, plan, [part.shape[1] for part in matrices])
-    names = ["whole", *(f"parts[{k}]" for k in range(len(matrices)))]
-    for name, original, matrix in zip(names, [whole, *parts], [target, *matrices], strict=True):
+    for name, original, matrix in zip(["whole", *names], [whole, *parts], [target, *matrices], strict=True):
         notes += warnings.rounding(value, name, matrix, max(resolution or 0, arrays.resolution(original)))
     notes += problem.warnings
     if interval and not enough:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike
+from repdiag.core.arrays import ArrayLike, as_matrix, as_parts, index_warnings, same_rows
 from repdiag.core.columns import as_mask
 from repdiag.core.errors import InputError, require_choice, require_seed
 from repdiag.diagnostics.effective_rank import principal_variances
@@ -20,7 +20,7 @@ from repdiag.diagnostics.he.cross_validation import (
     plan_transfer,
 )
 from repdiag.diagnostics.he.operators import OPERATORS, make_learner
-from repdiag.diagnostics.rows import Rows, compact, read_codes
+from repdiag.diagnostics.rows import Rows, compact
 from repdiag.diagnostics.threads import threads_for
 
 HOLDOUTS = ("combinations", "parts")
@@ -42,7 +42,7 @@ class Problem:
 
     parts, whole: matrices. groups: as given, but cut in two where they straddle `test`.
     fitting: the indices of the rows outside `test`. variances: the whole's principal ones, over those rows.
-    warnings: about the division into folds.
+    warnings: about how the rows were paired and divided into folds.
     """
 
     def __init__(
@@ -60,8 +60,8 @@ class Problem:
         require_choice("holdout", holdout, HOLDOUTS)
         require_seed(seed)
         self.operator, self.seed = operator, seed
-        self.parts, self.whole = read_codes(parts, whole)
-        rows, count = len(self.whole), len(self.parts)
+        self.parts, self.whole = as_parts(parts, "parts"), as_matrix(whole, "whole")
+        rows, count = same_rows({"parts[0]": self.parts[0], "whole": self.whole}), len(self.parts)
         self.groups = given = read_groups(groups, rows, count)
         self.fitting, held = np.arange(rows), None
         if test is not None:
@@ -71,7 +71,8 @@ class Problem:
                     f"test marks {mask.sum()} of {rows} rows. Some must be scored, and some left to fit on."
                 )
             self.fitting, (self.groups, held) = np.flatnonzero(~mask), given.divide(mask)
-        self.warnings: list[str] = []
+        self.warnings = index_warnings(parts=parts, whole=whole, groups=groups, test=test)
+        self.warnings += given.copy_warnings(self.parts, "parts", "a memorised table can get a low HE")
         if holdout == "parts" and count > 1:
             self.plan = plan_parts(self.groups, held, seed)
         elif held is None:

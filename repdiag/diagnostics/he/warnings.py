@@ -32,15 +32,16 @@ def collapse(rank: float, variances: np.ndarray, columns: int) -> Iterator[str]:
         yield (
             f"The whole has a low effective rank ({rank:.1f} of {columns} columns; one direction holds "
             f"{share:.0%} of the variance), so HE says little about the other directions. The code may have "
-            "collapsed; whiten=r weighs the leading r directions equally."
+            "collapsed. To weigh the leading r directions equally, pass the codes to homomorphism_error with "
+            "whiten=r."
         )
 
 
-def ignored_parts(value: float, without: Sequence[float]) -> Iterator[str]:
-    for part, other in enumerate(without):
+def ignored_parts(value: float, without: Sequence[float], names: Sequence[str]) -> Iterator[str]:
+    for name, other in zip(names, without, strict=False):
         if value < 0.9 and other - value < IGNORED_SHARE * (1 - value):
             yield (
-                f"HE is {other:.3g} without parts[{part}] and {value:.3g} with it: the whole ignores that "
+                f"HE is {other:.3g} without {name} and {value:.3g} with it: the whole ignores that "
                 "part, or the other parts already hold it."
             )
 

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike
-from repdiag.core.errors import InputError, require_choice, warn
+from repdiag.core.columns import is_categorical
+from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY
 from repdiag.core.result import Result
 from repdiag.diagnostics.probes.folds import shuffle_by_group
-from repdiag.diagnostics.probes.inputs import generator, read
+from repdiag.diagnostics.probes.inputs import read
 from repdiag.diagnostics.probes.models import KINDS, fit_classifier
 from repdiag.diagnostics.threads import threads_for
 
@@ -73,11 +74,12 @@ def description_length(
     and seed.
     """
     require_choice("kind", kind, KINDS)
-    rng = generator(seed)
+    require_seed(seed)
+    rng = np.random.default_rng(seed)
     data = read(codes, labels, groups, "classes")
     assert data.classes is not None
     rows, classes, count = len(data.y), len(data.classes), len(data.names)
-    if data.classes.dtype.kind == "f" and (data.classes % 1 != 0).any():
+    if data.classes.dtype.kind == "f" and (data.classes % 1 != 0).any() and not is_categorical(labels):
         raise InputError(
             f"labels must be classes, but holds fractions ({classes} values in {rows} rows). "
             "Put them into bins, or use probe, which takes numbers."

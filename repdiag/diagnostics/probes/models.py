@@ -10,6 +10,8 @@ import scipy.special
 
 KINDS = ("linear", "mlp")
 RIDGE_PENALTIES = np.logspace(-6, 3, 10)  # for each training row
+_QUIET = 0.1  # of the units' root-mean-square spread
+_REACH = 4  # times the farthest training row's distance from the mean
 
 Predictor = Callable[[np.ndarray], np.ndarray]
 
@@ -50,9 +52,22 @@ def fit_regressor(x: np.ndarray, y: np.ndarray, groups: np.ndarray, kind: str, s
 
 
 def _scaler(x: np.ndarray) -> Predictor:
+    """Standardises by the rows `x`. A unit that is nearly dead in them is ignored where it fires."""
     mean, spread = x.mean(axis=0, dtype=np.float64), x.std(axis=0, dtype=np.float64)
-    spread[x.min(axis=0) == x.max(axis=0)] = np.inf  # a constant column's computed spread is rounding error
-    return lambda new: (new - mean) / spread
+    low, high = x.min(axis=0), x.max(axis=0)
+    # Among m distinct rows, an ordinary unit's spread is t times too small with a probability near t^(m − 1).
+    distinct = len(np.unique(x.sum(axis=1, dtype=np.float64)))
+    quiet = spread < min(_QUIET, 1e-6 ** (1 / max(1, distinct - 1))) * np.sqrt(np.mean(spread**2))
+    # Its weight is fitted to noise, which dividing a real activation by so small a spread would blow up.
+    reach = np.where(quiet, _REACH * np.maximum(high - mean, mean - low), np.inf)
+    spread[low == high] = np.inf  # a constant column's computed spread is rounding error
+
+    def scaled(new: np.ndarray) -> np.ndarray:
+        centred = new - mean
+        centred[np.abs(centred) > reach] = 0
+        return centred / spread
+
+    return scaled
 
 
 def _principal_axes(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,11 +7,11 @@ import numpy as np
 import scipy.special
 
 from repdiag.core.arrays import ArrayLike
-from repdiag.core.errors import InputError, require_choice, warn
+from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.probes.folds import ALWAYS_TRAIN, assign_folds, shuffle_by_group
-from repdiag.diagnostics.probes.inputs import ProbeData, generator, read
+from repdiag.diagnostics.probes.inputs import ProbeData, read
 from repdiag.diagnostics.probes.models import KINDS, fit_classifier, fit_regressor
 from repdiag.diagnostics.threads import threads_for
 
@@ -80,11 +80,13 @@ def probe(
     labels: [n] classes or numbers.
     groups: [n] or [n, k] ids of rows that belong together. Without it each row is its own group.
     kind: "linear" (logistic or ridge regression) or "mlp" (one hidden layer).
-    target: "classes", "numbers", or "auto", which takes floats as numbers and anything else as classes.
+    target: "classes", "numbers", or "auto", which takes floats as numbers, unless they are Categorical, and
+        anything else as classes.
     seed: fixes the folds, the control's shuffle and the MLP's first weights.
     """
     require_choice("kind", kind, KINDS)
-    rng = generator(seed)
+    require_seed(seed)
+    rng = np.random.default_rng(seed)
     data = read(codes, labels, groups, target)
     if len(data.names) < _FEWEST_TO_FIT:
         raise InputError(
@@ -114,6 +116,7 @@ def probe(
         control_fold = fold
     score = _score(metric, y, predicted)
     control = _score(metric, shuffled[scored], _cross_validate(data, shuffled, control_fold, kind, seed))
+    notes += _below_chance(metric, score, ci, y, predicted)
     unscored = tuple(data.names[group] for group in np.unique(data.groups[~scored]))
     return Probe(score, ci, baseline, control, score - control, metric, kind, unscored, warn(notes))
 
@@ -155,6 +158,23 @@ def _check_scored(data: ProbeData, scored: np.ndarray) -> list[str]:
     return [
         f"{lost} of {len(scored)} rows were not scored, because their groups hold a {needed} that training "
         f"would otherwise lack. The score covers {covered}."
+    ]
+
+
+def _below_chance(
+    metric: str, score: float, ci: tuple[float, float] | None, y: np.ndarray, predicted: np.ndarray
+) -> list[str]:
+    """A warning for half the hits of the same answers given at random, or twice the error of the mean."""
+    chance, far_below = 0.0, -1.0
+    if metric == "accuracy":
+        chance = float(np.bincount(predicted, minlength=y.max() + 1)[y].mean() / len(y))
+        far_below = chance / 2
+    if score >= far_below or (ci is not None and ci[1] >= chance):
+        return []
+    return [
+        f"The probe scores {score:.3g}, far below chance ({chance:.3g}), which does not show that the label "
+        "is absent. It errs systematically on unseen groups, as when another factor dominates the codes and "
+        "is paired with other labels in training, or when a few rows are far out."
     ]
 
 

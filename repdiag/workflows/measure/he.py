@@ -82,6 +82,7 @@ def _he(codes: Codes, site: str, rows: np.ndarray | slice, **options: Any) -> Ho
         codes.whole[site][rows],
         groups=codes.groups[rows],
         resolution=codes.resolution[site],
+        part_names=codes.part_names,
         **options,
     )
 

@@ -196,9 +196,10 @@ def test_warns_of_integers_that_look_like_numbers():
 
 def test_warns_of_repeated_rows_without_groups():
     x, y, groups = clustered()
-    with pytest.warns(RepdiagWarning, match="90 of 120 rows of codes repeat"):
-        probe(x[::4][groups], y)
-    assert probe(x[::4][groups], y, groups).warnings == probe(x[::4][groups], y, "rows").warnings == ()
+    for apart in (None, "rows", np.arange(120)):
+        with pytest.warns(RepdiagWarning, match="90 of 120 rows of codes repeat"):
+            probe(x[::4][groups], y, apart)
+    assert probe(x[::4][groups], y, groups).warnings == ()
 
 
 @pytest.mark.parametrize("target", ["classes", "numbers"])
