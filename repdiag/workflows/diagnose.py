@@ -219,11 +219,13 @@ def diagnose(
             untrained = reinitialized(model)
         options: dict[str, Any] = {"pool": pool, "mask": mask, "tokenizer": tokenizer, "prefix": prefix}
         options |= {"batch_size": batch_size, "batch_dim": batch_dim, "input_batch_dim": input_batch_dim}
+        data = data._with_part_ids() if holdout == "parts" else data
         codes = encode_compositions(model, data, sites, **options)
         if isinstance(untrained, nn.Module):
             untrained = encode_compositions(untrained, data, sites, **options)
         before = untrained
-        if data.parts and (
+        alone = data.parts and data.spans is None and data.part_site is None
+        if alone and (
             tokenizer is not None or (isinstance(data.whole, Mapping) and "input_ids" in data.whole)
         ):
             notes += _check_norms(codes)
@@ -292,9 +294,15 @@ def _title(record: Record) -> str:
 
 
 def _warnings(record: Record) -> list[str]:
-    """Being nearly linear is what an untrained network is there to show, and no cause for a warning."""
+    # Being nearly linear is what an untrained network is there to show, and no cause for a warning.
     expected = record.kind == "he_untrained" and record.value is not None
-    return [w for w in record.warnings if not (expected and w in too_exact(record.value or 0))]
+    sentences = [w for w in record.warnings if not (expected and w in too_exact(record.value or 0))]
+    if record.kind == "he" and (he := record.result) and len(he.unsupported) > len(he.by_group):
+        sentences.append(
+            f"{len(he.unsupported)} of {len(he.unsupported) + len(he.by_group)} combinations are not scored, "
+            "for want of others with their parts. To score all, give one id for each combination as groups."
+        )
+    return sentences
 
 
 def _check_norms(codes: Codes) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,7 @@
+"""Composed inputs, and their codes in a model."""
+
+from repdiag.instrument.compositions.combine import combine
+from repdiag.instrument.compositions.data import Compositions
+from repdiag.instrument.compositions.encode import encode_compositions
+
+__all__ = ["Compositions", "combine", "encode_compositions"]

@@ -1,0 +1,182 @@
+"""`Compositions`: inputs that are composed from parts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from repdiag.core.arrays import ArrayLike, index_warnings, same_rows
+from repdiag.core.codes import Codes
+from repdiag.core.columns import as_table
+from repdiag.core.errors import InputError, warn
+from repdiag.instrument.compositions.part_sites import PartSite
+from repdiag.instrument.compositions.phrases import locate, read_texts, split
+from repdiag.instrument.compositions.spans import read_spans
+from repdiag.instrument.forward.batching import reorders
+from repdiag.instrument.forward.texts import as_texts
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Compositions:
+    """Inputs to a model: for each of n rows, the parts alone and the whole composed from them.
+
+    parts: one block of n inputs for each part: texts, a tensor, or a tuple or mapping of tensors.
+        None where parts cannot be shown alone, such as an image's colour; one-hots of `groups` then stand in.
+    whole: the n composed inputs, in any form that `encode` takes.
+    groups, labels, heldout, part_names: as for `Codes`.
+    spans: [n, k, 2], the start and stop of each part among the characters of the whole's text. The parts'
+        codes are then pooled over those tokens, in context, and `parts` may be None.
+    whole_spans: [n, 2], the characters that the whole's code is pooled over. By default, the full text.
+    part_site: the site that gives the parts' codes, or {site: its part site}. By default, the whole's own.
+    """
+
+    parts: Sequence[Any] | None
+    whole: Any
+    groups: ArrayLike
+    _: KW_ONLY
+    labels: Mapping[str, ArrayLike] | None = None
+    heldout: ArrayLike | None = None
+    part_names: Sequence[str] | None = None
+    spans: ArrayLike | None = None
+    whole_spans: ArrayLike | None = None
+    part_site: PartSite = None
+
+    def __post_init__(self) -> None:
+        if self.parts is None and self.spans is None and as_table(self.groups, "groups").ndim != 2:
+            raise InputError("Without parts, groups must be [n, k], with the id of each row's k parts.")
+        if self.parts is not None and (not isinstance(self.parts, list | tuple) or not self.parts):
+            raise InputError("parts must be a list with one block of n inputs for each part.")
+        warn(index_warnings(**vars(self)))
+        self._check_part_site()
+        self._read_spans()
+        blocks = {f"parts[{k}]": part for k, part in enumerate(self.parts or ())} | {"whole": self.whole}
+        if shuffled := [name for name, block in blocks.items() if reorders(block)]:
+            raise InputError(
+                f"{shuffled[0]} shuffles or drops rows, so they would not line up with groups. "
+                "Pass its data set, or a DataLoader that keeps the order."
+            )
+        if not isinstance(self.groups, str):
+            blocks["groups"] = np.atleast_1d(as_table(self.groups, "groups"))
+        if sized := {name: found[0] for name, block in blocks.items() if (found := row_columns(block))}:
+            # Checks groups, labels and heldout now, and not after the model has run
+            blank = np.zeros(same_rows(sized))
+            self._codes([blank] * self._count, blank)
+
+    @classmethod
+    def from_phrases(
+        cls,
+        phrases: Iterable[str],
+        *,
+        parts: Any = None,
+        separator: str | None = None,
+        labels: Mapping[str, ArrayLike] | None = None,
+        heldout: ArrayLike | None = None,
+        part_names: Sequence[str] | None = None,
+        in_context: bool = False,
+        part_site: PartSite = None,
+    ) -> "Compositions":
+        """A list or column of phrases that need not share parts, such as compounds.
+
+        Rows with the same parts are one group. So HE scores every phrase, by a fit that has not seen it.
+
+        parts: a table or a list with a column of texts for each part, for "sunflower" or for a phrase
+            inside a sentence. By default each phrase is split at `separator`, or else at whitespace.
+        in_context: take each part's code from its tokens inside the phrase, and not from the part alone.
+        labels, heldout, part_names, part_site: as for `Compositions`.
+        """
+        texts = read_texts(phrases, "phrases")
+        warn(index_warnings(phrases=phrases, parts=parts, labels=labels, heldout=heldout))
+        if parts is None:
+            columns = split(texts, separator)
+        elif separator is not None:
+            raise InputError("Give parts or separator, and not both.")
+        elif not isinstance(parts, list | tuple | Mapping) and not hasattr(parts, "columns"):
+            raise InputError(
+                f"parts must have a column of texts for each part, but is a {type(parts).__name__}."
+            )
+        else:
+            named = dict(parts.items()) if hasattr(parts, "items") else {}
+            columns = [read_texts(c, f"parts[{k!r}]") for k, c in named.items() or enumerate(parts)]
+            same_rows({"phrases": texts} | {f"parts[{k}]": column for k, column in enumerate(columns)})
+            if part_names is None and named:
+                part_names = list(map(str, named))
+        rows = list(zip(*columns, strict=True))
+        return cls(
+            columns,
+            texts,
+            [" ".join(row) for row in rows],
+            labels=labels,
+            heldout=heldout,
+            part_names=part_names,
+            spans=list(map(locate, texts, rows)) if in_context else None,
+            part_site=part_site,
+        )
+
+    def _with_part_ids(self) -> "Compositions":
+        """With each part's text as its id, if the parts are texts and `groups` only names the wholes."""
+        texts = [as_texts(part) for part in self.parts or ()]
+        if len(texts) < 2 or not all(texts) or as_table(self.groups, "groups").ndim == 2:
+            return self
+        return replace(self, groups=np.array(texts).T)
+
+    def _check_part_site(self) -> None:
+        if self.part_site is None:
+            return
+        names = self.part_site.values() if isinstance(self.part_site, Mapping) else [self.part_site]
+        if not names or not all(isinstance(name, str) for name in names):
+            raise InputError(f"part_site must be a site or {{site: site}}, but is {self.part_site!r:.60}.")
+        if self.parts is None and self.spans is None:
+            raise InputError("part_site needs parts or spans: the one-hots that stand in come from no site.")
+
+    def _read_spans(self) -> None:
+        if self.spans is None and self.whole_spans is None:
+            return
+        if (texts := as_texts(self.whole)) is None:
+            raise InputError("Spans count characters, so whole must be a list of texts.")
+        for name, ndim in (("spans", 3), ("whole_spans", 2)):
+            if (given := getattr(self, name)) is not None:
+                object.__setattr__(self, name, read_spans(given, texts, name, ndim))
+        if self.spans is None or self.parts is None:
+            return
+        if len(self.parts) != self._count:
+            raise InputError(f"spans has {self._count} spans in each row, for {len(self.parts)} parts.")
+        for k, part in enumerate(self.parts):
+            for row, (text, (start, stop), expected) in enumerate(
+                zip(texts, self.spans[:, k], as_texts(part) or (), strict=False)
+            ):
+                if text[start:stop].strip() != expected.strip():
+                    raise InputError(
+                        f"spans[{row}][{k}] covers {text[start:stop]!r:.60}, but that part is "
+                        f"{expected!r:.60}. A span is [start, stop), counted in characters."
+                    )
+
+    @property
+    def _count(self) -> int:
+        if self.spans is not None:
+            return self.spans.shape[1]
+        return as_table(self.groups, "groups").shape[1] if self.parts is None else len(self.parts)
+
+    def _codes(self, parts: Any, whole: Any) -> Codes:
+        extras = {"labels": self.labels, "heldout": self.heldout, "part_names": self.part_names}
+        return Codes(parts, whole, self.groups, **extras)  # type: ignore[arg-type]
+
+    def __len__(self) -> int:
+        return len(
+            row_columns(self.whole)[0] if isinstance(self.groups, str) else as_table(self.groups, "groups")
+        )
+
+    def __repr__(self) -> str:
+        example = f", such as {texts[0]!r}" if (texts := as_texts(self.whole)) else ""
+        return f"Compositions({self._count} parts{example})"
+
+
+def row_columns(block: Any) -> list[Any]:
+    """Whatever in `block` has one entry for each row. Empty for a loader, whose rows are out of reach."""
+    if (texts := as_texts(block)) is not None:
+        return [texts]
+    if isinstance(block, Mapping | tuple):
+        values = block.values() if isinstance(block, Mapping) else block
+        return [value for value in values if isinstance(value, list) or getattr(value, "ndim", 0) > 0]
+    return [block] if isinstance(block, Tensor | np.ndarray) and block.ndim else []

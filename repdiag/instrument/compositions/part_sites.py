@@ -1,0 +1,56 @@
+"""Which site gives the parts' codes for each site of the whole."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from repdiag.core.errors import InputError, suggest
+from repdiag.instrument.sites import Site, Sites, resolve
+
+PartSite = str | Mapping[str, str] | None
+
+
+class PartSites:
+    """requests, part_requests: what to ask `encode` for, to get the wholes and to get the parts."""
+
+    def __init__(self, model: nn.Module, sites: Sites, part_site: PartSite) -> None:
+        self.part_site = part_site
+        self._wholes = resolve(model, sites)
+        self.requests = list(dict.fromkeys(site.request for site in self._wholes))
+        if part_site is None:
+            self._parts, self.part_requests = self._wholes, self.requests
+            return
+        names = [part_site] if isinstance(part_site, str) else list(dict.fromkeys(part_site.values()))
+        self._parts, self.part_requests = [resolve(model, name)[0] for name in names], names
+        for site in self._parts:
+            if site.from_pattern or site.call == "*":
+                raise InputError(f"part_site must name one site, but {site.request!r} is a pattern.")
+
+    def is_whole(self, name: str) -> bool:
+        """Whether `name`, from a pass that recorded both sides, is one of the wholes' sites."""
+        each_call = {site.name for site in self._wholes if site.from_pattern or site.call == "*"}
+        return name.rpartition("@")[0] in each_call or any(name == site.key for site in self._wholes)
+
+    def source(self, name: str) -> str:
+        """The site of the parts that go with the whole at `name`."""
+        if self.part_site is None:
+            return name
+        if isinstance(self.part_site, str):
+            return self._parts[0].key
+        if name not in self.part_site:
+            raise InputError(f"part_site has no entry for the site {name!r}. {suggest(name, self.part_site)}")
+        return self._parts[self.part_requests.index(self.part_site[name])].key
+
+    def options(self, options: dict[str, Any], *, for_parts: bool) -> dict[str, Any]:
+        """`options` for a pass that records one side only: those given by site lose the other's entries."""
+        ours, theirs = (self._parts, self._wholes) if for_parts else (self._wholes, self._parts)
+        foreign = _names(theirs) - _names(ours)
+        return {
+            option: {k: v for k, v in value.items() if k not in foreign} if type(value) is dict else value
+            for option, value in options.items()
+        }
+
+
+def _names(sites: list[Site]) -> set[str]:
+    return {name for site in sites for name in (site.key, site.name, site.request)}

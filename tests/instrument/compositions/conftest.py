@@ -1,0 +1,28 @@
+import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from transformers import PreTrainedTokenizerFast
+
+
+def numbered(text):
+    return {token: k for k, token in enumerate(text.split())}
+
+
+@pytest.fixture(scope="session")
+def wordpiece():
+    """ "redder" and "cars" take two tokens, and "redcar" one."""
+    vocabulary = numbered("[PAD] [UNK] [CLS] [SEP] the a red old big car cat rat ##s ##der redcar . ( ) + *")
+    pieces = Tokenizer(models.WordPiece(vocabulary))
+    pieces.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    pieces.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    return PreTrainedTokenizerFast(tokenizer_object=pieces, pad_token="[PAD]", model_max_length=30)
+
+
+@pytest.fixture(scope="session", params=[False, True], ids=["offsets with spaces", "offsets trimmed"])
+def byte_pair(request):
+    """Like GPT-2's: "Ġ" is a leading space, "é" takes two tokens, and there is no special token."""
+    merges = [tuple(pair.split("+")) for pair in "r+e re+d c+a ca+r Ġ+red Ġ+car".split()]  # noqa: SIM905
+    vocabulary = numbered("Ġ a c d e r s t . Ã © " + " ".join(map("".join, merges)))
+    pairs = Tokenizer(models.BPE(vocabulary, merges))
+    pairs.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    pairs.post_processor = processors.ByteLevel(trim_offsets=request.param)
+    return PreTrainedTokenizerFast(tokenizer_object=pairs)
