@@ -37,7 +37,7 @@ _MODULES = {
     "shape_bias": "instrument.audits.shape_bias",
     "regress": "stats.regress",
     "compare": "stats.compare",
-    "load": "runs.reader",
+    "load": "workflows.load",
     "train": "workflows.train",
     "analyze": "workflows.analyze",
     "diagnose": "workflows.diagnose",
@@ -72,11 +72,11 @@ if TYPE_CHECKING:
     from repdiag.instrument.interventions.interchange import causal_he as causal_he
     from repdiag.instrument.interventions.interchange import interchange as interchange
     from repdiag.instrument.losses import he_loss as he_loss
-    from repdiag.runs.reader import load as load
     from repdiag.stats.compare import compare as compare
     from repdiag.stats.regress import regress as regress
     from repdiag.workflows.analyze import analyze as analyze
     from repdiag.workflows.diagnose import diagnose as diagnose
+    from repdiag.workflows.load import load as load
     from repdiag.workflows.study.sweep import sweep as sweep
     from repdiag.workflows.train import train as train
 else:

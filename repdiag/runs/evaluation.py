@@ -125,3 +125,5 @@ class Evaluation:
     # Sets of [n, h, w] or [n, c, h, w] images for the spectra. The first gives texture_share.
     images: dict[str, np.ndarray] = field(default_factory=dict)
     real_images: str | None = None  # the set that the others are compared with
+    # Lists of text, such as a vocabulary, without which the task could not use its networks again
+    names: dict[str, list[str]] = field(default_factory=dict)

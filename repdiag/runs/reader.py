@@ -15,14 +15,13 @@ from repdiag.runs.serialization import Arrays, decode_codes, decode_evaluation, 
 
 if TYPE_CHECKING:
     import pandas as pd
-    from torch import Tensor
+    from torch import Tensor, nn
 
 T = TypeVar("T")
 
 
 class Run:
-    """A finished run. Its public members are path, config, history, summary, steps, compositions,
-    networks, codes and state_dict."""
+    """A finished run's files. Users get it from `load`, which adds what takes a task to know."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -96,6 +95,16 @@ class Run:
         file = self.manifest.networks[name]
         return unpack_tensors(self._read(file), self.path / file, layout.RESTORE)[0]
 
+    def load_weights(self, name: str, network: "nn.Module") -> None:
+        if name not in self.networks:
+            raise InputError(f"{self.path} lacks the weights of the {name}. {layout.RESTORE}")
+        try:
+            network.load_state_dict(self.state_dict(name))
+        except RuntimeError as error:
+            raise InputError(
+                f"The {name}'s weights in {self.path} do not fit the run's config. {layout.RESTORE}"
+            ) from error
+
     def evaluation(self) -> Evaluation:
         return self._decode("evaluation", layout.EVALUATION, decode_evaluation)
 
@@ -119,8 +128,3 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, steps={self.steps}, networks={self.networks})"
-
-
-def load(path: str | Path) -> Run:
-    """Open a finished run folder."""
-    return Run(path)

@@ -133,6 +133,7 @@ def encode_evaluation(evaluation: Evaluation) -> tuple[Arrays, dict[str, Any]]:
         "images": list(evaluation.images),
         # Left out when unset, so that a saved diagnosis keeps the bytes by which it is recognised
         **({"real_images": evaluation.real_images} if evaluation.real_images else {}),
+        **({"names": evaluation.names} if evaluation.names else {}),
     }
 
 
@@ -150,4 +151,5 @@ def decode_evaluation(arrays: Arrays, note: dict[str, Any]) -> Evaluation:
         exhibits=exhibits,
         images={name: arrays[f"images/{name}"] for name in note["images"]},
         real_images=note.get("real_images"),
+        names=note.get("names", {}),
     )

@@ -1,7 +1,8 @@
-"""The built-in tasks. Each is a folder with a torch-free `config.Config` and a `task.build`."""
+"""The built-in tasks. Each is a folder with a torch-free `config.Config`, a `task.build` and `live`."""
 
 import importlib
 from collections.abc import Mapping
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from repdiag.core.errors import require_choice
@@ -28,3 +29,9 @@ def parse_config(options: Mapping[str, Any], source: str = "") -> RunConfig:
 
 def build(config: RunConfig, device: "torch.device") -> "Task":
     return importlib.import_module(f"{__name__}.{config.task}.task").build(config, device)
+
+
+def live(task: str) -> ModuleType:
+    """The module with `restore(run)` and `inputs(run, composition)` for a finished run of the task."""
+    require_choice("task", task, TASKS)
+    return importlib.import_module(f"{__name__}.{task}.live")

@@ -29,9 +29,9 @@ from repdiag.instrument.forward.texts import Tokenizer
 from repdiag.instrument.sites import Sites
 from repdiag.instrument.untrained import reinitialized
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
-from repdiag.runs.reader import Run
 from repdiag.runs.summary import Record
 from repdiag.runs.writer import write_codes_run
+from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.measure.engine import Engine
 from repdiag.workflows.measure.table import DIAGNOSTICS
 
@@ -95,7 +95,7 @@ class Diagnosis(Result):
         headline: str | None = None,
         primary: str | None = None,
         higher_is_better: Mapping[str, bool] | None = None,
-    ) -> Run:
+    ) -> LoadedRun:
         """Write a run folder that `analyze` and `load` read, and return the run.
 
         config: what sets this model apart, such as {"seed": 0}. outcomes: how it did, as flat numbers.
@@ -119,7 +119,7 @@ class Diagnosis(Result):
         he = next(iter(self.he.values()))
         measure = Measure(composition=_COMPOSITION, site=site, operator=he.operator, holdout=he.holdout)
         plan = Plan(he=measure, **declared)
-        return write_codes_run(
+        run = write_codes_run(
             Path(path).expanduser(),
             self.codes,
             plan,
@@ -127,6 +127,7 @@ class Diagnosis(Result):
             config=config,
             evaluation=Evaluation(values),
         )
+        return LoadedRun(run.path)
 
     def _draw(self, ax: "Axes") -> None:
         frame = self.to_frame()

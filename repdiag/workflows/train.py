@@ -15,7 +15,6 @@ from repdiag.core.errors import InputError, TrainingError
 from repdiag.core.settings import read_toml
 from repdiag.runs.manifest import RESUME
 from repdiag.runs.progress import showing_progress
-from repdiag.runs.reader import Run
 from repdiag.runs.serialization import fingerprint
 from repdiag.runs.training.cache import cache_folder
 from repdiag.runs.training.config import RunConfig
@@ -24,6 +23,7 @@ from repdiag.runs.training.loop import Context, run_stage
 from repdiag.runs.training.task import Task
 from repdiag.runs.training.tensorboard import require_tensorboard, tensorboard_log
 from repdiag.runs.writer import RunWriter, open_run, require_same_config
+from repdiag.workflows.load import LoadedRun
 
 
 def train(
@@ -32,7 +32,7 @@ def train(
     config: str | Path | Mapping[str, Any] | None = None,
     progress: bool = True,
     **options: Any,
-) -> Run:
+) -> LoadedRun:
     """Train one run, or resume it, and return it.
 
     out: the run folder; by default one under runs/, named from the options.
@@ -46,7 +46,7 @@ def train(
         return train_config(resolved, folder)
 
 
-def train_config(config: RunConfig, folder: Path) -> Run:
+def train_config(config: RunConfig, folder: Path) -> LoadedRun:
     device = resolve_device(config.device)
     if config.tensorboard:
         require_tensorboard()
@@ -59,7 +59,7 @@ def train_config(config: RunConfig, folder: Path) -> Run:
                 _train(config, device, writer)
         elif config.reads_files():  # the same options can name other data
             _build(config, device, writer)
-    run = Run(folder)
+    run = LoadedRun(folder)
     run.verify()
     return run
 

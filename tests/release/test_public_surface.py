@@ -16,11 +16,12 @@ from repdiag import tasks
 from repdiag.cli.main import COMMANDS
 from repdiag.core.result import Result
 from repdiag.core.settings import Settings
-from repdiag.runs.reader import Run
+from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.study.spec import Study
 
 PINNED = Path(__file__).with_name("public-surface.txt")
 RUN_MEMBERS = ("config", "history", "summary", "steps", "compositions", "networks", "codes", "state_dict")
+RUN_MEMBERS += ("model", "data")
 
 
 def parameters(name, function):
@@ -41,7 +42,7 @@ def surface():
         else:
             yield from parameters(name, value)
     for name in RUN_MEMBERS:
-        member = getattr(Run, name)
+        member = getattr(LoadedRun, name)
         yield from parameters(f"Run.{name}", member) if callable(member) else [f"Run.{name}"]
     for result in (repdiag.Codes, *Result.__subclasses__()):
         if result.__module__.startswith("repdiag."):

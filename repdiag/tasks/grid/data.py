@@ -17,6 +17,7 @@ from repdiag.tasks.grid.render import render
 
 _RENDERER_VERSION = 1
 _SCORED_PER_CELL = 64
+_CODE_ROWS = 576
 _PIXELS_AT_ONCE = 1 << 16  # small enough for the renderer's temporaries to stay in the cache
 
 
@@ -49,6 +50,11 @@ class Grid:
     def scored(self) -> np.ndarray:
         """The test images, topped up in small cells that training has no use for."""
         return self.test | (~self.within("seen") & (self.rank < _SCORED_PER_CELL))
+
+    @property
+    def recorded(self) -> np.ndarray:
+        """The indices of the test images whose codes a run records."""
+        return self.sample(self.test & ~self.within("novel"), _CODE_ROWS)
 
     def within(self, *statuses: str) -> np.ndarray:
         return np.isin(self.status, statuses)[self.cell_of]

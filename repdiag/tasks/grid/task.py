@@ -16,7 +16,6 @@ from repdiag.tasks.grid.data import load_grid
 from repdiag.tasks.grid.models import SITES, Classifier
 from repdiag.tasks.grid.training import model_stage, new_reader, train_reader
 
-_CODE_ROWS = 576
 _SPECTRUM_IMAGES = 96
 
 
@@ -39,7 +38,7 @@ class GridTask:
 
     def codes(self) -> dict[str, Codes]:
         grid = self.grid
-        rows = grid.sample(grid.test & ~grid.within("novel"), _CODE_ROWS)
+        rows = grid.recorded
         with capture(self.model, SITES) as wholes:
             accuracy.logits(self.model, grid, rows, self.device)
         columns = grid.columns(rows)
@@ -72,6 +71,7 @@ class GridTask:
             sentences=[sentence for part in parts for sentence in part.sentences],
             exhibits=[exhibit for part in parts for exhibit in part.exhibits],
             images={"inputs": grid.images(shown).numpy()},
+            names=dict(zip(grid.table.names, map(list, grid.table.levels), strict=True)),
         )
 
 

@@ -13,6 +13,7 @@ from repdiag.instrument.capture import capture
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.grammar import (
     CONNECTIVES,
+    NOISE_WORDS,
     REPEATS,
     Example,
     Pair,
@@ -54,6 +55,11 @@ def connective_of(split: CommandSplit) -> str:
     """The language's word for joining clauses; one that keeps their order, if it has any."""
     words = {word for example in split.train for word in example.command}
     return next((word for word in CONNECTIVES if word in words), CONNECTIVES[0])
+
+
+def vocabulary_of(split: CommandSplit) -> Vocabulary:
+    """Noise words are always there, so that runs which differ in noise alone start from the same weights."""
+    return Vocabulary(split.train + split.test, [*NOISE_WORDS, connective_of(split)])
 
 
 def compositions(split: CommandSplit, seed: int) -> dict[str, Composition]:

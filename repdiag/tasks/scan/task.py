@@ -1,5 +1,7 @@
 """The scan task, as the shared loop sees it."""
 
+import dataclasses
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,15 +11,16 @@ from repdiag.core.errors import InputError, warn
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.training.devices import adamw
 from repdiag.runs.training.task import Objective, Stage
-from repdiag.tasks.scan.compositions import CodeReader, compositions, connective_of, site_name
+from repdiag.tasks.scan.compositions import CodeReader, compositions, site_name, vocabulary_of
 from repdiag.tasks.scan.config import Config, pieces
 from repdiag.tasks.scan.evaluation import evaluate
 from repdiag.tasks.scan.files import checksum
-from repdiag.tasks.scan.grammar import CONNECTIVES, NOISE_WORDS, Example
+from repdiag.tasks.scan.grammar import CONNECTIVES, Example
+from repdiag.tasks.scan.live import names
 from repdiag.tasks.scan.model import Transformer
 from repdiag.tasks.scan.regularizer import Regularizer
 from repdiag.tasks.scan.splits import CommandSplit, check_combinations, make_split, with_noise
-from repdiag.tasks.scan.tokens import IGNORED, Batches, Vocabulary
+from repdiag.tasks.scan.tokens import IGNORED, Batches
 
 _WARM_UP = 0.05  # of the steps
 _CURRICULUM = 0.5
@@ -31,8 +34,7 @@ class ScanTask:
             _check_files(split)
         check_combinations(split)
         self.fingerprint = checksum(split.train, split.test)
-        # Noise words are always there, so that runs which differ in noise alone start from the same weights.
-        self.vocabulary = Vocabulary(split.train + split.test, [*NOISE_WORDS, connective_of(split)])
+        self.vocabulary = vocabulary_of(split)
         self.batches = Batches(with_noise(split.train, config.noise, config.seed), self.vocabulary, device)
 
         sizes = {"layers": config.layers, "width": config.width, "heads": config.heads}
@@ -64,7 +66,8 @@ class ScanTask:
             Example(whole, self.reader.actions(whole)) for whole in self.compositions["sequence"].wholes
         ]
         known = [example for example in sequences if example.actions]
-        return evaluate(self.config, self.split, self.vocabulary, self.model, known)
+        evaluation = evaluate(self.config, self.split, self.vocabulary, self.model, known)
+        return dataclasses.replace(evaluation, names=names(self.vocabulary, self.compositions))
 
     def _loss(self, step: int) -> dict[str, Tensor]:
         config = self.config

@@ -30,7 +30,9 @@ class Vocabulary:
 
     def __init__(self, examples: Sequence[Example], extra_words: Iterable[str] = ()) -> None:
         self.actions = ["end", *sorted({action for example in examples for action in example.actions})]
-        words = sorted({word for example in examples for word in example.command}.union(extra_words))
+        self.words = words = sorted(
+            {word for example in examples for word in example.command}.union(extra_words)
+        )
         self.separator = len(self.actions)
         self._action_ids = {action: k for k, action in enumerate(self.actions) if k != END}
         self._word_ids = {word: k for k, word in enumerate(words, start=self.separator + 1)}

@@ -1,0 +1,63 @@
+"""`load`: a run folder, with the live networks of a built-in task."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from repdiag import tasks
+from repdiag.core.errors import InputError, require_choice
+from repdiag.runs.reader import Run
+
+if TYPE_CHECKING:
+    from repdiag.instrument.compositions import Compositions
+
+
+class LoadedRun(Run):
+    """A finished run. Its public members are path, config, history, summary, steps, compositions,
+    networks, codes, state_dict, model and data."""
+
+    def model(self) -> Any:
+        """A built-in run's trained networks as one new module, on the CPU and in eval mode.
+
+        It is made from the folder alone. Its sites have the names that they have in `codes()`.
+        """
+        from repdiag.runs.training.devices import resolve_device, seeded
+
+        live = tasks.live(self._require_built_in("networks"))
+        with seeded(resolve_device("cpu"), "restore"):  # new layers draw weights, if only to lose them
+            return live.restore(self).eval()
+
+    def data(self, *, composition: str | None = None) -> "Compositions":
+        """A built-in run's inputs to `model()` for the rows of `codes()`, with their groups and labels."""
+        from repdiag.instrument.compositions import Compositions
+
+        live = tasks.live(self._require_built_in("inputs"))
+        composition = self.plan.he.composition if composition is None else composition
+        require_choice("composition", composition, self.compositions)
+        codes = self.codes(composition=composition)
+        parts, whole = live.inputs(self, composition)
+        return Compositions(
+            parts,
+            whole,
+            codes.groups,
+            labels=codes.labels,
+            heldout=codes.heldout,
+            part_names=codes.part_names,
+        )
+
+    @property
+    def built_in(self) -> bool:
+        """A user's config may name any task, one of ours included, but their run holds no networks."""
+        return bool(self.networks) and self.config.get("task") in tasks.TASKS
+
+    def _require_built_in(self, wanted: str) -> str:
+        if not self.built_in:
+            raise InputError(
+                f"{self.path} holds codes and outcomes, but no {wanted}: only a run of a built-in task "
+                f"({', '.join(tasks.TASKS)}) has them. Use your own, or read the codes with codes()."
+            )
+        return self.config["task"]
+
+
+def load(path: str | Path) -> LoadedRun:
+    """Open a finished run folder. Nothing that the folder names is imported or run."""
+    return LoadedRun(path)
