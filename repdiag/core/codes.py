@@ -34,6 +34,7 @@ class Codes:
     labels: {name: [n] values} for probes. Floats are regressed, unless Categorical; the rest are classes.
     heldout: [n] booleans, true for combinations reserved for testing. They are scored by transfer HE alone.
     part_names: what to call each part in tables and figures.
+    depth: [n] whole numbers, if the rows are nodes of trees. It gives HE by depth.
 
     After construction `parts` and `whole` are always dictionaries by site, of NumPy matrices.
     `resolution` keeps the relative spacing of the coarsest float type that each site's codes arrived in.
@@ -47,6 +48,7 @@ class Codes:
     part_names: tuple[str, ...]
     resolution: dict[str, float]
     warnings: tuple[str, ...]
+    depth: np.ndarray | None
 
     def __init__(
         self,
@@ -57,6 +59,7 @@ class Codes:
         labels: Mapping[str, ArrayLike] | None = None,
         heldout: ArrayLike | None = None,
         part_names: Sequence[str] | None = None,
+        depth: ArrayLike | None = None,
     ) -> None:
         given = _named(whole, "whole") if isinstance(whole, Mapping) else {ONLY_SITE: whole}
         if not given:
@@ -69,7 +72,9 @@ class Codes:
             same_rows({f"whole[{site!r}]": wholes[site], "parts": matrices[0]})
         count = len(next(iter(by_site.values())))
         ids = as_ids(as_groups(groups, rows, count), "groups")
-        notes = index_warnings(parts=parts, whole=whole, groups=groups, labels=labels, heldout=heldout)
+        notes = index_warnings(
+            parts=parts, whole=whole, groups=groups, labels=labels, heldout=heldout, depth=depth
+        )
         factors = column_names(groups) if ids.ndim == 2 and count > 1 else ()
         if labels is None and factors:
             varies = (ids != ids[0]).any(axis=0)
@@ -96,6 +101,7 @@ class Codes:
             heldout=mask,
             part_names=names,
             resolution=spacing,
+            depth=None if depth is None else _as_depth(depth, rows),
             warnings=warn(notes),
         )
 
@@ -122,6 +128,14 @@ def name_parts(part_names: Sequence[str] | None, groups: ArrayLike, count: int) 
     if len(names := tuple(map(str, part_names))) != count:
         raise InputError(f"part_names has {len(names)} names for {count} parts.")
     return names
+
+
+def _as_depth(depth: ArrayLike, rows: int) -> np.ndarray:
+    column = as_column(depth, "depth")
+    same_rows({"whole": range(rows), "depth": column})
+    if column.dtype.kind not in "iuf" or not ((column >= 0) & (column % 1 == 0)).all():
+        raise InputError(f"depth must be whole numbers, 0 or more, but starts with {column[:4].tolist()}.")
+    return column.astype(np.int64)
 
 
 def _named(mapping: Any, name: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@
     heldout                      optional: [n] booleans
     label_<name>                 optional: [n] values to probe for
     part_names                   optional: [k] texts
+    depth                        optional: [n] depths, if the rows are nodes of trees
 
 safetensors holds no text, so there such a key goes into the metadata, as JSON.
 """
@@ -30,8 +31,8 @@ from repdiag.core.errors import InputError, suggest
 MOST_BYTES = 8 * 2**30
 MOST_ARRAYS = 10_000
 _CODES_KEY = re.compile(r"(?:(?P<site>.+)/)?(?:(?P<name>whole|parts)|part_(?P<slot>0|[1-9][0-9]{0,3}))")
-_OTHER_KEY = re.compile(r"groups|heldout|part_names|label_.+")
-_EXAMPLES = ("whole", "part_0", "part_1", "parts", "groups", "heldout", "part_names", "label_<name>")
+_OTHER_KEY = re.compile(r"groups|heldout|depth|part_names|label_.+")
+_EXAMPLES = ("whole", "part_0", "part_1", "parts", "groups", "heldout", "depth", "part_names", "label_<name>")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, safetensors.SafetensorError, tokenize.TokenError, EOFError)
 
 
@@ -173,6 +174,7 @@ def _as_codes(arrays: Mapping[str, Any]) -> Codes:
             key[6:]: v for key, v in arrays.items() if key[:6] == "label_" and not _CODES_KEY.fullmatch(key)
         },
         heldout=arrays.get("heldout"),
+        depth=arrays.get("depth"),
         part_names=None if names is None else np.ravel(names).tolist(),
     )
 

@@ -97,6 +97,7 @@ def encode_codes(codes: Codes) -> tuple[Arrays, dict[str, Any]]:
         "heldout": put("heldout", codes.heldout),
         "labels": {name: put(f"labels:{name}", values) for name, values in codes.labels.items()},
         "part_names": codes.part_names,
+        **({} if codes.depth is None else {"depth": put("depth", codes.depth)}),
     }
 
 
@@ -111,6 +112,7 @@ def decode_codes(arrays: Arrays, note: dict[str, Any]) -> Codes:
         labels={name: get(entry) for name, entry in note["labels"].items()},
         heldout=get(note["heldout"]),
         part_names=note["part_names"],
+        depth=get(note["depth"]) if "depth" in note else None,
     )
     codes.resolution.update({site["name"]: site["resolution"] for site in note["sites"]})
     return codes

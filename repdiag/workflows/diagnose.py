@@ -28,6 +28,7 @@ from repdiag.instrument.forward.pooling import Pool
 from repdiag.instrument.forward.texts import Tokenizer
 from repdiag.instrument.sites import Sites
 from repdiag.instrument.untrained import reinitialized
+from repdiag.runs.depth_table import DEPTH_COLUMNS, DEPTH_KINDS, depth_table
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.summary import Record
 from repdiag.runs.writer import write_codes_run
@@ -39,7 +40,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COMPOSITION, _UNTRAINED, _TRAINED = "whole", 0, 1
-_OWN_FIELD = ("he", "he_transfer", "he_untrained", "probe")  # of Diagnosis; the others are its neighbours
+# The diagnostics with a field of Diagnosis to themselves; the others are its neighbours
+_OWN_FIELD = ("he", "he_transfer", "he_untrained", "probe", *DEPTH_KINDS)
 # A two-word mean that holds one huge first position is half as long as that position alone.
 _NORM_RATIO = 1.6
 
@@ -54,6 +56,8 @@ class Diagnosis(Result):
         HE's scale), `topographic`, `cka` between the parts and the whole, and `effective_rank`.
     skipped: {site: why it has no HE}.
     codes, untrained_codes: what was measured, for further analysis.
+    by_depth: for trees, a row for each site and depth: `nodes`, `he`, and `he_transfer` from the shallower
+        nodes, with its interval. Empty for other data.
     """
 
     he: dict[str, HomomorphismError]
@@ -65,6 +69,7 @@ class Diagnosis(Result):
     codes: Codes
     untrained_codes: Codes | None
     warnings: tuple[str, ...]
+    by_depth: pd.DataFrame
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each site. The `note` column marks the sites that could not be measured."""
@@ -145,6 +150,8 @@ class Diagnosis(Result):
     def __repr__(self) -> str:
         table = self.to_frame().drop(columns="note").set_index("site").rename_axis(None)
         text = table.to_string(float_format="{:.3g}".format, na_rep="", line_width=110)
+        if len(self.by_depth):
+            text += "\n\n" + self.by_depth.to_string(float_format="{:.3g}".format, na_rep="", index=False)
         return "\n".join(["Diagnosis", text, *(f"  warning: {sentence}" for sentence in self.warnings)])
 
 
@@ -286,11 +293,15 @@ def _measure(
         before,
         codes.warnings
         + warn(f"At {', '.join(map(repr, sites))}, {sentence}" for sentence, sites in sites_of.items()),
+        pd.DataFrame(depth_table(engine.records), columns=DEPTH_COLUMNS).astype(
+            dict.fromkeys(DEPTH_COLUMNS[3:], float)
+        ),
     )
 
 
 def _title(record: Record) -> str:
     titles = {"he": "HE", "he_transfer": "transfer HE", "he_untrained": "untrained HE"}
+    titles["he_transfer_depth"] = titles["he_transfer"]
     return titles.get(record.kind, record.kind) + ("" if record.label is None else f" for {record.label!r}")
 
 

@@ -1,5 +1,6 @@
 """`Compositions`: inputs that are composed from parts."""
 
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
@@ -14,6 +15,7 @@ from repdiag.core.errors import InputError, warn
 from repdiag.instrument.compositions.part_sites import PartSite
 from repdiag.instrument.compositions.phrases import locate, read_texts, split
 from repdiag.instrument.compositions.spans import read_spans
+from repdiag.instrument.compositions.trees import read_trees
 from repdiag.instrument.forward.batching import reorders
 from repdiag.instrument.forward.texts import as_texts
 
@@ -25,7 +27,7 @@ class Compositions:
     parts: one block of n inputs for each part: texts, a tensor, or a tuple or mapping of tensors.
         None where parts cannot be shown alone, such as an image's colour; one-hots of `groups` then stand in.
     whole: the n composed inputs, in any form that `encode` takes.
-    groups, labels, heldout, part_names: as for `Codes`.
+    groups, labels, heldout, part_names, depth: as for `Codes`.
     spans: [n, k, 2], the start and stop of each part among the characters of the whole's text. The parts'
         codes are then pooled over those tokens, in context, and `parts` may be None.
     whole_spans: [n, 2], the characters that the whole's code is pooled over. By default, the full text.
@@ -42,6 +44,7 @@ class Compositions:
     spans: ArrayLike | None = None
     whole_spans: ArrayLike | None = None
     part_site: PartSite = None
+    depth: ArrayLike | None = None
 
     def __post_init__(self) -> None:
         if self.parts is None and self.spans is None and as_table(self.groups, "groups").ndim != 2:
@@ -114,6 +117,50 @@ class Compositions:
             part_site=part_site,
         )
 
+    @classmethod
+    def from_trees(
+        cls,
+        expressions: Iterable[Any],
+        *,
+        template: str | None = None,
+        train_depth: int | None = None,
+        part_names: Sequence[str] | None = None,
+        in_context: bool = False,
+        part_site: PartSite = None,
+    ) -> "Compositions":
+        """A row for each inner node of some trees. Its parts are its children, and its group its expression.
+
+        expressions: texts such as "(a + (b * c))", or nested lists such as ("a", "+", ("b", "*", "c")).
+        template: writes a node of a nested list, with one {} for each child. By default, in brackets.
+        train_depth: hold out the nodes that are deeper than this. A node of leaves has depth 1.
+        in_context: pool each occurrence of a node over its span in the full expression. By default each
+            distinct node is run alone.
+        part_names, part_site: as for `Compositions`.
+        """
+        if train_depth is not None and not (isinstance(train_depth, numbers.Integral) and train_depth > 0):
+            raise InputError(f"train_depth must be a whole number, 1 or more, but is {train_depth!r}.")
+        # Each row once, by the text that the model reads, the node's start in it, and its children's spans
+        rows = {
+            ((root.text, start) if in_context else (node.text, 0)) + node.spans: node
+            for root in read_trees(expressions, template)
+            for start, node in root.inner()
+        }
+        nodes, starts = list(rows.values()), np.array([key[1] for key in rows])
+        depth = np.array([node.depth for node in nodes])
+        spans = starts[:, None, None] + np.array([node.spans for node in nodes])
+        whole_spans = starts[:, None] + np.array([(0, len(node.text)) for node in nodes])
+        return cls(
+            [[child.text for child in slot] for slot in zip(*(node.children for node in nodes), strict=True)],
+            [key[0] for key in rows],
+            [node.expression for node in nodes],
+            heldout=None if train_depth is None else depth > train_depth,
+            part_names=part_names,
+            spans=spans if in_context else None,
+            whole_spans=whole_spans if in_context else None,
+            part_site=part_site,
+            depth=depth,
+        )
+
     def _with_part_ids(self) -> "Compositions":
         """With each part's text as its id, if the parts are texts and `groups` only names the wholes."""
         texts = [as_texts(part) for part in self.parts or ()]
@@ -160,7 +207,7 @@ class Compositions:
 
     def _codes(self, parts: Any, whole: Any) -> Codes:
         extras = {"labels": self.labels, "heldout": self.heldout, "part_names": self.part_names}
-        return Codes(parts, whole, self.groups, **extras)  # type: ignore[arg-type]
+        return Codes(parts, whole, self.groups, depth=self.depth, **extras)  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(

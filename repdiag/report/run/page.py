@@ -16,12 +16,13 @@ from repdiag.report.document import (
 from repdiag.report.run import figures
 from repdiag.report.run.exhibits import draw
 from repdiag.report.run.opening import he_sentence
+from repdiag.runs.depth_table import DEPTH_KINDS, depth_table
 from repdiag.runs.evaluation import Curves
 from repdiag.runs.reader import Run
 from repdiag.runs.summary import Record, Summary
 
 _WORST_GROUPS = 5
-_OWN_SECTION = ("he", "he_transfer", "probe", "spectrum")
+_OWN_SECTION = ("he", "he_transfer", "probe", "spectrum", *DEPTH_KINDS)
 
 
 def run_document(run: Run, summary: Summary) -> Document:
@@ -35,6 +36,7 @@ def run_document(run: Run, summary: Summary) -> Document:
     sections = [
         *(exhibits("outcomes") or [Section("Outcomes", [Tabular(outcomes)] if outcomes else [])]),
         *(_he(run, summary, composition) for composition in run.compositions),
+        _by_depth(run, summary),
         _by_combination(summary),
         *exhibits("he"),
         Section("Probes", [block for name in run.compositions for block in _probes(run, summary, name)]),
@@ -93,6 +95,34 @@ def _he(run: Run, summary: Summary, composition: str) -> Section:
         fits = {name: by_site(operator=name) for name in operators}
         blocks.append(Picture("HE by operator", figures.he_by_site(sites, fits), "HE of each operator."))
     return Section("Homomorphism Error" + (f": {composition}" if len(run.compositions) > 1 else ""), blocks)
+
+
+def _by_depth(run: Run, summary: Summary) -> Section:
+    main = run.plan.he
+    records = [r for r in summary.all(composition=main.composition) if r.kind in DEPTH_KINDS]
+    table, names = depth_table(records), {"he": "HE", "he_transfer": "transfer"}
+    if not table:
+        return Section("HE by depth", [])
+    lines = {
+        name: points
+        for key, name in names.items()
+        if (points := [(r["depth"], r[key]) for r in table if r["site"] == main.site and r[key] is not None])
+    }
+    rows = [
+        {name: row[name] for name in ("site", "depth", "nodes")}
+        | {name: row[key] for key, name in names.items()}
+        | {"95% interval of transfer": show_interval(None if ci[0] is None else ci)}
+        for row in table
+        for ci in [(row["transfer_ci_low"], row["transfer_ci_high"])]
+    ]
+    caption = (
+        "HE is that of one operator for all depths, taken over each depth's nodes. Transfer HE is fitted on "
+        "the shallower nodes that are not held out, so it shows where composition breaks."
+    )
+    curves = Curves("HE by depth", f"HE and transfer HE at {main.site}, by depth.", lines, "depth", "HE")
+    return Section(
+        "HE by depth", [*([draw(curves)] if lines else []), Tabular(rows, caption), _warnings(records)]
+    )
 
 
 def _by_combination(summary: Summary) -> Section:

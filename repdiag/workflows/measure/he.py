@@ -22,7 +22,7 @@ def he(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     effort = {"interval": options.interval, "controls": options.controls}
     found = record(
         "he",
-        lambda: _he(codes, site, kept_rows(codes), **fit, **effort),
+        lambda: he_of_rows(codes, site, kept_rows(codes), **fit, **effort),
         details=["effective_rank", *["random_parts", "unsupported"] * options.controls],
         **fit,  # type: ignore[arg-type]
     )
@@ -73,10 +73,10 @@ def _transfer(
     column: str, codes: Codes, site: str, test: np.ndarray, operator: str, interval: bool
 ) -> Record:
     options = {"test": test, "operator": operator, "controls": False, "interval": interval}
-    return record(column, lambda: _he(codes, site, slice(None), **options), operator=operator)
+    return record(column, lambda: he_of_rows(codes, site, slice(None), **options), operator=operator)
 
 
-def _he(codes: Codes, site: str, rows: np.ndarray | slice, **options: Any) -> HomomorphismError:
+def he_of_rows(codes: Codes, site: str, rows: np.ndarray | slice, **options: Any) -> HomomorphismError:
     return homomorphism_error(
         [part[rows] for part in codes.parts[site]],
         codes.whole[site][rows],

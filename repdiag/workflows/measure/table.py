@@ -1,11 +1,13 @@
 """Every diagnostic, once. docs/architecture.md shows how to add one."""
 
-from repdiag.workflows.measure import geometry, he, probes, spectra
+from repdiag.workflows.measure import depth, geometry, he, probes, spectra
 from repdiag.workflows.measure.diagnostic import Diagnostic
 
 DIAGNOSTICS = [
     Diagnostic("he", 1, he.he, False, "The share of the wholes' variance that their parts do not predict."),
     Diagnostic("he_transfer", 1, he.transfer, False, "HE on the held-out rows, fitted on the others."),
+    Diagnostic("he_depth", 1, depth.he_by_depth, False, "HE over the nodes of one depth in their trees."),
+    Diagnostic("he_transfer_depth", 1, depth.transfer_by_depth, False, "The same, fitted on shallower ones."),
     Diagnostic("probe", 2, probes.probes, True, "How well a label is read from unseen combinations."),
     Diagnostic("tre", 1, geometry.tre, False, "Tree reconstruction error: on HE's scale, but in sample."),
     Diagnostic("topographic", 1, geometry.topographic, True, "Whether close meanings have close codes."),

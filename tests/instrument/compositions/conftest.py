@@ -9,7 +9,7 @@ def numbered(text):
 
 @pytest.fixture(scope="session")
 def wordpiece():
-    """ "redder" and "cars" take two tokens, and "redcar" one."""
+    """Here "redder" and "cars" take two tokens, and "redcar" one."""
     vocabulary = numbered("[PAD] [UNK] [CLS] [SEP] the a red old big car cat rat ##s ##der redcar . ( ) + *")
     pieces = Tokenizer(models.WordPiece(vocabulary))
     pieces.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
