@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk never leaves half of one."""
+"""Reading files, and writing them so that a crash or a full disk never leaves half of one."""
 
 import contextlib
 import json
@@ -12,6 +12,7 @@ from typing import Any
 from repdiag.core.errors import InputError
 
 TEMPORARY = ".partial"
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 @contextlib.contextmanager
@@ -52,6 +53,19 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def decode(raw: bytes, path: str | Path) -> str:
+    """The text in a user's file: UTF-8, Windows-1252, or UTF-16 or UTF-32 with a byte-order mark."""
+    from charset_normalizer import from_bytes  # here, so that `repdiag --help` does not wait for it
+
+    # A sample of one byte turns off the scoring for prose, which takes some UTF-8 tables for Windows-1252
+    match = from_bytes(
+        raw, steps=1, chunk_size=1, threshold=10, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise InputError(f"{path} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8.")
+    return str(match)
 
 
 def json_ready(value: Any) -> Any:

@@ -1,6 +1,5 @@
 """Validated, frozen settings, and the TOML files that they are read from. Imports neither torch nor NumPy."""
 
-import codecs
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from repdiag.core.errors import InputError, suggest
+from repdiag.core.files import decode
 
 
 class Settings(BaseModel):
@@ -54,14 +54,10 @@ def _describe(problem: Mapping[str, Any]) -> str:
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:
-    """A TOML file's content, with or without a byte-order mark."""
+    """A TOML file's content."""
     try:
-        raw = Path(path).read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(decode(Path(path).read_bytes(), path))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error

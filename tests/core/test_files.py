@@ -27,7 +27,7 @@ def test_json_is_strict():
     assert json.loads(text) == {"a": [None, None, 3], "b": [[0.5, None]]}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_toml_as_editors_save_it(tmp_path, encoding, end):
     path = tmp_path / "étude 1.toml"
@@ -35,7 +35,7 @@ def test_toml_as_editors_save_it(tmp_path, encoding, end):
     assert read_toml(path) == {"title": "café", "seed": 3}
 
 
-@pytest.mark.parametrize(("content", "message"), [(b"a = 1\nb =\n", "line 2"), (b'a = "caf\xe9"', "UTF-8")])
+@pytest.mark.parametrize(("content", "message"), [(b"a = 1\nb =\n", "line 2"), (b'a = "caf\x81"', "UTF-8")])
 def test_broken_toml_names_the_cause(tmp_path, content, message):
     (tmp_path / "x.toml").write_bytes(content)
     with pytest.raises(InputError, match=message):

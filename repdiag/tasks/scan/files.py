@@ -1,6 +1,5 @@
 """SCAN's line format: `IN: jump twice OUT: I_JUMP I_JUMP`."""
 
-import codecs
 import hashlib
 import re
 import unicodedata
@@ -8,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from repdiag.core.errors import InputError
+from repdiag.core.files import decode
 from repdiag.tasks.scan.grammar import Example, Words
 
 MOST_BYTES = 256 * 2**20
@@ -82,10 +82,4 @@ def _text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(raw) > MOST_BYTES:
         raise InputError(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MB.")
-    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        return unicodedata.normalize("NFC", raw.decode(encoding))  # é is one word, however it is stored
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(encoding, "replace")
-        number = len(re.split(r"\r\n|\r|\n", before))
-        raise InputError(f"{path}, line {number}: it is not UTF-8 text. Save the file as UTF-8.") from error
+    return unicodedata.normalize("NFC", decode(raw, path))  # é is one word, however it is stored

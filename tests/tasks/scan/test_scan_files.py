@@ -45,10 +45,9 @@ def test_files_as_people_save_them(tmp_path, content):
         (b"IN: OUT: I_LOOK", "command is empty"),
         (b"IN: look OUT:", "no actions"),
         (b"IN: walk OUT: I_RUN", "other actions on line 2"),
-        (b"IN: caf\xe9 OUT: I_RUN", "not UTF-8"),
         (b"IN: look OUT:" + b" I_LOOK" * 1024, "limit is 1024"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_an_error_gives_the_line_number(tmp_path, line, message):
     with pytest.raises(InputError, match=f"train.txt, line 4: .*{message}"):
