@@ -14,7 +14,17 @@ from repdiag.core.plots import bars
 from repdiag.core.result import Result
 from repdiag.stats.inference import MAX_EXACT, Interval, holm, is_constant, sign_flip, t_interval
 from repdiag.stats.ols import MAX_LEVELS, require_distinct
-from repdiag.stats.table.columns import as_levels, as_numbers, complete, find_column, label, listing, units
+from repdiag.stats.table.columns import (
+    as_levels,
+    as_numbers,
+    as_text,
+    as_units,
+    complete,
+    find_column,
+    find_level,
+    listing,
+    units,
+)
 from repdiag.stats.table.reader import Table, read_table
 
 if TYPE_CHECKING:
@@ -57,9 +67,10 @@ class Comparison(Result):
 
     def __getitem__(self, level: object) -> Difference:
         known = {item.level: item for item in self.levels}
-        if label(level) not in known:
-            raise KeyError(f"{level!r} was not compared with the reference. {suggest(label(level), known)}")
-        return known[label(level)]
+        name = find_level(level, [self.reference, *known])
+        if name not in known:
+            raise KeyError(f"{level!r} was not compared with the reference. {suggest(name, known)}")
+        return known[name]
 
     __iter__ = None  # iterate over .levels: without this, Python would try result[0], result[1], ...
 
@@ -121,7 +132,9 @@ def compare(table: Table, *, outcome: str, by: str, unit: str, reference: object
 
     A level that cannot be tested has a `reason`. If no level has two pairs, that is an InputError.
     """
-    differences, notes = paired_differences(read_table(table), outcome, by, unit, reference)
+    differences, notes = paired_differences(
+        read_table(table, [outcome], unit=unit), outcome, by, unit, reference
+    )
     if all(item.difference is None for item in differences):
         raise InputError(" ".join([str(differences[0].reason), *notes]))
     notes += [item.reason for item in differences if item.reason]
@@ -144,12 +157,12 @@ def paired_differences(
     y, level, seed = (
         as_numbers(table, outcome, "outcome"),
         as_levels(table, by, "by"),
-        as_levels(table, unit, "unit"),
+        as_units(table, unit, "unit"),
     )
     levels = list(level.cat.categories)
     if not 2 <= len(levels) <= MAX_LEVELS:
         raise InputError(f"by: a comparison needs 2 to {MAX_LEVELS} levels, and {by!r} has {len(levels)}.")
-    base = levels[0] if reference is None else label(reference)
+    base = levels[0] if reference is None else find_level(reference, levels)
     if base not in levels:
         raise InputError(f"reference: no run has {by} = {base}. {suggest(base, levels)}")
     keep, notes = complete([y, level, seed])
@@ -187,17 +200,16 @@ def _unmatched_settings(
 
     A column counts as a setting if, at each level, it takes the same values with every seed.
     """
-    sides = [rows[level[rows.index] == name] for name in compared]
     unmatched = []
-    for column in rows.columns[
-        (rows.nunique() <= MAX_LEVELS) & (sides[0].nunique() + sides[1].nunique() > 2)
-    ]:
-        first, second = (
-            {tuple(sorted(map(str, values))) for _, values in side[column].groupby(seed, observed=True)}
-            for side in sides
-        )
-        if len(first) == len(second) == 1 and first != second:
-            unmatched.append(str(column))
+    for column, values in rows.items():
+        text = as_text(values)
+        sides = [text[level[rows.index] == name] for name in compared]
+        if text.nunique() <= MAX_LEVELS and sides[0].nunique() + sides[1].nunique() > 2:
+            first, second = (
+                {tuple(sorted(v)) for _, v in side.groupby(seed, observed=True)} for side in sides
+            )
+            if len(first) == len(second) == 1 and first != second:
+                unmatched.append(str(column))
     return unmatched
 
 

@@ -12,7 +12,16 @@ from repdiag.core.errors import InputError
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.stats.inference import Interval, is_constant, t_interval
-from repdiag.stats.table.columns import as_levels, as_numbers, complete, count, find_column, listing, units
+from repdiag.stats.table.columns import (
+    as_levels,
+    as_numbers,
+    as_units,
+    complete,
+    count,
+    find_column,
+    listing,
+    units,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,7 +73,7 @@ def build_model(
 ) -> Model:
     """Raises Unanswerable where a fit would give a number that means nothing."""
     y, x = as_numbers(table, outcome, "outcome"), as_numbers(table, predictor, "predictors")
-    unit = table.index.to_series() if cluster is None else as_levels(table, cluster, "cluster")
+    unit = table.index.to_series() if cluster is None else as_units(table, cluster, "cluster")
     terms = [_control(table, name, unit) for name in controls]
     keep, notes = complete([y, x, unit, *terms])
     factors = [term for term in terms if isinstance(term.dtype, pd.CategoricalDtype)]
@@ -108,9 +117,9 @@ def _shared(levels: pd.Series, unit: pd.Series) -> pd.Series:
 def _control(table: pd.DataFrame, name: str, unit: pd.Series) -> pd.Series:
     """Categories for text, and for numbers that take a few repeated values. Otherwise floats."""
     levels = as_levels(table, name, "controls")
-    size, present = levels.nunique(), levels.notna()
-    if size <= min(MAX_LEVELS, present.sum() / 2) and (
-        size <= FEW_LEVELS or _shared(levels[present], unit[present]).mean() >= 0.9
+    size = levels.nunique()
+    if size <= min(MAX_LEVELS, len(levels) / 2) and (
+        size <= FEW_LEVELS or _shared(levels, unit).mean() >= 0.9
     ):
         return levels
     try:

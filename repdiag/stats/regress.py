@@ -94,10 +94,10 @@ def regress(
     A predictor that cannot be fitted has a `reason` in place of figures. If none can be, that
     explanation is raised as an InputError.
     """
-    frame = read_table(table)
     predictors, controls = _names(predictors, "predictors"), _names(controls, "controls")
     if not predictors:
         raise InputError("predictors is empty. Name at least one column.")
+    frame = read_table(table, [outcome, *predictors], cluster=cluster)
     roles = {"outcome": [outcome], "predictors": predictors, "controls": controls}
     require_distinct(frame, {**roles, "cluster": [] if cluster is None else [cluster]})  # type: ignore[dict-item]
     effects, categorical = [], ()

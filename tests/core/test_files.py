@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from repdiag import InputError
-from repdiag.core.files import to_json, write_file
+from repdiag.core.files import decode, to_json, write_file
 from repdiag.core.settings import read_toml
 
 
@@ -40,3 +40,13 @@ def test_broken_toml_names_the_cause(tmp_path, content, message):
     (tmp_path / "x.toml").write_bytes(content)
     with pytest.raises(InputError, match=message):
         read_toml(tmp_path / "x.toml")
+
+
+@pytest.mark.parametrize(
+    "word", ["±", "€5", "ÅÄÖ", "λ=0.1 → β", "黑傲蒋蓖", "\x1b[31mred", "encoding=cp1252 é"]
+)
+def test_text_that_looks_nothing_like_prose_is_decoded_right(word):
+    for text in (f"{word}=1", f"a,b\n{word},1\n", "b,1,0.5\n" * 2000 + word):
+        for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"):
+            if word.encode(encoding, "replace").decode(encoding) == word:
+                assert decode(text.encode(encoding), "file") == text

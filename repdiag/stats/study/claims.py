@@ -10,7 +10,7 @@ from repdiag.stats.compare import paired_differences
 from repdiag.stats.inference import Interval, seed_mean
 from repdiag.stats.ols import MIN_CLUSTERS, build_model, estimate, r2_interval
 from repdiag.stats.study.design import Claim, Design
-from repdiag.stats.table.columns import as_levels, as_numbers, complete, label, select, units
+from repdiag.stats.table.columns import as_numbers, as_units, complete, label, select, units
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _figure(
 ) -> tuple[float | None, Interval | None, int, list[str]]:
     outcome, cluster = str(claim.outcome), design.cluster
     if claim.statistic == "mean":
-        values, unit = as_numbers(rows, outcome, "outcome"), as_levels(rows, cluster, "cluster")
+        values, unit = as_numbers(rows, outcome, "outcome"), as_units(rows, cluster, "cluster")
         mean = seed_mean(values, unit)
         return mean.value, mean.ci, mean.n_units, complete([values, unit])[1]
     if claim.statistic == "difference":

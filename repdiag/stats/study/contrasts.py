@@ -10,7 +10,7 @@ from repdiag.core.errors import InputError
 from repdiag.stats.compare import Difference, corrected, paired_differences
 from repdiag.stats.inference import Mean, seed_mean
 from repdiag.stats.study.design import Conditions, Contrast, Design
-from repdiag.stats.table.columns import as_levels, as_numbers, complete, select
+from repdiag.stats.table.columns import as_levels, as_numbers, as_units, complete, select
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def condition_table(table: pd.DataFrame, design: Conditions, cluster: str) -> Co
     """The means of each condition. What cannot be computed is explained in `warnings`."""
     try:
         rows = select(table, design.where)
-        unit = as_levels(rows, cluster, "cluster")
+        unit = as_units(rows, cluster, "cluster")
         strata = list(_strata(rows, design.by, "by"))
     except InputError as error:
         return ConditionTable(design, (), (str(error),))

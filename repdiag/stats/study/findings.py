@@ -16,10 +16,9 @@ from repdiag.stats.regress import corrected
 from repdiag.stats.study.claims import Verdict, decide
 from repdiag.stats.study.contrasts import ConditionTable, ContrastTable, condition_table, contrast_tables
 from repdiag.stats.study.design import Columns, Design
-from repdiag.stats.table.columns import as_levels, as_numbers, find_column, select
+from repdiag.stats.table.columns import as_numbers, as_units, find_column, select
 
 FAILURE_AUC = "failure_auc"
-UNSET = "none"
 
 
 @dataclass(frozen=True)
@@ -85,8 +84,7 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
     design = design.model_copy(
         update={"higher_is_better": columns.higher_is_better | design.higher_is_better}
     )
-    table = _name_unset(table, design)
-    unit = as_levels(table, design.cluster, "cluster")
+    unit = as_units(table, design.cluster, "cluster")
     outcomes = dict.fromkeys([design.outcome, *design.outcomes] if design.regression else ())
     named = dict.fromkeys([design.diagnostic, *design.diagnostics] if design.regression else ())
     others = [name for name in columns.diagnostics if name not in (*named, *outcomes, *design.controls)]
@@ -143,20 +141,3 @@ def _effect(
         return Effect(*pair, reason=str(error))
     models[pair] = model
     return effect
-
-
-def _name_unset(table: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """An empty config cell is an option left unset: a level of its own, not a missing measurement."""
-    names = [*design.controls, *design.where]
-    names += [name for item in design.conditions for name in (*item.by, *item.where)]
-    names += [name for item in design.comparisons for name in (item.by, *item.within, *item.where)]
-    names += [name for item in design.claims for name in (item.by, *item.controls, *item.where) if name]
-    table = table.copy()
-    for name in set(names):
-        try:
-            column = find_column(table, name, "design")
-        except InputError:
-            continue  # the part that names it explains
-        if table[column].isna().any():
-            table[column] = table[column].astype(object).where(table[column].notna(), UNSET)
-    return table

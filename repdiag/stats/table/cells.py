@@ -1,19 +1,18 @@
-"""From the bytes of a CSV or .xlsx file to rows of text, whatever its encoding and separator."""
+"""From a CSV or .xlsx file to rows of text."""
 
-import codecs
 import csv
 import io
 import itertools
 import re
-import unicodedata
 import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from repdiag.core.errors import InputError, warn
+from repdiag.core.files import decode
+from repdiag.stats.table.columns import folded
 
 MAX_BYTES = 100_000_000  # of a text file, or of a workbook once unpacked
 MAX_ROWS = 1_000_000
@@ -22,34 +21,26 @@ MAX_CELLS = 10_000_000
 
 Row = tuple[int, list[str]]  # the line number, and the cells
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # starts with UTF-16's mark, so it goes first
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff\u200b]")  # terminal colours, NUL, zero-width marks
+csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))  # a long note must not block its table
 
 
-def read_cells(path: Path) -> tuple[list[Row], str]:
+def read_rows(path: Path, wanted: set[str]) -> tuple[list[Row], str]:
     """The file's rows that are not empty, and its separator. A workbook has none."""
     try:
-        _require_size(path, path.stat().st_size)
         with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)  # a pipe has no size
-    except IsADirectoryError:
-        raise InputError(f"{path} is a folder. Name a table, such as {path / 'runs.csv'}.") from None
+            raw = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        raise InputError(f"Cannot read {path}: {error.strerror}. Name a table, such as runs.csv.") from error
     _require_size(path, len(raw))
     if raw.startswith(b"PK\x03\x04"):
         return _workbook_rows(raw, path), ""
-    text = _decode(raw, path)
+    text = decode(raw, path).replace("\0", "").rstrip("\x1a")  # padding, and DOS's end of file
     if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):  # Excel's own hint
         text, separator = text[declared.end() :], declared[1]
+    elif re.search(r"[\x01-\x08\x0e-\x19]", text[:2000]):
+        raise InputError(f"{path} is neither text nor an .xlsx workbook. Save it as CSV UTF-8 or as .xlsx.")
     else:
-        separator = max("\t;,", key=lambda mark: _regularity(text[:500_000], mark))
+        separator = "," if text.startswith("run,") else max("\t;,", key=lambda mark: _fit(text, mark, wanted))
     return _collect(_text_rows(text, separator, path), path), separator
 
 
@@ -64,64 +55,36 @@ def require_shape(source: object, rows: int, columns: int) -> None:
 
 def _require_size(path: Path, size: int) -> None:
     if size > MAX_BYTES:
-        raise InputError(
-            f"{path} holds {size:,} bytes, and the limit for a table is {MAX_BYTES:,}. "
-            "Keep only the rows and columns that you need."
-        )
+        raise InputError(f"{path} is over the limit of {MAX_BYTES:,} bytes. Keep only what you need.")
 
 
 def _collect(rows: Iterable[Row], path: Path) -> list[Row]:
-    kept: list[Row] = []
-    width = 0
+    kept, width = [], 0
     for count, (line, cells) in enumerate(rows):
-        width = max(width, len(cells))
-        require_shape(path, count, width)
-        cells = [unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).strip() for cell in cells]
-        if any(cells) and not cells[0].startswith("```"):
+        require_shape(path, count, width := max(width, len(cells)))
+        if "".join(cells).strip():
             kept.append((line, cells))
     return kept
 
 
-def _decode(raw: bytes, path: Path) -> str:
-    start = raw[:2000]
-    encodings = [name for mark, name in _BOMS if raw.startswith(mark)][:1]
-    if not encodings and start.count(0) > len(start) // 4:  # UTF-16 with no mark
-        encodings = ["utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if not re.search(r"[\x01-\x08\x0e-\x19]", text[:2000]):
-            return text.rstrip("\x1a")
-    raise InputError(
-        f"{path} is not text in UTF-8, UTF-16 or Windows-1252, nor an .xlsx workbook. "
-        "Save it as CSV UTF-8 or as .xlsx."
-    )
-
-
 def _text_rows(text: str, separator: str, path: Path) -> Iterator[Row]:
-    reader = _reader(text, separator)
-    line = 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: {error}. Look for a quote that is not closed.") from error
+    lines = io.StringIO(text, newline="").readlines()
+    reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+    for cells in reader:
+        # A cell may hold line breaks, but not lines that are rows themselves
+        rows = sum(line.count(separator) >= max(1, len(cells) - 1) for line in lines[start : reader.line_num])
+        if rows > max(1, (reader.line_num - start) / 2):
+            raise InputError(f"{path}, line {start + 1}: a stray quote swallows the rows below.")
+        yield start + 1, cells
+        start = reader.line_num
 
 
-def _reader(text: str, separator: str) -> Any:
-    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-
-
-def _regularity(text: str, separator: str) -> int:
-    """How many of the first rows `separator` cuts into the same number of cells."""
-    try:
-        widths = Counter(len(row) for row in itertools.islice(_reader(text, separator), 200) if len(row) > 1)
-    except csv.Error:
-        return 0
-    return max(widths.values(), default=0)
+def _fit(text: str, separator: str, wanted: set[str]) -> tuple[bool, int]:
+    """Whether `separator` sets a wanted name apart, and how many of the first rows it cuts alike."""
+    reader = csv.reader(io.StringIO(text[:500_000], newline=""), delimiter=separator, skipinitialspace=True)
+    rows = [row for row in itertools.islice(reader, 200) if len(row) > 1]
+    names = any(folded(cell) in wanted for row in rows for cell in row)
+    return names, max(Counter(map(len, rows)).values(), default=0)
 
 
 def _workbook_rows(raw: bytes, path: Path) -> list[Row]:
@@ -130,26 +93,22 @@ def _workbook_rows(raw: bytes, path: Path) -> list[Row]:
     try:
         archive = zipfile.ZipFile(io.BytesIO(raw))
         _require_size(path, sum(member.file_size for member in archive.infolist()))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # openpyxl's remarks on styles and extensions
+        with warnings.catch_warnings(action="ignore"):  # openpyxl's remarks on styles and extensions
             book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True, keep_links=False)
             sheets = {}
             for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
                 sheet.reset_dimensions()  # some programs write wrong ones
                 texts = (["" if value is None else str(value) for value in row] for row in sheet.values)
-                if rows := _collect(enumerate(texts, 1), path):
-                    _fill_merged(dict(rows), archive.read(sheet._worksheet_path))
-                    sheets[sheet.title] = rows
+                sheets[sheet.title] = rows = _collect(enumerate(texts, 1), path)
+                _fill_merged(dict(rows), archive.read(sheet._worksheet_path))
+            title = max(sheets, key=lambda name: sum(len(cells) for _, cells in sheets[name]))
     except InputError:
         raise
     except Exception as error:  # a damaged workbook fails in zipfile, the XML parser or openpyxl
         raise InputError(f"{path} is not a readable .xlsx workbook ({error}). Save it as CSV.") from error
-    if not sheets:
-        return []
-    title = max(sheets, key=lambda name: sum(len(cells) for _, cells in sheets[name]))
-    if len(sheets) > 1:
+    if sum(map(bool, sheets.values())) > 1:
         warn([f"{path} has {len(sheets)} sheets. Only the largest, {title!r}, was read."])
-    width = max(len(cells) for _, cells in sheets[title])
+    width = max((len(cells) for _, cells in sheets[title]), default=0)
     return [(line, cells + [""] * (width - len(cells))) for line, cells in sheets[title]]
 
 

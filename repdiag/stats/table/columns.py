@@ -1,7 +1,5 @@
 """Find a table's columns by name, and read them as numbers or as levels."""
 
-import math
-import numbers
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from repdiag.core.errors import InputError, suggest
+from repdiag.core.errors import InputError, suggest, warn
 from repdiag.stats.table import numerals
 
 
@@ -17,19 +15,16 @@ def find_column(table: pd.DataFrame, name: str, argument: str) -> str:
     """The column that `name` means. Unless one matches exactly, case, accents and spacing do not count."""
     if not isinstance(name, str):
         raise InputError(f"{argument} must be the name of a column, not {name!r:.60}.")
-    if name in table.columns:
-        return name
-    matches = [column for column in table.columns if _folded(column) == _folded(name)]
+    matches = [c for c in table if c == name] or [c for c in table if folded(str(c)) == folded(name)]
     if len(matches) > 1:
-        raise InputError(
-            f"{argument}: {name!r} could be {' or '.join(map(repr, matches))}. Spell it exactly."
-        )
+        raise InputError(f"{argument}: {name!r} could be any of {matches}. Give each column its own name.")
     if not matches:
         raise InputError(f"{argument}: the table has no column {name!r}. {suggest(name, table.columns)}")
-    return matches[0]
+    return str(matches[0])
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """`name` without its case, accents and spacing."""
     letters = (c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
     return re.sub(r"[\s_]+", "", "".join(letters)).casefold()
 
@@ -38,41 +33,75 @@ def as_numbers(table: pd.DataFrame, name: str, argument: str) -> pd.Series:
     """A column as floats, with NaN where a value is missing or infinite."""
     column = table[find_column(table, name, argument)]
     if not pd.api.types.is_numeric_dtype(column):
-        cells = ["" if pd.isna(value) else str(value).strip() for value in column]
-        cells = [{"none": "", "true": "1", "false": "0"}.get(cell.lower(), cell) for cell in cells]
-        # Commas were settled when the whole table was read; one that is left is ambiguous
-        values = None if any("," in cell for cell in cells) else numerals.readings(cells).get(".")
-        if values is None:
-            raise InputError(f"{argument}: {name!r} must hold numbers, but {numerals.why_not_numbers(cells)}")
-        column = pd.Series(values, index=column.index)
+        cells = as_text(column).str.strip()
+        values = numerals.reading(cells.tolist(), ".")
+        if values is None or "," in "".join(values):  # a file's commas were settled when it was read
+            words = cells[[numerals.number(cell) is numerals.number(cell, ",") is None for cell in cells]]
+            raise InputError(
+                f"{argument}: {name!r} must hold numbers, but row {words.index[0] + 1} holds "
+                f"{words.iloc[0]!r:.60}. Correct or empty that cell, or delete the row."
+                if len(words)
+                else f"{argument}: the numbers in {name!r} can be read in two ways. Use one decimal mark, "
+                "no thousands marks, and a percent sign in every cell or in none."
+            )
+        column = cells.map(values)
     floats = pd.Series(column.to_numpy(float, na_value=np.nan), index=column.index, name=name)
     return floats.where(np.isfinite(floats))
 
 
+def as_text(column: pd.Series) -> pd.Series:
+    """Each value as it prints, so a float32 0.1 is "0.1". A missing value is empty."""
+    values = column.to_numpy() if column.dtype.kind in "fO" else column.array
+    return pd.Series([str(value) for value in values], column.index, object).where(column.notna(), "")
+
+
 def label(value: object) -> str:
-    """A level's name. 5, 5.0 and "5" are one level, and so are True and "true"."""
+    """A level's name. 5, 5.0 and "5" are one level, and so are True and "true"; "1.10" and "007" are text."""
     text = str(value).strip()
     if text.lower() in ("true", "false"):
         return text.lower()
-    if isinstance(value, numbers.Integral) or text.isdigit():
-        return text
     number = _float(text)
-    return text if number is None else repr(number + 0.0).removesuffix(".0")
+    if number is None or re.fullmatch(r"-?\d+|\d*\.\d+0", text):
+        return text or "none"
+    return repr(number + 0.0).removesuffix(".0")
 
 
 def _float(text: str) -> float | None:
-    try:
-        number = float(text)
-    except ValueError:
-        return None
-    return number if math.isfinite(number) and "_" not in text else None
+    return float(text) if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d\d?)?", text) else None
+
+
+def find_level(value: object, levels: Iterable[str]) -> str:
+    """The level that `value` means: the one spelt so, or else the one that reads as the same number."""
+    name = label(value)
+    same = [level for level in levels if str(numerals.number(level)) == str(numerals.number(name)) != "None"]
+    return same[0] if len(same) == 1 else name
 
 
 def as_levels(table: pd.DataFrame, name: str, argument: str) -> pd.Series:
-    """A column as categories: numbers in their order, then text in its order."""
-    labels = table[find_column(table, name, argument)].astype(object).map(label, na_action="ignore")
-    order = sorted(set(labels.dropna()), key=lambda text: (_float(text) is None, _float(text) or 0, text))
+    """A setting as categories: numbers in their order, then text in its order. Left unset, it is "none"."""
+    labels = as_text(table[find_column(table, name, argument)]).map(label)
+    order = sorted(set(labels), key=lambda text: (_float(text) is None, _float(text) or 0, text))
+    values = pd.Series([_float(level.replace(",", ".")) for level in order], order, float).dropna()
+    if twins := list(values.index[values.duplicated(keep=False)]):
+        warn([f"The levels {listing(twins)} of {name} are kept apart. If any are one, spell them alike."])
     return pd.Series(pd.Categorical(labels, categories=order), index=table.index, name=name)
+
+
+def as_units(table: pd.DataFrame, name: str, argument: str) -> pd.Series:
+    """Seeds or other identifiers as categories. Unlike a setting, one that is left empty is missing."""
+    present = table[find_column(table, name, argument)].notna()
+    return as_levels(table, name, argument).where(present).cat.remove_unused_categories()
+
+
+def require_seeds(table: pd.DataFrame, name: str, argument: str) -> None:
+    """A few words among numbered seeds label rows that are no runs, in whatever language."""
+    cells = as_text(table[find_column(table, name, argument)])
+    words = cells[[numerals.number(cell) is None for cell in cells]]
+    if 0 < len(words) <= sum(_float(cell) is not None for cell in cells):
+        raise InputError(
+            f"{argument}: {name!r} is mostly numbers, but row {words.index[0] + 1} holds "
+            f"{words.iloc[0]!r:.60}. Delete such rows if they are no runs, or else give them a number."
+        )
 
 
 def select(table: pd.DataFrame, where: Mapping[str, Sequence[object]]) -> pd.DataFrame:
@@ -80,7 +109,7 @@ def select(table: pd.DataFrame, where: Mapping[str, Sequence[object]]) -> pd.Dat
     keep = pd.Series(True, index=table.index)
     for name, values in where.items():
         levels = as_levels(table, name, "where")
-        wanted = levels.isin([label(value) for value in values])
+        wanted = levels.isin([find_level(value, levels.cat.categories) for value in values])
         if not wanted.any():
             known = suggest(label(values[0]), levels.cat.categories)
             raise InputError(f"No run has {describe_where({name: values})}. {known}")

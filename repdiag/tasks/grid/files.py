@@ -8,7 +8,7 @@ import pandas as pd
 from PIL import Image, ImageOps
 
 from repdiag.core.errors import InputError
-from repdiag.stats.table.columns import as_levels, find_column
+from repdiag.stats.table.columns import as_text, as_units, find_column
 from repdiag.stats.table.reader import read_table
 from repdiag.tasks.grid.config import MAX_IMAGE_BYTES, Config
 
@@ -24,7 +24,7 @@ def read_factors(config: Config) -> tuple[list[Path], dict[str, np.ndarray]]:
     table = read_table(source)
     files = _image_column(table, config.image_column, source)
     names = [find_column(table, name, "factors") for name in config.factors]
-    columns = {name: as_levels(table, name, "factors") for name in names or table.columns if name != files}
+    columns = {name: as_units(table, name, "factors") for name in names or table.columns if name != files}
     for name, column in {files: table[files], **columns}.items():
         if column.isna().any():
             raise InputError(f"{_row(source, int(column.isna().argmax()))} has no value for {name!r}.")
@@ -89,7 +89,9 @@ def _rgb(image: Image.Image) -> Image.Image:
 def _image_column(table: pd.DataFrame, name: str | None, source: Path) -> str:
     if name is not None:
         return find_column(table, name, "image_column")
-    found = [c for c in table.columns if table[c].astype(str).str.strip().str.fullmatch(_SUFFIXES).any()]
+    found = [
+        str(c) for c, cells in table.items() if as_text(cells).str.strip().str.fullmatch(_SUFFIXES).any()
+    ]
     if len(found) != 1:
         raise InputError(
             f"{source} has {len(found)} columns of image files among {list(table.columns)}. "

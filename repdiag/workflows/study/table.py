@@ -79,7 +79,7 @@ def tabulate(runs: Sequence[Measured]) -> RunTable:
     names: dict[str, dict[str, str]] = {kind: {} for kind in groups}
     for kind, rows in groups.items():
         for key in dict.fromkeys(key for row in rows for key in row):
-            name = " ".join(key.split())  # as the table's reader will see it
+            name = key.strip()  # as the table's reader will see it
             if not name or name in taken:
                 while not name or name in taken | own_names:
                     name = f"{kind}_{name}"

@@ -47,10 +47,10 @@ SAVED = {
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, *measures):
         path = tmp_path / "mes données.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(path)
+        return read_table(path, measures)
 
     return read
 
@@ -58,7 +58,7 @@ def read(tmp_path):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("form", SAVED)
 def test_each_form_gives_the_clean_table(read, form):
-    pd.testing.assert_frame_equal(read(SAVED[form]), EXPECTED, check_exact=True)
+    pd.testing.assert_frame_equal(read(SAVED[form], "val/acc", "he (layer 2)"), EXPECTED, check_exact=True)
 
 
 def test_workbook_with_a_title_and_a_second_sheet(tmp_path):
@@ -77,8 +77,8 @@ def test_workbook_with_a_title_and_a_second_sheet(tmp_path):
     [
         ("", "is empty"),
         ("a,b\n", "no rows"),
-        ("1,2\n3,4\n", "numbers where the column names"),
-        ("a,b,a\n1,2,3\n", "2 columns named 'a'"),
+        ("1,2\n3,4\n", "no column 'a'"),
+        ("a,b,a\n1,2,3\n", "its own name"),
         ("a,b\nx,0,5\ny,0,25\n", "line 2 has 3 cells"),
         (CLEAN[:-7], "line 4 has 3 cells"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\x01\x02", "Save it as CSV"),
@@ -87,7 +87,7 @@ def test_workbook_with_a_title_and_a_second_sheet(tmp_path):
 )
 def test_unusable_files_name_the_cause(read, content, message):
     with pytest.raises(InputError, match=message):
-        read(content)
+        as_numbers(read(content, "a"), "a", "outcome")
 
 
 @pytest.mark.parametrize(
@@ -96,13 +96,11 @@ def test_unusable_files_name_the_cause(read, content, message):
         ("x;y\n1.200;0,5\n12;0,25\n", [1200, 12]),
         ("x;y\n1,200;0,5\n12;0,25\n", [1.2, 12]),
         ("x;y\n1,200;0.5\n12;0.25\n", [1200, 12]),
-        ("x;y\n1.200;1\n12;2\n", [1.2, 12]),
+        ("x,y\n1.200,1\n12,2\n", [1.2, 12]),
         ("x;y\n1 234,5;1\n12;2\n", [1234.5, 12]),
         ("x,y\n#DIV/0!,1\nn/a,2\nNone,3\ninf,4\n1e-3,5\n", [np.nan] * 4 + [0.001]),
-        ("x;y\n1,200;1\n12;2\n", "row 1, the comma in '1,200'"),
+        ("x\ty\n1,200\t1\n12\t2\n", "two ways"),
         ("x;y\n0,5;1\n0.25;2\n", "one decimal mark"),
-        ("x;y\n0,5;0.5\n0,25;1.5\n", [0.5, 0.25]),
-        ("x;y;z\n1.200;0,5;0.5\n12;1;1\n", "'1.200' in column 'x' could be read either way"),
         ("x,y\n85%,1\n90,2\n", "percent sign"),
         ("x,y\n1,1\nabout 2,2\n", "row 2 holds 'about 2'"),
     ],
@@ -110,16 +108,15 @@ def test_unusable_files_name_the_cause(read, content, message):
 def test_numbers_have_one_reading_or_a_message(read, content, expected):
     if isinstance(expected, str):
         with pytest.raises(InputError, match=expected):
-            as_numbers(read(content), "x", "outcome")
+            as_numbers(read(content, "x", "y"), "x", "outcome")
     else:
-        np.testing.assert_array_equal(as_numbers(read(content), "x", "outcome"), expected)
+        np.testing.assert_array_equal(as_numbers(read(content, "x", "y"), "x", "outcome"), expected)
 
 
-def test_totals_are_left_out_but_a_level_named_mean_is_kept(read):
-    with pytest.warns(RepdiagWarning, match="'Total'.*left out"):
-        assert len(read(CLEAN + "Total,3,1.456,-2.125\n")) == 3
-    with pytest.warns(RepdiagWarning, match="'mean' and was kept"):
-        assert list(read("pool,acc\nmax,0.5\nmean,0.6\n").pool) == ["max", "mean"]
+@pytest.mark.parametrize("content", ["x;y\n1.200;1\n", "x;y\n1,200;1\n", "x;y\n1,2;0.5\n"])
+def test_between_semicolons_a_doubtful_mark_is_decimal_with_a_warning(read, content):
+    with pytest.warns(RepdiagWarning, match="no single decimal mark"):
+        assert read(content, "x", "y").x.tolist() == [1.2]
 
 
 def test_factor_lists_keep_their_spelling(read):
@@ -145,11 +142,11 @@ def test_limits(read, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="limits are 2 rows"):
         read(CLEAN)
     monkeypatch.setattr(cells, "MAX_BYTES", 1000)
-    with pytest.raises(InputError, match="limit for a table is 1,000"):
+    with pytest.raises(InputError, match="limit of 1,000 bytes"):
         read(CLEAN * 20)
     with zipfile.ZipFile(tmp_path / "big.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet.xml", " " * 5000)
-    with pytest.raises(InputError, match="holds 5,000 bytes"):
+    with pytest.raises(InputError, match="limit of 1,000 bytes"):
         read_table(tmp_path / "big.xlsx")
 
 
@@ -176,7 +173,7 @@ def test_written_tables_round_trip_and_hold_no_formula(tmp_path):
 def test_what_pandas_saves_with_a_summary_or_a_merged_index(tmp_path):
     runs = pd.DataFrame({"seed": [0, 0, 0, 1, 1, 1], "pairs": [12, 12, 41] * 2, "acc": np.arange(6) / 8})
     pd.concat([runs, runs.describe()]).to_csv(tmp_path / "runs.csv")
-    with pytest.warns(RepdiagWarning, match="last 8 rows, from 'count'"):
-        pd.testing.assert_frame_equal(read_table(tmp_path / "runs.csv"), runs, check_dtype=False)
+    with pytest.warns(RepdiagWarning, match="row 7, 8, .* 14"):
+        pd.testing.assert_frame_equal(read_table(tmp_path / "runs.csv", ["acc"]), runs, check_dtype=False)
     runs.assign(k=range(6)).set_index(["seed", "pairs", "k"]).to_excel(tmp_path / "runs.xlsx")
     pd.testing.assert_frame_equal(read_table(tmp_path / "runs.xlsx").drop(columns="k"), runs)
