@@ -10,7 +10,8 @@ from torch import Tensor
 from repdiag.diagnostics.factors.cell_accuracy import wilson
 from repdiag.instrument.audits.frequency_reliance import frequency_reliance
 from repdiag.instrument.audits.shape_bias import shape_bias
-from repdiag.runs.evaluation import Curves, Evaluation, Exhibit, Gallery
+from repdiag.runs.evaluation import Evaluation, Exhibit, Gallery
+from repdiag.tasks.exhibits import reliance_curves
 from repdiag.tasks.grid.data import Grid
 from repdiag.tasks.grid.models import Classifier
 
@@ -93,20 +94,15 @@ def frequencies(model: Classifier, grid: Grid, device: torch.device) -> Evaluati
     def head(k: int, batch: Tensor) -> Tensor:
         return model(batch)[k]
 
-    results = {
-        name: frequency_reliance(partial(head, k), images, grid.table.codes[rows, k], cutoffs=_CUTOFFS)
-        for k, name in enumerate(grid.table.names)
-    }
-    warnings = [f" For {name}: {warning}" for name, result in results.items() for warning in result.warnings]
+    results = {}
+    for k, name in enumerate(grid.table.names):
+        result = frequency_reliance(partial(head, k), images, grid.table.codes[rows, k], cutoffs=_CUTOFFS)
+        results[name] = result, result.warnings
+    caption = "Each head's accuracy on seen cells, with only the frequencies {} the cutoff."
     exhibits: list[Exhibit] = [
-        Curves(
-            f"Frequency reliance: {band.replace('_', '-')}",
-            f"Each head's accuracy on seen cells, with only the frequencies {kept} the cutoff."
-            + "".join(warnings),
-            {name: list(zip(r.cutoffs, getattr(r, band), strict=True)) for name, r in results.items()},
-            "cutoff (cycles per pixel)",
-            "accuracy",
+        reliance_curves(
+            f"Frequency reliance: {band}-pass", caption.format(kept), results, {f"{band}_pass": ""}
         )
-        for band, kept in (("low_pass", "up to"), ("high_pass", "above"))
+        for band, kept in (("low", "up to"), ("high", "above"))
     ]
     return Evaluation({}, exhibits=exhibits)

@@ -86,7 +86,7 @@ def evaluate(trial: Trial, digits: Tensor, codes: Tensor) -> Evaluation:
             exhibits.displays(split, shown, read[""], trial.pipeline, real, real_labels),
             exhibits.accuracy_map(split, scores[""]["exact"]),
             causal,
-            exhibits.reliance_curves(reliance),
+            exhibits.frequencies(reliance),
         ],
         images={
             "the weaver's digits": own[:500, 0].cpu().numpy(),

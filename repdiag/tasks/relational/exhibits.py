@@ -9,6 +9,7 @@ from torch import Tensor
 from repdiag.instrument.audits.frequency_reliance import FrequencyReliance
 from repdiag.instrument.interventions.interchange import CausalHE
 from repdiag.runs.evaluation import Curves, Gallery, Heatmap, Table
+from repdiag.tasks.exhibits import heldout_map, reliance_curves
 from repdiag.tasks.relational.networks import Pipeline
 from repdiag.tasks.relational.pairs import Pair, PairSplit, name
 
@@ -57,24 +58,21 @@ def displays(
 
 
 def accuracy_map(split: PairSplit, exact: np.ndarray) -> Heatmap:
-    values, notes = np.full((10, 10), np.nan), [[""] * 10 for _ in range(10)]
-    for (x, y), share in zip(split.pairs, exact, strict=True):
-        values[x, y] = share
-        notes[x][y] = f"({100 * share:.0f})" if split.status((x, y)) == "unused" else f"{100 * share:.0f}"
     unused = len(split.seen) + len(split.heldout) < len(split.pairs)
     digits = [str(digit) for digit in range(10)]
-    return Heatmap(
-        "Accuracy of each pair",
-        "Exact accuracy by the auditor, in percent. Held-out pairs are outlined."
+    return heldout_map(
+        [[(x, y) for y in range(10)] for x in range(10)],
+        dict(zip(split.pairs, exact, strict=True)),
+        split.status,
+        lambda share: f"{100 * share:.0f}",
+        title="Accuracy of each pair",
+        caption="Exact accuracy by the auditor, in percent. Held-out pairs are outlined."
         + (" Pairs in brackets were neither trained on nor held out." if unused else ""),
-        values,
         rows=digits,
         columns=digits,
         row_title="left digit",
         column_title="right digit",
         value_title="exact accuracy",
-        notes=notes,
-        marked=[[(x, y) in split.heldout for y in range(10)] for x in range(10)],
     )
 
 
@@ -94,15 +92,11 @@ def causal_table(test: CausalHE | None, warnings: Sequence[str]) -> Table:
     return Table(title, " ".join([caption, *warnings]), rows, "he")
 
 
-def reliance_curves(results: Mapping[str, tuple[FrequencyReliance | None, Sequence[str]]]) -> Curves:
-    lines = {}
+def frequencies(results: Mapping[str, tuple[FrequencyReliance | None, Sequence[str]]]) -> Curves:
     caption = "The judge's accuracy with only the frequencies below, or above, each cutoff."
-    for source, (result, warnings) in results.items():
-        caption += "".join(f" For {source} digits: {warning}" for warning in warnings)
-        if result is not None:
-            for kind, accuracy in (("low-passed", result.low_pass), ("high-passed", result.high_pass)):
-                lines[f"{source} digits, {kind}"] = list(zip(result.cutoffs, accuracy, strict=True))
-    return Curves("Frequency reliance", caption, lines, "cutoff (cycles per pixel)", "accuracy", "spectra")
+    named = {f"{source} digits": result for source, result in results.items()}
+    bands = {"low_pass": ", low-passed", "high_pass": ", high-passed"}
+    return reliance_curves("Frequency reliance", caption, named, bands, "spectra")
 
 
 def _spread(pairs: list[Pair]) -> list[Pair]:

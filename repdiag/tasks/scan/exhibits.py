@@ -10,6 +10,7 @@ from torch import Tensor
 
 from repdiag.instrument.capture import capture
 from repdiag.runs.evaluation import Curves, Exhibit, Gallery, Heatmap, Table
+from repdiag.tasks.exhibits import heldout_map
 from repdiag.tasks.scan.decoding import Answer
 from repdiag.tasks.scan.grammar import Example, Pair, Words
 from repdiag.tasks.scan.model import Transformer
@@ -31,12 +32,6 @@ def by_combination(split: CommandSplit, exact: dict[Pair, float]) -> Heatmap:
     verbs, modifiers = (
         list(dict.fromkeys(column))[:_MOST_LABELS] for column in zip(*split.status, strict=True)
     )
-    cells = [[(verb, modifier) for verb in verbs] for modifier in modifiers]
-
-    def note(pair: Pair) -> str:
-        text = percent(exact[pair], 0) if pair in exact else ""
-        return f"({text})" if text and split.status[pair] == "unused" else text
-
     caption = "Exact match, in percent, on held-out commands with each pair."
     if split.pairs("heldout"):
         caption = (
@@ -47,17 +42,18 @@ def by_combination(split: CommandSplit, exact: dict[Pair, float]) -> Heatmap:
         caption += " Those in brackets are neither trained on nor held out."
     if len(verbs) * len(modifiers) < len(split.status):
         caption += f" Only the first {_MOST_LABELS} verbs and modifiers are shown."
-    return Heatmap(
+    return heldout_map(
+        [[(verb, modifier) for verb in verbs] for modifier in modifiers],
+        exact,
+        split.status.get,
+        lambda share: percent(share, 0),
         title="Accuracy by combination",
         caption=caption,
-        values=np.array([[exact.get(pair, np.nan) for pair in row] for row in cells]),
         rows=modifiers,
         columns=verbs,
         row_title="modifier",
         column_title="verb",
         value_title="exact match",
-        notes=[[note(pair) for pair in row] for row in cells],
-        marked=[[split.status.get(pair) == "heldout" for pair in row] for row in cells],
     )
 
 
