@@ -3,13 +3,14 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
+from repdiag.core.arrays import to_numpy
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError
 from repdiag.core.files import to_json
@@ -25,15 +26,20 @@ _KEY = "repdiag"
 def pack_arrays(arrays: Mapping[str, np.ndarray], note: Any = None) -> bytes:
     # safetensors writes an array's buffer as it lies in memory, which would scramble a transposed one.
     ordered = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    return safetensors.numpy.save(ordered, metadata=_metadata(ordered, note))
+
+
+def _metadata(arrays: Mapping[str, Any], note: Any) -> dict[str, str]:
     text = to_json(note, indent=None)
-    header = json.dumps({"note": text, "sha256": _checksum(ordered, text)})
-    return safetensors.numpy.save(ordered, metadata={_KEY: header})
+    return {_KEY: json.dumps({"note": text, "sha256": _checksum(arrays, text)})}
 
 
-def unpack_arrays(content: bytes, source: object, remedy: str) -> tuple[dict[str, np.ndarray], Any]:
+def unpack_arrays(
+    content: bytes, source: object, remedy: str, load: Callable[[bytes], Any] = safetensors.numpy.load
+) -> tuple[dict[str, Any], Any]:
     """The arrays and the note. `source` and `remedy` go into the error for a damaged file."""
     try:
-        arrays = safetensors.numpy.load(content)
+        arrays = load(content)
         length = int.from_bytes(content[:8], "little")
         header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"][_KEY])
         if header["sha256"] == _checksum(arrays, header["note"]):
@@ -44,14 +50,18 @@ def unpack_arrays(content: bytes, source: object, remedy: str) -> tuple[dict[str
 
 
 def pack_tensors(tensors: Mapping[str, "Tensor"], note: Any = None) -> bytes:
-    return pack_arrays({name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}, note)
+    from safetensors.torch import save  # NumPy has no bfloat16
+
+    # Copies, since safetensors refuses tied weights
+    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    return save(copies, metadata=_metadata(copies, note))
 
 
 def unpack_tensors(content: bytes, source: object, remedy: str) -> tuple[dict[str, "Tensor"], Any]:
-    import torch
+    from safetensors.torch import load
 
-    arrays, note = unpack_arrays(content, source, remedy)
-    return {name: torch.tensor(arrays[name]) for name in sorted(arrays)}, note
+    tensors, note = unpack_arrays(content, source, remedy, load)
+    return dict(sorted(tensors.items())), note
 
 
 def fingerprint(arrays: Mapping[str, np.ndarray]) -> str:
@@ -59,11 +69,12 @@ def fingerprint(arrays: Mapping[str, np.ndarray]) -> str:
     return _checksum(arrays, "")[:16]
 
 
-def _checksum(arrays: Mapping[str, np.ndarray], text: str) -> str:
+def _checksum(arrays: Mapping[str, Any], text: str) -> str:
+    """The same for a tensor as for the NumPy array of its type."""
     digest = hashlib.sha256(text.encode())
-    for name in sorted(arrays):
-        digest.update(f"{name} {arrays[name].dtype} {arrays[name].shape}".encode())
-        digest.update(np.ascontiguousarray(arrays[name]).reshape(-1).view(np.uint8).data)
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {str(array.dtype).removeprefix('torch.')} {tuple(array.shape)}".encode())
+        digest.update(np.ascontiguousarray(to_numpy(array, name)).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
 
 

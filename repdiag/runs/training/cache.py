@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_cache_path
 from torch import nn
 
 from repdiag.core.files import read_file, write_file
@@ -22,10 +23,9 @@ from repdiag.runs.training.task import Stage
 def cache_folder() -> Path:
     if chosen := os.environ.get("REPDIAG_CACHE"):
         return Path(chosen).expanduser()
-    if sys.platform == "darwin":
+    if sys.platform == "darwin":  # there platformdirs would follow XDG_CACHE_HOME, away from existing caches
         return Path.home() / "Library" / "Caches" / "repdiag"
-    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-    return Path(base or Path.home() / ".cache") / "repdiag"
+    return user_cache_path("repdiag", appauthor=False, opinion=False)
 
 
 def train_once(
