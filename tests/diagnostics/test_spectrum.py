@@ -91,3 +91,12 @@ def test_bad_input(change, message):
 def test_views():
     result = spectrum(NOISE)
     assert (result.to_frame()["power"] == result.plot(Figure().subplots()).lines[0].get_ydata()).all()
+
+
+@pytest.mark.parametrize(("tokens", "features", "shared"), [(65, 384, 0), (197, 192, 1)])
+def test_tokens_are_pointed_out(tokens, features, shared):
+    rng = np.random.default_rng(0)
+    codes = rng.normal(size=(4, tokens, features)) + shared * rng.normal(size=features)
+    with pytest.warns(RepdiagWarning, match=r"looks like \[n, tokens, features\]"):
+        spectrum(codes)
+    assert spectrum(codes[:, None]).warnings == spectrum(codes.cumsum(axis=2)).warnings == ()

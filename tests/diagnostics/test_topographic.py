@@ -1,7 +1,11 @@
+import functools
+import itertools
 from itertools import combinations, product
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.stats
 import torch
 from matplotlib.figure import Figure
 from scipy.stats import spearmanr
@@ -88,3 +92,45 @@ def test_bad_input(change, message):
 def test_views():
     result = topographic_similarity(IDS, ONE_HOT + NOISE)
     assert result.to_frame()["value"].item() == result.plot(Figure().subplots()).patches[0].get_width()
+
+
+GRID = np.array([(a, b) for a in range(6) for b in range(6)])
+
+
+@pytest.mark.parametrize("form", [np.array, lambda rows: ["".join("uvwxyz"[k] for k in row) for row in rows]])
+def test_a_compositional_language_scores_one_under_any_names(form):
+    rng = np.random.default_rng(0)
+    messages = np.stack([rng.permutation(6)[column] for column in GRID.T], axis=1)
+    result = topographic_similarity(GRID, form(messages), metric="hamming")
+    assert (result.value, result.ceiling) == pytest.approx((1, 1))
+    with pytest.warns(RepdiagWarning, match="metric='hamming'"):
+        assert topographic_similarity(GRID, messages).value < 0.6
+
+
+def test_edit_distance_against_its_definition():
+    @functools.cache
+    def edits(a, b):
+        if not a or not b:
+            return len(a) + len(b)
+        return min(edits(a[1:], b) + 1, edits(a, b[1:]) + 1, edits(a[1:], b[1:]) + (a[0] != b[0]))
+
+    messages = [(a,) * (1 + a % 3) + (b, 9) for a, b in GRID.tolist()]
+    pairs = list(itertools.combinations(range(36), 2))
+    expected = scipy.stats.spearmanr(
+        [(GRID[i] != GRID[j]).sum() for i, j in pairs], [edits(messages[i], messages[j]) for i, j in pairs]
+    ).statistic
+    for form in (list, pd.Series):
+        assert topographic_similarity(GRID, form(messages), metric="edit").value == pytest.approx(expected)
+
+
+def test_a_meaning_counts_by_its_commonest_message():
+    messages = np.vstack([np.zeros_like(GRID), GRID, GRID])
+    with pytest.warns(RepdiagWarning, match="35 of 36 items have several messages"):
+        result = topographic_similarity(np.tile(GRID, (3, 1)), messages, metric="hamming")
+    assert result.value == pytest.approx(1)
+
+
+@pytest.mark.parametrize("codes", [np.eye(6)[GRID], GRID / 7])
+def test_vectors_are_no_messages(codes):
+    with pytest.raises(InputError, match="row of symbols"):
+        topographic_similarity(GRID, codes, metric="edit")

@@ -165,11 +165,11 @@ def _below_chance(
     metric: str, score: float, ci: tuple[float, float] | None, y: np.ndarray, predicted: np.ndarray
 ) -> list[str]:
     """A warning for half the hits of the same answers given at random, or twice the error of the mean."""
-    chance, far_below = 0.0, -1.0
+    chance, far_below = 0.0, score < -1
     if metric == "accuracy":
         chance = float(np.bincount(predicted, minlength=y.max() + 1)[y].mean() / len(y))
-        far_below = chance / 2
-    if score >= far_below or (ci is not None and ci[1] >= chance):
+        far_below = score < chance / 2 and (ci is None or ci[1] < chance)
+    if not far_below:
         return []
     return [
         f"The probe scores {score:.3g}, far below chance ({chance:.3g}), which does not show that the label "

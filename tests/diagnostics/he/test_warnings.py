@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -86,3 +87,30 @@ def test_no_interval_below_eight_groups(grid, he):
     assert result.ci is None
     assert says(result, "8 scored groups, not 7")
     assert says(he(grid(noise=0.3), holdout="parts", interval=True), "ids in each slot, not 6")
+
+
+@pytest.mark.parametrize("groups", ["rows", np.arange(240), np.arange(240) // 2])
+def test_copies_in_different_groups(groups):
+    a, b, whole = np.repeat(np.random.default_rng(0).normal(size=(3, 60, 20)), 4, axis=1)
+    with pytest.warns(repdiag.RepdiagWarning, match="of 240 rows of parts repeat another row"):
+        repdiag.homomorphism_error(
+            [a, b], whole + np.random.default_rng(1).normal(size=(240, 20)), groups=groups
+        )
+
+
+def test_rows_that_differ_in_one_column_are_no_copies():
+    rng = np.random.default_rng(0)
+    a = np.zeros((200, 64))
+    a[:, 1] = rng.normal(size=200)
+    assert repdiag.homomorphism_error([a], rng.normal(size=(200, 4)), groups="rows").warnings == ()
+
+
+def test_warnings_use_the_parts_names():
+    rng = np.random.default_rng(0)
+    ids = pd.DataFrame([(a, b) for a in range(8) for b in range(8)], columns=["colour", "shape"])
+    parts = [rng.normal(size=(8, 4))[ids[name]] for name in ids]
+    whole = parts[0] + 0.1 * rng.normal(size=(64, 4))
+    with pytest.warns(repdiag.RepdiagWarning, match="without 'shape'"):
+        repdiag.homomorphism_error(parts, whole, groups=ids)
+    with pytest.warns(repdiag.RepdiagWarning, match="without 'noun'"):
+        repdiag.diagnose(repdiag.Codes(parts, whole, ids.to_numpy(), part_names=["adjective", "noun"]))

@@ -79,3 +79,14 @@ def test_views():
     result = description_length(*data(2))
     assert result.to_frame()["bits"].item() == result.bits
     assert result.plot(Figure().subplots()).lines[0].get_ydata()[0] == 2
+
+
+def test_nearly_dead_units_cost_few_bits():
+    rng = np.random.default_rng(0)
+    y = rng.integers(4, size=600)
+    x = 8 * np.eye(4)[y] + rng.normal(size=(600, 4))
+    dead = 1e-9 * rng.normal(size=(600, 4))
+    firing = dead.copy()
+    firing[[100, 200, 300, 400], range(4)] = 1
+    quiet, fired = (description_length(np.c_[x, units], y).bits for units in (dead, firing))
+    assert fired == pytest.approx(quiet, abs=3)

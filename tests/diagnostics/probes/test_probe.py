@@ -263,3 +263,45 @@ def test_views():
     assert result.plot(Figure().subplots()).patches[0].get_width() == result.score
     assert "selectivity" in repr(result)
     assert "<table" in result._repr_html_()
+
+
+def nearly_dead(rng, rows, units):
+    """Units that are next to zero, except that each fires in one row."""
+    dead = 1e-9 * rng.lognormal(size=(rows, units))
+    dead[rng.permutation(rows)[:units], np.arange(units)] = 1
+    return dead
+
+
+@pytest.mark.parametrize("kind", ["linear", "mlp"])
+@pytest.mark.parametrize("target", ["classes", "numbers"])
+def test_nearly_dead_units_change_little(kind, target):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(150, 4))
+    y = x[:, 0] + 0.3 * rng.normal(size=150) if target == "numbers" else x[:, 0] > 0
+    dead = nearly_dead(rng, 150, 15 if kind == "linear" else 3)
+    assert probe(np.c_[x, dead], y, kind=kind).score > probe(x, y, kind=kind).score - 0.06
+
+
+def test_small_and_heavy_tailed_units_are_still_read():
+    rng = np.random.default_rng(0)
+    noise, small, heavy = rng.normal(size=(200, 4)), rng.normal(size=200), rng.lognormal(size=200)
+    heavy[0] = 500
+    assert probe(np.c_[noise, 1e-8 * small], small).score > 0.999
+    assert probe(np.c_[noise, heavy], heavy).score > 0.999
+
+
+def test_warns_far_below_chance():
+    rng = np.random.default_rng(0)
+    cells = np.repeat([(a, b) for a in range(10) for b in range(10)], 2, axis=0)
+    codes = rng.normal(size=(10, 16))[cells[:, 0]] + 0.01 * rng.normal(size=(200, 16))
+    with pytest.warns(RepdiagWarning, match=r"far below chance \(0.1\)"):
+        assert probe(codes, cells[:, 1], cells).score < 0.02
+    assert probe(rng.normal(size=(200, 16)), cells[:, 1], cells).warnings == ()
+
+
+def test_warns_when_one_far_row_ruins_r2():
+    x, y = np.random.default_rng(0).normal(size=(2, 100))
+    y += x
+    x[0] = 1e4
+    with pytest.warns(RepdiagWarning, match="far below chance"):
+        assert probe(x, y).score < -1
