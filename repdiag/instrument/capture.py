@@ -2,15 +2,16 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from repdiag.core.errors import InputError, suggest, warn
-from repdiag.instrument.hooks import hooked
+from repdiag.instrument.hooks import IN_EXTRA_PASS, hooked
+from repdiag.instrument.nested import tensors
 from repdiag.instrument.sharding import gathered_for_backward
-from repdiag.instrument.sites import Site, Sites, resolve
+from repdiag.instrument.sites import SEQUENCE_LAYERS, Site, Sites, require_known, resolve, unwrap
 
 BatchDim = int | Mapping[str, int] | None
 T = TypeVar("T")
@@ -32,7 +33,7 @@ def capture(
         runs several times in one pass, "relu@0" is the first call, "relu@-1" the last and "relu@*" each.
     detach: True copies to the CPU. False keeps the device and the autograd graph, for a training loss.
     batch_dim: the axis along which batches are joined, or {site or pattern: axis}. By default it is 0,
-        or 1 within torch's own layers that have `batch_first=False`.
+        or 1 within and beside torch's own layers that have `batch_first=False`.
 
     Tensors keep their type and layout, and are copies that later in-place operations do not change.
     The model's mode is left alone. Compiled code runs uncompiled inside the block.
@@ -41,25 +42,76 @@ def capture(
     captured: dict[Site, list[list[Tensor]]] = {site: [] for site in resolved}
 
     def keep(site: Site, call: int, tensor: Tensor) -> None:
+        if IN_EXTRA_PASS.get():
+            return
         if call == 0:
             captured[site].append([])
         stays = not detach or tensor.is_meta
         kept = tensor.clone() if stays else tensor.detach().to("cpu", copy=True)
         captured[site][-1].append(gathered_for_backward(kept, site))
 
-    codes = Captured(captured, batch_dim)
-    with hooked(model, resolved, keep):
+    with _batch_sizes(unwrap(model)) as sizes, hooked(model, resolved, keep):
+        codes = Captured(captured, batch_dim, sizes)
         yield codes
     codes.finish()
+
+
+class _BatchSizes(NamedTuple):
+    """The numbers of rows that have gone by."""
+
+    declared: set[int]  # in torch's layers that have `batch_first=False`, which say where the rows are
+    given: set[int]  # on the first axis of the model's first input, which need not be the rows
+
+
+@contextlib.contextmanager
+def _batch_sizes(model: nn.Module) -> Iterator[_BatchSizes]:
+    sizes = _BatchSizes(set(), set())
+
+    def note(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        first = next((tensor for _, tensor in tensors((args, kwargs))), None)
+        if not isinstance(first, Tensor) or first.is_nested or not first.ndim or IN_EXTRA_PASS.get():
+            return
+        if module in layers and first.ndim == 3:
+            sizes.declared.add(first.shape[1])
+        elif module is model:
+            sizes.given.add(len(first))
+
+    layers = {
+        m for m in model.modules() if isinstance(m, SEQUENCE_LAYERS) and vars(m).get("batch_first") is False
+    }
+    with contextlib.ExitStack() as undo:
+        for module in layers | {model}:
+            if not isinstance(module, torch.jit.ScriptModule):
+                undo.enter_context(module.register_forward_pre_hook(note, with_kwargs=True))
+        yield sizes
+
+
+def _default_batch_dim(name: str, site: Site, batches: Sequence[Tensor], sizes: _BatchSizes) -> int:
+    declared = site.declared_batch_dim(batches[0].ndim)
+    if declared is not None or any(batch.ndim < 3 for batch in batches):
+        return declared or 0
+    first, second = ({batch.shape[axis] for batch in batches} for axis in (0, 1))
+    if second == sizes.declared != first:
+        return 1
+    if second == sizes.declared or (not sizes.declared and second == sizes.given != first):
+        warn(
+            [
+                f"The batches at {name!r} were joined along axis 0, but the rows may be on "
+                "axis 1. Give batch_dim."
+            ]
+        )
+    return 0
 
 
 class Captured(Mapping[str, Tensor]):
     """What `capture` has recorded so far. It can be read inside the block as well as after it."""
 
-    def __init__(self, captured: Mapping[Site, list[list[Tensor]]], batch_dim: BatchDim) -> None:
+    def __init__(
+        self, captured: Mapping[Site, list[list[Tensor]]], batch_dim: BatchDim, sizes: _BatchSizes
+    ) -> None:
         check_batch_dim(batch_dim, list(captured))
         self._heard = captured
-        self._batch_dim = batch_dim
+        self._batch_dim, self._sizes = batch_dim, sizes
         self._final: dict[str, tuple[Site, list[Tensor]]] | None = None
 
     def finish(self) -> None:
@@ -77,7 +129,7 @@ class Captured(Mapping[str, Tensor]):
         if len(batches) > 1:
             axis = chosen_batch_dim(self._batch_dim, site)
             if axis is None:
-                axis = site.declared_batch_dim(batches[0].ndim) or 0
+                axis = _default_batch_dim(name, site, batches, self._sizes)
             batches[:] = [concatenate(name, batches, axis)]
         return batches[0]
 
@@ -133,7 +185,8 @@ def require_captured(captured: Mapping[Site, Sequence[object]]) -> None:
     if missing := [site.name for site in silent if site.request not in answered]:
         raise InputError(
             f"Nothing was captured at {', '.join(map(repr, missing))}: the forward pass did not call it. "
-            "It may be unused, a container, or fused into its parent, as attention's out_proj is. "
+            "It may be unused, a container, or fused into its parent, as attention's out_proj is "
+            "and as every layer is after torch.export. "
             "repdiag.list_sites(model, inputs) shows the sites that run."
         )
     if silent:
@@ -145,16 +198,14 @@ def check_batch_dim(batch_dim: BatchDim, sites: Sequence[Site]) -> None:
     if not all(isinstance(axis, int) for axis in axes):
         raise InputError(f"batch_dim must be an axis number or {{site: axis}}, but is {batch_dim!r}.")
     if isinstance(batch_dim, Mapping):
-        known = {name for site in sites for name in (site.key, site.name, site.request)}
-        for name in batch_dim.keys() - known:
-            raise InputError(f"batch_dim names {name!r}, which is not in sites. {suggest(name, known)}")
+        require_known("batch_dim", batch_dim, sites)
 
 
 def chosen_batch_dim(batch_dim: BatchDim, site: Site) -> int | None:
     """The batch axis that the user gave for `site`, if any."""
     if not isinstance(batch_dim, Mapping):
         return batch_dim
-    return next((batch_dim[name] for name in (site.key, site.name, site.request) if name in batch_dim), None)
+    return None if (name := site.entry(batch_dim)) is None else batch_dim[name]
 
 
 def concatenate(name: str, batches: Sequence[Tensor], axis: int) -> Tensor:

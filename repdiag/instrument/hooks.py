@@ -1,6 +1,7 @@
 """Put hooks on a model for a while, and tell its forward passes apart."""
 
 import contextlib
+import contextvars
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
@@ -8,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from repdiag.core.errors import InputError
 from repdiag.instrument.nested import NoTensor, locate, replaced
@@ -16,11 +17,17 @@ from repdiag.instrument.sites import Site, unwrap
 
 # Takes the site, the number of its call within this forward pass, and its tensor. May return a replacement.
 Listener = Callable[[Site, int, Tensor], Tensor | None]
+IN_EXTRA_PASS = contextvars.ContextVar("in_extra_pass", default=False)
 
 
 @contextlib.contextmanager
-def hooked(model: nn.Module, sites: Sequence[Site], listener: Listener) -> Iterator[None]:
-    """Within the block, `listener` gets each site's tensor. Afterwards the model is as it was."""
+def hooked(
+    model: nn.Module, sites: Sequence[Site], listener: Listener, packed: dict[Site, Tensor] | None = None
+) -> Iterator[None]:
+    """Within the block, `listener` gets each site's tensor. Afterwards the model is as it was.
+
+    It gets a quantized tensor as floats, and a packed sequence padded, with the lengths put in `packed`.
+    """
     root = unwrap(model)
     if isinstance(root, torch.jit.ScriptModule):
         raise InputError(
@@ -45,7 +52,7 @@ def hooked(model: nn.Module, sites: Sequence[Site], listener: Listener) -> Itera
         undo.enter_context(root.register_forward_pre_hook(passes.begin, prepend=True))
         for site in sites:
             if not isinstance(site.module, torch.jit.ScriptModule):
-                undo.enter_context(_attach(site, passes, listener))
+                undo.enter_context(_attach(site, passes, listener, {} if packed is None else packed))
         undo.enter_context(root.register_forward_hook(passes.end, always_call=True))
         undo.callback(passes.forget)
         yield
@@ -58,16 +65,50 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     modes = [(module, module.training) for module in model.modules()]
     try:
         with torch.no_grad():
-            model.eval()
+            try:
+                model.eval()
+            except NotImplementedError:  # from a part whose mode torch.export has fixed in the graph
+                for module, _ in modes:
+                    module.training = False
             yield
     finally:
         if modes[0][1]:
-            model.train()  # some layers, such as merged adapters, do more here than set the flag
+            with contextlib.suppress(NotImplementedError):
+                model.train()  # some layers, such as merged adapters, do more here than set the flag
         for module, training in modes:
             module.training = training
 
 
-def _attach(site: Site, passes: "_Passes", listener: Listener) -> Any:
+@contextlib.contextmanager
+def extra_pass() -> Iterator[None]:
+    """Marks a pass that the user did not ask for, which a surrounding `capture` leaves out."""
+    token = IN_EXTRA_PASS.set(True)
+    try:
+        yield
+    finally:
+        IN_EXTRA_PASS.reset(token)
+
+
+def _plain(found: Any, site: Site, packed: dict[Site, Tensor]) -> Tensor:
+    if isinstance(found, PackedSequence):
+        tensor, packed[site] = pad_packed_sequence(found, batch_first=not site.packed_batch_dim)
+        return tensor
+    return found.dequantize() if found.is_quantized else found
+
+
+def _like(found: Any, new: Tensor, site: Site) -> Any:
+    """`new` in the form that the model had."""
+    if isinstance(found, PackedSequence):
+        rows = new.movedim(site.packed_batch_dim, 0)
+        rows = rows if found.sorted_indices is None else rows[found.sorted_indices]
+        lengths = (found.batch_sizes > torch.arange(len(rows))[:, None]).sum(dim=1)
+        return found._replace(data=pack_padded_sequence(rows, lengths, batch_first=True).data)
+    if found.is_quantized:
+        return torch.quantize_per_tensor(new, found.q_scale(), found.q_zero_point(), found.dtype)
+    return new
+
+
+def _attach(site: Site, passes: "_Passes", listener: Listener, packed: dict[Site, Tensor]) -> Any:
     def on_tensor(module: nn.Module, value: Any) -> Any:
         if torch._C._current_graph_task_id() != -1:
             return None  # a checkpointed block, run again by the backward pass
@@ -78,18 +119,12 @@ def _attach(site: Site, passes: "_Passes", listener: Listener) -> Any:
             )
         try:
             route, found = locate(value, site.keys, site.name)
-            packed = isinstance(found, PackedSequence)
-            tensor = pad_packed_sequence(found, site.declared_batch_dim(3) != 1)[0] if packed else found
-            new = listener(site, passes.count(site), tensor)
+            new = listener(site, passes.count(site), _plain(found, site, packed))
         except NoTensor:
             if site.from_pattern:
                 return None  # reported afterwards, with the pattern's other silent sites
             raise
-        if new is not None and packed:
-            raise InputError(
-                f"The site {site.name!r} is a packed sequence. Patch a site with a plain tensor."
-            )
-        return None if new is None else replaced(value, route, new)
+        return None if new is None else replaced(value, route, _like(found, new, site))
 
     def before(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         new = on_tensor(module, dict(enumerate(args)) | kwargs)

@@ -11,6 +11,8 @@ from torch.nn.utils.rnn import PackedSequence
 from repdiag.core.errors import InputError, suggest
 
 Route = tuple[Any, ...]
+# What a SentenceTransformer's modules add to the dictionary of inputs that they pass on
+_EMBEDDINGS = ("sentence_embedding", "token_embeddings")
 
 
 def children(value: Any) -> dict[Any, Any]:
@@ -49,6 +51,9 @@ def locate(value: Any, keys: Sequence[str], site: str) -> tuple[Route, Any]:
         if key not in known:
             raise InputError(f"The site {site!r} has no item {key!r}. {suggest(key, map(str, order))}")
         route, value = (*route, known[key]), held[known[key]]
+    for name in _EMBEDDINGS if isinstance(value, Mapping) and "input_ids" in value else ():
+        if name in value:
+            return (*route, name), value[name]
     scalar = None
     for found in tensors(value, route):
         if isinstance(found[1], PackedSequence) or found[1].ndim:

@@ -6,8 +6,9 @@ A site is written `path[:selector][@call]`; `capture` documents the notation.
 import dataclasses
 import fnmatch
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 
@@ -17,6 +18,11 @@ ROOT = "."
 _NOTATION = re.compile(r"(?P<path>[^:@]*)(?P<selector>:[^:@]+)?(?:@(?P<call>-?\d+|\*))?")
 _WRAPPED_AS = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+
+SEQUENCE_LAYERS = (
+    *(nn.RNNBase, nn.MultiheadAttention, nn.Transformer),
+    *(nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.TransformerDecoder, nn.TransformerDecoderLayer),
+)
 
 Sites = str | Sequence[str]
 
@@ -42,6 +48,19 @@ class Site:
         """The name under which a single call's codes are returned."""
         return f"{self.name}@{self.call}" if isinstance(self.call, int) else self.name
 
+    def entry(self, options: Iterable[str]) -> str | None:
+        """Which of the names and patterns in `options` is about this site. A name comes before a pattern."""
+        names = list(options)
+        exact = [name for name in (self.key, self.name, self.request) if name in names]
+        segments = self.name.split(".")
+        fitting = (name for name in names if _is_pattern(name) and _fits(segments, name.split(".")))
+        return exact[0] if exact else next(fitting, None)
+
+    @property
+    def packed_batch_dim(self) -> int:
+        """The axis on which a packed sequence gets its rows when it is padded."""
+        return self.declared_batch_dim(3) or 0
+
     def declared_batch_dim(self, ndim: int) -> int | None:
         """The batch axis where torch's own layers say which it is, for a tensor with `ndim` axes."""
         if ndim != 3:
@@ -59,6 +78,14 @@ class Site:
             if isinstance(batch_first := vars(module).get("batch_first"), bool):
                 return 0 if batch_first else 1
         return None
+
+
+def require_known(argument: str, names: Iterable[Any], sites: Sequence[Site]) -> None:
+    """An error for a key of an option by site that is about none of `sites`."""
+    for name in names:
+        if not isinstance(name, str) or all(site.entry([name]) is None for site in sites):
+            known = [site.key for site in sites]
+            raise InputError(f"{argument} names {name!r}, which is not in sites. {suggest(name, known)}")
 
 
 def unwrap(model: nn.Module) -> nn.Module:

@@ -144,7 +144,7 @@ def test_left_padding_through_a_users_own_wrapper(language_model, tokenizer):
     codes = encode(Positioned(model), left, "inner.h.0", pool="last")["inner.h.0"]
     assert_close(codes[1], alone(model, tokenizer, TEXTS[1])[0])
     with pytest.warns(RepdiagWarning, match="padded on the left"):
-        encode(Blind(model), left, "inner.h.0")
+        encode(Blind(model), left, "inner.h.0", check=False)
 
 
 @pytest.mark.parametrize(("rows", "positions"), [(3, 3), (7, 3), (3, 1)])
@@ -238,7 +238,7 @@ def test_every_listed_site_can_be_encoded_with_that_shape():
     model, x = nn.Sequential(BasicBlock(2, 2), nn.Flatten()), torch.randn(3, 2, 4, 4)
     table = list_sites(model, x).set_index("site")
     assert list(table.index[:4]) == ["0.conv1", "0.bn1", "0.relu@0", "0.conv2"]
-    assert tuple(table.loc["1"]) == ("Flatten", (3, 32), "float32")
+    assert tuple(table.loc["1"]) == ("Flatten", (3, 32), "float32", "rows features", "", "")
     assert {site: codes.shape for site, codes in encode(model, x, table.index).items()} == dict(
         table["shape"]
     )

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,69 +13,68 @@ from torch.utils import data
 
 from repdiag.core.arrays import same_rows, to_numpy
 from repdiag.core.errors import InputError, warn
+from repdiag.instrument.forward.batch import Batch, as_tensor, has_rows
+from repdiag.instrument.forward.calling import Caller
+from repdiag.instrument.forward.padding import (
+    MAIN,
+    SAMPLE,
+    Key,
+    as_mask,
+    find_padding,
+    holds_ids,
+    marks_padding,
+)
 from repdiag.instrument.forward.texts import Tokenizer, Tokens, as_texts, tokenize, unpadded
 
 _SHUFFLING = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
 
 
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """Some rows of the inputs. Every tensor here has the rows first."""
-
-    rows: Tensor  # their numbers among all the inputs
-    args: tuple[Any, ...] = ()
-    kwargs: dict[str, Any] = field(default_factory=dict)
-    mask: Tensor | None = None  # [rows, positions], true where pooling should look
-    may_hold_labels: bool = False  # a loader's batch, whose later items need not be for the model
-
-    def take(self, part: slice) -> "Batch":
-        def cut(value: Any) -> Any:
-            return value[part] if _has_rows(value) else value
-
-        kwargs = {key: cut(value) for key, value in self.kwargs.items()}
-        return Batch(
-            self.rows[part], tuple(map(cut, self.args)), kwargs, cut(self.mask), self.may_hold_labels
-        )
-
-
-@dataclass(frozen=True)
+@dataclass
 class Batching:
-    """How to cut inputs."""
+    """How to cut inputs for one model."""
 
+    caller: Caller
     size: int
     tokenizer: Tokenizer | None = None
     prefix: str = ""
-    input_batch_dim: int = 0
     mix_lengths: bool = False  # whether the model can be trusted to ignore padding
     full_width: bool = False  # whether every batch of texts is padded to the longest text of all
 
     def __post_init__(self) -> None:
         if not isinstance(self.size, numbers.Integral) or self.size < 1:
             raise InputError(f"batch_size must be a whole number from 1 up, but is {self.size!r}.")
-        if self.input_batch_dim not in (0, 1):
-            raise InputError(f"input_batch_dim must be 0 or 1, but is {self.input_batch_dim!r}.")
 
     def __call__(self, inputs: Any, mask: Any = None) -> Iterator[Batch]:
-        """Batches that cover each row once, not always in order."""
-        masks = None if mask is None else _as_mask(mask, "mask")
+        """Batches that cover each row once, not always in order. `mask` is an array, or {site: mask}."""
+        by_site = dict(mask) if isinstance(mask, Mapping) else {}
+        arrays = {name: m for name, m in by_site.items() if m is not None and not isinstance(m, str)}
+        arrays = {name: as_mask(m, f"mask[{name!r}]") for name, m in arrays.items()}
+        common = None if mask is None or isinstance(mask, Mapping) else as_mask(mask, "mask")
+        sized = {f"mask[{name!r}]": m for name, m in arrays.items()} if common is None else {"mask": common}
         loader = self._loader(inputs)
-        done = 0
+        done, is_padding = 0, None
         for chunk in [inputs] if loader is None else loader:
             offset = done
             if loader is not None and isinstance(chunk, list | tuple) and chunk and as_texts(chunk) is None:
                 chunk = chunk[0] if isinstance(chunk[0], Mapping) or as_texts(chunk[0]) else tuple(chunk)
-            for batch in self._cut(chunk, has_mask=masks is not None):
-                done += len(batch.rows)
-                changes: dict[str, Any] = {"rows": batch.rows + offset, "may_hold_labels": loader is not None}
-                if masks is not None:
-                    if done > len(masks):
-                        raise InputError(f"mask has {len(masks)} rows, but inputs has {done} or more.")
-                    changes["mask"] = masks[changes["rows"]]
-                yield dataclasses.replace(batch, **changes)
+            for block in self._blocks(chunk, has_mask=bool(sized), may_hold_labels=loader is not None):
+                done += len(block.rows)
+                for name in (name for name, array in sized.items() if done > len(array)):
+                    raise InputError(f"{name} has {len(sized[name])} rows, but inputs has {done} or more.")
+                rows = block.rows + offset
+                block = dataclasses.replace(
+                    block, rows=rows, mask=block.mask if common is None else common[rows]
+                )
+                block = self._with_site_masks(block, by_site | {name: m[rows] for name, m in arrays.items()})
+                block = self._with_padding(block)
+                if common is not None:
+                    if is_padding is None:
+                        is_padding = self._is_padding(block, common)
+                    block = _with_users_mask(block, bool(is_padding))
+                yield from (block.take(slice(k, k + self.size)) for k in range(0, len(rows), self.size))
         if not done:
             raise InputError("inputs has no rows.")
-        if masks is not None:
-            same_rows({"inputs": range(done), "mask": masks})
+        same_rows({"inputs": range(done), **sized})
 
     def _loader(self, inputs: Any) -> Iterable[Any] | None:
         """`inputs` as an iterable of ready batches, or None if it is one block of rows."""
@@ -96,19 +95,26 @@ class Batching:
             )
         return inputs
 
-    def _cut(self, chunk: Any, has_mask: bool) -> Iterator[Batch]:
-        if (tokens := self._tokens(chunk)) is not None:
-            if has_mask:
-                raise InputError(
-                    "mask cannot go with texts or unpadded token lists, whose positions are not yet fixed. "
-                    "Pass the tokenizer's padded output as inputs."
-                )
-            cut = tokens.batches(self.size, mix_lengths=self.mix_lengths, full_width=self.full_width)
-            yield from (Batch(rows, (), fields, pooled) for rows, fields, pooled in cut)
+    def _blocks(self, chunk: Any, *, has_mask: bool, may_hold_labels: bool) -> Iterator[Batch]:
+        if (tokens := self._tokens(chunk)) is None:
+            yield self._block(chunk, may_hold_labels)
             return
-        whole = self._block(chunk)
-        for start in range(0, len(whole.rows), self.size):
-            yield whole.take(slice(start, start + self.size))
+        if has_mask:
+            raise InputError(
+                "mask cannot go with texts or unpadded token lists, whose positions are not yet fixed. "
+                "Pass the tokenizer's padded output as inputs."
+            )
+        cut = tokens.batches(
+            self.size, self._pad_id or 0, mix_lengths=self.mix_lengths, full_width=self.full_width
+        )
+        yield from (Batch(rows, dict(fields.items()), pooled) for rows, fields, pooled in cut)
+
+    @property
+    def _pad_id(self) -> int | None:
+        """The model's own comes first, since a classifier's head finds the last token by it."""
+        owners = (getattr(self.caller.model, "config", None), self.tokenizer)
+        ids = (getattr(owner, "pad_token_id", None) for owner in owners)
+        return next((found for found in ids if isinstance(found, int) and found >= 0), None)
 
     def _tokens(self, chunk: Any) -> Tokens | None:
         if (texts := as_texts(chunk)) is not None:
@@ -117,25 +123,107 @@ class Batching:
             raise InputError("prefix is for texts, but inputs holds none.")
         ids = chunk.get("input_ids") if isinstance(chunk, Mapping) else None
         if isinstance(ids, list) and len({len(row) for row in ids if isinstance(row, list)}) > 1:
-            pad_id = getattr(self.tokenizer, "pad_token_id", None) or 0
-            return Tokens(unpadded(chunk), [(0, 0)] * len(ids), pad_id)
+            return Tokens(unpadded(chunk), [(0, 0)] * len(ids))
         return None
 
-    def _block(self, chunk: Any) -> Batch:
-        given: Mapping[Any, Any] = (
-            chunk if isinstance(chunk, Mapping) else dict(enumerate(_positional(chunk)))
-        )
+    def _block(self, chunk: Any, may_hold_labels: bool) -> Batch:
+        given = chunk if isinstance(chunk, Mapping) else dict(enumerate(_positional(chunk)))
         values = {key: _as_rows(value, f"inputs[{key!r}]") for key, value in given.items()}
-        arrays = {key: value for key, value in values.items() if _has_rows(value)}
+        if may_hold_labels and not isinstance(chunk, Mapping):
+            values = self.caller.without_labels(values)
+        arrays = {key: value for key, value in values.items() if has_rows(value)}
+        shared = self._shared(arrays)
+        arrays = self.caller.swapped({key: array for key, array in arrays.items() if key not in shared})
         if not arrays:
             raise InputError("inputs holds no tensor with rows.")
-        if self.input_batch_dim:
-            arrays = swap_rows_and_positions(arrays)
         rows = same_rows({f"inputs[{key!r}]": array for key, array in arrays.items()})
-        values |= arrays
-        if not isinstance(chunk, Mapping):
-            return Batch(torch.arange(rows), args=tuple(values.values()))
-        return Batch(torch.arange(rows), kwargs=values, mask=implied_mask(arrays))
+        return Batch(torch.arange(rows), values | arrays, shared=shared)
+
+    def _shared(self, arrays: Mapping[Key, Any]) -> frozenset[Key]:
+        """The attention masks and positions that serve all rows."""
+        names = {key: self.caller.name(key) for key in arrays}
+        candidates = [key for key, name in names.items() if "mask" in name or "position" in name]
+        others = self.caller.swapped({key: array for key, array in arrays.items() if key not in candidates})
+        if not others:
+            return frozenset()
+        rows, widths = len(next(iter(others.values()))), {k for a in others.values() for k in a.shape[1:2]}
+
+        def is_shared(name: str, array: Any) -> bool:
+            if len(array) == 1 != rows and not self.caller.input_batch_dim:
+                return "position" in name or array.ndim > 2
+            if array.ndim != 2 or "position" in name or name.endswith(("padding_mask", "attention_mask")):
+                return False
+            if self.caller.is_torchs_own or (len(array) != rows and set(array.shape) <= widths):
+                return True
+            causal = np.triu(np.ones(array.shape, bool), 1) if len(array) == array.shape[1] > 1 else None
+            return causal is not None and np.array_equal(to_numpy(array, name) != 0, causal)
+
+        return frozenset(key for key in candidates if is_shared(names[key], arrays[key]))
+
+    def _with_site_masks(self, block: Batch, masks: Mapping[str, Any]) -> Batch:
+        """A mask given as a name is that one of the inputs, which the model gets only if it asks for it."""
+        keys = {self.caller.name(key): key for key in block.values}
+        values, found = dict(block.values), dict(masks)
+        for site, name in masks.items():
+            if isinstance(name, str):
+                if name not in keys:
+                    raise InputError(f"mask[{site!r}] is {name!r}, but inputs has only {', '.join(keys)}.")
+                array = as_tensor(block.values[keys[name]])
+                found[site] = as_mask(array == 0 if name.endswith("key_padding_mask") else array, name)
+                if not self.caller.asks_for(name):
+                    values.pop(name, None)
+        return dataclasses.replace(block, values=values, site_masks=found)
+
+    def _with_padding(self, block: Batch) -> Batch:
+        arrays = {key: value for key, value in block.values.items() if has_rows(value)}
+        names, model = {key: self.caller.name(key) for key in arrays}, self.caller.model
+        padding = find_padding(
+            arrays,
+            names,
+            block.shared,
+            model,
+            block.mask,
+            hugging_face=self.caller.hugging_face,
+            pad_id=self._pad_id,
+        )
+        stated = MAIN in padding and padding[MAIN].source
+        mask = padding[MAIN].real if block.mask is None and stated else block.mask
+        return dataclasses.replace(block, padding=padding, mask=mask)
+
+    def _is_padding(self, block: Batch, mask: Tensor) -> bool | None:
+        """Whether the user's mask stands for the inputs' missing one. None if these rows do not show it."""
+        main = block.padding.get(MAIN)
+        if main is None or main.source or not main.axes or main.width != mask.shape[1]:
+            return False
+        key, (axis,) = next(iter(main.axes.items()))
+        left_out = ~mask[block.rows]
+        sample = left_out.any(dim=1).nonzero()[:SAMPLE, 0].tolist()
+        if not sample:
+            return None
+        inputs = np.moveaxis(to_numpy(block.values[key][sample], "inputs"), axis, 1)
+        found = marks_padding(mask, inputs[left_out[sample].numpy()], self._pad_id)
+        advice = "Pass the inputs as a mapping with their own attention_mask or src_key_padding_mask."
+        if self.caller.mask_argument(block) is None:
+            return bool(found)
+        if found is None:
+            warn(
+                [
+                    f"mask could mark padding or choose positions. It was taken as padding, "
+                    f"so the model does not see the rest. {advice}"
+                ]
+            )
+        elif not found and holds_ids(inputs) and (inputs[:, [0, -1]] == self._pad_id).any():
+            warn([f"mask chooses positions, so the model sees the padding tokens. {advice}"])
+        return found is not False
+
+
+def _with_users_mask(block: Batch, is_padding: bool) -> Batch:
+    main = block.padding.get(MAIN)
+    assert block.mask is not None
+    if main is not None and is_padding:
+        padding = dataclasses.replace(main, real=block.mask, source="mask")
+        return dataclasses.replace(block, padding={**block.padding, MAIN: padding})
+    return dataclasses.replace(block, chosen=main is None or not torch.equal(main.real, block.mask))
 
 
 def reorders(inputs: Any) -> bool:
@@ -148,27 +236,8 @@ def reorders(inputs: Any) -> bool:
     return shuffles or getattr(batcher, "drop_last", False)
 
 
-def swap_rows_and_positions(arrays: dict[Any, Any]) -> dict[Any, Any]:
-    """Between [positions, rows, ...] and [rows, positions, ...]. Padding masks keep their rows first."""
-    return {
-        key: value.swapaxes(0, 1)
-        if getattr(value, "ndim", 0) > 1 and "padding_mask" not in str(key)
-        else value
-        for key, value in arrays.items()
-    }
-
-
-def as_tensor(array: Any) -> Tensor:
-    """A tensor from a batch of a NumPy array, which may be read-only, reversed or on disk."""
-    return array if isinstance(array, Tensor) else torch.from_numpy(np.array(array, order="C"))
-
-
 def _positional(chunk: Any) -> tuple[Any, ...]:
     return chunk if isinstance(chunk, tuple) else (chunk,)
-
-
-def _has_rows(value: Any) -> bool:
-    return isinstance(value, Tensor | np.ndarray) and value.ndim > 0
 
 
 def _is_plain_numbers(value: Any) -> bool:
@@ -185,25 +254,3 @@ def _as_rows(value: Any, name: str) -> Any:
     if array.dtype.kind not in "biufc":
         raise InputError(f"{name} must hold numbers, but its type is {array.dtype}.")
     return array
-
-
-def implied_mask(arrays: Mapping[str, Any]) -> Tensor | None:
-    if getattr(arrays.get("attention_mask"), "ndim", 0) == 2:
-        return _as_mask(arrays["attention_mask"], "attention_mask")
-    if "src_key_padding_mask" in arrays:
-        return as_tensor(arrays["src_key_padding_mask"]).cpu() == 0
-    return None
-
-
-def _as_mask(mask: Any, name: str) -> Tensor:
-    array = to_numpy(mask, name)
-    if array.ndim != 2 or not ((array == 0) | (array == 1)).all():
-        raise InputError(
-            f"{name} must be [rows, positions], with 1 at real positions and 0 at padding, "
-            f"but has shape {array.shape}" + (" and other values." if array.ndim == 2 else ".")
-        )
-    if len(empty := np.flatnonzero(~array.any(axis=1))):
-        raise InputError(
-            f"{name} leaves no position in {len(empty)} of {len(array)} rows, first in {empty[0]}."
-        )
-    return torch.from_numpy(array != 0)

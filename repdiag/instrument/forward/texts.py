@@ -20,10 +20,9 @@ class Tokens:
 
     fields: dict[str, list[list[int]]]  # input_ids, and whatever else the tokenizer gives for each token
     prefix_spans: list[tuple[int, int]]  # the positions in each row that pooling leaves out
-    pad_id: int
 
     def batches(
-        self, size: int, *, mix_lengths: bool, full_width: bool
+        self, size: int, pad_id: int, *, mix_lengths: bool, full_width: bool
     ) -> Iterator[tuple[Tensor, dict[str, Tensor], Tensor]]:
         """Row numbers, right-padded fields and the pooling mask. Sorting by length saves padding."""
         lengths = [len(ids) for ids in self.fields["input_ids"]]
@@ -33,7 +32,7 @@ class Tokens:
                 picked = rows.tolist()
                 width = max(lengths) if full_width and mix_lengths else lengths[picked[-1]]
                 fields = {
-                    key: _padded([values[row] for row in picked], width, self.pad_id * (key == "input_ids"))
+                    key: _padded([values[row] for row in picked], width, pad_id * (key == "input_ids"))
                     for key, values in self.fields.items()
                 }
                 position = torch.arange(width)
@@ -75,7 +74,7 @@ def tokenize(texts: Sequence[str], tokenizer: Tokenizer | None, prefix: str) -> 
                 f"inputs[{row}] has {len(ids)} tokens, but the model takes {limit} at most. Shorten it, or "
                 "pass the tokenizer's output, truncated, as inputs."
             )
-    return Tokens(fields, spans, getattr(tokenizer, "pad_token_id", None) or 0)
+    return Tokens(fields, spans)
 
 
 def unpadded(encoded: Any) -> dict[str, list[list[int]]]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from repdiag.core.arrays import as_numbers
 from repdiag.core.errors import InputError
 from repdiag.instrument.encode import record
-from repdiag.instrument.forward.batching import Batch
+from repdiag.instrument.forward.batch import Batch
 from repdiag.instrument.forward.running import Runner, in_row_order, place_of
 from repdiag.instrument.nested import locate, replaced, tensors
 from repdiag.instrument.sites import Site, resolve

@@ -54,7 +54,7 @@ def test_each_distinct_text_is_run_once(tokenizer):
     codes = encode_compositions(
         model, combine(["w1", "w2", "w3"], ["w3", "w4"]), ".", tokenizer=tokenizer, pool="mean"
     )
-    assert sum(rows) == 6 + 4
+    assert [count for count in rows if count > 1] == [6, 4]  # the single rows are the check's
     table = model.weight.detach().numpy()
     np.testing.assert_allclose(codes.parts["."], [table[[3, 3, 4, 4, 5, 5]], table[[5, 6] * 3]])
     np.testing.assert_allclose(codes.whole["."], np.mean(codes.parts["."], axis=0), atol=1e-6)
@@ -64,7 +64,7 @@ def test_tensors_are_told_apart_by_value_and_not_by_id():
     model, left, right = nn.Linear(2, 3), torch.randn(3, 2)[[2, 0, 1, 2]], torch.randn(4, 2)
     rows = counting(model)
     codes = encode_compositions(model, Compositions([left, (right,)], left + right, groups=[[0, 0]] * 4), ".")
-    assert sum(rows) == 4 + 3 + 4
+    assert [count for count in rows if count > 1] == [4, 3, 4]
     np.testing.assert_allclose(codes.parts["."], [model(x).detach() for x in (left, right)], atol=1e-6)
 
 
