@@ -20,8 +20,11 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def to_numpy(value: ArrayLike, name: str) -> np.ndarray:
-    """`value` as a dense NumPy array, if possible without a copy. Floats that NumPy lacks become float32."""
+def to_numpy(value: ArrayLike, name: str, *, objects: bool = False) -> np.ndarray:
+    """`value` as a dense NumPy array, if possible without a copy. Floats that NumPy lacks become float32.
+
+    objects: keep the type of each value in a list. NumPy would make text of the 3 in ("red", 3), and of NaN.
+    """
     if is_tensor(value):
         if value.is_nested or hasattr(value, "get_mask"):
             raise InputError(f"{name} is a nested or masked tensor. Pool it, or pass a plain one.")
@@ -31,12 +34,15 @@ def to_numpy(value: ArrayLike, name: str) -> np.ndarray:
         return (tensor.dequantize() if tensor.is_quantized else tensor).numpy()
     if np.ma.isMaskedArray(value) and (masked := np.count_nonzero(value.mask)):
         raise InputError(f"{name} has {masked} masked values. Fill them in, or drop those rows.")
-    if hasattr(value, "toarray"):
-        value = value.toarray()
-    elif isinstance(value, list | tuple) and value and hasattr(value[0], "ndim"):
-        value = [to_numpy(row, name) for row in value]
+    listed = isinstance(value, list | tuple)
+    if listed and all(hasattr(row, "ndim") for row in value):
+        value, objects = [to_numpy(row, name) for row in value], False
     try:
-        array = np.asarray(value)
+        array = (
+            value.toarray()
+            if hasattr(value, "toarray")
+            else np.asarray(value, object if listed and objects else None)
+        )
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{name} is not a rectangular array: {error}") from error
     if array.dtype.kind == "T":  # NumPy's variable-width text

@@ -46,11 +46,11 @@ def as_table(values: ArrayLike, name: str) -> np.ndarray:
             # pandas would make floats of the integers beside a column of floats, and large ones would merge.
             return values.to_numpy(object if values.to_numpy().dtype == float else None)
         return np.stack([array.astype(object) for array in arrays.values()], axis=1)
-    array = _unconverted(values, name)
+    array = to_numpy(values, name, objects=True)
     if array.ndim == 1 and array.dtype.kind == "O":
         lengths = {len(v) if isinstance(v, tuple | list | np.ndarray) else 0 for v in array}
         if len(lengths) == 1 and 0 not in lengths:
-            return _unconverted(array.tolist(), name)
+            return to_numpy(array.tolist(), name, objects=True)
         if len(lengths) > 1 and isinstance(values, list | tuple):
             raise InputError(f"{name} has {len(array)} tuples of unequal lengths.")
     return array
@@ -72,16 +72,9 @@ def as_groups(groups: ArrayLike, rows: int, parts: int | None, codes: str = "who
     return table
 
 
-def _unconverted(values: ArrayLike, name: str) -> np.ndarray:
-    """Lists become objects: NumPy would turn the 3 of ("red", 3) into text, and a NaN into "nan"."""
-    if isinstance(values, list | tuple) and not all(hasattr(value, "ndim") for value in values):
-        return np.array(values, object)
-    return to_numpy(values, name)
-
-
 def as_ids(values: ArrayLike, name: str) -> np.ndarray:
     """An array of numbers or of text, with nothing missing, in which different values stay different."""
-    array = _unconverted(values, name)
+    array = to_numpy(values, name, objects=True)
     if array.ndim == 0:
         raise InputError(f"{name} must have one value for each row, but is {values!r:.80}.")
     if array.dtype.kind in "OfMm":
@@ -92,6 +85,8 @@ def as_ids(values: ArrayLike, name: str) -> np.ndarray:
                 f"{name} has {len(missing)} missing values in {len(array)} rows, the first in row "
                 f"{missing[0, 0]} (counting from 0). Fill in or drop those rows."
             )
+    if array.dtype.kind == "S":
+        return np.char.decode(array, "utf-8", "backslashreplace")
     if array.dtype.kind != "O" or array.size == 0:
         return array if array.dtype.kind in "biuf" else array.astype(str)
     plain = [value.tolist() if hasattr(value, "tolist") else value for value in array.flat]

@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.columns import as_groups, as_ids
+from repdiag.diagnostics.factors.table import some
 from repdiag.diagnostics.rows import batches, fingerprints, side_by_side
 
 _EDGES_AT_ONCE = 1 << 20
@@ -39,15 +40,23 @@ class Groups:
         columns = [names[ids].tolist() for names, ids in zip(self.names, self.ids[mask].T, strict=True)]
         return list(zip(*columns, strict=True)) if self.has_parts else columns[0]
 
+    def listed(self, mask: np.ndarray) -> str:
+        """The first few of `labels`, for a message."""
+        return some(list(map(repr, self.labels(mask))), 3)
+
     def divide(self, rows: np.ndarray) -> tuple["Groups", np.ndarray]:
         """These groups, cut in two where they straddle the row mask, and the mask of those inside it."""
         keys, of_row = np.unique(2 * self.of_row + rows, return_inverse=True)
         return replace(self, of_row=of_row, ids=self.ids[keys // 2]), keys % 2 == 1
 
+    @property
+    def members(self) -> sparse.csr_array:
+        """[groups, n] ones, whose product with an array sums each group's rows."""
+        return sparse.csr_array((np.ones(len(self.of_row)), (self.of_row, np.arange(len(self.of_row)))))
+
     def means(self, x: np.ndarray) -> np.ndarray:
         """Each group's mean [groups, d], less the first row so that equal rows give exact zeros."""
-        members = sparse.csr_array((np.ones(len(x)), (self.of_row, np.arange(len(x)))))
-        return members @ (x - x[0].astype(np.float64)) / np.bincount(self.of_row)[:, None]
+        return self.members @ (x - x[0].astype(np.float64)) / np.bincount(self.of_row)[:, None]
 
     def copy_warnings(self, arrays: Sequence[np.ndarray], name: str, consequence: str) -> list[str]:
         """A warning if many rows of `arrays`, side by side, are exact copies of a row in another group.

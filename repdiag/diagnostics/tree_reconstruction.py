@@ -66,8 +66,7 @@ def tree_reconstruction_error(
     grouping = read_groups(groups, len(y), parts=None)
     if not grouping.has_parts:
         raise InputError(f"groups must have shape ({len(y)}, k), with the ids of k ≥ 2 parts in each row.")
-    counts, design = np.bincount(grouping.of_row), _design(grouping)
-    members = sparse.csr_matrix((np.ones(len(y)), (grouping.of_row, np.arange(len(y)))))
+    counts, design, members = np.bincount(grouping.of_row), _design(grouping), grouping.members
     with threads_for(y.size):
         principal_variances(y, np.arange(len(y)), "whole")  # refuses a constant whole
         if distance == "squared":

@@ -103,3 +103,15 @@ def test_nullable_masks():
     assert as_mask(pd.array([True, False], "boolean"), "test", 2).tolist() == [True, False]
     with pytest.raises(InputError, match="test has 1 missing"):
         as_mask(pd.array([True, None], "boolean"), "test", 2)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [pd.MultiIndex.from_tuples([(1, 3)], names=["right", "left"]), [pd.Series({"right": 1, "left": 3})]],
+)
+def test_cells_are_read_by_name(cells):
+    assert repdiag.split_factors(FRAME, heldout=cells).heldout_cells == ((3, 1),)
+
+
+def test_bytes_are_text():
+    assert as_column(np.array(["é".encode(), b"e"]), "labels").tolist() == ["é", "e"]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike, same_rows
-from repdiag.core.columns import as_column, as_table, by_name, named_columns
+from repdiag.core.columns import as_column, as_table, by_name, column_names, named_columns
 from repdiag.core.errors import InputError
 
 Cell = tuple[Any, ...]
@@ -54,16 +54,18 @@ def as_factors(factors: ArrayLike, name: str = "factors") -> FactorTable:
 
 
 def as_cells(cells: Any, names: Sequence[str], name: str) -> list[Cell]:
-    """Cells given as tuples, as {factor: value} mappings, or as the rows of an array or a DataFrame."""
+    """Cells given as tuples, as {factor: value} mappings, or as a table's rows. Names come before order."""
     form = f"{name} must list one or more cells, each with a value for {', '.join(map(repr, names))}"
     if hasattr(cells, "columns"):
         cells = cells.to_dict("records")
+    elif not isinstance(cells, Mapping) and sorted(given := column_names(cells)) == sorted(names):
+        cells = [dict(zip(given, cell, strict=True)) for cell in cells]
     if isinstance(cells, str | Mapping) or not isinstance(cells, Iterable):
         raise InputError(f"{form}, but is {cells!r:.80}.")
     found = []
     for cell in cells:
         values = cell.tolist() if hasattr(cell, "tolist") else cell
-        if isinstance(cell, Mapping) and sorted(map(str, cell)) == sorted(names):
+        if hasattr(cell, "keys") and sorted(map(str, cell.keys())) == sorted(names):
             values = [value for _, value in sorted(cell.items(), key=lambda item: names.index(str(item[0])))]
         if not isinstance(values, list | tuple) or len(values) != len(names):
             raise InputError(f"{form}, but has {cell!r:.80}.")

@@ -1,7 +1,6 @@
 """The dull explanations of an HE. Each check yields a sentence if its explanation may apply."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -88,7 +87,7 @@ def thin_links(groups: Groups, plan: FoldPlan, widths: Sequence[int]) -> Iterato
     loose = np.any([fit.scored & ~mask for fit, mask in zip(plan.fits, linked, strict=True)], axis=0)
     if (loose := loose & ~plan.unsupported).any():
         yield (
-            f"No chain of fitting combinations joins the parts of {_some(groups.labels(loose))}, so even an "
+            f"No chain of fitting combinations joins the parts of {groups.listed(loose)}, so even an "
             "exactly additive code can be mispredicted there. Add combinations."
         )
 
@@ -96,7 +95,7 @@ def thin_links(groups: Groups, plan: FoldPlan, widths: Sequence[int]) -> Iterato
 def transfer(groups: Groups, plan: FoldPlan, straddling: int) -> Iterator[str]:
     if (scored := plan.unsupported & plan.scored).any():
         yield (
-            f"Unsupported test combinations are scored: {_some(groups.labels(scored))}. Each has a part that "
+            f"Unsupported test combinations are scored: {groups.listed(scored)}. Each has a part that "
             "no fitting row has in that slot, so even an exactly additive code can be mispredicted there."
         )
     if straddling:
@@ -104,7 +103,3 @@ def transfer(groups: Groups, plan: FoldPlan, straddling: int) -> Iterator[str]:
             f"{straddling} combinations have rows both inside and outside test, so the operator has seen "
             "them and a memorised code can get a low HE."
         )
-
-
-def _some(labels: list[Any]) -> str:
-    return ", ".join(map(repr, labels[:3])) + (f" and {len(labels) - 3} more" if len(labels) > 3 else "")
