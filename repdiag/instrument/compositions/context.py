@@ -12,8 +12,6 @@ from repdiag.core.errors import InputError
 from repdiag.instrument.compositions.part_sites import PartSites
 from repdiag.instrument.compositions.spans import Selection, Sentences
 from repdiag.instrument.encode import encode
-from repdiag.instrument.forward.calling import is_hugging_face
-from repdiag.instrument.sites import unwrap
 
 _FLOAT32_ROUNDING = 1e-5
 
@@ -76,7 +74,7 @@ def _encode(
     """At each site, each column's codes. A selection that recurs is run once."""
     distinct = list(dict.fromkeys(itertools.chain(*columns)))
     blocks, order = [], []
-    for numbers, inputs, mask in sentences.blocks(distinct, mix_lengths=is_hugging_face(unwrap(model))):
+    for numbers, inputs, mask in sentences.blocks(distinct):
         blocks.append(encode(model, inputs, sites, mask=mask, **options))
         order += numbers
     place = {distinct[number]: row for row, number in enumerate(order)}

@@ -77,7 +77,6 @@ class Sentences:
     prefix: str
     fields: list[dict[str, list[int]]]
     offsets: list[list[Span]]  # without surrounding whitespace, which a byte-pair token may carry
-    pad_id: int
 
     @classmethod
     def tokenize(cls, texts: Sequence[str], tokenizer: Tokenizer | None, prefix: str) -> "Sentences":
@@ -94,7 +93,7 @@ class Sentences:
                 )
             offsets.append([_trimmed(text, *span) for span in values.pop("offset_mapping")[real].tolist()])
             fields.append({key: value[real].tolist() for key, value in values.items() if value.ndim == 1})
-        return cls(full, prefix, fields, offsets, getattr(tokenizer, "pad_token_id", None) or 0)
+        return cls(full, prefix, fields, offsets)
 
     def after_prefix(self, text: int) -> Selection:
         """Every token but the prefix's, special tokens included."""
@@ -120,28 +119,23 @@ class Sentences:
         return selections
 
     def blocks(
-        self, selections: Sequence[Selection], *, mix_lengths: bool
+        self, selections: Sequence[Selection]
     ) -> Iterator[tuple[list[int], dict[str, Tensor], Tensor]]:
-        """Numbers of selections, their texts padded on the right, and a mask of the selected positions.
+        """Numbers of selections, their texts' tokens, and a mask of the selected positions.
 
-        Without `mix_lengths` there is a block for each length, so that no text is padded.
+        There is a block for each length, so that no padding can change a code.
         """
         blocks: dict[int, list[int]] = {}
         for number, (text, _) in enumerate(selections):
-            # Padding at most doubles a text
-            length = len(self.offsets[text])
-            blocks.setdefault(length.bit_length() if mix_lengths else length, []).append(number)
-        for numbers in blocks.values():
+            blocks.setdefault(len(self.offsets[text]), []).append(number)
+        for length, numbers in blocks.items():
             rows = [self.fields[selections[number][0]] for number in numbers]
-            lengths = torch.tensor([len(row["input_ids"]) for row in rows])
-            real = torch.arange(int(lengths.max())) < lengths[:, None]
-            inputs, mask = {"attention_mask": real.long()}, torch.zeros_like(real)
-            for key in rows[0]:
-                inputs[key] = torch.full(real.shape, self.pad_id * (key == "input_ids"))
-                inputs[key][real] = torch.tensor([value for row in rows for value in row[key]])
+            inputs = {key: torch.tensor([row[key] for row in rows]) for key in rows[0]}
+            mask = torch.zeros(len(rows), length, dtype=torch.bool)
             for row, number in enumerate(numbers):
                 mask[row, list(selections[number][1])] = True
-            yield numbers, inputs, mask
+            # With a mask of their own, the inputs are read in full wherever pooling looks.
+            yield numbers, inputs | {"attention_mask": torch.ones_like(inputs["input_ids"])}, mask
 
 
 def _with_offsets(texts: list[str], tokenizer: Any) -> Mapping[str, Any]:

@@ -89,6 +89,8 @@ def _curves(curves: Curves) -> bytes:
         for index, points in enumerate(curves.lines.values()):
             x, y = np.array(points, float).reshape(-1, 2).T
             handles += ax.plot(x, y, marker=MARKERS[index % len(MARKERS)] if len(x) <= 40 else None)
+        if all(isinstance(point[0], int) for points in curves.lines.values() for point in points):
+            ax.locator_params(axis="x", integer=True)
         ax.set(xlabel=plain(curves.x_title), ylabel=plain(curves.y_title))
         drawing.figure.legend(handles, map(plain, curves.lines), loc="outside right upper", frameon=False)
     return drawing.png

@@ -75,6 +75,21 @@ def test_a_model_that_takes_no_mask_sees_no_padding(wordpiece):
     check(codes, model, wordpiece, [("red car", [1], [2], [0]), ("redder car", [1], [3], [0])], "1", "1")
 
 
+def test_a_span_does_not_hide_the_rest_of_the_sentence_from_a_model_that_takes_a_padding_mask(wordpiece):
+    class Encoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed = nn.Embedding(22, 4)
+            self.layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+
+        def forward(self, ids, src_key_padding_mask=None):
+            return self.layer(self.embed(ids), src_key_padding_mask=src_key_padding_mask)
+
+    model, data = Encoder().eval(), combine(["red"], ["car", "rat"], in_context=True)
+    codes = encode_compositions(model, data, "layer", tokenizer=wordpiece, pool="first")
+    check(codes, model, wordpiece, [(text, [1], [2], [0]) for text in data.whole], "layer", "layer")
+
+
 def test_a_token_that_straddles_an_edge_is_pooled_and_pointed_out(language_model, wordpiece):
     model, options = language_model("bert")[0], {"tokenizer": wordpiece, "pool": "mean"}
     data = Compositions(None, ["old redcar"], "rows", spans=[[(0, 3), (7, 10)]], part_site=FIRST)
