@@ -159,13 +159,14 @@ def paired_differences(
         as_levels(table, by, "by"),
         as_units(table, unit, "unit"),
     )
-    levels = list(level.cat.categories)
+    keep, notes = complete([y, level, seed])
+    # A row that is no run, such as a row of units, must not bring the unset level into being
+    levels = [name for name in level.cat.categories if name != "none" or (level[keep] == name).any()]
     if not 2 <= len(levels) <= MAX_LEVELS:
         raise InputError(f"by: a comparison needs 2 to {MAX_LEVELS} levels, and {by!r} has {len(levels)}.")
     base = levels[0] if reference is None else find_level(reference, levels)
     if base not in levels:
         raise InputError(f"reference: no run has {by} = {base}. {suggest(base, levels)}")
-    keep, notes = complete([y, level, seed])
     cells = y[keep].groupby([seed[keep], level[keep]], observed=True)
     means = cells.mean().unstack().reindex(columns=levels) if keep.any() else pd.DataFrame(columns=levels)
     sizes = cells.size().unstack().reindex(columns=levels) if keep.any() else means

@@ -86,7 +86,7 @@ def _read_file(path: Path, wanted: set[str]) -> tuple[pd.DataFrame, bool]:
             if values and not used[index] and (ours or numerals.are_names(values)):
                 values = None
             columns.append(_typed(cells.tolist(), values, ours).rename(name or f"column {index + 1}"))
-    return pd.concat(columns, axis=1), ours
+    return pd.concat(columns, axis=1) if columns else text, ours
 
 
 def _written(cells: pd.Series) -> bool:

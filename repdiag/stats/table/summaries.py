@@ -17,12 +17,12 @@ def runs_only(table: pd.DataFrame, measures: list[bool], mark: str = ".", ours: 
     """`table` without the rows that are labelled as statistics, where the measures' columns bear that out."""
     labels = [table.index.to_series(), *(cells for _, cells in table.select_dtypes(exclude="number").items())]
     table, dropped = table.reset_index(drop=True), set[int]()
-    numbers = pd.DataFrame(table.loc[:, measures].to_numpy(str)).map(number, mark=mark).astype(float)
+    text = pd.DataFrame(table.loc[:, measures].to_numpy(object))
     for cells in (as_text(column.reset_index(drop=True)) for column in labels):
         named = cells.str.extract(_LABEL).dropna(how="all").notna().idxmax(axis=1)
-        if _borne_out(named, cells, numbers):
+        if len(named) and _borne_out(named, cells, text.map(lambda x: number(str(x), mark)).astype(float)):
             dropped |= set(named.index)
-        elif not ours and (cells == (word := cells.iloc[-1])).sum() == 1 and len(table) - 1 in named.index:
+        elif not ours and len(table) - 1 in named.index and (cells == (word := cells.iloc[-1])).sum() == 1:
             if "total" in word.lower() and cells.equals(as_text(table.iloc[:, 0])):
                 dropped.add(len(table) - 1)
             elif number(word) is None:

@@ -77,6 +77,7 @@ def test_workbook_with_a_title_and_a_second_sheet(tmp_path):
     [
         ("", "is empty"),
         ("a,b\n", "no rows"),
+        ("Unnamed: 0\n0\n1\n", "no column 'a'"),
         ("1,2\n3,4\n", "no column 'a'"),
         ("a,b,a\n1,2,3\n", "its own name"),
         ("a,b\nx,0,5\ny,0,25\n", "line 2 has 3 cells"),
@@ -100,7 +101,7 @@ def test_unusable_files_name_the_cause(read, content, message):
         ("x;y\n1 234,5;1\n12;2\n", [1234.5, 12]),
         ("x,y\n#DIV/0!,1\nn/a,2\nNone,3\ninf,4\n1e-3,5\n", [np.nan] * 4 + [0.001]),
         ("x\ty\n1,200\t1\n12\t2\n", "two ways"),
-        ("x;y\n0,5;1\n0.25;2\n", "one decimal mark"),
+        ("x\ty\n0,5\t1\n0.25\t2\n", "one decimal mark"),
         ("x,y\n85%,1\n90,2\n", "percent sign"),
         ("x,y\n1,1\nabout 2,2\n", "row 2 holds 'about 2'"),
     ],

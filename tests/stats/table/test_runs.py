@@ -1,5 +1,7 @@
 """Which rows are runs and which values are levels, as `regress` and `compare` see them."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -117,6 +119,11 @@ def test_an_unused_column_changes_nothing(runs, save, kind):
         assert compare(source, outcome="acc", by="teacher", unit="seed").difference == pytest.approx(expected)
 
 
+def test_a_measure_that_holds_lists_is_an_error(runs):
+    with pytest.raises(InputError, match=r"row 1 holds '\[1, 2\]'"):
+        regress(runs.assign(acc=[[1, 2]] * 48), **FIT)
+
+
 def test_a_list_that_is_compared_is_no_decimal(runs, save):
     result = compare(save(with_option(runs, "1,2", "1,3", "2,3"), float_format="%.3f"), **PAIR)
     assert result["2,3"].difference == gap(runs, 41, 12)
@@ -181,6 +188,22 @@ def test_our_own_table_reads_back_exactly(runs, tmp_path):
         pd.testing.assert_frame_equal(again, table.astype({"big": str}), check_exact=True)
     assert_fit(tmp_path / "runs.csv", table)
     assert compare(tmp_path / "runs.csv", outcome="acc", by="nan", unit="seed").levels[0].level == "nan"
+
+
+@pytest.mark.parametrize("study", ["he-vs-ood", "factor-grid", "scan-ablations"])
+def test_published_tables_read_back_to_the_last_digit(study):
+    path = Path(__file__).parents[3] / "reports" / study / "runs.csv"
+    expected = pd.read_csv(path, keep_default_na=False, na_values=[""])
+    digits = pd.read_csv(path, usecols=list(expected.select_dtypes(float)), dtype=str).map(float)
+    expected = expected.assign(**digits)
+    pd.testing.assert_frame_equal(read_table(path, ["he"], unit="seed"), expected, check_exact=True)
+
+
+def test_a_row_of_units_adds_no_unset_level(runs, save):
+    header, body = runs.to_csv(index=False).split("\n", 1)
+    with pytest.warns(RepdiagWarning, match="Dropped 1 of 49"):
+        result = compare(save(f"{header}\n,,count,,,\n{body}"), outcome="acc", by="teacher", unit="seed")
+    assert [result.reference, *(item.level for item in result.levels)] == ["adv", "ped"]
 
 
 def test_a_summary_appended_to_our_own_table_is_left_out(runs, save):
