@@ -28,6 +28,12 @@ _MODULES = {
     "he_loss": "instrument.losses",
     "interchange": "instrument.interventions.interchange",
     "causal_he": "instrument.interventions.interchange",
+    "fit_operator": "diagnostics.he.fit_operator",
+    "load_operator": "diagnostics.he.fit_operator",
+    "patch": "instrument.interventions.patch",
+    "forecast": "instrument.interventions.forecast",
+    "simulate": "instrument.interventions.simulate",
+    "recombine_codes": "instrument.losses",
     "combine": "instrument.compositions",
     "Compositions": "instrument.compositions",
     "check_split": "diagnostics.factors.check_split",
@@ -55,6 +61,8 @@ if TYPE_CHECKING:
     from repdiag.diagnostics.factors.cell_accuracy import cell_accuracy as cell_accuracy
     from repdiag.diagnostics.factors.check_split import check_split as check_split
     from repdiag.diagnostics.factors.split_factors import split_factors as split_factors
+    from repdiag.diagnostics.he.fit_operator import fit_operator as fit_operator
+    from repdiag.diagnostics.he.fit_operator import load_operator as load_operator
     from repdiag.diagnostics.he.measure import homomorphism_error as homomorphism_error
     from repdiag.diagnostics.probes.description_length import description_length as description_length
     from repdiag.diagnostics.probes.probe import probe as probe
@@ -69,9 +77,13 @@ if TYPE_CHECKING:
     from repdiag.instrument.compositions import combine as combine
     from repdiag.instrument.encode import encode as encode
     from repdiag.instrument.encode import list_sites as list_sites
+    from repdiag.instrument.interventions.forecast import forecast as forecast
     from repdiag.instrument.interventions.interchange import causal_he as causal_he
     from repdiag.instrument.interventions.interchange import interchange as interchange
+    from repdiag.instrument.interventions.patch import patch as patch
+    from repdiag.instrument.interventions.simulate import simulate as simulate
     from repdiag.instrument.losses import he_loss as he_loss
+    from repdiag.instrument.losses import recombine_codes as recombine_codes
     from repdiag.stats.compare import compare as compare
     from repdiag.stats.regress import regress as regress
     from repdiag.workflows.analyze import analyze as analyze

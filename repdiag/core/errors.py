@@ -7,10 +7,12 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import TypeVar
 
 T = TypeVar("T")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class InputError(ValueError):
@@ -28,6 +30,9 @@ class RepdiagWarning(UserWarning):
 def warn(sentences: Iterable[str]) -> tuple[str, ...]:
     """Raise each distinct sentence as a RepdiagWarning at the user's own line, and return them all."""
     distinct = tuple(dict.fromkeys(sentences))
+    if (collected := _collected.get()) is not None:
+        collected += distinct
+        return distinct
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
@@ -37,11 +42,13 @@ def warn(sentences: Iterable[str]) -> tuple[str, ...]:
 
 
 @contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Raise no RepdiagWarning, for a caller that passes on each result's `warnings` in another way."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RepdiagWarning)
-        yield
+def collecting() -> Iterator[list[str]]:
+    """Keep the sentences that `warn` gets, in place of raising them, for a caller that passes them on."""
+    token = _collected.set(sentences := list[str]())
+    try:
+        yield sentences
+    finally:
+        _collected.reset(token)
 
 
 def attempt(measurement: Callable[[], T]) -> tuple[T | None, tuple[str, ...]]:
@@ -50,7 +57,7 @@ def attempt(measurement: Callable[[], T]) -> tuple[T | None, tuple[str, ...]]:
     So one thing that cannot be measured, such as a constant site, does not stop the others.
     """
     try:
-        with quietly():
+        with collecting():
             result = measurement()
     except InputError as error:
         return None, (f"Not measured: {error}",)

@@ -1,4 +1,4 @@
-"""The HE loss: an in-sample, differentiable form of linear HE for use in a training loop."""
+"""The linear operator, fitted on one batch of a training loop: as the HE loss, and to recombine codes."""
 
 import numbers
 from collections.abc import Sequence
@@ -36,11 +36,9 @@ def he_loss(parts: Sequence[Tensor], whole: Tensor, *, rank: int | None = None) 
     column has its rank measured, which waits for the device.
     """
     _check_tensors(parts, whole)
-    if rank is not None and not (isinstance(rank, numbers.Integral) and rank > 0):
-        raise InputError(f"rank must be a whole number, 1 or more, but is {rank!r}.")
+    _check_rank(rank)
     if torch.is_grad_enabled() and not whole.requires_grad:
         warn([_NO_GRADIENT])
-    kind = whole.device.type
     dtype = torch.float64 if whole.dtype == torch.float64 else torch.float32
     if len(whole) < 2:
         warn(["he_loss needs two rows or more to see any variance. This batch scores 1, and trains nothing."])
@@ -50,29 +48,73 @@ def he_loss(parts: Sequence[Tensor], whole: Tensor, *, rank: int | None = None) 
         y = _standardized(whole, dtype)
         penalty = _PENALTY_PER_ROW * len(x)
         # W minimizes the numerator, penalty included, so holding it fixed leaves the gradient exact.
-        precise = torch.float64 if x.shape[1] > _FLOAT32_COLUMNS and kind in ("cpu", "cuda") else dtype
-        weights = _ridge(x.detach().to(precise), y.detach().to(precise), penalty, rank).to(dtype)
+        weights = _ridge(x.detach(), y.detach(), penalty, rank)
         loss = ((y - x @ weights).square().sum() + penalty * weights.square().sum()) / y.numel()
         return torch.where(y.any(), loss, 1.0)  # collapse must not look like success
 
 
-def _standardized(codes: Tensor, dtype: torch.dtype) -> Tensor:
-    """[n, d] with zero column means and a mean square of 1; zeros if the codes are constant."""
+def recombine_codes(
+    parts: Sequence[Tensor], whole: Tensor, new_parts: Sequence[Tensor], *, rank: int | None = None
+) -> Tensor:
+    """whole + f(new_parts) − f(parts), where f is a ridge fit from parts to whole on this batch.
+
+    Each code keeps its own residual and takes another combination's identity. Run the rest of the network on
+    the result, and apply the task's loss with the new combinations' answers. Gradients pass through f too.
+
+    parts, whole, rank: as for `he_loss`, whose fit this is. It knows only the parts that the batch holds.
+    new_parts: like `parts`, with each row's new combination.
+    """
+    _check_tensors(parts, whole)
+    _check_rank(rank)
+    shapes = [
+        [tuple(getattr(part, "shape", ())) for part in given] if isinstance(given, list | tuple) else None
+        for given in (parts, new_parts)
+    ]
+    if shapes[0] != shapes[1]:
+        raise InputError(
+            f"new_parts must be a list of tensors shaped like parts, {shapes[0]}, but has {shapes[1]}."
+        )
+    _check_tensors(new_parts, whole, "new_parts")
+    dtype = torch.float64 if whole.dtype == torch.float64 else torch.float32
+    with without_autocast(whole.device):
+        centred = [_centred(part, dtype) for part in parts]
+        scales = [_scale(part) for part in centred]
+        x = torch.cat([part * scale for part, scale in zip(centred, scales, strict=True)], dim=1)
+        steps = [
+            (new.to(dtype) - old.to(dtype)).reshape(len(x), -1) * scale
+            for old, new, scale in zip(parts, new_parts, scales, strict=True)
+        ]
+        weights = _ridge(x, _centred(whole, dtype), _PENALTY_PER_ROW * len(x), rank)
+        return whole + (torch.cat(steps, dim=1) @ weights).reshape(whole.shape).to(whole.dtype)
+
+
+def _centred(codes: Tensor, dtype: torch.dtype) -> Tensor:
     matrix = codes.reshape(len(codes), -1).to(dtype)
     matrix = matrix - matrix[:1].detach()  # a constant becomes exactly zero, which a rounded mean would miss
-    matrix = matrix - matrix.mean(dim=0)
-    mean_square = matrix.square().mean()
-    return matrix * torch.where(mean_square == 0, 1.0, mean_square).rsqrt()
+    return matrix - matrix.mean(dim=0)
+
+
+def _scale(centred: Tensor) -> Tensor:
+    mean_square = centred.square().mean()
+    return torch.where(mean_square == 0, 1.0, mean_square).rsqrt()
+
+
+def _standardized(codes: Tensor, dtype: torch.dtype) -> Tensor:
+    """[n, d] with zero column means and a mean square of 1; zeros if the codes are constant."""
+    matrix = _centred(codes, dtype)
+    return matrix * _scale(matrix)
 
 
 def _ridge(x: Tensor, y: Tensor, penalty: float, rank: int | None) -> Tensor:
-    dual = x.shape[1] > len(x)
+    dual, dtype = x.shape[1] > len(x), x.dtype
+    if x.shape[1] > _FLOAT32_COLUMNS and x.device.type in ("cpu", "cuda"):
+        x, y = x.double(), y.double()
     gram = x @ x.T if dual else x.T @ x
-    _check_rows(gram, len(x), x.shape[1], penalty, rank)
+    _check_rows(gram.detach(), len(x), x.shape[1], penalty, rank)
     gram.diagonal().add_(penalty)
     # solve_ex reports no status to the host, and LU survives rounding that would stop Cholesky.
     solution = torch.linalg.solve_ex(gram, y if dual else x.T @ y).result
-    return x.T @ solution if dual else solution
+    return (x.T @ solution if dual else solution).to(dtype)
 
 
 def _check_rows(gram: Tensor, rows: int, width: int, penalty: float, rank: int | None) -> None:
@@ -85,17 +127,22 @@ def _check_rows(gram: Tensor, rows: int, width: int, penalty: float, rank: int |
         rank = int((torch.linalg.eigvalsh(gram) > penalty).sum())
     if rows < _ROWS_PER_RANK * rank:
         advice = (
-            f"he_loss needs {_ROWS_PER_RANK} rows for each dimension that parts span, or noise scores as "
+            f"The fit needs {_ROWS_PER_RANK} rows for each dimension that parts span, or noise scores as "
             f"composition. Give it a batch of its own, and skip a short last one; {_ROWS_PER_RANK * width} "
             f"rows are always enough for {width} columns."
         )
         warn([f"parts has {rows} rows and rank {rank}. {advice}"])
 
 
-def _check_tensors(parts: Sequence[Tensor], whole: Tensor) -> None:
+def _check_rank(rank: int | None) -> None:
+    if rank is not None and not (isinstance(rank, numbers.Integral) and rank > 0):
+        raise InputError(f"rank must be a whole number, 1 or more, but is {rank!r}.")
+
+
+def _check_tensors(parts: Sequence[Tensor], whole: Tensor, argument: str = "parts") -> None:
     if not isinstance(parts, list | tuple) or not parts:
         raise InputError("parts must be a list with one [n, d] tensor for each part.")
-    named = {f"parts[{k}]": part for k, part in enumerate(parts)} | {"whole": whole}
+    named = {f"{argument}[{k}]": part for k, part in enumerate(parts)} | {"whole": whole}
     for name, codes in named.items():
         if not isinstance(codes, Tensor):
             raise InputError(

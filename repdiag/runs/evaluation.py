@@ -127,3 +127,16 @@ class Evaluation:
     real_images: str | None = None  # the set that the others are compared with
     # Lists of text, such as a vocabulary, without which the task could not use its networks again
     names: dict[str, list[str]] = field(default_factory=dict)
+
+    def __add__(self, other: "Evaluation") -> "Evaluation":
+        """Both together, this one first."""
+        return Evaluation(
+            self.outcomes | other.outcomes,
+            self.diagnostics | other.diagnostics,
+            self.sentences + other.sentences,
+            self.combinations + other.combinations,
+            self.exhibits + other.exhibits,
+            self.images | other.images,
+            self.real_images or other.real_images,
+            self.names | other.names,
+        )

@@ -249,7 +249,7 @@ def _measure(
     engine = Engine(
         lambda _, step: codes if step == _TRAINED or before is None else before, plan.he, Evaluation({})
     )
-    kinds = [item.name for item in DIAGNOSTICS if probes or item.name != "probe"]
+    kinds = [item.name for item in DIAGNOSTICS if probes or item.name not in ("probe", "probe_transfer")]
     found: dict[str, list[Record]] = {}
     skipped = {}
     for site in codes.sites:

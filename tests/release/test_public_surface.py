@@ -16,6 +16,7 @@ from repdiag import tasks
 from repdiag.cli.main import COMMANDS
 from repdiag.core.result import Result
 from repdiag.core.settings import Settings
+from repdiag.diagnostics.he.fit_operator import Operator
 from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.study.spec import Study
 
@@ -44,6 +45,8 @@ def surface():
     for name in RUN_MEMBERS:
         member = getattr(LoadedRun, name)
         yield from parameters(f"Run.{name}", member) if callable(member) else [f"Run.{name}"]
+    yield from parameters("Operator", Operator.__call__)
+    yield from parameters("Operator.save", Operator.save)
     for result in (repdiag.Codes, *Result.__subclasses__()):
         if result.__module__.startswith("repdiag."):
             fields = [field.name for field in dataclasses.fields(result) if not field.name.startswith("_")]

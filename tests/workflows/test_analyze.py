@@ -77,13 +77,14 @@ def test_the_report_is_self_contained_and_opens_with_the_results(analysis):
     assert str(analysis.report) in repr(analysis)
 
 
-def test_held_out_rows_reach_transfer_he_alone(tmp_path):
+def test_held_out_rows_reach_the_transfer_measures_alone(tmp_path):
     found = {}
     for name, broken in (("broken", HELDOUT), ("whole", np.zeros_like(HELDOUT))):
         codes = Codes(*synthetic(broken), IDS, heldout=HELDOUT, labels={"a": IDS[:, 0]})
         found[name] = summarize(save(tmp_path / name, codes), full=False).diagnostics
     assert found["broken"].pop("he_transfer") > 0.5
     assert found["whole"].pop("he_transfer") < 0.01
+    assert found["broken"].pop("probe_transfer_a") < 0.5 < found["whole"].pop("probe_transfer_a")
     assert found["broken"] == found["whole"]
 
 

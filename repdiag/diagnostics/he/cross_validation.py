@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy import sparse
 
 from repdiag.core.errors import InputError
 from repdiag.diagnostics.groups import Groups
@@ -194,6 +195,9 @@ class Fit(Protocol):
 
     def predict(self, x: np.ndarray) -> np.ndarray: ...
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Everything that `Operator` needs to predict the same."""
+
 
 class Learner:
     """An operator with its data. `train` and the other masks are sets of groups.
@@ -214,16 +218,33 @@ class Learner:
     def without(self, part: int) -> "Learner":
         return type(self)(self.rows.without(part), self.penalties, self.seed)
 
-    def row_errors(self, model: Fit, mask: np.ndarray) -> np.ndarray:
-        """[2, rows in `mask`]: each row's squared error, and its squared distance from the mean."""
-        pieces = []
-        for index in batches(self.rows.index(mask), self.rows.columns):
-            x, y = self.rows.take(index)
+    def row_errors(self, model: Fit, mask: np.ndarray, *, noise: bool = False) -> np.ndarray:
+        """[2, rows in `mask`]: each row's squared error, and its squared distance from the mean.
+
+        With `noise` there is a third row: the part of the error that is the mean residual of the row's group.
+        """
+        pieces, rows = [], self.rows.index(mask)
+        _, group, sizes = np.unique(self.rows.group[rows], return_inverse=True, return_counts=True)
+        shared = (sizes > 1) & noise  # a lone row is its own mean, and needs no sum
+        slot, sums = np.cumsum(shared) - 1, np.zeros((shared.sum(), self.rows.whole.shape[1]))
+        for piece in batches(np.arange(len(rows)), self.rows.columns):
+            x, y = self.rows.take(rows[piece])
             missed = model.predict(x)
             missed -= y
             y -= model.y_mean
             pieces.append([np.einsum("ij,ij->i", missed, missed), np.einsum("ij,ij->i", y, y)])
-        return np.concatenate(pieces, axis=1)
+            if (members := np.flatnonzero(shared[group[piece]])).size:
+                present, place = np.unique(slot[group[piece][members]], return_inverse=True)
+                shape = len(present), len(piece)
+                sums[present] += sparse.csr_array((np.ones(len(members)), (place, members)), shape) @ missed
+        errors = np.concatenate(pieces, axis=1)
+        if not noise:
+            return errors
+        of_mean, several = errors[0].copy(), shared[group]
+        of_mean[several] = (
+            np.einsum("ij,ij->i", sums, sums)[slot[group[several]]] / sizes[group[several]] ** 2
+        )
+        return np.vstack([errors, of_mean])
 
     def total_error(self, model: Fit, mask: np.ndarray) -> np.ndarray:
         """The two sums of `row_errors`."""
@@ -253,12 +274,16 @@ class CrossValidation:
         outputs = each(run, range(len(self.plan.folds)), self.learner.rows.columns)
         return [output for fold in outputs for output in fold]
 
-    def by_group(self) -> np.ndarray:
-        """[2, groups]: squared errors and squared distances from the mean; 0 for groups not scored."""
+    def by_row(self) -> np.ndarray:
+        """[3, rows]: what `row_errors` gives with `noise`, in the rows' order; 0 for those not scored."""
         rows = self.learner.rows
-        errors = np.hstack(self.each_fit(self.learner.row_errors))
-        group = np.concatenate([rows.group[rows.index(fit.scored)] for fit in self.plan.fits])
-        return np.array([np.bincount(group, values, len(self.plan.block)) for values in errors])
+        errors = np.zeros((3, len(rows.group)))
+
+        def score(fit: Fit, scored: np.ndarray) -> None:
+            errors[:, rows.index(scored)] = self.learner.row_errors(fit, scored, noise=True)
+
+        self.each_fit(score)
+        return errors
 
     def value(self) -> float:
         """HE alone, which can need no further pass over the rows."""

@@ -17,7 +17,7 @@ _FLOOR = 1e-12  # errors from Gram matrices are not resolved below this share of
 def jackknife_interval(
     validation: CrossValidation, sums: np.ndarray, units: list[np.ndarray]
 ) -> tuple[float, float]:
-    """sums: [2, groups] from `validation.by_group`. units: [groups] labels of what was sampled
+    """sums: [2, groups] of squared errors and spreads. units: [groups] labels of what was sampled
     independently: the groups themselves, or the ids of each slot, whose variances add.
     """
     scored, total = validation.plan.scored, sums.sum(axis=1)

@@ -41,6 +41,10 @@ class HomomorphismError(Result):
     unsupported: the groups with a part that their fitting rows lack. Only transfer HE scores them.
     by_group: a row for each scored group: `group`, `rows`, `squared_error`, `squared_spread` (the distance
         from the mean) and `error`, their ratio. `value` is the ratio of the two columns' sums.
+    by_row: a row for each input, in order, with NaN where it is not scored: `squared_error`, `squared_spread`
+        and `error`, the squared error over the mean spread. `value` is the mean of `error`.
+    floor: the part of `value` that is noise among the rows of a group. interaction: the rest, which is the
+        operator's miss on the groups' means. Both are None if no scored group has two rows.
     """
 
     value: float
@@ -53,6 +57,9 @@ class HomomorphismError(Result):
     unsupported: tuple[Any, ...]
     by_group: pd.DataFrame = field(repr=False)
     warnings: tuple[str, ...]
+    by_row: pd.DataFrame = field(repr=False)
+    floor: float | None
+    interaction: float | None
 
     def __float__(self) -> float:
         return self.value
@@ -64,6 +71,7 @@ class HomomorphismError(Result):
         if self.random_parts is not None:
             rows.append(("random parts", self.random_parts, None, None))
         frame = pd.DataFrame(rows, columns=["measure", "value", "ci_low", "ci_high"])
+        frame.loc[0, ["floor", "interaction"]] = np.array([self.floor, self.interaction], float)
         return frame.astype({"ci_low": float, "ci_high": float})
 
     def _draw(self, ax: "Axes") -> None:
@@ -119,7 +127,8 @@ def homomorphism_error(
         learner = problem.learner(compact(measured) if problem.is_ridge else measured)
         rows = learner.rows
         validation = CrossValidation(learner, plan, refits=interval and enough)
-        sums = validation.by_group()
+        errors = validation.by_row()
+        sums = np.array([np.bincount(grouping.of_row, values, len(grouping)) for values in errors[:2]])
         if not sums[1].sum() > 0:
             raise InputError(f"whole (shape {target.shape}) equals the fitted mean in every scored row.")
         value = float(sums[0].sum() / sums[1].sum())
@@ -145,6 +154,13 @@ def homomorphism_error(
     if interval and not enough:
         what = "ids in each slot" if holdout == "parts" else "groups"
         notes.append(f"There is no interval: it needs {FEWEST_FOR_INTERVAL} scored {what}, not {fewest}.")
+    counted = scored[grouping.of_row]
+    count, floor = int(counted.sum()), None
+    if count > scored.sum():
+        within = max(0.0, errors[0].sum() - errors[2].sum())
+        floor = float(count / (count - scored.sum()) * within / sums[1].sum())
+    error, spread = np.where(counted, errors[:2], np.nan)
+    by_row = {"error": error * count / sums[1].sum(), "squared_error": error, "squared_spread": spread}
     return HomomorphismError(
         value=value,
         ci=ci,
@@ -156,6 +172,9 @@ def homomorphism_error(
         unsupported=tuple(grouping.labels(plan.unsupported)),
         by_group=_by_group(grouping, scored, sums),
         warnings=warn(notes),
+        by_row=pd.DataFrame(by_row),
+        floor=floor,
+        interaction=None if floor is None else value - floor,
     )
 
 

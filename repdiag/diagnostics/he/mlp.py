@@ -102,3 +102,15 @@ class CorrectedMap:
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         return self.linear.predict(x) + self.correction(x)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The network's scaling of inputs and outputs is folded into its layers."""
+        fitted = self.correction
+        first, first_bias, second, second_bias = fitted.network.layers
+        first = fitted.scale[:, None] * first
+        return self.linear.arrays() | {
+            "first": first,
+            "first_bias": first_bias - fitted.mean @ first,
+            "second": second @ fitted.back,
+            "second_bias": second_bias @ fitted.back,
+        }

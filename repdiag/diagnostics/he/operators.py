@@ -115,6 +115,9 @@ class WeightedSum:
     def predict(self, x: np.ndarray) -> np.ndarray:
         return self.scalars @ (x - self.x_mean).reshape(len(x), len(self.scalars), -1) + self.y_mean
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        return dict(vars(self))
+
 
 MOST_PRODUCTS = 256
 FEW_COMPONENTS = 4
@@ -157,6 +160,10 @@ class BilinearMap:
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         return self.linear.predict(self.products(x))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        bases = {f"basis_{k}": basis for k, basis in enumerate(self.products.bases)}
+        return self.linear.arrays() | bases | {"basis_mean": self.products.mean}
 
 
 class Bilinear(Learner):

@@ -82,6 +82,9 @@ class Ridge:
     def predict(self, x: np.ndarray) -> np.ndarray:
         return (x - self.x_mean) @ self.weights + self.y_mean
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        return dict(vars(self))
+
     def error(self, moments: Moments) -> tuple[float, float]:
         """The squared errors of this map, and of its mean, on the rows behind `moments`."""
         sums = moments.about(self.x_mean, self.y_mean)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.special
 
-from repdiag.core.arrays import ArrayLike
+from repdiag.core.arrays import ArrayLike, index_warnings
+from repdiag.core.columns import as_mask
 from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _FEWEST_TO_FIT = 3  # one group to score, and two to choose a penalty between
 _MUCH_UNSCORED = 0.1
+NO_INTERVAL = "an interval needs"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -72,6 +74,7 @@ def probe(
     *,
     kind: str = "linear",
     target: str = "auto",
+    test: ArrayLike | None = None,
     seed: int = 0,
 ) -> Probe:
     """Read `labels` from `codes`, scored over five folds that never split a group.
@@ -82,6 +85,7 @@ def probe(
     kind: "linear" (logistic or ridge regression) or "mlp" (one hidden layer).
     target: "classes", "numbers", or "auto", which takes floats as numbers, unless they are Categorical, and
         anything else as classes.
+    test: [n] booleans. Fit on the other rows and score these, such as the held-out combinations.
     seed: fixes the folds, the control's shuffle and the MLP's first weights.
     """
     require_choice("kind", kind, KINDS)
@@ -93,9 +97,10 @@ def probe(
             f"groups has {len(data.names)} distinct ids in {len(data.y)} rows, but a probe needs at least "
             f"{_FEWEST_TO_FIT}. Use finer groups or more data."
         )
-    fold = _folds(data, data.y, rng)
+    fold = _folds(data, data.y, rng) if test is None else _test_fold(data, test)
     scored = fold != ALWAYS_TRAIN
-    notes = [*data.warnings, *_check_scored(data, scored)]
+    notes = [*data.warnings, *(_check_scored if test is None else _check_test)(data, scored)]
+    notes += index_warnings(codes=codes, labels=labels, test=test)
     y, predicted = data.y[scored], _cross_validate(data, data.y, fold, kind, seed)
     units = np.unique(data.groups[scored], return_inverse=True)[1]
     if data.classes is None:
@@ -104,20 +109,23 @@ def probe(
         metric, baseline = "accuracy", float(np.bincount(y).max() / len(y))
         ci = accuracy_interval(y == predicted, units)
     if units.max() + 1 < FEWEST_GROUPS:
-        notes.append(f"Only {units.max() + 1} groups were scored; an interval needs {FEWEST_GROUPS}.")
+        notes.append(f"Only {units.max() + 1} groups were scored; {NO_INTERVAL} {FEWEST_GROUPS}.")
     elif ci is None:
         notes.append("labels is the same in all groups but one, so there is no interval.")
 
-    # Only the scored rows swap labels: the control is then judged on the same rows and classes as the probe.
-    shuffled = data.y.copy()
-    shuffled[scored] = shuffle_by_group(y, units, rng)
-    control_fold = np.where(scored, _folds(data, shuffled, rng), ALWAYS_TRAIN)
-    if (control_fold[scored] == ALWAYS_TRAIN).any():
-        control_fold = fold
+    # The control is judged on the same rows and classes as the probe, so only one side's rows swap labels.
+    shuffled, control_fold = data.y.copy(), fold
+    if test is None:
+        shuffled[scored] = shuffle_by_group(y, units, rng)
+        control_fold = np.where(scored, _folds(data, shuffled, rng), ALWAYS_TRAIN)
+        control_fold = fold if (control_fold[scored] == ALWAYS_TRAIN).any() else control_fold
+    else:
+        fitted = np.unique(data.groups[~scored], return_inverse=True)[1]
+        shuffled[~scored] = shuffle_by_group(data.y[~scored], fitted, rng)
     score = _score(metric, y, predicted)
     control = _score(metric, shuffled[scored], _cross_validate(data, shuffled, control_fold, kind, seed))
     notes += _below_chance(metric, score, ci, y, predicted)
-    unscored = tuple(data.names[group] for group in np.unique(data.groups[~scored]))
+    unscored = tuple(data.names[group] for group in np.unique(data.groups[~scored]) if test is None)
     return Probe(score, ci, baseline, control, score - control, metric, kind, unscored, warn(notes))
 
 
@@ -126,6 +134,29 @@ def _folds(data: ProbeData, y: np.ndarray, rng: np.random.Generator) -> np.ndarr
         return assign_folds(data.groups, y[:, None], rng)
     # For numbers it is the parts that stay in training: even a perfect code says nothing of an unseen part.
     return assign_folds(data.groups, None if data.parts is None else data.parts[data.groups], rng)
+
+
+def _test_fold(data: ProbeData, test: ArrayLike) -> np.ndarray:
+    mask = as_mask(test, "test", len(data.y))
+    if not mask.any() or len(np.unique(data.groups[~mask])) < 2 or len(np.unique(data.y[~mask])) < 2:
+        raise InputError(
+            f"test marks {mask.sum()} of {len(mask)} rows. Some must be scored, and the others must hold "
+            "two groups and two values of labels to fit on."
+        )
+    return np.where(mask, 0, ALWAYS_TRAIN)
+
+
+def _check_test(data: ProbeData, test: np.ndarray) -> list[str]:
+    if data.classes is None and np.ptp(data.y[test]) == 0:
+        raise InputError("labels is the same in all the test rows, so R² is undefined there. Mark more rows.")
+    notes = []
+    if shared := len(np.intersect1d(data.groups[test], data.groups[~test])):
+        notes.append(f"{shared} groups have rows both inside and outside test, so the probe has seen them.")
+    if data.classes is not None and (lost := int((~np.isin(data.y[test], data.y[~test])).sum())):
+        notes.append(
+            f"{lost} of {test.sum()} test rows have a class that no other row has, and count as wrong."
+        )
+    return notes
 
 
 def _validation_groups(data: ProbeData, train: np.ndarray) -> np.ndarray:

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from torch import nn
 
-from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
+from repdiag.core.arrays import ArrayLike, same_rows
 from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
@@ -75,7 +74,7 @@ def interchange(
     site: str,
     source: Any,
     *,
-    score: Score | None = None,
+    score: Score | str | None = None,
     where: ArrayLike | None = None,
     tokenizer: Tokenizer | None = None,
     batch_size: int = 256,
@@ -84,7 +83,7 @@ def interchange(
 
     inputs, source: n rows each, in any form that `encode` takes.
     score: takes the model's output for all n rows, in order, and returns [n] numbers. By default it is
-        agreement of the argmax with the source's output.
+        agreement of the argmax with the source's output, and "next_token" is that at the last position.
     where: booleans that broadcast to the [n, ...] activation, to swap only some positions or units.
     """
     options = {"tokenizer": tokenizer, "batch_size": batch_size}
@@ -96,20 +95,17 @@ def interchange(
             f"The site {site!r} has shape {shape} on inputs and {tuple(donor.codes.shape)} on source. "
             "Pad both to one length."
         )
-    chosen = to_numpy(True if where is None else where, "where")
-    fits = chosen.ndim <= len(shape) and all(
-        a in (1, b) for a, b in zip(chosen.shape[::-1], shape[::-1], strict=False)
-    )
-    if chosen.dtype != bool or not fits:
-        raise InputError(
-            f"where must be booleans that broadcast to {shape}, but is {chosen.dtype} {chosen.shape}."
-        )
-    output = base.output_with(donor.codes, torch.tensor(chosen.copy()).expand(shape))
-    score = score or base.agreement_with(donor.output)
+    output = base.output_with(donor.codes, base.chosen(where))
+    score = base.scorer(score, donor.output)
     original, patched, other = (base.scores(score, item) for item in (base.output, output, donor.output))
     effect, notes = _share(patched, original, other, np.arange(len(other)), "inputs and source", "effect")
     return Interchange(
-        float(original.mean()), float(patched.mean()), float(other.mean()), effect, output, warn(notes)
+        float(original.mean()),
+        float(patched.mean()),
+        float(other.mean()),
+        effect,
+        output,
+        warn(base.warnings + donor.warnings + notes),
     )
 
 
@@ -120,8 +116,9 @@ def causal_he(
     parts: Sequence[ArrayLike],
     *,
     groups: ArrayLike,
-    score: Score | None = None,
+    score: Score | str | None = None,
     test: ArrayLike | None = None,
+    where: ArrayLike | None = None,
     operator: str = "linear",
     tokenizer: Tokenizer | None = None,
     batch_size: int = 256,
@@ -134,17 +131,19 @@ def causal_he(
 
     inputs: the n composed inputs, in any form that `encode` takes. Their unpooled codes are the wholes.
     score: takes the model's output for all n rows, in order, and returns [n] numbers, such as 1 for a
-        correct answer. By default it is agreement of the argmax with the unpatched output.
+        correct answer. By default it is agreement of the argmax with the unpatched output, and
+        "next_token" is that at the last position.
+    where: booleans that broadcast to the [n, ...] activation and choose equally many values in each row. Only
+        those are the whole, and the rest keep their own values.
     parts, groups, test, operator, seed: as for `homomorphism_error`.
     """
     patcher = Patcher(model, inputs, site, tokenizer=tokenizer, batch_size=batch_size)
-    score, codes = score or patcher.agreement_with(patcher.output), patcher.codes
-    original = patcher.scores(score, patcher.output)
-    problem = Problem(parts, codes, groups, operator=operator, test=test, seed=seed)
+    score, chosen = patcher.scorer(score, patcher.output), patcher.chosen(where)
+    original, wholes = patcher.scores(score, patcher.output), patcher.wholes(chosen)
+    problem = Problem(parts, wholes, groups, operator=operator, test=test, seed=seed)
     predicted, mean, scored = problem.predictions()
-    where = torch.from_numpy(scored).reshape(-1, *[1] * (codes.ndim - 1)).expand(codes.shape)
     patched, baseline = (
-        patcher.scores(score, patcher.output_with(torch.from_numpy(values).reshape(codes.shape), where))[
+        patcher.scores(score, patcher.output_with_wholes(np.where(scored[:, None], values, wholes), chosen))[
             scored
         ]
         for values in (predicted, mean)
@@ -159,7 +158,7 @@ def causal_he(
         float(baseline.mean()),
         survival,
         len(original),
-        warn(problem.warnings + noise),
+        warn(patcher.warnings + problem.warnings + noise),
     )
 
 

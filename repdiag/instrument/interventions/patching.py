@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from repdiag.core.arrays import as_numbers
-from repdiag.core.errors import InputError
+from repdiag.core.arrays import ArrayLike, as_matrix, as_numbers, to_numpy
+from repdiag.core.errors import InputError, collecting, require_choice
 from repdiag.instrument.encode import record
 from repdiag.instrument.forward.batch import Batch
 from repdiag.instrument.forward.running import Runner, in_row_order, place_of
-from repdiag.instrument.nested import locate, replaced, tensors
-from repdiag.instrument.sites import Site, resolve
+from repdiag.instrument.interventions.patch import one_site
+from repdiag.instrument.nested import Route, locate, replaced, tensors
+from repdiag.instrument.sites import Site
 
 Score = Callable[[Any], Any]
 
@@ -22,13 +23,15 @@ class Patcher:
     """One site of one model on fixed inputs: `codes` is its activation and `output` the model's own."""
 
     def __init__(self, model: nn.Module, inputs: Any, site: str, **options: Any) -> None:
-        self._sites = resolve(model, site)
-        if len(self._sites) != 1 or self._sites[0].call == "*":
+        self._sites = [one_site(model, site)]
+        if self._sites[0].call == "*":
             raise InputError(f"site must name one activation, but {site!r} names several.")
-        self._runner = Runner(model, full_width=True, **options)
+        self._runner = Runner(model, full_width=True, batch_size=options.pop("batch_size", 256), **options)
         with self._runner.ready():
             self._batches = list(self._runner.batches(inputs))
-        self.codes = self._only(record(self._runner, self._batches, self._sites, None))
+        with collecting() as self.warnings:
+            self.codes = self._only(record(self._runner, self._batches, self._sites, None))
+        self._row_axes: dict[Route, int] = {}  # of the output's tensors
         self._calls: dict[Batch, int] = {}  # how often the site runs, for calls counted from the end
 
         def count(_: Site, call: int, tensor: Tensor, batch: Batch) -> None:
@@ -40,6 +43,43 @@ class Patcher:
         if len(recorded) != 1:
             raise InputError(f"site must name one activation. Choose from {', '.join(map(repr, recorded))}.")
         return next(iter(recorded.values()))
+
+    def chosen(self, where: ArrayLike | None) -> Tensor:
+        """The `where` argument, in the activation's shape."""
+        mask, shape = to_numpy(True if where is None else where, "where"), tuple(self.codes.shape)
+        sizes = zip(mask.shape[::-1], shape[::-1], strict=False)
+        if mask.dtype != bool or mask.ndim > len(shape) or any(a not in (1, b) for a, b in sizes):
+            raise InputError(
+                f"where must be booleans that broadcast to {shape}, but is {mask.dtype} {mask.shape}."
+            )
+        return torch.tensor(mask.copy()).expand(shape)
+
+    def wholes(self, where: Tensor) -> np.ndarray:
+        """[n, d]: each row's values at `where`, for an operator to predict."""
+        counts = where.reshape(len(where), -1).sum(dim=1)
+        if counts.min() == 0 or counts.min() != counts.max():
+            raise InputError(
+                f"where must choose equally many values in each row, but chooses from {counts.min()} to "
+                f"{counts.max()}. Choose one position, such as a span's last token."
+            )
+        return as_matrix(self.codes[where].reshape(len(where), -1), "The site's activation")
+
+    def output_with_wholes(self, wholes: np.ndarray, where: Tensor) -> Any:
+        return self.output_with(self.codes.masked_scatter(where, torch.tensor(wholes).to(self.codes)), where)
+
+    def rows_of(self, output: Any, rows: np.ndarray) -> Any:
+        """`output`, as if the model had been given these rows alone."""
+        for route, tensor in list(tensors(output)):
+            if route in self._row_axes:
+                index = torch.tensor(rows, device=tensor.device)
+                output = replaced(output, route, tensor.index_select(self._row_axes[route], index))
+        return output
+
+    @property
+    def real(self) -> Tensor | None:
+        """[n, positions], false at padding."""
+        masks = [(batch, batch.mask) for batch in self._batches if batch.mask is not None]
+        return in_row_order("mask", masks) if masks else None
 
     def output_with(self, codes: Tensor, where: Tensor) -> Any:
         """The output when the activation is `codes` wherever `where`, which has the same shape, is true."""
@@ -64,6 +104,7 @@ class Patcher:
                 if all(getattr(t, "shape", ())[axis : axis + 1] == (len(b.rows),) for b, t in pieces):
                     joined = in_row_order("output", [(b, t.movedim(axis, 0)) for b, t in pieces])
                     merged = replaced(merged, route, joined.movedim(0, axis))
+                    self._row_axes[route] = axis
                     break
         return merged
 
@@ -78,17 +119,33 @@ class Patcher:
             )
         return values.astype(np.float64)
 
-    def agreement_with(self, reference: Any) -> Score:
-        """A score: the share of a row's decisions (argmax over the last axis) that equal `reference`'s."""
+    def scorer(self, score: Score | str | None, reference: Any) -> Score:
+        """The `score` argument. By default, the share of a row's decisions that equal `reference`'s."""
+        if callable(score):
+            return score
+        if score is not None:
+            require_choice("score", score, ["next_token"])
         expected, rows = _decisions(reference), len(self.codes)
         if expected is None or len(expected) != rows:
             raise InputError(
                 f"The model's output is not [{rows}, ..., classes] logits, so pass score= as well."
             )
-        real = torch.ones(expected.shape)
-        if masks := [(batch, batch.mask) for batch in self._batches if batch.mask is not None]:
-            mask = in_row_order("mask", masks)
-            real = mask.float() if mask.shape == real.shape else real
+        real = self.real
+        real = (
+            real.float() if real is not None and real.shape == expected.shape else torch.ones(expected.shape)
+        )
+        if score is not None:
+            if real.ndim != 2:
+                raise InputError(
+                    f"score={score!r} needs [{rows}, positions, tokens] logits. Leave score out."
+                )
+            real = real * (real.cumsum(dim=1) == real.sum(dim=1, keepdim=True))
+        elif real.ndim == 2 and real.shape[1] > 1:
+            self.warnings.append(
+                "The default score is a mean over all positions, so even a full change of the next token "
+                "moves "
+                'it little. For a language model, pass score="next_token".'
+            )
 
         def agreement(output: Any) -> Tensor:
             same = (_decisions(output) == expected) * real

@@ -22,7 +22,16 @@ from repdiag.runs.reader import Run
 from repdiag.runs.summary import Record, Summary
 
 _WORST_GROUPS = 5
-_OWN_SECTION = ("he", "he_transfer", "probe", "spectrum", *DEPTH_KINDS)
+_OWN_SECTION = (
+    "he",
+    "floor",
+    "interaction",
+    "he_transfer",
+    "probe",
+    "probe_transfer",
+    "spectrum",
+    *DEPTH_KINDS,
+)
 
 
 def run_document(run: Run, summary: Summary) -> Document:
@@ -65,10 +74,13 @@ def _he(run: Run, summary: Summary, composition: str) -> Section:
     parts = dict.fromkeys(part for he in final for part in he.details.get("without", ()))
     rows = [
         {"site": he.site, "HE": he.value, "95% interval": show_interval(he.ci)}
+        | {"floor": floor.value, "interaction": interaction.value}
         | {"untrained": before.value, "transfer": moved.value}
         | {f"without {part}": he.details.get("without", {}).get(part) for part in parts}
         | {"random parts": he.details.get("random_parts")}
-        for he, before, moved in zip(final, untrained, transfer, strict=True)
+        for he, floor, interaction, before, moved in zip(
+            final, by_site(kind="floor"), by_site(kind="interaction"), untrained, transfer, strict=True
+        )
     ]
     blocks: list[Block] = [
         Picture(
@@ -79,8 +91,9 @@ def _he(run: Run, summary: Summary, composition: str) -> Section:
         ),
         Tabular(
             rows,
-            "If HE without a part is as low as HE, the whole ignores that part. If it is as low with random "
-            "parts, it shows only that wholes are additive in the parts' identities.",
+            "The floor is the part of HE that is noise within combinations, and the interaction is the "
+            "rest. If HE without a part is as low as HE, the whole ignores that part. If it is as low with "
+            "random parts, it shows only that wholes are additive in the parts' identities.",
         ),
         _warnings([*final, *transfer]),
     ]
@@ -174,9 +187,15 @@ def _probes(run: Run, summary: Summary, composition: str) -> list[Block]:
                     site=site, step=run.untrained_step, label=record.label, **same
                 ).value
             }
+            | {
+                "held out": summary.first(
+                    **same | {"kind": "probe_transfer"}, site=site, label=record.label
+                ).value
+            }
             for record in summary.all(site=site, step=run.steps[-1], **same)
         ]
-        blocks.append(Tabular(rows, f"Probes at {site}."))
+        blocks.append(Tabular(rows, f"Probes at {site}. The last is scored on the held-out combinations."))
+        blocks.append(_warnings(summary.all(kind="probe_transfer", composition=composition, site=site)))
     return [*blocks, _warnings([record for records in by_label.values() for record in records])]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import quietly
+from repdiag.core.errors import collecting
 from repdiag.instrument.capture import capture
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.tasks.grid import accuracy, audit, cues
@@ -54,7 +54,7 @@ class GridTask:
 
     def evaluate(self) -> Evaluation:
         grid, device = self.grid, self.device
-        with quietly():  # each part puts its warnings in the report
+        with collecting():  # each part puts its warnings in the report
             main = accuracy.evaluate(self.model, grid, self.config, device)
             parts = [
                 main,

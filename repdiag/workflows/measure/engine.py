@@ -45,7 +45,7 @@ class Engine:
                     {"composition": measure.composition, "site": measure.site} if diagnostic.per_site else {}
                 )
                 self._taken[key] = [
-                    dataclasses.replace(record, kind=diagnostic.name, step=step, **site)  # type: ignore[arg-type]
+                    dataclasses.replace(record, kind=record.kind or diagnostic.name, step=step, **site)  # type: ignore[arg-type]
                     for record in diagnostic.measure(
                         self.codes(measure.composition, step), measure.site, options
                     )
@@ -55,5 +55,5 @@ class Engine:
 
     def untrained(self, measure: Measure, step: int, *, interval: bool = False) -> Record:
         """HE of the untrained network: a control, of which no direction is expected."""
-        (record,) = self.take(measure, step, ["he"], interval=interval)
+        record = self.take(measure, step, ["he"], interval=interval)[0]
         return dataclasses.replace(record, kind="he_untrained", column="he_untrained")

@@ -30,6 +30,9 @@ def he(codes: Codes, site: str, options: Options) -> Iterator[Record]:
         found.details["without"] = dict(zip(codes.part_names, found.result.without, strict=False))
         found.details["by_group"] = found.result.by_group[["group", "rows", "error"]].to_dict("records")
     yield found
+    if found.result is not None and found.result.floor is not None:
+        for name in ("floor", "interaction"):
+            yield Record(name, name, value=getattr(found.result, name), **fit)  # type: ignore[arg-type]
 
 
 def transfer(codes: Codes, site: str, options: Options) -> Iterator[Record]:

@@ -9,6 +9,7 @@ DIAGNOSTICS = [
     Diagnostic("he_depth", 1, depth.he_by_depth, False, "HE over the nodes of one depth in their trees."),
     Diagnostic("he_transfer_depth", 1, depth.transfer_by_depth, False, "The same, fitted on shallower ones."),
     Diagnostic("probe", 2, probes.probes, True, "How well a label is read from unseen combinations."),
+    Diagnostic("probe_transfer", 1, probes.transfer, True, "A probe's score on the held-out rows."),
     Diagnostic("tre", 1, geometry.tre, False, "Tree reconstruction error: on HE's scale, but in sample."),
     Diagnostic("topographic", 1, geometry.topographic, True, "Whether close meanings have close codes."),
     Diagnostic("cka", 1, geometry.alignment, True, "Debiased CKA between the parts and the whole."),

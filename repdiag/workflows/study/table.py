@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from repdiag import tasks
-from repdiag.core.errors import InputError, quietly
+from repdiag.core.errors import InputError, collecting
 from repdiag.core.files import to_json
 from repdiag.runs.evaluation import Measure, Plan
 from repdiag.runs.manifest import MANIFEST, SUMMARY, read_manifest
@@ -179,7 +179,7 @@ def measure_runs(
 
 
 def headline_summary(run: Run) -> Summary:
-    with quietly():  # each run's are kept in its summary.json
+    with collecting():  # each run's are kept in its summary.json
         if os.access(run.path, os.W_OK):
             return summarize(run, full=False)
         with tempfile.TemporaryDirectory() as scratch:  # a colleague's runs, say

@@ -1,0 +1,291 @@
+"""Forecast and repair: run held-out rows as they are, and again with the operator's code at a site."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import pairwise_distances_argmin_min
+from torch import nn
+
+from repdiag.core.arrays import ArrayLike, to_numpy
+from repdiag.core.errors import InputError, attempt, collecting, warn
+from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.result import Result
+from repdiag.diagnostics.baselines import AUC, answers_of_groups, auc, average_thresholded_confidence
+from repdiag.diagnostics.groups import read_groups
+from repdiag.diagnostics.he.problem import Problem
+from repdiag.diagnostics.rows import batches
+from repdiag.instrument.compositions import Compositions
+from repdiag.instrument.interventions.decisions import Decisions, Read, decide
+from repdiag.instrument.interventions.trained import TrainedOperator, require_compositions
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+TRUSTED = 0.8  # of the agreement that the site can take away, how much the operator must give back
+MOST_COMBINATIONS = 1_000_000
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Forecast(Result):
+    """What is expected of the held-out rows, without their labels.
+
+    accuracy: the share of them whose decisions are the same with the operator's code at the site.
+    baselines: simpler forecasts of the same number, each None where the output does not allow it:
+        `confidence`, `atc` and `untrained_answers`.
+    trained_agreement: the same share among trained rows, each predicted without its combination.
+    control_agreement: that share when each trained row gets another row's code instead.
+    by_row: the held-out rows in order, indexed by their row in the data: `agrees`, `error` (the squared
+        distance from the operator's code, on HE's scale) and `confidence`. Where they apply, also `nearest`
+        (the combination that the row was taken for), `untrained_answer`, `correct` and `repaired_correct`.
+    by_group: the means of those for each held-out combination, with its `rows` and its `forecast`.
+    repaired: the model's output for the held-out rows, with the operator's code at the site.
+    actual, repaired_accuracy, auc: with `correct`, the share that is right before and after the repair, and
+        for each signal how well it picks out the rows that fail.
+    """
+
+    accuracy: float
+    baselines: dict[str, float | None]
+    trained_agreement: float | None
+    control_agreement: float
+    actual: float | None
+    repaired_accuracy: float | None
+    auc: dict[str, AUC] = field(repr=False)
+    by_row: pd.DataFrame = field(repr=False)
+    by_group: pd.DataFrame = field(repr=False)
+    repaired: Any = field(repr=False)
+    warnings: tuple[str, ...]
+
+    def to_frame(self) -> pd.DataFrame:
+        """The forecast and each baseline, with its miss and its AUC where `correct` was given."""
+        rows = []
+        for name, value in {"forecast": self.accuracy, **self.baselines}.items():
+            row = {"signal": name, "accuracy": math.nan if value is None else value}
+            if self.actual is not None:
+                area, (low, high) = self.auc.get(name, (math.nan, (math.nan, math.nan)))
+                miss = math.nan if value is None else value - self.actual
+                row |= {"miss": miss, "auc": area, "auc_low": low, "auc_high": high}
+            rows.append(row)
+        return pd.DataFrame(rows)
+
+    def _draw(self, ax: "Axes") -> None:
+        frame = self.to_frame().dropna(subset="accuracy")
+        colours = [COLOURS[0]] + [GREY] * (len(frame) - 1)
+        bars(ax, list(frame["signal"]), list(frame["accuracy"]), xlabel="Held-out accuracy", colours=colours)
+        if self.actual is not None:
+            ax.axvline(self.actual, color="black", linestyle=":", label="actual")
+            ax.legend()
+
+
+def forecast(
+    model: nn.Module,
+    data: Compositions,
+    site: str,
+    read: Read | None = None,
+    correct: ArrayLike | Callable[[Any], ArrayLike] | None = None,
+    *,
+    logits: Read | None = None,
+    parts: Sequence[ArrayLike] | None = None,
+    where: ArrayLike | None = None,
+    operator: str = "linear",
+    seed: int = 0,
+    **options: Any,
+) -> Forecast:
+    """Forecast which held-out rows the model gets wrong, and repair them, without their labels.
+
+    data: its `heldout` rows are forecast. The others must be of combinations that the model was trained on.
+        Without parts, a held-out row's ids only sort it into `by_group`; it is taken to be the combination
+        of trained values whose predicted code is nearest to its own.
+    read: from the model's output for all n rows to [n, ...] decisions. By default, the logits' argmax.
+    correct: which rows the model gets right, to judge the forecast by: [n] booleans, with NaN where that is
+        not known; or one for each held-out row; or a function from an output to [n], which also scores
+        the repair. The held-out rows' never enter a forecast or a baseline.
+    logits: from the output to its logits, or a list with those of each head, where that is not plain.
+    parts: ready [n, d_k] codes of the parts, in place of their mean-pooled codes at the site.
+    where: booleans that broadcast to the [n, ...] activation, to predict only some positions or units.
+    operator, seed: as for `homomorphism_error`.
+    options: how to run the model, as for `encode`: tokenizer, prefix, batch_size and so on.
+    """
+    require_compositions(data)
+    if data.heldout is None or not to_numpy(data.heldout, "heldout").any():
+        raise InputError(
+            "data has no held-out rows to forecast. Mark them with heldout= in combine or Compositions."
+        )
+    fitted = TrainedOperator(model, data, site, parts, where, operator, seed, options)
+    patcher, whole, heldout, trained = fitted.patcher, fitted.whole, fitted.heldout, fitted.trained
+
+    def decisions(output: Any) -> Decisions:
+        with collecting() as notes:
+            found = decide(output, len(whole), read, logits, patcher.real)
+        patcher.warnings += notes
+        return found
+
+    own, right = decisions(patcher.output), _read_correct(correct, patcher.output, heldout)
+    predicted, scored, nearest = _predictions(fitted, operator, seed)
+    output = fitted.output_with(predicted)
+    agrees = own.agree(decisions(output))
+    others = whole.copy()
+    others[trained] = np.random.default_rng(seed).permutation(whole[trained])
+    control = float(own.agree(decisions(fitted.output_with(others)))[trained].mean())
+    agreement = float(agrees[scored].mean()) if scored.any() else None
+
+    error = np.square(whole - predicted).sum(axis=1) / whole[trained].var(axis=0, dtype=float).sum()
+    confidence = np.full(len(whole), np.nan) if own.confidence is None else own.confidence
+    table = pd.DataFrame({"agrees": agrees, "error": error, "confidence": confidence})[heldout].rename_axis(
+        "row"
+    )
+    if nearest is not None:
+        table["nearest"] = nearest
+    baselines, untrained = _baselines(fitted, own, right)
+    if untrained is not None:
+        table["untrained_answer"] = untrained
+    if not np.isnan(right[heldout]).all():
+        table["correct"] = right[heldout]
+        if callable(correct):
+            table["repaired_correct"] = _read_correct(correct, output, heldout)[heldout]
+    return Forecast(
+        accuracy=float(table["agrees"].mean()),
+        baselines=baselines,
+        trained_agreement=agreement,
+        control_agreement=control,
+        actual=float(table["correct"].mean()) if "correct" in table else None,
+        repaired_accuracy=float(table["repaired_correct"].mean()) if "repaired_correct" in table else None,
+        auc=_aucs(table),
+        by_row=table,
+        by_group=_by_group(table, fitted.ids[heldout]),
+        repaired=patcher.rows_of(output, np.flatnonzero(heldout)),
+        warnings=warn([*patcher.warnings, *_trust(site, agreement, control), *_support(fitted)]),
+    )
+
+
+def _predictions(
+    fitted: TrainedOperator, operator: str, seed: int
+) -> tuple[np.ndarray, np.ndarray, list[Any] | None]:
+    """Each row's predicted code; the trained rows that have one; and what held-out rows were taken for."""
+    heldout, trained = fitted.heldout, fitted.trained
+    predicted, scored, nearest = fitted.whole.astype(float), np.zeros_like(trained), None
+    if fitted.parts is None:
+        ids = _nearest(fitted)
+        predicted[heldout] = fitted.operator(fitted.one_hots(ids))
+        nearest = list(
+            zip(*(n[k].tolist() for n, k in zip(fitted.groups.names, ids.T, strict=True)), strict=True)
+        )
+    else:
+        predicted[heldout] = fitted.operator([part[heldout] for part in fitted.parts])
+    arrays = fitted.trained_parts, fitted.whole[trained], fitted.ids[trained]
+    found, _ = attempt(lambda: Problem(*arrays, operator=operator, seed=seed).predictions())
+    if found is not None:
+        scored[trained] = found.scored
+        predicted[scored] = found.whole[found.scored]
+    return predicted, scored, nearest
+
+
+def _nearest(fitted: TrainedOperator) -> np.ndarray:
+    """[held-out rows, k]: the combination of trained values whose predicted code is nearest to each."""
+    sizes, codes = [len(names) for names in fitted.groups.names], fitted.whole[fitted.heldout].astype(float)
+    if (count := math.prod(sizes)) > MOST_COMBINATIONS:
+        raise InputError(
+            f"The parts' values make {count:,} combinations to search, and the limit is "
+            f"{MOST_COMBINATIONS:,}. Use fewer or coarser factors, or give the parts as inputs or codes."
+        )
+    best, distance = np.zeros(len(codes), int), np.full(len(codes), np.inf)
+    for piece in batches(np.arange(count), sum(sizes) + codes.shape[1]):
+        candidates = fitted.operator(fitted.one_hots(np.stack(np.unravel_index(piece, sizes), axis=1)))
+        index, found = pairwise_distances_argmin_min(codes, candidates)
+        best, distance = np.where(found < distance, piece[index], best), np.minimum(found, distance)
+    return np.stack(np.unravel_index(best, sizes), axis=1)
+
+
+def _read_correct(correct: Any, output: Any, heldout: np.ndarray) -> np.ndarray:
+    """[n] of 1, 0, or NaN where it is not known."""
+    right = np.full(len(heldout), np.nan)
+    if correct is None:
+        return right
+    given = to_numpy(correct(output) if callable(correct) else correct, "correct")
+    known = given[~pd.isna(given)]
+    if given.shape not in (heldout.shape, (heldout.sum(),)) or not all(
+        v in (0, 1) for v in set(known.tolist())
+    ):
+        raise InputError(
+            f"correct must be one true or false for each of the {len(heldout)} rows, or for each of the "
+            f"{heldout.sum()} held out, but is {given.dtype} {given.shape}, starting with "
+            f"{given.ravel()[:3].tolist()}."
+        )
+    right[heldout if len(given) < len(right) else slice(None)] = np.where(pd.isna(given), np.nan, given)
+    return right
+
+
+def _baselines(
+    fitted: TrainedOperator, own: Decisions, right: np.ndarray
+) -> tuple[dict[str, float | None], np.ndarray | None]:
+    """Also whether each held-out row's answer names an untrained combination, where answers name any."""
+    heldout, trained, untrained = fitted.heldout, fitted.trained, None
+    baselines: dict[str, float | None] = dict.fromkeys(("confidence", "atc", "untrained_answers"))
+    right = right[trained]
+    if (answers := answers_of_groups(own.values[trained], fitted.groups)) is not None:
+        known = set(map(tuple, answers.tolist()))
+        untrained = np.array([tuple(answer) not in known for answer in own.values[heldout].tolist()])
+        baselines["untrained_answers"] = float(untrained.mean())
+        right = np.where(
+            np.isnan(right), (own.values[trained] == answers[fitted.groups.of_row]).all(axis=1), right
+        )
+    if own.confidence is not None:
+        baselines["confidence"] = float(own.confidence[heldout].mean())
+        if (told := ~np.isnan(right)).any():
+            sure = own.confidence[trained][told]
+            baselines["atc"] = average_thresholded_confidence(sure, right[told] == 1, own.confidence[heldout])
+    return baselines, untrained
+
+
+def _aucs(table: pd.DataFrame) -> dict[str, AUC]:
+    if "correct" not in table:
+        return {}
+    rows = table.dropna(subset="correct")
+    signals = {"forecast": ~rows["agrees"], "error": rows["error"], "confidence": -rows["confidence"]}
+    if "untrained_answer" in rows:
+        signals["untrained_answers"] = ~rows["untrained_answer"]
+    fails = rows["correct"].to_numpy() == 0
+    found = {name: auc(values.to_numpy(), fails) for name, values in signals.items() if values.notna().all()}
+    return {name: area for name, area in found.items() if area is not None}
+
+
+def _by_group(table: pd.DataFrame, ids: np.ndarray) -> pd.DataFrame:
+    groups = read_groups(ids, len(ids), None)
+    means = table.drop(columns="nearest", errors="ignore").astype(float).groupby(groups.of_row).mean()
+    names = pd.Series(groups.labels(np.ones(len(groups), bool)), dtype=object)
+    start = pd.DataFrame({"group": names, "rows": np.bincount(groups.of_row)})
+    return start.join(means.rename(columns={"agrees": "forecast"}))
+
+
+def _trust(site: str, agreement: float | None, control: float) -> Iterator[str]:
+    start = "The forecast cannot be trusted:"
+    if control > 0.95:
+        yield (
+            f"{start} with another row's code at {site!r}, {control:.0%} of trained rows keep their "
+            "decisions, so nearly any code agrees. Choose a site that the decisions depend on."
+        )
+    elif agreement is None:
+        yield f"{start} the trained combinations share too few parts to test the operator on them. Add some."
+    elif agreement - control < TRUSTED * (1 - control):
+        yield (
+            f"{start} on trained combinations, each left out in turn, the operator's code keeps the "
+            f"decisions in only {agreement:.0%} of rows, and another row's code in {control:.0%}. Either "
+            f"{site!r} does not compose as this operator does, or there are too few trained combinations to "
+            "show that it does."
+        )
+
+
+def _support(fitted: TrainedOperator) -> Iterator[str]:
+    """Where parts are labels, the held-out rows' ids are not read even for this."""
+    if fitted.parts is None:
+        return
+    groups, heldout = read_groups(fitted.ids, len(fitted.ids), None), fitted.heldout
+    trained = np.bincount(groups.of_row[fitted.trained], minlength=len(groups)) > 0
+    if count := int((~groups.supported(trained))[groups.of_row[heldout]].sum()):
+        yield (
+            f"{count} of {heldout.sum()} held-out rows have a part that no trained row has in that slot. The "
+            "operator has not seen it either, so its code for them, and their forecast, may be wrong."
+        )

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from scipy.stats import norm
+from sklearn.metrics import roc_auc_score
+
+from repdiag.diagnostics.baselines import auc, average_thresholded_confidence
+
+
+def test_auc_matches_scikit_learn_with_ties():
+    rng = np.random.default_rng(0)
+    signal, fails = rng.integers(5, size=40), rng.random(40) < 0.3
+    assert auc(signal, fails).value == pytest.approx(roc_auc_score(fails, signal))
+    assert auc(signal, np.ones(40, bool)) is None
+    assert auc(fails, fails).ci[0] < 0.9
+
+
+@pytest.mark.parametrize("shift", [0, 1, 2.5])
+def test_the_interval_of_an_auc_covers(shift):
+    rng, fails = np.random.default_rng(0), np.arange(120) < 25
+    intervals = np.array([auc(rng.normal(size=120) + shift * fails, fails).ci for _ in range(400)])
+    truth = norm.cdf(shift / 2**0.5)
+    assert 0.92 < np.mean((intervals[:, 0] < truth) & (truth < intervals[:, 1])) < 0.995
+
+
+@pytest.mark.parametrize("confidence", [np.linspace(0, 1, 10), np.ones(10), np.repeat([0.5, 1], 5)])
+@pytest.mark.parametrize("wrong", [0, 3, 10])
+def test_atc_reproduces_accuracy_on_the_trained_rows(confidence, wrong):
+    found = average_thresholded_confidence(confidence, np.arange(10) >= wrong, confidence)
+    assert found == pytest.approx(1 - wrong / 10)
+
+
+def test_atc_counts_the_rows_above_its_threshold():
+    trained, correct = np.array([0.9, 0.2, 0.6, 0.8]), np.array([False, True, True, True])
+    assert average_thresholded_confidence(trained, correct, np.array([0.1, 0.3, 0.7, 1, 0.95])) == 0.6
