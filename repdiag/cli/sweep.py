@@ -55,7 +55,7 @@ def _list_runs(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
             "run": name,
             "arm": run.arm,
             "status": plan.status(name),
-            "config": run.config.model_dump(mode="json"),
+            "config": run.options(),
         }
         for name, run in plan.runs.items()
     ]

@@ -38,11 +38,19 @@ class Snapshot(Settings):
     file: FileName
 
 
+class Order(Settings):
+    """What a sweep asked of a user's function. It is a record: nothing is ever imported from it."""
+
+    options: dict[str, Any]
+    source: str | None = None  # a hash of the function's text
+
+
 class Manifest(Settings):
     format: int = FORMAT  # as its files are written, whatever they are read as
     status: Literal["training", "failed", "complete"] = "training"
     error: str | None = None
     config: dict[str, Any]
+    order: Order | None = None
     versions: dict[str, str]
     device: str | None = None
     threads: int | None = None

@@ -73,7 +73,10 @@ def open_run(folder: Path, config: Mapping[str, Any]) -> Iterator[RunWriter]:
     with exclusive(folder):
         new = Manifest(config=dict(config), versions=layout.package_versions())
         try:
-            yield RunWriter(folder, layout.read_manifest(folder) if layout.is_run(folder) else new)
+            found = layout.read_manifest(folder) if layout.is_run(folder) else new
+            if found.order is not None and found.plan is None:  # a sweep made it for the function to fill
+                found = new.model_copy(update={"order": found.order})
+            yield RunWriter(folder, found)
         finally:
             if created and not layout.is_run(folder):  # nothing came of it, so leave nothing
                 with contextlib.suppress(OSError):
@@ -118,7 +121,7 @@ def write_codes_run(
         digest.update(pack_arrays(*encoded))
     mark = digest.hexdigest()[:16]
     with open_run(folder, options) as writer:
-        if layout.is_run(folder) and writer.manifest.data_fingerprint != mark:
+        if writer.manifest.plan is not None and writer.manifest.data_fingerprint != mark:
             require_same_config(folder, writer.manifest.config, options)
             raise InputError(f"{folder} holds a run with other codes or outcomes. Choose another folder.")
         if writer.manifest.status != "complete":

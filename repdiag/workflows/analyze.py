@@ -1,6 +1,7 @@
 """`analyze`: from a run, a folder of runs or a file of codes to a report."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,18 +56,26 @@ class Analysis(Result):
         )
 
 
-def analyze(path: str | os.PathLike[str], *, out: str | os.PathLike[str] | None = None) -> Analysis:
+def analyze(
+    path: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    analysis: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+) -> Analysis:
     """Measure what is at `path`, and write report.html.
 
     path: a run or its folder (which gains summary.json); a folder of runs (which gains runs.csv and the
         regression report); or a .npz or .safetensors file of codes (which is first saved as a run).
     out: where to write instead. For a file the default is a folder beside it, named after it.
+    analysis: for a folder of runs, what to test: a study's `[analysis]` table, as a TOML file or a mapping.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be a run or a path, but is a {type(path).__name__}.")
     source, target = Path(path).expanduser(), None if out is None else Path(out).expanduser()
     if not source.exists():
         raise InputError(f"{source} does not exist. Give a run folder, a folder of runs or a file of codes.")
+    if analysis is not None and (source.is_file() or is_run(source)):
+        raise InputError(f"analysis is for a folder of runs, and {source} is a single one. Leave it out.")
     if source.is_file():
         return _analyze_run(
             _run_from_file(source, target or source.with_name(f"{source.stem}-analysis")), None
@@ -76,7 +85,7 @@ def analyze(path: str | os.PathLike[str], *, out: str | os.PathLike[str] | None 
 
     from repdiag.workflows.study.publish import analyze_folder
 
-    return analyze_folder(source, target)
+    return analyze_folder(source, target, analysis)
 
 
 def _analyze_run(run: Run, out: Path | None) -> Analysis:

@@ -5,11 +5,21 @@ from typing import Any
 
 from repdiag import tasks
 from repdiag.runs.progress import showing_progress
-from repdiag.workflows.study.table import headline_summary
-from repdiag.workflows.train import train_config
+from repdiag.workflows.study.function import call_function
 
 
-def complete_run(config: dict[str, Any], folder: str) -> None:
-    """What a worker does for each run."""
+def complete_run(config: dict[str, Any], folder: str, function: dict[str, Any] | None = None) -> None:
+    """What a worker does for each run. `function` says where to find a task that is a user's own.
+
+    A worker is replaced after each failure, so what is slow to import waits until it is needed.
+    """
     with showing_progress(False):
-        headline_summary(train_config(tasks.parse_config(config), Path(folder)))
+        if function is None:
+            from repdiag.workflows.train import train_config
+
+            run = train_config(tasks.parse_config(config), Path(folder))
+        else:
+            run = call_function(config, Path(folder), **function)
+        from repdiag.workflows.study.table import headline_summary
+
+        headline_summary(run)

@@ -5,12 +5,24 @@ from collections.abc import Sequence
 import pandas as pd
 
 from repdiag.stats.ols import MAX_LEVELS
-from repdiag.stats.study.design import Columns, Conditions, Design
-from repdiag.stats.study.findings import FAILURE_AUC
+from repdiag.stats.study.design import Columns, Conditions, Contrast, Design
+from repdiag.stats.study.findings import FAILURE_AUC, UNSET
+from repdiag.stats.table.columns import label, listing
+
+_MOST_COMPARED = 10  # levels of one setting
+
+
+def with_outcome(design: Design, roles: Columns) -> Design:
+    """`design`, with the runs' own primary outcome if it leaves that to a default which they lack."""
+    own = roles.primary or (roles.outcomes if len(roles.outcomes) == 1 else ())
+    if own and design.outcome == Design.model_fields["outcome"].default not in roles.outcomes:
+        return design.model_copy(update={"outcome": own[0]})
+    return design
 
 
 def default_design(table: pd.DataFrame, roles: Columns) -> Design:
-    """Every diagnostic against the primary outcomes, given the options that vary; all exploratory."""
+    """Every diagnostic against the primary outcomes given the options that vary, and a paired comparison
+    for each of those options. All are exploratory."""
     measured = _measured(table, roles.outcomes)
     outcomes = [name for name in roles.primary if name in measured] or measured
     diagnostics = [name for name in _measured(table, roles.diagnostics) if name != FAILURE_AUC]
@@ -32,6 +44,8 @@ def default_design(table: pd.DataFrame, roles: Columns) -> Design:
     if outcomes and diagnostics:
         tested = {"outcome": outcomes[0], "outcomes": outcomes[1:], "controls": controls}
         tested |= {"diagnostic": diagnostics[0], "diagnostics": diagnostics[1:]}
+    compared = [*outcomes[:3], *diagnostics[:1]]
+    comparisons, remarks = _comparisons(table, controls, compared) if seeded and compared else ([], [])
     cluster = "seed" if seeded else "run"
     return Design.parse(
         tested
@@ -40,9 +54,47 @@ def default_design(table: pd.DataFrame, roles: Columns) -> Design:
             "exploratory": True,
             "cluster": cluster,
             "conditions": means,
-            "notes": notes,
+            "comparisons": comparisons,
+            "notes": notes + remarks,
         }
     )
+
+
+def _comparisons(
+    table: pd.DataFrame, controls: Sequence[str], outcomes: Sequence[str]
+) -> tuple[list[Contrast], list[str]]:
+    """A comparison for each setting that varies while the others stay put, the largest effect first."""
+    levels = table[list(controls)].astype(object).map(lambda value: UNSET if pd.isna(value) else label(value))
+    kept: dict[tuple[int, ...], str] = {}
+    notes, left_out, contrasts = [], [], {}
+    for name in controls:
+        if levels[name].nunique() > _MOST_COMPARED or levels[name].groupby(table["seed"]).nunique().max() < 2:
+            left_out.append(name)
+        elif (first := kept.setdefault(tuple(levels[name].factorize()[0]), name)) != name:
+            notes.append(
+                f"{name} changes only together with {first}, so the comparison by {first} is of both."
+            )
+    values = pd.to_numeric(table[outcomes[0]], errors="coerce")
+    for name in kept.values():
+        others = [other for other in kept.values() if other != name]
+        strata = [levels[other] for other in others] or [pd.Series(0, table.index)]
+        present = levels[name].groupby(strata).transform("nunique")
+        if (present < 2).all():
+            left_out.append(name)
+            continue
+        # In a full grid the other settings average out. In any other, only like is compared with like.
+        within = [] if (present == levels[name].nunique()).all() else others
+        where = {other: list(levels[other][present > 1].unique()) for other in within}
+        contrast = Contrast.parse({"outcomes": outcomes, "by": name, "within": within, "where": where})
+        means = values.groupby([*strata, levels[name]]).mean()
+        by_stratum = means.groupby(level=list(range(len(strata))))
+        contrasts[name] = (by_stratum.max() - by_stratum.min()).fillna(0).mean(), contrast
+    if left_out:
+        notes.append(
+            f"There is no comparison by {listing(left_out)}. That takes up to {_MOST_COMPARED} values, "
+            "run with the same seeds and the same other settings."
+        )
+    return [contrast for _, contrast in sorted(contrasts.values(), key=lambda pair: -pair[0])], notes
 
 
 def _measured(table: pd.DataFrame, names: Sequence[str]) -> list[str]:

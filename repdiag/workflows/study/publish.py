@@ -1,45 +1,68 @@
 """From a folder of runs to runs.csv, and from runs.csv to the report."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+
+import pandas as pd
 
 from repdiag.core.errors import InputError, warn
 from repdiag.core.files import read_file, write_file, writing_to
 from repdiag.report.document import SIGNATURE
-from repdiag.report.study import FIGURE_FILE, default_design, write_study_report
+from repdiag.report.study import FIGURE_FILE, default_design, side_by_side, write_study_report
 from repdiag.runs.manifest import REPORT, is_run
+from repdiag.runs.reader import Run
+from repdiag.stats.study.defaults import with_outcome
 from repdiag.stats.study.design import Columns, Design
 from repdiag.stats.table.reader import read_table, write_table
 from repdiag.workflows.analyze import Analysis
 from repdiag.workflows.measure.table import DIAGNOSTICS
-from repdiag.workflows.study.spec import StudyRecord, read_record, write_record
-from repdiag.workflows.study.table import TABLE, config_class, find_runs, measure_runs, tabulate
+from repdiag.workflows.study.names import require_columns
+from repdiag.workflows.study.spec import StudyRecord, read_design, read_record, write_record
+from repdiag.workflows.study.table import TABLE, config_class, find_runs, he_by_step, measure_runs, tabulate
 
 _README = "README.md"
 _MOST_NAMED = 10  # on the terminal; the report names every one
+_SIDE_BY_SIDE = (2, 3)  # runs
 
 
-def analyze_folder(folder: Path, out: Path | None) -> Analysis:
+def analyze_folder(folder: Path, out: Path | None, analysis: object = None) -> Analysis:
     """Report on the runs under `folder` or, if it is a published report without runs, on its runs.csv."""
     out = folder if out is None else out
     record = read_record(folder)
+    given = None if analysis is None else read_design(analysis)
+    if given is not None and record is not None:
+        design, source = given
+        if record.analysis is not None and not record.analysis.exploratory and design != record.analysis:
+            note = "This analysis was given in place of the one that the study declared."
+            given = design.model_copy(update={"notes": (*design.notes, note)}), source
+        words = ["repdiag", "analyze", folder.resolve().name, "--analysis", Path(source).name]
+        command = "" if isinstance(analysis, Mapping) else shlex.join(words)
+        record = record.model_copy(update={"command": command, "courses": None})
     if out.resolve() != folder.resolve():
         require_same_study(out, () if record is None else record.runs)
     if find_runs(folder):
         require_report_folder(out)
-        return report_on_runs(folder, out, record)
+        return report_on_runs(folder, out, record, given=given)
     if record is None or record.analysis is None or not (folder / TABLE).exists():
         raise InputError(
             f"{folder} holds no run, at any depth (links are not followed), and no published report. "
             "Give a folder that `train`, `sweep` or `diagnose(...).save` wrote to."
         )
     require_report_folder(out)
-    if out.resolve() != folder.resolve():
-        write_record(out, record)
-        write_file(out / TABLE, read_file(folder / TABLE))
     columns = record.columns or _format_1_columns(folder, record)
-    return _report(out, record.analysis, columns, record, record.failures, ())
+    design = record.analysis if given is None else _fitted(*given, read_table(folder / TABLE), columns)
+    if out.resolve() != folder.resolve():
+        write_record(out, record.model_copy(update={"analysis": design}))
+        write_file(out / TABLE, read_file(folder / TABLE))
+    return _report(out, design, columns, record, record.failures, (), record.courses)
+
+
+def _fitted(design: Design, source: str, table: pd.DataFrame, columns: Columns) -> Design:
+    design = with_outcome(design, columns)
+    require_columns(design, table, source)
+    return design
 
 
 def _format_1_columns(folder: Path, record: StudyRecord) -> Columns:
@@ -54,9 +77,17 @@ def _format_1_columns(folder: Path, record: StudyRecord) -> Columns:
 
 
 def report_on_runs(
-    folder: Path, out: Path, record: StudyRecord | None, *, publish: Path | None = None
+    folder: Path,
+    out: Path,
+    record: StudyRecord | None,
+    *,
+    publish: Path | None = None,
+    given: tuple[Design, str] | None = None,
 ) -> Analysis:
-    """Write the table and the report into `out`, and copy all but the HTML to `publish`."""
+    """Write the table and the report into `out`, and copy all but the HTML to `publish`.
+
+    given: a design to use in place of the study's, and what messages call it.
+    """
     found = find_runs(folder)
     arms = dict.fromkeys(found) if record is None else record.runs
     measured, problems = measure_runs(folder, arms, {} if record is None else record.failures)
@@ -66,22 +97,31 @@ def report_on_runs(
             f"No run in {folder} is finished and whole. The first of {len(arms)}, {name}: {reason}"
         )
     table = tabulate(measured)
+    design = record.analysis if record else None
+    if given is not None:
+        design = _fitted(*given, table.frame, table.columns)
     if not (out / _README).exists():  # first, so that a repeat after an interruption knows its own files
         write_file(out / _README, SIGNATURE)
     write_table(table.frame, out / TABLE)
-    design = (record and record.analysis) or default_design(read_table(out / TABLE), table.columns)
+    courses = None
+    if design is not None:
+        design = with_outcome(design, table.columns)
+    elif len(measured) in _SIDE_BY_SIDE:
+        design = Design.parse({"regression": False, "exploratory": True, "cluster": "run"})
+        courses = {run.name: he_by_step(Run(folder / run.name)) for run in measured}
+    else:
+        design = default_design(read_table(out / TABLE), table.columns)
     notes = list(table.warnings)
     if strangers := [name for name in found if name not in arms]:
         notes.append(
             f"Runs that are not in the study were left out: {len(strangers)}, such as {strangers[0]}."
         )
-    analysis = _report(
-        out, design, table.columns, record, problems, notes, title=f"The runs in {folder.resolve().name}"
-    )
+    title = f"The runs in {folder.resolve().name}"
+    analysis = _report(out, design, table.columns, record, problems, notes, courses, title)
     if record is not None:
         # With these filled in, the record and the table give the report without any run.
         standalone = record.model_copy(
-            update={"analysis": design, "columns": table.columns, "failures": problems}
+            update={"analysis": design, "columns": table.columns, "failures": problems, "courses": courses}
         )
         if out.resolve() != folder.resolve():
             write_record(out, standalone)
@@ -122,6 +162,7 @@ def _report(
     record: StudyRecord | None,
     problems: Mapping[str, str],
     notes: Sequence[str],
+    courses: side_by_side.Courses | None,
     title: str = "",
 ) -> Analysis:
     """The report sees the runs only through runs.csv, so that file alone gives the same figures later."""
@@ -137,17 +178,20 @@ def _report(
         question=record.question if record else "",
         problems=lines,
         command=record.command if record else "",
+        courses=courses,
     )
     _remove(out, earlier - _figures(out))
     if len(lines) > _MOST_NAMED:
         lines[_MOST_NAMED:] = [f"{len(lines) - _MOST_NAMED} more, which the report names."]
     shown = ("outcome", "predictor", "slope", "r2", "r2_added", "r2_partial", "p", "p_holm")
-    rows = [{key: getattr(effect, key) for key in shown} for effect in findings.effects]
+    rows = [{key: getattr(e, key) for key in shown} for e in findings.effects if e.p is not None]
+    if courses is not None:
+        rows = side_by_side.figures(table, columns, [*columns.outcomes, *columns.diagnostics])
     return Analysis(
         report=out / REPORT,
         summary=findings.to_json() | {"table": str(out / TABLE), "problems": dict(problems)},
         sentences=findings.sentences,
-        rows=tuple(row for row in rows if row["p"] is not None),
+        rows=tuple(rows),
         warnings=warn([*notes, *(f"Left out {line}" for line in lines)]),
     )
 

@@ -3,7 +3,8 @@
 import itertools
 import json
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -17,6 +18,7 @@ from repdiag.core.settings import Settings, read_toml
 from repdiag.runs.executors.resources import Resources
 from repdiag.runs.training.config import RunConfig
 from repdiag.stats.study.design import Columns, Design
+from repdiag.workflows.study.function import FunctionConfig, is_function
 
 MOST_RUNS = 100_000
 
@@ -56,6 +58,8 @@ class Arm(_Options):
 class Study(_Options):
     title: str = ""
     question: str = ""
+    task: Any = None
+    """Short for task under [config]."""
     seeds: tuple[StrictInt, ...]
     arms: tuple[Arm, ...] = ()
     analysis: Design | None = None
@@ -79,6 +83,8 @@ class Study(_Options):
             raise ValueError("seeds holds a seed twice, which would count its runs twice.")
         if len({arm.name for arm in self.arms}) < len(self.arms):
             raise ValueError("Two arms have the same name. Rename one.")
+        if self.task is not None and "task" in self.choices():
+            raise ValueError("task is set twice, at the top and in config or grid. Keep one of them.")
         size = len(self.seeds) * sum(math.prod(map(len, grid.values())) for _, grid in self.grids())
         if size > MOST_RUNS:
             raise ValueError(f"The study has {size:,} runs, and the limit is {MOST_RUNS:,}. Split it.")
@@ -86,32 +92,70 @@ class Study(_Options):
 
     def grids(self) -> Iterator[tuple[str | None, dict[str, list[Any]]]]:
         """Each arm's name, and the values that each option takes in it."""
+        shared = ({} if self.task is None else {"task": [self.task]}) | self.choices()
         if not self.arms:
-            yield None, self.choices()
+            yield None, shared
         for arm in self.arms:
-            yield arm.name, self.choices() | arm.choices()
+            yield arm.name, shared | arm.choices()
 
 
 @dataclass(frozen=True)
 class PlannedRun:
     arm: str | None
-    config: RunConfig
+    config: RunConfig | FunctionConfig
+
+    def options(self) -> dict[str, Any]:
+        """The resolved config, as JSON values."""
+        config = self.config
+        return config.identity() if isinstance(config, FunctionConfig) else config.model_dump(mode="json")
 
 
-def read_study(path: Path) -> tuple[Study, list[PlannedRun]]:
+def read_content(given: object, argument: str) -> tuple[dict[str, Any], str]:
+    """What a TOML file holds, or a mapping in its place; and what messages call it."""
+    if isinstance(given, Mapping):
+        return _as_in_toml(given), argument
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"{argument} must be a TOML file or a mapping, but is a {type(given).__name__}.")
+    return read_toml(Path(given).expanduser()), str(given)
+
+
+def _as_in_toml(value: Any) -> Any:
+    """Ranges, tuples and arrays become lists, NumPy's numbers plain ones, and paths text."""
+    if isinstance(value, Mapping):
+        return {key: _as_in_toml(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_as_in_toml(item) for item in value]
+    if isinstance(value, Path):
+        return str(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def read_design(given: object) -> tuple[Design, str]:
+    """An `[analysis]` table, alone or in a study; and what messages call it."""
+    content, source = read_content(given, "analysis")
+    if "analysis" not in content and "seeds" in content:
+        raise InputError(f"{source} is a study without an [analysis] table. Add one, or leave analysis out.")
+    if "analysis" in content and (stray := sorted(content.keys() - Study.model_fields.keys())):
+        raise InputError(f"{source}: {stray[0]} is outside the [analysis] table. Move it there.")
+    return Design.parse(content.get("analysis", content), source), source
+
+
+def read_study(given: object) -> tuple[Study, list[PlannedRun]]:
     """The study and its runs, each with a valid config.
 
     The seed varies fastest: runs that share a cached network have the same seed, so workers that start
     together do not wait for each other.
     """
-    study = Study.parse(read_toml(path), str(path))
+    content, path = read_content(given, "study")
+    study = Study.parse(content, path)
     runs: list[PlannedRun] = []
     arm_of: dict[str, str | None] = {}
     for arm, grid in study.grids():
-        source = str(path) if arm is None else f"{path}, arm {arm!r}"
+        source = path if arm is None else f"{path}, arm {arm!r}"
         for values in itertools.product(*grid.values()):
             options = dict(zip(grid, values, strict=True))
-            configs = [tasks.parse_config(options | {"seed": seed}, source) for seed in study.seeds]
+            parse = FunctionConfig.parse if is_function(options.get("task")) else tasks.parse_config
+            configs = [parse(options | {"seed": seed}, source) for seed in study.seeds]
             identity = repr(configs[0].identity())
             if identity in arm_of:
                 where = "twice" if arm_of[identity] == arm else f"here and in arm {arm_of[identity]!r}"
@@ -146,6 +190,8 @@ class StudyRecord(Settings):
     """Why each run that is missing from runs.csv is missing, where that is known."""
     columns: Columns | None = None
     """What runs.csv holds, in a published report. Format 1 did not say."""
+    courses: dict[str, dict[str, list[tuple[int, float | None]]]] | None = None
+    """In a published report that sets runs side by side, each one's HE by site and step."""
 
 
 def write_record(folder: Path, record: StudyRecord) -> None:

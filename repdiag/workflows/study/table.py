@@ -14,7 +14,7 @@ import pandas as pd
 from repdiag import tasks
 from repdiag.core.errors import InputError, collecting
 from repdiag.core.files import to_json
-from repdiag.runs.evaluation import Measure, Plan
+from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.manifest import MANIFEST, SUMMARY, read_manifest
 from repdiag.runs.progress import progress_bar
 from repdiag.runs.reader import Run
@@ -22,7 +22,9 @@ from repdiag.runs.summary import Summary
 from repdiag.runs.training.cache import cache_folder
 from repdiag.runs.training.config import RunConfig
 from repdiag.stats.study.design import Columns
+from repdiag.workflows.measure.engine import Engine
 from repdiag.workflows.measure.summary import summarize
+from repdiag.workflows.study.function import is_function
 
 TABLE = "runs.csv"
 
@@ -45,7 +47,15 @@ class RunTable:
     warnings: tuple[str, ...]
 
 
+class _Function(RunConfig):
+    """What is known beforehand of a user's function: nothing."""
+
+    CIRCUMSTANCES, PRIMARY, HIGHER_IS_BETTER = (), (), {}
+
+
 def config_class(config: Mapping[str, Any]) -> type[RunConfig]:
+    if is_function(config.get("task")):
+        return _Function
     return tasks.config_class(config["task"]) if config.get("task") in tasks.TASKS else RunConfig
 
 
@@ -61,7 +71,7 @@ def tabulate(runs: Sequence[Measured]) -> RunTable:
         "site": [dict(run.summary.by_site) for run in runs],
         "diagnostic": [dict(run.summary.diagnostics) for run in runs],
         "outcome": [dict(run.summary.outcomes) for run in runs],
-        "config": [_flatten(portable_config(run.config)) for run in runs],
+        "config": [flatten(portable_config(run.config)) for run in runs],
     }
     warnings = []
     for key in Measure.model_fields:
@@ -92,6 +102,7 @@ def tabulate(runs: Sequence[Measured]) -> RunTable:
                 *next(iter(warned.items()))
             )
         )
+    warnings += _seed_ignored(runs)
     frame = pd.DataFrame(labels, dtype=object)
     columns = {
         name: pd.Series([row.get(key) for row in groups[kind]], dtype=object)  # integers stay integers
@@ -100,6 +111,17 @@ def tabulate(runs: Sequence[Measured]) -> RunTable:
     }
     frame = pd.concat([frame, pd.DataFrame(columns)], axis=1)
     return RunTable(frame, _roles(runs, names), tuple(warnings))
+
+
+def _seed_ignored(runs: Sequence[Measured]) -> list[str]:
+    firsts: dict[str, Measured] = {}
+    for run in (run for run in runs if is_function(run.config.get("task"))):
+        if (first := firsts.setdefault(run.summary.source, run)).config.get("seed") != run.config.get("seed"):
+            return [
+                f"{first.name} and {run.name} have different seeds, but the very same codes and outcomes. "
+                "Such runs are no separate evidence. Make the function use its config's seed."
+            ]
+    return []
 
 
 def _roles(runs: Sequence[Measured], names: Mapping[str, Mapping[str, str]]) -> Columns:
@@ -125,12 +147,12 @@ def _roles(runs: Sequence[Measured], names: Mapping[str, Mapping[str, str]]) -> 
     )
 
 
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested options get dotted names. Lists become JSON text, which no reader takes for a number."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping):
-            flat |= _flatten(value, f"{prefix}{key}.")
+            flat |= flatten(value, f"{prefix}{key}.")
         else:
             flat[f"{prefix}{key}"] = (
                 json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
@@ -168,10 +190,11 @@ def measure_runs(
             try:
                 run = _open(folder / name, failures.get(name))
                 summary = headline_summary(run)
-                content = to_json([run.config, run.manifest.files])
+                config = run.config | (run.manifest.order.options if run.manifest.order else {})
+                content = to_json([config, run.manifest.files])
                 if originals.setdefault(content, name) != name:
                     raise InputError(f"It is a copy of {originals[content]}.")
-                measured.append(Measured(name, arm, run.config, run.plan, summary))
+                measured.append(Measured(name, arm, config, run.plan, summary))
             except InputError as error:
                 problems[name] = without_paths(str(error), folder)
             bar.update()
@@ -184,6 +207,18 @@ def headline_summary(run: Run) -> Summary:
             return summarize(run, full=False)
         with tempfile.TemporaryDirectory() as scratch:  # a colleague's runs, say
             return summarize(run, full=False, out=Path(scratch))
+
+
+def he_by_step(run: Run) -> dict[str, list[tuple[int, float | None]]]:
+    """HE of the headline composition, at each site and recorded step."""
+    main = run.plan.he
+    course: dict[str, list[tuple[int, float | None]]] = {}
+    for step in run.steps:
+        engine = Engine(lambda _, step: run.codes(step), main, Evaluation({}))  # one step's codes at a time
+        for site in engine.codes(main.composition, step).sites:
+            (record,) = engine.take(run.plan.at(main.composition, site), step, ["he"])
+            course.setdefault(site, []).append((step, record.value))
+    return course
 
 
 def without_paths(message: str, folder: Path) -> str:

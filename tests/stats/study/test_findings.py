@@ -119,3 +119,22 @@ def test_default_design_for_a_users_own_runs(runs):
 def test_mistakes_in_a_design(values, message):
     with pytest.raises(InputError, match=message):
         Design.parse(values)
+
+
+def test_default_comparisons_set_like_against_like_where_the_grid_has_holes():
+    cells = [("small", 0, 0.2), ("large", 0, 0.6), ("large", 1, 0.7)]
+    rows = [
+        {"seed": seed, "model": model, "reg": reg, "draw": seed % 2, "acc": acc * (1 + seed / 100)}
+        for seed in range(3)
+        for model, reg, acc in cells
+    ]
+    table = pd.DataFrame(rows)
+    design = default_design(table, Columns(config=["seed", "reg", "model", "draw"], outcomes="acc"))
+    found = [
+        (t.design.by, r.within, r.result.difference) for t in find(table, design).comparisons for r in t.rows
+    ]
+    assert found == [
+        ("model", {"reg": "0"}, pytest.approx(-0.404)),
+        ("reg", {"model": "large"}, pytest.approx(0.101)),
+    ]
+    assert "no comparison by draw" in design.notes[-1]

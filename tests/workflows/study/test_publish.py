@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -5,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from repdiag import Codes, InputError, RepdiagWarning, analyze
+from repdiag.cli.main import main
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.summary import Summary
 from repdiag.runs.writer import write_codes_run
@@ -171,3 +174,68 @@ def test_another_studys_report_is_never_replaced(tmp_path):
     with pytest.raises(InputError, match="another study"):
         analyze(tmp_path / "other", out=copy)
     assert (copy / "runs.csv").read_bytes() == (published / "runs.csv").read_bytes()
+
+
+@pytest.fixture(scope="module")
+def grid(tmp_path_factory):
+    """Three seeds of two widths, whose noise differs by 0.8, and two rates, whose noise differs by 0.1."""
+    folder, rng = tmp_path_factory.mktemp("grid"), np.random.default_rng(0)
+    for seed, rate, width in itertools.product(range(3), (1, 2), (8, 16)):
+        noise = 0.1 * rate + 0.8 * (width == 8) + rng.uniform(0, 0.02)
+        save(folder / f"{seed}-{rate}-{width}", noise, seed=seed, rate=rate, width=width, size=width**2)
+    return folder
+
+
+def test_the_default_report_compares_what_varies_and_leads_with_the_largest(grid, tmp_path):
+    analysis = analyze(grid, out=tmp_path)
+    tables = analysis.summary["comparisons"]
+    assert [table["design"]["by"] for table in tables] == ["width", "rate"]
+    means = pd.read_csv(tmp_path / "runs.csv").groupby(["width", "seed"])["val/ood acc"].mean()
+    result = tables[0]["rows"][0]["result"]
+    assert result["difference"] == pytest.approx(0.4, abs=0.01)
+    assert result["p"] == pytest.approx(stats.ttest_rel(means[16], means[8]).pvalue)
+    assert "val/ood acc is higher with width = 16 than with 8" in analysis.sentences[-1]
+    assert "size changes only together with width" in analysis.report.read_text()
+
+
+def test_a_plan_can_be_given_to_analyze(grid, tmp_path, capsys):
+    plan = tmp_path / "plan.toml"
+    plan.write_text(
+        "[analysis]\nregression = false\n"
+        "comparisons = { outcomes = 'he', by = 'rate', reference = 2, primary = true }\n"
+    )
+    assert main(["analyze", str(grid), "--out", str(tmp_path / "a"), "--analysis", str(plan)]) == 0
+    assert "Primary comparison: HE is lower with rate = 1 than with 2" in capsys.readouterr().out
+    for path, given, message in [
+        (grid, {"controls": "widht"}, "controls: the table has no column 'widht'. Did you mean 'width'"),
+        (grid, {"outcome": "perplexity"}, "no column 'perplexity'"),
+        (grid, {"control": "width"}, "Did you mean 'controls'"),
+        (grid, {"analysis": {}, "controls": "width"}, "outside the"),
+        (grid, {"seeds": [0]}, "without an"),
+        (grid / "0-1-8", plan, "is for a folder of runs"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            analyze(path, out=tmp_path / "b", analysis=given)
+    assert not (tmp_path / "b").exists()
+
+
+def test_another_plan_for_a_published_study_says_so_and_keeps_the_declared_one(tmp_path):
+    copy = shutil.copytree(Path(__file__).parents[3] / "reports" / "scan-regularizer", tmp_path / "copy")
+    declared = (copy / "study.json").read_bytes()
+    analysis = analyze(copy, analysis={"regression": False, "conditions": {"columns": "he"}})
+    mean = analysis.summary["conditions"][0]["rows"][0]["means"]["he"]["value"]
+    assert mean == pytest.approx(pd.read_csv(copy / "runs.csv")["he"].mean())
+    assert "in place of the one that the study declared" in analysis.report.read_text()
+    assert (copy / "study.json").read_bytes() == declared
+
+
+def test_two_runs_are_set_side_by_side(tmp_path):
+    runs = [save(tmp_path / name, noise, width=width) for name, noise, width in [("a", 1, 8), ("b", 0.2, 16)]]
+    analysis = analyze(tmp_path)
+    a, b = (f"{run.summary['diagnostics']['he']:.3g}" for run in runs)
+    readme = (tmp_path / "README.md").read_text()
+    assert "too few" not in readme.lower()
+    assert "val/ood acc: 0.5 (width = 8) and 0.9 (width = 16)." in analysis.sentences
+    assert f"| he | layer | {a} | {b} |" in readme
+    assert f"| layer | 1 | {a} | {b} |" in readme
+    assert (tmp_path / "by-step.png").exists()
