@@ -103,8 +103,8 @@ def test_damage_to_any_file_is_named(copy, damage):
 
 
 def test_a_newer_format_asks_for_an_upgrade(copy):
-    edit_manifest(copy, format=2, something_new=True)
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    edit_manifest(copy, format=99, something_new=True)
+    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         repdiag.load(copy)
 
 
