@@ -5,6 +5,7 @@ from typing import Any
 
 from repdiag import tasks
 from repdiag.runs.progress import showing_progress
+from repdiag.runs.reader import Run
 from repdiag.workflows.study.function import call_function
 
 
@@ -13,6 +14,7 @@ def complete_run(config: dict[str, Any], folder: str, function: dict[str, Any] |
 
     A worker is replaced after each failure, so what is slow to import waits until it is needed.
     """
+    run: Run
     with showing_progress(False):
         if function is None:
             from repdiag.workflows.train import train_config

@@ -11,7 +11,6 @@ from repdiag.report.document import Block, Picture, Section, Tabular, show
 from repdiag.report.run.exhibits import MARKERS
 from repdiag.report.study.verdict import spoken
 from repdiag.stats.study.design import Columns
-from repdiag.stats.study.findings import UNSET
 from repdiag.stats.table.columns import label, listing
 
 # {run: {site: [(step, HE)]}}
@@ -28,7 +27,7 @@ def names(table: pd.DataFrame, columns: Columns) -> list[str]:
 
 
 def _settings(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
-    levels = table[list(columns.config)].astype(object).map(lambda v: UNSET if pd.isna(v) else label(v))
+    levels = table[list(columns.config)].astype(object).map(lambda v: label("" if pd.isna(v) else v))
     return levels.loc[:, levels.nunique() > 1]
 
 

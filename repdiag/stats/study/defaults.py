@@ -6,7 +6,7 @@ import pandas as pd
 
 from repdiag.stats.ols import MAX_LEVELS
 from repdiag.stats.study.design import Columns, Conditions, Contrast, Design
-from repdiag.stats.study.findings import FAILURE_AUC, UNSET
+from repdiag.stats.study.findings import FAILURE_AUC
 from repdiag.stats.table.columns import label, listing
 
 _MOST_COMPARED = 10  # levels of one setting
@@ -64,7 +64,7 @@ def _comparisons(
     table: pd.DataFrame, controls: Sequence[str], outcomes: Sequence[str]
 ) -> tuple[list[Contrast], list[str]]:
     """A comparison for each setting that varies while the others stay put, the largest effect first."""
-    levels = table[list(controls)].astype(object).map(lambda value: UNSET if pd.isna(value) else label(value))
+    levels = table[list(controls)].astype(object).map(lambda value: label("" if pd.isna(value) else value))
     kept: dict[tuple[int, ...], str] = {}
     notes, left_out, contrasts = [], [], {}
     for name in controls:

@@ -12,7 +12,6 @@ import pandas as pd
 
 from repdiag.core.errors import InputError, suggest
 from repdiag.stats.study.design import Design, Where
-from repdiag.stats.study.findings import UNSET
 from repdiag.stats.table.columns import find_column, label
 from repdiag.workflows.measure.table import DIAGNOSTICS
 from repdiag.workflows.study.table import config_class, flatten
@@ -73,7 +72,7 @@ def check_before_training(design: Design, configs: Sequence[Mapping[str, Any]], 
     for mention in _mentions(design):
         if any(mention.name in row for row in rows):
             values = (row.get(mention.name) for row in rows)
-            levels = dict.fromkeys(UNSET if value is None else label(value) for value in values)
+            levels = dict.fromkeys(label("" if value is None else value) for value in values)
             for level in (label(level) for level in mention.levels if isinstance(level, str)):
                 if level not in levels and _nearest(level, set(levels) - set(map(label, mention.levels))):
                     raise InputError(

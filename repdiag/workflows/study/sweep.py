@@ -180,7 +180,7 @@ def _warn_of_edits(plan: SweepPlan, done: Sequence[str]) -> None:
 
 def _jobs(plan: SweepPlan, names: Sequence[str]) -> list[Job]:
     # The study's folder comes first, as a script's does. A Slurm job would not otherwise inherit any of it.
-    folders = [*([plan.path.parent] if plan.path else []), Path.cwd(), *sys.path]
+    folders: list[str | Path] = [*([plan.path.parent] if plan.path else []), Path.cwd(), *sys.path]
     search = {"path": [os.path.abspath(folder) for folder in folders]}
     sent: dict[int, dict[str, Any]] = {id(None): {}}
     jobs = []
