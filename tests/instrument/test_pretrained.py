@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 import repdiag
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.filterwarnings("error::repdiag.RepdiagWarning")]
 TEXTS = ["car", "a small red car", "the old house"]
 
 
@@ -45,3 +45,31 @@ def test_a_timm_resnet():
     stages = model.eval().forward_intermediates(images, intermediates_only=True)[1:]
     assert_close(list(codes.values())[:4], [stage.mean((2, 3)) for stage in stages], rtol=1e-4, atol=1e-4)
     assert codes["bn1"].min() < 0  # an in-place ReLU follows it
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("name", "sites"),
+    [
+        ("sentence-transformers/all-MiniLM-L6-v2", ["encoder.layer.*", "."]),
+        ("distilbert/distilgpt2", ["h.*", "."]),
+        ("google-t5/t5-small", ["??coder.block.*", "."]),
+        ("timm/resnet18.a1_in1k", ["layer?.*", "."]),
+    ],
+)
+def test_the_check_raises_no_false_alarm(name, sites, dtype):
+    from transformers import AutoModel, AutoTokenizer
+
+    if name.startswith("timm/"):
+        model = pytest.importorskip("timm").create_model(
+            downloaded(name).removeprefix("timm/"), pretrained=True
+        )
+        inputs = torch.rand(3, 3, 64, 64)
+    else:
+        model, tokenizer = AutoModel.from_pretrained(downloaded(name)), AutoTokenizer.from_pretrained(name)
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        inputs = dict(tokenizer(TEXTS, padding=True, return_tensors="pt"))
+        if model.config.is_encoder_decoder:
+            inputs |= {f"decoder_{key}": rows.flip(0) for key, rows in inputs.items()}
+    for pool in ("mean", "last", None):
+        assert len(repdiag.encode(model.to(dtype), inputs, sites, pool=pool)) > 6

@@ -135,7 +135,8 @@ def padding_counts(batch: Batch) -> Tensor:
 
 
 def same_random_state(model: nn.Module) -> contextlib.AbstractContextManager[None]:
-    return torch.random.fork_rng(devices=sorted({p.device.index for p in model.parameters() if p.is_cuda}))
+    parameters = model.parameters() if torch.cuda.is_initialized() else ()
+    return torch.random.fork_rng(devices=sorted({p.device.index for p in parameters if p.is_cuda}))
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -17,7 +17,7 @@ from repdiag.instrument.forward.running import Runner
 from repdiag.instrument.sites import Site
 
 _PADDING = (
-    "padding reaches the real positions, as in a convolution or a model that is given no mask "
+    "padding reaches the code, as through a convolution, or a model or pool that ignores the mask "
     "(encode rows of one length together); "
 )
 _OTHER_CAUSES = (
@@ -130,37 +130,68 @@ class Check:
             single = reading.rows_first(single, 1, shift)
         elif single.numel() == ours.numel():  # the model squeezed the single row's axis away
             single = single.reshape(ours.shape)
-        if single.ndim != ours.ndim or any(a > b for a, b in zip(single.shape, ours.shape, strict=True)):
+        window = _window(reading, index, ours.shape, single.shape)
+        if window is None:
             return math.inf
-        window: list[slice] = [slice(None)]
-        for axis, size in enumerate(single.shape[1:], 1):
-            real = (
-                span(reading.real[axis][index])
-                if axis in reading.real and size < ours.shape[axis]
-                else range(size)
-            )
-            if len(real) != size:
-                return math.inf
-            window.append(slice(real.start, real.stop))
-        ours, single = _wide(ours), _wide(single)
-        scale = single[single.isfinite()].square().mean().sqrt().nan_to_num()
+        values = _wide(single)
+        scale = values[values.isfinite()].square().mean().sqrt().nan_to_num()
         if isinstance(self._pool, str):
-            mask = None if reading.mask is None else reading.mask[index, None]
-            ours = reduced(ours, reading.positions, mask, self._pool)
-            if mask is not None:
-                mask = mask[
-                    tuple(w if n > 1 else slice(None) for w, n in zip(window, mask.shape, strict=True))
+            whole = cut = None if reading.mask is None else reading.mask[index, None]
+            if whole is not None:
+                cut = whole[
+                    tuple(w if n > 1 else slice(None) for w, n in zip(window, whole.shape, strict=True))
                 ]
-            single = reduced(single, reading.positions, mask, self._pool)
-        else:
-            ours = ours[tuple(window)]
-        if ours.shape != single.shape:
-            return math.inf
-        same = (ours == single) | (ours.isnan() & single.isnan())
-        if same.all():
-            return 0.0
-        difference = float(torch.where(same, 0, ours - single).square().mean().sqrt() / scale)
-        return math.inf if math.isnan(difference) else difference
+            in_batch = reduced(_wide(ours), reading.positions, whole, self._pool)
+            return _relative(in_batch, reduced(values, reading.positions, cut, self._pool), scale)
+        difference = _relative(ours[window], single, scale)
+        if self._pool is not None and ours.shape != single.shape:
+            difference = max(difference, _pooled_padding(self._pool, ours, reading, index, window, scale))
+        return difference
+
+
+def _window(reading: Reading, index: int, padded: torch.Size, single: torch.Size) -> tuple[slice, ...] | None:
+    """The part of a padded row that its single pass should equal. None if their sizes rule that out."""
+    if len(single) != len(padded) or any(a > b for a, b in zip(single, padded, strict=True)):
+        return None
+    spans = [
+        span(reading.real[axis][index]) if axis in reading.real and size < padded[axis] else range(size)
+        for axis, size in enumerate(single)
+    ]
+    return tuple(slice(s.start, s.stop) for s in spans) if tuple(map(len, spans)) == single else None
+
+
+def _pooled_padding(
+    pool: Callable[..., Tensor],
+    row: Tensor,
+    reading: Reading,
+    index: int,
+    window: tuple[slice, ...],
+    scale: Tensor,
+) -> float:
+    """How much the user's own pool takes from a row's padding on the right."""
+    mask = reading.plain_mask
+    cut = [part for axis, part in enumerate(window) if axis in reading.real]
+    if mask is None or len(cut) != 1 or cut[0].start:
+        return 0.0
+    try:
+        padded, bare = pool(row, mask[index, None]), pool(row[window], mask[index, None, cut[0]])
+        return (
+            _relative(padded, bare, scale.maximum(_wide(bare).abs().mean()))
+            if padded.shape == bare.shape
+            else 0.0
+        )
+    except Exception:  # the function need not take any other shape than the batch's
+        return 0.0
+
+
+def _relative(a: Tensor, b: Tensor, scale: Tensor) -> float:
+    if a.shape != b.shape:
+        return math.inf
+    a, b = _wide(a), _wide(b)
+    same = (a == b) | (a.isnan() & b.isnan())
+    if same.all():
+        return 0.0
+    return float((torch.where(same, 0, a - b).square().mean().sqrt() / scale).nan_to_num(math.inf, math.inf))
 
 
 def _wide(tensor: Tensor) -> Tensor:

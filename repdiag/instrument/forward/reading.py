@@ -150,7 +150,7 @@ class Reading:
         if self._lengths is not None:
             return
         for name, _ in self.follows.values():
-            if name is not None and padding[name].suspicion and not padding[name].source:
+            if name is not None and padding[name].suspicion and self._batch.mask is None:
                 self.doubts.append(f"every position was pooled, but {padding[name].suspicion}. Pass mask.")
         if not self._batch.is_padded:
             return
