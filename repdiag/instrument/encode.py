@@ -1,14 +1,14 @@
 """`encode` and `list_sites`: run a model over inputs, for the codes at its sites or for their shapes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
-from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import warn
 from repdiag.instrument.capture import BatchDim
 from repdiag.instrument.forward.batch import Batch
+from repdiag.instrument.forward.batching import MaskOption
 from repdiag.instrument.forward.check import Check
 from repdiag.instrument.forward.layout import LayoutOption, format_layout
 from repdiag.instrument.forward.pooling import Pool, check_pool
@@ -29,7 +29,7 @@ def encode(
     sites: Sites,
     *,
     pool: Pool = None,
-    mask: ArrayLike | Mapping[str, Any] | None = None,
+    mask: MaskOption = None,
     layout: LayoutOption = None,
     tokenizer: Tokenizer | None = None,
     prefix: str = "",
@@ -96,7 +96,7 @@ def list_sites(
     inputs: Any,
     sites: Sites | None = None,
     *,
-    mask: ArrayLike | Mapping[str, Any] | None = None,
+    mask: MaskOption = None,
     layout: LayoutOption = None,
     tokenizer: Tokenizer | None = None,
     batch_size: int = 64,

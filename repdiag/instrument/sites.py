@@ -123,7 +123,7 @@ def resolve(model: nn.Module, sites: Sites) -> list[Site]:
             earlier = found.get((site.name, site.call))
             if earlier is None:
                 found[site.name, site.call] = site
-            elif not site.from_pattern:  # asked for by name as well, so it may not go missing collecting
+            elif not site.from_pattern:  # asked for by name as well, so it may not go missing quietly
                 found[site.name, site.call] = dataclasses.replace(earlier, request=request)
     if not found:
         raise InputError("sites is empty. repdiag.list_sites(model, inputs) shows what there is.")

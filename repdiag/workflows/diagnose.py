@@ -4,7 +4,7 @@ import math
 import numbers
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from repdiag.core.arrays import ArrayLike
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, require_choice, warn
+from repdiag.core.errors import InputError, collecting, require_choice, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.he.measure import HomomorphismError
@@ -24,9 +23,12 @@ from repdiag.diagnostics.he.warnings import too_exact
 from repdiag.diagnostics.probes.probe import Probe
 from repdiag.instrument.capture import BatchDim
 from repdiag.instrument.compositions import Compositions, encode_compositions
+from repdiag.instrument.forward.batching import MaskOption
+from repdiag.instrument.forward.calling import attends_both_ways
+from repdiag.instrument.forward.layout import LayoutOption
 from repdiag.instrument.forward.pooling import Pool
 from repdiag.instrument.forward.texts import Tokenizer
-from repdiag.instrument.sites import Sites
+from repdiag.instrument.sites import Sites, resolve
 from repdiag.instrument.untrained import reinitialized
 from repdiag.runs.depth_table import DEPTH_COLUMNS, DEPTH_KINDS, depth_table
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
@@ -190,12 +192,14 @@ def diagnose(
     holdout: str = "combinations",
     probes: bool = True,
     pool: Pool = "mean",
-    mask: ArrayLike | None = None,
+    mask: MaskOption = None,
+    layout: LayoutOption = None,
     tokenizer: Tokenizer | None = None,
     prefix: str = "",
     batch_size: int = 64,
     batch_dim: BatchDim = None,
     input_batch_dim: int | None = None,
+    check: bool = True,
 ) -> Diagnosis:
     """HE with its interval and controls, probes, and the neighbouring measures, at each of `sites`.
 
@@ -203,7 +207,7 @@ def diagnose(
     untrained: the same architecture before training, or "reset" for a copy with fresh weights; or its Codes.
     operator, holdout: as for `homomorphism_error`.
     probes: whether to probe for each of the data's labels.
-    pool, mask, tokenizer, prefix, batch_size, batch_dim, input_batch_dim: as for `encode`.
+    pool, mask, layout, tokenizer, prefix, batch_size, batch_dim, input_batch_dim, check: as for `encode`.
 
     A site that cannot be measured, such as a constant one, is marked, and the others are still analyzed.
     """
@@ -212,6 +216,7 @@ def diagnose(
     if isinstance(model, Codes) and data is None:
         model, data = None, model
     notes: list[tuple[str, str]] = []  # warnings, each with its site
+    doubts: list[str] = []  # those about the codes themselves
     if isinstance(data, Codes):
         if sites is not None or not isinstance(untrained, Codes | None):
             raise InputError("With ready Codes, leave sites out and give untrained as Codes too.")
@@ -227,20 +232,26 @@ def diagnose(
             untrained = reinitialized(model)
         options: dict[str, Any] = {"pool": pool, "mask": mask, "tokenizer": tokenizer, "prefix": prefix}
         options |= {"batch_size": batch_size, "batch_dim": batch_dim, "input_batch_dim": input_batch_dim}
+        options |= {"layout": layout, "check": check}
         data = data._with_part_ids() if holdout == "parts" else data
-        codes = encode_compositions(model, data, sites, **options)
+        with collecting() as doubts:
+            codes = encode_compositions(model, data, sites, **options)
         if isinstance(untrained, nn.Module):
-            untrained = encode_compositions(untrained, data, sites, **options)
+            with collecting() as others:
+                untrained = encode_compositions(untrained, data, sites, **options)
+            doubts += [f"Untrained model: {sentence}" for sentence in others if sentence not in doubts]
         before = untrained
         alone = data.parts and data.spans is None and data.part_site is None
         if alone and (
             tokenizer is not None or (isinstance(data.whole, Mapping) and "input_ids" in data.whole)
         ):
-            notes += _check_norms(codes)
+            notes += _check_norms(codes, model)
     if before is not None:
         _require_alike(codes, before)
     headline = Measure(composition=_COMPOSITION, site=codes.sites[-1], operator=operator, holdout=holdout)
-    return _measure(codes, before, Plan(he=headline), probes, notes)
+    told = warn(doubts)  # before measuring, since they may explain an error there
+    found = _measure(codes, before, Plan(he=headline), probes, notes)
+    return replace(found, warnings=tuple(dict.fromkeys(told + found.warnings)))
 
 
 def _measure(
@@ -317,18 +328,19 @@ def _warnings(record: Record) -> list[str]:
     return sentences
 
 
-def _check_norms(codes: Codes) -> Iterator[tuple[str, str]]:
+def _check_norms(codes: Codes, model: nn.Module) -> Iterator[tuple[str, str]]:
     for site, whole in codes.whole.items():
         *parts, norm = (
             np.median(np.linalg.norm(a.astype(np.float32), axis=1)) for a in (*codes.parts[site], whole)
         )
         if max(parts) > _NORM_RATIO * norm > 0:
-            yield (
-                site,
-                f"the parts' codes have over {_NORM_RATIO} times the norm of the wholes'. A causal language "
-                "model gives its first position a huge code, and tokenizes 'car' unlike ' car'. "
-                "Pass a prefix, such as prefix='The '.",
+            cause = (
+                "Special tokens weigh more in the mean of a short text, which may be why."
+                if attends_both_ways(resolve(model, site)[0])
+                else "A causal language model gives its first position a huge code, and tokenizes 'car' "
+                "unlike ' car'. Pass a prefix, such as prefix='The '."
             )
+            yield site, f"the parts' codes have over {_NORM_RATIO} times the norm of the wholes'. {cause}"
 
 
 def _require_alike(codes: Codes, before: Codes) -> None:

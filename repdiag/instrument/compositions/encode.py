@@ -43,9 +43,13 @@ def encode_compositions(model: nn.Module, data: Compositions, sites: Sites, **op
 def _encode_alone(
     model: nn.Module, parts: Sequence[Any], sites: Sites, options: dict[str, Any]
 ) -> dict[str, list[Tensor]]:
-    if options.pop("mask", None) is not None:
+    mask = options.get("mask")
+    if not all(
+        isinstance(item, str | None) for item in (mask.values() if isinstance(mask, Mapping) else [mask])
+    ):
         raise InputError(
-            "mask cannot serve both parts and whole. Give each as a mapping with its own attention_mask."
+            "mask cannot serve both parts and whole. Give each as a mapping with its own attention_mask, "
+            "or with a mask under another name that mask={site: name} refers to."
         )
     texts = [as_texts(part) for part in parts]
     if all(texts):  # together, so that a word in two slots is still run once

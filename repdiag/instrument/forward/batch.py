@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repdiag.instrument.forward.padding import Key, Padding
+from repdiag.instrument.forward.padding import MAIN, Key, Padding
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +47,13 @@ class Batch:
                 for axis in axes:
                     values[key] = as_tensor(values[key]).movedim(axis, 0)[index].movedim(0, axis).contiguous()
         return Batch(self.rows, values, padding=paddings, shared=self.shared)
+
+    @property
+    def real(self) -> Tensor | None:
+        """`mask` without the user's choice of positions."""
+        if not self.chosen:
+            return self.mask
+        return self.padding[MAIN].real if MAIN in self.padding else None
 
     @property
     def is_padded(self) -> bool:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils import data
 
-from repdiag.core.arrays import same_rows, to_numpy
+from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
 from repdiag.core.errors import InputError, warn
 from repdiag.instrument.forward.batch import Batch, as_tensor, has_rows
 from repdiag.instrument.forward.calling import Caller
@@ -26,6 +26,7 @@ from repdiag.instrument.forward.padding import (
 )
 from repdiag.instrument.forward.texts import Tokenizer, Tokens, as_texts, tokenize, unpadded
 
+MaskOption = ArrayLike | Mapping[str, ArrayLike | str | None] | None
 _SHUFFLING = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
 
 
@@ -44,7 +45,7 @@ class Batching:
         if not isinstance(self.size, numbers.Integral) or self.size < 1:
             raise InputError(f"batch_size must be a whole number from 1 up, but is {self.size!r}.")
 
-    def __call__(self, inputs: Any, mask: Any = None) -> Iterator[Batch]:
+    def __call__(self, inputs: Any, mask: MaskOption = None) -> Iterator[Batch]:
         """Batches that cover each row once, not always in order. `mask` is an array, or {site: mask}."""
         by_site = dict(mask) if isinstance(mask, Mapping) else {}
         arrays = {name: m for name, m in by_site.items() if m is not None and not isinstance(m, str)}

@@ -137,6 +137,11 @@ class Reading:
             masks[axis] = batch.mask[:, : self.shape[axis]]  # type: ignore[index]
         return self._joined(masks)
 
+    @property
+    def chosen(self) -> Tensor | None:
+        """`mask`, if the user chose the positions, and not if it only leaves out padding."""
+        return self.mask if self._stated is not None or self._batch.chosen else None
+
     def _has_mains_width(self, mask: Tensor) -> bool:
         """Whether `mask` fits both the main sequence and this site, which is known not to follow it."""
         sizes = {mask.shape[1], *(self.shape[axis] for axis in self.positions)}
@@ -232,7 +237,7 @@ class Reading:
         """Where `mask` comes from."""
         if self.mask is None:
             return ""
-        if self._stated is not None or self._batch.chosen:
+        if self.chosen is not None:
             return "mask"
         if self._lengths is not None:
             return "packed lengths"

@@ -12,6 +12,9 @@ from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.he.problem import Problem
+from repdiag.instrument.capture import BatchDim
+from repdiag.instrument.forward.batching import MaskOption
+from repdiag.instrument.forward.layout import LayoutOption
 from repdiag.instrument.forward.texts import Tokenizer
 from repdiag.instrument.interventions.patching import Patcher, Score
 
@@ -76,8 +79,13 @@ def interchange(
     *,
     score: Score | str | None = None,
     where: ArrayLike | None = None,
+    mask: MaskOption = None,
+    layout: LayoutOption = None,
     tokenizer: Tokenizer | None = None,
     batch_size: int = 256,
+    batch_dim: BatchDim = None,
+    input_batch_dim: int | None = None,
+    check: bool = True,
 ) -> Interchange:
     """Run `inputs` with the activation at `site` taken, row by row, from a run on `source`.
 
@@ -85,8 +93,16 @@ def interchange(
     score: takes the model's output for all n rows, in order, and returns [n] numbers. By default it is
         agreement of the argmax with the source's output, and "next_token" is that at the last position.
     where: booleans that broadcast to the [n, ...] activation, to swap only some positions or units.
+    mask and the options after it: as for `encode`, on both inputs and source. Only the positions that mask
+        chooses are swapped.
     """
-    options = {"tokenizer": tokenizer, "batch_size": batch_size}
+    options: dict[str, Any] = {
+        "mask": mask,
+        "layout": layout,
+        "tokenizer": tokenizer,
+        "batch_size": batch_size,
+    }
+    options |= {"batch_dim": batch_dim, "input_batch_dim": input_batch_dim, "check": check}
     base, donor = Patcher(model, inputs, site, **options), Patcher(model, source, site, **options)
     same_rows({"inputs": base.codes, "source": donor.codes})
     shape = tuple(base.codes.shape)
@@ -120,8 +136,13 @@ def causal_he(
     test: ArrayLike | None = None,
     where: ArrayLike | None = None,
     operator: str = "linear",
+    mask: MaskOption = None,
+    layout: LayoutOption = None,
     tokenizer: Tokenizer | None = None,
     batch_size: int = 256,
+    batch_dim: BatchDim = None,
+    input_batch_dim: int | None = None,
+    check: bool = True,
     seed: int = 0,
 ) -> CausalHE:
     """Put the operator's prediction in place of the whole's code, and measure how much behaviour survives.
@@ -136,8 +157,17 @@ def causal_he(
     where: booleans that broadcast to the [n, ...] activation and choose equally many values in each row. Only
         those are the whole, and the rest keep their own values.
     parts, groups, test, operator, seed: as for `homomorphism_error`.
+    mask, layout, tokenizer, batch_size, batch_dim, input_batch_dim, check: as for `encode`. Only the
+        positions that mask chooses are the whole.
     """
-    patcher = Patcher(model, inputs, site, tokenizer=tokenizer, batch_size=batch_size)
+    options: dict[str, Any] = {
+        "mask": mask,
+        "layout": layout,
+        "tokenizer": tokenizer,
+        "batch_size": batch_size,
+    }
+    options |= {"batch_dim": batch_dim, "input_batch_dim": input_batch_dim, "check": check}
+    patcher = Patcher(model, inputs, site, **options)
     score, chosen = patcher.scorer(score, patcher.output), patcher.chosen(where)
     original, wholes = patcher.scores(score, patcher.output), patcher.wholes(chosen)
     problem = Problem(parts, wholes, groups, operator=operator, test=test, seed=seed)

@@ -22,20 +22,25 @@ Score = Callable[[Any], Any]
 class Patcher:
     """One site of one model on fixed inputs: `codes` is its activation and `output` the model's own."""
 
-    def __init__(self, model: nn.Module, inputs: Any, site: str, **options: Any) -> None:
+    def __init__(self, model: nn.Module, inputs: Any, site: str, mask: Any = None, **options: Any) -> None:
         self._sites = [one_site(model, site)]
         if self._sites[0].call == "*":
             raise InputError(f"site must name one activation, but {site!r} names several.")
         self._runner = Runner(model, full_width=True, batch_size=options.pop("batch_size", 256), **options)
-        with self._runner.ready():
-            self._batches = list(self._runner.batches(inputs))
         with collecting() as self.warnings:
+            with self._runner.ready():
+                self._batches = list(self._runner.batches(inputs, mask))
             self.codes = self._only(record(self._runner, self._batches, self._sites, None))
         self._row_axes: dict[Route, int] = {}  # of the output's tensors
         self._calls: dict[Batch, int] = {}  # how often the site runs, for calls counted from the end
 
-        def count(_: Site, call: int, tensor: Tensor, batch: Batch) -> None:
+        self._masks: dict[tuple[Batch, int], Tensor] = {}  # the positions that `mask` chooses
+
+        def count(site: Site, call: int, tensor: Tensor, batch: Batch) -> None:
             self._calls[batch] = call + 1
+            may_be_wanted = not isinstance(site.call, int) or site.call < 0 or site.call == call
+            if may_be_wanted and (chosen := self._runner.reading.chosen) is not None:
+                self._masks[batch, call] = chosen.expand(tensor.shape)
 
         self.output = self._outputs(count)
 
@@ -52,7 +57,13 @@ class Patcher:
             raise InputError(
                 f"where must be booleans that broadcast to {shape}, but is {mask.dtype} {mask.shape}."
             )
-        return torch.tensor(mask.copy()).expand(shape)
+        chosen = torch.tensor(mask.copy()).expand(shape)
+        masks = [(batch, m) for (batch, call), m in self._masks.items() if call == self._wanted(batch)]
+        return chosen & in_row_order("mask", masks) if masks else chosen
+
+    def _wanted(self, batch: Batch) -> int:
+        call = self._sites[0].call
+        return (call if isinstance(call, int) else 0) % self._calls[batch]
 
     def wholes(self, where: Tensor) -> np.ndarray:
         """[n, d]: each row's values at `where`, for an operator to predict."""
@@ -78,15 +89,14 @@ class Patcher:
     @property
     def real(self) -> Tensor | None:
         """[n, positions], false at padding."""
-        masks = [(batch, batch.mask) for batch in self._batches if batch.mask is not None]
+        masks = [(batch, batch.real) for batch in self._batches if batch.real is not None]
         return in_row_order("mask", masks) if masks else None
 
     def output_with(self, codes: Tensor, where: Tensor) -> Any:
         """The output when the activation is `codes` wherever `where`, which has the same shape, is true."""
 
         def patch(site: Site, call: int, tensor: Tensor, batch: Batch) -> Tensor | None:
-            wanted = site.call if isinstance(site.call, int) else 0
-            if call != wanted % self._calls[batch]:
+            if call != self._wanted(batch):
                 return None
             part = place_of(batch, tensor)
             return torch.where(where[part].to(tensor.device), codes[part].to(tensor), tensor)

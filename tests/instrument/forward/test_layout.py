@@ -107,7 +107,6 @@ def test_one_call_that_has_no_rows_does_not_block_the_others(ids, padded):
     assert "not one code for each row" in list_sites(model, padded, "site")["note"][0]
 
 
-@pytest.mark.filterwarnings("ignore:The mean score")
 def test_an_unfolded_site_is_patched_in_place(tiny, ids):
     model, site = (
         tiny("opt", "AutoModelForCausalLM", ffn_dim=24, word_embed_proj_dim=16),
@@ -115,9 +114,10 @@ def test_an_unfolded_site_is_patched_in_place(tiny, ids):
     )
     base, source = ids[:3] + 3, ids[1:] + 5
     where = torch.arange(4)[:, None] == 2
-    result = repdiag.interchange(
-        model, base, site, source, where=where, score=lambda out: out.logits[:, -1, 0], batch_size=2
-    )
+    with pytest.warns(RepdiagWarning, match="effect is undefined"):
+        result = repdiag.interchange(
+            model, base, site, source, where=where, score=lambda _: torch.ones(3), batch_size=2
+        )
     seen = []
 
     def swap(module, args, output):
