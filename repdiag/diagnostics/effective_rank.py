@@ -95,14 +95,19 @@ def _scatter(matrix: np.ndarray, index: np.ndarray, name: str) -> tuple[np.ndarr
         scatter, total = (np.sum(terms, axis=0) for terms in zip(*sums, strict=True))
         scatter -= np.outer(total, total / len(index))
         mean = centre + total / len(index)
-    if not np.isfinite(scatter.trace()):
+    require_spread(scatter.trace() / len(index), mean, matrix, len(index), name)
+    return scatter, mean
+
+
+def require_spread(variance: float, mean: np.ndarray, matrix: np.ndarray, rows: int, name: str) -> None:
+    """Raise InputError unless the total variance over `rows` of `matrix` is finite and more than rounding."""
+    if not np.isfinite(variance):
         raise InputError(f"{name} (shape {matrix.shape}) has values too large to square. Rescale it.")
-    if scatter.trace() <= ROUNDING * len(index) * (mean @ mean):
+    if variance <= ROUNDING * (mean @ mean):
         raise InputError(
-            f"{name} (shape {matrix.shape}) is constant over {len(index)} rows, so there is no spread to "
+            f"{name} (shape {matrix.shape}) is constant over {rows} rows, so there is no spread to "
             "measure. Check the site and the pooling."
         )
-    return scatter, mean
 
 
 def _sums(matrix: np.ndarray, index: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

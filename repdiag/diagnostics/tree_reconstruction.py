@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 from scipy import optimize, sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import LinearOperator, cg, splu
 
 from repdiag.core.arrays import ArrayLike, as_matrix, index_warnings
 from repdiag.core.errors import InputError, require_choice, warn
 from repdiag.core.plots import COLOURS
 from repdiag.core.result import Result
-from repdiag.diagnostics.effective_rank import principal_variances
+from repdiag.diagnostics.effective_rank import require_spread
 from repdiag.diagnostics.groups import Groups, read_groups
 from repdiag.diagnostics.threads import threads_for
 
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 DISTANCES = ("cosine", "squared")
 _NEAR_COMBINATIONS = 0.75
+_FEW_PRIMITIVES = 400
+_MOST_STEPS = 300
+_COLUMNS_AT_ONCE = 16  # few enough to stay in the processor's cache
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -68,7 +71,7 @@ def tree_reconstruction_error(
         raise InputError(f"groups must have shape ({len(y)}, k), with the ids of k ≥ 2 parts in each row.")
     counts, design, members = np.bincount(grouping.of_row), _design(grouping), grouping.members
     with threads_for(y.size):
-        principal_variances(y, np.arange(len(y)), "whole")  # refuses a constant whole
+        require_spread(y.var(axis=0).sum(), y.mean(axis=0), y, len(y), "whole")
         if distance == "squared":
             y -= y.mean(axis=0)
             sums = design @ _least_squares(design, counts, members @ y)
@@ -82,7 +85,8 @@ def tree_reconstruction_error(
                 )
             start = _least_squares(design, counts, members @ y / lengths.mean())
             y /= lengths
-            sums = _unit(design @ _align(design, members @ y / len(y), start))[0]
+            sums = design @ _align(design, members @ y / len(y), start)
+            sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
             errors = np.maximum(0, 1 - np.einsum("ij,ij->i", y, sums[grouping.of_row]))
             baseline = float(1 - np.linalg.norm(y.mean(axis=0)))
     notes = index_warnings(whole=whole, groups=groups)
@@ -103,24 +107,52 @@ def _design(groups: Groups) -> sparse.csr_matrix:
 
 
 def _least_squares(design: sparse.csr_matrix, counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """The primitives whose sums are nearest to the groups' means.
+
+    Where the ids are well mixed, a factorization fills in and conjugate gradients need few steps. Where they
+    form long chains, it is the other way round.
+    """
+    gram, target = design.T @ sparse.diags(counts.astype(float)) @ design, design.T @ totals
     # The slots can trade a constant vector. A vanishing ridge settles that and changes no sum.
-    gram = design.T @ sparse.diags(counts.astype(float)) @ design
-    return splu((gram + sparse.diags(1e-10 * gram.diagonal())).tocsc()).solve(design.T @ totals)
+    gram = (gram + sparse.diags(1e-10 * gram.diagonal())).tocsc()
+    if len(target) > _FEW_PRIMITIVES:
+        scale = sparse.diags(gram.diagonal() ** -0.5)
+        scaled, solved = (scale @ gram @ scale).tocsr(), []
+        for start in range(0, target.shape[1], _COLUMNS_AT_ONCE):
+            found = _conjugate_gradients(scaled, scale @ target[:, start : start + _COLUMNS_AT_ONCE])
+            if found is None:
+                break
+            solved.append(scale @ found)
+        else:
+            return np.hstack(solved)
+    return splu(gram).solve(target)
 
 
-def _unit(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    lengths = np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-    return vectors / lengths, lengths
+def _conjugate_gradients(gram: sparse.csr_matrix, target: np.ndarray) -> np.ndarray | None:
+    """The solution for all columns, taken as one vector; None if it does not converge."""
+    operator = LinearOperator(
+        (target.size,) * 2, lambda flat: (gram @ flat.reshape(target.shape)).ravel(), dtype=float
+    )
+    solution, unfinished = cg(operator, target.ravel(), rtol=1e-8, maxiter=_MOST_STEPS)
+    return None if unfinished else solution.reshape(target.shape)
 
 
 def _align(design: sparse.csr_matrix, directions: np.ndarray, start: np.ndarray) -> np.ndarray:
     """Primitives that maximise the mean cosine. The problem is not convex, so the start matters."""
+    step, tolerance = np.ones((len(start), 1)), 1e-12
+    if len(start) > _FEW_PRIMITIVES:  # a common id's loss curves more sharply than a rare one's
+        step, tolerance = (design.T @ np.linalg.norm(directions, axis=1, keepdims=True) + 1e-12) ** -0.5, 1e-9
+    stretched = design @ sparse.diags(step[:, 0])
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        unit, lengths = _unit(design @ flat.reshape(start.shape))
-        cosines = (unit * directions).sum(axis=1, keepdims=True)
-        return 1 - cosines.sum(), (design.T @ ((cosines * unit - directions) / lengths)).ravel()
+        sums = stretched @ flat.reshape(start.shape)
+        lengths = np.maximum(np.sqrt(np.einsum("ij,ij->i", sums, sums)), 1e-12)
+        cosines = np.einsum("ij,ij->i", sums, directions) / lengths
+        sums *= (cosines / lengths)[:, None]
+        sums -= directions
+        sums /= lengths[:, None]
+        return 1 - cosines.sum(), (stretched.T @ sums).ravel()
 
-    options = {"maxiter": 300, "ftol": 1e-12, "gtol": 1e-10}
-    found = optimize.minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options=options)
-    return found.x.reshape(start.shape)
+    options = {"maxiter": _MOST_STEPS, "ftol": tolerance, "gtol": 1e-10}
+    found = optimize.minimize(loss, (start / step).ravel(), jac=True, method="L-BFGS-B", options=options)
+    return found.x.reshape(start.shape) * step

@@ -6,6 +6,8 @@ import torch
 from sklearn.linear_model import LinearRegression
 
 from repdiag import InputError, RepdiagWarning, tree_reconstruction_error
+from repdiag.core.errors import collecting
+from repdiag.diagnostics import tree_reconstruction
 
 IDS = np.array(list(itertools.product(range(5), range(6), range(2))) * 2)
 ONE_HOTS = np.hstack([np.eye(6)[slot] for slot in IDS.T])
@@ -35,7 +37,26 @@ def test_the_squared_distance_is_least_squares_on_one_hots():
     assert result.value == pytest.approx(np.square(missed).mean(axis=0).sum() / whole.var(axis=0).sum())
 
 
-def test_the_cosine_distance_reaches_what_gradient_descent_does():
+@pytest.mark.parametrize("chain", [False, True], ids=["mixed", "chain"])
+def test_many_ids_are_factorized_only_where_they_form_a_chain(chain, monkeypatch):
+    rng = np.random.default_rng(0)
+    ids = rng.integers(300, size=(3000, 2))
+    if chain:
+        ids[:, 1] = ids[:, 0] + rng.integers(2, size=3000)
+    whole, design = rng.normal(size=(3000, 20)), np.hstack([np.eye(301)[slot] for slot in ids.T])
+    whole += design @ rng.normal(size=(602, 20))
+    missed = design @ np.linalg.lstsq(design, whole, rcond=1e-9)[0] - whole
+    calls, splu = [], tree_reconstruction.splu
+    monkeypatch.setattr(tree_reconstruction, "splu", lambda gram: calls.append(gram) or splu(gram))
+    with collecting():
+        value = tree_reconstruction_error(whole, groups=ids, distance="squared").value
+    assert value == pytest.approx(np.square(missed).mean(axis=0).sum() / whole.var(axis=0).sum(), rel=1e-9)
+    assert len(calls) == chain
+
+
+@pytest.mark.parametrize("few", [400, 0])
+def test_the_cosine_distance_reaches_what_gradient_descent_does(few, monkeypatch):
+    monkeypatch.setattr(tree_reconstruction, "_FEW_PRIMITIVES", few)
     whole, design = torch.tensor(codes(1)), torch.tensor(ONE_HOTS)
     primitives = (design.T @ whole / 20).requires_grad_()
     for _ in range(400):
