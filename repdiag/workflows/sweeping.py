@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from repdiag import tasks
-from repdiag.runs.progress import showing_progress
+from repdiag.core.progress import showing_progress
 from repdiag.runs.reader import Run
 from repdiag.workflows.study.function import call_function
 

@@ -12,9 +12,9 @@ import torch
 
 from repdiag import tasks
 from repdiag.core.errors import InputError, TrainingError
+from repdiag.core.progress import showing_progress
 from repdiag.core.settings import read_toml
 from repdiag.runs.manifest import RESUME
-from repdiag.runs.progress import showing_progress
 from repdiag.runs.serialization import fingerprint
 from repdiag.runs.training.cache import cache_folder
 from repdiag.runs.training.config import RunConfig

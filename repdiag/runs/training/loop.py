@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from repdiag.core.errors import TrainingError
+from repdiag.core.progress import progress_bar
 from repdiag.runs.interrupts import deferred_signals
-from repdiag.runs.progress import progress_bar
 from repdiag.runs.training.checkpoint import History, restore_checkpoint, save_checkpoint
 from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.task import Stage

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from repdiag.core.errors import InputError
 from repdiag.core.files import write_file
+from repdiag.core.progress import progress_bar
 from repdiag.runs.locks import exclusive
-from repdiag.runs.progress import progress_bar
 from repdiag.runs.training.cache import cache_folder
 from repdiag.tasks.relational.idx import TORCHVISION_NAMES
 

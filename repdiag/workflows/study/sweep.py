@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from repdiag.core.errors import InputError, require_choice, warn
+from repdiag.core.progress import progress_bar, showing_progress
 from repdiag.runs.executors.jobs import Ended, Job
 from repdiag.runs.executors.local import run_locally, visible_gpus
 from repdiag.runs.executors.slurm import require_slurm, run_on_slurm
 from repdiag.runs.locks import exclusive
 from repdiag.runs.manifest import is_run, read_manifest
-from repdiag.runs.progress import progress_bar, showing_progress
 from repdiag.runs.reader import Run
 from repdiag.runs.training.devices import resolve_device
 from repdiag.runs.writer import require_same_config

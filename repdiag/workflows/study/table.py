@@ -14,9 +14,9 @@ import pandas as pd
 from repdiag import tasks
 from repdiag.core.errors import InputError, collecting
 from repdiag.core.files import to_json
+from repdiag.core.progress import progress_bar
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.manifest import MANIFEST, SUMMARY, read_manifest
-from repdiag.runs.progress import progress_bar
 from repdiag.runs.reader import Run
 from repdiag.runs.summary import Summary
 from repdiag.runs.training.cache import cache_folder
