@@ -12,7 +12,7 @@ from repdiag.runs.evaluation import Evaluation, Heatmap, Table
 if TYPE_CHECKING:
     from repdiag.instrument.interventions.forecast import Forecast
 
-# Each estimates held-out accuracy without its labels, so for each, higher is better.
+# The estimates of held-out accuracy that take none of its labels
 SIGNALS = {
     "forecast": "agreement with the operator's code",
     "simulated": "the score of made-up codes, with no held-out input",

@@ -25,7 +25,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Of a built-in task's many outcomes, those that the terminal shows
-_SHORT_OUTCOMES = ("heldout_exact", "heldout_relation", "seen_exact", "seen_relation", "judge_heldout_exact")
+_SHORT_OUTCOMES = (
+    "heldout_exact",
+    "repaired_exact",
+    "heldout_relation",
+    "seen_exact",
+    "seen_relation",
+    "judge_heldout_exact",
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

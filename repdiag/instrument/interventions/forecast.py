@@ -157,7 +157,7 @@ def forecast(
         by_row=table,
         by_group=_by_group(table, fitted.ids[heldout]),
         repaired=patcher.rows_of(output, np.flatnonzero(heldout)),
-        warnings=warn([*patcher.warnings, *_trust(site, agreement, control), *_support(fitted)]),
+        warnings=warn([*patcher.warnings, *_trust(site, agreement, control), *_support(fitted, table)]),
     )
 
 
@@ -278,9 +278,16 @@ def _trust(site: str, agreement: float | None, control: float) -> Iterator[str]:
         )
 
 
-def _support(fitted: TrainedOperator) -> Iterator[str]:
-    """Where parts are labels, the held-out rows' ids are not read even for this."""
-    if fitted.parts is None:
+def _support(fitted: TrainedOperator, table: pd.DataFrame) -> Iterator[str]:
+    if fitted.parts is None:  # the held-out rows' ids are not read even for this
+        known = set(fitted.groups.labels(np.ones(len(fitted.groups), bool)))
+        fooled = table["agrees"] & table["nearest"].map(known.__contains__)
+        if fooled.mean() > 0.05:
+            yield (
+                f"The forecast is too high if every held-out row is a new combination: {fooled.mean():.0%} "
+                "of them agree with a trained one that they were taken for. Without those it is "
+                f"{(table['agrees'] & ~fooled).mean():.0%}."
+            )
         return
     groups, heldout = read_groups(fitted.ids, len(fitted.ids), None), fitted.heldout
     trained = np.bincount(groups.of_row[fitted.trained], minlength=len(groups)) > 0

@@ -19,7 +19,9 @@ class RunConfig(Settings):
         "seen_exact": True,
         "heldout_exact": True,
         "gap_exact": False,
-    }
+    } | dict.fromkeys(
+        ("repaired_exact", "forecast", "simulated", "confidence", "atc", "untrained_answers"), True
+    )
 
     task: str
     """The built-in task."""

@@ -43,6 +43,11 @@ def evaluate(model: Classifier, grid: Grid, config: Config, device: torch.device
     outcomes["gap_exact"] = result.gap
     counts = {status: int((grid.status == status).sum()) for status in _KINDS}
     regularized = f", with the HE loss at weight {config.he_reg:g}" if config.he_reg else ""
+    if config.recombine:
+        regularized += (
+            f", with recombination at weight {config.recombine:g} into {config.recombine_into} cells"
+        )
+        regularized += ", which trains on the held-out cells' labels" * (config.recombine_into == "all")
     low, high = result.gap_ci
     known = len(grid.cells) - counts["novel"]
     sentences = [

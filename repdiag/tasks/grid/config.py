@@ -24,7 +24,7 @@ MAX_IMAGE_BYTES = 2**32
 class Config(RunConfig):
     CIRCUMSTANCES: ClassVar[tuple[str, ...]] = (*RunConfig.CIRCUMSTANCES, "factors_file")
     HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = RunConfig.HIGHER_IS_BETTER | dict.fromkeys(
-        ("unused_exact", "novel_exact"), True
+        ("unused_exact", "novel_exact", "nearest_exact"), True
     )
 
     task: Literal["grid"] = "grid"
@@ -40,6 +40,10 @@ class Config(RunConfig):
     """A value that is never trained on, as factor=value, or none. (default: shape=star if rendered)"""
     independence: float = Field(1.0, ge=0)
     """Weight of the factored model's independence penalty."""
+    recombine: float = Field(0.0, ge=0)
+    """Weight of the recombination loss."""
+    recombine_into: Literal["not-heldout", "trained", "all"] = "not-heldout"
+    """The cells that codes are recombined into. trained is the control; all trains on held-out labels."""
     flip: bool = True
     """Mirror half of the training images."""
     shift: int = Field(1, ge=0)

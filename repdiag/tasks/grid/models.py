@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from repdiag.instrument.precision import without_autocast
 
 SITES = ("features", "code")
+OPERATOR_SITE = "features"  # for the forecast and for recombination: it has some network left after it
 
 
 class Classifier(nn.Module):
@@ -34,7 +35,11 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         """Each factor's logits, for [n, 3, h, w] images in [0, 1]."""
         images = images.contiguous(memory_format=torch.channels_last)
-        features = self.features(torch.cat([trunk(images).mean(dim=(2, 3)) for trunk in self.trunks], dim=1))
+        pooled = torch.cat([trunk(images).mean(dim=(2, 3)) for trunk in self.trunks], dim=1)
+        return self.classify(self.features(pooled))
+
+    def classify(self, features: Tensor) -> list[Tensor]:
+        """The rest of the network, from the site `features` on."""
         inputs = features.chunk(self.branches, dim=1)
         code = self.code(torch.cat([neck(x) for neck, x in zip(self.necks, inputs, strict=True)], dim=1))
         return [head(x) for head, x in zip(self.heads, itertools.cycle(code.chunk(self.branches, dim=1)))]

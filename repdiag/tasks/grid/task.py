@@ -1,7 +1,5 @@
 """The grid task, as the shared loop sees it."""
 
-import dataclasses
-
 import numpy as np
 import torch
 
@@ -9,7 +7,7 @@ from repdiag.core.codes import Codes
 from repdiag.core.errors import collecting
 from repdiag.instrument.capture import capture
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
-from repdiag.tasks.grid import accuracy, audit, cues
+from repdiag.tasks.grid import accuracy, audit, cues, forecast
 from repdiag.tasks.grid.augment import Augment
 from repdiag.tasks.grid.config import Config
 from repdiag.tasks.grid.data import load_grid
@@ -55,24 +53,15 @@ class GridTask:
     def evaluate(self) -> Evaluation:
         grid, device = self.grid, self.device
         with collecting():  # each part puts its warnings in the report
-            main = accuracy.evaluate(self.model, grid, self.config, device)
-            parts = [
-                main,
-                cues.cue_conflict(self.model, grid, device),
-                cues.frequencies(self.model, grid, device),
-            ]
+            found = accuracy.evaluate(self.model, grid, self.config, device)
+            found += forecast.evaluate(self.model, grid)
             if (reader := self.networks.get("reader")) is not None:
                 train_reader(reader, grid, self.config, device)
-                parts.insert(1, audit.evaluate(reader, grid, self.augment, self.config.seed, device))
+                found += audit.evaluate(reader, grid, self.augment, self.config.seed, device)
+            found += cues.cue_conflict(self.model, grid, device) + cues.frequencies(self.model, grid, device)
         shown = grid.sample(grid.test & grid.within("seen"), _SPECTRUM_IMAGES)
-        return dataclasses.replace(
-            main,
-            diagnostics={name: value for part in parts for name, value in part.diagnostics.items()},
-            sentences=[sentence for part in parts for sentence in part.sentences],
-            exhibits=[exhibit for part in parts for exhibit in part.exhibits],
-            images={"inputs": grid.images(shown).numpy()},
-            names=dict(zip(grid.table.names, map(list, grid.table.levels), strict=True)),
-        )
+        names = dict(zip(grid.table.names, map(list, grid.table.levels), strict=True))
+        return found + Evaluation({}, images={"inputs": grid.images(shown).numpy()}, names=names)
 
 
 def build(config: Config, device: torch.device) -> GridTask:

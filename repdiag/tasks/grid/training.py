@@ -1,12 +1,14 @@
 """What the model under test is trained on, and the separate reader that the leak audit needs."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from repdiag.instrument.capture import capture
-from repdiag.instrument.losses import he_loss
+from repdiag.instrument.losses import he_loss, recombine_codes
 from repdiag.runs.training.cache import train_once
 from repdiag.runs.training.devices import adamw, seeded
 from repdiag.runs.training.loop import Context
@@ -14,7 +16,7 @@ from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.grid.augment import Augment
 from repdiag.tasks.grid.config import Config
 from repdiag.tasks.grid.data import Grid, as_images
-from repdiag.tasks.grid.models import Classifier, dependence
+from repdiag.tasks.grid.models import OPERATOR_SITE, SITES, Classifier, dependence
 
 _READER_VERSION = 1
 _READER_BATCH = 64
@@ -45,32 +47,38 @@ def model_stage(
     colour = grid.factor("colour", "color", "hue")
     penalized = config.model == "factored" and config.independence > 0
     he_rows = _HE_ROWS_PER_COLUMN * sum(map(len, grid.table.levels))
-    # The training batch can serve the HE loss too, unless it is small or its colour labels no longer hold.
+    # The training batch can serve the operator too, unless it is small or its colour labels no longer hold.
     he_apart = config.batch_size < he_rows or config.hue_jitter > 0
+    into = {"trained": ["seen"], "not-heldout": ["seen", "unused"], "all": ["seen", "unused", "heldout"]}
+    targets = torch.from_numpy(grid.cells[np.isin(grid.status, into[config.recombine_into])]).to(device)
 
-    def run(images: Tensor) -> tuple[list[Tensor], Tensor]:
-        with capture(model, "code", detach=False) as codes:
-            logits = model(images)
-        return logits, codes["code"]
+    def run(images: Tensor) -> tuple[list[Tensor], Mapping[str, Tensor]]:
+        with capture(model, SITES, detach=False) as codes:
+            return model(images), codes
 
     def loss(step: int) -> dict[str, Tensor]:
         images, labels = pool.draw(config.batch_size)
         images, turned = augment.recolour(augment.move(images))
-        logits, code = run(images)
+        logits, codes = run(images)
         errors = _errors(logits, labels)
         if colour is not None:  # a jittered image teaches the other heads only: its colour label is false
             errors[colour] = errors[colour] * ~turned
         terms = {"cross_entropy": torch.stack(errors).sum(dim=0).mean()}
         total = terms["cross_entropy"]
         if penalized:
-            terms["dependence"] = dependence(code, pool.one_hots(labels))
+            terms["dependence"] = dependence(codes["code"], pool.one_hots(labels))
             total = total + config.independence * terms["dependence"]
+        if he_apart and (config.he_reg or config.recombine):
+            images, labels = pool.draw(max(he_rows, config.batch_size))
+            codes = run(augment.move(images))[1]
         if config.he_reg:
-            if he_apart:
-                images, labels = pool.draw(max(he_rows, config.batch_size))
-                code = run(augment.move(images))[1]
-            terms["he_loss"] = he_loss(pool.one_hots(labels), code)
+            terms["he_loss"] = he_loss(pool.one_hots(labels), codes["code"])
             total = total + config.he_reg * terms["he_loss"]
+        if config.recombine:
+            new = targets[torch.randint(len(targets), (len(labels),), device=device)]
+            moved = recombine_codes(pool.one_hots(labels), codes[OPERATOR_SITE], pool.one_hots(new))
+            terms["recombination_loss"] = torch.stack(_errors(model.classify(moved), new)).sum(dim=0).mean()
+            total = total + config.recombine * terms["recombination_loss"]
         return {"loss": total, **terms}
 
     return Stage(

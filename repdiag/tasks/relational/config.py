@@ -34,6 +34,10 @@ class Config(RunConfig):
     """Thin the training pairs to this many. (default: all)"""
     he_reg_pairs: Literal["recombined", "training"] = "recombined"
     """Whether the HE loss also sees, without labels, the pairs that thinning removed."""
+    recombine: float = Field(0.0, ge=0)
+    """Weight of the recombination loss."""
+    recombine_into: Literal["not-heldout", "trained"] = "not-heldout"
+    """The pairs that codes are recombined into. trained is the control."""
     train_weaver: bool = False
     """Go on training the weaver's decoder together with the splitter."""
     data: Literal["mnist-5k", "mnist", "fashion-mnist"] = "mnist-5k"
@@ -53,6 +57,15 @@ class Config(RunConfig):
     @classmethod
     def _spelled_out(cls, value: Any) -> Any:
         return {"gt": ">", "lt": "<"}.get(value, value) if isinstance(value, str) else value
+
+    @field_validator("recombine_into", mode="before")
+    @classmethod
+    def _never_heldout(cls, value: Any) -> Any:
+        if value == "all":
+            raise ValueError(
+                "A pair's input is its label, so all would train on the held-out pairs. Use not-heldout."
+            )
+        return value
 
     @field_validator("heldout_pairs", mode="before")
     @classmethod

@@ -11,7 +11,7 @@ from repdiag.core.errors import attempt
 from repdiag.instrument.audits.frequency_reliance import frequency_reliance
 from repdiag.instrument.interventions.interchange import causal_he
 from repdiag.runs.evaluation import Combination, Evaluation, Table
-from repdiag.tasks.relational import exhibits, wording
+from repdiag.tasks.relational import exhibits, forecast, wording
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import Digits
 from repdiag.tasks.relational.networks import Pipeline, Reader, slots
@@ -73,7 +73,7 @@ def evaluate(trial: Trial, digits: Tensor, codes: Tensor) -> Evaluation:
     }
     causal, survival = _causal_test(trial, digits.unflatten(0, by_pair), codes.unflatten(0, by_pair))
     shown = displays.unflatten(0, by_pair)[:, :, 0].cpu().numpy()
-    return Evaluation(
+    found = Evaluation(
         outcomes=outcomes,
         diagnostics={"causal_survival": survival},
         sentences=wording.sentences(config, split, outcomes),
@@ -94,6 +94,8 @@ def evaluate(trial: Trial, digits: Tensor, codes: Tensor) -> Evaluation:
         },
         real_images="real digits",
     )
+    rows = digits.unflatten(0, by_pair), codes.unflatten(0, by_pair)
+    return found + forecast.evaluate(split, trial.pipeline, trial.judge, trial.auditor, *rows)
 
 
 def accuracies(read: np.ndarray, wanted: np.ndarray, relation: str) -> dict[str, np.ndarray]:

@@ -5,14 +5,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from repdiag.instrument.capture import capture
-from repdiag.instrument.losses import he_loss
+from repdiag.instrument.interventions.patch import patch
+from repdiag.instrument.losses import he_loss, recombine_codes
 from repdiag.runs.training.devices import adamw
 from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
-from repdiag.tasks.relational.networks import Pipeline, Reader
+from repdiag.tasks.relational.networks import CLASS_WIDTH, Pipeline, Reader
 from repdiag.tasks.relational.pairs import PairSplit
 
 REGULARIZED_SITE = "splitter.out"
+RECOMBINED_SITE = "splitter.latent"
 _REGULARIZER_ROWS = 256  # five times the two codes' width, and a little more
 _FIRST_SCALE = 0.2
 _WEAVER_RATE = 0.1  # of the splitter's learning rate, when the weaver trains too
@@ -24,6 +26,7 @@ def splitter_stage(config: Config, split: PairSplit, pipeline: Pipeline, judge: 
     unlabelled = (
         torch.tensor(split.recombined(), device=device) if config.he_reg_pairs == "recombined" else seen
     )
+    targets = seen if config.recombine_into == "trained" else torch.tensor(split.recombined(), device=device)
     digit = torch.arange(10, device=device)
     holds = (digit[:, None] > digit if config.relation == ">" else digit[:, None] < digit).float()
 
@@ -31,24 +34,42 @@ def splitter_stage(config: Config, split: PairSplit, pipeline: Pipeline, judge: 
         digits = pairs[torch.randint(len(pairs), (count,), device=device)]
         return digits, pipeline.weaver.code(digits)
 
-    def loss(step: int) -> dict[str, Tensor]:
-        digits, codes = draw(seen, config.batch_size)
+    def judged(digits: Tensor, codes: Tensor, step: int) -> tuple[Tensor, Tensor]:
+        """The digits' cross-entropy, and the probability that the relation holds."""
         # At full length a code draws one digit firmly, and a splitter that starts on a wrong one may find
         # no gradient out of it. So codes start short, and grow over the first half of training.
         class_scale = min(1.0, _FIRST_SCALE + (1 - _FIRST_SCALE) * 2 * step / config.steps)
         logits = judge(pipeline(codes, class_scale)).float()
         left, right = logits.softmax(dim=-1).unbind(1)
-        terms = {
-            "digit_loss": F.cross_entropy(logits.flatten(0, 1), digits.flatten()),
-            "relation_probability": ((left @ holds) * right).sum(dim=1).mean(),
-        }
-        total = terms["digit_loss"] - terms["relation_probability"]
+        return F.cross_entropy(logits.flatten(0, 1), digits.flatten()), ((left @ holds) * right).sum(
+            dim=1
+        ).mean()
+
+    def recombined(step: int) -> Tensor:
+        """The task's loss on latents of seen pairs that were moved to other pairs, in the same styles."""
+        count = config.batch_size
+        _, codes = draw(seen, max(_REGULARIZER_ROWS, count))
+        digits, others = draw(targets, len(codes))
+        others = torch.cat([others[..., :CLASS_WIDTH], codes[..., CLASS_WIDTH:]], dim=-1)
+        with capture(pipeline, RECOMBINED_SITE, detach=False) as recorded:
+            pipeline.splitter(codes)
+        moved = recombine_codes(list(codes.unbind(1)), recorded[RECOMBINED_SITE], list(others.unbind(1)))
+        with patch(pipeline, RECOMBINED_SITE, lambda _: moved[:count]):
+            entropy, probability = judged(digits[:count], codes[:count], step)
+        return entropy - probability
+
+    def loss(step: int) -> dict[str, Tensor]:
+        entropy, probability = judged(*draw(seen, config.batch_size), step)
+        terms, total = {"digit_loss": entropy, "relation_probability": probability}, entropy - probability
         if config.he_reg > 0:  # drawn last, so that the batch above is the same at every weight
             _, codes = draw(unlabelled, _REGULARIZER_ROWS)
             with capture(pipeline, [REGULARIZED_SITE], detach=False) as recorded:
                 pipeline.splitter(codes)
             terms["he_loss"] = he_loss(list(codes.unbind(1)), recorded[REGULARIZED_SITE])
             total = total + config.he_reg * terms["he_loss"]
+        if config.recombine > 0:
+            terms["recombination_loss"] = recombined(step)
+            total = total + config.recombine * terms["recombination_loss"]
         return {"loss": total} | terms
 
     optimizer = adamw(pipeline.splitter.parameters(), config.learning_rate)

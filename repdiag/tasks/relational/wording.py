@@ -15,6 +15,8 @@ def sentences(config: Config, split: PairSplit, outcomes: Mapping[str, float]) -
     percent = {name: f"{value:.1%}" for name, value in outcomes.items()}
     state = "together with the" if config.train_weaver else "to steer the frozen"
     regularizer = f"HE weight {config.he_reg:g}" if config.he_reg else "no HE loss"
+    if config.recombine:
+        regularizer += f", recombination weight {config.recombine:g} into {config.recombine_into} pairs"
     heldout = "pairs" if len(split.heldout) > 1 else "pair"
     heldout += (
         " of the digits 5 to 9" if config.split == "primitives" else f" {', '.join(config.heldout_pairs)}"

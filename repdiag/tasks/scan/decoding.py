@@ -19,6 +19,7 @@ class Answer(NamedTuple):
     command: Words
     expected: Words
     generated: Words
+    confidence: float = 1.0  # the product of the generated actions' probabilities, the end's included
 
     @property
     def exact(self) -> bool:
@@ -32,7 +33,14 @@ class Answer(NamedTuple):
 
 
 def decode(model: Transformer, vocabulary: Vocabulary, commands: Sequence[Words], limit: int) -> list[Words]:
-    """Each command's actions, cut off after `limit`. Commands of one length go together, without padding."""
+    """Each command's actions, cut off after `limit`."""
+    return [actions for actions, _ in decode_with_confidence(model, vocabulary, commands, limit)]
+
+
+def decode_with_confidence(
+    model: Transformer, vocabulary: Vocabulary, commands: Sequence[Words], limit: int
+) -> list[tuple[Words, float]]:
+    """Commands of one length go together, without padding."""
     by_length: dict[int, list[Words]] = defaultdict(list)
     for command in dict.fromkeys(commands):
         by_length[len(command)].append(command)
@@ -41,22 +49,28 @@ def decode(model: Transformer, vocabulary: Vocabulary, commands: Sequence[Words]
         for start in range(0, len(group), _BATCH):
             batch = group[start : start + _BATCH]
             prompts = torch.tensor(list(map(vocabulary.prompt, batch)), device=model.frequencies.device)
-            for command, ids in zip(batch, _generate(model, prompts, limit).tolist(), strict=True):
-                answers[command] = tuple(vocabulary.actions[k] for k in takewhile(lambda k: k != END, ids))
+            generated, confidence = _generate(model, prompts, limit)
+            for command, ids, sure in zip(batch, generated.tolist(), confidence.tolist(), strict=True):
+                answers[command] = (
+                    tuple(vocabulary.actions[k] for k in takewhile(lambda k: k != END, ids)),
+                    sure,
+                )
     return [answers[command] for command in commands]
 
 
-def _generate(model: Transformer, tokens: Tensor, limit: int) -> Tensor:
+def _generate(model: Transformer, tokens: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     rows, length = tokens.shape
     caches = [Cache(length + limit) for _ in model.layers]
     positions = torch.arange(length, device=tokens.device) % max(1, length - 1)  # the separator's is 0
     ended = torch.zeros(rows, 1, dtype=torch.bool, device=tokens.device)
-    generated = []
+    generated, confidence = [], torch.ones(rows, 1, device=tokens.device)
     for step in range(1, limit + 1):
-        tokens = model(tokens, positions, first=tokens.shape[1] - 1, caches=caches).argmax(dim=-1)
+        logits = model(tokens, positions, first=tokens.shape[1] - 1, caches=caches)
+        tokens = logits.argmax(dim=-1)
+        confidence *= torch.where(ended, 1, logits.detach().float().softmax(dim=-1).amax(dim=-1))
         generated.append(tokens)
         ended |= tokens == END
         if ended.all():
             break
         positions = positions.new_full((1,), step)
-    return torch.cat(generated, dim=1)
+    return torch.cat(generated, dim=1), confidence[:, 0]

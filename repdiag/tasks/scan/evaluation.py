@@ -3,10 +3,14 @@
 from collections import defaultdict
 from statistics import fmean
 
+import numpy as np
+
+from repdiag.diagnostics.baselines import auc, average_thresholded_confidence
 from repdiag.runs.evaluation import Combination, Evaluation
+from repdiag.runs.forecasts import signals_evaluation
 from repdiag.tasks.scan import exhibits
 from repdiag.tasks.scan.config import Config
-from repdiag.tasks.scan.decoding import Answer, decode
+from repdiag.tasks.scan.decoding import Answer, decode_with_confidence
 from repdiag.tasks.scan.grammar import Example, Pair, clauses_of, pairs_of
 from repdiag.tasks.scan.model import Transformer
 from repdiag.tasks.scan.splits import CommandSplit, stream
@@ -25,8 +29,10 @@ def evaluate(
     limit = max(len(example.actions) for example in split.train + split.test + split.unused) + 1
 
     def answer(examples: list[Example]) -> list[Answer]:
-        generated = decode(model, vocabulary, [example.command for example in examples], limit)
-        return [Answer(*example, actions) for example, actions in zip(examples, generated, strict=True)]
+        generated = decode_with_confidence(
+            model, vocabulary, [example.command for example in examples], limit
+        )
+        return [Answer(*example, *found) for example, found in zip(examples, generated, strict=True)]
 
     answers = {"seen": answer(seen), "heldout": answer(split.test), "unused": answer(split.unused)}
     outcomes = {}
@@ -41,7 +47,7 @@ def evaluate(
         combinations = _by_clauses(split, answer(sequences))
     else:
         combinations = [Combination(ids=pair, status=split.status[pair], exact=exact[pair]) for pair in exact]
-    return Evaluation(
+    found = Evaluation(
         outcomes=outcomes,
         sentences=_sentences(config, split, outcomes, len(seen)),
         combinations=combinations,
@@ -52,6 +58,20 @@ def evaluate(
             *exhibits.attention(model, vocabulary, split.test),
         ],
     )
+    return found + _baselines(answers["seen"], answers["heldout"])
+
+
+def _baselines(seen: list[Answer], heldout: list[Answer]) -> Evaluation:
+    """No one site holds the whole of a command, so there is no forecast by the operator: only its rivals."""
+    sure, confidence = (np.array([answer.confidence for answer in side]) for side in (seen, heldout))
+    right, exact = (np.array([answer.exact for answer in side]) for side in (seen, heldout))
+    estimates = {
+        "confidence": float(confidence.mean()),
+        "atc": average_thresholded_confidence(sure, right, confidence),
+    }
+    sentence = "Without labels, its confidence forecasts {confidence:.1%} held out, and ATC {atc:.1%}."
+    found = signals_evaluation(estimates, float(exact.mean()), {"confidence": auc(-confidence, ~exact)})
+    return found + Evaluation({}, sentences=[sentence.format(**estimates)])
 
 
 def _by_pair(answers: list[Answer]) -> dict[Pair, float]:

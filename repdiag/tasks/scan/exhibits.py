@@ -79,7 +79,7 @@ def failures(seen: list[Answer], heldout: list[Answer]) -> list[Table]:
         wrong = sorted((answer for answer in answers if not answer.exact), key=lambda a: len(a.expected))
         counts.append(len(wrong))
         shown = min(_FAILURES, len(wrong))
-        for command, expected, generated in (wrong[k * len(wrong) // shown] for k in range(shown)):
+        for command, expected, generated, _ in (wrong[k * len(wrong) // shown] for k in range(shown)):
             row = {"command": " ".join(command), "expected": _runs(expected), "generated": _runs(generated)}
             rows.append({"side": side} | row)
     caption = (

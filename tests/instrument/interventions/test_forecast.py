@@ -100,6 +100,13 @@ def test_it_says_when_it_cannot_be_trusted(model, site, reason):
         assert repdiag.forecast(model, data(), site).warnings
 
 
+def test_it_says_when_held_out_rows_pass_for_trained_ones():
+    x = data().whole
+    x[HELDOUT & (IDS[:, 0] == 5)] = x[5]
+    with pytest.warns(RepdiagWarning, match="too high.*17% of them.*it is 53%"):
+        assert repdiag.forecast(Planted(), dataclasses.replace(data(), whole=x), "code").accuracy == 0.7
+
+
 class Output(nn.Module):
     def __init__(self, change):
         super().__init__()

@@ -12,7 +12,7 @@ from repdiag.tasks.grid.augment import Augment
 from repdiag.tasks.grid.training import train_reader
 
 CPU = torch.device("cpu")
-BUSY = {"model": "factored", "he_reg": 1.0, "train_cells": 12}
+BUSY = {"recombine": 1, "model": "factored", "he_reg": 1.0, "train_cells": 12}
 
 
 @pytest.mark.parametrize("hue_jitter", [0, 0.5])
@@ -20,7 +20,7 @@ BUSY = {"model": "factored", "he_reg": 1.0, "train_cells": 12}
 def test_a_step_runs_without_host_values_and_in_bf16(build, device, bf16, hue_jitter):
     task = build(device, **BUSY, hue_jitter=hue_jitter)
     terms = take_step(task.stage, 0, Context(0, torch.device(device), bf16))
-    assert set(terms) == {"loss", "cross_entropy", "dependence", "he_loss"}
+    assert set(terms) == {"loss", "cross_entropy", "dependence", "he_loss", "recombination_loss"}
     assert all(term.is_meta if device == "meta" else term.isfinite() for term in terms.values())
 
 

@@ -31,7 +31,9 @@ def make_stage(name, device):
         return teachers.pedagogical_stage(weaver, digits.train, 2, 1.2)
     if name == "adversarial":
         return teachers.adversarial_stage(weaver, digits.train, 2)
-    config = Config.parse({"splitter": name, "he_reg": 1, "train_weaver": name == "factored", "steps": 2})
+    config = Config.parse(
+        {"splitter": name, "he_reg": 1, "recombine": 1, "train_weaver": name == "factored", "steps": 2}
+    )
     return Relational(config, digits, weaver.freeze(), judge.freeze(), auditor.freeze()).stage
 
 
