@@ -18,8 +18,12 @@ _PLOTTED_OUTCOMES = 4
 
 def sections(findings: Findings) -> list[Section]:
     forecast = Section("Does a combination's error forecast its failure?", _forecast(findings))
+    rankings = [
+        Section(ranking.title or "Another ranking", _ranking(found, figures=False))
+        for ranking, found in zip(findings.design.rankings, findings.rankings, strict=True)
+    ]
     if not findings.effects:
-        return [Section("Diagnostics", _unranked(findings)), forecast]
+        return [*rankings, Section("Diagnostics", _unranked(findings)), forecast]
     first = findings.effects[0]
     return [
         Section(f"Does {spoken(first.predictor)} predict {first.outcome}?", _primary(findings)),
@@ -28,6 +32,7 @@ def sections(findings: Findings) -> list[Section]:
             "All diagnostics, ranked",
             (_ranking(findings) if len(findings.effects) > 1 else []) + _unranked(findings),
         ),
+        *rankings,
         forecast,
     ]
 
@@ -122,7 +127,8 @@ def _slope_without(model: Model, group: int) -> float:
     return float(np.linalg.lstsq(design[rows], model.y[rows], rcond=None)[0][-1] / model.x.std())
 
 
-def _ranking(findings: Findings) -> list[Block]:
+def _ranking(findings: Findings, *, figures: bool = True) -> list[Block]:
+    """Without `figures` it stands alone, so it says which runs and controls it has."""
     fitted = sorted((e for e in findings.effects if e.reason is None), key=lambda e: -(e.r2_added or 0))
     outcomes = dict.fromkeys(effect.outcome for effect in findings.effects)
     groups = [group for name in outcomes if (group := [e for e in fitted if e.outcome == name])]
@@ -141,7 +147,15 @@ def _ranking(findings: Findings) -> list[Block]:
         top = [group[:_PLOTTED_DIAGNOSTICS] for group in groups[:2]]
         top = [[_marked(findings, effect) for effect in group] for group in top]
         caption = "A long grey bar beside a short blue one is a diagnostic that mostly follows the controls."
-        blocks += [Paragraph(text), Picture("ranking", scatter.ranking(top), caption)]
+        if not figures:
+            design = findings.design
+            text += (
+                f" The controls are {listing(design.controls)}."
+                if design.controls
+                else " There are no controls."
+            )
+            text += f" Only runs with {describe_where(design.where)} enter." if design.where else ""
+        blocks += [Paragraph(text), *([Picture("ranking", scatter.ranking(top), caption)] if figures else [])]
     for number, group in enumerate(groups, 1):
         rows = [
             {
@@ -153,9 +167,11 @@ def _ranking(findings: Findings) -> list[Block]:
             for e in group
         ]
         blocks.append(Tabular(rows, f"Outcome: {group[0].outcome}."))
-        if number <= _PLOTTED_OUTCOMES:
+        if figures and number <= _PLOTTED_OUTCOMES:
             blocks += _panels(findings, group, number)
-    return [*blocks, Bullets(_remarks(findings), warning=True)]
+    first = findings.effects[0]
+    unsaid = [] if figures else [first.reason] if first.reason else first.warnings
+    return [*blocks, Bullets([*unsaid, *_remarks(findings)], warning=True)]
 
 
 def _marked(findings: Findings, effect: Effect) -> Effect:

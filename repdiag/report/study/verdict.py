@@ -22,6 +22,11 @@ def verdict(findings: Findings) -> tuple[str, ...]:
         *_regression(findings),
         _exploratory_effects(findings, added=False),
         _exploratory_effects(findings, added=True),
+        *(
+            f"{ranking.title or 'Another ranking'}. {text}"
+            for ranking, found in zip(findings.design.rankings, findings.rankings, strict=True)
+            if (text := _exploratory_effects(found, added=False))
+        ),
         failure_forecast(findings) if findings.design.regression else "",
         *_comparisons(findings),
         _claims(findings),

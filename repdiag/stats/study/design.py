@@ -48,6 +48,15 @@ class Contrast(Settings):
         return self
 
 
+class Ranking(Settings):
+    """The regression of the primary outcome again, on other runs: another task's, say. It is exploratory."""
+
+    diagnostics: Names = Field(min_length=1)
+    controls: Names = ()
+    where: Where = Field(default_factory=dict)
+    title: str = ""
+
+
 # For each statistic: the keys that it needs, and those that it may have
 _RULES = {
     "mean": (("outcome",), ()),
@@ -121,6 +130,7 @@ class Design(Settings):
     """False for a study of conditions and comparisons alone."""
     exploratory: bool = False
     """True if this design was chosen after the runs. Then no test is primary."""
+    rankings: Annotated[tuple[Ranking, ...], BeforeValidator(_listed)] = ()
     conditions: Annotated[tuple[Conditions, ...], BeforeValidator(_listed)] = ()
     comparisons: Annotated[tuple[Contrast, ...], BeforeValidator(_listed)] = ()
     claims: Annotated[tuple[Claim, ...], BeforeValidator(_listed)] = ()

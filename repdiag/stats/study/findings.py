@@ -15,7 +15,7 @@ from repdiag.stats.ols import Effect, Model, build_model, estimate
 from repdiag.stats.regress import corrected
 from repdiag.stats.study.claims import Verdict, decide
 from repdiag.stats.study.contrasts import ConditionTable, ContrastTable, condition_table, contrast_tables
-from repdiag.stats.study.design import Columns, Design
+from repdiag.stats.study.design import Columns, Design, Ranking
 from repdiag.stats.table.columns import as_numbers, as_units, find_column, select
 
 FAILURE_AUC = "failure_auc"
@@ -37,6 +37,7 @@ class Findings:
     crossed_checks: tuple[Effect, ...]
     """The effects again, with one level for each combination of the controls."""
     failure_auc: Mean | None
+    rankings: tuple["Findings", ...]
     conditions: tuple[ConditionTable, ...]
     comparisons: tuple[ContrastTable, ...]
     claims: tuple[Verdict, ...]
@@ -88,14 +89,20 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
     outcomes = dict.fromkeys([design.outcome, *design.outcomes] if design.regression else ())
     named = dict.fromkeys([design.diagnostic, *design.diagnostics] if design.regression else ())
     others = [name for name in columns.diagnostics if name not in (*named, *outcomes, *design.controls)]
-    added = [name for name in others if outcomes and name != FAILURE_AUC and table[name].notna().any()]
-    pairs = [*itertools.product(outcomes, named), *itertools.product(outcomes, added)]
-    models: dict[tuple[str, str], Model] = {}
+    rows, reason = table.iloc[:0], None
     try:
         rows = select(table, design.where)
-        effects = [_effect(rows, design, pair, design.crossed, models) for pair in pairs]
     except InputError as error:
-        rows, effects = table.iloc[:0], [Effect(*pair, reason=str(error)) for pair in pairs]
+        reason = str(error)
+    added = [name for name in others if outcomes and name != FAILURE_AUC and rows[name].notna().any()]
+    pairs = [*itertools.product(outcomes, named), *itertools.product(outcomes, added)]
+    models: dict[tuple[str, str], Model] = {}
+    effects = [
+        Effect(*pair, reason=reason) if reason else _effect(rows, design, pair, design.crossed, models)
+        for pair in pairs
+    ]
+    rankings = tuple(find(table, _as_design(ranking, design), columns) for ranking in design.rankings)
+    ranked = {effect.predictor for effect in [*effects, *(e for item in rankings for e in item.effects)]}
     primary, declared = 0 if design.exploratory else 1, len(outcomes) * len(named)
     additive = [pair for pair, model in models.items() if len(model.categorical) > 1 and not design.crossed]
     checks = [_effect(rows, design, pair, True, {}) for pair in additive]
@@ -113,15 +120,23 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
             *corrected(effects[primary:])[declared - primary :],
         ),
         added=tuple(added),
-        unranked=tuple(name for name in (*others, *columns.by_site) if name not in (*added, *named)),
+        unranked=tuple(name for name in (*others, *columns.by_site) if name not in ranked),
         crossed_checks=tuple(checks),
         failure_auc=auc,
+        rankings=rankings,
         conditions=tuple(condition_table(table, item, design.cluster) for item in design.conditions),
         comparisons=contrast_tables(table, design),
         claims=tuple(decide(table, claim, design) for claim in design.claims),
         rows=rows,
         models=models,
     )
+
+
+def _as_design(ranking: Ranking, design: Design) -> Design:
+    shared = design.model_dump(include={"outcome", "crossed", "cluster", "higher_is_better"})
+    first, *others = ranking.diagnostics
+    own = {"diagnostic": first, "diagnostics": others, "controls": ranking.controls, "where": ranking.where}
+    return Design.parse(shared | own | {"exploratory": True}, "analysis.rankings")
 
 
 def _effect(

@@ -102,7 +102,7 @@ def test_it_says_when_it_cannot_be_trusted(model, site, reason):
 
 def test_it_says_when_held_out_rows_pass_for_trained_ones():
     x = data().whole
-    x[HELDOUT & (IDS[:, 0] == 5)] = x[5]
+    x[HELDOUT & (IDS[:, 0] == 5)] = x[5].clone()
     with pytest.warns(RepdiagWarning, match="too high.*17% of them.*it is 53%"):
         assert repdiag.forecast(Planted(), dataclasses.replace(data(), whole=x), "code").accuracy == 0.7
 

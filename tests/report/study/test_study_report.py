@@ -4,6 +4,7 @@ import re
 import numpy as np
 import pytest
 
+from repdiag import regress
 from repdiag.report.study import FIGURE_FILE, default_design, write_study_report
 from repdiag.report.study.verdict import verdict
 from repdiag.stats.study.design import Columns, Design
@@ -148,3 +149,22 @@ def test_the_opening_and_the_ranking_count_the_same_tests(make_runs, tmp_path):
     design = Design.parse(BASE | {"diagnostics": "texture_share", "exploratory": True})
     write_study_report(tmp_path, make_runs(), design, title="Study")
     assert re.findall(r"(\d+) exploratory", (tmp_path / "README.md").read_text()) == ["2", "2"]
+
+
+def test_a_ranking_is_the_regression_on_its_own_runs_and_controls(make_runs, tmp_path):
+    table, where = make_runs(-2), {"teacher": "adversarial"}
+    ranking = {
+        "title": "One teacher",
+        "diagnostics": ["he", "texture_share"],
+        "controls": "train_pairs",
+        "where": where,
+    }
+    findings = write_study_report(
+        tmp_path, table, Design.parse({"regression": False, "rankings": ranking}), title=""
+    )
+    asked = {"predictors": ranking["diagnostics"], "controls": "train_pairs", "cluster": "seed"}
+    expected = regress(table[table.teacher == "adversarial"], outcome="heldout_exact", **asked).to_frame()
+    assert [(e.r2_partial, e.p_holm) for e in findings.rankings[0].effects] == list(
+        zip(expected.r2_partial, expected.p_holm, strict=True)
+    )
+    assert "## One teacher" in (tmp_path / "README.md").read_text()

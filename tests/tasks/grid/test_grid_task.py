@@ -122,6 +122,7 @@ def test_a_run_learns_and_is_analyzed(tiny, tmp_path):
     assert run.networks == ("model",)
     assert [e.title for e in run.evaluation().exhibits if isinstance(e, Gallery)] == [
         "The grid",
+        "Failures and their repairs",
         "Cue conflict",
     ]
     repdiag.analyze(run)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import repdiag
-from repdiag.tasks.scan.decoding import Answer, decode
+from repdiag.tasks.scan.decoding import Answer, decode, decode_with_confidence
 from repdiag.tasks.scan.exhibits import attention_weights
 from repdiag.tasks.scan.grammar import Example
 from repdiag.tasks.scan.tokens import END, IGNORED
@@ -36,16 +36,21 @@ def test_rows_score_the_actions_and_the_end_alone(task):
 
 def test_cached_batched_decoding_equals_rerunning_each_command_alone(task):
     commands = [example.command for example in task.split.test[::12]]
-    expected = []
+    expected, confidences = [], []
     for command in commands:
-        actions = ()
-        while len(actions) < 7 and (
-            token := int(logits_of(task, [Example(command, actions)])[0, -1].argmax())
-        ):
+        actions, confidence = (), 1.0
+        while len(actions) < 7:
+            probability, token = logits_of(task, [Example(command, actions)])[0, -1].softmax(dim=0).max(dim=0)
+            confidence *= probability.item()
+            if not token:
+                break
             actions += (task.vocabulary.actions[token],)
         expected.append(actions)
+        confidences.append(confidence)
     with torch.no_grad():
         assert decode(task.model, task.vocabulary, commands, 7) == expected
+        found = [sure for _, sure in decode_with_confidence(task.model, task.vocabulary, commands, 7)]
+    assert found == pytest.approx(confidences, rel=1e-4, abs=0)
     assert len({len(actions) for actions in expected}) > 1
 
 
