@@ -5,7 +5,8 @@
 #     scripts/start-slurm.sh stop
 #
 # Its config, key, state and logs stay in one folder of its own, and its daemons use their own ports and
-# socket, so a real cluster's files and daemons are left alone.
+# socket, so a real cluster's files and daemons are left alone. Jobs in the partition "main" pre-empt those
+# in "spare".
 set -euo pipefail
 exec 3>&1 1>&2
 
@@ -25,7 +26,7 @@ running() {  # a stale file's pid may by now belong to something else, or to a z
 case ${1:-start} in
 start) ;;
 stop)
-    running slurmctld && scancel --partition=main
+    running slurmctld && scancel --me
     for daemon in slurmd slurmctld munged; do
         running $daemon && kill "$(cat "$home/$daemon.pid")"
         for _ in {1..100}; do running $daemon && sleep 0.1 || break; done
@@ -87,7 +88,10 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 ReturnToService=2
 NodeName=$host NodeAddr=$address CPUs=2 RealMemory=4096
-PartitionName=main Nodes=ALL Default=YES State=UP
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PartitionName=main Nodes=ALL Default=YES State=UP PriorityTier=2
+PartitionName=spare Nodes=ALL State=UP PriorityTier=1 GraceTime=5
 CONF
 
 running munged || munged --force --key-file="$home/munge.key" --socket="$home/munge.socket" \

@@ -161,8 +161,8 @@ def _watch(ids: dict[str, str], folder: Path) -> Generator[Ended, None, None]:
 def _work(job: Job, result: Path, requeues: int) -> None:
     """The body of a Slurm job.
 
-    Pre-emption arrives as SIGTERM: the job saves, and Slurm requeues it. The warning of the time limit
-    arrives as submitit's signal: the job saves, and requeues itself.
+    Pre-emption arrives as SIGTERM, and the warning of the time limit as submitit's signal. After either,
+    the job saves and goes back into the queue.
     """
     import submitit
 
@@ -179,12 +179,25 @@ def _work(job: Job, result: Path, requeues: int) -> None:
     except Interrupted as stop:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if not warned:
+            _requeue_if_preempted(environment.job_id)
             sys.exit(128 + stop.number)
         if int(os.environ.get("SLURM_RESTART_COUNT", 0)) < requeues:
             _call("scontrol", "requeue", environment.job_id)
             sys.exit(128 + stop.number)
         error = "It reached the time limit. Raise minutes or requeues under [slurm], and repeat the command."
     write_file(result, to_json({"error": error}))
+
+
+def _requeue_if_preempted(number: str) -> None:
+    """Slurm requeues a job only at the end of its partition's GraceTime. One that exits sooner has failed."""
+    try:
+        row = _call("squeue", "--noheader", f"--jobs={number}", "--Format=State,PreemptTime").split()
+        if row[:1] == ["RUNNING"] and row[-1] not in ("N/A", "None"):
+            _call("scontrol", "requeue", number)  # which also frees the node early
+    except InputError as error:
+        print(f"repdiag: {error} Waiting for Slurm to end or requeue this job.", file=sys.stderr)
+        while True:
+            signal.pause()
 
 
 def _states(folder: Path) -> dict[str, str]:

@@ -82,6 +82,28 @@ def test_the_time_limit_requeues_a_job_as_often_as_allowed(chore, folder, start,
 
 
 @pytest.mark.slurm
+def test_a_job_that_is_preempted_with_a_grace_time_saves_and_comes_back(
+    chore, start, tmp_path, until, starts
+):
+    assert "GraceTime=5" in slurm("scontrol", "show", "partition", "spare")
+    waiting = start([chore("linger", "a")], partition="spare", requeues=0)
+    until(lambda: starts("a"))
+    slurm("sbatch", "--partition=main", "--cpus-per-task=2", "--output=/dev/null", "--wrap=true")
+    until(lambda: len(starts("a")) == 2 or waiting.done())
+    assert (tmp_path / "a.saved").exists()
+    (tmp_path / "a.go").touch()
+    assert waiting.result() == {"a": None}
+
+
+@pytest.mark.slurm
+def test_a_job_that_someone_terminates_stays_ended(chore, folder, start, until, starts):
+    waiting = start([chore("linger", "a")])
+    until(lambda: starts("a"))
+    slurm("scancel", "--signal=TERM", job_id(folder, "a"))
+    assert "ended early (FAILED)" in waiting.result(timeout=60)["a"]
+
+
+@pytest.mark.slurm
 def test_repeating_waits_for_queued_jobs(chore, folder, start, tmp_path, until, starts, capsys):
     first = run_on_slurm(
         [chore("linger", "a"), chore("note", "b")], folder, Resources(), workers=2, threads=1
