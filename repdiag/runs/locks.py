@@ -1,39 +1,80 @@
-"""Keep two commands from working on the same files at once."""
+"""Keep two commands from working on the same files at once.
+
+The lock is `flock`, which the operating system frees if its holder dies. Some cluster file systems have none.
+There it is a lease: a file that its holder keeps renewing, and that another command takes once that stops.
+"""
 
 import contextlib
+import errno
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
 from repdiag.core.errors import InputError
 from repdiag.core.files import TEMPORARY, writing_to
 
-LOCK = ".lock"
+LOCK = ".lock"  # the names of a lease's files begin with it too
+LEASE_SECONDS = 30.0  # every version that may share a folder must agree on it
+_LEASE = f"{LOCK}-lease"
+_NO_FLOCK = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP}
+_leases: dict[Path, SoftFileLease] = {}  # those that this process holds, by folder
 
 
 @contextlib.contextmanager
 def exclusive(folder: Path, *, wait: bool = False) -> Iterator[None]:
-    """Hold `folder`, creating it if need be. The operating system frees the lock if its holder dies."""
-    if (folder / LOCK).is_symlink():
-        raise InputError(f"{folder / LOCK} is a link, which repdiag does not follow. Delete it.")
-    lock = FileLock(folder / LOCK)
-    with writing_to(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            if not wait:
-                raise InputError(
-                    f"Another repdiag command is using {folder}. Wait for it or choose another folder."
-                ) from None
-            if sys.stderr.isatty():
-                print(f"Waiting for another command to finish with {folder}", file=sys.stderr)
-            lock.acquire()
-        for leftover in folder.glob(f".*{TEMPORARY}"):  # from a writer that was killed
-            leftover.unlink()
+    """Hold `folder`, creating it if need be. A holder that has died does not keep it."""
+    for path in (folder / LOCK, folder / _LEASE):
+        if path.is_symlink():
+            raise InputError(f"{path} is a link, which repdiag does not follow. Delete it.")
+    with contextlib.ExitStack() as held:
+        with writing_to(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                held.enter_context(_holding(FileLock(folder / LOCK, fallback_to_soft=False), wait, 0))
+            except OSError as error:
+                if error.errno not in _NO_FLOCK:
+                    raise
+                lease = SoftFileLease(
+                    folder / _LEASE, lease_duration=LEASE_SECONDS, heartbeat_interval=LEASE_SECONDS / 10
+                )
+                # Only by watching a lease for its whole term can one tell that its holder has died.
+                held.enter_context(_holding(lease, wait, 1.5 * LEASE_SECONDS))
+                _leases[folder] = lease
+                held.callback(_leases.pop, folder, None)
+            for leftover in folder.glob(f".*{TEMPORARY}"):  # from a writer that was killed
+                leftover.unlink()
+        yield
+        require_held(folder)
+
+
+def require_held(folder: Path) -> None:
+    """Call before writing. A command suspended for longer than its lease may have lost the folder."""
+    if folder in _leases and _leases[folder].compromise is not None:
+        raise InputError(
+            f"This command lost its lock on {folder}, probably to another that started while it was "
+            "suspended. Repeat it when the other has finished."
+        )
+
+
+@contextlib.contextmanager
+def _holding(lock: BaseFileLock, wait: bool, patience: float) -> Iterator[None]:
+    path = Path(lock.lock_file)
+    if not _acquired(lock, 0):
+        if (wait or patience) and sys.stderr.isatty():
+            print(f"Waiting for another command to finish with {path.parent}", file=sys.stderr)
+        if not _acquired(lock, -1 if wait else patience):
+            raise InputError(
+                f"Another repdiag command is using {path.parent}. Wait for it or choose another folder."
+            )
     try:
         yield
     finally:
         lock.release()
+
+
+def _acquired(lock: BaseFileLock, timeout: float) -> bool:
+    with contextlib.suppress(Timeout):
+        lock.acquire(timeout=timeout)
+    return lock.is_locked

@@ -12,7 +12,7 @@ from repdiag.core.errors import InputError
 from repdiag.core.files import TEMPORARY, json_ready, to_json, write_file
 from repdiag.runs import manifest as layout
 from repdiag.runs.evaluation import Evaluation, Plan
-from repdiag.runs.locks import LOCK, exclusive
+from repdiag.runs.locks import LOCK, exclusive, require_held
 from repdiag.runs.manifest import Manifest, Snapshot
 from repdiag.runs.reader import Run
 from repdiag.runs.serialization import encode_codes, encode_evaluation, pack_arrays, pack_tensors
@@ -28,6 +28,7 @@ class RunWriter:
         self.folder, self.manifest = folder, manifest
 
     def update(self, **changes: Any) -> None:
+        require_held(self.folder)
         self.manifest = self.manifest.model_copy(update=changes | {"format": layout.FORMAT})
         write_file(self.folder / layout.MANIFEST, to_json(self.manifest.model_dump(mode="json")))
 
@@ -53,6 +54,7 @@ class RunWriter:
         (self.folder / layout.RESUME).unlink(missing_ok=True)
 
     def _add(self, contents: Mapping[str, bytes]) -> dict[str, str]:
+        require_held(self.folder)
         for name, content in contents.items():
             write_file(self.folder / name, content)
         return self.manifest.files | {name: hashlib.sha256(c).hexdigest() for name, c in contents.items()}
@@ -64,7 +66,8 @@ def open_run(folder: Path, config: Mapping[str, Any]) -> Iterator[RunWriter]:
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give a folder for the run.")
     if folder.is_dir() and not layout.is_run(folder):
-        foreign = [p.name for p in folder.iterdir() if p.name != LOCK and not p.name.endswith(TEMPORARY)]
+        names = (path.name for path in folder.iterdir())
+        foreign = [name for name in names if not name.startswith(LOCK) and not name.endswith(TEMPORARY)]
         if foreign and not layout.is_run(folder):  # asked again: another command may just have begun one
             raise InputError(
                 f"{folder} holds other files ({foreign[0]}) and is not a run. Choose a new or empty folder."
@@ -80,7 +83,8 @@ def open_run(folder: Path, config: Mapping[str, Any]) -> Iterator[RunWriter]:
         finally:
             if created and not layout.is_run(folder):  # nothing came of it, so leave nothing
                 with contextlib.suppress(OSError):
-                    (folder / LOCK).unlink()
+                    for path in folder.glob(f"{LOCK}*"):
+                        path.unlink()
                     folder.rmdir()
 
 

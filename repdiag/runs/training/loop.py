@@ -13,6 +13,7 @@ from torch import Tensor
 from repdiag.core.errors import TrainingError
 from repdiag.core.progress import progress_bar
 from repdiag.runs.interrupts import deferred_signals
+from repdiag.runs.locks import require_held
 from repdiag.runs.training.checkpoint import History, restore_checkpoint, save_checkpoint
 from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.task import Stage
@@ -89,6 +90,7 @@ def run_stage(
             due = bool(signals) or time.monotonic() - saved_at > CHECKPOINT_SECONDS
             if due or done in pauses or done == stage.steps or len(unread) == _STEPS_BETWEEN_READS:
                 _read_losses(stage, unread, history)
+                require_held(checkpoint.parent)
                 bar.set_postfix(loss=f"{history[-1]['loss']:.3g}", refresh=False)
                 on_history(history)
                 pause(done)
