@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,12 @@ from repdiag import tasks
 from repdiag.core.errors import InputError, TrainingError
 from repdiag.core.progress import showing_progress
 from repdiag.core.settings import read_toml
+from repdiag.runs.executors.jobs import OUT_OF_MEMORY
 from repdiag.runs.manifest import RESUME
 from repdiag.runs.serialization import fingerprint
-from repdiag.runs.training.cache import cache_folder
+from repdiag.runs.training.cache import NotCached, borrowing, cache_folder
 from repdiag.runs.training.config import RunConfig
-from repdiag.runs.training.devices import resolve_device, seeded
+from repdiag.runs.training.devices import deterministic, resolve_device, seeded
 from repdiag.runs.training.loop import Context, run_stage
 from repdiag.runs.training.task import Task
 from repdiag.runs.training.tensorboard import require_tensorboard, tensorboard_log
@@ -47,10 +48,10 @@ def train(
 
 
 def train_config(config: RunConfig, folder: Path) -> LoadedRun:
-    device = resolve_device(config.device)
+    device = resolve_device(config.device, bf16=config.bf16)
     if config.tensorboard:
         require_tensorboard()
-    with open_run(folder, config.model_dump(mode="json")) as writer:
+    with open_run(folder, config.model_dump(mode="json")) as writer, deterministic(device):
         # A run that predates an option was trained as that option's default has it.
         saved = type(config).parse({}).identity() | {"task": None} | writer.manifest.config
         require_same_config(folder, saved, config.identity())
@@ -82,11 +83,25 @@ def run_name(config: RunConfig) -> str:
 
 
 def _build(config: RunConfig, device: torch.device, writer: RunWriter) -> Task:
-    with seeded(device, config.seed, "build"):
-        task = tasks.build(config, device)
+    def build() -> Task:
+        with seeded(device, config.seed, "build"):
+            return tasks.build(config, device)
+
+    begun = writer.manifest.status == "complete" or (writer.folder / RESUME).exists()
+    frozen = writer.manifest.frozen_fingerprint if begun else None
+    task = (_as_begun(build, device, frozen) if frozen else None) or build()
     if writer.manifest.data_fingerprint not in (None, task.fingerprint):
         raise InputError(f"{writer.folder} was begun on other data. Use that data, or choose another folder.")
     return task
+
+
+def _as_begun(build: Callable[[], Task], device: torch.device, frozen: str) -> Task | None:
+    """A run that moves to another kind of device keeps the cached networks that it was trained against."""
+    for kind in dict.fromkeys((device.type, "cpu", "cuda", "mps")):
+        with contextlib.suppress(NotCached), borrowing(kind):
+            if _frozen_fingerprint(task := build()) == frozen:
+                return task
+    return None
 
 
 def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:
@@ -95,7 +110,7 @@ def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:
     if (writer.folder / RESUME).exists() and writer.manifest.frozen_fingerprint not in (None, frozen):
         raise InputError(
             f"{writer.folder} was begun with other cached networks than {cache_folder()} gives. "
-            f"Set REPDIAG_CACHE to the earlier cache, or delete {RESUME} there to start from the first step."
+            f"Use the earlier REPDIAG_CACHE and device, or delete {RESUME} there to start again."
         )
     writer.update(
         frozen_fingerprint=frozen,
@@ -147,7 +162,7 @@ def _memory_errors_explained() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
+        if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error)):
             raise TrainingError(
                 "The device ran out of memory. Lower the batch size or the model's size."
             ) from error

@@ -9,7 +9,7 @@ import torch
 
 import repdiag
 from repdiag import InputError, TrainingError, tasks
-from repdiag.runs.training import loop
+from repdiag.runs.training import cache, loop
 from repdiag.tasks.relational import readers
 from repdiag.tasks.relational.task import Relational
 from repdiag.workflows.train import run_name
@@ -80,6 +80,25 @@ def test_a_run_does_not_resume_against_another_judge(tiny_options, tmp_path, mon
     assert len(repdiag.train(out=tmp_path / "run", config=tiny_options).history) == 4
 
 
+def test_a_run_keeps_its_networks_on_another_device_and_a_new_run_does_not_take_them(
+    tiny_run, tiny_options, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("REPDIAG_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    options, entry_folder = tiny_options | {"he_reg": 0.1}, cache.entry_folder
+    with monkeypatch.context() as patch:  # stands for a GPU: its own entries, with other weights
+        patch.setattr(cache, "entry_folder", lambda name, key, kind: entry_folder(name, key, "cuda"))
+        patch.setattr(readers, "_BLENDS", 8)
+        patch.setattr(Relational, "evaluate", lambda task: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            repdiag.train(out=tmp_path / "moved", **options)
+    judge = "weights-judge.safetensors"
+    new = repdiag.train(out=tmp_path / "new", **options)
+    moved = repdiag.train(out=tmp_path / "moved", **options)
+    assert contents(tiny_run.path)[judge] == contents(new.path)[judge] != contents(moved.path)[judge]
+    assert len(list((tmp_path / "cache").iterdir())) == 6
+
+
 def test_running_out_of_memory_is_explained(tiny_options, tmp_path):
     with pytest.raises(TrainingError, match="ran out of memory"):
         repdiag.train(out=tmp_path, batch_size=10**17, **tiny_options)
@@ -112,4 +131,5 @@ def test_the_whole_job_on_cuda(tiny_options, tmp_path, monkeypatch, bf16):
     options = tiny_options | {"device": "cuda", "bf16": bf16, "teacher": "two-stage", "he_reg": 0.1}
     run = repdiag.train(out=tmp_path / "run", **options)
     assert run.manifest.device == torch.cuda.get_device_name()
+    assert not torch.are_deterministic_algorithms_enabled()
     assert repdiag.analyze(run).summary["diagnostics"]["he"] > 0

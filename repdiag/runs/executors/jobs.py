@@ -1,6 +1,7 @@
 """A unit of work, as plain data that can cross to another process or machine."""
 
 import pkgutil
+import re
 import signal
 import sys
 import traceback
@@ -12,6 +13,7 @@ from repdiag.core.errors import InputError, TrainingError
 from repdiag.runs.interrupts import Interrupted
 
 Ended = tuple[str, str | None]  # a job's name, and why it failed
+OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|STATUS_ALLOC_FAILED")
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,22 @@ import sys
 import threading
 from collections.abc import Generator, Sequence
 
-from repdiag.runs.executors.jobs import Ended, Job, thread_variables
+from repdiag.runs.executors.jobs import OUT_OF_MEMORY, Ended, Job, thread_variables
 
 MOST_DEFAULT_WORKERS = 16  # each holds its own copy of torch and of the data
 _SECONDS_TO_SAVE = 60
+
+
+def start_module(module: str, variables: dict[str, str]) -> "subprocess.Popen[str]":
+    """Run a module in another process, which imports what this one does, with pipes to and from it."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | variables | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        process_group=0,  # Ctrl-C reaches it once, through us; a second signal would keep it from saving
+    )
 
 
 class _Worker:
@@ -28,14 +40,8 @@ class _Worker:
     def __init__(self, variables: dict[str, str], events: "queue.SimpleQueue[tuple[_Worker, str | None]]"):
         self.variables = variables
         self.job: Job | None = None
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | variables | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-            process_group=0,  # Ctrl-C reaches it once, through us; a second signal would keep it from saving
-        )
+        self.crowded = False  # whether its job began on a GPU that others were using
+        self.process = start_module(f"{__package__}.worker", variables)
 
         def relay() -> None:
             with self.process.stdout or contextlib.nullcontext(()) as replies:
@@ -63,20 +69,31 @@ def run_locally(
 ) -> Generator[Ended, None, None]:
     """Start the jobs in order. When the generator is closed or interrupted, the running ones save and stop.
 
-    workers: by default one for each of `gpus`, or else as many as the cores allow.
+    workers: by default one for each entry of `gpus`, or else as many as the cores allow.
+    gpus: may name a GPU several times. If a job then runs out of memory there, and `workers` was not given,
+        that GPU goes on with one worker fewer and the job is tried again.
     """
     waiting = collections.deque(jobs)
     events: queue.SimpleQueue[tuple[_Worker, str | None]] = queue.SimpleQueue()
     busy: list[_Worker] = []
 
-    def start(variables: dict[str, str]) -> None:
-        busy.append(_Worker(variables, events))
-        busy[-1].give(waiting.popleft())
+    def sharing(variables: dict[str, str]) -> int:
+        return sum(worker.variables == variables for worker in busy)
+
+    def give(worker: _Worker) -> None:
+        worker.crowded = bool(gpus) and not workers and sharing(worker.variables) > 1
+        worker.give(waiting.popleft())
+
+    def replace(worker: _Worker) -> None:
+        busy.append(_Worker(worker.variables, events))
+        give(busy[-1])
 
     try:
-        for index in range(min(workers or len(gpus) or _workers_for_cores(threads), len(jobs))):
+        for index in range(min(workers or len(gpus) or workers_for_cores(threads), len(jobs))):
             gpu = {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}
-            start(thread_variables(threads) | gpu)
+            busy.append(_Worker(thread_variables(threads) | gpu, events))
+        for worker in busy:
+            give(worker)
         while busy:
             worker, reply = events.get()
             if worker not in busy or worker.job is None:
@@ -84,28 +101,24 @@ def run_locally(
             name = worker.job.name
             error = _death(worker.process.wait()) if reply is None else json.loads(reply)
             if error is None and waiting:
-                worker.give(waiting.popleft())
+                give(worker)
             else:
                 # A failure may leave a process unfit for more, as a CUDA error does, so it is replaced.
                 worker.close()
                 busy.remove(worker)
+                if error is not None and worker.crowded and OUT_OF_MEMORY.search(error):
+                    waiting.appendleft(worker.job)
+                    if not sharing(worker.variables):
+                        replace(worker)
+                    continue
                 if waiting:
-                    start(worker.variables)
+                    replace(worker)
             yield name, error
     finally:
         _stop(busy)
 
 
-def visible_gpus() -> list[str]:
-    """The CUDA devices that this process may use, as CUDA_VISIBLE_DEVICES names them."""
-    import torch
-
-    count = torch.cuda.device_count()
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return [name.strip() for name in listed.split(",")][:count] if listed else list(map(str, range(count)))
-
-
-def _workers_for_cores(threads: int) -> int:
+def workers_for_cores(threads: int) -> int:
     from joblib import cpu_count  # unlike os.cpu_count, it knows of affinity and a container's quota
 
     return max(1, min(cpu_count() // threads, MOST_DEFAULT_WORKERS))

@@ -1,10 +1,12 @@
 """The cache of networks that many runs share."""
 
+import contextlib
 import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,12 @@ from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.loop import Context, run_stage
 from repdiag.runs.training.task import Stage
 
+_borrowed: ContextVar[str | None] = ContextVar("borrowed", default=None)
+
+
+class NotCached(Exception):
+    """Within `borrowing`, the cache lacks a network."""
+
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("REPDIAG_CACHE"):
@@ -28,19 +36,38 @@ def cache_folder() -> Path:
     return user_cache_path("repdiag", appauthor=False, opinion=False)
 
 
+@contextlib.contextmanager
+def borrowing(kind: str) -> Iterator[None]:
+    """Have `train_once` read what this kind of device trained, and train nothing."""
+    token = _borrowed.set(kind)
+    try:
+        yield
+    finally:
+        _borrowed.reset(token)
+
+
+def entry_folder(name: str, key: Mapping[str, Any], kind: str) -> Path:
+    """Where a network from this kind of device is kept. The CPU's keys name none, as in older caches."""
+    named = dict(key) if kind == "cpu" else {**key, "device": kind}
+    digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()
+    return cache_folder() / f"{name}-{digest[:16]}"
+
+
 def train_once(
     name: str, network: nn.Module, make_stage: Callable[[], Stage], context: Context, key: Mapping[str, Any]
 ) -> None:
     """Give `network` the weights that its stage leads to: from the cache, or else by training it now.
 
     `key` must hold everything else that the weights depend on: config, data and recipe version. Of several
-    processes that want the same network, one trains it while the others wait.
+    processes that want the same network, one trains it while the others wait. Each kind of device trains
+    its own.
     """
     full_key = {"seed": context.seed, "bf16": context.bf16, **key}
-    digest = hashlib.sha256(json.dumps(full_key, sort_keys=True).encode()).hexdigest()
-    folder = cache_folder() / f"{name}-{digest[:16]}"
+    folder = entry_folder(name, full_key, _borrowed.get() or context.device.type)
     path = folder / "weights.safetensors"
     if not path.exists():
+        if _borrowed.get():
+            raise NotCached(name)
         with exclusive(folder, wait=True):
             if not path.exists():
                 with seeded(context.device, context.seed, name, "stage"):

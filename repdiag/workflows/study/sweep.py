@@ -7,19 +7,19 @@ import shlex
 import shutil
 import sys
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from repdiag.core.errors import InputError, require_choice, warn
 from repdiag.core.progress import progress_bar, showing_progress
+from repdiag.runs.executors.gpus import place_workers
 from repdiag.runs.executors.jobs import Ended, Job
-from repdiag.runs.executors.local import run_locally, visible_gpus
+from repdiag.runs.executors.local import run_locally
 from repdiag.runs.executors.slurm import require_slurm, run_on_slurm
 from repdiag.runs.locks import exclusive
 from repdiag.runs.manifest import is_run, read_manifest
 from repdiag.runs.reader import Run
-from repdiag.runs.training.devices import resolve_device
 from repdiag.runs.writer import require_same_config
 from repdiag.stats.study.defaults import with_outcome
 from repdiag.stats.table.columns import count, listing
@@ -203,11 +203,17 @@ def _execute(
     if executor == "slurm":
         return run_on_slurm(jobs, plan.folder / "slurm", plan.study.slurm, workers=workers, threads=threads)
     # A user's function picks its own device, among those that its worker sees.
-    asked = {getattr(plan.runs[job.name].config, "device", "auto") for job in jobs}
-    devices = {resolve_device(name).type for name in asked}
-    return run_locally(
-        jobs, workers=workers, threads=threads, gpus=visible_gpus() if "cuda" in devices else ()
-    )
+    configs = [plan.runs[job.name].config for job in jobs]
+    asked = [getattr(config, "device", None) for config in configs]
+    bf16 = any(getattr(config, "bf16", False) for config in configs)
+    auto, gpus = place_workers(set(asked), workers=workers, threads=threads, bf16=bf16)
+    placed = [  # settled here, so that a study's runs do not end up on different kinds of device
+        replace(job, arguments=job.arguments | {"config": job.arguments["config"] | {"device": auto}})
+        if device == "auto"
+        else job
+        for job, device in zip(jobs, asked, strict=True)
+    ]
+    return run_locally(placed, workers=workers, threads=threads, gpus=gpus)
 
 
 def _record(plan: SweepPlan, published: Path | None) -> StudyRecord:

@@ -26,6 +26,13 @@ def crash(path):
 def die(path):
     os.kill(os.getpid(), signal.SIGKILL)
 
+def overflow_once(path):
+    first = not Path(path).exists()
+    with open(path, "a") as starts:
+        print(os.getpid(), file=starts)
+    if first:
+        raise InputError("CUDA out of memory.")
+
 def linger(path):
     '''Work until PATH.go appears, and save on a signal, as the training loop does.'''
     with deferred_signals() as signals:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from repdiag.runs.executors.local import run_locally, visible_gpus
+from repdiag.runs.executors.local import run_locally
 
 
 def alive(pid):
@@ -62,9 +62,15 @@ def test_workers_end_with_a_script_that_has_no_main_guard(chore, tmp_path, until
     assert not starts("c")
 
 
-def test_only_the_gpus_that_the_user_allows_are_shared_out(monkeypatch):
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3, 5")
-    assert visible_gpus() == ["3", "5"]
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    assert visible_gpus() == ["0", "1"]
+def test_a_gpu_that_runs_out_of_memory_goes_on_with_fewer_workers(chore, tmp_path, starts):
+    jobs = [chore("overflow_once", name) for name in "abc"]
+    assert dict(run_locally(jobs, workers=None, threads=1, gpus=["0"] * 3)) == dict.fromkeys("abc")
+    first, again = zip(*map(starts, "abc"), strict=True)
+    assert (len(set(first)), len(set(again))) == (3, 1)  # three processes, and then one
+
+
+@pytest.mark.parametrize(("workers", "gpus"), [(None, ["0", "1"]), (2, ["0", "0"])])
+def test_running_out_of_memory_alone_or_among_the_workers_asked_for_is_a_failure(chore, workers, gpus):
+    jobs = [chore("overflow_once", name) for name in "ab"]
+    ended = dict(run_locally(jobs, workers=workers, threads=1, gpus=gpus))
+    assert ended == dict.fromkeys("ab", "CUDA out of memory.")

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from repdiag.runs.training.cache import cache_folder
+from repdiag.runs.training.cache import cache_folder, entry_folder
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="follows Linux's conventions")
@@ -17,3 +17,10 @@ def test_the_cache_folder(monkeypatch, tmp_path):
     assert cache_folder() == tmp_path / "Library/Caches/repdiag"
     monkeypatch.setenv("REPDIAG_CACHE", "~/mine")
     assert cache_folder() == tmp_path / "mine"
+
+
+def test_the_cpu_finds_the_first_releases_entries_and_other_devices_have_their_own():
+    key = {"seed": 0, "bf16": False, "recipe": 1, "data": "1c0c8350e53bec67", "steps": 1000}
+    names = [entry_folder("judge", key, kind).name for kind in ("cpu", "cuda", "mps")]
+    assert names[0] == "judge-2fc6f2660792e33e"
+    assert len(set(names)) == 3
