@@ -12,6 +12,7 @@ DOWNLOADS = {
 }
 EXPECTED = {
     "adjective-noun-composition": "Pass a prefix",
+    "forecast-and-repair": "with recombination",
     "probing-a-run": "selectivity",
     "regularizing-your-model": "he_untouched",
 }
