@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
-from repdiag import InputError
+from repdiag import InputError, RepdiagWarning
 from repdiag.instrument.untrained import reinitialized
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -169,8 +169,9 @@ def test_constants_are_kept():
 
 @pytest.mark.parametrize("shape", [(), (3,), (16,), (8, 4), (2, 8, 4)])
 def test_a_buffer_that_may_have_been_learned_is_named(shape):
-    with pytest.raises(InputError, match=r"buffer 'extra'.*persistent=False"):
-        reinitialized(with_buffer(torch.rand(shape)))
+    values = torch.rand(shape)
+    with pytest.warns(RepdiagWarning, match=r"buffers 'extra'.*not untrained.*persistent=False"):
+        assert torch.equal(reinitialized(with_buffer(values)).extra, values)
 
 
 @pytest.mark.filterwarnings("ignore")

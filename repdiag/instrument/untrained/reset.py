@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from repdiag.core.errors import InputError
+from repdiag.core.errors import InputError, warn
 from repdiag.instrument.sites import unwrap
 from repdiag.instrument.untrained.layers import reset_normalization, reset_own, reset_reparametrized
 from repdiag.instrument.untrained.libraries import from_config, has_config, reset_by_library
@@ -33,12 +33,19 @@ def reinitialized(model: nn.Module) -> nn.Module:
             reset_by_library(fresh)
         for module in modules:
             reset_normalization(module)
-    if names := unset(fresh):
-        if isinstance(tensors(fresh)[names[0]], nn.Parameter):
-            raise refusal(f"cannot initialize {names[0]!r}, which no reset_parameters sets.")
-        raise refusal(
-            f"cannot tell whether the buffer {names[0]!r} was trained. No reset_parameters sets it, and it "
-            "is not registered with persistent=False, as a constant would be."
+    names, values, originals = unset(fresh), tensors(fresh), tensors(model)
+    for name in names:
+        if isinstance(values[name], nn.Parameter):
+            raise refusal(f"cannot initialize {name!r}, which no reset_parameters sets.")
+        values[name].copy_(originals[name].detach())  # it may be a constant, such as a random projection
+    if names:
+        shown = ", ".join(map(repr, names[:3])) + " and more" * (len(names) > 3)
+        warn(
+            [
+                f"untrained='reset' kept the buffers {shown}, which no reset_parameters sets. If training "
+                "changed them, the control is not untrained: pass a fresh model as untrained. If they are "
+                "constants, register them with persistent=False."
+            ]
         )
     return fresh.to(device)
 

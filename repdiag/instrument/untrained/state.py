@@ -1,6 +1,6 @@
 """Which of a model's tensors training may have changed, and which of those still await a fresh value.
 
-Each is first overwritten with NaN. So a trained value cannot survive, and a NaN shows what was not reset.
+Each is first overwritten with NaN. So no trained value survives unnoticed: a NaN shows what was not reset.
 """
 
 import torch
