@@ -2,8 +2,9 @@
 
     python experiments/benchmarks/capture_overhead.py
 
-Every method gets the same padded batches, and their codes are checked against each other. The methods take
-turns in each round, and an overhead is the median over rounds of the ratio to that round's plain pass.
+Every method gets the same padded batches, and their codes are checked against each other. `encode` runs with
+its self-check. The methods take turns in each round, and an overhead is the median over rounds of the ratio
+to that round's plain pass.
 """
 
 import argparse
@@ -78,7 +79,9 @@ def methods() -> dict[str, Callable[[], list[Tensor]]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=21)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--cpu-time", action="store_true", help="time the process, for a busy machine")
+    options = parser.parse_args()
+    rounds, clock = options.rounds, time.process_time if options.cpu_time else time.perf_counter
     runs = methods()
     names = list(runs)
     seconds: dict[str, list[float]] = {name: [] for name in names}
@@ -88,9 +91,9 @@ def main() -> None:
             torch.testing.assert_close(codes[name], codes["encode"])
         for turn in range(rounds):
             for name in names[turn % len(names) :] + names[: turn % len(names)]:
-                start = time.perf_counter()
+                start = clock()
                 runs[name]()
-                seconds[name].append(time.perf_counter() - start)
+                seconds[name].append(clock() - start)
     overhead = {
         name: round(
             statistics.median(a / b for a, b in zip(seconds[name], seconds["plain"], strict=True)) - 1, 4
@@ -102,6 +105,7 @@ def main() -> None:
         "rows": ROWS,
         "layers": len(codes["encode"]),
         "threads": torch.get_num_threads(),
+        "clock": clock.__name__,
         "seconds": {name: round(statistics.median(times), 4) for name, times in seconds.items()},
         "overhead": overhead,
         "meets_target": overhead["encode"] <= TARGET,

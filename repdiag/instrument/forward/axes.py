@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from repdiag.instrument.forward.batch import Batch
-from repdiag.instrument.forward.padding import convolved_lengths
+from repdiag.instrument.forward.padding import attention_block, convolved_lengths
 
 
 class Seen(NamedTuple):
@@ -82,12 +82,17 @@ def row_axes(seen: Sequence[Seen]) -> tuple[list[RowAxis], bool]:
 def following(seen: Sequence[Seen], rows: RowAxis, model: nn.Module) -> dict[int, Follows]:
     """The axes, counted with the rows first, whose size changed with a sequence's length."""
     changing, found = _changing_widths(seen), {}
+    block = attention_block(model)
     shapes = [rows.shape(one.shape, one.rows) for one in seen]
     for axis in range(1, len(shapes[0]) if changing else 0):
         sizes = [shape[axis] for shape in shapes]
-        if len(set(sizes)) == 1:
+        same = [
+            name
+            for name, widths in changing.items()
+            if sizes in (widths, [-(-width // block) * block for width in widths]) and sizes[-1] == widths[-1]
+        ]
+        if len(set(sizes)) == 1 and not same:
             continue
-        same = [name for name, widths in changing.items() if sizes == widths]
         same += [name for name in changing if sizes == [one.longest[name] for one in seen]]
         convolved = (
             Follows(name, length)

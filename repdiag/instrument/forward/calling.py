@@ -144,6 +144,11 @@ class Caller:
                     "This encoder-decoder model needs inputs for its decoder too. Pass a mapping that has "
                     "decoder_input_ids and decoder_attention_mask, or pass model.get_encoder() as the model."
                 ) from error
+            if hasattr(self.model, "range_constraints") and isinstance(error, AssertionError | RuntimeError):
+                raise InputError(
+                    f"The exported model does not take {_describe(args, kwargs)}. Export it with "
+                    "dynamic_shapes for the rows, or pass the model from before torch.export."
+                ) from error
             error.add_note(f"repdiag gave the model {_describe(args, kwargs)}.")
             raise
 

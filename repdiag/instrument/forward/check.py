@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from repdiag.instrument.forward.alone import Alone, padding_counts
 from repdiag.instrument.forward.batch import Batch
-from repdiag.instrument.forward.padding import span
+from repdiag.instrument.forward.padding import attention_block, span
 from repdiag.instrument.forward.pooling import Pool, reduced
 from repdiag.instrument.forward.reading import Reading
 from repdiag.instrument.forward.running import Runner
@@ -74,9 +74,11 @@ class Check:
             self._watched += [watch(k) for k, row in enumerate(batch.rows.tolist()) if row in self._compared]
         elif not self._watched:
             order = torch.arange(len(counts))
-            moved = (counts.argsort(stable=True).argsort() - order).abs() + order / len(order)
-            moved[most] = -1
-            self._watched = [watch(k) for k in dict.fromkeys([most, int(moved.argmax())])]
+            moves = counts.argsort(stable=True).argsort() != order
+            other_parity = (counts >= 1) & ((counts[most] - counts) % 2 == 1)  # strides treat those apart
+            telling = 2 * moves + other_parity + order / len(order)
+            telling[most] = -1
+            self._watched = [watch(k) for k in dict.fromkeys([most, int(telling.argmax())])]
         elif len(self._watched) == 1 or counts[most] > max(row.padding for row in self._watched):
             self._watched[1:] = [watch(most)]
 
@@ -130,6 +132,9 @@ class Check:
             single = reading.rows_first(single, 1, shift)
         elif single.numel() == ours.numel():  # the model squeezed the single row's axis away
             single = single.reshape(ours.shape)
+        if attention_block(self._runner.model) > 1 and single.ndim == ours.ndim:
+            for axis, real in reading.real.items():  # without the padding that the model adds itself
+                single = single.narrow(axis, 0, min(len(span(real[index])), single.shape[axis]))
         window = _window(reading, index, ours.shape, single.shape)
         if window is None:
             return math.inf

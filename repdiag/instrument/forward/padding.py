@@ -166,14 +166,13 @@ def marks_padding(mask: Tensor, hidden: np.ndarray, pad_id: int | None) -> bool 
     steps = mask.to(torch.int8).diff(dim=1)
     if (steps > 0).any() and (steps < 0).any():
         return False  # padding is all on one side
-    if mask.all(dim=1).any():
-        return True
+    has_full_row = bool(mask.all(dim=1).any())
     if not holds_ids(hidden):
-        return True if ((hidden == hidden[:1]) | np.isnan(hidden)).all() else None
+        return True if has_full_row or ((hidden == hidden[:1]) | np.isnan(hidden)).all() else None
     if len(np.unique(hidden)) > 1:
-        return False
+        return None if has_full_row else False
     # One token at the edge of every row may as well be [CLS] or [SEP].
-    return True if (hidden == pad_id).all() or (~mask).sum(dim=1).max() > 1 else None
+    return True if has_full_row or (hidden == pad_id).all() or (~mask).sum(dim=1).max() > 1 else None
 
 
 def as_mask(mask: Any, name: str) -> Tensor:
@@ -191,22 +190,27 @@ def as_mask(mask: Any, name: str) -> Tensor:
 
 
 def convolved_lengths(model: nn.Module) -> Iterator[Callable[[Any], Any]]:
-    """For each of the model's 1-D convolutions and pools in turn, the length after it from the input's."""
+    """For each of the model's 1-D convolutions and pools in turn, the length after it from the input's.
+
+    Then the same for the strided ones alone, since models often trim what the others add.
+    """
     steps = []
     for module in model.modules():
         if isinstance(module, nn.Conv1d | nn.MaxPool1d | nn.AvgPool1d) and module.padding != "same":
-            kernel, stride, padding, dilation = (
-                0 if value == "valid" else int(np.ravel(value)[0])
-                for value in (
-                    module.kernel_size,
-                    module.stride,
-                    module.padding,
-                    getattr(module, "dilation", 1),
-                )
-            )
+            settings = (module.kernel_size, module.stride, module.padding, getattr(module, "dilation", 1))
+            kernel, stride, padding, dilation = (0 if s == "valid" else int(np.ravel(s)[0]) for s in settings)
             rounding = (stride - 1) * getattr(module, "ceil_mode", False)
             steps.append((2 * padding - dilation * (kernel - 1) - 1 + rounding, stride))
-            yield functools.partial(functools.reduce, lambda n, step: (n + step[0]) // step[1] + 1, steps[:])
+    for chain in (steps, [step for step in steps if step[1] > 1]):
+        for k in range(1, len(chain) + 1):
+            yield functools.partial(functools.reduce, lambda n, step: (n + step[0]) // step[1] + 1, chain[:k])
+
+
+def attention_block(model: nn.Module) -> int:
+    """The multiple to which a model with windowed attention, such as Longformer, pads its inputs itself."""
+    config = getattr(model, "config", None)
+    is_sparse = getattr(config, "attention_type", None) == "block_sparse"
+    return int(np.max(getattr(config, "block_size" if is_sparse else "attention_window", None) or 1))
 
 
 def rolled(tensor: Tensor, shift: Tensor, axis: int) -> Tensor:

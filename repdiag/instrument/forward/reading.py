@@ -125,7 +125,8 @@ class Reading:
             stated = batch.site_masks[self._stated]
             return None if stated is None else self._laid(stated)
         main = [axis for axis in positions if axis in self._along(MAIN)]
-        if batch.mask is not None and batch.chosen and not main:
+        given = batch.chosen or (self._may_be_main and batch.padding[MAIN].source == "mask")
+        if batch.mask is not None and given and not main:
             if self._lengths is None and self._has_mains_width(batch.mask):
                 self.doubts.append(
                     f"mask was used, but the positions are not those of the main input. {_STATE_MASK}"
@@ -149,6 +150,16 @@ class Reading:
         own = any(torch.equal(mask, real) for real in self.real.values())
         return main is not None and MAIN not in self._unmeasured and sizes == {main.width} and not own
 
+    @property
+    def _may_be_main(self) -> bool:
+        """Whether only its length in a single row says that the site lacks the main sequence's padding."""
+        main = self._batch.padding.get(MAIN)
+        if main is None or not main.hides or self.real or not self._has_mains_width(main.real):
+            return False
+        # Another input, such as an image, would explain positions that are not the sequence's.
+        others = [key for key, value in self._batch.values.items() if getattr(value, "ndim", 0) > 1]
+        return bool(main.alike) or set(others) <= set(main.axes)
+
     def _vouch_for_padding(self) -> None:
         """Refuse or doubt, unless the padding at each position is known."""
         padding = self._batch.padding
@@ -171,15 +182,11 @@ class Reading:
                 f"the positions are taken to be those of {unmeasured[0].source}, unchecked, because the "
                 f"model does not run on a row without its padding. {_STATE_MASK}"
             )
-        elif not self.follows and MAIN in padding and padding[MAIN].hides:
-            main = padding[MAIN]
-            # Another input, such as an image, would explain positions that are not the sequence's.
-            others = [key for key, value in self._batch.values.items() if getattr(value, "ndim", 0) > 1]
-            if (main.alike or set(others) <= set(main.axes)) and self._has_mains_width(main.real):
-                self.doubts.append(
-                    f"{main.source} was not used: there are as many positions as it has, but their number "
-                    f"does not change with the input's length. {_STATE_MASK}"
-                )
+        elif self._may_be_main:
+            self.doubts.append(
+                f"{padding[MAIN].source} was not used: there are as many positions as it has, but their "
+                f"number does not change with the input's length. {_STATE_MASK}"
+            )
 
     def _laid(self, mask: Tensor) -> Tensor | None:
         """The user's [rows, positions] over all the axes of positions together, or else over each."""

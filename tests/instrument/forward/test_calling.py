@@ -57,6 +57,8 @@ def test_an_exported_part_runs_and_its_layers_are_refused_with_the_reason():
     assert model[1].training
     with pytest.raises(InputError, match=r"torch\.export"):
         encode(exported, x, "0")
+    with pytest.raises(InputError, match="dynamic_shapes"):
+        encode(torch.export.export(inner, (x,)).module(), x, ".", batch_size=3)
 
 
 @pytest.mark.parametrize("rows", [5, 7])

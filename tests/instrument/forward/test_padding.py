@@ -69,7 +69,15 @@ def test_as_many_latents_as_tokens_do_not_get_the_tokens_mask(padded):
     model = Latents(30, 3)
     with pytest.warns(RepdiagWarning, match="attention_mask was not used"):
         assert_close(encode(model, padded, ".", pool="mean")["."], model(**padded).mean(1))
+    with pytest.warns(RepdiagWarning, match="mask was used, but"):
+        encode(model, (padded["input_ids"], None), ".", pool="first", mask=padded["attention_mask"])
     assert_close(encode(model, padded, ".", pool="mean", mask={".": None})["."], model(**padded).mean(1))
+
+
+def test_a_model_that_pads_to_its_attention_window(tiny, ids, padded, output_at):
+    model, site = tiny("longformer", attention_window=4), "encoder.layer.0"
+    rows = [output_at(model, site, row[row > 0][None])[0, : (row > 0).sum()].mean(0) for row in ids]
+    assert_close(encode(model, padded, site, pool="mean")[site], torch.stack(rows), **CLOSE)
 
 
 def test_a_model_of_fixed_width_is_pooled_by_its_mask_with_a_word_of_doubt(ids, padded):
@@ -143,6 +151,8 @@ def test_ids_padded_beyond_the_longest_keep_working_with_their_mask(tiny, output
 def test_a_mask_that_could_be_either_is_pointed_out(tiny, ids):
     with pytest.warns(RepdiagWarning, match="could mark padding or choose"):
         encode(tiny("bert"), torch.tensor([[1, 5, 2], [1, 6, 2]]), ".", pool="mean", mask=[[1, 1, 0]] * 2)
+    with pytest.warns(RepdiagWarning, match="could mark padding or choose"):
+        encode(tiny("bert"), torch.tensor([[1, 5, 2], [1, 6, 2]]), ".", mask=[[1, 1, 1], [1, 0, 0]])
     with pytest.warns(RepdiagWarning, match="sees the padding tokens"):
         encode(tiny("bert"), ids, ".", pool="mean", mask=[[1, 0, 0, 0]] * 4)
 
