@@ -216,7 +216,7 @@ def he_by_step(run: Run) -> dict[str, list[tuple[int, float | None]]]:
     for step in run.steps:
         engine = Engine(lambda _, step: run.codes(step), main, Evaluation({}))  # one step's codes at a time
         for site in engine.codes(main.composition, step).sites:
-            (record,) = engine.take(run.plan.at(main.composition, site), step, ["he"])
+            record, *_ = engine.take(run.plan.at(main.composition, site), step, ["he"])  # then its floor
             course.setdefault(site, []).append((step, record.value))
     return course
 
