@@ -47,6 +47,7 @@ _MODULES = {
     "train": "workflows.train",
     "analyze": "workflows.analyze",
     "diagnose": "workflows.diagnose",
+    "Tracker": "workflows.tracking.tracker",
     "sweep": "workflows.study.sweep",
 }
 __all__ = sorted(_MODULES)
@@ -90,6 +91,7 @@ if TYPE_CHECKING:
     from repdiag.workflows.diagnose import diagnose as diagnose
     from repdiag.workflows.load import load as load
     from repdiag.workflows.study.sweep import sweep as sweep
+    from repdiag.workflows.tracking.tracker import Tracker as Tracker
     from repdiag.workflows.train import train as train
 else:
 

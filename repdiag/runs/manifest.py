@@ -23,10 +23,21 @@ EVALUATION = "evaluation.safetensors"
 RESUME = "resume.safetensors"
 SUMMARY = "summary.json"
 REPORT = "report.html"
+# Where a tracked run keeps a control that is no step of its training. Not -1, which would be read as "last".
+CONTROL_STEP = -999_999
 RESTORE = "Restore it from a copy, or train again into an empty folder."
 
 # No separators, so that a manifest cannot name a file outside its folder.
 FileName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
+
+
+class Tracked(Settings):
+    """What a Tracker noted at one step."""
+
+    figures: dict[str, float]
+    weights: str | None  # their fingerprint
+    warnings: tuple[str, ...] = ()
+    seam: int | None = None  # the step before, if that is not known to be of the same training
 
 
 class Snapshot(Settings):
@@ -36,6 +47,7 @@ class Snapshot(Settings):
     step: int
     untrained: bool
     file: FileName
+    tracked: Tracked | None = None
 
 
 class Order(Settings):

@@ -29,9 +29,7 @@ class Run:
         if self.manifest.status == "failed":
             raise InputError(f"The run in {self.path} failed: {self.manifest.error}")
         if self.manifest.status != "complete":
-            raise InputError(
-                f"The run in {self.path} is unfinished. Repeat its `train` command to resume it."
-            )
+            raise InputError(f"The run in {self.path} is unfinished. Repeat its command to resume it.")
         if self.manifest.plan is None or self.manifest.plan.he.composition not in self.compositions:
             raise InputError(f"{self.path / layout.MANIFEST} lists no codes to analyze. {layout.RESTORE}")
         self.plan: Plan = self.manifest.plan
@@ -63,7 +61,7 @@ class Run:
     @property
     def steps(self) -> tuple[int, ...]:
         """The steps at which codes were recorded."""
-        return tuple(sorted({snapshot.step for snapshot in self.manifest.snapshots}))
+        return tuple(sorted({snapshot.step for snapshot in self.manifest.snapshots} - {layout.CONTROL_STEP}))
 
     @property
     def compositions(self) -> tuple[str, ...]:
@@ -86,7 +84,7 @@ class Run:
         files = {s.step: s.file for s in self.manifest.snapshots if s.composition == composition}
         step = max(files) if step is None else step
         if step not in files:
-            raise InputError(f"{self.path} has no codes at step {step!r}; it has steps {sorted(files)}.")
+            raise InputError(f"{self.path} has no codes at step {step!r}; it has steps {list(self.steps)}.")
         return self._decode("codes", files[step], decode_codes)
 
     def state_dict(self, name: str) -> dict[str, "Tensor"]:

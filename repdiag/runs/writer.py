@@ -3,19 +3,26 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError
-from repdiag.core.files import TEMPORARY, json_ready, to_json, write_file
+from repdiag.core.files import TEMPORARY, json_ready, to_json, write_file, writing_to
 from repdiag.runs import manifest as layout
 from repdiag.runs.evaluation import Evaluation, Plan
 from repdiag.runs.locks import LOCK, exclusive, require_held
-from repdiag.runs.manifest import Manifest, Snapshot
+from repdiag.runs.manifest import Manifest, Snapshot, Tracked
 from repdiag.runs.reader import Run
-from repdiag.runs.serialization import encode_codes, encode_evaluation, pack_arrays, pack_tensors
+from repdiag.runs.serialization import (
+    decode_codes,
+    encode_codes,
+    encode_evaluation,
+    pack_arrays,
+    pack_tensors,
+    unpack_arrays,
+)
 
 if TYPE_CHECKING:
     from torch import nn
@@ -32,11 +39,28 @@ class RunWriter:
         self.manifest = self.manifest.model_copy(update=changes | {"format": layout.FORMAT})
         write_file(self.folder / layout.MANIFEST, to_json(self.manifest.model_dump(mode="json")))
 
-    def add_codes(self, composition: str, step: int, codes: Codes, *, untrained: bool) -> None:
+    def add_codes(
+        self, composition: str, step: int, codes: Codes, *, untrained: bool, tracked: Tracked | None = None
+    ) -> None:
         name = f"codes-{_slug(composition)}-{step:06d}.safetensors"
         others = [snapshot for snapshot in self.manifest.snapshots if snapshot.file != name]
-        new = Snapshot(composition=composition, step=step, untrained=untrained, file=name)
+        new = Snapshot(composition=composition, step=step, untrained=untrained, file=name, tracked=tracked)
         self.update(files=self._add({name: pack_arrays(*encode_codes(codes))}), snapshots=(*others, new))
+
+    def keep_codes(self, steps: Collection[int]) -> None:
+        """Remove the codes of every other step."""
+        if gone := {snapshot.file for snapshot in self.manifest.snapshots if snapshot.step not in steps}:
+            self.update(
+                snapshots=tuple(s for s in self.manifest.snapshots if s.file not in gone),
+                files={name: mark for name, mark in self.manifest.files.items() if name not in gone},
+            )
+            with writing_to(self.folder):
+                for name in gone:
+                    (self.folder / name).unlink(missing_ok=True)
+
+    def codes(self, snapshot: Snapshot) -> Codes:
+        content = layout.read_listed(self.folder, self.manifest, snapshot.file)
+        return decode_codes(*unpack_arrays(content, self.folder / snapshot.file, layout.RESTORE))
 
     def finish(
         self,
@@ -51,7 +75,8 @@ class RunWriter:
         contents[layout.EVALUATION] = pack_arrays(*encode_evaluation(evaluation))
         contents[layout.HISTORY] = "".join(to_json(row, indent=None) for row in history).encode()
         self.update(files=self._add(contents), networks=names, status="complete", error=None)
-        (self.folder / layout.RESUME).unlink(missing_ok=True)
+        if networks:  # in a user's run, a file of that name is the user's
+            (self.folder / layout.RESUME).unlink(missing_ok=True)
 
     def _add(self, contents: Mapping[str, bytes]) -> dict[str, str]:
         require_held(self.folder)
@@ -61,13 +86,20 @@ class RunWriter:
 
 
 @contextlib.contextmanager
-def open_run(folder: Path, config: Mapping[str, Any]) -> Iterator[RunWriter]:
-    """Hold `folder` for writing, with the run that is there already or a new one that is not yet saved."""
+def open_run(folder: Path, config: Mapping[str, Any], *, shared: bool = False) -> Iterator[RunWriter]:
+    """Hold `folder` for writing, with the run that is there already or a new one that is not yet saved.
+
+    shared: whether a new run may begin among a user's files, unless it would replace one or hide a run.
+    """
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give a folder for the run.")
     if folder.is_dir() and not layout.is_run(folder):
         names = (path.name for path in folder.iterdir())
         foreign = [name for name in names if not name.startswith(LOCK) and not name.endswith(TEMPORARY)]
+        if shared:
+            ours = (layout.HISTORY, layout.EVALUATION, layout.SUMMARY, layout.REPORT, "codes-*")
+            patterns = (*ours, f"**/{layout.MANIFEST}")
+            foreign = [str(p.relative_to(folder)) for pattern in patterns for p in folder.glob(pattern)]
         if foreign and not layout.is_run(folder):  # asked again: another command may just have begun one
             raise InputError(
                 f"{folder} holds other files ({foreign[0]}) and is not a run. Choose a new or empty folder."
@@ -100,6 +132,17 @@ def require_same_config(folder: Path, saved: Mapping[str, Any], wanted: Mapping[
         raise InputError(f"{folder} holds a run with another config: {shown}. Choose another folder.")
 
 
+def plain_config(config: object) -> dict[str, Any]:
+    """A user's config, as JSON values."""
+    if config is not None and not isinstance(config, Mapping):
+        raise InputError(f"config must be a dictionary, but is a {type(config).__name__}.")
+    try:
+        to_json(config)
+    except TypeError as error:
+        raise InputError(f"config must hold numbers, text, booleans and lists of them: {error}.") from error
+    return json_ready(config or {})
+
+
 def write_codes_run(
     path: str | Path,
     codes: Codes,
@@ -114,11 +157,7 @@ def write_codes_run(
     Saving the same thing again changes nothing. Anything else that is in the folder is never replaced.
     """
     folder, evaluation = Path(path), evaluation or Evaluation(outcomes={})
-    try:
-        to_json(config)
-    except TypeError as error:
-        raise InputError(f"config must hold numbers, text, booleans and lists of them: {error}.") from error
-    options = json_ready(config or {})
+    options = plain_config(config)
     snapshots = {step: item for step, item in enumerate((untrained, codes)) if item is not None}
     digest = hashlib.sha256(to_json([options, plan.measures()]).encode())
     for encoded in (*map(encode_codes, snapshots.values()), encode_evaluation(evaluation)):

@@ -3,17 +3,16 @@
 import math
 import numbers
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 from torch import nn
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, collecting, require_choice, warn
+from repdiag.core.errors import InputError, require_choice, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.he.measure import HomomorphismError
@@ -22,18 +21,17 @@ from repdiag.diagnostics.he.problem import HOLDOUTS
 from repdiag.diagnostics.he.warnings import too_exact
 from repdiag.diagnostics.probes.probe import Probe
 from repdiag.instrument.capture import BatchDim
-from repdiag.instrument.compositions import Compositions, encode_compositions
+from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.forward.batching import MaskOption
-from repdiag.instrument.forward.calling import attends_both_ways
 from repdiag.instrument.forward.layout import LayoutOption
 from repdiag.instrument.forward.pooling import Pool
 from repdiag.instrument.forward.texts import Tokenizer
-from repdiag.instrument.sites import Sites, resolve
-from repdiag.instrument.untrained import reinitialized
+from repdiag.instrument.sites import Sites
 from repdiag.runs.depth_table import DEPTH_COLUMNS, DEPTH_KINDS, depth_table
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.summary import Record
 from repdiag.runs.writer import write_codes_run
+from repdiag.workflows.encoding import Encoder, require_alike
 from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.measure.engine import Engine
 from repdiag.workflows.measure.table import DIAGNOSTICS
@@ -41,11 +39,9 @@ from repdiag.workflows.measure.table import DIAGNOSTICS
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_COMPOSITION, _UNTRAINED, _TRAINED = "whole", 0, 1
+COMPOSITION, _UNTRAINED, _TRAINED = "whole", 0, 1
 # The diagnostics with a field of Diagnosis to themselves; the others are its neighbours
 _OWN_FIELD = ("he", "he_transfer", "he_untrained", "probe", *DEPTH_KINDS)
-# A two-word mean that holds one huge first position is half as long as that position alone.
-_NORM_RATIO = 1.6
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -116,15 +112,13 @@ class Diagnosis(Result):
         """
         site = self.codes.sites[-1] if headline is None else headline
         require_choice("headline", site, self.codes.sites)
-        if config is not None and not isinstance(config, Mapping):
-            raise InputError(f"config must be a dictionary, but is a {type(config).__name__}.")
         values, declared = read_outcomes(outcomes, primary, higher_is_better)
         if site in self.skipped:
             warn(
                 [f"The headline site {site!r} has no HE, so neither will the run. Pass another as headline."]
             )
         he = next(iter(self.he.values()))
-        measure = Measure(composition=_COMPOSITION, site=site, operator=he.operator, holdout=he.holdout)
+        measure = Measure(composition=COMPOSITION, site=site, operator=he.operator, holdout=he.holdout)
         plan = Plan(he=measure, **declared)
         run = write_codes_run(
             Path(path).expanduser(),
@@ -227,28 +221,14 @@ def diagnose(
                 "diagnose takes a torch.nn.Module, data from combine or Compositions, and sites; or Codes. "
                 f"It got model: {type(model).__name__}, data: {type(data).__name__}, sites: {sites!r:.60}."
             )
-        if isinstance(untrained, str) or not isinstance(untrained, nn.Module | Codes | None):
-            require_choice("untrained", untrained, ["reset"])
-            untrained = reinitialized(model)
         options: dict[str, Any] = {"pool": pool, "mask": mask, "tokenizer": tokenizer, "prefix": prefix}
         options |= {"batch_size": batch_size, "batch_dim": batch_dim, "input_batch_dim": input_batch_dim}
-        options |= {"layout": layout, "check": check}
-        data = data._with_part_ids() if holdout == "parts" else data
-        with collecting() as doubts:
-            codes = encode_compositions(model, data, sites, **options)
-        if isinstance(untrained, nn.Module):
-            with collecting() as others:
-                untrained = encode_compositions(untrained, data, sites, **options)
-            doubts += [f"Untrained model: {sentence}" for sentence in others if sentence not in doubts]
-        before = untrained
-        alone = data.parts and data.spans is None and data.part_site is None
-        if alone and (
-            tokenizer is not None or (isinstance(data.whole, Mapping) and "input_ids" in data.whole)
-        ):
-            notes += _check_norms(codes, model)
+        encoder = Encoder(data, sites, holdout, options | {"layout": layout, "check": check})
+        codes, before, doubts = encoder.codes(model, untrained)
+        notes += encoder.check_norms(codes, model)
     if before is not None:
-        _require_alike(codes, before)
-    headline = Measure(composition=_COMPOSITION, site=codes.sites[-1], operator=operator, holdout=holdout)
+        require_alike(codes, before)
+    headline = Measure(composition=COMPOSITION, site=codes.sites[-1], operator=operator, holdout=holdout)
     told = warn(doubts)  # before measuring, since they may explain an error there
     found = _measure(codes, before, Plan(he=headline), probes, notes)
     return replace(found, warnings=tuple(dict.fromkeys(told + found.warnings)))
@@ -264,7 +244,7 @@ def _measure(
     found: dict[str, list[Record]] = {}
     skipped = {}
     for site in codes.sites:
-        measure = plan.at(_COMPOSITION, site)
+        measure = plan.at(COMPOSITION, site)
         records = engine.take(measure, _TRAINED, ["he"], interval=True, controls=True)
         if records[0].value is None:
             skipped[site] = records[0].warnings[0]
@@ -326,27 +306,3 @@ def _warnings(record: Record) -> list[str]:
             "for want of others with their parts. To score all, give one id for each combination as groups."
         )
     return sentences
-
-
-def _check_norms(codes: Codes, model: nn.Module) -> Iterator[tuple[str, str]]:
-    for site, whole in codes.whole.items():
-        *parts, norm = (
-            np.median(np.linalg.norm(a.astype(np.float32), axis=1)) for a in (*codes.parts[site], whole)
-        )
-        if max(parts) > _NORM_RATIO * norm > 0:
-            cause = (
-                "Special tokens weigh more in the mean of a short text, which may be why."
-                if attends_both_ways(resolve(model, site)[0])
-                else "A causal language model gives its first position a huge code, and tokenizes 'car' "
-                "unlike ' car'. Pass a prefix, such as prefix='The '."
-            )
-            yield site, f"the parts' codes have over {_NORM_RATIO} times the norm of the wholes'. {cause}"
-
-
-def _require_alike(codes: Codes, before: Codes) -> None:
-    same_rows = np.array_equal(codes.groups, before.groups) and np.array_equal(codes.heldout, before.heldout)
-    if set(codes.sites) != set(before.sites) or not same_rows:
-        raise InputError(
-            f"untrained must have the same sites, groups and held-out rows as the model, but gives "
-            f"{before!r} against {codes!r}."
-        )

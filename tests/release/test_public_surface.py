@@ -47,6 +47,8 @@ def surface():
         yield from parameters(f"Run.{name}", member) if callable(member) else [f"Run.{name}"]
     yield from parameters("Operator", Operator.__call__)
     yield from parameters("Operator.save", Operator.save)
+    for name in ("record", "finish", "state_dict", "load_state_dict"):
+        yield from parameters(f"Tracker.{name}", getattr(repdiag.Tracker, name))
     for result in (repdiag.Codes, *Result.__subclasses__()):
         if result.__module__.startswith("repdiag."):
             fields = [field.name for field in dataclasses.fields(result) if not field.name.startswith("_")]

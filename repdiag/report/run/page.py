@@ -102,7 +102,7 @@ def _he(run: Run, summary: Summary, composition: str) -> Section:
         lines: dict[str, Any] = {
             site: [(step, at[step][k].value) for step in at] for k, site in enumerate(sites)
         }
-        caption = "HE over training. Step 0 is the untrained network."
+        caption = "HE over training." + " Step 0 is the untrained network." * (run.untrained_step == 0)
         blocks.append(draw(Curves("HE over training", caption, lines, "step", "HE")))
     if len(operators := dict.fromkeys((fit.operator, "linear", *run.plan.operators))) > 1:
         fits = {name: by_site(operator=name) for name in operators}
@@ -252,11 +252,27 @@ def _training(run: Run) -> Section:
     history = run.history
     if history.empty:
         return Section("Training", [])
+    if any(snapshot.tracked for snapshot in run.manifest.snapshots):
+        return Section("Training", _tracked(run) if len(history) > 1 else [])
     window = max(1, len(history) // 100)
     means = history.groupby(history.index // window).mean()
     lines = {name: list(zip(means["step"], means[name], strict=True)) for name in means if name != "step"}
     caption = "The loss and its terms" + (f", as means over {window} steps." if window > 1 else ".")
     return Section("Training", [draw(Curves("Training", caption, lines, "step", "value"))])
+
+
+def _tracked(run: Run) -> list[Block]:
+    """A figure for each of a Tracker's measures, with a line for each site."""
+    history, measures = run.history.set_index("step"), dict[str, dict[str, Any]]()
+    for column in history:
+        name, _, site = column.partition("@")
+        measures.setdefault(name, {})[site] = list(history[column].items())
+    if len(run.steps) > 2:  # it is under Homomorphism Error
+        measures.pop("he", None)
+    return [
+        draw(Curves(f"{name} over training", f"{name} at each site, over training.", lines, "step", name))
+        for name, lines in measures.items()
+    ]
 
 
 def _provenance(run: Run, summary: Summary) -> Section:

@@ -35,6 +35,10 @@ def train(config, out):
     codes = repdiag.Codes(parts, whole, groups)
     repdiag.diagnose(codes).save(out, outcomes={"accuracy": np.random.random()})
 
+def train_without_extras(config, out):
+    assert repdiag.Tracker and not {"lightning", "transformers"} & sys.modules.keys()
+    train(config, out)
+
 def ignores_seed(config, out):
     np.random.seed(0)
     train(config, out)
@@ -49,7 +53,7 @@ def idles(config, out):
     pass
 """
 STUDY = """
-task = "lab:train"
+task = "lab:train_without_extras"
 seeds = [0, 1]
 config = { optim = { lr = 0.5, clip = inf }, data_dir = "here" }
 arms = [

@@ -1,0 +1,1 @@
+"""Callbacks that drive a Tracker from a trainer. Each module needs its own extra."""

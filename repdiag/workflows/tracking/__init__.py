@@ -1,0 +1,1 @@
+"""`Tracker`: a run folder from a user's own training loop."""

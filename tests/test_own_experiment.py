@@ -1,0 +1,79 @@
+"""The manual's complete example, from a Lightning model to a report."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import repdiag
+
+pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
+PAGE = (Path(__file__).parents[1] / "docs" / "your-own-experiment.md").read_text()
+CODE, STUDY = (re.search(rf"^```{kind}\n(.*?)^```", PAGE, re.S | re.M)[1] for kind in ("py", "toml"))
+
+
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    """The study file, the folder of its undisturbed sweep, and what that returned."""
+    home = tmp_path_factory.mktemp("example")
+    (home / "digits.py").write_text(CODE)
+    (home / "digits.toml").write_text(STUDY)
+    return (
+        home / "digits.toml",
+        home / "out",
+        repdiag.sweep(home / "digits.toml", out=home / "out", workers=1),
+    )
+
+
+def nearly_done(example, out):
+    """A copy of the example's runs, but for two that are still to be trained."""
+    runs = sorted(example[1].glob("train-*"))
+    for run in runs[2:]:
+        shutil.copytree(run, out / run.name)
+    return [out / run.name for run in runs[:2]]
+
+
+def test_the_example_reports_on_he_against_ood_accuracy(example):
+    _, out, analysis = example
+    ours = [line for line in CODE.splitlines() if re.search("repdiag|[Tt]racker|callback|correct", line)]
+    assert len(ours) + len(STUDY.splitlines()) <= 15
+    table = pd.read_csv(out / "runs.csv")
+    assert table[["width", "seed"]].values.tolist() == [[w, seed] for w in (16, 64) for seed in range(4)]
+    assert table["forecast"].between(0, 1).all()
+    assert (table["he"] != table["he_untrained"]).all()
+    effect = analysis.summary["effects"][0]
+    assert (effect["outcome"], effect["predictor"], effect["n"]) == ("ood_accuracy", "he", 8)
+    assert effect["r2"] == pytest.approx(table["he"].corr(table["ood_accuracy"]) ** 2)
+    assert analysis.summary["comparisons"][0]["design"]["by"] == "width"
+    assert repdiag.load(out / table["run"][0]).steps == (0, 25, 50, 75)
+
+
+def test_killed_and_repeated_it_gives_the_same_table(example, tmp_path):
+    _, second = nearly_done(example, tmp_path)
+    command = [sys.executable, "-m", "repdiag", "sweep", example[0], "--out", tmp_path, "--workers", "1"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        drain = threading.Thread(target=process.stderr.read)  # ends when the worker has gone too
+        drain.start()
+        while not (second / "codes-whole-000025.safetensors").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+        drain.join()
+    assert json.loads((second / "run.json").read_text())["status"] == "training"
+    repdiag.sweep(example[0], out=tmp_path, workers=1)
+    assert (tmp_path / "runs.csv").read_bytes() == (example[1] / "runs.csv").read_bytes()
+
+
+@pytest.mark.slurm
+def test_slurm_gives_the_same_table(example, tmp_path):
+    nearly_done(example, tmp_path)
+    assert repdiag.sweep(example[0], out=tmp_path, executor="slurm").summary["problems"] == {}
+    assert len(json.loads((tmp_path / "slurm" / "submitted.json").read_text())) == 2
+    assert (tmp_path / "runs.csv").read_bytes() == (example[1] / "runs.csv").read_bytes()
