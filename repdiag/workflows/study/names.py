@@ -47,6 +47,10 @@ def _mentions(design: Design) -> Iterator[Mention]:
         yield from each("rankings.diagnostics", "diagnostic", *ranking.diagnostics)
         yield from each("rankings.controls", "setting", *ranking.controls)
         yield from filters("rankings.where", ranking.where)
+    for ranking in design.rankings:
+        yield from each("rankings.diagnostics", "diagnostic", *ranking.diagnostics)
+        yield from each("rankings.controls", "setting", *ranking.controls)
+        yield from filters("rankings.where", ranking.where)
     for means in design.conditions:
         yield from each("conditions.by", "setting", *means.by)
         yield from each("conditions.columns", "outcome", *means.columns)
