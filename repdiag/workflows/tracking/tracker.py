@@ -242,7 +242,8 @@ class Tracker:
         if is_sharded(self.model):  # its pass would wait for ranks that have gone on
             return _no_forecast("The model is sharded, and rank 0 cannot run it alone.")
         running = {key: value for key, value in self._encoder.options.items() if key not in ("pool", "mask")}
-        arguments = running | {"site": headline.site, "operator": headline.operator} | (self._forecast or {})
+        arguments: dict[str, Any] = running | {"site": headline.site, "operator": headline.operator}
+        arguments |= self._forecast or {}
         try:
             with own_random_numbers(self.model), collecting():  # its warnings are among its sentences
                 result = make_forecast(self.model, self._encoder.data, **arguments)
