@@ -280,8 +280,8 @@ def _trust(site: str, agreement: float | None, control: float) -> Iterator[str]:
 
 def _support(fitted: TrainedOperator, table: pd.DataFrame) -> Iterator[str]:
     if fitted.parts is None:  # the held-out rows' ids are not read even for this
-        known = set(fitted.groups.labels(np.ones(len(fitted.groups), bool)))
-        fooled = table["agrees"] & table["nearest"].map(known.__contains__)
+        seen = set(fitted.groups.labels(np.ones(len(fitted.groups), bool)))
+        fooled = table["agrees"] & table["nearest"].map(seen.__contains__)
         if fooled.mean() > 0.05:
             yield (
                 f"The forecast is too high if every held-out row is a new combination: {fooled.mean():.0%} "
@@ -291,8 +291,14 @@ def _support(fitted: TrainedOperator, table: pd.DataFrame) -> Iterator[str]:
         return
     groups, heldout = read_groups(fitted.ids, len(fitted.ids), None), fitted.heldout
     trained = np.bincount(groups.of_row[fitted.trained], minlength=len(groups)) > 0
-    if count := int((~groups.supported(trained))[groups.of_row[heldout]].sum()):
+    # Parts that are wide enough to act as bare identities need a chain. Narrower ones can generalise without.
+    bare = groups.has_parts and all(
+        p.shape[1] >= len(n) - 1 for p, n in zip(fitted.parts, groups.names, strict=True)
+    )
+    known = groups.supported(trained) & (groups.linked([trained])[0] if bare else True)
+    if count := int((~known)[groups.of_row[heldout]].sum()):
         yield (
-            f"{count} of {heldout.sum()} held-out rows have a part that no trained row has in that slot. The "
-            "operator has not seen it either, so its code for them, and their forecast, may be wrong."
+            f"{count} of {heldout.sum()} held-out rows have a part that no trained row has in that slot, or "
+            "parts that no chain of trained combinations joins. Even an exact operator cannot work out "
+            "their codes, so their forecast and repair may be wrong."
         )

@@ -107,6 +107,15 @@ def test_it_says_when_held_out_rows_pass_for_trained_ones():
         assert repdiag.forecast(Planted(), dataclasses.replace(data(), whole=x), "code").accuracy == 0.7
 
 
+@pytest.mark.parametrize(
+    ("heldout", "count"), [(IDS[:, 0] == 5, 30), ((IDS[:, 0] < 3) != (IDS[:, 1] < 3), 90)]
+)
+def test_it_says_when_the_trained_combinations_do_not_determine_a_code(heldout, count):
+    given = dataclasses.replace(data(parts=[alone(0), alone(1)]), heldout=heldout)
+    with pytest.warns(RepdiagWarning, match=f"{count} of {count} held-out rows.*no chain"):
+        repdiag.forecast(Planted(), given, "code")
+
+
 class Output(nn.Module):
     def __init__(self, change):
         super().__init__()
