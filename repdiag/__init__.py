@@ -48,6 +48,7 @@ _MODULES = {
     "analyze": "workflows.analyze",
     "diagnose": "workflows.diagnose",
     "Tracker": "workflows.tracking.tracker",
+    "explore": "workflows.explore",
     "sweep": "workflows.study.sweep",
 }
 __all__ = sorted(_MODULES)
@@ -89,6 +90,7 @@ if TYPE_CHECKING:
     from repdiag.stats.regress import regress as regress
     from repdiag.workflows.analyze import analyze as analyze
     from repdiag.workflows.diagnose import diagnose as diagnose
+    from repdiag.workflows.explore import explore as explore
     from repdiag.workflows.load import load as load
     from repdiag.workflows.study.sweep import sweep as sweep
     from repdiag.workflows.tracking.tracker import Tracker as Tracker

@@ -13,7 +13,7 @@ DOWNLOADS = {
 EXPECTED = {
     "adjective-noun-composition": "Pass a prefix",
     "forecast-and-repair": "with recombination",
-    "probing-a-run": "selectivity",
+    "probing-a-run": "held-out pairs drawn exactly",
     "regularizing-your-model": "he_untouched",
 }
 

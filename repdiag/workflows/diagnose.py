@@ -4,7 +4,7 @@ import math
 import numbers
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,6 +68,10 @@ class Diagnosis(Result):
     untrained_codes: Codes | None
     warnings: tuple[str, ...]
     by_depth: pd.DataFrame
+    _inputs: Any = field(default=None, kw_only=True)  # the wholes as they were given, for `explore`
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_inputs": None}  # a data set may be large, or refuse to be pickled
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each site. The `note` column marks the sites that could not be measured."""
@@ -231,7 +235,8 @@ def diagnose(
     headline = Measure(composition=COMPOSITION, site=codes.sites[-1], operator=operator, holdout=holdout)
     told = warn(doubts)  # before measuring, since they may explain an error there
     found = _measure(codes, before, Plan(he=headline), probes, notes)
-    return replace(found, warnings=tuple(dict.fromkeys(told + found.warnings)))
+    inputs = None if isinstance(data, Codes) else data.whole
+    return replace(found, warnings=tuple(dict.fromkeys(told + found.warnings)), _inputs=inputs)
 
 
 def _measure(

@@ -1,0 +1,1 @@
+"""The interactive view of latents: what it shows, the inputs beside each point, and the Bokeh page."""

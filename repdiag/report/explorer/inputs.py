@@ -1,0 +1,88 @@
+"""A model's inputs as the text or the small image that is shown beside a point."""
+
+import base64
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torch.utils.data import DataLoader, IterableDataset
+
+from repdiag.core.arrays import to_numpy
+from repdiag.core.errors import InputError
+
+_LONGEST_TEXT = 300
+_SIDE = 96
+_MOST_IMAGE_BYTES = 25_000_000
+_ROWS_FOR_RANGE = 256
+_KEYS = ("image", "pixel_values", "text")  # of a batch or of a data set's item
+
+
+def previews(inputs: Any, count: int, rows: np.ndarray, *, stated: bool) -> tuple[list[str], list[str]]:
+    """The texts and the images of `rows`, among `count` inputs. One list, or both, is empty.
+
+    stated: the user gave these inputs to be shown. Otherwise a row with two axes is not taken for an image,
+        since a sequence of vectors looks the same.
+    """
+    block: Any = inputs.dataset if isinstance(inputs, DataLoader) else inputs
+    if not (isinstance(block, tuple) and block and isinstance(block[0], str)):
+        block = _main(block)
+    block = np.asarray(block) if hasattr(block, "iloc") else block
+    indexed = hasattr(block, "__getitem__") and hasattr(block, "__len__") and getattr(block, "ndim", 1) > 0
+    if not indexed or isinstance(block, str | Mapping | IterableDataset) or len(block) != count:
+        found = f"{len(block)} in " if indexed and not isinstance(block, str | IterableDataset) else ""
+        raise InputError(
+            f"inputs must hold a text or an image for each of the {count} rows, "
+            f"but has {found}a {type(block).__name__}."
+        )
+    if isinstance(_main(block[int(rows[0])]), str):
+        return [shortened(str(_main(block[row]))) for row in rows.tolist()], []
+
+    def pixels(place: int) -> np.ndarray:
+        return _pixels(_main(block[int(rows[place])]), stated)
+
+    # One scale for all, so that brightness can be compared. Normalized images are stretched to fit.
+    order = np.random.default_rng(0).permutation(len(rows))
+    ends = np.array([(image.min(), image.max()) for image in map(pixels, order[:_ROWS_FOR_RANGE])])
+    low, high = min(0, ends.min()), max(1, ends.max())
+    images, size = [""] * len(rows), 0
+    for place in order:
+        images[place] = _data_url((pixels(place) - low) / (high - low))
+        if (size := size + len(images[place])) > _MOST_IMAGE_BYTES:
+            break
+    return [], images
+
+
+def shortened(text: str, longest: int = _LONGEST_TEXT) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def _main(value: Any) -> Any:
+    """The input itself, out of (input, label) or a dictionary."""
+    if isinstance(value, Mapping):
+        return next((value[key] for key in _KEYS if key in value), value)
+    return value[0] if isinstance(value, tuple) and value else value
+
+
+def _pixels(item: Any, stated: bool) -> np.ndarray:
+    """[h, w, 3] floats, in [0, 1] if they were bytes."""
+    array = to_numpy(np.asarray(item.convert("RGB")) if isinstance(item, Image.Image) else item, "inputs")
+    if array.ndim == 2 and stated:
+        array = array[None]
+    elif array.ndim == 3 and array.shape[0] not in (1, 3):
+        array = np.moveaxis(array, -1, 0)
+    if array.ndim != 3 or len(array) not in (1, 3) or array.dtype.kind not in "biuf" or not array.size:
+        raise InputError(
+            "inputs must hold texts, or images with one or three channels, "
+            f"but has a {type(item).__name__} of shape {np.shape(item)}."
+        )
+    scaled = np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0) / (255 if array.dtype == "u1" else 1)
+    return np.broadcast_to(np.moveaxis(scaled, 0, -1), (*array.shape[1:], 3))
+
+
+def _data_url(pixels: np.ndarray) -> str:
+    image, file = Image.fromarray(np.rint(255 * pixels.clip(0, 1)).astype(np.uint8)), io.BytesIO()
+    image.thumbnail((_SIDE, _SIDE))
+    image.save(file, "JPEG", quality=90, subsampling=0, optimize=True)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

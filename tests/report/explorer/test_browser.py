@@ -1,0 +1,201 @@
+"""The explorer, driven in headless Chromium. Every test ends with no console error and no request."""
+
+import base64
+import dataclasses
+import io
+import itertools
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+import repdiag
+
+pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
+MARKUP = [
+    '<img src="http://localhost:1/x" onerror="window.ran=1">',
+    "</script><script>window.ran=1</script>",
+    "<b>&amp;</b> $$x^2$$ @row $& {{ 7*7 }}",
+]
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+MODEL = "const model = name => Bokeh.documents[0].get_model_by_name(name);"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    named = os.environ.get("REPDIAG_TEST_CHROMIUM")
+    if (path := shutil.which(named or "chromium")) is None:
+        (pytest.fail if named else pytest.skip)("no chromium on PATH, or at REPDIAG_TEST_CHROMIUM")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
+
+
+class Page:
+    def __init__(self, frame, tab):
+        self.frame, self.tab = frame, tab
+        expect(frame.get_by_label("Site")).to_be_visible(timeout=60_000)
+        self.settle()
+
+    def run(self, script, argument=None):
+        return self.frame.evaluate(f"async argument => {{ {MODEL} {script} }}", argument)
+
+    def settle(self):
+        self.run("""
+            const frame = () => new Promise(requestAnimationFrame)
+            while (!Bokeh.documents[0].is_idle) await frame()
+            await frame(); await Bokeh.index.find_one(model("plot")).ready; await frame()
+        """)
+
+    def choose(self, control, option):
+        self.frame.get_by_label(control).select_option(label=option)
+        self.settle()
+
+    def options(self, control):
+        return self.frame.get_by_label(control).locator("option").all_text_contents()
+
+    def column(self, name):
+        return np.array(self.run("return [...model('points').data_source.data[argument]]", name))
+
+    def picture(self):
+        return self.run("return Bokeh.index.find_one(model('plot')).export('png').canvas.toDataURL()")
+
+    def hover(self, row):
+        """The tooltip of a row of the codes."""
+        place = self.run(
+            """const plot = Bokeh.index.find_one(model("plot"))
+            const {x, y, row} = model("points").data_source.data
+            const k = row.indexOf(argument), box = plot.el.getBoundingClientRect(), frame = plot.frame
+            return [box.x + frame.x_scale.compute(x[k]), box.y + frame.y_scale.compute(y[k])]""",
+            int(row),
+        )
+        self.tab.mouse.move(*place)
+        tooltip = self.frame.locator(".row").filter(has_text=f"row {row},")
+        expect(tooltip).to_be_visible(timeout=30_000)
+        return tooltip
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    tab, trouble, file = browser.new_page(viewport={"width": 1100, "height": 850}), [], tmp_path / "view.html"
+    tab.on("console", lambda message: message.type in ("error", "warning") and trouble.append(message.text))
+    tab.on("pageerror", trouble.append)
+    tab.on(
+        "request", lambda request: request.url.startswith(("data:", file.as_uri())) or trouble.append(request)
+    )
+
+    def show(explorer, notebook=False):
+        if notebook:
+            file.write_text(f"<meta charset='utf-8'><body style='margin:0'>{explorer._repr_html_()}", "utf-8")
+        tab.goto((file if notebook else explorer.save(file)).as_uri())
+        return Page(tab.frames[-1], tab)
+
+    yield show
+    tab.close()
+    assert not trouble
+
+
+def diagnosis_of(names, sites, parts, copies):
+    ids = np.array(list(itertools.product(range(len(names)), repeat=2))).repeat(copies, axis=0)
+    rng, hot = np.random.default_rng(0), [np.eye(len(names))[column] for column in ids.T]
+
+    def codes():
+        noise = rng.normal(size=(len(sites), len(ids), 3))
+        whole = {s: np.hstack(hot) @ rng.normal(size=(2 * len(names), 3)) + n for s, n in zip(sites, noise)}  # noqa: B905
+        return repdiag.Codes(hot, whole, np.array(names)[ids], heldout=ids.sum(axis=1) == 0, part_names=parts)
+
+    return repdiag.diagnose(codes(), untrained=codes(), probes=False)
+
+
+def test_each_control_changes_the_view(show, tiny_run):
+    explorer = repdiag.explore(tiny_run, sites=["splitter.latent", "splitter.out"])
+    page, table, codes = (
+        show(explorer),
+        explorer.to_frame().set_index(["site", "step", "row"]),
+        tiny_run.codes(),
+    )
+    rows, pictures = page.column("row"), [page.picture()]
+    assert page.options("Step") == ["0 (untrained)", "2", "4"]
+    for control, option, site, step, colour in [
+        ("Site", "splitter.latent", "splitter.latent", 4, "left"),
+        ("Step", "0 (untrained)", "splitter.latent", 0, "left"),
+        ("Colour by", "right", "splitter.latent", 0, "right"),
+        ("Colour by", "difference", "splitter.latent", 0, "difference"),
+        ("Colour by", "(each row's error)", "splitter.latent", 0, "error"),
+        ("Step", "2", "splitter.latent", 2, "error"),
+    ]:
+        page.choose(control, option)
+        expected = table.loc[[(site, step, row) for row in rows]]
+        for name in ("x", "y", "error"):
+            np.testing.assert_allclose(page.column(name), expected[name])
+        values = expected["error"] if colour == "error" else codes.labels[colour][rows]
+        np.testing.assert_allclose(
+            page.column("value") - page.column("value").min(), values - values.min(), atol=1e-6
+        )
+        pictures.append(page.picture())
+    assert len(set(pictures)) == len(pictures)
+    np.testing.assert_array_equal(page.column("marker") == "diamond", codes.heldout[rows])
+
+    row = rows[-1]
+    tooltip, (left, right) = page.hover(row), codes.groups[row]
+    expect(tooltip).to_contain_text(f"left = {left}, right = {right}")
+    expect(tooltip).to_contain_text(f"row {row}, held out")
+    shown = float(tooltip.inner_text().split("error: ")[1])
+    assert shown == pytest.approx(table.loc[("splitter.latent", 2, row), "error"], rel=0.01)
+    image = tooltip.locator("img")
+    expect(image).to_have_js_property("naturalWidth", 84)
+    pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(image.get_attribute("src").split(",")[1]))))
+    drawn = tiny_run.model().displays(tiny_run.data().whole[row : row + 1])[0]
+    assert torch.allclose(torch.tensor(pixels[..., 0] / 255).float(), drawn, atol=0.12)
+
+
+@pytest.mark.parametrize("notebook", [False, True], ids=["file", "notebook"])
+def test_markup_stays_text(show, notebook, tmp_path):
+    diagnosis = diagnosis_of(MARKUP, MARKUP, MARKUP[:2], copies=4)
+    run = diagnosis.save(tmp_path / "<i>$$x$$&amp;")
+    texts = [MARKUP[row % 3] for row in range(len(diagnosis.codes))]
+    page = show(repdiag.explore(run, inputs=texts), notebook)
+    expect(page.frame.locator("h2")).to_have_text("Latents of <i>$$x$$&amp;")
+    assert page.options("Site") == MARKUP
+    assert page.options("Colour by")[:2] == MARKUP[:2]
+    page.choose("Site", MARKUP[0])
+    page.choose("Colour by", MARKUP[1])
+    for name in MARKUP:
+        expect(page.frame.get_by_text(f"■ {name}", exact=True)).to_be_visible()
+    for row in (1, 14, 33):
+        tooltip, ids = page.hover(row), diagnosis.codes.groups[row]
+        expect(tooltip.locator("i")).to_have_text(texts[row])
+        expect(tooltip.locator("b")).to_have_text(f"{MARKUP[0]} = {ids[0]}, {MARKUP[1]} = {ids[1]}")
+    assert page.run("return window.ran") is None
+
+
+def test_twenty_thousand_rows_of_more(show):
+    diagnosis = diagnosis_of(list("abcde"), ["spread", "one point"], ["left", "right"], copies=4)
+    many = np.arange(25_000) % len(diagnosis.codes)
+    small, noise = diagnosis.codes, np.random.default_rng(1).normal(size=(len(many), 3))
+    codes = repdiag.Codes(
+        [part[many] for part in small.parts["spread"]],
+        {"spread": small.whole["spread"][many] + noise, "one point": np.ones_like(noise)},
+        small.groups[many],
+        heldout=small.heldout[many],
+    )
+    unmeasured = {"transfer": {}, "untrained": {}, "untrained_codes": None}
+    kept = ~codes.heldout
+    he = repdiag.homomorphism_error(
+        [part[kept] for part in codes.parts["spread"]], codes.whole["spread"][kept], groups=codes.groups[kept]
+    )
+    page = show(repdiag.explore(dataclasses.replace(diagnosis, codes=codes, he={"spread": he}, **unmeasured)))
+    note = "random sample of 20,000 of the 25,000 rows, with 1,000 of the 1,000 held out"
+    expect(page.frame.get_by_text(note)).to_be_visible()
+    rows = page.column("row")
+    assert len(set(rows)) == 20_000
+    expect(page.frame.get_by_text("HE: Not measured")).to_be_visible()
+    expect(page.hover(rows[-1])).to_contain_text("error: not scored")
+    assert page.frame.locator(".row").count() == 2  # of the 20,000 under the pointer
+    before = page.picture()
+    page.choose("Site", "spread")
+    assert page.picture() != before
+    expect(page.hover(rows[-1])).to_contain_text("part 0 = a, part 1 = a")
