@@ -182,7 +182,7 @@ def _from_run(run: LoadedRun, composition: str | None) -> _Source:
     draws = run.built_in and run.config["task"] == "relational"
 
     def inputs() -> Any:
-        whole = run.data(composition=name).whole if run.built_in else None
+        whole = run.data(composition=name, unused=True).whole if run.built_in else None
         return run.model().displays(whole)[:, None] if draws else whole
 
     return _Source(
@@ -215,7 +215,7 @@ def _errors(source: _Source, codes: Codes, site: str, step: int) -> tuple[np.nda
         if not scored.any():
             continue
         if (result := source.measured.get((kind, step), {}).get(site)) is None:
-            (record,) = engine.take(measure, step, [kind])
+            record = next(r for r in engine.take(measure, step, [kind]) if r.column == kind)
             if (result := record.result) is None:
                 sentences.append(f"{_KINDS[kind]}: {record.warnings[0]}")
                 continue

@@ -26,8 +26,12 @@ class LoadedRun(Run):
         with seeded(resolve_device("cpu"), "restore"):  # new layers draw weights, if only to lose them
             return live.restore(self).eval()
 
-    def data(self, *, composition: str | None = None) -> "Compositions":
-        """A built-in run's inputs to `model()` for the rows of `codes()`, with their groups and labels."""
+    def data(self, *, composition: str | None = None, unused: bool = False) -> "Compositions":
+        """A built-in run's inputs to `model()` for the rows of `codes()`, with their groups and labels.
+
+        unused: keep the headline composition's combinations that were left out to thin the training set.
+            By default they go, since `forecast` takes every row that is not held out for a trained one.
+        """
         from repdiag.instrument.compositions import Compositions
 
         live = tasks.live(self._require_built_in("inputs"))
@@ -35,12 +39,19 @@ class LoadedRun(Run):
         require_choice("composition", composition, self.compositions)
         codes = self.codes(composition=composition)
         parts, whole = live.inputs(self, composition)
+        known = [] if unused or composition != self.plan.he.composition else self.evaluation().combinations
+        dropped = {combination.ids for combination in known if combination.status == "unused"}
+        rows = [row for row, ids in enumerate(codes.groups.tolist()) if tuple(ids) not in dropped]
+
+        def kept(block: Any) -> Any:
+            return [block[row] for row in rows] if isinstance(block, list) else block[rows]
+
         return Compositions(
-            parts,
-            whole,
-            codes.groups,
-            labels=codes.labels,
-            heldout=codes.heldout,
+            parts and list(map(kept, parts)),
+            kept(whole),
+            kept(codes.groups),
+            labels={name: kept(values) for name, values in codes.labels.items()},
+            heldout=kept(codes.heldout),
             part_names=codes.part_names,
         )
 

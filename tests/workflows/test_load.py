@@ -46,7 +46,7 @@ def with_config(source, folder, **changes):
 
 
 def assert_gives_the_codes(run, composition=None):
-    model, data = run.model(), run.data(composition=composition)
+    model, data = run.model(), run.data(composition=composition, unused=True)
     stored = run.codes(composition=composition)
     if run.config["task"] == "scan":
         options = {"tokenizer": model.tokenize, "pool": "last"}
@@ -98,6 +98,14 @@ def test_format_1_runs_come_back(released):
     relational = repdiag.load(released / "relational")  # its large arrays were overwritten to shrink them
     weights = dict(relational.model().splitter.state_dict())
     torch.testing.assert_close(weights, relational.state_dict("splitter"))
+
+
+def test_data_leaves_out_what_was_neither_trained_on_nor_held_out(tiny_options, tmp_path):
+    run = repdiag.train(out=tmp_path / "run", train_pairs=20, progress=False, **tiny_options)
+    data, every = run.data(), run.data(unused=True)
+    assert len(np.unique(data.groups[~data.heldout], axis=0)) == 20
+    assert len(every) == len(run.codes())
+    assert torch.equal(data.whole[data.heldout], every.whole[every.heldout])
 
 
 def test_images_that_the_seed_does_not_give_again_are_refused(released, tmp_path):
@@ -190,3 +198,18 @@ def test_a_saved_diagnosis_says_so_too(released, tmp_path):
 def test_weights_that_do_not_fit_the_config_are_named(released, tmp_path):
     with pytest.raises(InputError, match="do not fit"):
         with_config(released / "grid", tmp_path / "run", width=8).model()
+
+
+def test_the_networks_can_be_patched_and_forecast(tiny_run, released):
+    model = tiny_run.model()
+    with repdiag.capture(model, "splitter.latent") as other:
+        wanted = model.draw(8, 1)
+    assert not torch.equal(model.draw(7, 3), wanted)
+    with repdiag.patch(model, "splitter.latent", lambda _: other["splitter.latent"]):
+        assert torch.equal(model.draw(7, 3), wanted)
+
+    grid = repdiag.load(released / "grid")
+    model, data = grid.model(), grid.data()
+    right = (np.array(model.answer(data.whole)) == data.groups).all(axis=1)
+    forecast = repdiag.forecast(model, data, "features", correct=right, logits=list)
+    assert forecast.by_row.index.tolist() == np.flatnonzero(grid.codes().heldout).tolist()

@@ -17,7 +17,7 @@ import repdiag
 
 pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 MARKUP = [
-    '<img src="http://localhost:1/x" onerror="window.ran=1">',
+    '<img src="missing.png" onerror="window.ran=1">',
     "</script><script>window.ran=1</script>",
     "<b>&amp;</b> $$x^2$$ @row $& {{ 7*7 }}",
 ]
@@ -132,9 +132,7 @@ def test_each_control_changes_the_view(show, tiny_run):
         for name in ("x", "y", "error"):
             np.testing.assert_allclose(page.column(name), expected[name])
         values = expected["error"] if colour == "error" else codes.labels[colour][rows]
-        np.testing.assert_allclose(
-            page.column("value") - page.column("value").min(), values - values.min(), atol=1e-6
-        )
+        np.testing.assert_allclose(page.column("value"), values)  # the right digits are 0 to 8
         pictures.append(page.picture())
     assert len(set(pictures)) == len(pictures)
     np.testing.assert_array_equal(page.column("marker") == "diamond", codes.heldout[rows])
