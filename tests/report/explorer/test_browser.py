@@ -6,6 +6,8 @@ import io
 import itertools
 import os
 import shutil
+import signal
+import threading
 
 import numpy as np
 import pytest
@@ -22,6 +24,7 @@ MARKUP = [
     "<b>&amp;</b> $$x^2$$ @row $& {{ 7*7 }}",
 ]
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+PATIENCE = 180  # seconds
 MODEL = "const model = name => Bokeh.documents[0].get_model_by_name(name);"
 
 
@@ -44,10 +47,11 @@ class Page:
         return self.frame.evaluate(f"async argument => {{ {MODEL} {script} }}", argument)
 
     def settle(self):
+        """Outwait Bokeh's 17 ms throttle on painting, which can leave a view's `ready` pending for ever."""
         self.run("""
             const frame = () => new Promise(requestAnimationFrame)
             while (!Bokeh.documents[0].is_idle) await frame()
-            await frame(); await Bokeh.index.find_one(model("plot")).ready; await frame()
+            await frame(); await new Promise(done => setTimeout(done, 50)); await frame(); await frame()
         """)
 
     def choose(self, control, option):
@@ -80,6 +84,12 @@ class Page:
 
 @pytest.fixture
 def show(browser, tmp_path):
+    # Some of Playwright's calls have no time limit. Ending the browser makes a stuck one fail.
+    processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+    pid = next(process["id"] for process in processes if process["type"] == "browser")
+    watchdog = threading.Timer(PATIENCE, os.kill, (pid, signal.SIGKILL))
+    watchdog.daemon = True
+    watchdog.start()
     tab, trouble, file = browser.new_page(viewport={"width": 1100, "height": 850}), [], tmp_path / "view.html"
     tab.on("console", lambda message: message.type in ("error", "warning") and trouble.append(message.text))
     tab.on("pageerror", trouble.append)
@@ -95,6 +105,7 @@ def show(browser, tmp_path):
 
     yield show
     tab.close()
+    watchdog.cancel()
     assert not trouble
 
 
