@@ -143,7 +143,8 @@ def test_each_control_changes_the_view(show, tiny_run):
         for name in ("x", "y", "error"):
             np.testing.assert_allclose(page.column(name), expected[name])
         values = expected["error"] if colour == "error" else codes.labels[colour][rows]
-        np.testing.assert_allclose(page.column("value"), values)  # the right digits are 0 to 8
+        coloured = values if values.dtype.kind == "f" else np.unique(values, return_inverse=True)[1]
+        np.testing.assert_allclose(page.column("value"), coloured)
         pictures.append(page.picture())
     assert len(set(pictures)) == len(pictures)
     np.testing.assert_array_equal(page.column("marker") == "diamond", codes.heldout[rows])
