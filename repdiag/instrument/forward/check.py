@@ -76,7 +76,7 @@ class Check:
             order = torch.arange(len(counts))
             moves = counts.argsort(stable=True).argsort() != order
             other_parity = (counts >= 1) & ((counts[most] - counts) % 2 == 1)  # strides treat those apart
-            telling = 2 * moves + other_parity + order / len(order)
+            telling = 2 * moves + other_parity + (counts + order / len(order)) / (counts[most] + 2)
             telling[most] = -1
             self._watched = [watch(k) for k in dict.fromkeys([most, int(telling.argmax())])]
         elif len(self._watched) == 1 or counts[most] > max(row.padding for row in self._watched):
@@ -139,7 +139,7 @@ class Check:
         if window is None:
             return math.inf
         values = _wide(single)
-        scale = values[values.isfinite()].square().mean().sqrt().nan_to_num()
+        scale = values.nan_to_num(0, 0, 0).square().mean().sqrt()
         if isinstance(self._pool, str):
             whole = cut = None if reading.mask is None else reading.mask[index, None]
             if whole is not None:
@@ -193,6 +193,8 @@ def _relative(a: Tensor, b: Tensor, scale: Tensor) -> float:
     if a.shape != b.shape:
         return math.inf
     a, b = _wide(a), _wide(b)
+    if math.isfinite(plain := float((a - b).square().mean().sqrt() / scale)):
+        return plain
     same = (a == b) | (a.isnan() & b.isnan())
     if same.all():
         return 0.0

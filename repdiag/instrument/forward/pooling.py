@@ -48,9 +48,10 @@ def reduced(codes: Tensor, positions: tuple[int, ...], mask: Tensor | None, pool
         order = torch.arange(mask.shape[1], 0, -1, device=mask.device)
         position = (mask * (order if pool == "first" else order.flip(0))).argmax(dim=1)
         return sequence[torch.arange(len(mask), device=mask.device), position]
-    # Padding is overwritten rather than multiplied by zero, since it may hold NaN.
     if pool == "max":
         return sequence.masked_fill(~mask[..., None], -torch.inf).amax(dim=1)
     wide = torch.promote_types(sequence.dtype, torch.float32)  # a float16 sum can overflow
-    total = torch.where(mask[..., None], sequence, 0).sum(dim=1, dtype=wide)
+    total = (sequence * mask[..., None].to(sequence.dtype)).sum(dim=1, dtype=wide)
+    if total.sum().isnan():  # padding may hold NaN, and overwriting it is several times slower
+        total = torch.where(mask[..., None], sequence, 0).sum(dim=1, dtype=wide)
     return (total / mask.sum(dim=1, keepdim=True)).to(sequence.dtype)
