@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test
+.PHONY: install demo test test-gpu
 
 install: .venv/installed
 
@@ -21,3 +21,6 @@ test: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+
+test-gpu: install
+	$(BIN)/python scripts/check_gpu.py

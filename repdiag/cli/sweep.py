@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         "--workers",
         type=int,
         metavar="N",
-        help="How many runs train at once. (default: the file's workers, or else one a GPU or one a core)",
+        help="How many runs train at once. (default: the file's workers, or else up to one a core)",
     )
     parser.add_argument(
         "--executor",

@@ -40,7 +40,7 @@ class RunConfig(Settings):
     bf16: bool = False
     """Train under bfloat16 autocast."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    """Where to train; auto takes CUDA, then MPS, then the CPU."""
+    """Where to train; auto takes CUDA if it works, or else the CPU."""
     data_dir: Path | None = None
     """A folder that holds the data."""
     tensorboard: bool = False
