@@ -15,6 +15,12 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Build figures but do not render them, which is most of a report's time."""
+    monkeypatch.setattr("repdiag.report.canvas.FigureCanvasAgg.print_to_buffer", lambda _: (bytes(4), (1, 1)))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         import torch

@@ -2,17 +2,22 @@
 
 import json
 import multiprocessing
+import os
 import re
 import shutil
+import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
+import torch
 
 import repdiag
+from repdiag.workflows.sweeping import complete_run
 
-pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
+pytestmark = pytest.mark.filterwarnings("ignore")  # Lightning has much advice for so small a model
 PAGE = (Path(__file__).parents[1] / "docs" / "your-own-experiment.md").read_text()
 CODE, STUDY = (re.search(rf"^```{kind}\n(.*?)^```", PAGE, re.S | re.M)[1] for kind in ("py", "toml"))
 
@@ -23,11 +28,16 @@ def example(tmp_path_factory):
     home = tmp_path_factory.mktemp("example")
     (home / "digits.py").write_text(CODE)
     (home / "digits.toml").write_text(STUDY)
-    return (
-        home / "digits.toml",
-        home / "out",
-        repdiag.sweep(home / "digits.toml", out=home / "out", workers=1),
-    )
+
+    def here(jobs, **_):
+        """Without workers, so that the sweeps below have something independent to equal."""
+        for job in jobs:
+            yield job.name, complete_run(**job.arguments)
+
+    with pytest.MonkeyPatch.context() as patch, mock.patch.dict(os.environ), torch.random.fork_rng([]):
+        patch.setattr("repdiag.workflows.study.sweep.run_locally", here)
+        patch.setattr(sys, "path", list(sys.path))
+        return home / "digits.toml", home / "out", repdiag.sweep(home / "digits.toml", out=home / "out")
 
 
 @pytest.fixture

@@ -81,6 +81,7 @@ def _by_step(courses: Courses) -> list[Block]:
                 line = pd.Series(points, dtype=float)
                 (handles[run],) = ax.plot(line.index, line, marker=MARKERS[index], color=COLOURS[index])
             ax.set(title=plain(site), xlabel="step", ylabel="HE")
+            ax.locator_params(axis="x", integer=True, min_n_ticks=1)
             for step in sorted({step for points in values.values() for step in points}):
                 rows.append({"site": site, "step": step} | {run: at.get(step) for run, at in values.items()})
         for ax in axes[len(sites) :]:

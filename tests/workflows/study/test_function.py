@@ -64,7 +64,7 @@ arms = [
 
 
 @pytest.fixture
-def lab(tmp_path, monkeypatch):
+def lab(tmp_path, monkeypatch, blank_figures):
     """A folder with a user's module, which is on no path."""
     (tmp_path / "lab.py").write_text(LAB)
     monkeypatch.setattr(sys, "path", list(sys.path))

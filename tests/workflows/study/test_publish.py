@@ -186,7 +186,7 @@ def grid(tmp_path_factory):
     return folder
 
 
-def test_the_default_report_compares_what_varies_and_leads_with_the_largest(grid, tmp_path):
+def test_the_default_report_compares_what_varies_and_leads_with_the_largest(grid, tmp_path, blank_figures):
     analysis = analyze(grid, out=tmp_path)
     tables = analysis.summary["comparisons"]
     assert [table["design"]["by"] for table in tables] == ["width", "rate"]
@@ -198,7 +198,7 @@ def test_the_default_report_compares_what_varies_and_leads_with_the_largest(grid
     assert "size changes only together with width" in analysis.report.read_text()
 
 
-def test_a_plan_can_be_given_to_analyze(grid, tmp_path, capsys):
+def test_a_plan_can_be_given_to_analyze(grid, tmp_path, capsys, blank_figures):
     plan = tmp_path / "plan.toml"
     plan.write_text(
         "[analysis]\nregression = false\n"

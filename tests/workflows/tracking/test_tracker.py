@@ -69,7 +69,7 @@ def undisturbed(tmp_path_factory):
     return files(folder)
 
 
-def test_each_step_has_the_figures_of_diagnose_and_the_report_shows_them(tmp_path):
+def test_each_step_has_the_figures_of_diagnose_and_the_report_shows_them(tmp_path, blank_figures):
     model, expected = network(), {}
     data = repdiag.Compositions(None, INPUTS, IDS, heldout=HELDOUT, labels={"first": IDS[:, 0]})
     (tmp_path / "checkpoint.pt").write_text("mine")
