@@ -3,11 +3,16 @@
 import contextlib
 import contextvars
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from tqdm.auto import tqdm
 
 _SHOWN = contextvars.ContextVar("progress_shown", default=True)
+_WORK: contextvars.ContextVar[tqdm | None] = contextvars.ContextVar("work", default=None)
+_LONG = 2.0  # seconds
+
+T = TypeVar("T")
 
 
 @contextlib.contextmanager
@@ -20,8 +25,7 @@ def showing_progress(shown: bool) -> Iterator[None]:
 
 
 def progress_bar(name: str, total: int, done: int = 0, unit: str = "step") -> tqdm:
-    live = sys.stderr.isatty() or "ipykernel" in sys.modules
-    interval = 0.2 if live else 30  # a log file gets an occasional line, not a flood
+    interval = 0.2 if _is_live() else 30  # a log file gets an occasional line, not a flood
     return tqdm(
         desc=name,
         total=total,
@@ -31,3 +35,38 @@ def progress_bar(name: str, total: int, done: int = 0, unit: str = "step") -> tq
         mininterval=interval,
         maxinterval=2 * interval + 10,
     )
+
+
+@contextlib.contextmanager
+def working(name: str) -> Iterator[None]:
+    """On a terminal or in a notebook, show `name` and a count of steps, once the work proves long.
+
+    Work inside other work adds its name to the same line.
+    """
+    if (bar := _WORK.get()) is not None:
+        outer, bar.desc = bar.desc, f"{bar.desc}, {name}"
+        try:
+            yield
+        finally:
+            bar.desc = outer
+    elif _SHOWN.get() and _is_live():
+        with tqdm(desc=name, unit=" steps", delay=_LONG, leave=False, miniters=1) as bar:
+            token = _WORK.set(bar)
+            try:
+                yield
+            finally:
+                _WORK.reset(token)
+    else:
+        yield
+
+
+def counted(steps: Iterable[T]) -> Iterator[T]:
+    """The same items, each of which is a step of the work under way."""
+    for step in steps:
+        yield step
+        if (bar := _WORK.get()) is not None:
+            bar.update()
+
+
+def _is_live() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

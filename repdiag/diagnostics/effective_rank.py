@@ -10,6 +10,7 @@ from repdiag.core.errors import InputError
 from repdiag.core.plots import COLOURS
 from repdiag.core.result import Result
 from repdiag.diagnostics.he.ridge import ROUNDING
+from repdiag.diagnostics.linalg import eigh, eigvalsh, matmul
 from repdiag.diagnostics.rows import batches, side_by_side
 from repdiag.diagnostics.threads import SMALL, WIDE, each, threads_for
 
@@ -60,14 +61,14 @@ def entropy_rank(variances: np.ndarray) -> float:
 
 def principal_variances(matrix: np.ndarray, index: np.ndarray, name: str) -> np.ndarray:
     """The variances of the rows at `index` along their principal directions, without those that are 0."""
-    values = np.linalg.eigvalsh(_scatter(matrix, index, name)[0])[::-1]
+    values = eigvalsh(_scatter(matrix, index, name)[0])[::-1]
     return values[values > 1e-13 * values[0]] / len(index)
 
 
 def whitened(matrix: np.ndarray, index: np.ndarray, directions: int) -> np.ndarray:
     """All rows, along the leading principal directions of those at `index`, each scaled to variance 1."""
     scatter, mean = _scatter(matrix, index, "whole")
-    values, vectors = np.linalg.eigh(scatter)
+    values, vectors = eigh(scatter)
     if directions > (rank := np.count_nonzero(values > 1e-10 * values[-1])):
         raise InputError(
             f"whiten is {directions}, but whole (shape {matrix.shape}) varies in only {rank} directions."
@@ -86,7 +87,7 @@ def _scatter(matrix: np.ndarray, index: np.ndarray, name: str) -> tuple[np.ndarr
         rows = side_by_side([matrix], index)
         mean = rows.mean(axis=0)
         rows -= mean
-        scatter = rows @ rows.T
+        scatter = matmul(rows, rows.T)
     else:
         # Any centre among the rows keeps a large offset from cancelling the digits that matter.
         centre = side_by_side([matrix], index[:: 1 + len(index) // 256]).mean(axis=0)
@@ -114,6 +115,6 @@ def _sums(matrix: np.ndarray, index: np.ndarray, centre: np.ndarray) -> tuple[np
     scatter, total = np.zeros((len(centre),) * 2), np.zeros_like(centre)
     for piece in batches(index, len(centre)):
         rows = matrix[piece] - centre
-        scatter += rows.T @ rows
+        scatter += matmul(rows.T, rows)
         total += rows.sum(axis=0)
     return scatter, total

@@ -8,9 +8,9 @@ import numpy as np
 VALUES_AT_ONCE = 1 << 22
 
 
-def batches(index: np.ndarray, columns: int) -> Iterator[np.ndarray]:
-    """`index` in pieces whose rows fit in a few tens of megabytes."""
-    step = max(256, VALUES_AT_ONCE // columns)
+def batches(index: np.ndarray, columns: int, fewest: int = 0) -> Iterator[np.ndarray]:
+    """`index` in pieces whose rows fit in a few tens of megabytes, or are `fewest` if that is more."""
+    step = max(256, fewest, VALUES_AT_ONCE // columns)
     return (index[start : start + step] for start in range(0, len(index), step))
 
 

@@ -9,6 +9,9 @@ from typing import Any, TypeVar
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before the controller lists the libraries)
 from threadpoolctl import ThreadpoolController
 
+from repdiag.core.progress import counted
+from repdiag.diagnostics.linalg import on_device
+
 SMALL = 1 << 21
 WIDE = 4096
 _MOST_WORKERS = 8
@@ -32,11 +35,11 @@ def each(function: Callable[[Item], Output], items: Sequence[Item], columns: int
 
     It does for matrices of some hundreds of `columns`, whose eigendecomposition hardly divides.
     """
-    threads = 1 if len(items) < 2 or columns > WIDE else min(_thread_counts(), default=1)
+    threads = 1 if len(items) < 2 or columns > WIDE or on_device() else min(_thread_counts(), default=1)
     if not 1 < threads <= _MOST_WORKERS:
-        return [function(item) for item in items]
+        return list(counted(map(function, items)))
     with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(function, items))
+        return list(counted(pool.map(function, items)))
 
 
 def _thread_counts() -> list[int]:

@@ -14,11 +14,13 @@ from torch import nn
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, require_choice, warn
 from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.progress import working
 from repdiag.core.result import Result
 from repdiag.diagnostics.he.measure import HomomorphismError
 from repdiag.diagnostics.he.operators import OPERATORS
 from repdiag.diagnostics.he.problem import HOLDOUTS
 from repdiag.diagnostics.he.warnings import too_exact
+from repdiag.diagnostics.linalg import choose_device, computing_on
 from repdiag.diagnostics.probes.probe import Probe
 from repdiag.instrument.capture import BatchDim
 from repdiag.instrument.compositions import Compositions
@@ -198,6 +200,7 @@ def diagnose(
     batch_dim: BatchDim = None,
     input_batch_dim: int | None = None,
     check: bool = True,
+    device: Any = None,
 ) -> Diagnosis:
     """HE with its interval and controls, probes, and the neighbouring measures, at each of `sites`.
 
@@ -206,6 +209,7 @@ def diagnose(
     operator, holdout: as for `homomorphism_error`.
     probes: whether to probe for each of the data's labels.
     pool, mask, layout, tokenizer, prefix, batch_size, batch_dim, input_batch_dim, check: as for `encode`.
+    device: where HE and the probes compute, as for `homomorphism_error`; by default the model's GPU, if any.
 
     A site that cannot be measured, such as a constant one, is marked, and the others are still analyzed.
     """
@@ -213,6 +217,7 @@ def diagnose(
     require_choice("holdout", holdout, HOLDOUTS)
     if isinstance(model, Codes) and data is None:
         model, data = None, model
+    chosen = choose_device(device, list(model.parameters()) if isinstance(model, nn.Module) else [])
     notes: list[tuple[str, str]] = []  # warnings, each with its site
     doubts: list[str] = []  # those about the codes themselves
     if isinstance(data, Codes):
@@ -234,7 +239,8 @@ def diagnose(
         require_alike(codes, before)
     headline = Measure(composition=COMPOSITION, site=codes.sites[-1], operator=operator, holdout=holdout)
     told = warn(doubts)  # before measuring, since they may explain an error there
-    found = _measure(codes, before, Plan(he=headline), probes, notes)
+    with computing_on(chosen), working("diagnose"):
+        found = _measure(codes, before, Plan(he=headline), probes, notes)
     inputs = None if isinstance(data, Codes) else data.whole
     return replace(found, warnings=tuple(dict.fromkeys(told + found.warnings)), _inputs=inputs)
 
@@ -248,15 +254,16 @@ def _measure(
     kinds = [item.name for item in DIAGNOSTICS if probes or item.name not in ("probe", "probe_transfer")]
     found: dict[str, list[Record]] = {}
     skipped = {}
-    for site in codes.sites:
+    for number, site in enumerate(codes.sites, start=1):
         measure = plan.at(COMPOSITION, site)
-        records = engine.take(measure, _TRAINED, ["he"], interval=True, controls=True)
-        if records[0].value is None:
-            skipped[site] = records[0].warnings[0]
-        else:
-            records = engine.take(measure, _TRAINED, kinds, interval=True, controls=True)
-            records += [] if before is None else [engine.untrained(measure, _UNTRAINED)]
-            found[site] = [record for record in records if record.value is not None and record.column]
+        with working(f"site {number} of {len(codes.sites)}"):
+            records = engine.take(measure, _TRAINED, ["he"], interval=True, controls=True)
+            if records[0].value is None:
+                skipped[site] = records[0].warnings[0]
+            else:
+                records = engine.take(measure, _TRAINED, kinds, interval=True, controls=True)
+                records += [] if before is None else [engine.untrained(measure, _UNTRAINED)]
+                found[site] = [record for record in records if record.value is not None and record.column]
         notes += [
             (site, f"{_title(record)}: {sentence}") for record in records for sentence in _warnings(record)
         ]

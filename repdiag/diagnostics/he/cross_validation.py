@@ -8,14 +8,14 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from repdiag.core.errors import InputError
 from repdiag.diagnostics.groups import Groups
-from repdiag.diagnostics.rows import Rows, batches
+from repdiag.diagnostics.rows import Rows, batches, side_by_side
 from repdiag.diagnostics.threads import Output, each
 
 LEAVE_ONE_OUT_UP_TO = 50
@@ -199,6 +199,13 @@ class Fit(Protocol):
         """Everything that `Operator` needs to predict the same."""
 
 
+class Tuning(NamedTuple):
+    """settings: one for each fold. errors: the sums of `row_errors` for a split, at its fold's setting."""
+
+    settings: list[int]
+    errors: Callable[[TrainTest, int], np.ndarray]
+
+
 class Learner:
     """An operator with its data. `train` and the other masks are sets of groups.
 
@@ -215,6 +222,29 @@ class Learner:
     def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Fit:
         raise NotImplementedError
 
+    def tune(self, plan: FoldPlan, refits: bool) -> Tuning:
+        """Try every setting, with one decomposition for each distinct training set.
+
+        `refits` says that the jackknife's refits will be wanted, so they can share the inner splits' work.
+        """
+        splits = [split for fold in plan.folds for split in fold.inner]
+        if refits:
+            splits += [split for deletion in plan.deletions for _, split in deletion.refits]
+        errors: dict[tuple[bytes, bytes], np.ndarray] = {}
+
+        def run(shared: list[TrainTest]) -> None:
+            table = self.errors(shared[0].train, [split.scored for split in shared])
+            errors.update(zip(map(split_key, shared), table, strict=True))
+
+        each(run, by_training_set(splits), self.rows.columns)
+        totals = (sum(errors[split_key(split)][:-1] for split in fold.inner) for fold in plan.folds)
+        settings = [int(np.argmin(total)) for total in totals]
+        return Tuning(settings, lambda split, setting: errors[split_key(split)][[setting, -1]])
+
+    def predictor(self, model: Fit, rows: int) -> Callable[[np.ndarray], np.ndarray]:
+        """From row numbers, of which there will be `rows` in all, to the model's predictions."""
+        return lambda index: model.predict(side_by_side(self.rows.parts, index))
+
     def without(self, part: int) -> "Learner":
         return type(self)(self.rows.without(part), self.penalties, self.seed)
 
@@ -227,16 +257,15 @@ class Learner:
         _, group, sizes = np.unique(self.rows.group[rows], return_inverse=True, return_counts=True)
         shared = (sizes > 1) & noise  # a lone row is its own mean, and needs no sum
         slot, sums = np.cumsum(shared) - 1, np.zeros((shared.sum(), self.rows.whole.shape[1]))
+        predict = self.predictor(model, len(rows))
         for piece in batches(np.arange(len(rows)), self.rows.columns):
-            x, y = self.rows.take(rows[piece])
-            missed = model.predict(x)
+            missed, y = predict(rows[piece]), self.rows.whole[rows[piece]].astype(np.float64, copy=False)
             missed -= y
             y -= model.y_mean
             pieces.append([np.einsum("ij,ij->i", missed, missed), np.einsum("ij,ij->i", y, y)])
             if (members := np.flatnonzero(shared[group[piece]])).size:
                 present, place = np.unique(slot[group[piece][members]], return_inverse=True)
-                shape = len(present), len(piece)
-                sums[present] += sparse.csr_array((np.ones(len(members)), (place, members)), shape) @ missed
+                sums[present] += _indicators(place, members, (len(present), len(piece))) @ missed
         errors = np.concatenate(pieces, axis=1)
         if not noise:
             return errors
@@ -252,17 +281,11 @@ class Learner:
 
 
 class CrossValidation:
-    """`refits` says that the jackknife's refits will be wanted, so they can share the inner splits' work."""
+    """`refits` says whether the jackknife's refits will be wanted."""
 
     def __init__(self, learner: Learner, plan: FoldPlan, *, refits: bool = False) -> None:
         self.learner, self.plan = learner, plan
-        splits = [split for fold in plan.folds for split in fold.inner]
-        if refits:
-            splits += [split for deletion in plan.deletions for _, split in deletion.refits]
-        self._errors = _evaluate(learner, splits)
-        self.settings = [
-            int(np.argmin(sum(self._errors[_key(split)][:-1] for split in fold.inner))) for fold in plan.folds
-        ]
+        self.settings, self._errors = learner.tune(plan, refits)
 
     def each_fit(self, use: Callable[[Fit, np.ndarray], Output]) -> list[Output]:
         """`use` of each fitted operator and the groups that it is to score. No operator is kept."""
@@ -292,22 +315,25 @@ class CrossValidation:
 
     def refit(self, fold: int, split: TrainTest) -> np.ndarray:
         """The squared error and squared distance from the mean of one of the jackknife's refits."""
-        return self._errors[_key(split)][[self.settings[fold], -1]]
+        return self._errors(split, self.settings[fold])
 
 
-def _key(split: TrainTest) -> tuple[bytes, bytes]:
+def _indicators(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> Any:
+    """A matrix of zeros with ones at these places: sparse, if that repays the making."""
+    if shape[0] > 16:
+        return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape)
+    matrix = np.zeros(shape)
+    matrix[rows, columns] = 1
+    return matrix
+
+
+def split_key(split: TrainTest) -> tuple[bytes, bytes]:
     return split.train.tobytes(), split.scored.tobytes()
 
 
-def _evaluate(learner: Learner, splits: Iterable[TrainTest]) -> dict[tuple[bytes, bytes], np.ndarray]:
-    """Every split's errors, with one decomposition for each distinct training set."""
-    by_train: dict[bytes, dict[tuple[bytes, bytes], TrainTest]] = defaultdict(dict)
+def by_training_set(splits: Iterable[TrainTest]) -> list[list[TrainTest]]:
+    """The distinct splits, with those that share a training set together."""
+    shared: dict[bytes, dict[bytes, TrainTest]] = defaultdict(dict)
     for split in splits:
-        by_train[split.train.tobytes()][_key(split)] = split
-
-    def run(shared: dict[tuple[bytes, bytes], TrainTest]) -> np.ndarray:
-        return learner.errors(next(iter(shared.values())).train, [split.scored for split in shared.values()])
-
-    tables = each(run, list(by_train.values()), learner.rows.columns)
-    pairs = zip(by_train.values(), tables, strict=True)
-    return {key: errors for shared, table in pairs for key, errors in zip(shared, table, strict=True)}
+        shared[split.train.tobytes()][split.scored.tobytes()] = split
+    return [list(found.values()) for found in shared.values()]

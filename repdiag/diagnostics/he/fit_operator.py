@@ -13,9 +13,11 @@ import numpy as np
 from repdiag.core.arrays import ArrayLike, as_numbers, as_parts, index_warnings, is_tensor, same_rows
 from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.core.files import write_file
+from repdiag.core.progress import working
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he.cross_validation import CrossValidation, plan_transfer
 from repdiag.diagnostics.he.operators import OPERATORS, make_learner
+from repdiag.diagnostics.linalg import choose_device, computing_on
 from repdiag.diagnostics.rows import Rows, batches, side_by_side
 from repdiag.diagnostics.threads import threads_for
 
@@ -108,6 +110,7 @@ def fit_operator(
     groups: ArrayLike,
     operator: str = "linear",
     seed: int = 0,
+    device: Any = None,
 ) -> Operator:
     """Fit the operator of `homomorphism_error` on all of these rows. The arguments are that function's.
 
@@ -120,7 +123,8 @@ def fit_operator(
     warn(index_warnings(parts=parts, whole=whole, groups=groups))
     plan = plan_transfer(found, np.zeros(len(found), bool), seed)
     rows = Rows(matrices, target.reshape(len(target), -1), found.of_row)
-    with threads_for(len(target) * rows.columns):
+    chosen = choose_device(device, whole, parts)
+    with computing_on(chosen), threads_for(len(target) * rows.columns), working("operator"):
         (arrays,) = CrossValidation(make_learner(operator, rows, plan, seed), plan).each_fit(
             lambda fit, _: fit.arrays()
         )

@@ -13,13 +13,12 @@ from repdiag.core.arrays import ArrayLike
 from repdiag.core.codes import name_parts
 from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.progress import working
 from repdiag.core.result import Result
 from repdiag.diagnostics.effective_rank import entropy_rank, whitened
 from repdiag.diagnostics.groups import Groups
 from repdiag.diagnostics.he import warnings
-from repdiag.diagnostics.he.cross_validation import (
-    CrossValidation,
-)
+from repdiag.diagnostics.he.cross_validation import CrossValidation, FoldPlan, Learner
 from repdiag.diagnostics.he.jackknife import FEWEST_FOR_INTERVAL, jackknife_interval
 from repdiag.diagnostics.he.operators import make_learner
 from repdiag.diagnostics.he.problem import Problem
@@ -96,6 +95,7 @@ def homomorphism_error(
     seed: int = 0,
     resolution: float | None = None,
     part_names: Sequence[str] | None = None,
+    device: Any = None,
 ) -> HomomorphismError:
     """HE = Σ ‖whole − f(parts)‖² / Σ ‖whole − m‖², with f and the mean m fitted without each row's group.
 
@@ -111,9 +111,13 @@ def homomorphism_error(
     seed: fixes the folds, the random parts and the network.
     resolution: the relative spacing of the codes' original float type, if they have been converted since.
     part_names: what warnings call the parts. By default, the names of the columns of `groups`.
+    device: "cuda", "cuda:1" or "cpu": where large products and decompositions run. By default, on the GPU
+        that the codes are on, if any.
     """
     _check_options(operator, whiten, resolution)
-    problem = Problem(parts, whole, groups, operator=operator, holdout=holdout, test=test, seed=seed)
+    problem = Problem(
+        parts, whole, groups, operator=operator, holdout=holdout, test=test, seed=seed, device=device
+    )
     matrices, target, grouping, plan = problem.parts, problem.whole, problem.groups, problem.plan
     scored, variances = plan.scored, problem.variances
     names = [repr(name) for name in name_parts(part_names, groups, len(matrices))]
@@ -122,7 +126,7 @@ def homomorphism_error(
     fewest = min(len(np.unique(unit[scored])) for unit in units)
     enough = fewest >= FEWEST_FOR_INTERVAL
 
-    with problem.threads():
+    with problem.computing():
         measured = target if whiten is None else whitened(target, problem.fitting, whiten)
         learner = problem.learner(compact(measured) if problem.is_ridge else measured)
         rows = learner.rows
@@ -134,11 +138,12 @@ def homomorphism_error(
         value = float(sums[0].sum() / sums[1].sum())
         ci = jackknife_interval(validation, sums, units) if interval and enough else None
         dropped = range(len(matrices)) if controls and len(matrices) > 1 else ()
-        without = tuple(CrossValidation(learner.without(k), plan).value() for k in dropped)
+        without = tuple(_control(f"without {names[k]}", learner.without(k), plan) for k in dropped)
+        del learner, validation  # their sums can be large
         random_parts = None
         if controls and grouping.has_parts:
             random = _random_rows(rows, [part.shape[1] for part in matrices], grouping, operator, seed)
-            random_parts = CrossValidation(make_learner(operator, random, plan, seed), plan).value()
+            random_parts = _control("random parts", make_learner(operator, random, plan, seed), plan)
 
         rank = entropy_rank(variances)
         notes = [*warnings.too_exact(value), *warnings.ignored_parts(value, without, names)]
@@ -189,6 +194,11 @@ def _check_options(operator: str, whiten: int | None, resolution: float | None) 
             )
     if resolution is not None and not (isinstance(resolution, numbers.Real) and 0 <= resolution < 1):
         raise InputError(f"resolution must be a relative spacing from 0 to 1, but is {resolution!r}.")
+
+
+def _control(name: str, learner: Learner, plan: FoldPlan) -> float:
+    with working(name):
+        return CrossValidation(learner, plan).value()
 
 
 def _random_rows(rows: Rows, widths: list[int], groups: Groups, operator: str, seed: int) -> Rows:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from repdiag.diagnostics.he import ridge
+from repdiag.diagnostics.linalg import LARGE, eigh, matmul
 
 HIDDEN = 64
 BATCH = 64
@@ -91,6 +92,10 @@ class Correction:
 
 
 def _leading(matrix: np.ndarray) -> np.ndarray:
+    if min(matrix.shape) > LARGE // 2:  # the smaller Gram matrix gives them several times as fast
+        if len(matrix) >= matrix.shape[1]:
+            return eigh(matmul(matrix.T, matrix))[1][:, : -MOST_OUTPUTS - 1 : -1].copy()
+        return np.linalg.qr(matrix.T @ _leading(matrix.T))[0]
     return np.linalg.svd(matrix, full_matrices=False)[2][:MOST_OUTPUTS].T
 
 

@@ -9,76 +9,13 @@ import numpy as np
 
 from repdiag.core.errors import InputError
 from repdiag.diagnostics.he import ridge
-from repdiag.diagnostics.he.cross_validation import FOLDS, Fit, Fold, FoldPlan, Learner
+from repdiag.diagnostics.he.cross_validation import Fit, Fold, FoldPlan, Learner, Tuning
+from repdiag.diagnostics.he.linear import Linear
 from repdiag.diagnostics.he.mlp import CorrectedMap, Correction
-from repdiag.diagnostics.he.ridge import PENALTIES, Moments, gather, merge
-from repdiag.diagnostics.rows import Rows, batches
-from repdiag.diagnostics.threads import each
-
-
-class Linear(Learner):
-    """Ridge on rows held in memory: the dual form, for parts with more columns than there are rows."""
-
-    def errors(self, train: np.ndarray, validation: list[np.ndarray]) -> np.ndarray:
-        sets = [self.rows.read(mask) for mask in validation]
-        return ridge.row_errors(self.rows.read(train), sets, self.rows.widths, self.penalties)
-
-    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Fit:
-        return ridge.row_fit(self.rows.read(train), self.rows.widths, self.penalties[setting])
-
-
-class StreamedLinear(Learner):
-    """Ridge from the moments of each block of groups, which one pass over the rows gathers."""
-
-    def __init__(
-        self, rows: Rows, penalties: np.ndarray, block: np.ndarray, sums: dict[int, Moments] | None = None
-    ) -> None:
-        super().__init__(rows, penalties, seed=0)
-        self.block, self.sizes = block, np.bincount(block)
-        self.sums = self._gather_blocks() if sums is None else sums
-
-    def errors(self, train: np.ndarray, validation: list[np.ndarray]) -> np.ndarray:
-        sets = [self._moments(mask) for mask in validation]
-        return ridge.primal_errors(self._moments(train), sets, self.rows.widths, self.penalties)
-
-    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Fit:
-        return ridge.primal_fit(self._moments(train), self.rows.widths, self.penalties[setting])
-
-    def without(self, part: int) -> Learner:
-        columns = np.repeat(np.arange(len(self.rows.widths)) != part, self.rows.widths)
-        sums = {b: moments.keep(columns) for b, moments in self.sums.items()}
-        return StreamedLinear(self.rows.without(part), self.penalties, self.block, sums)
-
-    def total_error(self, model: Fit, mask: np.ndarray) -> np.ndarray:
-        if isinstance(model, ridge.Ridge) and self._whole_blocks(mask).any():
-            return np.array(model.error(self._moments(mask)))
-        return super().total_error(model, mask)
-
-    def _gather_blocks(self) -> dict[int, Moments]:
-        sums: dict[int, Moments] = {}
-        columns = self.rows.columns
-        # A stretch of the file is several batches long, so that each block gets about a full one.
-        for stretch in batches(np.arange(len(self.rows.group)), max(1, columns // FOLDS)):
-            block = self.block[self.rows.group[stretch]]
-            pieces = [piece for b in np.unique(block) for piece in batches(stretch[block == b], columns)]
-            gathered = each(lambda piece: gather(*self.rows.take(piece)), pieces, columns)
-            for piece, new in zip(pieces, gathered, strict=True):
-                b = int(self.block[self.rows.group[piece[0]]])
-                sums[b] = merge([sums[b], new]) if b in sums else new
-        return sums
-
-    def _whole_blocks(self, mask: np.ndarray) -> np.ndarray:
-        return (np.bincount(self.block[mask], minlength=len(self.sizes)) == self.sizes) & (self.sizes > 0)
-
-    def _moments(self, mask: np.ndarray) -> Moments:
-        complete = self._whole_blocks(mask)
-        sets = [self.sums[b] for b in np.flatnonzero(complete).tolist()]
-        rest = mask & ~complete[self.block]
-        if rest.any():
-            for count, index in enumerate(batches(self.rows.index(rest), self.rows.columns)):
-                sets = [merge(sets)] if count else sets
-                sets.append(gather(*self.rows.take(index)))
-        return merge(sets)
+from repdiag.diagnostics.he.ridge import PENALTIES
+from repdiag.diagnostics.he.wide import is_wide, linear_learner
+from repdiag.diagnostics.linalg import eigh, matmul
+from repdiag.diagnostics.rows import Rows
 
 
 class Additive(Learner):
@@ -134,7 +71,7 @@ class Products:
         self.widths = list(widths)
         if components:
             for part, factor in zip(np.split(scaled, self.cuts, 1), np.split(scale, self.cuts), strict=True):
-                values, vectors = np.linalg.eigh(part.T @ part)
+                values, vectors = eigh(matmul(part.T, part))
                 rank = max(1, int(np.count_nonzero(values > 1e-10 * values[-1])))
                 self.bases.append(vectors[:, -min(components, rank) :] * factor[:, None])
             self.widths += [a.shape[1] * b.shape[1] for a, b in itertools.combinations(self.bases, 2)]
@@ -211,6 +148,11 @@ class Perceptron(Linear):
         super().__init__(rows, penalties, seed)
         self.corrections: dict[Fold, Correction] = {}
 
+    def tune(self, plan: FoldPlan, refits: bool) -> Tuning:
+        if is_wide(self.rows, plan):
+            return linear_learner(self.rows, self.penalties, self.seed, plan).tune(plan, refits)
+        return super().tune(plan, refits)
+
     def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Fit:
         penalty = self.penalties[setting]
         if fold not in self.corrections:
@@ -239,6 +181,6 @@ def make_learner(operator: str, rows: Rows, plan: FoldPlan, seed: int) -> Learne
     fitting = np.any([fit.train for fit in plan.fits], axis=0) | ~plan.scored
     sizes = np.bincount(rows.group)
     count = int(sizes[fitting].sum())
-    if operator == "linear" and sum(rows.widths) <= min(sizes[fit.train].sum() for fit in plan.fits):
-        return StreamedLinear(rows, PENALTIES * count, plan.block)
+    if operator == "linear":
+        return linear_learner(rows, PENALTIES * count, seed, plan)
     return OPERATORS[operator](rows, PENALTIES * count, seed)

@@ -1,6 +1,7 @@
 """The regression behind HE: checked codes, the folds that keep groups apart, and out-of-group predictions."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from repdiag.core.arrays import ArrayLike, as_matrix, as_parts, index_warnings, same_rows
 from repdiag.core.columns import as_mask
 from repdiag.core.errors import InputError, require_choice, require_seed
+from repdiag.core.progress import working
 from repdiag.diagnostics.effective_rank import principal_variances
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he import warnings
@@ -20,6 +22,7 @@ from repdiag.diagnostics.he.cross_validation import (
     plan_transfer,
 )
 from repdiag.diagnostics.he.operators import OPERATORS, make_learner
+from repdiag.diagnostics.linalg import choose_device, computing_on
 from repdiag.diagnostics.rows import Rows, compact
 from repdiag.diagnostics.threads import threads_for
 
@@ -55,11 +58,12 @@ class Problem:
         holdout: str = "combinations",
         test: ArrayLike | None = None,
         seed: int = 0,
+        device: Any = None,
     ) -> None:
         require_choice("operator", operator, OPERATORS)
         require_choice("holdout", holdout, HOLDOUTS)
         require_seed(seed)
-        self.operator, self.seed = operator, seed
+        self.operator, self.seed, self.device = operator, seed, choose_device(device, whole, parts)
         self.parts, self.whole = as_parts(parts, "parts"), as_matrix(whole, "whole")
         rows, count = same_rows({"parts[0]": self.parts[0], "whole": self.whole}), len(self.parts)
         self.groups = given = read_groups(groups, rows, count)
@@ -80,12 +84,15 @@ class Problem:
         else:
             self.plan = plan_transfer(self.groups, held, seed)
             self.warnings += warnings.transfer(self.groups, self.plan, len(self.groups) - len(given))
-        with self.threads():
+        with self.computing():
             self.variances = principal_variances(self.whole, self.fitting, "whole")
 
-    def threads(self) -> Any:
+    @contextlib.contextmanager
+    def computing(self) -> Iterator[None]:
         """The context to fit in."""
-        return threads_for(self.whole.size + sum(part.size for part in self.parts))
+        values = self.whole.size + sum(part.size for part in self.parts)
+        with computing_on(self.device), threads_for(values), working("HE"):
+            yield
 
     @property
     def is_ridge(self) -> bool:
@@ -103,9 +110,9 @@ class Problem:
 
         def predict(fit: Fit, scored: np.ndarray) -> None:
             index = learner.rows.index(scored)
-            predicted[index], mean[index] = fit.predict(learner.rows.take(index)[0]), fit.y_mean
+            predicted[index], mean[index] = learner.predictor(fit, len(index))(index), fit.y_mean
 
-        with self.threads():
+        with self.computing():
             learner = self.learner(self.whole)
             CrossValidation(learner, self.plan).each_fit(predict)
         return Predictions(predicted, mean, self.plan.scored[self.groups.of_row])

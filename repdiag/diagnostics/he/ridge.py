@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+
+from repdiag.diagnostics.linalg import LARGE, eigh, matmul, solver
 
 
 class Moments(NamedTuple):
@@ -45,7 +46,7 @@ def gather(x: np.ndarray, y: np.ndarray) -> Moments:
     x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
     x -= x_mean
     y -= y_mean
-    return Moments(len(x), x_mean, y_mean, x.T @ x, x.T @ y, float(np.vdot(y, y)))
+    return Moments(len(x), x_mean, y_mean, matmul(x.T, x), matmul(x.T, y), float(np.vdot(y, y)))
 
 
 def merge(sets: Sequence[Moments]) -> Moments:
@@ -67,6 +68,7 @@ def merge(sets: Sequence[Moments]) -> Moments:
 
 PENALTIES = np.logspace(-8, 3, 12)  # times the number of rows
 ROUNDING = 1e-26  # a variance this far below the squared mean is float64's own noise
+_SINGLE_FROM = 5e-6  # of the trace: a penalty this large swamps float32's rounding of the Gram matrix
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -80,7 +82,7 @@ class Ridge:
     weights: np.ndarray
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        return (x - self.x_mean) @ self.weights + self.y_mean
+        return matmul(x - self.x_mean, self.weights) + self.y_mean
 
     def arrays(self) -> dict[str, np.ndarray]:
         return dict(vars(self))
@@ -88,7 +90,7 @@ class Ridge:
     def error(self, moments: Moments) -> tuple[float, float]:
         """The squared errors of this map, and of its mean, on the rows behind `moments`."""
         sums = moments.about(self.x_mean, self.y_mean)
-        return max(0.0, sums.yy + np.vdot(self.weights, sums.xx @ self.weights - 2 * sums.xy)), sums.yy
+        return max(0.0, sums.yy + np.vdot(self.weights, matmul(sums.xx, self.weights) - 2 * sums.xy)), sums.yy
 
 
 def part_scales(variance: np.ndarray, mean: np.ndarray, widths: Sequence[int]) -> np.ndarray:
@@ -102,17 +104,17 @@ def part_scales(variance: np.ndarray, mean: np.ndarray, widths: Sequence[int]) -
 def primal_errors(
     train: Moments, validation: Sequence[Moments], widths: Sequence[int], penalties: np.ndarray
 ) -> np.ndarray:
-    scale, gram = _scaled_gram(train, widths)
-    values, basis = np.linalg.eigh(gram)
+    scale, gram = scaled_gram(train, widths)
+    values, basis = eigh(gram)
     basis *= scale[:, None]
     shrink = 1 / (np.maximum(values, 0) + penalties[:, None])
-    target = basis.T @ train.xy
-    overlap = target @ target.T
+    target = matmul(basis.T, train.xy)
+    overlap = matmul(target, target.T)
     errors = np.empty((len(validation), len(penalties) + 1))
     for row, moments in zip(errors, validation, strict=True):
         sums = moments.about(train.x_mean, train.y_mean)
-        linear = np.einsum("ij,ij->i", basis.T @ sums.xy, target)
-        quadratic = basis.T @ sums.xx @ basis
+        linear = np.einsum("ij,ij->i", matmul(basis.T, sums.xy), target)
+        quadratic = matmul(matmul(basis.T, sums.xx), basis)
         quadratic *= overlap
         row[:] = sums.yy
         row[:-1] += ((shrink @ quadratic - 2 * linear) * shrink).sum(axis=1)
@@ -120,8 +122,8 @@ def primal_errors(
 
 
 def primal_fit(train: Moments, widths: Sequence[int], penalty: float) -> Ridge:
-    scale, gram = _scaled_gram(train, widths)
-    weights = _solve(gram, penalty, train.xy * scale[:, None]) * scale[:, None]
+    scale, gram = scaled_gram(train, widths)
+    weights = solve_ridge(gram, penalty, train.xy * scale[:, None]) * scale[:, None]
     return Ridge(train.x_mean, train.y_mean, weights)
 
 
@@ -130,24 +132,25 @@ def dual_errors(
 ) -> np.ndarray:
     x, x_mean, scale = standardize(train[0], widths)
     y_mean = train[1].mean(axis=0)
-    values, basis = np.linalg.eigh(x @ x.T)
+    values, basis = eigh(matmul(x, x.T))
     shrink = 1 / (np.maximum(values, 0) + penalties[:, None])
     shrink[:, values <= 1e-14 * values[-1]] = 0  # repeated rows: in exact arithmetic these add nothing
-    target = basis.T @ (train[1] - y_mean)
-    overlap = target @ target.T
+    target = matmul(basis.T, train[1] - y_mean)
+    overlap = matmul(target, target.T)
     errors = np.empty((len(validation), len(penalties) + 1))
     for row, (new_x, new_y) in zip(errors, validation, strict=True):
-        kernel, centred = ((new_x - x_mean) * scale) @ x.T @ basis, new_y - y_mean
-        linear = np.einsum("ij,ij->i", kernel.T @ centred, target)
+        kernel, centred = matmul(matmul((new_x - x_mean) * scale, x.T), basis), new_y - y_mean
+        linear = np.einsum("ij,ij->i", matmul(kernel.T, centred), target)
         row[:] = np.vdot(centred, centred)
-        row[:-1] += ((shrink @ (kernel.T @ kernel * overlap) - 2 * linear) * shrink).sum(axis=1)
+        row[:-1] += ((shrink @ (matmul(kernel.T, kernel) * overlap) - 2 * linear) * shrink).sum(axis=1)
     return np.maximum(errors, 0)
 
 
 def dual_fit(train: Pair, widths: Sequence[int], penalty: float) -> Ridge:
     x, x_mean, scale = standardize(train[0], widths)
     y_mean = train[1].mean(axis=0)
-    return Ridge(x_mean, y_mean, x.T @ _solve(x @ x.T, penalty, train[1] - y_mean) * scale[:, None])
+    solution = solve_ridge(matmul(x, x.T), penalty, train[1] - y_mean)
+    return Ridge(x_mean, y_mean, matmul(x.T, solution) * scale[:, None])
 
 
 def row_errors(
@@ -176,14 +179,24 @@ def standardize(x: np.ndarray, widths: Sequence[int]) -> tuple[np.ndarray, np.nd
     return centred, mean, scale
 
 
-def _scaled_gram(train: Moments, widths: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+def scaled_gram(train: Moments, widths: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     scale = part_scales(train.xx.diagonal() / train.rows, train.x_mean, widths)
     gram = train.xx * scale
     gram *= scale[:, None]
     return scale, gram
 
 
-def _solve(gram: np.ndarray, penalty: float, target: np.ndarray) -> np.ndarray:
-    gram.flat[:: len(gram) + 1] += penalty
-    factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
-    return cho_solve(factor, target, check_finite=False)
+def in_precision(gram: np.ndarray, penalty: float, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`target` in the type to solve in, and a float64 factor that restores its size.
+
+    The type is float32 where the system is large and well conditioned.
+    """
+    if len(gram) <= LARGE or penalty < _SINGLE_FROM * gram.trace():
+        return target, np.ones(1)
+    size = np.linalg.norm(target) or 1.0
+    return np.divide(target, size, out=np.empty(target.shape, np.float32)), np.full(1, size)
+
+
+def solve_ridge(gram: np.ndarray, penalty: float, target: np.ndarray) -> np.ndarray:
+    target, size = in_precision(gram, penalty, target)
+    return size * solver(gram, penalty, target.dtype)(target)

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
 from repdiag.diagnostics.groups import Groups
 from repdiag.diagnostics.he.cross_validation import FoldPlan
 from repdiag.diagnostics.he.ridge import standardize
+from repdiag.diagnostics.linalg import LARGE, matmul
 from repdiag.diagnostics.rows import Rows, fingerprints, side_by_side
 
 TOO_EXACT = 1e-4
@@ -55,13 +57,19 @@ def too_little_data(rows: Rows, plan: FoldPlan) -> Iterator[str]:
         if len(distinct) > plenty:
             return
     x = standardize(side_by_side(rows.parts, np.array(list(distinct.values()))), rows.widths)[0]
-    values = np.linalg.eigvalsh(x @ x.T if len(x) < x.shape[1] else x.T @ x)
-    rank = int(np.count_nonzero(values > 1e-10 * values[-1]))
+    rank = _rank(matmul(x, x.T) if len(x) < x.shape[1] else matmul(x.T, x))
     if rank + 1 >= NEAR_ROWS * len(distinct):
         yield (
             f"The parts' rank ({rank}) is near the number of distinct fitting rows ({len(distinct)}): with "
             "so little data even an exactly linear code can get a high HE. Add combinations."
         )
+
+
+def _rank(gram: np.ndarray) -> int:
+    if len(gram) > LARGE:  # pivoted Cholesky reveals it in a fraction of the time
+        return int(dpstrf(gram.T, tol=1e-10 * gram.diagonal().max(), lower=True, overwrite_a=True)[2])
+    values = np.linalg.eigvalsh(gram)
+    return int(np.count_nonzero(values > 1e-10 * values[-1]))
 
 
 def rounding(value: float, name: str, array: np.ndarray, resolution: float) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Online description length (Voita and Titov, 2020): how many bits do the labels cost, given the codes?"""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,7 +9,9 @@ from repdiag.core.arrays import ArrayLike
 from repdiag.core.columns import is_categorical
 from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY
+from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
+from repdiag.diagnostics.linalg import choose_device, computing_on
 from repdiag.diagnostics.probes.folds import shuffle_by_group
 from repdiag.diagnostics.probes.inputs import read
 from repdiag.diagnostics.probes.models import KINDS, fit_classifier
@@ -66,6 +68,7 @@ def description_length(
     *,
     kind: str = "linear",
     seed: int = 0,
+    device: Any = None,
 ) -> DescriptionLength:
     """The online code length of class `labels`, given `codes`. The arguments are those of `probe`.
 
@@ -98,8 +101,9 @@ def description_length(
 
     ends = np.unique(np.maximum(2, np.ceil(_BLOCK_ENDS * count)))
     block = np.searchsorted(ends, rng.permutation(count), side="right")[data.groups]
-    costs = _block_bits(data.x, data.y, block, classes, kind, seed)
-    shuffled = _block_bits(data.x, shuffle_by_group(data.y, data.groups, rng), block, classes, kind, seed)
+    with computing_on(choose_device(device, codes)), working("description length"):
+        costs = _block_bits(data.x, data.y, block, classes, kind, seed)
+        shuffled = _block_bits(data.x, shuffle_by_group(data.y, data.groups, rng), block, classes, kind, seed)
     blind = _block_bits(np.zeros((rows, 1)), data.y, block, classes, "linear", seed)
     uniform = rows * float(np.log2(classes))
     return DescriptionLength(
@@ -119,7 +123,7 @@ def _block_bits(
     x: np.ndarray, y: np.ndarray, block: np.ndarray, classes: int, kind: str, seed: int
 ) -> list[float]:
     costs = [float((block == 0).sum() * np.log2(classes))]
-    for current in range(1, block.max() + 1):
+    for current in counted(range(1, block.max() + 1)):
         known, sent = block < current, block == current
         with threads_for(x.size):
             probabilities = fit_classifier(x[known], y[known], classes, kind, seed)(x[sent])

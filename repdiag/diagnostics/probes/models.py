@@ -8,8 +8,11 @@ import numpy as np
 import scipy.optimize
 import scipy.special
 
+from repdiag.diagnostics.linalg import eigh, matmul
+
 KINDS = ("linear", "mlp")
 RIDGE_PENALTIES = np.logspace(-6, 3, 10)  # for each training row
+CURVATURE = 0.03  # over the number of classes: a guess at the cross-entropy's, for each row
 _QUIET = 0.1  # of the units' root-mean-square spread
 _REACH = 4  # times the farthest training row's distance from the mean
 
@@ -18,7 +21,7 @@ Predictor = Callable[[np.ndarray], np.ndarray]
 
 def fit_classifier(x: np.ndarray, y: np.ndarray, classes: int, kind: str, seed: int) -> Predictor:
     """Fit x [n, d] to y [n] in range(classes). The predictor gives probabilities [m, classes]."""
-    scaled = _scaler(x)
+    scaled = scaler(x)
     present, index = np.unique(y, return_inverse=True)
     model: Predictor
     if len(present) == 1:
@@ -41,7 +44,7 @@ def fit_regressor(x: np.ndarray, y: np.ndarray, groups: np.ndarray, kind: str, s
 
     The ridge penalty is chosen by leaving out each of `groups` [n]; rows with a negative group stay in.
     """
-    scaled = _scaler(x)
+    scaled = scaler(x)
     z = scaled(x)
     if kind == "mlp":
         mean, spread = y.mean(), y.std()
@@ -51,13 +54,17 @@ def fit_regressor(x: np.ndarray, y: np.ndarray, groups: np.ndarray, kind: str, s
     return lambda new: ridge(scaled(new))
 
 
-def _scaler(x: np.ndarray) -> Predictor:
-    """Standardises by the rows `x`. A unit that is nearly dead in them is ignored where it fires."""
+def scaler(x: np.ndarray, sums: np.ndarray | None = None, others: np.ndarray | tuple[()] = ()) -> Predictor:
+    """Standardises by the rows `x`. A unit that is nearly dead in them is ignored where it fires.
+
+    Where `x` is only some of the units, `sums` has each row's sum over all, and `others` the rest's spreads.
+    """
     mean, spread = x.mean(axis=0, dtype=np.float64), x.std(axis=0, dtype=np.float64)
     low, high = x.min(axis=0), x.max(axis=0)
     # Among m distinct rows, an ordinary unit's spread is t times too small with a probability near t^(m − 1).
-    distinct = len(np.unique(x.sum(axis=1, dtype=np.float64)))
-    quiet = spread < min(_QUIET, 1e-6 ** (1 / max(1, distinct - 1))) * np.sqrt(np.mean(spread**2))
+    distinct = len(np.unique(x.sum(axis=1, dtype=np.float64) if sums is None else sums))
+    typical = np.sqrt(np.mean(np.append(spread, others) ** 2))
+    quiet = spread < min(_QUIET, 1e-6 ** (1 / max(1, distinct - 1))) * typical
     # Its weight is fitted to noise, which dividing a real activation by so small a spread would blow up.
     reach = np.where(quiet, _REACH * np.maximum(high - mean, mean - low), np.inf)
     spread[low == high] = np.inf  # a constant column's computed spread is rounding error
@@ -73,16 +80,16 @@ def _scaler(x: np.ndarray) -> Predictor:
 def _principal_axes(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The nonzero eigenvalues [r] of z'z and their eigenvectors [d, r], from the smaller Gram matrix."""
     wide = z.shape[1] > len(z)
-    values, vectors = np.linalg.eigh(z @ z.T if wide else z.T @ z)
+    values, vectors = eigh(matmul(z, z.T) if wide else matmul(z.T, z))
     kept = values > values[-1] * 1e-12
     values, vectors = values[kept], vectors[:, kept]
-    return values, z.T @ vectors / np.sqrt(values) if wide else vectors
+    return values, matmul(z.T, vectors) / np.sqrt(values) if wide else vectors
 
 
 def _ridge(z: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Predictor:
     """Ridge on centred z with a free intercept, at the penalty with the least leave-one-group-out error."""
     values, axes = _principal_axes(z)
-    projected, mean = z @ axes, y.mean()
+    projected, mean = matmul(z, axes), y.mean()
     order = np.argsort(groups, kind="stable")[(groups < 0).sum() :]
     sizes = np.bincount(groups[order])[groups[order]]
     blocks = [order[sizes == size].reshape(-1, size) for size in np.unique(sizes)]
@@ -110,21 +117,24 @@ def _left_out_error(root: np.ndarray, residual: np.ndarray) -> float:
     return float((left_out**2).sum())
 
 
+def logistic_penalty(classes: int) -> float:
+    return 2.0 if classes == 2 else 1.0  # two softmax columns each carry half of the binary weight
+
+
 def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
     """Minimise the summed cross-entropy + ½‖W‖², the objective of scikit-learn's LogisticRegression().
 
     It is solved along the principal axes, each rescaled by a guess at its curvature. The optimum is the
     same, but on a network's strongly correlated codes L-BFGS reaches it in a fraction of the steps.
     """
-    penalty = 2.0 if classes == 2 else 1.0  # two softmax columns each carry half of the binary weight
+    penalty, curvature = logistic_penalty(classes), CURVATURE / classes
     values, axes = _principal_axes(z)
-    curvature = 0.03 / classes
     step = 1 / np.sqrt(curvature * values + penalty)
     axes, bias = axes * step, 1 / np.sqrt(curvature * len(z))
     shrink = np.append(penalty * step**2, 0.0)
 
     def design(rows: np.ndarray) -> np.ndarray:
-        return np.vstack([axes.T @ rows.T, np.full(len(rows), bias)])
+        return np.vstack([matmul(axes.T, rows.T), np.full(len(rows), bias)])
 
     features = design(z).astype(np.float32)  # well scaled by now, so single precision is enough
     truth = np.equal.outer(np.arange(classes), y).astype(np.float32)

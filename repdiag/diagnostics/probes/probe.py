@@ -1,5 +1,6 @@
 """Probes: how well can a label be read from the codes of groups that the reader never saw?"""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,14 @@ from repdiag.core.arrays import ArrayLike, index_warnings
 from repdiag.core.columns import as_mask
 from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
+from repdiag.diagnostics.linalg import choose_device, computing_on
 from repdiag.diagnostics.probes.folds import ALWAYS_TRAIN, assign_folds, shuffle_by_group
 from repdiag.diagnostics.probes.inputs import ProbeData, read
+from repdiag.diagnostics.probes.kernel import KernelClassifier, suits_kernel
 from repdiag.diagnostics.probes.models import KINDS, fit_classifier, fit_regressor
-from repdiag.diagnostics.threads import threads_for
+from repdiag.diagnostics.threads import each, threads_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,6 +38,7 @@ class Probe(Result):
     ci: a 95% interval for the score on new groups; None below eight scored groups.
     baseline: the score of always giving the commonest class, or the mean (0).
     control: the score of the same probe on labels shuffled by group. selectivity: score − control.
+        Both are NaN with `controls=False`.
     unscored: the groups (row numbers, without groups) kept in training because they alone hold a class
         or, for numbers with [n, k] groups, a part.
     """
@@ -76,6 +81,8 @@ def probe(
     target: str = "auto",
     test: ArrayLike | None = None,
     seed: int = 0,
+    controls: bool = True,
+    device: Any = None,
 ) -> Probe:
     """Read `labels` from `codes`, scored over five folds that never split a group.
 
@@ -87,6 +94,8 @@ def probe(
         anything else as classes.
     test: [n] booleans. Fit on the other rows and score these, such as the held-out combinations.
     seed: fixes the folds, the control's shuffle and the MLP's first weights.
+    controls: compute `control` and `selectivity`, which take half of the time.
+    device: as for `homomorphism_error`. The MLP stays on the CPU.
     """
     require_choice("kind", kind, KINDS)
     require_seed(seed)
@@ -101,32 +110,42 @@ def probe(
     scored = fold != ALWAYS_TRAIN
     notes = [*data.warnings, *(_check_scored if test is None else _check_test)(data, scored)]
     notes += index_warnings(codes=codes, labels=labels, test=test)
-    y, predicted = data.y[scored], _cross_validate(data, data.y, fold, kind, seed)
+    y, metric, control = data.y[scored], "r2" if data.classes is None else "accuracy", np.nan
+    with computing_on(choose_device(device, codes)), threads_for(data.x.size), working("probe"):
+        cross_validate = _cross_validation(data, kind, seed)
+        predicted = cross_validate(data.y, fold)
+        if controls:
+            shuffled, control_fold = _control(data, fold, test is not None, rng)
+            control = _score(metric, shuffled[scored], cross_validate(shuffled, control_fold))
     units = np.unique(data.groups[scored], return_inverse=True)[1]
     if data.classes is None:
-        metric, baseline, ci = "r2", 0.0, r2_interval(y, predicted, units)
+        baseline, ci = 0.0, r2_interval(y, predicted, units)
     else:
-        metric, baseline = "accuracy", float(np.bincount(y).max() / len(y))
-        ci = accuracy_interval(y == predicted, units)
+        baseline, ci = float(np.bincount(y).max() / len(y)), accuracy_interval(y == predicted, units)
     if units.max() + 1 < FEWEST_GROUPS:
         notes.append(f"Only {units.max() + 1} groups were scored; {NO_INTERVAL} {FEWEST_GROUPS}.")
     elif ci is None:
         notes.append("labels is the same in all groups but one, so there is no interval.")
-
-    # The control is judged on the same rows and classes as the probe, so only one side's rows swap labels.
-    shuffled, control_fold = data.y.copy(), fold
-    if test is None:
-        shuffled[scored] = shuffle_by_group(y, units, rng)
-        control_fold = np.where(scored, _folds(data, shuffled, rng), ALWAYS_TRAIN)
-        control_fold = fold if (control_fold[scored] == ALWAYS_TRAIN).any() else control_fold
-    else:
-        fitted = np.unique(data.groups[~scored], return_inverse=True)[1]
-        shuffled[~scored] = shuffle_by_group(data.y[~scored], fitted, rng)
     score = _score(metric, y, predicted)
-    control = _score(metric, shuffled[scored], _cross_validate(data, shuffled, control_fold, kind, seed))
     notes += _below_chance(metric, score, ci, y, predicted)
     unscored = tuple(data.names[group] for group in np.unique(data.groups[~scored]) if test is None)
     return Probe(score, ci, baseline, control, score - control, metric, kind, unscored, warn(notes))
+
+
+def _control(
+    data: ProbeData, fold: np.ndarray, transfer: bool, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Shuffled labels and their folds.
+
+    The control is judged on the same rows and classes as the probe, so only one side's rows swap labels.
+    """
+    shuffled, scored = data.y.copy(), fold != ALWAYS_TRAIN
+    side = ~scored if transfer else scored
+    shuffled[side] = shuffle_by_group(data.y[side], np.unique(data.groups[side], return_inverse=True)[1], rng)
+    if transfer:
+        return shuffled, fold
+    own = np.where(scored, _folds(data, shuffled, rng), ALWAYS_TRAIN)
+    return shuffled, fold if (own[scored] == ALWAYS_TRAIN).any() else own
 
 
 def _folds(data: ProbeData, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -209,21 +228,30 @@ def _below_chance(
     ]
 
 
-def _cross_validate(data: ProbeData, y: np.ndarray, fold: np.ndarray, kind: str, seed: int) -> np.ndarray:
-    """The prediction for each scored row, by a probe fitted without that row's fold."""
-    predicted = np.zeros_like(y)
-    with threads_for(data.x.size):
-        for k in np.unique(fold[fold != ALWAYS_TRAIN]):
-            test, train = fold == k, fold != k
-            if data.classes is None:
-                regressor = fit_regressor(
-                    data.x[train], y[train], _validation_groups(data, train), kind, seed
-                )
-                predicted[test] = regressor(data.x[test])
-            else:
-                classifier = fit_classifier(data.x[train], y[train], len(data.classes), kind, seed)
-                predicted[test] = classifier(data.x[test]).argmax(axis=1)
-    return predicted[fold != ALWAYS_TRAIN]
+def _cross_validation(
+    data: ProbeData, kind: str, seed: int
+) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """From labels and folds to the prediction for each scored row, by a probe fitted without its fold."""
+    wide = kind == "linear" and data.classes is not None and suits_kernel(*data.x.shape)
+    kernel = KernelClassifier(data.x) if wide else None
+
+    def predict(y: np.ndarray, train: np.ndarray) -> np.ndarray:
+        x, new = data.x[train], data.x[~train]
+        if data.classes is None:
+            return fit_regressor(x, y[train], _validation_groups(data, train), kind, seed)(new)
+        return fit_classifier(x, y[train], len(data.classes), kind, seed)(new).argmax(axis=1)
+
+    def cross_validate(y: np.ndarray, fold: np.ndarray) -> np.ndarray:
+        predicted, trains = np.zeros_like(y), [fold != k for k in np.unique(fold[fold != ALWAYS_TRAIN])]
+        if kernel is None:
+            found = [predict(y, train) for train in counted(trains)]
+        else:
+            found = each(lambda train: kernel.classify(y, train), trains, len(y))
+        for train, values in zip(trains, found, strict=True):
+            predicted[~train] = values
+        return predicted[fold != ALWAYS_TRAIN]
+
+    return cross_validate
 
 
 def _score(metric: str, y: np.ndarray, predicted: np.ndarray) -> float:

@@ -92,4 +92,4 @@ def _everywhere(run: Run, engine: Engine) -> None:
             for operator in ("linear", *run.plan.operators):
                 engine.take(measure.model_copy(update={"operator": operator}), last, ["he"])
     if untrained is not None:
-        engine.take(run.plan.he, untrained, ["probe"])
+        engine.take(run.plan.he, untrained, ["probe"], controls=True)

@@ -1,0 +1,143 @@
+"""Large products and decompositions, on a GPU where one has been chosen. NumPy arrays go in and come out.
+
+The work grows with the cube of a matrix's side and the copying with its square, so each operation copies
+what it needs. On the device, everything is in float64.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.linalg import cho_factor, cho_solve, get_lapack_funcs
+
+from repdiag.core.arrays import ArrayLike, is_tensor
+from repdiag.core.errors import InputError
+
+LARGE = 512  # a system with more unknowns than this is worth a method of its own
+LEAST_WORK = 1 << 28  # multiplications; fewer are done before a copy would be
+_THINNEST = 256  # a product with a shorter side is mostly copying
+_BLOCK = 128
+
+Solver = Callable[[np.ndarray], np.ndarray]
+
+_DEVICE: ContextVar[Any] = ContextVar("device", default=None)
+
+
+@contextlib.contextmanager
+def computing_on(device: Any) -> Iterator[None]:
+    """device: from `choose_device`."""
+    token = _DEVICE.set(device)
+    try:
+        yield
+    finally:
+        _DEVICE.reset(token)
+
+
+def choose_device(device: Any, *codes: ArrayLike) -> Any:
+    """The torch device that a user's `device` names, or None for NumPy on the CPU.
+
+    By default it is the GPU of the first of `codes`, or of the lists among them, that is on one. Failing
+    that, it is the device of the work that this is part of.
+    """
+    if device is None:
+        given = (item for value in codes for item in (value if isinstance(value, list | tuple) else [value]))
+        return next((item.device for item in given if is_tensor(item) and item.is_cuda), _DEVICE.get())
+    kind, colon, number = str(device).partition(":")
+    if kind not in ("cpu", "cuda") or (colon and not number.isdecimal()):
+        raise InputError(
+            f"device must be 'cpu', 'cuda' or one such as 'cuda:1', but is {device!r}. The fits need "
+            "float64, which MPS lacks."
+        )
+    if kind == "cpu":
+        return None
+    import torch
+
+    if int(number or 0) >= (count := torch.cuda.device_count()):
+        raise InputError(f"device is {device!r}, but torch finds {count} CUDA devices. Pass device='cpu'.")
+    return torch.device(str(device))
+
+
+def on_device() -> bool:
+    return _DEVICE.get() is not None
+
+
+def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    work = a.size * b.shape[1] if min(*a.shape, b.shape[1]) >= _THINNEST else 0
+    found = _offload(work, "matmul", a, b)
+    return a @ b if found is None else _fetch(found, np.result_type(a, b))
+
+
+def eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    found = _offload(len(matrix) ** 3, "eigh", matrix)
+    values, vectors = np.linalg.eigh(matrix) if found is None else (_fetch(t, matrix.dtype) for t in found)
+    return values, vectors
+
+
+def eigvalsh(matrix: np.ndarray) -> np.ndarray:
+    found = _offload(len(matrix) ** 3, "eigvalsh", matrix)
+    return np.linalg.eigvalsh(matrix) if found is None else _fetch(found, matrix.dtype)
+
+
+def solver(gram: np.ndarray, shift: float, dtype: DTypeLike) -> Solver:
+    """Multiplies matrices of `dtype` by (gram + shift I)⁻¹, from a Cholesky factor."""
+    if len(gram) > LARGE and not on_device():
+        return _blocked_solver(gram, shift, dtype)
+    shifted = gram.astype(np.float64)
+    shifted.flat[:: len(gram) + 1] += shift
+    if (lower := _offload(len(gram) ** 3, "cholesky", shifted)) is not None:
+        return lambda target: _fetch(_send(target).cholesky_solve(lower), dtype)
+    factor = cho_factor(shifted.T, lower=True, overwrite_a=True, check_finite=False)
+    return lambda target: cho_solve(factor, target, check_finite=False).astype(dtype, copy=False)
+
+
+def _blocked_solver(gram: np.ndarray, shift: float, dtype: DTypeLike) -> Solver:
+    """The same from NumPy's products. SciPy's solver is slower, and stops all other threads while it runs.
+
+    Each block on the factor's diagonal is stored as its inverse.
+    """
+    lower = np.empty(gram.shape, dtype)
+    potrf, trtri = get_lapack_funcs(("potrf", "trtri"), [lower])
+    blocks = [(start, min(start + _BLOCK, len(gram))) for start in range(0, len(gram), _BLOCK)]
+    for i, j in blocks:
+        panel = gram[i:, i:j].astype(dtype, order="C")
+        panel -= lower[i:, :i] @ lower[i:j, :i].T
+        corner, failed = potrf(panel[: j - i] + shift * np.eye(j - i), lower=True)
+        if failed:
+            raise np.linalg.LinAlgError("The matrix is not positive definite.")
+        lower[i:j, i:j] = trtri(corner, lower=True)[0]
+        np.matmul(panel[j - i :], lower[i:j, i:j].T, out=lower[j:, i:j])
+
+    def solve(target: np.ndarray) -> np.ndarray:
+        x = np.empty(target.shape, dtype)
+        for i, j in blocks:
+            x[i:j] = lower[i:j, i:j] @ (target[i:j] - lower[i:j, :i] @ x[:i])
+        for i, j in reversed(blocks):
+            x[i:j] = lower[i:j, i:j].T @ (x[i:j] - lower[j:, i:j].T @ x[j:])
+        return x
+
+    return solve
+
+
+def _offload(work: int, name: str, *arrays: np.ndarray) -> Any:
+    """What the function of this name in torch.linalg gives on the device; None if it is left to the CPU."""
+    if not on_device() or work < LEAST_WORK:
+        return None
+    import torch
+
+    try:
+        return getattr(torch.linalg, name)(*map(_send, arrays))
+    except torch.OutOfMemoryError:  # the model may fill the device
+        return None
+
+
+def _send(array: np.ndarray) -> Any:
+    import torch
+
+    return torch.tensor(array, device=_DEVICE.get()).double()
+
+
+def _fetch(tensor: Any, dtype: DTypeLike) -> np.ndarray:
+    return tensor.cpu().numpy().astype(dtype, copy=False)
