@@ -18,11 +18,12 @@ GRID = "train_pairs = [16, 22, 30, 41]\nhe_reg = [0, 0.1]"
 SMOKE = "steps = 2\nweaver_steps = 2\njudge_steps = 2\nsamples = 8"
 
 
-def sweep(folder: Path, name: str, config: str, grid: str = "") -> dict:
+def sweep(checkout: Path, folder: Path, name: str, config: str, grid: str = "") -> dict:
     study = folder / f"{name}.toml"
     study.write_text(f"seeds = [0, 1]\nworkers = 2\n[config]\ndevice = 'cpu'\n{config}\n[grid]\n{grid}\n")
     command = [sys.executable, "-m", "repdiag", "sweep", study, "--out", folder / name, "--json"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    env = os.environ | {"PYTHONPATH": str(checkout)}
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=folder, env=env).stdout)
 
 
 def cpu_seconds() -> float:
@@ -30,19 +31,29 @@ def cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
+def rate(checkout: Path, smoke: bool) -> dict:
+    with tempfile.TemporaryDirectory() as scratch:
+        sweep(checkout, Path(scratch), "warm-up", SMOKE if smoke else "steps = 2")
+        began, used = time.perf_counter(), cpu_seconds()
+        runs = sweep(checkout, Path(scratch), "timed", SMOKE if smoke else "", GRID)["n_runs"]
+        seconds, used = time.perf_counter() - began, cpu_seconds() - used
+    figures = {"runs": runs, "seconds": seconds, "cpu_seconds": used, "runs_per_minute": 60 * runs / seconds}
+    return {name: round(value, 1) for name, value in figures.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--smoke", action="store_true", help="Tiny runs, to check that the script works.")
-    smoke = parser.parse_args().smoke
+    parser.add_argument("--release", type=Path, help="A checkout of an earlier release, to run as well.")
+    options = parser.parse_args()
+    if options.release and not (options.release / "repdiag").is_dir():
+        parser.error(f"{options.release} has no folder repdiag")
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    with tempfile.TemporaryDirectory() as scratch:
-        sweep(Path(scratch), "warm-up", SMOKE if smoke else "steps = 2")
-        began, used = time.perf_counter(), cpu_seconds()
-        runs = sweep(Path(scratch), "timed", SMOKE if smoke else "", GRID)["n_runs"]
-        seconds, used = time.perf_counter() - began, cpu_seconds() - used
-    figures = {"runs": runs, "seconds": seconds, "cpu_seconds": used, "runs_per_minute": 60 * runs / seconds}
-    print(json.dumps({name: round(value, 1) for name, value in figures.items()}, indent=2))
+    figures = rate(Path(__file__).resolve().parents[2], options.smoke)
+    if options.release:
+        figures["release"] = rate(options.release.resolve(), options.smoke)
+    print(json.dumps(figures, indent=2))
 
 
 if __name__ == "__main__":
