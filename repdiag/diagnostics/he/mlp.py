@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import eigh
 
 from repdiag.diagnostics.he import ridge
-from repdiag.diagnostics.linalg import LARGE, eigh, matmul
+from repdiag.diagnostics.linalg import LARGE, matmul
 
 HIDDEN = 64
 BATCH = 64
@@ -92,11 +93,14 @@ class Correction:
 
 
 def _leading(matrix: np.ndarray) -> np.ndarray:
-    if min(matrix.shape) > LARGE // 2:  # the smaller Gram matrix gives them several times as fast
-        if len(matrix) >= matrix.shape[1]:
-            return eigh(matmul(matrix.T, matrix))[1][:, : -MOST_OUTPUTS - 1 : -1].copy()
+    if min(matrix.shape) <= max(LARGE // 2, MOST_OUTPUTS):
+        return np.linalg.svd(matrix, full_matrices=False)[2][:MOST_OUTPUTS].T
+    # The smaller Gram matrix's leading eigenvectors take a tenth of the time.
+    if len(matrix) < matrix.shape[1]:
         return np.linalg.qr(matrix.T @ _leading(matrix.T))[0]
-    return np.linalg.svd(matrix, full_matrices=False)[2][:MOST_OUTPUTS].T
+    scaled, size = (matrix / (np.linalg.norm(matrix) or 1)).astype(np.float32), matrix.shape[1]
+    vectors = eigh(matmul(scaled.T, scaled), subset_by_index=(size - MOST_OUTPUTS, size - 1))[1]
+    return vectors[:, ::-1].astype(np.float64)
 
 
 @dataclass(frozen=True, eq=False)

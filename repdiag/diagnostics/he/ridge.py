@@ -146,13 +146,6 @@ def dual_errors(
     return np.maximum(errors, 0)
 
 
-def dual_fit(train: Pair, widths: Sequence[int], penalty: float) -> Ridge:
-    x, x_mean, scale = standardize(train[0], widths)
-    y_mean = train[1].mean(axis=0)
-    solution = solve_ridge(matmul(x, x.T), penalty, train[1] - y_mean)
-    return Ridge(x_mean, y_mean, matmul(x.T, solution) * scale[:, None])
-
-
 def row_errors(
     train: Pair, validation: Sequence[Pair], widths: Sequence[int], penalties: np.ndarray
 ) -> np.ndarray:
@@ -165,9 +158,14 @@ def row_errors(
 
 def row_fit(train: Pair, widths: Sequence[int], penalty: float) -> Ridge:
     """The fit from rows in memory, in whichever form is smaller."""
-    if sum(widths) > len(train[0]):
-        return dual_fit(train, widths, penalty)
-    return primal_fit(gather(train[0].copy(), train[1].copy()), widths, penalty)
+    (x, x_mean, scale), y_mean = standardize(train[0], widths), train[1].mean(axis=0)
+    y, size = in_precision(train[1] - y_mean, min(x.shape), float(np.vdot(x, x)), penalty)
+    x = x.astype(y.dtype, copy=False)
+    if sum(widths) > len(x):
+        weights = matmul(x.T, solver(matmul(x, x.T), penalty, y.dtype)(y))
+    else:
+        weights = solver(matmul(x.T, x), penalty, y.dtype)(matmul(x.T, y))
+    return Ridge(x_mean, y_mean, weights * (size * scale[:, None]))
 
 
 def standardize(x: np.ndarray, widths: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -186,17 +184,17 @@ def scaled_gram(train: Moments, widths: Sequence[int]) -> tuple[np.ndarray, np.n
     return scale, gram
 
 
-def in_precision(gram: np.ndarray, penalty: float, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def in_precision(target: np.ndarray, unknowns: int, trace: float, penalty: float) -> Pair:
     """`target` in the type to solve in, and a float64 factor that restores its size.
 
     The type is float32 where the system is large and well conditioned.
     """
-    if len(gram) <= LARGE or penalty < _SINGLE_FROM * gram.trace():
+    if unknowns <= LARGE or penalty < _SINGLE_FROM * trace:
         return target, np.ones(1)
     size = np.linalg.norm(target) or 1.0
     return np.divide(target, size, out=np.empty(target.shape, np.float32)), np.full(1, size)
 
 
 def solve_ridge(gram: np.ndarray, penalty: float, target: np.ndarray) -> np.ndarray:
-    target, size = in_precision(gram, penalty, target)
+    target, size = in_precision(target, len(gram), gram.trace(), penalty)
     return size * solver(gram, penalty, target.dtype)(target)

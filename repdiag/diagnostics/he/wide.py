@@ -40,7 +40,7 @@ class System:
 
     def predictor(self, penalty: float, rows: int) -> Map:
         """From a design to centred predictions, by way of whichever are fewer: `rows` in all, or columns."""
-        target, size = ridge.in_precision(self.gram, penalty, self.target)
+        target, size = ridge.in_precision(self.target, len(self.gram), self.gram.trace(), penalty)
         solve = solver(self.gram, penalty, target.dtype)
         if rows < target.shape[1]:
             return lambda design: size * matmul(solve(design.T.astype(target.dtype)).T, target)

@@ -5,6 +5,8 @@ column keeps the scale that all rows give it unless a fold's training rows give 
 penalty is within a fifth of the exact one, and a wild scored row still changes nothing else.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from repdiag.diagnostics.linalg import LARGE, matmul, solver
@@ -15,6 +17,8 @@ _SAME_VARIANCE = 0.2
 _TOLERANCE = 1e-3  # of the loss
 _MOST_STEPS = 1000
 _COLUMNS_IN_CACHE = 128
+
+Pair = tuple[np.ndarray, np.ndarray]
 
 
 def suits_kernel(rows: int, columns: int) -> bool:
@@ -68,7 +72,7 @@ def _logistic(gram: np.ndarray, y: np.ndarray, classes: int) -> tuple[np.ndarray
     A point is kept with its product with `gram`, so that a step costs one solve and a line search none.
     """
     penalty, curvature, count = logistic_penalty(classes), CURVATURE / classes, len(y)
-    solve = solver(gram, penalty / curvature, np.float32)
+    precondition = _preconditioner(gram, penalty, curvature)
     truth = np.equal.outer(np.arange(classes), y).astype(np.float32)
     weights, logits, way, effect = np.zeros((4, classes, count), np.float32)
     bias, bias_way = np.zeros((2, classes, 1), np.float32)
@@ -76,8 +80,7 @@ def _logistic(gram: np.ndarray, y: np.ndarray, classes: int) -> tuple[np.ndarray
     for _ in range(_MOST_STEPS):
         residual = probabilities - truth
         gradient, bias_gradient = residual + penalty * weights, residual.sum(axis=1, keepdims=True)
-        step, bias_step = solve(gradient.T).T / curvature, bias_gradient / (curvature * count)
-        moved = (gradient - penalty * step) / curvature  # step @ gram
+        (step, moved), bias_step = precondition(gradient), bias_gradient / (curvature * count)
         size = _dot(gradient, moved) + _dot(bias_gradient, bias_step)
         loss = penalty * _dot(weights, logits) / 2 - np.log(probabilities[y, np.arange(count)]).sum()
         if size <= _TOLERANCE * loss:
@@ -91,6 +94,15 @@ def _logistic(gram: np.ndarray, y: np.ndarray, classes: int) -> tuple[np.ndarray
         length, probabilities = _line_search(logits + bias, effect + bias_way, truth, probabilities, *pull)
         weights, logits, bias = weights + length * way, logits + length * effect, bias + length * bias_way
     return weights, bias
+
+
+def _preconditioner(gram: np.ndarray, penalty: float, curvature: float) -> Callable[[np.ndarray], Pair]:
+    """From a gradient to a step, its product with (curvature × gram + penalty)⁻¹, and to step @ gram."""
+    mean = float(gram.trace()) / len(gram)
+    if _dot(gram, gram) <= 2 * len(gram) * mean**2:  # the eigenvalues are alike, so their mean will do
+        return lambda gradient: (step := gradient / (curvature * mean + penalty), step @ gram)
+    solve = solver(gram, penalty / curvature, np.float32)
+    return lambda gradient: (step := solve(gradient.T).T / curvature, (gradient - penalty * step) / curvature)
 
 
 def _line_search(

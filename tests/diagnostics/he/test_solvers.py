@@ -91,7 +91,7 @@ def test_the_dual_and_primal_forms_agree():
     penalties, widths = np.array([0.01, 1, 100]), [10, 20]
     primal = ridge.primal_errors(sums[0], sums[1:], widths, penalties)
     assert np.allclose(ridge.dual_errors(train, [new], widths, penalties), primal)
-    assert np.allclose(ridge.dual_fit(train, widths, 1).weights, ridge.primal_fit(sums[0], widths, 1).weights)
+    assert np.allclose(ridge.row_fit(train, widths, 1).weights, ridge.primal_fit(sums[0], widths, 1).weights)
 
 
 @pytest.mark.parametrize("operator", OPERATORS)

@@ -136,4 +136,4 @@ def test_the_leading_directions_are_the_singular_vectors(large, shape):
     matrix = np.random.default_rng(0).normal(size=shape)
     large()
     overlap = np.linalg.svd(matrix)[2][:64] @ mlp._leading(matrix)
-    assert np.allclose(np.abs(overlap), np.eye(64))
+    assert np.allclose(np.abs(overlap), np.eye(64), atol=1e-3)

@@ -21,9 +21,11 @@ def codes(classes=5, decay=0.0, seed=0):
     return (latent @ rng.normal(size=(200, 500)) + 50) * rng.lognormal(size=500), y
 
 
-@pytest.mark.parametrize(("classes", "decay"), [(2, 0), (5, 0), (5, 1.5)])
+@pytest.mark.parametrize(("classes", "decay"), [(2, 0), (5, 0), (5, 1.5), (5, None)])
 def test_it_answers_as_scikit_learn_does(classes, decay):
-    x, y = codes(classes, decay)
+    x, y = codes(classes, decay or 0)
+    if decay is None:  # independent columns, which need no preconditioner
+        x = np.random.default_rng(1).normal(size=x.shape) + np.eye(500)[y]
     model = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-7, max_iter=2000)).fit(
         x[TRAIN], y[TRAIN]
     )
