@@ -61,7 +61,9 @@ def entropy_rank(variances: np.ndarray) -> float:
 
 def principal_variances(matrix: np.ndarray, index: np.ndarray, name: str) -> np.ndarray:
     """The variances of the rows at `index` along their principal directions, without those that are 0."""
-    values = eigvalsh(_scatter(matrix, index, name)[0])[::-1]
+    scatter = _scatter(matrix, index, name)[0]
+    with threads_for(scatter.size):
+        values = eigvalsh(scatter)[::-1]
     return values[values > 1e-13 * values[0]] / len(index)
 
 
