@@ -181,9 +181,9 @@ def _marked(findings: Findings, effect: Effect) -> Effect:
 
 
 def _unranked(findings: Findings) -> list[Block]:
-    """Columns such as he@layers.0 and he@layers.1 are named together."""
-    names = dict.fromkeys("".join(name.partition("@")[:2]) for name in findings.unranked)
-    shown = [name + "<site>" * name.endswith("@") for name in names]
+    shown = list(
+        dict.fromkeys("the <name>@<site> columns" if "@" in name else name for name in findings.unranked)
+    )
     advice = (
         "Name one under [analysis] diagnostics to rank it." if findings.effects else "There is no regression."
     )

@@ -142,7 +142,7 @@ def test_undeclared_diagnostics_are_ranked_and_marked_or_named(make_runs, tmp_pa
     text = (tmp_path / "README.md").read_text()
     assert "chosen after the runs. The one such regression is significant: higher late" in text
     assert "| late † |" in text
-    assert r"not ranked: failure_auc and he@\<site>." in text
+    assert r"not ranked: failure_auc and the \<name>@\<site> columns." in text
 
 
 def test_the_opening_and_the_ranking_count_the_same_tests(make_runs, tmp_path):

@@ -53,7 +53,7 @@ def test_a_new_diagnostic_reaches_every_view(register, tmp_path):
         [share, share, 0]
     )
     assert table["sparsity@relu"].notna().all()
-    assert "sparsity" in report.summary["design"]["diagnostics"]
+    assert "sparsity" in report.report.read_text()
 
 
 def test_runs_csv_holds_every_figure_of_diagnose_at_every_site(tmp_path):
