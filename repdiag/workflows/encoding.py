@@ -27,8 +27,8 @@ class Encoder:
     def codes(self, model: nn.Module, untrained: object) -> tuple[Codes, Codes | None, list[str]]:
         """The model's codes, those that `untrained` stands for, and the warnings that running them gave."""
         check_untrained(untrained)
-        control = reinitialized(model) if isinstance(untrained, str) else untrained
         with collecting() as doubts:
+            control = reinitialized(model) if isinstance(untrained, str) else untrained
             codes = encode_compositions(model, self.data, self.sites, **self.options)
         if isinstance(control, nn.Module):
             with collecting() as others:

@@ -136,3 +136,10 @@ def test_the_warning_about_a_huge_first_position(pool, first_position, prefix, f
 def test_bad_input(data, options, message):
     with pytest.raises(InputError, match=message):
         repdiag.diagnose(Toy(), data, "mixed", tokenizer=tokenizer, **options)
+
+
+def test_the_buffers_that_a_reset_keeps_are_among_the_warnings():
+    model = Toy()
+    model.register_buffer("average", torch.linspace(0.1, 0.9, 8))
+    found = repdiag.diagnose(model, phrases(4), "mixed", tokenizer=tokenizer, untrained="reset")
+    assert any("kept the buffers 'average'" in sentence for sentence in found.warnings)
