@@ -75,6 +75,9 @@ def recombine_codes(
             f"new_parts must be a list of tensors shaped like parts, {shapes[0]}, but has {shapes[1]}."
         )
     _check_tensors(new_parts, whole, "new_parts")
+    if len(whole) < 2:
+        warn(["recombine_codes needs two rows or more to fit anything. No code was moved: skip this batch."])
+        return whole.clone()
     dtype = torch.float64 if whole.dtype == torch.float64 else torch.float32
     with without_autocast(whole.device):
         centred = [_centred(part, dtype) for part in parts]

@@ -50,3 +50,10 @@ def test_few_rows_warn_and_other_shapes_are_refused():
         repdiag.recombine_codes(parts, whole, new_parts)
     with pytest.raises(repdiag.InputError, match="shaped like parts"):
         repdiag.recombine_codes(parts, whole, new_parts[:1])
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+def test_a_batch_too_short_to_fit_says_that_nothing_moved(rows):
+    parts, whole, new_parts = batch(rows)
+    with pytest.warns(repdiag.RepdiagWarning, match="No code was moved"):
+        assert torch.equal(repdiag.recombine_codes(parts, whole, new_parts), whole)
