@@ -31,7 +31,7 @@ class Decisions(NamedTuple):
 
 
 def decide(output: Any, rows: int, read: Read | None, logits: Read | None, real: Tensor | None) -> Decisions:
-    """real: [n, positions], false at padding, where the default decisions do not count."""
+    """real: [n, positions], false at padding, where decisions do not count."""
     heads = _heads(output if logits is None else logits(output), rows)
     if not heads and (logits is not None or read is None):
         what = "The model's output is" if logits is None else "What logits= returns is"
@@ -60,6 +60,8 @@ def decide(output: Any, rows: int, read: Read | None, logits: Read | None, real:
             f"returned {values.dtype} {values.shape}. Take the argmax of logits, and round or threshold a "
             "prediction."
         )
+    if real is not None and values.shape == real.shape and any(h.shape[:-1] == real.shape for h in heads):
+        values = np.where(real.numpy(), values, np.array(-1).astype(values.dtype))
     values = values.reshape(rows, -1)
     # Unless the user names the logits, their probabilities count only if they are those of these decisions.
     theirs = default is not None and (logits is not None or np.array_equal(default.values, values))

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.metrics import pairwise_distances_argmin_min
 from torch import nn
 
-from repdiag.core.arrays import ArrayLike, to_numpy
+from repdiag.core.arrays import ArrayLike, index_warnings, to_numpy
 from repdiag.core.errors import InputError, attempt, collecting, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
@@ -124,6 +124,10 @@ def forecast(
         return found
 
     own, right = decisions(patcher.output), _read_correct(correct, patcher.output, heldout)
+    patcher.check_reader("logits" if read is None else "read", lambda out: decisions(out).values, own.values)
+    if callable(correct):
+        patcher.check_reader("correct", lambda out: _read_correct(correct, out, heldout) == 1, right == 1)
+    patcher.warnings += _check_correct(correct, right, data, heldout)
     predicted, scored, nearest = _predictions(fitted, operator, seed)
     output = fitted.output_with(predicted)
     agrees = own.agree(decisions(output))
@@ -216,6 +220,19 @@ def _read_correct(correct: Any, output: Any, heldout: np.ndarray) -> np.ndarray:
         )
     right[heldout if len(given) < len(right) else slice(None)] = np.where(pd.isna(given), np.nan, given)
     return right
+
+
+def _check_correct(correct: Any, right: np.ndarray, data: Compositions, heldout: np.ndarray) -> Iterator[str]:
+    if isinstance(correct, pd.Series):
+        rows = heldout if len(correct) < len(heldout) else slice(None)
+        columns = {name: value.iloc[rows] for name, value in vars(data).items() if hasattr(value, "iloc")}
+        yield from index_warnings(correct=correct, **columns)
+    if 0 < (unknown := np.isnan(right[heldout]).sum()) < heldout.sum():
+        yield (
+            f"correct is missing for {unknown} of {heldout.sum()} held-out rows. actual and the AUCs are of "
+            "the others, while the forecast and baselines are of all, so each miss compares different rows. "
+            "by_row has what is needed to compare the same ones."
+        )
 
 
 def _baselines(

@@ -11,12 +11,14 @@ from repdiag.core.arrays import ArrayLike, as_matrix, as_numbers, to_numpy
 from repdiag.core.errors import InputError, collecting, require_choice
 from repdiag.instrument.encode import record
 from repdiag.instrument.forward.batch import Batch
+from repdiag.instrument.forward.padding import MAIN
 from repdiag.instrument.forward.running import Runner, in_row_order, place_of
 from repdiag.instrument.interventions.patch import one_site
 from repdiag.instrument.nested import Route, locate, replaced, tensors
 from repdiag.instrument.sites import Site
 
 Score = Callable[[Any], Any]
+OWN_POSITION = "Texts are padded on the right, whatever the tokenizer's side: choose each row's own position."
 
 
 class Patcher:
@@ -35,12 +37,21 @@ class Patcher:
         self._calls: dict[Batch, int] = {}  # how often the site runs, for calls counted from the end
 
         self._masks: dict[tuple[Batch, int], Tensor] = {}  # the positions that `mask` chooses
+        self._unpadded: dict[tuple[Batch, int], Tensor] = {}  # the site's values that are not padding
 
         def count(site: Site, call: int, tensor: Tensor, batch: Batch) -> None:
             self._calls[batch] = call + 1
             may_be_wanted = not isinstance(site.call, int) or site.call < 0 or site.call == call
-            if may_be_wanted and (chosen := self._runner.reading.chosen) is not None:
+            if not may_be_wanted:
+                return
+            if (chosen := self._runner.reading.chosen) is not None:
                 self._masks[batch, call] = chosen.expand(tensor.shape)
+            unpadded = torch.tensor(True)
+            for axis, real in self._runner.reading.real.items() if batch.is_padded else ():
+                unpadded = unpadded & real.reshape(
+                    [size if k in (0, axis) else 1 for k, size in enumerate(tensor.shape)]
+                )
+            self._unpadded[batch, call] = unpadded.expand(tensor.shape)
 
         self.output = self._outputs(count)
 
@@ -65,6 +76,11 @@ class Patcher:
         call = self._sites[0].call
         return (call if isinstance(call, int) else 0) % self._calls[batch]
 
+    def real_counts(self, where: Tensor) -> Tensor:
+        """[n]: how many of each row's values at `where` are not padding."""
+        pieces = [(batch, self._unpadded[batch, self._wanted(batch)]) for batch in self._batches]
+        return (where & in_row_order("mask", pieces)).reshape(len(where), -1).sum(dim=1)
+
     def wholes(self, where: Tensor) -> np.ndarray:
         """[n, d]: each row's values at `where`, for an operator to predict."""
         counts = where.reshape(len(where), -1).sum(dim=1)
@@ -72,6 +88,12 @@ class Patcher:
             raise InputError(
                 f"where must choose equally many values in each row, but chooses from {counts.min()} to "
                 f"{counts.max()}. Choose one position, such as a span's last token."
+            )
+        if padded := int((self.real_counts(where) < counts).sum()):
+            self.warnings.append(
+                f"In {padded} of {len(where)} rows the patched code includes padding. The operator is fitted "
+                "to that too, and pairs tokens by position, so part of its error comes from the rows' "
+                "lengths. Choose a pooled site, or one position in each row with where=."
             )
         return as_matrix(self.codes[where].reshape(len(where), -1), "The site's activation")
 
@@ -91,6 +113,22 @@ class Patcher:
         """[n, positions], false at padding."""
         masks = [(batch, batch.real) for batch in self._batches if batch.real is not None]
         return in_row_order("mask", masks) if masks else None
+
+    def check_reader(self, name: str, reader: Callable[[Any], np.ndarray], values: np.ndarray) -> None:
+        """Warn if `values`, which `reader` took from the output, depend on what that holds at padding."""
+        masks = [(batch, batch.padding[MAIN].real) for batch in self._batches if MAIN in batch.padding]
+        if len(masks) < len(self._batches) or (real := in_row_order("mask", masks)).all():
+            return
+        output = self.output
+        for route, tensor in list(tensors(output)):
+            if route in self._row_axes and tensor.is_floating_point() and tensor.shape[:-1] == real.shape:
+                changed = torch.where(real[..., None].to(tensor.device), tensor, -1 - tensor)
+                output = replaced(output, route, changed)
+        if output is not self.output and not np.array_equal(reader(output), values):
+            self.warnings.append(
+                f"{name} reads the output at padding, as [:, -1] does in a short row, so the results are "
+                f"wrong. {OWN_POSITION}"
+            )
 
     def output_with(self, codes: Tensor, where: Tensor) -> Any:
         """The output when the activation is `codes` wherever `where`, which has the same shape, is true."""

@@ -148,6 +148,7 @@ def _require_bottleneck(fitted: TrainedOperator, site: str, rng: np.random.Gener
                 raise InputError(
                     f"Some of the input bypasses {site!r}: with another row's code there, the output is not "
                     "that row's. simulate needs a site that all of it passes through, such as a whole "
-                    "block's output or the pooled features. If you have inputs of the new combinations, "
+                    "block's output or the pooled features. Rows of unequal length need a pooled one, since "
+                    "their padding mask bypasses the others. If you have inputs of the new combinations, "
                     "use forecast."
                 )

@@ -13,7 +13,7 @@ from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he.cross_validation import FEWEST_GROUPS
 from repdiag.diagnostics.he.fit_operator import fit_operator
 from repdiag.instrument.compositions import Compositions, encode_compositions
-from repdiag.instrument.interventions.patching import Patcher
+from repdiag.instrument.interventions.patching import OWN_POSITION, Patcher
 
 
 class TrainedOperator:
@@ -38,6 +38,11 @@ class TrainedOperator:
         self.where = self.patcher.chosen(where)
         self.whole = self.patcher.wholes(self.where)
         rows = len(self.whole)
+        if empty := int((self.patcher.real_counts(self.where) == 0).sum()):
+            raise InputError(
+                f"where chooses only padding in {empty} of {rows} rows, which would agree with any code. "
+                f"{OWN_POSITION}"
+            )
         self.heldout = (
             np.zeros(rows, bool) if data.heldout is None else as_mask(data.heldout, "heldout", rows)
         )

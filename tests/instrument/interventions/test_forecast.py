@@ -212,3 +212,14 @@ def test_simulated_codes_carry_the_trained_rows_noise():
 def test_what_cannot_be_simulated(model, combinations, message):
     with pytest.raises(InputError, match=message):
         repdiag.simulate(model, data(), "code", combinations, named)
+
+
+def test_correct_in_another_order_or_with_gaps_is_noticed():
+    given = data(pd.DataFrame(IDS.numpy(), index=1000 + np.arange(len(IDS))))
+    correct = pd.Series(~PLANTED.numpy(), index=given.groups.index, dtype="boolean")
+    for column in (correct, correct[HELDOUT.numpy()]):
+        assert repdiag.forecast(Planted(), given, "code", correct=column).actual == 0.7
+        with pytest.warns(RepdiagWarning, match="indexes of correct and groups"):
+            repdiag.forecast(Planted(), given, "code", correct=column.iloc[::-1])
+    with pytest.warns(RepdiagWarning, match="missing for 9 of 30"):
+        assert repdiag.forecast(Planted(), given, "code", correct=correct.where(correct)).actual == 1
