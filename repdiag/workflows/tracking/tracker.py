@@ -17,6 +17,7 @@ from repdiag.core.errors import InputError, collecting, require_choice, warn
 from repdiag.core.files import to_json
 from repdiag.diagnostics.he.operators import OPERATORS
 from repdiag.diagnostics.he.problem import HOLDOUTS
+from repdiag.diagnostics.linalg import choose_device, computing_on
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.decisions import Read
 from repdiag.instrument.interventions.forecast import forecast as make_forecast
@@ -83,7 +84,8 @@ class Tracker:
         require_choice("operator", self._fit["operator"], OPERATORS)
         require_choice("holdout", self._fit["holdout"], HOLDOUTS)
         self._kinds = ["he", "he_transfer", *["probe"] * bool(options.pop("probes"))]
-        self._untrained = options.pop("untrained")
+        self._untrained, self._device = options.pop("untrained"), options.pop("device")
+        choose_device(self._device, [])
         check_untrained(self._untrained)
         further = forecast if isinstance(forecast, Mapping) else {}
         for name in further:
@@ -119,8 +121,9 @@ class Tracker:
             notes += [f"At {site!r}, {text}" for site, text in self._encoder.check_norms(codes, self.model)]
             plan = Plan(he=Measure(composition=COMPOSITION, site=codes.sites[-1], **self._fit))
             engine = Engine(lambda *_: codes, plan.he, Evaluation({}))
-            for site in codes.sites:
-                engine.take(plan.at(COMPOSITION, site), step, self._kinds)
+            with computing_on(choose_device(self._device, list(self.model.parameters()))):
+                for site in codes.sites:
+                    engine.take(plan.at(COMPOSITION, site), step, self._kinds)
         figures = {f"{r.column}@{r.site}": float(r.value) for r in engine.records if r.value is not None}
         if self._writes():
             if first:  # once, and while there is still time to put it right
