@@ -76,18 +76,18 @@ def encode(
     )
     runner.caller.needs_only(resolved)
     checker = Check(runner, pool)
-    codes, doubts = recorded(runner, runner.batches(inputs, mask), resolved, pool, checker)
+    codes, warnings = recorded(runner, runner.batches(inputs, mask), resolved, pool, checker)
     if checker.padding_matters and runner.batching.mix_lengths and as_texts(inputs):
         runner.batching.mix_lengths = False  # the padding is ours, so it can be done without
-        codes, doubts = recorded(runner, runner.batches(inputs, mask), resolved, pool, checker)
-    warn(doubts)
+        codes, warnings = recorded(runner, runner.batches(inputs, mask), resolved, pool, checker)
+    warn(warnings)
     return codes
 
 
 def record(runner: Runner, batches: Iterable[Batch], sites: Sequence[Site], pool: Pool) -> dict[str, Tensor]:
-    """The pooled codes of all the batches, in row order. Warns of whatever there is to doubt in them."""
-    codes, doubts = recorded(runner, batches, sites, pool, Check(runner, pool))
-    warn(doubts)
+    """The pooled codes of all the batches, in row order. Warns of whatever may be wrong with them."""
+    codes, warnings = recorded(runner, batches, sites, pool, Check(runner, pool))
+    warn(warnings)
     return codes
 
 
@@ -151,6 +151,6 @@ def _described(reading: Reading | NoTensor) -> tuple[str, str, str]:
     if isinstance(reading, NoTensor):
         return "", "", str(reading)
     try:
-        return format_layout(reading.layout), reading.mask_name, " ".join(reading.doubts)
+        return format_layout(reading.layout), reading.mask_name, " ".join(reading.warnings)
     except NoTensor as error:
         return format_layout(reading.layout), "", str(error)

@@ -219,7 +219,7 @@ def diagnose(
         model, data = None, model
     chosen = choose_device(device, list(model.parameters()) if isinstance(model, nn.Module) else [])
     notes: list[tuple[str, str]] = []  # warnings, each with its site
-    doubts: list[str] = []  # those about the codes themselves
+    warnings: list[str] = []  # those about the codes themselves
     if isinstance(data, Codes):
         if sites is not None or not isinstance(untrained, Codes | None):
             raise InputError("With ready Codes, leave sites out and give untrained as Codes too.")
@@ -233,12 +233,12 @@ def diagnose(
         options: dict[str, Any] = {"pool": pool, "mask": mask, "tokenizer": tokenizer, "prefix": prefix}
         options |= {"batch_size": batch_size, "batch_dim": batch_dim, "input_batch_dim": input_batch_dim}
         encoder = Encoder(data, sites, holdout, options | {"layout": layout, "check": check})
-        codes, before, doubts = encoder.codes(model, untrained)
+        codes, before, warnings = encoder.codes(model, untrained)
         notes += encoder.check_norms(codes, model)
     if before is not None:
         require_alike(codes, before)
     headline = Measure(composition=COMPOSITION, site=codes.sites[-1], operator=operator, holdout=holdout)
-    told = warn(doubts)  # before measuring, since they may explain an error there
+    told = warn(warnings)  # before measuring, since they may explain an error there
     with computing_on(chosen), working("diagnose"):
         found = _measure(codes, before, Plan(he=headline), probes, notes)
     inputs = None if isinstance(data, Codes) else data.whole

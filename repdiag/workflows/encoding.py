@@ -27,14 +27,14 @@ class Encoder:
     def codes(self, model: nn.Module, untrained: object) -> tuple[Codes, Codes | None, list[str]]:
         """The model's codes, those that `untrained` stands for, and the warnings that running them gave."""
         check_untrained(untrained)
-        with collecting() as doubts:
+        with collecting() as warnings:
             control = reinitialized(model) if isinstance(untrained, str) else untrained
             codes = encode_compositions(model, self.data, self.sites, **self.options)
         if isinstance(control, nn.Module):
             with collecting() as others:
                 control = encode_compositions(control, self.data, self.sites, **self.options)
-            doubts += [f"Untrained model: {sentence}" for sentence in others if sentence not in doubts]
-        return codes, control if isinstance(control, Codes) else None, doubts
+            warnings += [f"Untrained model: {sentence}" for sentence in others if sentence not in warnings]
+        return codes, control if isinstance(control, Codes) else None, warnings
 
     def check_norms(self, codes: Codes, model: nn.Module) -> Iterator[tuple[str, str]]:
         """Warnings, each with its site."""

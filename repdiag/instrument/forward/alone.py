@@ -98,10 +98,10 @@ class SingleRows:
         key = (int(row.rows[0]), *shapes)
         if key in self._passes or len(self._passes) >= MOST_PASSES:
             return self._passes.get(key)
-        heard: dict[Site, list[Tensor]] = defaultdict(list)
+        captured: dict[Site, list[Tensor]] = defaultdict(list)
 
         def keep(site: Site, _: int, tensor: Tensor) -> None:
-            heard[site].append(tensor.clone() if tensor.is_meta else tensor.to("cpu", copy=True))
+            captured[site].append(tensor.clone() if tensor.is_meta else tensor.to("cpu", copy=True))
 
         model = self._caller.model
         self._passes[key] = None
@@ -116,11 +116,11 @@ class SingleRows:
             except Exception as error:  # a model may need its batch size or its width
                 self.error = error
                 return None
-        found = {(site, call): t for site, calls in heard.items() for call, t in enumerate(calls)}
+        found = {(site, call): t for site, calls in captured.items() for call, t in enumerate(calls)}
         for name, tensor in (found | dict(tensors(output))).items():
             if isinstance(tensor, Tensor) and not tensor.is_nested:
                 self.seen[name].append(Seen.of(tensor.shape, row))
-        self._passes[key] = Alone(dict(heard), self._caller.shift(row))
+        self._passes[key] = Alone(dict(captured), self._caller.shift(row))
         return self._passes[key]
 
 

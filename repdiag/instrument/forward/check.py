@@ -33,7 +33,7 @@ class _Watched:
     batch: Batch
     index: int
     padding: float
-    heard: dict[Site, dict[int, tuple[Tensor, Reading]]] = field(default_factory=lambda: defaultdict(dict))
+    captured: dict[Site, dict[int, tuple[Tensor, Reading]]] = field(default_factory=lambda: defaultdict(dict))
     calls: dict[Site, int] = field(default_factory=dict)  # how often each site ran
 
     @property
@@ -51,7 +51,7 @@ class Check:
         self._batch: Batch | None = None
         self._compared: list[int] = []
 
-    def hear(self, site: Site, call: int, tensor: Tensor, batch: Batch) -> None:
+    def on_tensor(self, site: Site, call: int, tensor: Tensor, batch: Batch) -> None:
         if not self._runner.check:
             return
         if batch is not self._batch:
@@ -60,7 +60,7 @@ class Check:
         for row in self._watched:
             if row.batch is batch:
                 row.calls = self._runner.calls
-                row.heard[site][call] = tensor[row.index, None].to("cpu", copy=True), self._runner.reading
+                row.captured[site][call] = tensor[row.index, None].to("cpu", copy=True), self._runner.reading
 
     def _choose(self, batch: Batch) -> None:
         """The first batch's most padded row; and one more padded still, or one that sorting would move."""
@@ -82,7 +82,7 @@ class Check:
         elif len(self._watched) == 1 or counts[most] > max(row.padding for row in self._watched):
             self._watched[1:] = [watch(most)]
 
-    def doubts(self, calls: Mapping[str, tuple[Site, int]]) -> list[str]:
+    def warnings(self, calls: Mapping[str, tuple[Site, int]]) -> list[str]:
         """A sentence with those names in `calls` under which a row's code alone is another."""
         watched, self._watched = self._watched, []
         single_rows, rounding = self._runner.single_rows, _rounding(self._runner.model) if watched else 0
@@ -113,13 +113,13 @@ class Check:
 
     def _beyond_rounding(self, site: Site, call: int, row: _Watched, alone: Alone, rounding: float) -> float:
         """The difference at one call, or 0 if rounding explains it."""
-        heard, singles = row.heard[site], alone.tensors.get(site, [])
+        captured, singles = row.captured[site], alone.tensors.get(site, [])
         in_batch, by_itself = call, call
         if isinstance(site.call, int) and site.call < 0:  # the number of calls may depend on the length
             in_batch, by_itself = row.calls[site] + site.call, len(singles) + site.call
         if not 0 <= by_itself < len(singles):
             return math.inf
-        ours, reading = heard[in_batch]
+        ours, reading = captured[in_batch]
         difference = self._difference(ours, reading, row.index, singles[by_itself], alone.shift)
         # Rounding errors add up over layers, so only about 60% of a float type's digits must agree.
         return difference if difference > max(rounding, _spacing(ours.dtype)) ** 0.6 else 0.0

@@ -18,7 +18,7 @@ _STATE_MASK = "State the site's own as mask={site: mask}, or as {site: None} to 
 
 
 class Reading:
-    """Axes are counted with the rows first and unfolded. Reading `positions` and `mask` fills `doubts`."""
+    """Axes are counted with the rows first and unfolded. Reading `positions` and `mask` fills `warnings`."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class Reading:
         """seen: the tensor's shapes so far, ending with this one. lengths: of a packed sequence."""
         self.site, self.rows = site, rows
         self.shape = rows.shape(seen[-1].shape, len(batch.rows))
-        self.doubts: list[str] = []
+        self.warnings: list[str] = []
         self._batch, self._layout, self._lengths, self._shifted = batch, layout, lengths, shifted
         self._stated = site.entry(batch.site_masks)
         self._measured = following(seen, rows, site.lineage[0])
@@ -79,7 +79,7 @@ class Reading:
                 ordinary if default == Default(False, True) and set(measured) <= set(ordinary) else measured
             )
         if default.doubtful or (folded and not default.confirmed):
-            self.doubts.append(
+            self.warnings.append(
                 f"the features could be on the second axis or on the last, or on several, and the "
                 f"{'last' if default.last else 'second'} was taken. State the axes with layout=."
             )
@@ -128,7 +128,7 @@ class Reading:
         given = batch.chosen or (self._may_be_main and batch.padding[MAIN].source == "mask")
         if batch.mask is not None and given and not main:
             if self._lengths is None and self._has_mains_width(batch.mask):
-                self.doubts.append(
+                self.warnings.append(
                     f"mask was used, but the positions are not those of the main input. {_STATE_MASK}"
                 )
             return self._laid(batch.mask)
@@ -161,13 +161,13 @@ class Reading:
         return bool(main.alike) or set(others) <= set(main.axes)
 
     def _vouch_for_padding(self) -> None:
-        """Refuse or doubt, unless the padding at each position is known."""
+        """Refuse or warn, unless the padding at each position is known."""
         padding = self._batch.padding
         if self._lengths is not None:
             return
         for name, _ in self.follows.values():
             if name is not None and padding[name].suspicion and self._batch.mask is None:
-                self.doubts.append(f"every position was pooled, but {padding[name].suspicion}. Pass mask.")
+                self.warnings.append(f"every position was pooled, but {padding[name].suspicion}. Pass mask.")
         if not self._batch.is_padded:
             return
         unmeasured = [
@@ -178,12 +178,12 @@ class Reading:
             hiding = (unmeasured or [p for p in padding.values() if p.hides])[0]
             raise self._unfit(hiding.real)
         if unmeasured:
-            self.doubts.append(
+            self.warnings.append(
                 f"the positions are taken to be those of {unmeasured[0].source}, unchecked, because the "
                 f"model does not run on a row without its padding. {_STATE_MASK}"
             )
         elif self._may_be_main:
-            self.doubts.append(
+            self.warnings.append(
                 f"{padding[MAIN].source} was not used: there are as many positions as it has, but their "
                 f"number does not change with the input's length. {_STATE_MASK}"
             )

@@ -1,4 +1,4 @@
-"""Gather the pooled codes of many batches, with whatever there is to doubt in them."""
+"""Gather the pooled codes of many batches, with whatever may be wrong with them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -23,7 +23,7 @@ class _Piece(NamedTuple):
     call: int
     rows: Batch  # without the inputs, which a DataLoader's caller expects to be freed
     codes: Tensor
-    doubts: Sequence[str]
+    warnings: Sequence[str]
 
 
 def recorded(
@@ -39,9 +39,9 @@ def recorded(
             codes = pooled(tensor, runner.reading, pool).to("cpu", copy=True)
         except NoTensor as error:
             return refuse(site, call, tensor, error)
-        doubts = runner.reading.doubts if isinstance(pool, str) else ()
-        current[site][call] = _Piece(call, Batch(batch.rows), codes, doubts)
-        check.hear(site, call, tensor, batch)
+        warnings = runner.reading.warnings if isinstance(pool, str) else ()
+        current[site][call] = _Piece(call, Batch(batch.rows), codes, warnings)
+        check.on_tensor(site, call, tensor, batch)
 
     def refuse(site: Site, call: int, _: Tensor, reading: Reading | NoTensor) -> None:
         if isinstance(reading, NoTensor):
@@ -57,14 +57,14 @@ def recorded(
                 captured[site].append([calls[call] for call in sorted(calls)])
             current.clear()
         named, left_out = _readable(captured, count)
-        doubts: dict[str, dict[str, None]] = defaultdict(dict)
+        warnings: dict[str, dict[str, None]] = defaultdict(dict)
         for name, (_, pieces) in named.items():
-            for doubt in (doubt for piece in pieces for doubt in piece.doubts):
-                doubts[doubt][name] = None
-        sentences = [f"At {', '.join(map(repr, names))}, {doubt}" for doubt, names in doubts.items()]
+            for warning in (warning for piece in pieces for warning in piece.warnings):
+                warnings[warning][name] = None
+        sentences = [f"At {', '.join(map(repr, names))}, {warning}" for warning, names in warnings.items()]
         codes = {name: in_row_order(name, [p[1:3] for p in pieces]) for name, (_, pieces) in named.items()}
         calls_of = {name: (site, pieces[0].call) for name, (site, pieces) in named.items()}
-        return codes, left_out + sentences + check.doubts(calls_of)
+        return codes, left_out + sentences + check.warnings(calls_of)
 
 
 def _readable(

@@ -195,7 +195,7 @@ def causal_he(
 def _share(
     value: np.ndarray, zero: np.ndarray, one: np.ndarray, group: np.ndarray, ends: str, name: str
 ) -> tuple[float | None, list[str]]:
-    """How far the mean of `value` lies from that of `zero` towards that of `one`, and any doubt about it."""
+    """How far the mean of `value` lies from that of `zero` towards that of `one`, and any warning on it."""
     gaps = one - zero
     if abs(gaps.mean()) <= 1e-6 * max(np.abs(one).mean(), np.abs(zero).mean()):
         return None, [f"The mean score is the same for {ends}, so {name} is undefined."]
