@@ -219,11 +219,18 @@ class Compositions:
         return f"Compositions({self._count} parts{example})"
 
 
+def may_be_shared(key: object) -> bool:
+    """Whether an input of this name may serve all rows, as a causal mask does. `encode` decides that."""
+    return "position" in str(key) or ("mask" in str(key) and not str(key).endswith("padding_mask"))
+
+
 def row_columns(block: Any) -> list[Any]:
-    """Whatever in `block` has one entry for each row. Empty for a loader, whose rows are out of reach."""
+    """Whatever in `block` may have an entry for each row, the surest first. Empty for a loader."""
     if (texts := as_texts(block)) is not None:
         return [texts]
     if isinstance(block, Mapping | tuple):
-        values = block.values() if isinstance(block, Mapping) else block
+        values = (
+            [block[key] for key in sorted(block, key=may_be_shared)] if isinstance(block, Mapping) else block
+        )
         return [value for value in values if isinstance(value, list) or getattr(value, "ndim", 0) > 0]
     return [block] if isinstance(block, Tensor | np.ndarray) and block.ndim else []

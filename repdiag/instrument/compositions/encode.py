@@ -13,7 +13,7 @@ from repdiag.core.codes import Codes
 from repdiag.core.columns import as_ids, as_table
 from repdiag.core.errors import InputError
 from repdiag.instrument.compositions.context import encode_spans
-from repdiag.instrument.compositions.data import Compositions, row_columns
+from repdiag.instrument.compositions.data import Compositions, may_be_shared, row_columns
 from repdiag.instrument.compositions.part_sites import PartSites
 from repdiag.instrument.encode import encode
 from repdiag.instrument.forward.texts import as_texts
@@ -63,7 +63,11 @@ def _encode_distinct(
     model: nn.Module, block: Any, sites: Sites, options: dict[str, Any]
 ) -> dict[str, Tensor]:
     columns = row_columns(block)
-    if not columns:
+    # Distinct rows cannot be picked out of a block in which something may serve them all.
+    shared = isinstance(block, Mapping) and any(
+        may_be_shared(key) and key != "attention_mask" for key in block
+    )
+    if shared or len(set(map(len, columns))) != 1:
         return encode(model, block, sites, **options)
     first_seen: dict[tuple[Any, ...], int] = {}
     keys = zip(*(map(_fingerprint, column) for column in columns), strict=True)

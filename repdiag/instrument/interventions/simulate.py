@@ -1,6 +1,7 @@
 """`simulate`: try the rest of a model on combinations of which there is no input."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -105,7 +106,7 @@ def simulate(
     return Simulation(
         float(accuracy.mean()),
         pd.DataFrame({"group": found, "accuracy": accuracy}),
-        warn(fitted.patcher.warnings),
+        warn([*fitted.patcher.warnings, *_unlinked(groups, wanted)]),
     )
 
 
@@ -128,6 +129,15 @@ def _positions(table: np.ndarray, groups: Groups) -> np.ndarray:
             )
         columns.append([known[value] for value in column.tolist()])
     return np.array(columns).T
+
+
+def _unlinked(groups: Groups, wanted: np.ndarray) -> Iterator[str]:
+    every = dataclasses.replace(groups, ids=np.vstack([groups.ids, wanted]))
+    if count := int((~every.linked([np.arange(len(every)) < len(groups)])[0]).sum()):
+        yield (
+            f"No chain of trained combinations joins the parts of {count} of the {len(wanted)} "
+            "combinations, so even an exact operator may give them wrong codes."
+        )
 
 
 def _require_bottleneck(fitted: TrainedOperator, site: str, rng: np.random.Generator) -> None:

@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch import nn
 
+import repdiag
 from repdiag import Compositions, InputError, combine
 from repdiag.instrument.compositions import encode_compositions
 
@@ -87,3 +88,18 @@ def test_a_loader_must_keep_the_order_of_groups():
         with pytest.raises(InputError, match="whole shuffles or drops rows"):
             Compositions(None, data.DataLoader(rows, **options), groups)
     assert len(Compositions(None, data.DataLoader(rows, batch_size=3), groups)) == 8
+
+
+@pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
+@pytest.mark.parametrize("length", [5, 16])  # 16 is also the number of rows
+def test_a_causal_mask_may_serve_all_rows_of_the_parts_and_the_whole(length):
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    ids, mask = (
+        torch.cartesian_prod(torch.arange(4), torch.arange(4)),
+        nn.Transformer.generate_square_subsequent_mask(length),
+    )
+    a, b = (torch.randn(4, length, 8)[slot] for slot in ids.T)
+    first, second, whole = ({"mask": mask, "src": x} for x in (a, b, a + b))
+    codes = repdiag.diagnose(model, repdiag.Compositions([first, second], whole, ids), ".").codes
+    for found, x in ((codes.parts["."][0], a), (codes.whole["."], a + b)):
+        assert found == pytest.approx(model(x, mask=mask).mean(dim=1).detach().numpy(), abs=1e-4)
