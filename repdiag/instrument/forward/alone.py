@@ -60,7 +60,7 @@ class SingleRows:
         """Run a row whose sequences are not as long as the batch's, unless that is done. Says if one ran."""
         if self._measured:
             return False
-        k = int(padding_counts(batch).argmax())
+        k = most_padded(batch)
         row = batch.take(slice(k, k + 1))
         spans = self._spans(row)
         positions = self._telling_positions(row, spans)
@@ -147,3 +147,10 @@ def _same_other_generators() -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
+
+
+def most_padded(batch: Batch) -> int:
+    """A row with the most padding, if possible not the first, which a misread layout often gets right."""
+    counts = padding_counts(batch)
+    rows = (counts == counts.max()).nonzero()[:, 0].tolist()
+    return next((row for row in rows if row), 0)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
-from repdiag.instrument.forward.alone import Alone, padding_counts
+from repdiag.instrument.forward.alone import Alone, most_padded, padding_counts
 from repdiag.instrument.forward.batch import Batch
 from repdiag.instrument.forward.padding import attention_block, span
 from repdiag.instrument.forward.pooling import Pool, reduced
@@ -42,7 +42,7 @@ class _Watched:
 
 
 class Check:
-    """Watches two rows while the batches run, and then runs each alone."""
+    """Watches one or two rows while the batches run, and then runs each alone."""
 
     def __init__(self, runner: Runner, pool: Pool) -> None:
         self.padding_matters = False  # whether a padded row failed
@@ -50,6 +50,7 @@ class Check:
         self._watched: list[_Watched] = []
         self._batch: Batch | None = None
         self._compared: list[int] = []
+        self._one_will_do = False
 
     def on_tensor(self, site: Site, call: int, tensor: Tensor, batch: Batch) -> None:
         if not self._runner.check:
@@ -63,9 +64,9 @@ class Check:
                 row.captured[site][call] = tensor[row.index, None].to("cpu", copy=True), self._runner.reading
 
     def _choose(self, batch: Batch) -> None:
-        """The first batch's most padded row; and one more padded still, or one that sorting would move."""
+        """The first batch's most padded row; and one more padded still, or one that shows what it cannot."""
         counts = padding_counts(batch)
-        most = int(counts.argmax())
+        most = most_padded(batch)
 
         def watch(index: int) -> _Watched:
             return _Watched(batch, index, float(counts[index]))
@@ -78,8 +79,13 @@ class Check:
             other_parity = (counts >= 1) & ((counts[most] - counts) % 2 == 1)  # strides treat those apart
             telling = 2 * moves + other_parity + (counts + order / len(order)) / (counts[most] + 2)
             telling[most] = -1
-            self._watched = [watch(k) for k in dict.fromkeys([most, int(telling.argmax())])]
-        elif len(self._watched) == 1 or counts[most] > max(row.padding for row in self._watched):
+            strided = any(hasattr(module, "stride") for module in self._runner.model.modules())
+            self._one_will_do = bool(most > 0 and counts[most] >= 1 and moves[most] and not strided)
+            rows = [most] if self._one_will_do else dict.fromkeys([most, int(telling.argmax())])
+            self._watched = [watch(k) for k in rows]
+        elif (len(self._watched) == 1 and not self._one_will_do) or counts[most] > max(
+            row.padding for row in self._watched
+        ):
             self._watched[1:] = [watch(most)]
 
     def warnings(self, calls: Mapping[str, tuple[Site, int]]) -> list[str]:

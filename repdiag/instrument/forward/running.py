@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from repdiag.core.errors import InputError
 from repdiag.instrument.capture import BatchDim, check_batch_dim, chosen_batch_dim
-from repdiag.instrument.forward.alone import SingleRows, padding_counts, same_random_state
+from repdiag.instrument.forward.alone import SingleRows, most_padded, same_random_state
 from repdiag.instrument.forward.axes import Follows, RowAxis, Seen, following, measured_sequences, row_axes
 from repdiag.instrument.forward.batch import Batch
 from repdiag.instrument.forward.batching import Batching
@@ -98,7 +98,7 @@ class Runner:
             for last in (False, True):
                 if unsure and (last or self.single_rows.measure(batch)):
                     if last and len(batch.rows) > 1:
-                        k = int(padding_counts(batch).argmax())
+                        k = most_padded(batch)
                         self.single_rows.with_padding(batch.take(slice(k, k + 1)))
                         self._settled = True
                     output, unsure = self._pass(batch, sites, listener, inspector, last)
