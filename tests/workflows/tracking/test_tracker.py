@@ -1,10 +1,11 @@
 import copy
 import inspect
 import json
-import multiprocessing
 import random
+import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -274,16 +275,19 @@ def _rank(rank, folder):
     assert (tracker.finish() is None) == (rank == 1)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_under_ddp_one_rank_writes_and_none_waits(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-    ranks = [multiprocessing.get_context("fork").Process(target=_rank, args=(k, tmp_path)) for k in (0, 1)]
-    for process in ranks:
-        process.start()
-    for process in ranks:
-        process.join(120)
-        process.kill()
-    assert [process.exitcode for process in ranks] == [0, 0]
+    # New processes: a fork cannot take a backward pass once another test has started autograd's threads.
+    ranks = [subprocess.Popen([sys.executable, __file__, str(k), tmp_path]) for k in (0, 1)]
+    try:
+        assert [process.wait(180) for process in ranks] == [0, 0]
+    finally:
+        for process in ranks:
+            process.kill()
     assert repdiag.load(tmp_path / "run-0").steps == (0, 2, 3, 4)
     assert not (tmp_path / "run-1").exists()
     assert "is sharded" in repdiag.load(tmp_path / "sharded").evaluation().sentences[-1]
+
+
+if __name__ == "__main__":
+    _rank(int(sys.argv[1]), Path(sys.argv[2]))
