@@ -18,6 +18,7 @@ _MODULES = {
     "description_length": "diagnostics.probes.description_length",
     "spectrum": "diagnostics.spectrum",
     "frequency_reliance": "instrument.audits.frequency_reliance",
+    "frequency_sensitivity": "instrument.audits.frequency_sensitivity",
     "cka": "diagnostics.cka",
     "topographic_similarity": "diagnostics.topographic",
     "effective_rank": "diagnostics.effective_rank",
@@ -72,6 +73,7 @@ if TYPE_CHECKING:
     from repdiag.diagnostics.topographic import topographic_similarity as topographic_similarity
     from repdiag.diagnostics.tree_reconstruction import tree_reconstruction_error as tree_reconstruction_error
     from repdiag.instrument.audits.frequency_reliance import frequency_reliance as frequency_reliance
+    from repdiag.instrument.audits.frequency_sensitivity import frequency_sensitivity as frequency_sensitivity
     from repdiag.instrument.audits.leak_audit import leak_audit as leak_audit
     from repdiag.instrument.audits.shape_bias import shape_bias as shape_bias
     from repdiag.instrument.capture import capture as capture

@@ -108,13 +108,13 @@ def as_images(value: ArrayLike, name: str) -> np.ndarray:
 
 def above(cutoff: float, size: tuple[int, int], name: str) -> np.ndarray:
     """Which entries of an image's 2-D Fourier transform lie above `cutoff` cycles per pixel."""
-    radius = _radius(size) - 1e-12  # a frequency at the cutoff must not cross it by rounding
-    if not isinstance(cutoff, numbers.Real) or not 0 < float(cutoff) < radius.max():
+    distance = radius(size) - 1e-12  # a frequency at the cutoff must not cross it by rounding
+    if not isinstance(cutoff, numbers.Real) or not 0 < float(cutoff) < distance.max():
         raise InputError(
-            f"{name} must lie between 0 and {radius.max():.3f} cycles per pixel for images of size {size}, "
+            f"{name} must lie between 0 and {distance.max():.3f} cycles per pixel for images of size {size}, "
             f"but is {cutoff!r}. Divide cycles per image by the image's width."
         )
-    return radius > float(cutoff)
+    return distance > float(cutoff)
 
 
 def _like_tokens(plane: np.ndarray) -> bool:
@@ -125,7 +125,7 @@ def _like_tokens(plane: np.ndarray) -> bool:
     return bool(np.abs(across[1:3]).max() < 0.2 and (ratio > 2 or (ratio > 1 and down[1] > 0.2)))
 
 
-def _radius(size: tuple[int, ...]) -> np.ndarray:
+def radius(size: tuple[int, ...]) -> np.ndarray:
     return np.hypot(np.fft.fftfreq(size[0])[:, None], np.fft.fftfreq(size[1]))
 
 
@@ -148,7 +148,7 @@ def _power(images: np.ndarray, name: str) -> tuple[np.ndarray, list[str]]:
 def _rings(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Frequency and mean power of each ring, spaced by the longer axis's resolution, without the mean's."""
     longest = max(plane.shape)
-    ring = np.rint(_radius(plane.shape) * longest).astype(int).ravel()
+    ring = np.rint(radius(plane.shape) * longest).astype(int).ravel()
     counts = np.bincount(ring)
     kept = np.flatnonzero(counts)[1:]
     return kept / longest, np.bincount(ring, plane.ravel())[kept] / counts[kept]

@@ -1,12 +1,17 @@
 """The exhibits that several tasks show."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor, nn
 
+from repdiag.core.errors import attempt
+from repdiag.instrument.audits import frequency_sensitivity as sensitivity
 from repdiag.instrument.audits.frequency_reliance import FrequencyReliance
-from repdiag.runs.evaluation import Curves, Heatmap, Place
+from repdiag.instrument.precision import without_autocast
+from repdiag.runs.evaluation import Curves, Evaluation, Heatmap, Place
 
 
 def heldout_map(
@@ -42,3 +47,32 @@ def reliance_curves(
         if result is not None
     }
     return Curves(title, caption, lines, "cutoff (cycles per pixel)", "accuracy", place)
+
+
+def model_texture(
+    model: nn.Module, images: Tensor, sites: Sequence[str], headline: str, subject: str
+) -> Evaluation:
+    """A line for each site, and `headline`'s texture share. `subject` says whose they are, on which images.
+
+    All runs get the same noise, so that it adds nothing to the differences between them.
+    """
+    with without_autocast(images.device):
+        result, notes = attempt(
+            lambda: sensitivity.frequency_sensitivity(model, images, sites, batch_size=len(images))
+        )
+    share, lines, caption = math.nan, {}, [subject]
+    if result is not None:
+        share = result.texture_share[headline]
+        lines = {
+            label: list(zip(result.frequency.tolist(), curve.tolist(), strict=True))
+            for label, curve in sensitivity.profiles(result).items()
+        }
+        caption.append(
+            "Faint noise of equal energy is added in one band of frequencies at a time, and each line shows "
+            "how far that moves a site's code. In brackets is the site's texture share: the part of its "
+            f"sensitivity above {result.cutoff} cycles per pixel. A site that treats all frequencies alike "
+            f"is flat at 1, with {result.baseline:.0%}. The run's model_texture_share is that of {headline}."
+        )
+    titles = sensitivity.X_TITLE, sensitivity.Y_TITLE
+    curves = Curves("Frequency sensitivity", " ".join([*caption, *notes]), lines, *titles, "spectra")
+    return Evaluation({}, {"model_texture_share": share}, exhibits=[curves])

@@ -47,6 +47,21 @@ def test_a_timm_resnet():
     assert codes["bn1"].min() < 0  # an in-place ReLU follows it
 
 
+def test_frequency_sensitivity_at_every_stage_of_a_resnet():
+    timm = pytest.importorskip("timm")
+    model = timm.create_model(downloaded("timm/resnet18.a1_in1k").removeprefix("timm/"), pretrained=True)
+    images = torch.randn(4, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    result = repdiag.frequency_sensitivity(model, images, ["conv1", "layer?", "global_pool", "fc"], bands=4)
+    assert set(result.texture_share) == {"conv1", *(f"layer{k}" for k in "1234"), "global_pool", "fc"}
+    assert all(0 < share < 1 for share in result.texture_share.values())
+    # The first layer is linear, so its sensitivity follows from its weights.
+    gain = torch.fft.fft2(model.conv1.weight.detach(), (64, 64)).abs().square().sum((0, 1))
+    frequencies = torch.fft.fftfreq(64)
+    band = (8 * torch.hypot(frequencies[:, None], frequencies)).ceil().clamp(max=4)
+    curve = torch.stack([gain[band == k].mean() for k in (1, 2, 3, 4)])
+    assert result.texture_share["conv1"] == pytest.approx(float(curve[2:].sum() / curve.sum()), abs=0.02)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
     ("name", "sites"),

@@ -11,13 +11,15 @@ from repdiag.diagnostics.factors.cell_accuracy import wilson
 from repdiag.instrument.audits.frequency_reliance import frequency_reliance
 from repdiag.instrument.audits.shape_bias import shape_bias
 from repdiag.runs.evaluation import Evaluation, Exhibit, Gallery
-from repdiag.tasks.exhibits import reliance_curves
+from repdiag.tasks.exhibits import model_texture, reliance_curves
 from repdiag.tasks.grid.data import Grid
-from repdiag.tasks.grid.models import Classifier
+from repdiag.tasks.grid.models import SITES, Classifier
 
 _CONFLICT_IMAGES = 2048
 _FILTERED_IMAGES = 128
 _CUTOFFS = (0.05, 0.1, 0.2, 0.3, 0.45)
+_NOISY_IMAGES = 256
+_FEATURE_MAPS = ("trunks.*.2", "trunks.*.5")
 _SHOWN = 12
 
 
@@ -106,3 +108,13 @@ def frequencies(model: Classifier, grid: Grid, device: torch.device) -> Evaluati
         for band, kept in (("low", "up to"), ("high", "above"))
     ]
     return Evaluation({}, exhibits=exhibits)
+
+
+def sensitivity(model: Classifier, grid: Grid, device: torch.device) -> Evaluation:
+    """Which frequencies move each layer's code, on test images of the training cells."""
+    images = grid.images(grid.sample(grid.test & grid.within("seen"), _NOISY_IMAGES), device)
+    subject = (
+        "The classifier on test images of seen cells, from the feature maps of its first two layers "
+        "(trunks) to the code that its heads read."
+    )
+    return model_texture(model, images, [*_FEATURE_MAPS, *SITES], "code", subject)

@@ -59,6 +59,7 @@ class GridTask:
                 train_reader(reader, grid, self.config, device)
                 found += audit.evaluate(reader, grid, self.augment, self.config.seed, device)
             found += cues.cue_conflict(self.model, grid, device) + cues.frequencies(self.model, grid, device)
+            found += cues.sensitivity(self.model, grid, device)
         shown = grid.sample(grid.test & grid.within("seen"), _SPECTRUM_IMAGES)
         names = dict(zip(grid.table.names, map(list, grid.table.levels), strict=True))
         return found + Evaluation({}, images={"inputs": grid.images(shown).numpy()}, names=names)

@@ -103,6 +103,17 @@ def test_cue_conflict_follows_the_surer_head(build, sureness, bias):
     assert cues.cue_conflict(Oracle(grid, sureness), grid, CPU).diagnostics == {"shape_bias": bias}
 
 
+@pytest.mark.parametrize("model", ["entangled", "factored"])
+def test_a_blur_before_the_classifier_lowers_its_texture_share(build, model):
+    task, state = build(model=model), torch.get_rng_state()
+    sharp = cues.sensitivity(task.model, task.grid, CPU)
+    assert torch.equal(state, torch.get_rng_state())
+    assert len(sharp.exhibits[0].lines) == 2 * task.model.branches + 2
+    task.model.register_forward_pre_hook(lambda _, inputs: torch.nn.functional.avg_pool2d(*inputs, 3, 1, 1))
+    blurred = cues.sensitivity(task.model, task.grid, CPU)
+    assert blurred.diagnostics["model_texture_share"] < sharp.diagnostics["model_texture_share"] / 2
+
+
 def test_the_trained_reader_flags_hue_jitter_and_passes_flips_and_shifts(build):
     task = build(images_per_cell=64, image_size=24, width=16, steps=200, train_cells=12)
     reader = task.networks["reader"]
@@ -126,6 +137,6 @@ def test_a_run_learns_and_is_analyzed(tiny, tmp_path):
         "Cue conflict",
     ]
     repdiag.analyze(run)
-    assert {"he", "he_transfer", "he_untouched", "probe_shape", "shape_bias"} <= set(
+    assert {"he", "he_transfer", "he_untouched", "probe_shape", "shape_bias", "model_texture_share"} <= set(
         run.summary["diagnostics"]
     )
