@@ -1,0 +1,98 @@
+"""Do the weaver's digits have the pieces and holes that real digits of their class have?"""
+
+from collections import Counter
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from repdiag.runs.evaluation import Evaluation, Table
+from repdiag.tasks.relational.data import Digits
+from repdiag.tasks.relational.imaging import blur
+
+Form = tuple[int, int]  # pieces, holes
+
+_SMALLEST = 3  # pixels in a piece or a hole; real strokes have specks and pinholes of one or two
+_REFERENCE_DIGITS = 4000
+_UNSEEN_DIGITS = 1000
+_BLOT = (1, 0)
+_usual: dict[str, dict[int, list[Form]]] = {}  # by the data's fingerprint: a sweep's runs share it
+
+
+def evaluate(own: Tensor, labels: Tensor, real: Digits, sigma: float) -> Evaluation:
+    """`own` is [n, 1, h, w]. Training digits say what is usual, and unseen ones are scored as `own` is."""
+    if real.fingerprint not in _usual:
+        images, classes = real.train.pixels[:_REFERENCE_DIGITS], real.train.labels[:_REFERENCE_DIGITS]
+        _usual[real.fingerprint] = usual_forms(forms(images), classes.tolist())
+    usual = _usual[real.fingerprint]
+    unseen, unseen_labels = real.unseen.take(slice(_UNSEEN_DIGITS))
+    sets = {
+        "weaver": (own, labels),
+        "real": (unseen, unseen_labels),
+        "blurred": (blur(unseen, torch.tensor(sigma, device=unseen.device)), unseen_labels),
+    }
+    found = {name: _by_class(forms(images), classes.tolist()) for name, (images, classes) in sets.items()}
+    shares = {
+        name: {digit: sum(counts[f] for f in usual[digit]) / counts.total() for digit, counts in by.items()}
+        for name, by in found.items()
+    }
+    means = {name: float(np.mean(list(by.values()))) for name, by in shares.items()}
+    titles = {"weaver": "the weaver's match", "real": "real match", "blurred": "blurred real match"}
+    rows = [
+        {
+            "class": str(digit),
+            "usual pieces, holes": " or ".join(map(str, usual[digit])),
+            "the weaver's commonest": str(counts.most_common(1)[0][0]),
+        }
+        | {title: f"{shares[name][digit]:.0%}" for name, title in titles.items()}
+        for digit, counts in found["weaver"].items()
+    ]
+    rows.append(dict.fromkeys(rows[0], "") | {"class": "all"} | {titles[n]: f"{means[n]:.0%}" for n in means})
+    caption = (
+        "A digit matches if its numbers of pieces and holes are usual for its class: at least half as common "
+        "as the commonest among real training digits. Unseen real digits show what a faithful weaver would "
+        f"score; one that draws only typical digits can score more. Blurring them by {sigma:g} pixels shows "
+        f"what blur alone does. A solid blot would score {np.mean([_BLOT in f for f in usual.values()]):.0%}."
+    )
+    outcomes = {f"{name}_topology": mean for name, mean in means.items()}
+    return Evaluation(outcomes, exhibits=[Table("Pieces and holes", caption, rows)])
+
+
+def forms(images: Tensor) -> list[Form]:
+    """The pieces and holes of [n, 1, h, w] images. Ink is the brighter half of each image's own range.
+
+    Ink connects across corners and background does not, so that a diagonal stroke closes a loop.
+    """
+    pixels = images[:, 0].float().cpu().numpy()
+    middle = (pixels.min(axis=(1, 2), keepdims=True) + pixels.max(axis=(1, 2), keepdims=True)) / 2
+    ink = np.pad(pixels > middle, ((0, 0), (1, 1), (1, 1)))
+    return list(zip(_regions(ink, corners=True), _regions(~ink, corners=False), strict=True))
+
+
+def usual_forms(found: list[Form], labels: list[int]) -> dict[int, list[Form]]:
+    """For each class, the forms that are at least half as common as its commonest."""
+    return {
+        digit: [form for form, count in counts.most_common() if 2 * count >= max(counts.values())]
+        for digit, counts in _by_class(found, labels).items()
+    }
+
+
+def _by_class(found: list[Form], labels: list[int]) -> dict[int, Counter[Form]]:
+    counts = {digit: Counter[Form]() for digit in sorted(set(labels))}
+    for form, digit in zip(found, labels, strict=True):
+        counts[digit][form] += 1
+    return counts
+
+
+def _regions(masks: np.ndarray, *, corners: bool) -> list[int]:
+    """How many regions each of [n, h, w] masks has, apart from tiny ones and the one along the margins."""
+    # The masks are labelled as one tall image, in which all the margins join.
+    tall = masks.reshape(-1, masks.shape[-1])
+    labels, count = ndimage.label(tall, ndimage.generate_binary_structure(2, 1 + corners))
+    labels = labels.ravel()
+    inside = np.flatnonzero(masks.ravel() & (labels != labels[0]))
+    owner = np.zeros(count + 1, int)
+    owner[labels[inside]] = inside // masks[0].size
+    large = np.bincount(labels[inside], minlength=count + 1) >= _SMALLEST
+    return np.bincount(owner[large], minlength=len(masks)).tolist()
