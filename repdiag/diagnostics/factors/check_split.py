@@ -65,12 +65,6 @@ def check_split(factors: ArrayLike, heldout: ArrayLike) -> Split:
     return describe_split(table, mask, index_warnings(factors=factors, heldout=heldout))
 
 
-def find_split_problems(factors: ArrayLike, heldout: ArrayLike) -> Problems:
-    """`check_split`'s (leaked, uncovered), with no warning: for splits that are uncovered on purpose."""
-    table = as_factors(factors)
-    return problems(table, as_mask(heldout, "heldout", len(table.codes)))
-
-
 def problems(table: FactorTable, heldout: np.ndarray) -> Problems:
     leaked = tuple(cell for cell, counts in _count(table, heldout).items() if all(counts))
     uncovered = tuple(

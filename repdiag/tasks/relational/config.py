@@ -6,15 +6,22 @@ from pydantic import Field, field_validator, model_validator
 
 from repdiag.runs.training.config import RunConfig
 from repdiag.tasks.relational import pairs
+from repdiag.tasks.relational.relations import ANSWERED, SIGNS, Pair
+
+_MINUS_STEPS = 400
 
 
 class Config(RunConfig):
     PRIMARY: ClassVar[tuple[str, ...]] = ("heldout_exact", "heldout_relation")
-    HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = RunConfig.HIGHER_IS_BETTER | {
-        f"{reader}{pairs}_{measure}": True
-        for reader in ("", "judge_")
-        for pairs in ("seen", "heldout")
-        for measure in ("exact", "relation", "digit")
+    HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = {
+        **RunConfig.HIGHER_IS_BETTER,
+        **{
+            f"{reader}{pairs}_{measure}": True
+            for reader in ("", "judge_")
+            for pairs in ("seen", "heldout")
+            for measure in ("exact", "relation", "digit", "answer")
+        },
+        "outside_exact": True,
     }
 
     task: Literal["relational"] = "relational"
@@ -26,10 +33,10 @@ class Config(RunConfig):
     """One network for both slots, or one for each (the positive control)."""
     split: Literal["combinations", "primitives"] = "combinations"
     """Hold out some pairs, or train on the digits 0-4 and test on 5-9."""
-    relation: Literal[">", "<"] = ">"
-    """Also written gt and lt, which need no quotes."""
+    relation: Literal[">", "<", "compare", "minus"] = ">"
+    """> and < are also written gt and lt. compare also asks for the sign, and minus for Z in X - Y = Z."""
     heldout_pairs: tuple[str, ...] = ()
-    """Pairs to hold out, such as 8,3 7,2. (default: 7,3 8,2 9,1 6,4)"""
+    """Pairs to hold out, such as 8,3 7,2. (default: 7,3 8,2 9,1 6,4, or the like for the relation)"""
     train_pairs: int | None = None
     """Thin the training pairs to this many. (default: all)"""
     he_reg_pairs: Literal["recombined", "training"] = "recombined"
@@ -43,7 +50,7 @@ class Config(RunConfig):
     data: Literal["mnist-5k", "mnist", "fashion-mnist"] = "mnist-5k"
     """The real images. The last two are read from --data-dir, or else downloaded."""
     steps: int = Field(200, ge=1)
-    """Training steps of the splitter."""
+    """Training steps of the splitter. With minus, the default is twice as many."""
     weaver_steps: int = Field(1500, ge=1)
     """Training steps of the weaver, for each of its stages."""
     judge_steps: int = Field(1000, ge=1)
@@ -78,18 +85,26 @@ class Config(RunConfig):
         """Check the split, and write out its defaults so that the saved config says what was run."""
         if self.data == "mnist-5k" and self.data_dir is not None:
             raise ValueError("mnist-5k reads no folder. With data_dir, set data to mnist or fashion-mnist.")
+        if self.splitter == "factored" and self.relation in ANSWERED:
+            raise ValueError(
+                f"No slot of a factored splitter sees both digits, so it cannot answer {self.relation}. "
+                "Use the joint one."
+            )
+        if self.relation == "minus" and "steps" not in self.model_fields_set:
+            self.__dict__["steps"] = _MINUS_STEPS
         default = sorted(pairs.default_heldout(self.split, self.relation))
         heldout = sorted({pairs.read_pair(text, self.relation) for text in self.heldout_pairs}) or default
         pool = pairs.trainable(self.split, self.relation, heldout)
         if self.split == "primitives" and heldout != default:
             raise ValueError("The primitives split holds out the digits 5-9. Leave heldout_pairs out.")
         if self.split == "combinations":
-            _require_covered(pool, heldout)
+            _require_covered(self.relation, pool, heldout)
         count = len(pool) if self.train_pairs is None else self.train_pairs
-        fewest = min(pairs.fewest_pairs(self.split, heldout), len(pool))
+        fewest = min(pairs.fewest_pairs(self.split, self.relation, heldout), len(pool))
         if not fewest <= count <= len(pool):
             raise ValueError(f"train_pairs cannot be {count}: this split allows {fewest} to {len(pool)}.")
-        self.__dict__.update(heldout_pairs=tuple(map(pairs.name, heldout)), train_pairs=count)
+        names = tuple(pairs.name(pair, self.relation) for pair in heldout)
+        self.__dict__.update(heldout_pairs=names, train_pairs=count)
         return self
 
     def make_split(self) -> pairs.PairSplit:
@@ -97,13 +112,11 @@ class Config(RunConfig):
         return pairs.make_split(self.split, self.relation, heldout, self.train_pairs or 0, self.seed)
 
 
-def _require_covered(pool: list[pairs.Pair], heldout: list[pairs.Pair]) -> None:
-    from repdiag.diagnostics.factors.check_split import find_split_problems
-
-    rows = pool + heldout
-    factors = {"left": [x for x, _ in rows], "right": [y for _, y in rows]}
-    for side, digit in find_split_problems(factors, [pair in heldout for pair in rows])[1]:
+def _require_covered(relation: str, pool: list[Pair], heldout: list[Pair]) -> None:
+    for slot, symbol in sorted(pairs.symbols(relation, heldout) - pairs.symbols(relation, pool)):
+        shown = SIGNS[symbol] if (slot, relation) == (2, "compare") else symbol
         raise ValueError(
-            f"With these held-out pairs, no training pair has {digit} on the {side}, so they would test a "
-            "new digit and not a new combination. Hold out other pairs, or use the primitives split."
+            f"With these held-out pairs, no training pair has {shown} "
+            f"{('on the left', 'on the right', 'as its answer')[slot]}, so they would test a new symbol and "
+            "not a new combination. Hold out other pairs, or use the primitives split."
         )

@@ -11,17 +11,20 @@ from repdiag.core.errors import attempt
 from repdiag.instrument.audits.frequency_reliance import frequency_reliance
 from repdiag.instrument.interventions.interchange import causal_he
 from repdiag.runs.evaluation import Combination, Evaluation, Table
+from repdiag.runs.training.devices import seeded
 from repdiag.tasks.relational import exhibits, forecast, wording
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import Digits
-from repdiag.tasks.relational.networks import Pipeline, Reader, slots
+from repdiag.tasks.relational.networks import Pipeline, Reader
 from repdiag.tasks.relational.objective import REGULARIZED_SITE
 from repdiag.tasks.relational.pairs import PairSplit
+from repdiag.tasks.relational.relations import ANSWERED, Pair, statements
 
 _ROWS_AT_ONCE = 128
 _OWN_DIGITS = 1000
 _FILTERED_DIGITS = 200
 _CAUSAL_STYLES = 8
+_FEWER_OUTSIDE = 4  # a pair outside the relation gets this many times fewer displays
 
 
 @dataclass(frozen=True)
@@ -36,17 +39,19 @@ class Trial:
     real: Digits
 
 
-def evaluate(trial: Trial, digits: Tensor, codes: Tensor) -> Evaluation:
-    """`digits` and `codes` hold `config.samples` consecutive rows for each of the split's pairs."""
-    config, split, weaver = trial.config, trial.split, trial.pipeline.weaver
+def evaluate(trial: Trial, wanted: Tensor, codes: Tensor) -> Evaluation:
+    """`wanted` and `codes` hold `config.samples` consecutive statements and inputs for each pair."""
+    config, split, weaver, display = trial.config, trial.split, trial.pipeline.weaver, trial.pipeline.display
     by_pair = (len(split.pairs), config.samples)
-    displays = torch.cat([trial.pipeline(block) for block in codes.split(_ROWS_AT_ONCE)])
-    wanted = digits.unflatten(0, by_pair).cpu().numpy()
+    displays = _drawn(trial, codes)
+    wanted, codes = wanted.unflatten(0, by_pair), codes.unflatten(0, by_pair)
     read = {
-        prefix: read_digits(reader, slots(displays)).reshape(wanted.shape).cpu().numpy()
+        prefix: display.read(reader, displays).reshape(wanted.shape).cpu().numpy()
         for prefix, reader in (("", trial.auditor), ("judge_", trial.judge))
     }
-    scores = {prefix: accuracies(values, wanted, config.relation) for prefix, values in read.items()}
+    scores = {
+        prefix: accuracies(values, wanted.cpu().numpy(), config.relation) for prefix, values in read.items()
+    }
     status = np.array([split.status(pair) for pair in split.pairs])
     outcomes = {
         f"{prefix}{kind}_{measure}": float(values[status == kind].mean())
@@ -54,9 +59,12 @@ def evaluate(trial: Trial, digits: Tensor, codes: Tensor) -> Evaluation:
         for kind in ("seen", "heldout")
         for measure, values in scores[prefix].items()
     }
+    outside = _outside(trial)
+    if familiar := [exact for pair, exact in outside.items() if split.familiar(pair)]:
+        outcomes["outside_exact"] = float(np.mean(familiar))
     outcomes["gap_exact"] = outcomes["seen_exact"] - outcomes["heldout_exact"]
 
-    own_labels = torch.arange(_OWN_DIGITS, device=digits.device) % 10
+    own_labels = torch.arange(_OWN_DIGITS, device=codes.device) % 10
     own = torch.cat([weaver(block) for block in weaver.code(own_labels).split(_ROWS_AT_ONCE)])
     real, real_labels = trial.real.unseen.take(slice(None))
     outcomes |= {
@@ -71,7 +79,7 @@ def evaluate(trial: Trial, digits: Tensor, codes: Tensor) -> Evaluation:
         )
         for name, x, y in (("real", real, real_labels), ("the weaver's", own, own_labels))
     }
-    causal, survival = _causal_test(trial, digits.unflatten(0, by_pair), codes.unflatten(0, by_pair))
+    causal, survival = _causal_test(trial, wanted, codes)
     shown = displays.unflatten(0, by_pair)[:, :, 0].cpu().numpy()
     found = Evaluation(
         outcomes=outcomes,
@@ -82,9 +90,9 @@ def evaluate(trial: Trial, digits: Tensor, codes: Tensor) -> Evaluation:
             for pair, exact in zip(split.pairs, scores[""]["exact"], strict=True)
         ],
         exhibits=[
-            exhibits.accuracy_table(outcomes),
-            exhibits.displays(split, shown, read[""], trial.pipeline, real, real_labels),
-            exhibits.accuracy_map(split, scores[""]["exact"]),
+            exhibits.accuracy_table(config.relation, outcomes),
+            exhibits.displays(split, shown, read[""], display, real, real_labels),
+            exhibits.accuracy_map(split, scores[""]["exact"], outside),
             causal,
             exhibits.frequencies(reliance),
         ],
@@ -94,26 +102,39 @@ def evaluate(trial: Trial, digits: Tensor, codes: Tensor) -> Evaluation:
         },
         real_images="real digits",
     )
-    rows = digits.unflatten(0, by_pair), codes.unflatten(0, by_pair)
-    return found + forecast.evaluate(split, trial.pipeline, trial.judge, trial.auditor, *rows)
+    return found + forecast.evaluate(split, trial.pipeline, trial.judge, trial.auditor, wanted, codes)
 
 
 def accuracies(read: np.ndarray, wanted: np.ndarray, relation: str) -> dict[str, np.ndarray]:
-    """Each pair's accuracies, from [pairs, samples, 2] digits."""
-    left, right = read[..., 0], read[..., 1]
-    return {
-        "relation": (left > right if relation == ">" else left < right).mean(axis=1),
-        "digit": (read == wanted).mean(axis=(1, 2)),
-        "exact": (read == wanted).all(axis=2).mean(axis=1),
+    """Each pair's accuracies, from [pairs, samples, symbols] statements."""
+    right, true = read == wanted, np.array(list(statements(relation).values()))
+    scores = {
+        "relation": (read[:, :, None] == true).all(axis=3).any(axis=2).mean(axis=1),
+        "digit": (right[..., :2] if relation == "compare" else right).mean(axis=(1, 2)),
+        "exact": right.all(axis=2).mean(axis=1),
     }
+    return scores | ({"answer": right[..., 2].mean(axis=1)} if relation in ANSWERED else {})
 
 
-def read_digits(reader: Reader, images: Tensor) -> Tensor:
-    return torch.cat([reader.read(block).argmax(dim=1) for block in images.split(_ROWS_AT_ONCE)])
+def _drawn(trial: Trial, codes: Tensor) -> Tensor:
+    return torch.cat([trial.pipeline(block) for block in codes.split(_ROWS_AT_ONCE)])
+
+
+def _outside(trial: Trial) -> dict[Pair, float]:
+    """Exact accuracy on each pair that does not satisfy the relation."""
+    if not (pairs := trial.split.outside):
+        return {}
+    weaver, samples = trial.pipeline.weaver, trial.config.samples // _FEWER_OUTSIDE
+    digits = torch.tensor(pairs, device=weaver.embedding.device).repeat_interleave(samples, dim=0)
+    with seeded(digits.device, trial.config.seed, "outside"):
+        read = trial.pipeline.display.read(trial.auditor, _drawn(trial, weaver.code(digits)))
+    exact = (read == digits).all(dim=1).reshape(len(pairs), samples).cpu().numpy().mean(axis=1)
+    return dict(zip(pairs, exact.tolist(), strict=True))
 
 
 def _share_read(reader: Reader, images: Tensor, labels: Tensor) -> float:
-    return int((read_digits(reader, images) == labels).sum()) / len(labels)
+    read = torch.cat([reader.read(block).argmax(dim=1) for block in images.split(_ROWS_AT_ONCE)])
+    return int((read == labels).sum()) / len(labels)
 
 
 def _variety(images: Tensor, labels: Tensor) -> float:
@@ -123,18 +144,18 @@ def _variety(images: Tensor, labels: Tensor) -> float:
     )
 
 
-def _causal_test(trial: Trial, digits: Tensor, codes: Tensor) -> tuple[Table, float]:
+def _causal_test(trial: Trial, wanted: Tensor, codes: Tensor) -> tuple[Table, float]:
     """Put the linear operator's prediction in place of the splitter's output, on pairs not held out."""
     kept = [row for row, pair in enumerate(trial.split.pairs) if pair not in trial.split.heldout]
-    digits, codes = (values[kept, :_CAUSAL_STYLES].flatten(0, 1) for values in (digits, codes))
+    wanted, codes = (values[kept, :_CAUSAL_STYLES].flatten(0, 1) for values in (wanted, codes))
 
     def exact(displays: Tensor) -> Tensor:
-        read = read_digits(trial.auditor, slots(displays.to(digits.device))).reshape(digits.shape)
-        return (read == digits).all(dim=1).float()
+        read = trial.pipeline.display.read(trial.auditor, displays.to(wanted.device))
+        return (read == wanted).all(dim=1).float()
 
     parts = list(codes.unbind(1))
     test, warnings = attempt(
-        lambda: causal_he(trial.pipeline, codes, REGULARIZED_SITE, parts, groups=digits, score=exact)
+        lambda: causal_he(trial.pipeline, codes, REGULARIZED_SITE, parts, groups=wanted[:, :2], score=exact)
     )
     survival = float("nan") if test is None or test.survival is None else test.survival
     return exhibits.causal_table(test, warnings), survival

@@ -10,70 +10,79 @@ from repdiag.instrument.audits.frequency_reliance import FrequencyReliance
 from repdiag.instrument.interventions.interchange import CausalHE
 from repdiag.runs.evaluation import Curves, Gallery, Heatmap, Table
 from repdiag.tasks.exhibits import heldout_map, reliance_curves
-from repdiag.tasks.relational.networks import Pipeline
-from repdiag.tasks.relational.pairs import Pair, PairSplit, name
+from repdiag.tasks.relational.display import Display
+from repdiag.tasks.relational.pairs import PairSplit, name
+from repdiag.tasks.relational.relations import SIGNS, Pair, statements, written
+from repdiag.tasks.relational.wording import asked_for
 
 _SHOWN_PAIRS = 4
 _SHOWN_STYLES = 4
 
 
-def accuracy_table(outcomes: Mapping[str, float]) -> Table:
+def accuracy_table(relation: str, outcomes: Mapping[str, float]) -> Table:
+    measures = [name for name in ("exact", "relation", "digit", "answer") if f"seen_{name}" in outcomes]
     rows = [
         {"pairs": label, "read by": reader}
-        | {
-            measure: f"{outcomes[f'{prefix}{kind}_{measure}']:.1%}"
-            for measure in ("exact", "relation", "digit")
-        }
+        | {measure: f"{outcomes[f'{prefix}{kind}_{measure}']:.1%}" for measure in measures}
         for kind, label in (("heldout", "held out"), ("seen", "seen"))
         for prefix, reader in (("", "auditor"), ("judge_", "judge"))
     ]
     caption = (
-        "Exact: both digits are the ones asked for. Relation: the digits read satisfy the relation, as one "
-        "fixed display would too. The splitter is trained through the judge; the auditor only scores. They "
-        f"read {outcomes['judge_real_accuracy']:.1%} and {outcomes['auditor_real_accuracy']:.1%} of unseen "
-        f"real images right. The weaver's own are {outcomes['weaver_legibility']:.1%} legible to the "
+        f"Exact: {asked_for(relation)} are the ones asked for. Relation: what is read is true, as one "
+        "fixed display would be too. The splitter is trained through the judge; the auditor only scores. "
+        f"They read {outcomes['judge_real_accuracy']:.1%} and {outcomes['auditor_real_accuracy']:.1%} of "
+        f"unseen real images right. The weaver's own are {outcomes['weaver_legibility']:.1%} legible to the "
         f"auditor, and vary {outcomes['weaver_variety']:.0%} as much within a class as real ones."
     )
     return Table("Accuracy", caption, rows)
 
 
 def displays(
-    split: PairSplit, drawn: np.ndarray, read: np.ndarray, pipeline: Pipeline, real: Tensor, labels: Tensor
+    split: PairSplit, drawn: np.ndarray, read: np.ndarray, display: Display, real: Tensor, labels: Tensor
 ) -> Gallery:
-    """`drawn` is [pairs, samples, 28, 84], and `read` the auditor's [pairs, samples, 2] digits."""
-    pairs = _spread(split.seen) + _spread(split.heldout)
-    rows = [split.pairs.index(pair) for pair in pairs]
-    examples = torch.stack([real[labels == digit][0] for pair in pairs for digit in pair])
-    beside = pipeline.display(examples).cpu().numpy()
+    """`drawn` is [pairs, samples, 28, width], and `read` the auditor's [pairs, samples, symbols]."""
+    pairs, relation = _spread(split.seen) + _spread(split.heldout), split.relation
+    rows, true = [split.pairs.index(pair) for pair in pairs], [statements(relation)[pair] for pair in pairs]
+    examples = torch.stack([real[labels == digit][0] for row in true for digit in row[: display.digits]])
+    signs = torch.eye(len(SIGNS)).to(real)[[row[2] for row in true]] if display.chooses_sign else None
     return Gallery(
         "Displays",
         "The first samples of evenly spaced pairs, beside real digits. Under each is what the auditor read. "
         "Held-out pairs are outlined.",
-        np.concatenate([beside, drawn[rows, :_SHOWN_STYLES]], axis=1),
-        rows=[f"{name(pair)}\n{'held out' if pair in split.heldout else 'seen'}" for pair in pairs],
+        np.concatenate([display(examples, signs).cpu().numpy(), drawn[rows, :_SHOWN_STYLES]], axis=1),
+        rows=[f"{name(pair, relation)}\n{'held out' if pair in split.heldout else 'seen'}" for pair in pairs],
         columns=["real digits", *["drawn"] * _SHOWN_STYLES],
-        notes=[["", *(f"read {x}, {y}" for x, y in read[row, :_SHOWN_STYLES])] for row in rows],
+        notes=[["", *(f"read {written(relation, s)}" for s in read[row, :_SHOWN_STYLES])] for row in rows],
         marked=[[False, *[pair in split.heldout] * _SHOWN_STYLES] for pair in pairs],
     )
 
 
-def accuracy_map(split: PairSplit, exact: np.ndarray) -> Heatmap:
-    unused = len(split.seen) + len(split.heldout) < len(split.pairs)
+def accuracy_map(split: PairSplit, exact: np.ndarray, outside: Mapping[Pair, float]) -> Heatmap:
+    caption = "Exact accuracy by the auditor, in percent. Held-out pairs are outlined."
+    if len(split.seen) + len(split.heldout) < len(split.pairs):
+        caption += " Pairs in brackets were neither trained on nor held out."
+    if outside:
+        caption += (
+            f" A star marks the pairs outside X {split.relation} Y, which were never trained on and have a "
+            "quarter as many displays. Two stars: one of the digits was never trained on that side."
+        )
     digits = [str(digit) for digit in range(10)]
-    return heldout_map(
+    heatmap = heldout_map(
         [[(x, y) for y in range(10)] for x in range(10)],
-        dict(zip(split.pairs, exact, strict=True)),
-        split.status,
+        {**dict(zip(split.pairs, exact, strict=True)), **outside},
+        lambda pair: None if pair in outside else split.status(pair),
         lambda share: f"{100 * share:.0f}",
         title="Accuracy of each pair",
-        caption="Exact accuracy by the auditor, in percent. Held-out pairs are outlined."
-        + (" Pairs in brackets were neither trained on nor held out." if unused else ""),
+        caption=caption,
         rows=digits,
         columns=digits,
         row_title="left digit",
         column_title="right digit",
         value_title="exact accuracy",
     )
+    for x, y in outside:
+        heatmap.notes[x][y] += "*" if split.familiar((x, y)) else "**"
+    return heatmap
 
 
 def causal_table(test: CausalHE | None, warnings: Sequence[str]) -> Table:

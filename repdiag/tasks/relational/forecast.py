@@ -11,10 +11,13 @@ from repdiag.runs.evaluation import Evaluation, Gallery
 from repdiag.runs.forecasts import failing_examples, forecast_evaluation
 from repdiag.tasks.relational.networks import Pipeline, Reader
 from repdiag.tasks.relational.objective import REGULARIZED_SITE
-from repdiag.tasks.relational.pairs import PairSplit, name
+from repdiag.tasks.relational.pairs import PairSplit
+from repdiag.tasks.relational.relations import ANSWERED, written
 
 _TRAINED_STYLES = 16
 _EXAMPLES = 6
+_NAMED = "The input names the answer here, so agreement is close to accuracy by the judge."
+_COMPUTED = "The answer is not in the input here, and a linear operator may not be able to compute it."
 
 
 class _Judged(nn.Module):
@@ -26,27 +29,27 @@ class _Judged(nn.Module):
 
     def forward(self, codes: Tensor) -> dict[str, Tensor]:
         displays = self.pipeline(codes)
-        return {"logits": self.judge(displays), "displays": displays}
+        return {"logits": self.pipeline.display.logits(self.judge, displays), "displays": displays}
 
 
 def evaluate(
-    split: PairSplit, pipeline: Pipeline, judge: Reader, auditor: Reader, digits: Tensor, codes: Tensor
+    split: PairSplit, pipeline: Pipeline, judge: Reader, auditor: Reader, wanted: Tensor, codes: Tensor
 ) -> Evaluation:
-    """`digits` and `codes` are [pairs, samples, 2, ...]: the rows on which accuracy is measured."""
-    status = np.array([split.status(pair) for pair in split.pairs])[:, None].repeat(digits.shape[1], axis=1)
-    rows = (status == "heldout") | ((status == "seen") & (np.arange(digits.shape[1]) < _TRAINED_STYLES))
-    digits, codes = (values[torch.from_numpy(rows).to(values.device)] for values in (digits, codes))
+    """`wanted` and `codes` are [pairs, samples, ...]: the statements and inputs that accuracy is of."""
+    status = np.array([split.status(pair) for pair in split.pairs])[:, None].repeat(wanted.shape[1], axis=1)
+    rows = (status == "heldout") | ((status == "seen") & (np.arange(wanted.shape[1]) < _TRAINED_STYLES))
+    wanted, codes = (values[torch.from_numpy(rows).to(values.device)] for values in (wanted, codes))
     heldout = status[rows] == "heldout"
 
     def read(displays: Tensor) -> Tensor:
-        return torch.cat([auditor(block).argmax(dim=-1) for block in displays.split(128)])
+        return pipeline.display.read(auditor, displays)
 
     result, notes = attempt(
         lambda: forecast(
             _Judged(pipeline, judge),
-            Compositions(None, codes, digits, heldout=heldout),
+            Compositions(None, codes, wanted[:, :2], heldout=heldout),
             REGULARIZED_SITE,
-            correct=lambda output: (read(output["displays"]) == digits).all(dim=1),
+            correct=lambda output: (read(output["displays"]) == wanted).all(dim=1),
             parts=list(codes.unbind(1)),
             batch_size=128,
         )
@@ -61,10 +64,10 @@ def evaluate(
     gallery = Gallery(
         "Failures and their repairs",
         "Held-out displays that the auditor misread, evenly spaced, and the same with the operator's class "
-        "codes. The input names the answer here, so agreement is close to accuracy by the judge.",
+        f"codes. {_COMPUTED if split.relation in ANSWERED else _NAMED}",
         torch.cat(displays, dim=1).transpose(0, 1).cpu().numpy(),
         rows=["drawn", "repaired"],
-        columns=[name((x, y)) for x, y in digits[chosen].tolist()],
-        notes=[[f"read {x}, {y}" for x, y in read(row).tolist()] for row in displays],
+        columns=[written(split.relation, symbols) for symbols in wanted[chosen].tolist()],
+        notes=[[f"read {written(split.relation, s)}" for s in read(row).tolist()] for row in displays],
     )
     return found + Evaluation({}, exhibits=[gallery])

@@ -9,21 +9,22 @@ from repdiag.core.errors import InputError, require_seed
 from repdiag.runs.reader import Run
 from repdiag.runs.training.devices import seeded
 from repdiag.tasks.relational.config import Config
-from repdiag.tasks.relational.networks import Auditor, Judge, Pipeline, Splitter, Weaver, slots
+from repdiag.tasks.relational.networks import Auditor, Judge, Pipeline, Splitter, Weaver
 
 
 class RelationalModel(Pipeline):
     """The splitter, the weaver and the judge in a row, and the auditor beside them.
 
-    Called on `inputs(left, right)`, it gives the judge's [n, 2, 10] logits for the digits that it drew.
+    Called on `inputs(left, right)`, it gives the judge's [n, symbols, 10] logits for what it drew:
+    X, Y, and then the answer of compare (0, 1, 2 for <, =, >) or of minus.
     """
 
     def __init__(self, config: Config) -> None:
-        super().__init__(Splitter(factored=config.splitter == "factored"), Weaver(), config.relation)
+        super().__init__(Splitter(config.splitter == "factored", config.relation), Weaver(), config.relation)
         self.judge, self.auditor = Judge(), Auditor()
 
     def forward(self, codes: Tensor, class_scale: float = 1.0) -> Tensor:
-        return self.judge(super().forward(codes, class_scale))
+        return self.display.logits(self.judge, super().forward(codes, class_scale))
 
     def inputs(self, left: ArrayLike, right: ArrayLike, *, seed: int = 0) -> Tensor:
         """The [n, 2, 24] codes of pairs. Each side is a digit or n digits; `seed` fixes the handwriting."""
@@ -32,30 +33,30 @@ class RelationalModel(Pipeline):
         if sides[0].ndim and sides[1].ndim and len(sides[0]) != len(sides[1]):
             raise InputError(f"left has {len(sides[0])} digits, but right has {len(sides[1])}.")
         digits = torch.from_numpy(np.stack(np.broadcast_arrays(*sides), axis=-1)).reshape(-1, 2)
-        with seeded(self.glyph.device, int(seed), "styles"), torch.no_grad():
-            return self.weaver.code(digits.to(self.glyph.device))
+        with seeded(self.display.glyphs.device, int(seed), "styles"), torch.no_grad():
+            return self.weaver.code(digits.to(self.display.glyphs.device))
 
     def draw(self, left: ArrayLike, right: ArrayLike, *, seed: int = 0) -> Tensor:
-        """The display of one pair, [28, 84] in [0, 1]; or of n pairs, [n, 28, 84]. It is on the CPU."""
+        """The display of one pair, [28, width] in [0, 1]; or of n pairs, [n, 28, width]. It is on the CPU."""
         displays = self.displays(self.inputs(left, right, seed=seed))
         return displays if to_numpy(left, "left").ndim or to_numpy(right, "right").ndim else displays[0]
 
     @torch.no_grad()
     def displays(self, codes: Tensor) -> Tensor:
-        """The [n, 28, 84] displays for any inputs, on the CPU."""
-        return super().forward(codes.to(self.glyph))[:, 0].cpu()
+        """The [n, 28, width] displays for any inputs, on the CPU."""
+        return super().forward(codes.to(self.display.glyphs))[:, 0].cpu()
 
     @torch.no_grad()
     def read(self, displays: Tensor) -> Tensor:
-        """The digits that the auditor, which scores a run, reads in displays: [2] or [n, 2]."""
-        logits = self.auditor.read(slots(displays.reshape(-1, 1, *displays.shape[-2:]).to(self.glyph)))
-        return logits.argmax(dim=1).reshape(*displays.shape[:-2], -1).cpu()
+        """What the auditor, which scores a run, reads in displays: [symbols] or [n, symbols]."""
+        rows = displays.reshape(-1, 1, *displays.shape[-2:]).to(self.display.glyphs)
+        return self.display.read(self.auditor, rows).reshape(*displays.shape[:-2], -1).cpu()
 
 
 def restore(run: Run) -> RelationalModel:
     model = RelationalModel(Config.parse(run.config, str(run.path)))
-    for name, network in model.named_children():
-        run.load_weights(name, network)
+    for name in ("splitter", "weaver", "judge", "auditor"):
+        run.load_weights(name, model.get_submodule(name))
     return model
 
 

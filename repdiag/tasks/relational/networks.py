@@ -6,12 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from repdiag.tasks.relational.display import Display, slots
 from repdiag.tasks.relational.layers import FlattenMaps, Patches, UnflattenMaps
+from repdiag.tasks.relational.relations import ANSWERED, SIGNS
 
 CLASS_WIDTH = 16
 STYLE_WIDTH = 8
 CODE_WIDTH = CLASS_WIDTH + STYLE_WIDTH
-SIDE = 28
 STYLE_SPREAD = 0.7  # weavers learn on unit styles; the tails, where they draw worst, are not used afterwards
 
 
@@ -74,8 +75,8 @@ class Reader(Freezable):
         return self.head(self.features(digits))
 
     def forward(self, displays: Tensor) -> Tensor:
-        """[n, 2, 10] logits for the left and right digit of [n, 1, 28, 84] displays."""
-        return self.read(slots(displays)).unflatten(0, (-1, 2))
+        """[n, digits, 10] logits for the digits of n displays, from left to right."""
+        return self.read(slots(displays)).unflatten(0, (len(displays), -1))
 
 
 class Judge(Reader):
@@ -123,49 +124,42 @@ class Auditor(Reader):
 
 
 class Splitter(nn.Module):
-    """Squeezes two codes through one latent, and splits that into the two slots' class codes.
+    """Squeezes two codes through one latent, and splits that into class codes: X's, Y's and any answer's.
 
     The factored form has the same layers, cut in two so that neither slot sees the other.
     """
 
-    def __init__(self, factored: bool) -> None:
+    def __init__(self, factored: bool, relation: str = ">") -> None:
         super().__init__()
-        linear = _PerSlot if factored else nn.Linear
+        linear, symbols = _PerSlot if factored else nn.Linear, 3 if relation in ANSWERED else 2
         self.encoder = nn.Sequential(linear(2 * CODE_WIDTH, 128), nn.GELU())
         self.latent = linear(128, 32)
         self.decoder = nn.Sequential(linear(32, 128), nn.GELU())
-        self.out = nn.Sequential(linear(128, 2 * CLASS_WIDTH), _OnSpheres())
+        self.out = nn.Sequential(linear(128, symbols * CLASS_WIDTH), _OnSpheres())
 
     def forward(self, codes: Tensor) -> Tensor:
-        """[n, 2, CODE_WIDTH] to the same shape. Styles pass through unchanged."""
+        """[n, 2, CODE_WIDTH] to [n, symbols, CODE_WIDTH]. Styles pass through, and an answer takes X's."""
         classes = self.out(self.decoder(self.latent(self.encoder(codes.flatten(1)))))
-        return torch.cat([classes.unflatten(1, (2, -1)), codes[..., CLASS_WIDTH:]], dim=-1)
+        classes, styles = classes.unflatten(1, (-1, CLASS_WIDTH)), codes[..., CLASS_WIDTH:]
+        return torch.cat([classes, styles.repeat(1, 2, 1)[:, : classes.shape[1]]], dim=-1)
 
 
 class Pipeline(nn.Module):
     """From a pair's [n, 2, CODE_WIDTH] codes to its display, through the splitter and no other way."""
 
-    glyph: Tensor
-
     def __init__(self, splitter: Splitter, weaver: Weaver, relation: str) -> None:
         super().__init__()
-        self.splitter, self.weaver = splitter, weaver
-        self.register_buffer("glyph", _glyph(relation), persistent=False)
+        self.splitter, self.weaver, self.display = splitter, weaver, Display(relation)
 
     def forward(self, codes: Tensor, class_scale: float = 1.0) -> Tensor:
-        """Below 1, `class_scale` shortens the splitter's class codes, so the weaver draws blends."""
-        classes, styles = self.splitter(codes).flatten(0, 1).split([CLASS_WIDTH, STYLE_WIDTH], dim=1)
-        return self.display(self.weaver(torch.cat([class_scale * classes, styles], dim=1)))
-
-    def display(self, digits: Tensor) -> Tensor:
-        """[2n, 1, 28, 28] digits, left and right in turn, as [n, 1, 28, 84] displays."""
-        left, right = digits.unflatten(0, (-1, 2)).unbind(1)
-        return torch.cat([left, self.glyph.to(left.dtype).expand_as(left), right], dim=-1)
-
-
-def slots(displays: Tensor) -> Tensor:
-    """The inverse of `Pipeline.display`."""
-    return torch.stack([displays[..., :SIDE], displays[..., -SIDE:]], dim=1).flatten(0, 1)
+        """Below 1, `class_scale` shortens the digits' class codes, so the weaver draws blends."""
+        symbols = self.splitter(codes)
+        digits = symbols[:, : self.display.digits].flatten(0, 1)
+        classes, styles = digits.split([CLASS_WIDTH, STYLE_WIDTH], dim=1)
+        drawn = self.weaver(torch.cat([class_scale * classes, styles], dim=1))
+        # A sign's code is as long as a digit's, so that HE weighs them alike. It starts with the logits.
+        signs = symbols[:, 2, : len(SIGNS)].softmax(dim=1) if self.display.chooses_sign else None
+        return self.display(drawn, signs)
 
 
 class _PerSlot(nn.Module):
@@ -180,12 +174,4 @@ class _PerSlot(nn.Module):
 
 class _OnSpheres(nn.Module):
     def forward(self, both: Tensor) -> Tensor:
-        return on_sphere(both.unflatten(1, (2, -1))).flatten(1)
-
-
-def _glyph(relation: str) -> Tensor:
-    """Two strokes that meet at the right for ">" and at the left for "<"."""
-    row, column = torch.meshgrid(torch.arange(SIDE), torch.arange(SIDE), indexing="ij")
-    height = (row - 13.5).abs()
-    stroke = (2.4 - (column - (21 - 1.9 * height)).abs()).clamp(0, 1) * (height < 8)
-    return stroke if relation == ">" else stroke.flip(1)
+        return on_sphere(both.unflatten(1, (-1, CLASS_WIDTH))).flatten(1)

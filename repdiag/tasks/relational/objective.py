@@ -12,6 +12,7 @@ from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.networks import CLASS_WIDTH, Pipeline, Reader
 from repdiag.tasks.relational.pairs import PairSplit
+from repdiag.tasks.relational.relations import ANSWERED, statements
 
 REGULARIZED_SITE = "splitter.out"
 RECOMBINED_SITE = "splitter.latent"
@@ -21,41 +22,47 @@ _WEAVER_RATE = 0.1  # of the splitter's learning rate, when the weaver trains to
 
 
 def splitter_stage(config: Config, split: PairSplit, pipeline: Pipeline, judge: Reader) -> Stage:
-    device = pipeline.glyph.device
-    seen = torch.tensor(split.seen, device=device)
-    unlabelled = (
-        torch.tensor(split.recombined(), device=device) if config.he_reg_pairs == "recombined" else seen
+    device, true = pipeline.weaver.embedding.device, statements(config.relation)
+    seen, recombinable = (
+        torch.tensor([true[pair] for pair in pairs], device=device)
+        for pairs in (split.seen, split.recombined())
     )
-    targets = seen if config.recombine_into == "trained" else torch.tensor(split.recombined(), device=device)
-    digit = torch.arange(10, device=device)
-    holds = (digit[:, None] > digit if config.relation == ">" else digit[:, None] < digit).float()
+    unlabelled = recombinable if config.he_reg_pairs == "recombined" else seen
+    targets = seen if config.recombine_into == "trained" else recombinable
+    hidden = split.heldout if config.relation in ANSWERED else []  # not even this table has their answers
+    rewarded = [statement for pair, statement in true.items() if pair not in hidden]
+    holds = torch.zeros([10] * seen.shape[1])
+    holds[tuple(zip(*rewarded, strict=True))] = 1
+    holds = holds.flatten(1).to(device)
 
-    def draw(pairs: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        digits = pairs[torch.randint(len(pairs), (count,), device=device)]
-        return digits, pipeline.weaver.code(digits)
+    def draw(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Some of the statements, and the codes of their pairs."""
+        wanted = rows[torch.randint(len(rows), (count,), device=device)]
+        return wanted, pipeline.weaver.code(wanted[:, :2])
 
-    def judged(digits: Tensor, codes: Tensor, step: int) -> tuple[Tensor, Tensor]:
-        """The digits' cross-entropy, and the probability that the relation holds."""
+    def judged(wanted: Tensor, codes: Tensor, step: int) -> tuple[Tensor, Tensor]:
+        """The symbols' cross-entropy, and the probability that the statement is true."""
         # At full length a code draws one digit firmly, and a splitter that starts on a wrong one may find
         # no gradient out of it. So codes start short, and grow over the first half of training.
         class_scale = min(1.0, _FIRST_SCALE + (1 - _FIRST_SCALE) * 2 * step / config.steps)
-        logits = judge(pipeline(codes, class_scale)).float()
-        left, right = logits.softmax(dim=-1).unbind(1)
-        return F.cross_entropy(logits.flatten(0, 1), digits.flatten()), ((left @ holds) * right).sum(
-            dim=1
-        ).mean()
+        logits = pipeline.display.logits(judge, pipeline(codes, class_scale)).float()
+        first, *others = logits.softmax(dim=-1).unbind(1)
+        entropy, probability = F.cross_entropy(logits.flatten(0, 1), wanted.flatten()), first @ holds
+        for symbol in others:
+            probability = (probability.unflatten(1, (10, -1)) * symbol[..., None]).sum(dim=1)
+        return entropy, probability.mean()
 
     def recombined(step: int) -> Tensor:
         """The task's loss on latents of seen pairs that were moved to other pairs, in the same styles."""
         count = config.batch_size
         _, codes = draw(seen, max(_REGULARIZER_ROWS, count))
-        digits, others = draw(targets, len(codes))
+        wanted, others = draw(targets, len(codes))
         others = torch.cat([others[..., :CLASS_WIDTH], codes[..., CLASS_WIDTH:]], dim=-1)
         with capture(pipeline, RECOMBINED_SITE, detach=False) as recorded:
             pipeline.splitter(codes)
         moved = recombine_codes(list(codes.unbind(1)), recorded[RECOMBINED_SITE], list(others.unbind(1)))
         with patch(pipeline, RECOMBINED_SITE, lambda _: moved[:count]):
-            entropy, probability = judged(digits[:count], codes[:count], step)
+            entropy, probability = judged(wanted[:count], codes[:count], step)
         return entropy - probability
 
     def loss(step: int) -> dict[str, Tensor]:

@@ -13,6 +13,7 @@ from repdiag.tasks.relational.data import Digits, load_digits
 from repdiag.tasks.relational.networks import Pipeline, Reader, Splitter, Weaver
 from repdiag.tasks.relational.objective import REGULARIZED_SITE, splitter_stage
 from repdiag.tasks.relational.readers import trained_reader
+from repdiag.tasks.relational.relations import statements
 from repdiag.tasks.relational.teachers import trained_weaver
 
 _COMPOSITION = "pair"
@@ -37,41 +38,46 @@ class Relational:
         self.device = weaver.embedding.device
         self.split = config.make_split()
         with seeded(self.device, config.seed, "splitter"):
-            splitter = Splitter(factored=config.splitter == "factored")
+            splitter = Splitter(config.splitter == "factored", config.relation)
         self.pipeline = Pipeline(splitter, weaver, config.relation).to(self.device)
         self.stage = splitter_stage(config, self.split, self.pipeline, judge)
         self.networks = {"splitter": splitter, "weaver": weaver, "judge": judge, "auditor": auditor}
         self.fingerprint = digits.fingerprint
 
     def every_pair(self, styles: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The digits, their codes and a held-out mask, for all 45 pairs in `styles` consecutive rows each."""
-        digits = torch.tensor(self.split.pairs, device=self.device).repeat_interleave(styles, dim=0)
+        """The statements, their pairs' codes and a held-out mask, in `styles` consecutive rows for each."""
+        true = list(statements(self.config.relation).values())
+        wanted = torch.tensor(true, device=self.device).repeat_interleave(styles, dim=0)
         heldout = torch.tensor([pair in self.split.heldout for pair in self.split.pairs])
-        return digits, self.pipeline.weaver.code(digits), heldout.repeat_interleave(styles)
+        return wanted, self.pipeline.weaver.code(wanted[:, :2]), heldout.repeat_interleave(styles)
 
     def codes(self) -> dict[str, Codes]:
-        digits, codes, heldout = self.every_pair(_STYLES_RECORDED)
+        wanted, codes, heldout = self.every_pair(_STYLES_RECORDED)
         with capture(self.pipeline, _SITES) as drawing, capture(self.judge, ["features"]) as reading:
             self.judge(self.pipeline(codes))
-        # The weaver and the judge take each pair's digits in turn; a pair's code is the two side by side.
+        # The weaver and the judge take a display's digits in turn; its code is theirs side by side.
         sites = {**drawing, _JUDGE_SITE: reading["features"]}
+        digits = wanted[:, :2]
         left, right = digits.unbind(1)
+        labels = {"left": left, "right": right, "difference": (left - right).float()}
+        if self.config.relation == "compare":
+            labels["sign"] = wanted[:, 2]
         recorded = Codes(
             list(codes.unbind(1)),
             {site: values.reshape(len(digits), -1) for site, values in sites.items()},
             digits,
-            labels={"left": left, "right": right, "difference": (left - right).float()},
+            labels=labels,
             heldout=heldout,
             part_names=("left", "right"),
         )
         return {_COMPOSITION: recorded}
 
     def evaluate(self) -> Evaluation:
-        digits, codes, _ = self.every_pair(self.config.samples)
+        wanted, codes, _ = self.every_pair(self.config.samples)
         trial = evaluation.Trial(
             self.config, self.split, self.pipeline, self.judge, self.auditor, self.digits
         )
-        return evaluation.evaluate(trial, digits, codes)
+        return evaluation.evaluate(trial, wanted, codes)
 
 
 def build(config: Config, device: torch.device) -> Relational:

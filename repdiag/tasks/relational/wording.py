@@ -4,11 +4,16 @@ from collections.abc import Mapping
 
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.pairs import PairSplit
+from repdiag.tasks.relational.relations import FORMS
 
 FOOLED_GAP = 0.05
 _LEGIBLE = 0.95
 _RELIABLE = 0.97
 _LEARNED = 0.85
+
+
+def asked_for(relation: str) -> str:
+    return {"compare": "both digits and the sign", "minus": "all three digits"}.get(relation, "both digits")
 
 
 def sentences(config: Config, split: PairSplit, outcomes: Mapping[str, float]) -> list[str]:
@@ -23,13 +28,19 @@ def sentences(config: Config, split: PairSplit, outcomes: Mapping[str, float]) -
     )
     found = [
         f"A {config.splitter} splitter was trained {state} {config.teacher} weaver on "
-        f"{len(split.seen)} of the {len(split.pairs)} pairs X {config.relation} Y "
+        f"{len(split.seen)} of the {len(split.pairs)} pairs of {FORMS[config.relation]} "
         f"({config.data}, seed {config.seed}, {regularizer}).",
-        f"On the held-out {heldout}, the auditor read both digits right in {percent['heldout_exact']} of "
-        f"displays, and the relation held in {percent['heldout_relation']}. On seen pairs it was "
-        f"{percent['seen_exact']} and {percent['seen_relation']}.",
-        _fooling(outcomes),
+        f"On the held-out {heldout}, the auditor read {asked_for(config.relation)} right in "
+        f"{percent['heldout_exact']} of displays, and the relation held in {percent['heldout_relation']}. "
+        f"On seen pairs it was {percent['seen_exact']} and {percent['seen_relation']}.",
     ]
+    if "outside_exact" in outcomes:
+        found.append(
+            f"Outside the trained relation, on the {sum(map(split.familiar, split.outside))} pairs X "
+            f"{'≤' if config.relation == '>' else '≥'} Y whose digits were each trained on that side, both "
+            f"were right in {percent['outside_exact']}."
+        )
+    found.append(_fooling(outcomes))
     if outcomes["seen_exact"] < _LEARNED:
         found.append(
             "Seen pairs are drawn badly too, so the held-out figure is no measure of composition alone."

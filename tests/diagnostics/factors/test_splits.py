@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 from repdiag import InputError, RepdiagWarning, check_split, split_factors
-from repdiag.diagnostics.factors.check_split import find_split_problems
 
 pytestmark = pytest.mark.filterwarnings("error::repdiag.RepdiagWarning")
 GRID = pd.DataFrame(
@@ -36,12 +35,13 @@ def test_leaked_cells_and_uncovered_values_are_named():
     assert (split.ok, split.leaked, split.uncovered) == (False, (("cube", "red"),), (("shape", "cone"),))
     assert "cube / red" in split.warnings[0]
     assert "shape = cone" in split.warnings[1]
-    assert find_split_problems(GRID, heldout) == (split.leaked, split.uncovered)
 
 
 @pytest.mark.parametrize("form", [list, np.array, torch.tensor])
 def test_a_value_must_be_covered_in_its_own_factor(form):
-    assert find_split_problems(form([(2, 1), (1, 0), (2, 2)]), [0, 0, 1]) == ((), (("factor 1", 2),))
+    with pytest.warns(RepdiagWarning):
+        split = check_split(form([(2, 1), (1, 0), (2, 2)]), [0, 0, 1])
+    assert (split.leaked, split.uncovered) == ((), (("factor 1", 2),))
 
 
 def test_numbers_beside_text_stay_numbers():

@@ -19,7 +19,7 @@ from repdiag.tasks.relational.networks import CLASS_WIDTH, Auditor, Judge, Split
 from repdiag.tasks.relational.task import Relational, build
 
 CPU = torch.device("cpu")
-STAGES = ["judge", "auditor", "pedagogical", "adversarial", "joint", "factored"]
+STAGES = ["judge", "auditor", "pedagogical", "adversarial", "joint", "factored", "compare", "minus"]
 
 
 def make_stage(name, device):
@@ -32,7 +32,8 @@ def make_stage(name, device):
     if name == "adversarial":
         return teachers.adversarial_stage(weaver, digits.train, 2)
     config = Config.parse(
-        {"splitter": name, "he_reg": 1, "recombine": 1, "train_weaver": name == "factored", "steps": 2}
+        {"relation" if name in ("compare", "minus") else "splitter": name}
+        | {"he_reg": 1, "recombine": 1, "train_weaver": name == "factored", "steps": 2}
     )
     return Relational(config, digits, weaver.freeze(), judge.freeze(), auditor.freeze()).stage
 
