@@ -1,13 +1,11 @@
 """`encode` and `list_sites`: run a model over inputs, for the codes at its sites or for their shapes."""
 
-from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
 from repdiag.core.errors import warn
 from repdiag.instrument.capture import BatchDim
-from repdiag.instrument.forward.batch import Batch
 from repdiag.instrument.forward.batching import MaskOption
 from repdiag.instrument.forward.check import Check
 from repdiag.instrument.forward.layout import LayoutOption, format_layout
@@ -80,13 +78,6 @@ def encode(
     if checker.padding_matters and runner.batching.mix_lengths and as_texts(inputs):
         runner.batching.mix_lengths = False  # the padding is ours, so it can be done without
         codes, warnings = recorded(runner, runner.batches(inputs, mask), resolved, pool, checker)
-    warn(warnings)
-    return codes
-
-
-def record(runner: Runner, batches: Iterable[Batch], sites: Sequence[Site], pool: Pool) -> dict[str, Tensor]:
-    """The pooled codes of all the batches, in row order. Warns of whatever may be wrong with them."""
-    codes, warnings = recorded(runner, batches, sites, pool, Check(runner, pool))
     warn(warnings)
     return codes
 

@@ -1,8 +1,8 @@
 """Gather the pooled codes of many batches, with whatever may be wrong with them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -12,7 +12,7 @@ from repdiag.instrument.forward.batch import Batch
 from repdiag.instrument.forward.check import Check
 from repdiag.instrument.forward.pooling import Pool, pooled
 from repdiag.instrument.forward.reading import Reading
-from repdiag.instrument.forward.running import Runner, in_row_order
+from repdiag.instrument.forward.running import RowListener, Runner, in_row_order
 from repdiag.instrument.nested import NoTensor
 from repdiag.instrument.sites import Site
 
@@ -27,9 +27,18 @@ class _Piece(NamedTuple):
 
 
 def recorded(
-    runner: Runner, batches: Iterable[Batch], sites: Sequence[Site], pool: Pool, check: Check
+    runner: Runner,
+    batches: Iterable[Batch],
+    sites: Sequence[Site],
+    pool: Pool,
+    check: Check,
+    listener: RowListener = lambda *_: None,
+    on_output: Callable[[tuple[Batch, Any]], None] = lambda _: None,
 ) -> tuple[dict[str, Tensor], list[str]]:
-    """{name: the codes of all the batches, in row order}, and warnings that are yet to be raised."""
+    """{name: the codes of all the batches, in row order}, and warnings that are yet to be raised.
+
+    listener, on_output: are shown the same passes' tensors, and each batch with the model's output.
+    """
     # A call that cannot be read is an error only if it turns out to be one that was asked for.
     captured: dict[Site, list[list[_Piece | NoTensor]]] = {site: [] for site in sites}
     current: dict[Site, dict[int, _Piece | NoTensor]] = defaultdict(dict)
@@ -42,6 +51,7 @@ def recorded(
         warnings = runner.reading.warnings if isinstance(pool, str) else ()
         current[site][call] = _Piece(call, Batch(batch.rows), codes, warnings)
         check.on_tensor(site, call, tensor, batch)
+        listener(site, call, tensor, batch)
 
     def refuse(site: Site, call: int, _: Tensor, reading: Reading | NoTensor) -> None:
         if isinstance(reading, NoTensor):
@@ -51,8 +61,9 @@ def recorded(
 
     count = 0
     with runner.ready():
-        for _ in runner.run(batches, sites, keep, pooling=isinstance(pool, str), inspector=refuse):
+        for result in runner.run(batches, sites, keep, pooling=isinstance(pool, str), inspector=refuse):
             count += 1
+            on_output(result)
             for site, calls in current.items():
                 captured[site].append([calls[call] for call in sorted(calls)])
             current.clear()

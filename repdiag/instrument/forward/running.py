@@ -32,7 +32,7 @@ _REMEMBERED = 8  # distinct shapes of one tensor
 class Runner:
     """Feeds one model, in eval mode and without gradients.
 
-    check: whether `record` compares the codes with those of single rows.
+    check: whether `recorded` compares the codes with those of single rows.
     While a listener runs, `reading` says how its tensor is laid out.
     """
 

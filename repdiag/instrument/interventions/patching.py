@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from repdiag.core.arrays import ArrayLike, as_matrix, as_numbers, to_numpy
-from repdiag.core.errors import InputError, collecting, require_choice
-from repdiag.instrument.encode import record
+from repdiag.core.errors import InputError, collecting, require_choice, warn
 from repdiag.instrument.forward.batch import Batch
+from repdiag.instrument.forward.check import Check
 from repdiag.instrument.forward.padding import MAIN
+from repdiag.instrument.forward.recording import recorded
 from repdiag.instrument.forward.running import Runner, in_row_order, place_of
 from repdiag.instrument.interventions.patch import one_site
 from repdiag.instrument.nested import Route, locate, replaced, tensors
@@ -29,10 +30,6 @@ class Patcher:
         if self._sites[0].call == "*":
             raise InputError(f"site must name one activation, but {site!r} names several.")
         self._runner = Runner(model, full_width=True, batch_size=options.pop("batch_size", 256), **options)
-        with collecting() as self.warnings:
-            with self._runner.ready():
-                self._batches = list(self._runner.batches(inputs, mask))
-            self.codes = self._only(record(self._runner, self._batches, self._sites, None))
         self._row_axes: dict[Route, int] = {}  # of the output's tensors
         self._calls: dict[Batch, int] = {}  # how often the site runs, for calls counted from the end
 
@@ -53,12 +50,21 @@ class Patcher:
                 )
             self._unpadded[batch, call] = unpadded.expand(tensor.shape)
 
-        self.output = self._outputs(count)
+        results: list[tuple[Batch, Any]] = []
+        with collecting() as self.warnings:
+            with self._runner.ready():
+                self._batches = list(self._runner.batches(inputs, mask))
+            check = Check(self._runner, None)
+            codes, notes = recorded(
+                self._runner, self._batches, self._sites, None, check, count, results.append
+            )
+            warn(notes)
+        self.codes, self.output = self._only(codes), self._merged(results)
 
-    def _only(self, recorded: Mapping[str, Tensor]) -> Tensor:
-        if len(recorded) != 1:
-            raise InputError(f"site must name one activation. Choose from {', '.join(map(repr, recorded))}.")
-        return next(iter(recorded.values()))
+    def _only(self, codes: Mapping[str, Tensor]) -> Tensor:
+        if len(codes) != 1:
+            raise InputError(f"site must name one activation. Choose from {', '.join(map(repr, codes))}.")
+        return next(iter(codes.values()))
 
     def chosen(self, where: ArrayLike | None) -> Tensor:
         """The `where` argument, in the activation's shape."""
@@ -139,12 +145,11 @@ class Patcher:
             part = place_of(batch, tensor)
             return torch.where(where[part].to(tensor.device), codes[part].to(tensor), tensor)
 
-        return self._outputs(patch)
-
-    def _outputs(self, listener: Any) -> Any:
-        """The model's output as if all the rows had been one batch."""
         with self._runner.ready():
-            results = list(self._runner.run(self._batches, self._sites, listener))
+            return self._merged(list(self._runner.run(self._batches, self._sites, patch)))
+
+    def _merged(self, results: list[tuple[Batch, Any]]) -> Any:
+        """The model's output as if all the rows had been one batch."""
         merged, found = results[0][1], [(batch, dict(tensors(output))) for batch, output in results]
         for route in found[0][1]:
             pieces = [(batch, held[route]) for batch, held in found]
