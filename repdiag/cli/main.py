@@ -5,7 +5,9 @@ A command's module has `add_arguments(parser, argv)` and `run(args) -> (result f
 """
 
 import argparse
+import atexit
 import contextlib
+import gc
 import importlib
 import signal
 import sys
@@ -34,6 +36,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # or Python spends a second on collecting the libraries' objects as it exits
     previous = signal.signal(signal.SIGTERM, _stop)
     try:
         with warnings.catch_warnings():

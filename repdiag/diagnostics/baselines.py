@@ -19,6 +19,12 @@ class AUC(NamedTuple):
     ci: tuple[float, float]
 
 
+def roc_area(signal: np.ndarray, fails: np.ndarray) -> float:
+    """The AUC alone, from the rank sum of the rows that fail."""
+    count = int(fails.sum())
+    return float((rankdata(signal)[fails].mean() - (count + 1) / 2) / (len(fails) - count))
+
+
 def auc(signal: np.ndarray, fails: np.ndarray) -> AUC | None:
     """None unless two rows fail and two do not."""
     signal, count, others = signal.astype(float), int(fails.sum()), int((~fails).sum())

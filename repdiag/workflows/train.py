@@ -1,9 +1,6 @@
 """Train a built-in task into a run folder."""
 
 import contextlib
-import hashlib
-import json
-import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,8 +14,9 @@ from repdiag.core.settings import read_toml
 from repdiag.runs.executors.jobs import OUT_OF_MEMORY
 from repdiag.runs.manifest import RESUME
 from repdiag.runs.serialization import fingerprint
-from repdiag.runs.training.cache import NotCached, borrowing, cache_folder
-from repdiag.runs.training.config import RunConfig
+from repdiag.runs.training.cache import NotCached, borrowing
+from repdiag.runs.training.cache_folder import cache_folder
+from repdiag.runs.training.config import RunConfig, run_name
 from repdiag.runs.training.devices import deterministic, resolve_device, seeded
 from repdiag.runs.training.loop import Context, run_stage
 from repdiag.runs.training.task import Task
@@ -63,23 +61,6 @@ def train_config(config: RunConfig, folder: Path) -> LoadedRun:
     run = LoadedRun(folder)
     run.verify()
     return run
-
-
-def run_name(config: RunConfig) -> str:
-    """The task, the options that differ from their defaults, and the seed."""
-    defaults = type(config).parse({}).identity()
-    changed = {key: value for key, value in config.identity().items() if value != defaults[key]}
-    changed.pop("seed", None)
-    for key in list(changed):  # leave out what follows from the others, such as a split's number of pairs
-        others = {name: value for name, value in changed.items() if name != key}
-        with contextlib.suppress(InputError):
-            if type(config).parse(others).identity()[key] == changed[key]:
-                changed = others
-    exact = "".join(f"-{key}={value}" for key, value in changed.items())
-    readable = re.sub(r"[^A-Za-z0-9_.=-]+", "_", exact)[:100]
-    if readable != exact:  # two configs must not share a name
-        readable += "-" + hashlib.sha256(json.dumps(changed).encode()).hexdigest()[:8]
-    return f"{config.task}{readable}-seed={config.seed}"
 
 
 def _build(config: RunConfig, device: torch.device, writer: RunWriter) -> Task:

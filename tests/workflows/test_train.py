@@ -10,9 +10,9 @@ import torch
 import repdiag
 from repdiag import InputError, TrainingError, tasks
 from repdiag.runs.training import cache, loop
+from repdiag.runs.training.config import run_name
 from repdiag.tasks.relational import readers
 from repdiag.tasks.relational.task import Relational
-from repdiag.workflows.train import run_name
 
 
 def contents(folder):

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import pairwise_distances_argmin_min
 from torch import nn
 
 from repdiag.core.arrays import ArrayLike, index_warnings, to_numpy
@@ -189,6 +188,8 @@ def _predictions(
 
 def _nearest(fitted: TrainedOperator) -> np.ndarray:
     """[held-out rows, k]: the combination of trained values whose predicted code is nearest to each."""
+    from sklearn.metrics import pairwise_distances_argmin_min
+
     sizes, codes = [len(names) for names in fitted.groups.names], fitted.whole[fitted.heldout].astype(float)
     if (count := math.prod(sizes)) > MOST_COMBINATIONS:
         raise InputError(

@@ -3,20 +3,18 @@
 import contextlib
 import hashlib
 import json
-import os
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from platformdirs import user_cache_path
 from torch import nn
 
 from repdiag.core.files import read_file, write_file
 from repdiag.runs.locks import exclusive
 from repdiag.runs.manifest import RESUME
 from repdiag.runs.serialization import pack_tensors, unpack_tensors
+from repdiag.runs.training.cache_folder import cache_folder
 from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.loop import Context, run_stage
 from repdiag.runs.training.task import Stage
@@ -26,14 +24,6 @@ _borrowed: ContextVar[str | None] = ContextVar("borrowed", default=None)
 
 class NotCached(Exception):
     """Within `borrowing`, the cache lacks a network."""
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("REPDIAG_CACHE"):
-        return Path(chosen).expanduser()
-    if sys.platform == "darwin":  # there platformdirs would follow XDG_CACHE_HOME, away from existing caches
-        return Path.home() / "Library" / "Caches" / "repdiag"
-    return user_cache_path("repdiag", appauthor=False, opinion=False)
 
 
 @contextlib.contextmanager

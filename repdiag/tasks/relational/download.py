@@ -13,7 +13,7 @@ from repdiag.core.errors import InputError
 from repdiag.core.files import write_file
 from repdiag.core.progress import progress_bar
 from repdiag.runs.locks import exclusive
-from repdiag.runs.training.cache import cache_folder
+from repdiag.runs.training.cache_folder import cache_folder
 from repdiag.tasks.relational.idx import TORCHVISION_NAMES
 
 TIMEOUT_SECONDS = 30.0

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from repdiag.core.codes import Codes
+from repdiag.diagnostics.baselines import roc_area
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he.jackknife import FEWEST_FOR_INTERVAL
 from repdiag.diagnostics.he.measure import HomomorphismError, homomorphism_error
@@ -64,7 +64,8 @@ def failure_auc(codes: Codes, site: str, options: Options) -> Iterator[Record]:
         known = [group for group in errors if group in failed]
         ranked = [group for group in known if group in determined]
         failures = [failed[group] for group in ranked]
-        auc = roc_auc_score(failures, [errors[g] for g in ranked]) if len(set(failures)) == 2 else None
+        signal = np.array([errors[group] for group in ranked])
+        auc = roc_area(signal, np.array(failures)) if len(set(failures)) == 2 else None
         counts = {"combinations": len(ranked), "failures": sum(failures)}
         counts["undetermined"] = len(known) - len(ranked)
         # Transfer HE's warnings concern the combinations left out.

@@ -13,13 +13,13 @@ from typing import Any
 
 from repdiag.core.errors import InputError, require_choice, warn
 from repdiag.core.progress import progress_bar, showing_progress
-from repdiag.runs.executors.gpus import place_workers
 from repdiag.runs.executors.jobs import Ended, Job
 from repdiag.runs.executors.local import run_locally
 from repdiag.runs.executors.slurm import require_slurm, run_on_slurm
 from repdiag.runs.locks import exclusive
 from repdiag.runs.manifest import is_run, read_manifest
 from repdiag.runs.reader import Run
+from repdiag.runs.training.config import run_name
 from repdiag.runs.writer import require_same_config
 from repdiag.stats.study.defaults import with_outcome
 from repdiag.stats.table.columns import count, listing
@@ -31,7 +31,6 @@ from repdiag.workflows.study.names import check_before_training, check_columns
 from repdiag.workflows.study.spec import PlannedRun, Study, StudyRecord, read_study, write_record
 from repdiag.workflows.study.table import measure_runs, portable_config, tabulate, without_paths
 from repdiag.workflows.sweeping import complete_run
-from repdiag.workflows.train import run_name
 
 EXECUTORS = ("local", "slurm")
 
@@ -205,6 +204,10 @@ def _execute(
     # A user's function picks its own device, among those that its worker sees.
     configs = [plan.runs[job.name].config for job in jobs]
     asked = [getattr(config, "device", None) for config in configs]
+    if set(asked) <= {"cpu"}:
+        return run_locally(jobs, workers=workers, threads=threads)
+    from repdiag.runs.executors.gpus import place_workers  # the workers would wait seconds for its torch
+
     bf16 = any(getattr(config, "bf16", False) for config in configs)
     auto, gpus = place_workers(set(asked), workers=workers, threads=threads, bf16=bf16)
     placed = [  # settled here, so that a study's runs do not end up on different kinds of device

@@ -19,7 +19,7 @@ from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.manifest import MANIFEST, SUMMARY, read_manifest
 from repdiag.runs.reader import Run
 from repdiag.runs.summary import Summary
-from repdiag.runs.training.cache import cache_folder
+from repdiag.runs.training.cache_folder import cache_folder
 from repdiag.runs.training.config import RunConfig
 from repdiag.stats.study.design import Columns
 from repdiag.workflows.measure.engine import Engine

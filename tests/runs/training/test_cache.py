@@ -2,7 +2,8 @@ import sys
 
 import pytest
 
-from repdiag.runs.training.cache import cache_folder, entry_folder
+from repdiag.runs.training.cache import entry_folder
+from repdiag.runs.training.cache_folder import cache_folder
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="follows Linux's conventions")

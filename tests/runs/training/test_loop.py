@@ -8,7 +8,8 @@ from torch import nn
 from repdiag import InputError, TrainingError
 from repdiag.runs.interrupts import Interrupted
 from repdiag.runs.training import loop
-from repdiag.runs.training.cache import cache_folder, train_once
+from repdiag.runs.training.cache import train_once
+from repdiag.runs.training.cache_folder import cache_folder
 from repdiag.runs.training.devices import adamw, seeded
 from repdiag.runs.training.loop import Context, run_stage
 from repdiag.runs.training.task import Objective, Stage
