@@ -22,6 +22,7 @@ class Config(RunConfig):
             for measure in ("exact", "relation", "digit", "answer")
         },
         "outside_exact": True,
+        "weaver_topology": True,
     }
 
     task: Literal["relational"] = "relational"

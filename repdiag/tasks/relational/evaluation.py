@@ -12,9 +12,10 @@ from repdiag.instrument.audits.frequency_reliance import frequency_reliance
 from repdiag.instrument.interventions.interchange import causal_he
 from repdiag.runs.evaluation import Combination, Evaluation, Table
 from repdiag.runs.training.devices import seeded
-from repdiag.tasks.relational import exhibits, forecast, wording
+from repdiag.tasks.relational import exhibits, forecast, frequencies, topology, wording
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import Digits
+from repdiag.tasks.relational.display import slots
 from repdiag.tasks.relational.networks import Pipeline, Reader
 from repdiag.tasks.relational.objective import REGULARIZED_SITE
 from repdiag.tasks.relational.pairs import PairSplit
@@ -24,6 +25,7 @@ _ROWS_AT_ONCE = 128
 _OWN_DIGITS = 1000
 _FILTERED_DIGITS = 200
 _CAUSAL_STYLES = 8
+_NOISY_STYLES = 8
 _FEWER_OUTSIDE = 4  # a pair outside the relation gets this many times fewer displays
 
 
@@ -102,7 +104,10 @@ def evaluate(trial: Trial, wanted: Tensor, codes: Tensor) -> Evaluation:
         },
         real_images="real digits",
     )
-    return found + forecast.evaluate(split, trial.pipeline, trial.judge, trial.auditor, wanted, codes)
+    found += forecast.evaluate(split, trial.pipeline, trial.judge, trial.auditor, wanted, codes)
+    seen = displays.unflatten(0, by_pair)[np.flatnonzero(status == "seen").tolist(), :_NOISY_STYLES]
+    found += frequencies.evaluate(trial.judge, slots(seen.flatten(0, 1)))
+    return found + topology.evaluate(own, own_labels, trial.real, config.blur)
 
 
 def accuracies(read: np.ndarray, wanted: np.ndarray, relation: str) -> dict[str, np.ndarray]:

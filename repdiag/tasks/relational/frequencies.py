@@ -9,7 +9,7 @@ from repdiag.runs.evaluation import Evaluation
 from repdiag.tasks.exhibits import model_texture
 from repdiag.tasks.relational.networks import Reader
 
-_DIGITS = 128
+_DIGITS = 64
 _STAGES = ("conv1", "conv2", "conv3", "features")
 _SUBJECT = (
     "The judge's layers, on digits from this run's displays of seen pairs. The splitter takes no images, "

@@ -54,4 +54,6 @@ def test_a_short_schedule_learns_and_the_untrained_weaver_does_not(tmp_path):
     assert trained.outcomes["seen_exact"] > 0.7
     assert trained.outcomes["heldout_exact"] > 0.5
     assert trained.diagnostics["causal_survival"] > 0.7
+    assert trained.diagnostics["model_texture_share"] < 0.5
+    assert trained.outcomes["weaver_topology"] > 0.5 > untrained.outcomes["weaver_topology"]
     assert max(untrained.outcomes["seen_exact"], untrained.outcomes["heldout_exact"]) < 0.1
