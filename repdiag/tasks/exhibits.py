@@ -52,10 +52,7 @@ def reliance_curves(
 def model_texture(
     model: nn.Module, images: Tensor, sites: Sequence[str], headline: str, subject: str
 ) -> Evaluation:
-    """A line for each site, and `headline`'s texture share. `subject` says whose they are, on which images.
-
-    All runs get the same noise, so that it adds nothing to the differences between them.
-    """
+    """A line for each site, and `headline`'s texture share. `subject` names the model and images."""
     with without_autocast(images.device):
         result, notes = attempt(
             lambda: sensitivity.frequency_sensitivity(model, images, sites, batch_size=len(images))
