@@ -10,13 +10,15 @@ from repdiag.runs.summary import Record
 from repdiag.workflows.measure.diagnostic import Options
 from repdiag.workflows.measure.table import DIAGNOSTICS
 
+Taken = dict[tuple[str, Measure, int], list[Record]]  # by diagnostic, measure and step
+
 
 class Engine:
     """codes: gives the codes of a composition at a step. evaluation: is about the `headline` composition."""
 
     def __init__(self, codes: Callable[[str, int], Codes], headline: Measure, evaluation: Evaluation) -> None:
         self.codes, self._headline, self._evaluation = functools.cache(codes), headline, evaluation
-        self._taken: dict[tuple[str, Measure, int], list[Record]] = {}
+        self._taken: Taken = {}
 
     @property
     def records(self) -> list[Record]:
@@ -53,7 +55,15 @@ class Engine:
             found += self._taken[key]
         return found
 
-    def untrained(self, measure: Measure, step: int, *, interval: bool = False) -> Record:
-        """HE of the untrained network: a control, of which no direction is expected."""
-        record = self.take(measure, step, ["he"], interval=interval)[0]
-        return dataclasses.replace(record, kind="he_untrained", column="he_untrained")
+    def untrained(
+        self, measure: Measure, step: int, *, interval: bool = False, known: Taken | None = None
+    ) -> Record:
+        """HE of the untrained network: a control, of which no direction is expected.
+
+        known: what other engines have taken on the same codes, with the same `interval`. This is added to it.
+        """
+        key, known = ("he", measure, step), {} if known is None else known
+        if key in known:
+            self._taken.setdefault(key, known[key])
+        known[key] = self.take(measure, step, ["he"], interval=interval)
+        return dataclasses.replace(known[key][0], kind="he_untrained", column="he_untrained")

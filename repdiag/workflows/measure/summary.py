@@ -1,5 +1,6 @@
 """From a run folder to its summary.json. Builds no model and knows no task."""
 
+import functools
 import hashlib
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from repdiag.runs.evaluation import Measure
 from repdiag.runs.manifest import SUMMARY
 from repdiag.runs.reader import Run
 from repdiag.runs.summary import Record, Summary
-from repdiag.workflows.measure.engine import Engine
+from repdiag.workflows.measure.engine import Engine, Taken
 from repdiag.workflows.measure.table import DIAGNOSTICS
 
 
@@ -25,11 +26,12 @@ def summarize(run: Run, *, full: bool, out: Path | None = None) -> Summary:
         return saved
     main, last, evaluation = run.plan.he, run.steps[-1], run.evaluation()
     engine = Engine(lambda composition, step: run.codes(step, composition=composition), main, evaluation)
+    known = _untrained(tuple(run.manifest.files[s.file] for s in run.manifest.snapshots if s.untrained), full)
 
     def columns(measure: Measure) -> dict[str, Record]:
         records = engine.take(measure, last, ["he", "he_transfer"], interval=full, controls=full)
         if run.untrained_step is not None:
-            records.append(engine.untrained(measure, run.untrained_step, interval=full))
+            records.append(engine.untrained(measure, run.untrained_step, interval=full, known=known))
         records += engine.take(measure, last, interval=full, controls=full)
         return {record.column: record for record in records if record.column}
 
@@ -69,6 +71,12 @@ def current_summary(run: Run) -> Summary | None:
         return Summary.from_json(saved) if _stamp(run).items() <= saved.items() else None
     except (InputError, KeyError, TypeError):
         return None
+
+
+@functools.lru_cache(maxsize=64)
+def _untrained(checksums: tuple[str, ...], full: bool) -> Taken:
+    """What this process has measured on these untrained codes, which runs of one seed often share."""
+    return {}
 
 
 def _stamp(run: Run) -> dict[str, Any]:

@@ -56,6 +56,15 @@ def test_a_new_diagnostic_reaches_every_view(register, tmp_path):
     assert "sparsity" in report.report.read_text()
 
 
+def test_runs_share_the_untrained_figures_only_where_they_share_the_codes(tmp_path):
+    for number, (trained, untrained) in enumerate([(0, 5), (1, 5), (1, 6)]):
+        diagnosis = repdiag.diagnose(codes(seed=trained), untrained=codes(2, untrained), probes=False)
+        summary = summarize(diagnosis.save(tmp_path / str(number)), full=False)
+        for site, expected in diagnosis.to_frame().set_index("site")["he_untrained"].items():
+            assert summary.by_site[f"he_untrained@{site}"] == pytest.approx(expected)
+            assert len(summary.all(kind="he", site=site)) == 2
+
+
 def test_runs_csv_holds_every_figure_of_diagnose_at_every_site(tmp_path):
     diagnosis = repdiag.diagnose(codes(), untrained=codes(2))
     diagnosis.save(tmp_path / "run")
