@@ -1,17 +1,18 @@
 """Scoring a trained splitter: outcomes, and the measurements that need the live networks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from repdiag.core.errors import attempt
-from repdiag.instrument.audits.frequency_reliance import frequency_reliance
+from repdiag.instrument.audits.frequency_reliance import FrequencyReliance, frequency_reliance
 from repdiag.instrument.interventions.interchange import causal_he
 from repdiag.runs.evaluation import Combination, Evaluation, Table
 from repdiag.runs.training.devices import seeded
+from repdiag.runs.training.shared import once_per_process
 from repdiag.tasks.relational import exhibits, forecast, frequencies, topology, wording
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import Digits
@@ -21,7 +22,7 @@ from repdiag.tasks.relational.objective import REGULARIZED_SITE
 from repdiag.tasks.relational.pairs import PairSplit
 from repdiag.tasks.relational.relations import ANSWERED, Pair, statements
 
-_ROWS_AT_ONCE = 128
+ROWS_AT_ONCE = 128
 _OWN_DIGITS = 1000
 _FILTERED_DIGITS = 200
 _CAUSAL_STYLES = 8
@@ -67,7 +68,7 @@ def evaluate(trial: Trial, wanted: Tensor, codes: Tensor) -> Evaluation:
     outcomes["gap_exact"] = outcomes["seen_exact"] - outcomes["heldout_exact"]
 
     own_labels = torch.arange(_OWN_DIGITS, device=codes.device) % 10
-    own = torch.cat([weaver(block) for block in weaver.code(own_labels).split(_ROWS_AT_ONCE)])
+    own = torch.cat([weaver(block) for block in weaver.code(own_labels).split(ROWS_AT_ONCE)])
     real, real_labels = trial.real.unseen.take(slice(None))
     outcomes |= {
         "weaver_legibility": _share_read(trial.auditor, own, own_labels),
@@ -76,9 +77,7 @@ def evaluate(trial: Trial, wanted: Tensor, codes: Tensor) -> Evaluation:
         "judge_real_accuracy": _share_read(trial.judge, real, real_labels),
     }
     reliance = {
-        name: attempt(
-            partial(frequency_reliance, trial.judge.read, x[:_FILTERED_DIGITS], y[:_FILTERED_DIGITS])
-        )
+        name: _reliance(trial.judge, x[:_FILTERED_DIGITS], y[:_FILTERED_DIGITS])
         for name, x, y in (("real", real, real_labels), ("the weaver's", own, own_labels))
     }
     causal, survival = _causal_test(trial, wanted, codes)
@@ -122,7 +121,7 @@ def accuracies(read: np.ndarray, wanted: np.ndarray, relation: str) -> dict[str,
 
 
 def _drawn(trial: Trial, codes: Tensor) -> Tensor:
-    return torch.cat([trial.pipeline(block) for block in codes.split(_ROWS_AT_ONCE)])
+    return torch.cat([trial.pipeline(block) for block in codes.split(ROWS_AT_ONCE)])
 
 
 def _outside(trial: Trial) -> dict[Pair, float]:
@@ -137,8 +136,16 @@ def _outside(trial: Trial) -> dict[Pair, float]:
     return dict(zip(pairs, exact.tolist(), strict=True))
 
 
+@once_per_process
+def _reliance(
+    judge: Reader, images: Tensor, labels: Tensor
+) -> tuple[FrequencyReliance | None, Sequence[str]]:
+    return attempt(lambda: frequency_reliance(judge.read, images, labels))
+
+
+@once_per_process
 def _share_read(reader: Reader, images: Tensor, labels: Tensor) -> float:
-    read = torch.cat([reader.read(block).argmax(dim=1) for block in images.split(_ROWS_AT_ONCE)])
+    read = torch.cat([reader.read(block).argmax(dim=1) for block in images.split(ROWS_AT_ONCE)])
     return int((read == labels).sum()) / len(labels)
 
 

@@ -1,6 +1,8 @@
-"""Reshaping layers that keep feature maps channels-last, where convolution is fastest, without copies."""
+"""Layers that keep feature maps channels-last, where convolution is fastest, without copies."""
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 class Patches(nn.Module):
@@ -11,8 +13,18 @@ class Patches(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         count, _, height, width = images.shape
-        patches = images.reshape(count, height // 2, 2, width // 2, 2).transpose(2, 3)
-        return patches.flatten(3).permute(0, 3, 1, 2)
+        rows = images.reshape(count, height // 2, 2, width // 2, 2).unbind(2)
+        return torch.cat(rows, dim=-1).permute(0, 3, 1, 2)
+
+
+class MaxPool(nn.Module):
+    """nn.MaxPool2d(2), which spends most of its time on the indices that only a gradient needs."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.requires_grad:
+            return F.max_pool2d(maps, 2)
+        rows = torch.maximum(maps[:, :, 0::2], maps[:, :, 1::2])
+        return torch.maximum(rows[..., 0::2], rows[..., 1::2])
 
 
 class FlattenMaps(nn.Module):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from repdiag.tasks.relational.display import Display, slots
-from repdiag.tasks.relational.layers import FlattenMaps, Patches, UnflattenMaps
+from repdiag.tasks.relational.layers import FlattenMaps, MaxPool, Patches, UnflattenMaps
 from repdiag.tasks.relational.relations import ANSWERED, SIGNS
 
 CLASS_WIDTH = 16
@@ -109,11 +109,11 @@ class Auditor(Reader):
         super().__init__()
         self.features = nn.Sequential(
             nn.Conv2d(1, 16, 5).to(memory_format=torch.channels_last),  # type: ignore[call-overload]
-            nn.MaxPool2d(2),
+            MaxPool(),
             nn.BatchNorm2d(16),
             nn.ReLU(),
             nn.Conv2d(16, 32, 5),
-            nn.MaxPool2d(2),
+            MaxPool(),
             nn.BatchNorm2d(32),
             nn.ReLU(),
             FlattenMaps(),

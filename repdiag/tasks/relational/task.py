@@ -54,7 +54,8 @@ class Relational:
     def codes(self) -> dict[str, Codes]:
         wanted, codes, heldout = self.every_pair(_STYLES_RECORDED)
         with capture(self.pipeline, _SITES) as drawing, capture(self.judge, ["features"]) as reading:
-            self.judge(self.pipeline(codes))
+            for block in codes.split(evaluation.ROWS_AT_ONCE):
+                self.judge(self.pipeline(block))
         # The weaver and the judge take a display's digits in turn; its code is theirs side by side.
         sites = {**drawing, _JUDGE_SITE: reading["features"]}
         digits = wanted[:, :2]

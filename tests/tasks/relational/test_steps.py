@@ -118,7 +118,7 @@ def test_held_out_pairs_reach_neither_a_step_nor_the_regularizer(tiny_options, o
     assert regularized == set(task.split.recombined() if unlabelled == "recombined" else task.split.seen)
     assert not (labelled | regularized) & set(task.split.heldout)
     task.codes()
-    assert calls[-1] >= set(task.split.heldout)  # the hook does see them when they pass
+    assert set().union(*calls[20:]) >= set(task.split.heldout)  # the hook does see them when they pass
 
 
 @pytest.mark.parametrize(("train_weaver", "moving"), [(False, {"splitter"}), (True, {"splitter", "weaver"})])
