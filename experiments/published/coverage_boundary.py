@@ -16,6 +16,7 @@ from torch.nn import functional as F
 
 from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.loop import Context, take_step
+from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.networks import STYLE_WIDTH, on_sphere
@@ -60,7 +61,7 @@ def run(teacher: str, seed: int, steps: int) -> dict[str, object]:
         }
         return {name: round(float(values.float().mean()), 3) for name, values in hits.items()}
 
-    optimizer = torch.optim.Adam(splitter.parameters(), 2e-4, betas=(0.5, 0.999))
+    optimizer = AdamW(splitter.parameters(), 2e-4, betas=(0.5, 0.999), fused=False)  # without decay: Adam
     stage = Stage("published", steps, splitter, [Objective(optimizer, loss, schedule=lambda progress: 1.0)])
     before = score()
     for step in range(steps):

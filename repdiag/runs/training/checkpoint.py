@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from repdiag.core.files import read_file, write_file
 from repdiag.runs.serialization import pack_tensors, unpack_tensors
 from repdiag.runs.training.task import Stage
@@ -15,7 +13,7 @@ History = list[dict[str, Any]]
 def save_checkpoint(path: Path, stage: Stage, history: History) -> None:
     tensors = {f"modules/{name}": tensor for name, tensor in stage.modules.state_dict().items()}
     for index, objective in enumerate(stage.objectives):
-        for parameter, state in objective.optimizer.state_dict()["state"].items():
+        for parameter, state in objective.optimizer.state.items():
             tensors |= {f"{index}/{parameter}/{name}": tensor for name, tensor in state.items()}
     write_file(path, pack_tensors(tensors, history))
 
@@ -26,20 +24,12 @@ def restore_checkpoint(path: Path, stage: Stage) -> History:
         return []
     tensors, history = unpack_tensors(read_file(path), path, "Delete it to train again from the first step.")
     weights = {}
-    states: list[dict[int, dict[str, Any]]] = [{} for _ in stage.objectives]
     for key, tensor in tensors.items():
         owner, rest = key.split("/", 1)
         if owner == "modules":
             weights[rest] = tensor
         else:
-            parameter, name = rest.split("/")
-            states[int(owner)].setdefault(int(parameter), {})[name] = tensor
+            optimizer, (position, name) = stage.objectives[int(owner)].optimizer, rest.split("/")
+            optimizer.state_of(int(position), optimizer.parameters[int(position)])[name].copy_(tensor)
     stage.modules.load_state_dict(weights)
-    for objective, state in zip(stage.objectives, states, strict=True):
-        objective.optimizer.load_state_dict(objective.optimizer.state_dict() | {"state": state})
-        # Fused optimizers walk raw memory, so a moment needs the memory layout of its parameter.
-        for weight, moments in objective.optimizer.state.items():
-            for name, moment in moments.items():
-                if moment.ndim > 0 and moment.shape == weight.shape:
-                    moments[name] = torch.empty_like(weight).copy_(moment)
     return history

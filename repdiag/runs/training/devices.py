@@ -4,8 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -135,10 +134,3 @@ def seeded(device: torch.device, *keys: object) -> Iterator[None]:
     finally:
         for generator, state in zip(generators, states, strict=True):
             generator.set_state(state)
-
-
-def adamw(parameters: Iterable[torch.Tensor], lr: float, **options: Any) -> torch.optim.AdamW:
-    """AdamW, by default without weight decay, as one fused kernel where the device has it."""
-    tensors = list(parameters)
-    fused = tensors[0].device.type in ("cpu", "cuda")
-    return torch.optim.AdamW(tensors, lr, fused=fused, **{"weight_decay": 0.0, **options})

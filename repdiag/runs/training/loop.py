@@ -36,19 +36,14 @@ def take_step(stage: Stage, step: int, context: Context) -> dict[str, Tensor]:
     logged: dict[str, Tensor] = {}
     with seeded(context.device, context.seed, stage.name, step):
         for objective in stage.objectives:
-            optimizer = objective.optimizer
-            for group in optimizer.param_groups:
-                group["lr"] = group.setdefault("peak_lr", group["lr"]) * objective.schedule(
-                    step / stage.steps
-                )
-            parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
             with torch.enable_grad(), _precision(context):
                 terms = objective.loss(step)
-            optimizer.zero_grad()
+            for parameter in (parameters := objective.optimizer.parameters):
+                parameter.grad = None
             terms["loss"].backward(inputs=[p for p in parameters if p.requires_grad])
             if objective.clip_norm is not None:
                 torch.nn.utils.clip_grad_norm_(parameters, objective.clip_norm)
-            optimizer.step()
+            objective.optimizer.step(objective.schedule(step / stage.steps))
             logged |= {name: term.detach() for name, term in terms.items()}
         if stage.after_step is not None:
             with torch.no_grad():

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from repdiag.core.codes import Codes
 from repdiag.runs.evaluation import Evaluation, Plan
+from repdiag.runs.training.optimizer import AdamW
 
 
 def cosine(progress: float) -> float:
@@ -27,7 +27,7 @@ class Objective:
     It must keep no state outside the stage's modules and must not synchronize with the host.
     """
 
-    optimizer: Optimizer
+    optimizer: AdamW
     loss: Callable[[int], dict[str, Tensor]]
     schedule: Callable[[float], float] = cosine
     clip_norm: float | None = None

@@ -10,8 +10,9 @@ from torch.nn import functional
 from repdiag.instrument.capture import capture
 from repdiag.instrument.losses import he_loss, recombine_codes
 from repdiag.runs.training.cache import train_once
-from repdiag.runs.training.devices import adamw, seeded
+from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.loop import Context
+from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.grid.augment import Augment
 from repdiag.tasks.grid.config import Config
@@ -82,7 +83,7 @@ def model_stage(
         return {"loss": total, **terms}
 
     return Stage(
-        "model", config.steps, model, [Objective(adamw(model.parameters(), config.learning_rate), loss)]
+        "model", config.steps, model, [Objective(AdamW(model.parameters(), config.learning_rate), loss)]
     )
 
 
@@ -107,7 +108,7 @@ def train_reader(reader: nn.Module, grid: Grid, config: Config, device: torch.de
             return {"loss": torch.stack(_errors(reader(shift(images)), labels)).sum(dim=0).mean()}
 
         return Stage(
-            "reader", config.steps, reader, [Objective(adamw(reader.parameters(), _READER_RATE), loss)]
+            "reader", config.steps, reader, [Objective(AdamW(reader.parameters(), _READER_RATE), loss)]
         )
 
     key = {"version": _READER_VERSION, "data": grid.fingerprint}

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from repdiag.instrument.capture import capture
 from repdiag.instrument.interventions.patch import patch
 from repdiag.instrument.losses import he_loss, recombine_codes
-from repdiag.runs.training.devices import adamw
+from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.networks import CLASS_WIDTH, Pipeline, Reader
@@ -79,11 +79,11 @@ def splitter_stage(config: Config, split: PairSplit, pipeline: Pipeline, judge: 
             total = total + config.recombine * terms["recombination_loss"]
         return {"loss": total} | terms
 
-    optimizer = adamw(pipeline.splitter.parameters(), config.learning_rate)
+    optimizer = AdamW(pipeline.splitter.parameters(), config.learning_rate)
     if config.train_weaver:
         # The embeddings and batch norm's statistics stay fixed, so the parts' codes keep their meaning.
         decoder = [
             p.requires_grad_() for name, p in pipeline.weaver.named_parameters() if name != "embedding"
         ]
-        optimizer.add_param_group({"params": decoder, "lr": _WEAVER_RATE * config.learning_rate})
+        optimizer.groups.append((decoder, _WEAVER_RATE * config.learning_rate))
     return Stage("splitter", config.steps, pipeline, [Objective(optimizer, loss)])

@@ -5,8 +5,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from repdiag.runs.training.cache import train_once
-from repdiag.runs.training.devices import adamw, seeded
+from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.loop import Context
+from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import Digits, Images
@@ -38,7 +39,7 @@ def reader_stage(name: str, reader: Reader, real: Images, steps: int) -> Stage:
             images, targets = _with_fakes(images, targets)
         return {"loss": F.cross_entropy(reader.read(images), targets)}
 
-    return Stage(name, steps, reader, [Objective(adamw(reader.parameters(), 4e-3, weight_decay=0.05), loss)])
+    return Stage(name, steps, reader, [Objective(AdamW(reader.parameters(), 4e-3, weight_decay=0.05), loss)])
 
 
 def _with_fakes(images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from repdiag.runs.training.cache import train_once
-from repdiag.runs.training.devices import adamw, seeded
+from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.loop import Context
+from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import Digits, Images
@@ -69,7 +70,7 @@ def pedagogical_stage(weaver: Weaver, real: Images, steps: int, sigma: float) ->
         divergence = 0.5 * (mean.square() + log_variance.exp() - 1 - log_variance).sum() / _BATCH
         return {"loss": misfit + _KL_WEIGHT * divergence}
 
-    return Stage("pedagogical weaver", steps, modules, [Objective(adamw(modules.parameters(), 3e-3), loss)])
+    return Stage("pedagogical weaver", steps, modules, [Objective(AdamW(modules.parameters(), 3e-3), loss)])
 
 
 def adversarial_stage(weaver: Weaver, real: Images, steps: int) -> Stage:
@@ -98,7 +99,7 @@ def adversarial_stage(weaver: Weaver, real: Images, steps: int) -> Stage:
             _settle_statistics(weaver)
 
     objectives = [
-        Objective(adamw(network.parameters(), 1e-3, betas=(0.5, 0.99)), loss)
+        Objective(AdamW(network.parameters(), 1e-3, betas=(0.5, 0.99)), loss)
         for network, loss in ((generator, generator_loss), (critic, critic_loss))
     ]
     return Stage("adversarial weaver", steps, nn.ModuleList([weaver, generator, critic]), objectives, average)

@@ -9,7 +9,7 @@ from torch import Tensor
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, warn
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
-from repdiag.runs.training.devices import adamw
+from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.scan.compositions import CodeReader, compositions, site_name, vocabulary_of
 from repdiag.tasks.scan.config import Config, pieces
@@ -46,7 +46,7 @@ class ScanTask:
         self.compositions = compositions(split, config.seed)
         self._regularizer = Regularizer(config, split, self.vocabulary, self.model) if config.he_reg else None
 
-        optimizer = adamw(self.model.parameters(), config.learning_rate, betas=(0.9, 0.98))
+        optimizer = AdamW(self.model.parameters(), config.learning_rate, betas=(0.9, 0.98))
         objective = Objective(optimizer, self._loss, self._schedule, clip_norm=1.0)
         self.stage = Stage("transformer", config.steps, self.model, [objective])
         self.plan = _plan(config)

@@ -10,8 +10,9 @@ from repdiag.runs.interrupts import Interrupted
 from repdiag.runs.training import loop
 from repdiag.runs.training.cache import train_once
 from repdiag.runs.training.cache_folder import cache_folder
-from repdiag.runs.training.devices import adamw, seeded
+from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.loop import Context, run_stage
+from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
 
 CONTEXT = Context(seed=0, device=torch.device("cpu"))
@@ -26,7 +27,7 @@ def make_stage(on_step=lambda step: 1.0):
     def loss(step):
         return {"loss": on_step(step) * (model(torch.randn(8, 3, 6, 6)) - 1).square().mean()}
 
-    return Stage("toy", 4, model, [Objective(adamw(model.parameters(), 0.01), loss, clip_norm=1.0)])
+    return Stage("toy", 4, model, [Objective(AdamW(model.parameters(), 0.01), loss, clip_norm=1.0)])
 
 
 def same_weights(one, other):
