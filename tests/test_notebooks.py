@@ -8,9 +8,11 @@ from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "analysis").glob("*.ipynb"))
 DOWNLOADS = {
-    "adjective-noun-composition": ["sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"]
+    "across-modalities": ["sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"],
+    "adjective-noun-composition": ["sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"],
 }
 EXPECTED = {
+    "across-modalities": "shuffled pairing",
     "adjective-noun-composition": "Pass a prefix",
     "forecast-and-repair": "with recombination",
     "probing-a-run": "held-out pairs drawn exactly",
