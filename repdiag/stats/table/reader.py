@@ -4,7 +4,7 @@ import os
 import re
 import statistics
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -28,7 +28,7 @@ _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\ufeff\u200b]")  # terminal colours, z
 def read_table(table: Table, measures: Sequence[str] = (), **units: str | None) -> pd.DataFrame:
     """One row for each run, from a CSV, TSV or .xlsx file or from a DataFrame. Empty cells are NaN.
 
-    The `measures` are wanted as numbers. They alone find the header, the decimal mark and the summary rows.
+    The `measures` are wanted as numbers. They find the header, the decimal mark and the summary rows.
     `units` gives the column of seeds, under the name of the caller's own argument.
     """
     wanted = {folded(str(name)) for name in measures}
@@ -72,16 +72,27 @@ def _read_file(path: Path, wanted: set[str]) -> tuple[pd.DataFrame, bool]:
     # In ours, only a row that someone appended can be a statistic of every column of numbers
     used = [folded(str(name)) in wanted or (ours and _written(cells)) for name, cells in text.items()]
     sample = set((text.loc[:, used] if wanted else text).to_numpy().flat)
-    # A workbook stores 1.234 with a point, whatever mark its text cells have
-    mark = numerals.decimal_mark(sample) if separator or "." not in "".join(sample) else "."
+
+    def shown(cells: Collection[str]) -> str | None:
+        # A workbook stores 1.234 with a point, whatever mark its text cells have
+        stored = not separator and any("." in cell and "," not in cell for cell in cells)
+        return "." if stored else numerals.decimal_mark(cells)
+
+    mark, doubt = shown(sample), f"The measures in {path} show no single decimal mark."
+    if wanted and not mark and "," in "".join(sample):
+        others = {cell for cell in text.to_numpy().flat if not separator or separator not in cell}
+        if mark := numerals.decimal_mark(others):
+            warn([f"{doubt} That of the other columns, {mark!r}, was used."])
     if wanted and not mark and separator == ";" and re.search("[.,]", "".join(sample)):
-        warn([f"{path} shows no single decimal mark. Both 1.200 and 1,200 were read as 1.2."])
+        warn([f"{doubt} Both 1.200 and 1,200 were read as 1.2."])
     text = runs_only(text, used, mark or ".", ours) if wanted or not ours else text
     columns = []
     for index, (name, cells) in enumerate(text.items()):
         counts_rows = name in ("", "Unnamed: 0") and cells.is_unique and cells.str.isdigit().all()
         if (name or cells.any()) and not counts_rows:
-            own = mark or ("." if "," not in "".join(cells) else "," if separator == ";" else None)
+            default = "." if "," not in "".join(cells) else "," if separator == ";" else None
+            # Between commas, "1,2" beside decimal points is more likely a list than a number
+            own = (shown(set(cells)) if used[index] and separator != "," else None) or mark or default
             values = numerals.reading(cells.tolist(), own) if own else None
             if values and not used[index] and (ours or numerals.are_names(values)):
                 values = None

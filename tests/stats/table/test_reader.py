@@ -101,6 +101,7 @@ def test_unusable_files_name_the_cause(read, content, message):
         ("x;y\n1 234,5;1\n12;2\n", [1234.5, 12]),
         ("x,y\n#DIV/0!,1\nn/a,2\nNone,3\ninf,4\n1e-3,5\n", [np.nan] * 4 + [0.001]),
         ("x\ty\n1,200\t1\n12\t2\n", "two ways"),
+        ("x\ty\n0,5\t0.1\n2\t0.2\n", [0.5, 2]),
         ("x\ty\n0,5\t1\n0.25\t2\n", "one decimal mark"),
         ("x,y\n85%,1\n90,2\n", "percent sign"),
         ("x,y\n1,1\nabout 2,2\n", "row 2 holds 'about 2'"),
@@ -118,6 +119,28 @@ def test_numbers_have_one_reading_or_a_message(read, content, expected):
 def test_between_semicolons_a_doubtful_mark_is_decimal_with_a_warning(read, content):
     with pytest.warns(RepdiagWarning, match="no single decimal mark"):
         assert read(content, "x", "y").x.tolist() == [1.2]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('x,lr,layers\n"1,200",0.01,"1,2"\n', 1200),
+        ("x\tlr\n1,200\t0.01\n", 1200),
+        ("x\tlr\n1,200\t0,01\n", 1.2),
+    ],
+)
+def test_a_comma_that_the_measures_leave_open_takes_the_other_columns_mark(read, content, expected):
+    with pytest.warns(RepdiagWarning, match="That of the other columns"):
+        assert read(content, "x").x.tolist() == [expected]
+
+
+def test_a_workbook_holds_stored_numbers_beside_text_with_another_mark(tmp_path):
+    columns = {"text": ["1.200,5", "7"], "stored": [1.234, 2.345], "both": [1.234, "0,5"]}
+    pd.DataFrame(columns).to_excel(tmp_path / "a.xlsx", index=False)
+    table = read_table(tmp_path / "a.xlsx", list(columns))
+    assert table[["text", "stored"]].to_numpy().tolist() == [[1200.5, 1.234], [7, 2.345]]
+    with pytest.raises(InputError, match="two ways"):
+        as_numbers(table, "both", "outcome")
 
 
 def test_factor_lists_keep_their_spelling(read):
