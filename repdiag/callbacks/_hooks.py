@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from repdiag.core.errors import InputError
+from repdiag.core.errors import InputError, require_count
 from repdiag.instrument.sites import unwrap
 from repdiag.workflows.tracking.tracker import Tracker
 
@@ -16,8 +16,8 @@ class Recorder:
     def __init__(self, tracker: Tracker, *, every: int | None = None) -> None:
         if not isinstance(tracker, Tracker):
             raise InputError(f"tracker must be a repdiag.Tracker, but is a {type(tracker).__name__}.")
-        if every is not None and (not isinstance(every, int) or every < 1):
-            raise InputError(f"every must be a whole number of steps, 1 or more, but is {every!r}.")
+        if every is not None:
+            require_count(every, "every")
         self.tracker, self.every = tracker, every
         self._step: int | None = None
 

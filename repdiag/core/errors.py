@@ -1,14 +1,16 @@
 """The exceptions and the warning that users see."""
 
-import contextlib
 import difflib
 import numbers
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TypeVar
+
+from repdiag.core.context import setting
 
 T = TypeVar("T")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -41,14 +43,9 @@ def warn(sentences: Iterable[str]) -> tuple[str, ...]:
     return distinct
 
 
-@contextlib.contextmanager
-def collecting() -> Iterator[list[str]]:
+def collecting() -> AbstractContextManager[list[str]]:
     """Keep the sentences that `warn` gets, in place of raising them, for a caller that passes them on."""
-    token = _collected.set(sentences := list[str]())
-    try:
-        yield sentences
-    finally:
-        _collected.reset(token)
+    return setting(_collected, [])
 
 
 def attempt(measurement: Callable[[], T]) -> tuple[T | None, tuple[str, ...]]:
@@ -71,8 +68,25 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f"Did you mean {' or '.join(map(repr, nearest))}?"
     if not names:
         return "There are none to choose from."
-    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
-    return f"Choose from {', '.join(map(repr, names[:12]))}{more}."
+    return f"Choose from {some(list(map(repr, names)), 12)}."
+
+
+def some(texts: Sequence[str], limit: int = 6) -> str:
+    """The first few of `texts`, for a message."""
+    return ", ".join(texts[:limit]) + (f" and {len(texts) - limit} more" if len(texts) > limit else "")
+
+
+def places_of(found: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """From (place, sentence) pairs, each distinct sentence with its places, so that it is said once."""
+    places: dict[str, list[str]] = {}
+    for place, sentence in dict.fromkeys(found):
+        places.setdefault(sentence, []).append(place)
+    return places
+
+
+def at_sites(found: Iterable[tuple[str, str]]) -> list[str]:
+    """From (site, clause) pairs, a sentence for each distinct clause."""
+    return [f"At {', '.join(map(repr, sites))}, {clause}" for clause, sites in places_of(found).items()]
 
 
 def require_choice(argument: str, value: object, choices: Iterable[str]) -> None:
@@ -82,6 +96,15 @@ def require_choice(argument: str, value: object, choices: Iterable[str]) -> None
         raise InputError(f"{argument} cannot be {value!r}. {suggest(str(value), names)}")
 
 
+def require_count(value: object, name: str, least: int = 1) -> None:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, but is {value!r:.60}.")
+
+
 def require_seed(seed: object) -> None:
-    if not isinstance(seed, numbers.Integral) or int(seed) < 0:
-        raise InputError(f"seed must be a whole number, 0 or more, but is {seed!r}.")
+    require_count(seed, "seed", 0)
+
+
+def require_callable(function: object, name: str) -> None:
+    if not callable(function):
+        raise InputError(f"{name} must be a module or a function, but is a {type(function).__name__}.")

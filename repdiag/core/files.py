@@ -43,16 +43,36 @@ def write_file(path: Path, content: bytes | str) -> None:
             temporary.unlink()
 
 
+@contextlib.contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn a failure to read `path` into an InputError."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
 def read_file(path: Path) -> bytes:
     """A file's bytes. A link is refused, so that a folder from someone else cannot point outside itself."""
     if path.is_symlink():
         raise InputError(f"{path} is a link, which repdiag does not follow. Put the file itself there.")
     if not path.is_file():
         raise InputError(f"{path} is missing.")
-    try:
+    with reading(path):
         return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_at_most(path: Path, limit: int) -> bytes:
+    """The bytes of a file that a user named, which may be a link or a pipe."""
+    with reading(path), path.open("rb") as file:
+        raw = file.read(limit + 1)
+    require_size(path, len(raw), limit)
+    return raw
+
+
+def require_size(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{path} is over the limit of {limit:,} bytes. Keep only what you need.")
 
 
 def decode(raw: bytes, path: str | Path) -> str:

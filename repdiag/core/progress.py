@@ -8,6 +8,8 @@ from typing import TypeVar
 
 from tqdm.auto import tqdm
 
+from repdiag.core.context import setting
+
 _SHOWN = contextvars.ContextVar("progress_shown", default=True)
 _WORK: contextvars.ContextVar[tqdm | None] = contextvars.ContextVar("work", default=None)
 _LONG = 2.0  # seconds
@@ -15,13 +17,8 @@ _LONG = 2.0  # seconds
 T = TypeVar("T")
 
 
-@contextlib.contextmanager
-def showing_progress(shown: bool) -> Iterator[None]:
-    token = _SHOWN.set(shown)
-    try:
-        yield
-    finally:
-        _SHOWN.reset(token)
+def showing_progress(shown: bool) -> contextlib.AbstractContextManager[bool]:
+    return setting(_SHOWN, shown)
 
 
 def progress_bar(name: str, total: int, done: int = 0, unit: str = "step") -> tqdm:
@@ -50,12 +47,8 @@ def working(name: str) -> Iterator[None]:
         finally:
             bar.desc = outer
     elif _SHOWN.get() and _is_live():
-        with tqdm(desc=name, unit=" steps", delay=_LONG, leave=False, miniters=1) as bar:
-            token = _WORK.set(bar)
-            try:
-                yield
-            finally:
-                _WORK.reset(token)
+        with tqdm(desc=name, unit=" steps", delay=_LONG, leave=False, miniters=1) as bar, setting(_WORK, bar):
+            yield
     else:
         yield
 

@@ -42,6 +42,12 @@ class Result:
         shown = ", ".join(f"{name}={text}" for name, text in texts.items() if text is not None)
         return "\n".join([f"{type(self).__name__}({shown})", *(f"  warning: {w}" for w in self.warnings)])
 
+    def _repr_with(self, frame: "pd.DataFrame") -> str:
+        """The repr, with a table between its fields and its warnings."""
+        head, *notes = Result.__repr__(self).split("\n")
+        table = frame.to_string(index=False, float_format="{:.4g}".format, na_rep="")
+        return "\n".join([head, table, *notes])
+
     def _repr_html_(self) -> str:
         table = self.to_frame().to_html(float_format="{:.4g}".format, max_rows=60, na_rep="", index=False)
         notes = "".join(f"<p>Warning: {html.escape(sentence)}</p>" for sentence in self.warnings)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from repdiag.core.errors import InputError, suggest
-from repdiag.core.files import decode
+from repdiag.core.files import decode, reading
 
 
 class Settings(BaseModel):
@@ -56,8 +56,7 @@ def _describe(problem: Mapping[str, Any]) -> str:
 def read_toml(path: str | Path) -> dict[str, Any]:
     """A TOML file's content."""
     try:
-        return tomllib.loads(decode(Path(path).read_bytes(), path))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        with reading(path):
+            return tomllib.loads(decode(Path(path).read_bytes(), path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error

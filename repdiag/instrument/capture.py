@@ -110,16 +110,16 @@ class Captured(Mapping[str, Tensor]):
         self, captured: Mapping[Site, list[list[Tensor]]], batch_dim: BatchDim, sizes: _BatchSizes
     ) -> None:
         check_batch_dim(batch_dim, list(captured))
-        self._heard = captured
+        self._passes = captured
         self._batch_dim, self._sizes = batch_dim, sizes
         self._final: dict[str, tuple[Site, list[Tensor]]] | None = None
 
     def finish(self) -> None:
-        require_captured(self._heard)
-        self._final, self._heard = by_name(self._heard), {}
+        require_captured(self._passes)
+        self._final, self._passes = by_name(self._passes), {}
 
     def _batches(self) -> dict[str, tuple[Site, list[Tensor]]]:
-        return by_name(self._heard) if self._final is None else self._final
+        return by_name(self._passes) if self._final is None else self._final
 
     def __getitem__(self, name: str) -> Tensor:
         recorded = self._batches()

@@ -17,6 +17,7 @@ from repdiag.instrument.sites import Site, unwrap
 
 # Takes the site, the number of its call within this forward pass, and its tensor. May return a replacement.
 Listener = Callable[[Site, int, Tensor], Tensor | None]
+# True in a pass that the user did not ask for, which a surrounding `capture` leaves out
 IN_EXTRA_PASS = contextvars.ContextVar("in_extra_pass", default=False)
 
 
@@ -79,16 +80,6 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-@contextlib.contextmanager
-def extra_pass() -> Iterator[None]:
-    """Marks a pass that the user did not ask for, which a surrounding `capture` leaves out."""
-    token = IN_EXTRA_PASS.set(True)
-    try:
-        yield
-    finally:
-        IN_EXTRA_PASS.reset(token)
-
-
 def _plain(found: Any, site: Site, packed: dict[Site, Tensor]) -> Tensor:
     if isinstance(found, PackedSequence):
         tensor, packed[site] = pad_packed_sequence(found, batch_first=not site.packed_batch_dim)
@@ -138,7 +129,7 @@ def _attach(site: Site, passes: "_Passes", listener: Listener, packed: dict[Site
 class _Passes:
     """Counts each site's calls within a forward pass.
 
-    A pass is a call of the model. Where the user enters by another door, such as `model.encode(x)` or
+    A pass is a call of the model. Where the user calls something else, such as `model.encode(x)` or
     `model.trunk(x)`, it is the outermost method of one of the model's modules that is on the stack.
     """
 

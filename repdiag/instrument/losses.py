@@ -1,13 +1,12 @@
 """The linear operator, fitted on one batch of a training loop: as the HE loss, and to recombine codes."""
 
-import numbers
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from repdiag.core.arrays import same_rows
-from repdiag.core.errors import InputError, warn
+from repdiag.core.errors import InputError, require_count, warn
 from repdiag.instrument.precision import without_autocast
 
 _PENALTY_PER_ROW = 1e-3
@@ -35,8 +34,7 @@ def he_loss(parts: Sequence[Tensor], whole: Tensor, *, rank: int | None = None) 
     an error, so a short batch does not end a run. Without `rank`, a batch with fewer than five rows for each
     column has its rank measured, which waits for the device.
     """
-    _check_tensors(parts, whole)
-    _check_rank(rank)
+    _check(parts, whole, rank)
     if torch.is_grad_enabled() and not whole.requires_grad:
         warn([_NO_GRADIENT])
     dtype = torch.float64 if whole.dtype == torch.float64 else torch.float32
@@ -64,8 +62,7 @@ def recombine_codes(
     parts, whole, rank: as for `he_loss`, whose fit this is. It knows only the parts that the batch holds.
     new_parts: like `parts`, with each row's new combination.
     """
-    _check_tensors(parts, whole)
-    _check_rank(rank)
+    _check(parts, whole, rank)
     shapes = [
         [tuple(getattr(part, "shape", ())) for part in given] if isinstance(given, list | tuple) else None
         for given in (parts, new_parts)
@@ -74,7 +71,7 @@ def recombine_codes(
         raise InputError(
             f"new_parts must be a list of tensors shaped like parts, {shapes[0]}, but has {shapes[1]}."
         )
-    _check_tensors(new_parts, whole, "new_parts")
+    _check(new_parts, whole, rank, "new_parts")
     if len(whole) < 2:
         warn(["recombine_codes needs two rows or more to fit anything. No code was moved: skip this batch."])
         return whole.clone()
@@ -137,12 +134,9 @@ def _check_rows(gram: Tensor, rows: int, width: int, penalty: float, rank: int |
         warn([f"parts has {rows} rows and rank {rank}. {advice}"])
 
 
-def _check_rank(rank: int | None) -> None:
-    if rank is not None and not (isinstance(rank, numbers.Integral) and rank > 0):
-        raise InputError(f"rank must be a whole number, 1 or more, but is {rank!r}.")
-
-
-def _check_tensors(parts: Sequence[Tensor], whole: Tensor, argument: str = "parts") -> None:
+def _check(parts: Sequence[Tensor], whole: Tensor, rank: int | None, argument: str = "parts") -> None:
+    if rank is not None:
+        require_count(rank, "rank")
     if not isinstance(parts, list | tuple) or not parts:
         raise InputError("parts must be a list with one [n, d] tensor for each part.")
     named = {f"{argument}[{k}]": part for k, part in enumerate(parts)} | {"whole": whole}

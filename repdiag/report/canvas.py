@@ -2,10 +2,12 @@
 
 import contextlib
 import io
+import math
 from collections.abc import Iterator
 
 import matplotlib as mpl
 import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
@@ -23,6 +25,13 @@ class Canvas:
 
     def __init__(self, figure: Figure) -> None:
         self.figure = figure
+
+    def panels(self, count: int, across: int) -> list[Axes]:
+        """`count` axes in rows of `across`, which share their y-axis."""
+        axes = self.figure.subplots(math.ceil(count / across), across, sharey=True, squeeze=False).ravel()
+        for ax in axes[count:]:
+            ax.remove()
+        return list(axes[:count])
 
 
 @contextlib.contextmanager

@@ -27,6 +27,7 @@ import safetensors
 
 from repdiag.core.codes import ONLY_SITE, Codes
 from repdiag.core.errors import InputError, suggest
+from repdiag.core.files import reading
 
 MOST_BYTES = 8 * 2**30
 MOST_ARRAYS = 10_000
@@ -44,20 +45,15 @@ def read_codes_file(path: str | Path) -> Codes:
         raise InputError(f"{path} is not a file of codes: its name must end in .npz or .safetensors.")
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    try:
-        arrays = readers[path.suffix.lower()](path)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (*_DAMAGE, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"{path} is truncated or is not a {path.suffix} file ({error}). Save or copy it again."
-        ) from error
-    try:
-        return _as_codes(arrays)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+    with reading(path):
+        try:
+            return _as_codes(readers[path.suffix.lower()](path))
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        except (*_DAMAGE, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"{path} is truncated or is not a {path.suffix} file ({error}). Save or copy it again."
+            ) from error
 
 
 def _read_npz(path: Path) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class Tracked(Settings):
     figures: dict[str, float]
     weights: str | None  # their fingerprint
     warnings: tuple[str, ...] = ()
-    seam: int | None = None  # the step before, if that is not known to be of the same training
+    seam: int | None = None  # the step before a restart, if that is not known to be of the same training
 
 
 class Snapshot(Settings):

@@ -1,7 +1,6 @@
 """Compare the levels of a column, paired by seed."""
 
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,7 @@ from scipy import stats
 from repdiag.core.errors import InputError, suggest, warn
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
-from repdiag.stats.inference import MAX_EXACT, Interval, holm, is_constant, sign_flip, t_interval
+from repdiag.stats.inference import MAX_EXACT, Interval, corrected, is_constant, sign_flip, t_interval
 from repdiag.stats.ols import MAX_LEVELS, require_distinct
 from repdiag.stats.table.columns import (
     as_levels,
@@ -99,11 +98,7 @@ class Comparison(Result):
         return self._only().p_exact
 
     def __repr__(self) -> str:
-        head, *notes = super().__repr__().split("\n")
-        frame = self.to_frame().drop(columns=["reference", "reason"])
-        return "\n".join(
-            [head, frame.to_string(index=False, float_format="{:.4g}".format, na_rep=""), *notes]
-        )
+        return self._repr_with(self.to_frame().drop(columns=["reference", "reason"]))
 
     def to_frame(self) -> pd.DataFrame:
         frame = pd.DataFrame(map(dataclasses.asdict, self.levels))
@@ -141,12 +136,6 @@ def compare(table: Table, *, outcome: str, by: str, unit: str, reference: object
     if any(item.n_units > MAX_EXACT for item in differences):
         notes.append(f"The exact test is not computed for more than {MAX_EXACT} pairs.")
     return Comparison(outcome, by, unit, differences[0].reference, corrected(differences), warn(notes))
-
-
-def corrected(differences: Sequence[Difference]) -> tuple[Difference, ...]:
-    """The differences, with Holm's correction over them all."""
-    ps = holm([item.p for item in differences])
-    return tuple(dataclasses.replace(item, p_holm=p) for item, p in zip(differences, ps, strict=True))
 
 
 def paired_differences(

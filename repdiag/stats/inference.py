@@ -1,7 +1,8 @@
 """Small tests and intervals whose unit is the seed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ ALPHA = 0.05
 MAX_EXACT = 40  # two halves of 2**20 sums each
 
 Interval = tuple[float, float]
+Test = TypeVar("Test", bound=Any)
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,18 @@ def _signed_sums(values: np.ndarray) -> np.ndarray:
     return sums
 
 
+def corrected(tests: Sequence[Test]) -> tuple[Test, ...]:
+    """Dataclasses that have a `p`, with Holm's correction over them all as `p_holm`."""
+    ps = holm([test.p for test in tests])
+    return tuple(replace(test, p_holm=p) for test, p in zip(tests, ps, strict=True))
+
+
 def holm(ps: Sequence[float | None]) -> list[float | None]:
     """Holm's correction over the tests that could be made."""
     # statsmodels' multipletests runs the garbage collector, which takes longer than a regression
     made = sorted((p, index) for index, p in enumerate(ps) if p is not None)
-    corrected: list[float | None] = [None] * len(ps)
+    adjusted: list[float | None] = [None] * len(ps)
     highest = 0.0
     for rank, (p, index) in enumerate(made):
-        corrected[index] = highest = max(highest, min(1.0, p * (len(made) - rank)))
-    return corrected
+        adjusted[index] = highest = max(highest, min(1.0, p * (len(made) - rank)))
+    return adjusted

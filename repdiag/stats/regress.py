@@ -1,6 +1,5 @@
 """Does a diagnostic predict an outcome across runs, beyond what was varied on purpose?"""
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -11,7 +10,7 @@ import pandas as pd
 from repdiag.core.errors import InputError, suggest, warn
 from repdiag.core.plots import COLOURS, GREY, plain
 from repdiag.core.result import Result
-from repdiag.stats.inference import holm
+from repdiag.stats.inference import corrected
 from repdiag.stats.ols import Effect, Unanswerable, build_model, estimate, require_distinct
 from repdiag.stats.table.reader import Table, read_table
 
@@ -44,11 +43,7 @@ class Regression(Result):
         return len(self.effects)
 
     def __repr__(self) -> str:
-        head, *notes = super().__repr__().split("\n")
-        frame = self.to_frame().drop(columns="reason")
-        return "\n".join(
-            [head, frame.to_string(index=False, float_format="{:.4g}".format, na_rep=""), *notes]
-        )
+        return self._repr_with(self.to_frame().drop(columns="reason"))
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame([effect.to_frame().iloc[0].to_dict() for effect in self.effects])
@@ -126,12 +121,6 @@ def regress(
             "or the p-values may be too small."
         )
     return Regression(outcome, controls, categorical, cluster, corrected(effects), warn(notes))
-
-
-def corrected(effects: Sequence[Effect]) -> tuple[Effect, ...]:
-    """The effects, with Holm's correction over them all."""
-    ps = holm([effect.p for effect in effects])
-    return tuple(dataclasses.replace(effect, p_holm=p) for effect, p in zip(effects, ps, strict=True))
 
 
 def _names(value: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:

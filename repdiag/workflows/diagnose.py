@@ -12,7 +12,7 @@ import pandas as pd
 from torch import nn
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, require_choice, warn
+from repdiag.core.errors import InputError, at_sites, require_choice, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.progress import working
 from repdiag.core.result import Result
@@ -279,9 +279,6 @@ def _measure(
             if record.kind == kind
         }
 
-    sites_of: dict[str, list[str]] = {}
-    for site, sentence in notes:  # one that holds at several sites is given once
-        sites_of.setdefault(sentence, []).append(site)
     return Diagnosis(
         results("he"),
         results("he_transfer"),
@@ -294,8 +291,7 @@ def _measure(
         skipped,
         codes,
         before,
-        codes.warnings
-        + warn(f"At {', '.join(map(repr, sites))}, {sentence}" for sentence, sites in sites_of.items()),
+        codes.warnings + warn(at_sites(notes)),
         pd.DataFrame(depth_table(engine.records), columns=DEPTH_COLUMNS).astype(
             dict.fromkeys(DEPTH_COLUMNS[3:], float)
         ),

@@ -15,9 +15,8 @@ import pandas as pd
 import torch
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, require_choice
+from repdiag.core.errors import InputError, require_choice, require_count
 from repdiag.core.files import write_file
-from repdiag.instrument.audits.images import require_count
 from repdiag.report.explorer.inputs import previews, shortened
 from repdiag.report.explorer.scene import Scene, View, choose_rows, project
 from repdiag.runs.evaluation import Evaluation, Measure

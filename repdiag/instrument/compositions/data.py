@@ -1,22 +1,22 @@
 """`Compositions`: inputs that are composed from parts."""
 
-import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from repdiag.core.arrays import ArrayLike, index_warnings, same_rows
 from repdiag.core.codes import Codes
 from repdiag.core.columns import as_table
-from repdiag.core.errors import InputError, warn
+from repdiag.core.errors import InputError, require_count, warn
 from repdiag.instrument.compositions.part_sites import PartSite
 from repdiag.instrument.compositions.phrases import locate, read_texts, split
 from repdiag.instrument.compositions.spans import read_spans
 from repdiag.instrument.compositions.trees import read_trees
+from repdiag.instrument.forward.batch import has_rows
 from repdiag.instrument.forward.batching import reorders
+from repdiag.instrument.forward.padding import may_be_shared
 from repdiag.instrument.forward.texts import as_texts
 
 
@@ -137,8 +137,8 @@ class Compositions:
             distinct node is run alone.
         part_names, part_site: as for `Compositions`.
         """
-        if train_depth is not None and not (isinstance(train_depth, numbers.Integral) and train_depth > 0):
-            raise InputError(f"train_depth must be a whole number, 1 or more, but is {train_depth!r}.")
+        if train_depth is not None:
+            require_count(train_depth, "train_depth")
         # Each row once, by the text that the model reads, the node's start in it, and its children's spans
         rows = {
             ((root.text, start) if in_context else (node.text, 0)) + node.spans: node
@@ -219,18 +219,12 @@ class Compositions:
         return f"Compositions({self._count} parts{example})"
 
 
-def may_be_shared(key: object) -> bool:
-    """Whether an input of this name may serve all rows, as a causal mask does. `encode` decides that."""
-    return "position" in str(key) or ("mask" in str(key) and not str(key).endswith("padding_mask"))
-
-
 def row_columns(block: Any) -> list[Any]:
     """Whatever in `block` may have an entry for each row, the surest first. Empty for a loader."""
     if (texts := as_texts(block)) is not None:
         return [texts]
-    if isinstance(block, Mapping | tuple):
-        values = (
-            [block[key] for key in sorted(block, key=may_be_shared)] if isinstance(block, Mapping) else block
-        )
-        return [value for value in values if isinstance(value, list) or getattr(value, "ndim", 0) > 0]
-    return [block] if isinstance(block, Tensor | np.ndarray) and block.ndim else []
+    if isinstance(block, Mapping):
+        block = tuple(block[key] for key in sorted(block, key=lambda key: may_be_shared(str(key))))
+    if isinstance(block, tuple):
+        return [value for value in block if isinstance(value, list) or getattr(value, "ndim", 0) > 0]
+    return [block] if has_rows(block) else []

@@ -13,9 +13,10 @@ from repdiag.core.codes import Codes
 from repdiag.core.columns import as_ids, as_table
 from repdiag.core.errors import InputError
 from repdiag.instrument.compositions.context import encode_spans
-from repdiag.instrument.compositions.data import Compositions, may_be_shared, row_columns
+from repdiag.instrument.compositions.data import Compositions, row_columns
 from repdiag.instrument.compositions.part_sites import PartSites
 from repdiag.instrument.encode import encode
+from repdiag.instrument.forward.padding import is_padding_mask, may_be_shared
 from repdiag.instrument.forward.texts import as_texts
 from repdiag.instrument.sites import Sites
 
@@ -65,7 +66,7 @@ def _encode_distinct(
     columns = row_columns(block)
     # Distinct rows cannot be picked out of a block in which something may serve them all.
     shared = isinstance(block, Mapping) and any(
-        may_be_shared(key) and key != "attention_mask" for key in block
+        may_be_shared(name) and not is_padding_mask(name) for name in map(str, block)
     )
     if shared or len(set(map(len, columns))) != 1:
         return encode(model, block, sites, **options)

@@ -1,22 +1,21 @@
 """Run single rows without their padding. Their shapes show a site's axes; their values check a batch."""
 
-import contextlib
-import random
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from repdiag.core.context import setting
 from repdiag.instrument.forward.axes import Seen
 from repdiag.instrument.forward.batch import Batch, as_tensor
 from repdiag.instrument.forward.calling import Caller
 from repdiag.instrument.forward.padding import MAIN, holds_ids, span
-from repdiag.instrument.hooks import extra_pass, hooked
+from repdiag.instrument.hooks import IN_EXTRA_PASS, hooked
 from repdiag.instrument.nested import tensors
+from repdiag.instrument.randomness import forked_python_and_numpy, forked_torch
 from repdiag.instrument.sites import Site
 
 MOST_PASSES = 3
@@ -63,7 +62,7 @@ class SingleRows:
         k = most_padded(batch)
         row = batch.take(slice(k, k + 1))
         spans = self._spans(row)
-        positions = self._telling_positions(row, spans)
+        positions = self._at_distinct_lengths(row, spans)
         changes = any(len(index) != row.padding[name].width for name, index in positions.items())
         natural = all(index == list(spans[name]) for name, index in positions.items())
         if changes and not natural and not self._tried_other_lengths and len(self._passes) < MOST_PASSES - 1:
@@ -78,7 +77,7 @@ class SingleRows:
         skipped = MAIN if self._cut == _NOT_MAIN else None
         return {name: span(p.real[0]) for name, p in row.padding.items() if p.axes and name != skipped}
 
-    def _telling_positions(self, row: Batch, spans: Mapping[str, range]) -> dict[str, list[int]]:
+    def _at_distinct_lengths(self, row: Batch, spans: Mapping[str, range]) -> dict[str, list[int]]:
         """Each sequence at a length that is not the batch's, another sequence's, or the single row's 1."""
         if any(getattr(value, "ndim", 0) == 1 and holds_ids(value) for value in row.values.values()):
             return {name: list(real) for name, real in spans.items()}  # those may be lengths, or indices
@@ -107,9 +106,9 @@ class SingleRows:
         self._passes[key] = None
         with (
             hooked(model, self.sites, keep),
-            extra_pass(),
-            same_random_state(model),
-            _same_other_generators(),
+            setting(IN_EXTRA_PASS, True),
+            forked_torch(model),
+            forked_python_and_numpy(),
         ):
             try:
                 output = self._caller(row)
@@ -132,21 +131,6 @@ def padding_counts(batch: Batch) -> Tensor:
         if not padding.source and padding.axes and (ids := batch.values[next(iter(padding.axes))]).ndim == 2:
             counts += (as_tensor(ids) == 0).float().mean(dim=1).cpu() / 2
     return counts
-
-
-def same_random_state(model: nn.Module) -> contextlib.AbstractContextManager[None]:
-    parameters = model.parameters() if torch.cuda.is_initialized() else ()
-    return torch.random.fork_rng(devices=sorted({p.device.index for p in parameters if p.is_cuda}))
-
-
-@contextlib.contextmanager
-def _same_other_generators() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
 
 
 def most_padded(batch: Batch) -> int:

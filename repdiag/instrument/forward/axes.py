@@ -54,7 +54,7 @@ class RowAxis(NamedTuple):
 
 
 class Follows(NamedTuple):
-    """What an axis's size depends on."""
+    """The input sequence whose length sets an axis's size."""
 
     sequence: str | None  # None if no rule explains it
     length: Callable[[Any], Any] | None = None  # from the sequence's length, if the model changes it

@@ -12,17 +12,19 @@ from torch import Tensor
 from torch.utils import data
 
 from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
-from repdiag.core.errors import InputError, warn
+from repdiag.core.errors import InputError, require_count, warn
 from repdiag.instrument.forward.batch import Batch, as_tensor, has_rows
 from repdiag.instrument.forward.calling import Caller
 from repdiag.instrument.forward.padding import (
     MAIN,
     SAMPLE,
     Key,
-    as_mask,
     find_padding,
     holds_ids,
+    is_padding_mask,
     marks_padding,
+    may_be_shared,
+    read_mask,
 )
 from repdiag.instrument.forward.texts import Tokenizer, Tokens, as_texts, tokenize, unpadded
 
@@ -42,15 +44,14 @@ class Batching:
     full_width: bool = False  # whether every batch of texts is padded to the longest text of all
 
     def __post_init__(self) -> None:
-        if not isinstance(self.size, numbers.Integral) or self.size < 1:
-            raise InputError(f"batch_size must be a whole number from 1 up, but is {self.size!r}.")
+        require_count(self.size, "batch_size")
 
     def __call__(self, inputs: Any, mask: MaskOption = None) -> Iterator[Batch]:
         """Batches that cover each row once, not always in order. `mask` is an array, or {site: mask}."""
         by_site = dict(mask) if isinstance(mask, Mapping) else {}
         arrays = {name: m for name, m in by_site.items() if m is not None and not isinstance(m, str)}
-        arrays = {name: as_mask(m, f"mask[{name!r}]") for name, m in arrays.items()}
-        common = None if mask is None or isinstance(mask, Mapping) else as_mask(mask, "mask")
+        arrays = {name: read_mask(m, f"mask[{name!r}]") for name, m in arrays.items()}
+        common = None if mask is None or isinstance(mask, Mapping) else read_mask(mask, "mask")
         sized = {f"mask[{name!r}]": m for name, m in arrays.items()} if common is None else {"mask": common}
         loader = self._loader(inputs)
         done, is_padding = 0, None
@@ -60,8 +61,9 @@ class Batching:
                 chunk = chunk[0] if isinstance(chunk[0], Mapping) or as_texts(chunk[0]) else tuple(chunk)
             for block in self._blocks(chunk, has_mask=bool(sized), may_hold_labels=loader is not None):
                 done += len(block.rows)
-                for name in (name for name, array in sized.items() if done > len(array)):
-                    raise InputError(f"{name} has {len(sized[name])} rows, but inputs has {done} or more.")
+                for name, array in sized.items():
+                    if done > len(array):
+                        raise InputError(f"{name} has {len(array)} rows, but inputs has {done} or more.")
                 rows = block.rows + offset
                 block = dataclasses.replace(
                     block, rows=rows, mask=block.mask if common is None else common[rows]
@@ -143,7 +145,7 @@ class Batching:
     def _shared(self, arrays: Mapping[Key, Any]) -> frozenset[Key]:
         """The attention masks and positions that serve all rows."""
         names = {key: self.caller.name(key) for key in arrays}
-        candidates = [key for key, name in names.items() if "mask" in name or "position" in name]
+        candidates = [key for key, name in names.items() if may_be_shared(name)]
         others = self.caller.swapped({key: array for key, array in arrays.items() if key not in candidates})
         if not others:
             return frozenset()
@@ -152,7 +154,7 @@ class Batching:
         def is_shared(name: str, array: Any) -> bool:
             if len(array) == 1 != rows and not self.caller.input_batch_dim:
                 return "position" in name or array.ndim > 2
-            if array.ndim != 2 or "position" in name or name.endswith(("padding_mask", "attention_mask")):
+            if array.ndim != 2 or "position" in name or is_padding_mask(name):
                 return False
             if self.caller.is_torchs_own or (len(array) != rows and set(array.shape) <= widths):
                 return True
@@ -170,7 +172,7 @@ class Batching:
                 if name not in keys:
                     raise InputError(f"mask[{site!r}] is {name!r}, but inputs has only {', '.join(keys)}.")
                 array = as_tensor(block.values[keys[name]])
-                found[site] = as_mask(array == 0 if name.endswith("key_padding_mask") else array, name)
+                found[site] = read_mask(array == 0 if name.endswith("key_padding_mask") else array, name)
                 if not self.caller.asks_for(name):
                     values.pop(name, None)
         return dataclasses.replace(block, values=values, site_masks=found)

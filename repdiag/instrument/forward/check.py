@@ -64,7 +64,11 @@ class Check:
                 row.captured[site][call] = tensor[row.index, None].to("cpu", copy=True), self._runner.reading
 
     def _choose(self, batch: Batch) -> None:
-        """The first batch's most padded row; and one more padded still, or one that shows what it cannot."""
+        """Watch the first batch's most padded row, and a second if that could show another fault.
+
+        The second is more padded still, or would move if the model sorted its rows by length, or has padding
+        of the other parity, which a stride treats differently.
+        """
         counts = padding_counts(batch)
         most = most_padded(batch)
 
@@ -76,12 +80,12 @@ class Check:
         elif not self._watched:
             order = torch.arange(len(counts))
             moves = counts.argsort(stable=True).argsort() != order
-            other_parity = (counts >= 1) & ((counts[most] - counts) % 2 == 1)  # strides treat those apart
-            telling = 2 * moves + other_parity + (counts + order / len(order)) / (counts[most] + 2)
-            telling[most] = -1
+            other_parity = (counts >= 1) & ((counts[most] - counts) % 2 == 1)
+            score = 2 * moves + other_parity + (counts + order / len(order)) / (counts[most] + 2)
+            score[most] = -1
             strided = any(hasattr(module, "stride") for module in self._runner.model.modules())
             self._one_will_do = bool(most > 0 and counts[most] >= 1 and moves[most] and not strided)
-            rows = [most] if self._one_will_do else dict.fromkeys([most, int(telling.argmax())])
+            rows = [most] if self._one_will_do else dict.fromkeys([most, int(score.argmax())])
             self._watched = [watch(k) for k in rows]
         elif (len(self._watched) == 1 and not self._one_will_do) or counts[most] > max(
             row.padding for row in self._watched

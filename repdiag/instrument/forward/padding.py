@@ -49,6 +49,15 @@ class Padding:
         return span(self.real.any(dim=0)).stop
 
 
+def may_be_shared(name: str) -> bool:
+    """Whether an input of this name may serve all rows, as a causal mask does."""
+    return "mask" in name or "position" in name
+
+
+def is_padding_mask(name: str) -> bool:
+    return name.endswith(("padding_mask", "attention_mask"))
+
+
 def span(real: Tensor) -> range:
     """From the first true entry of a vector to the last; all of it if there is none."""
     found = real.nonzero()[:, 0].tolist()
@@ -120,7 +129,7 @@ def _stated_padding(arrays: Mapping[str, Any], prefix: str) -> tuple[Tensor | No
         match = _PADDING_MASK.fullmatch(name)
         if match and array.ndim == 2 and (match[1] or MAIN) in (prefix, prefix or "src"):
             if name.endswith("attention_mask"):
-                return as_mask(array, name), name
+                return read_mask(array, name), name
             return torch.from_numpy(to_numpy(array, name) == 0), name
     if prefix == "decoder" and "labels" in arrays:
         return torch.from_numpy(to_numpy(arrays["labels"], "labels") != -100), "labels"
@@ -175,7 +184,7 @@ def marks_padding(mask: Tensor, hidden: np.ndarray, pad_id: int | None) -> bool 
     return True if has_full_row or (hidden == pad_id).all() or (~mask).sum(dim=1).max() > 1 else None
 
 
-def as_mask(mask: Any, name: str) -> Tensor:
+def read_mask(mask: Any, name: str) -> Tensor:
     array = to_numpy(mask, name)
     if array.ndim != 2 or not ((array == 0) | (array == 1)).all():
         raise InputError(

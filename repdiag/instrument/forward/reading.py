@@ -123,16 +123,16 @@ class Reading:
             return None
         if self._stated is not None:
             stated = batch.site_masks[self._stated]
-            return None if stated is None else self._laid(stated)
+            return None if stated is None else self._spread(stated)
         main = [axis for axis in positions if axis in self._along(MAIN)]
-        given = batch.chosen or (self._may_be_main and batch.padding[MAIN].source == "mask")
+        given = batch.chosen or (self._may_follow_main and batch.padding[MAIN].source == "mask")
         if batch.mask is not None and given and not main:
-            if self._lengths is None and self._has_mains_width(batch.mask):
+            if self._lengths is None and self._fits_main_sequence(batch.mask):
                 self.warnings.append(
                     f"mask was used, but the positions are not those of the main input. {_STATE_MASK}"
                 )
-            return self._laid(batch.mask)
-        self._vouch_for_padding()
+            return self._spread(batch.mask)
+        self._require_known_padding()
         masks = {axis: self.real[axis] for axis in positions if axis in self.real}
         for axis in main if batch.mask is not None else ():
             masks[axis] = batch.mask[:, : self.shape[axis]]  # type: ignore[index]
@@ -143,7 +143,7 @@ class Reading:
         """`mask`, if the user chose the positions, and not if it only leaves out padding."""
         return self.mask if self._stated is not None or self._batch.chosen else None
 
-    def _has_mains_width(self, mask: Tensor) -> bool:
+    def _fits_main_sequence(self, mask: Tensor) -> bool:
         """Whether `mask` fits both the main sequence and this site, which is known not to follow it."""
         sizes = {mask.shape[1], *(self.shape[axis] for axis in self.positions)}
         main = self._batch.padding.get(MAIN)
@@ -151,16 +151,16 @@ class Reading:
         return main is not None and MAIN not in self._unmeasured and sizes == {main.width} and not own
 
     @property
-    def _may_be_main(self) -> bool:
+    def _may_follow_main(self) -> bool:
         """Whether only its length in a single row says that the site lacks the main sequence's padding."""
         main = self._batch.padding.get(MAIN)
-        if main is None or not main.hides or self.real or not self._has_mains_width(main.real):
+        if main is None or not main.hides or self.real or not self._fits_main_sequence(main.real):
             return False
         # Another input, such as an image, would explain positions that are not the sequence's.
         others = [key for key, value in self._batch.values.items() if getattr(value, "ndim", 0) > 1]
         return bool(main.alike) or set(others) <= set(main.axes)
 
-    def _vouch_for_padding(self) -> None:
+    def _require_known_padding(self) -> None:
         """Refuse or warn, unless the padding at each position is known."""
         padding = self._batch.padding
         if self._lengths is not None:
@@ -176,19 +176,19 @@ class Reading:
         unknown = [axis for axis in self.positions if axis in self.follows and axis not in self.real]
         if unknown or (unmeasured and not self.follows):
             hiding = (unmeasured or [p for p in padding.values() if p.hides])[0]
-            raise self._unfit(hiding.real)
+            raise self._mismatch(hiding.real)
         if unmeasured:
             self.warnings.append(
                 f"the positions are taken to be those of {unmeasured[0].source}, unchecked, because the "
                 f"model does not run on a row without its padding. {_STATE_MASK}"
             )
-        elif self._may_be_main:
+        elif self._may_follow_main:
             self.warnings.append(
                 f"{padding[MAIN].source} was not used: there are as many positions as it has, but their "
                 f"number does not change with the input's length. {_STATE_MASK}"
             )
 
-    def _laid(self, mask: Tensor) -> Tensor | None:
+    def _spread(self, mask: Tensor) -> Tensor | None:
         """The user's [rows, positions] over all the axes of positions together, or else over each."""
         sizes = [self.shape[axis] for axis in self.positions]
         if self._lengths is not None and mask.shape[1] >= self.shape[1]:
@@ -201,18 +201,18 @@ class Reading:
             for n in names
         ):
             return self._joined({axis: mask[:, : self.shape[axis]] for axis in self.positions})
-        raise self._unfit(mask)
+        raise self._mismatch(mask)
 
     def _joined(self, masks: dict[int, Tensor]) -> Tensor | None:
         if any(not mask.any(dim=1).all() for mask in masks.values()):
             raise NoTensor(f"At the site {self.site.name!r}, the mask leaves a row with no position.")
-        spread = [mask.reshape(self._broadcast([axis])) for axis, mask in masks.items()]
-        return functools.reduce(torch.logical_and, spread) if spread else None
+        shaped = [mask.reshape(self._broadcast([axis])) for axis, mask in masks.items()]
+        return functools.reduce(torch.logical_and, shaped) if shaped else None
 
     def _broadcast(self, axes: Sequence[int]) -> list[int]:
         return [size if axis in (0, *axes) else 1 for axis, size in enumerate(self.shape)]
 
-    def _unfit(self, mask: Tensor) -> NoTensor:
+    def _mismatch(self, mask: Tensor) -> NoTensor:
         return NoTensor(
             f"The site {self.site.name!r} has shape {self.shape}, whose positions are not those of the "
             f"mask's {tuple(mask.shape)}. {_STATE_MASK} If the positions are on another axis, give layout."

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from repdiag.core.errors import InputError
+from repdiag.core.errors import InputError, at_sites
 from repdiag.instrument.capture import by_name, require_captured
 from repdiag.instrument.forward.batch import Batch
 from repdiag.instrument.forward.check import Check
@@ -68,12 +68,13 @@ def recorded(
                 captured[site].append([calls[call] for call in sorted(calls)])
             current.clear()
         named, left_out = _readable(captured, count)
-        warnings: dict[str, dict[str, None]] = defaultdict(dict)
-        for name, (_, pieces) in named.items():
-            for warning in (warning for piece in pieces for warning in piece.warnings):
-                warnings[warning][name] = None
-        sentences = [f"At {', '.join(map(repr, names))}, {warning}" for warning, names in warnings.items()]
-        codes = {name: in_row_order(name, [p[1:3] for p in pieces]) for name, (_, pieces) in named.items()}
+        sentences = at_sites(
+            (name, clause) for name, (_, pieces) in named.items() for p in pieces for clause in p.warnings
+        )
+        codes = {
+            name: in_row_order(name, [(p.rows, p.codes) for p in pieces])
+            for name, (_, pieces) in named.items()
+        }
         calls_of = {name: (site, pieces[0].call) for name, (site, pieces) in named.items()}
         return codes, left_out + sentences + check.warnings(calls_of)
 

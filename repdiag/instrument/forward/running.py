@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from repdiag.core.errors import InputError
 from repdiag.instrument.capture import BatchDim, check_batch_dim, chosen_batch_dim
-from repdiag.instrument.forward.alone import SingleRows, most_padded, same_random_state
+from repdiag.instrument.forward.alone import SingleRows, most_padded
 from repdiag.instrument.forward.axes import Follows, RowAxis, Seen, following, measured_sequences, row_axes
 from repdiag.instrument.forward.batch import Batch
 from repdiag.instrument.forward.batching import Batching
@@ -20,6 +20,7 @@ from repdiag.instrument.forward.reading import Reading
 from repdiag.instrument.forward.texts import Tokenizer
 from repdiag.instrument.hooks import evaluating, hooked
 from repdiag.instrument.nested import NoTensor, replaced, tensors
+from repdiag.instrument.randomness import forked_torch
 from repdiag.instrument.sites import SEQUENCE_LAYERS, Site, require_known, unwrap
 
 # Takes the site, the number of its call, its tensor and the batch. May return a replacement.
@@ -66,7 +67,7 @@ class Runner:
     def _start(self, sites: Sequence[Site]) -> None:
         self.single_rows = SingleRows(self.caller, sites)
         self._seen: dict[Any, list[Seen]] = defaultdict(list)
-        self._settled = False  # whether a single row has had its chance to show where the rows are
+        self._settled = False  # whether a single row has been run to find the rows' axis
 
     def batches(self, inputs: Any, mask: Any = None) -> Iterator[Batch]:
         return self.batching(inputs, mask)
@@ -107,7 +108,7 @@ class Runner:
     @contextlib.contextmanager
     def ready(self) -> Iterator[None]:
         """Eval mode, no gradients, and random state that is put back: even a DataLoader draws from it."""
-        with evaluating(self.model), same_random_state(self.model):
+        with evaluating(self.model), forked_torch(self.model):
             yield
 
     def _pass(

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from repdiag.instrument.forward.calling import is_hugging_face
-from repdiag.instrument.untrained.state import refusal, tensors, unset
+from repdiag.instrument.untrained.state import named_tensors, refusal, unset
 
 # What peft puts into the path of a layer that it wraps
 _ADAPTER_SEGMENT = re.compile(r"\.(base_layer|original_module|modules_to_save\.[^.]+)(?=\.)")
@@ -31,8 +31,8 @@ def from_config(model: nn.Module, seed: int) -> nn.Module:
 
     fresh = build(seed)
     if not type(model).__module__.startswith("transformers."):  # its constructor may load trained weights
-        other = tensors(build(seed + 1))
-        for name, weight in tensors(fresh).items():
+        other = named_tensors(build(seed + 1))
+        for name, weight in named_tensors(fresh).items():
             drawn = isinstance(fresh.get_submodule(name.rpartition(".")[0]), nn.Linear | nn.Conv2d)
             if drawn and weight.ndim > 1 and torch.equal(weight, other[name]) and len(weight.unique()) > 2:
                 raise refusal(f"finds that {type(model).__name__} loads {name!r} and does not draw it.")
@@ -69,8 +69,8 @@ def _reset_timm(model: nn.Module) -> None:
 
 
 def _take_values(model: nn.Module, fresh: nn.Module) -> None:
-    values = tensors(fresh)
-    for name, tensor in tensors(model).items():
+    values = named_tensors(fresh)
+    for name, tensor in named_tensors(model).items():
         value = values.get(_ADAPTER_SEGMENT.sub("", name))
         if value is not None and value.shape == tensor.shape:
             tensor.copy_(value)

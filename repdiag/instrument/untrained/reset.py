@@ -5,11 +5,11 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from repdiag.core.errors import InputError, warn
+from repdiag.core.errors import InputError, some, warn
 from repdiag.instrument.sites import unwrap
 from repdiag.instrument.untrained.layers import reset_normalization, reset_own, reset_reparametrized
 from repdiag.instrument.untrained.libraries import from_config, has_config, reset_by_library
-from repdiag.instrument.untrained.state import erase, refusal, tensors, unset
+from repdiag.instrument.untrained.state import erase, named_tensors, refusal, unset
 
 
 def reinitialized(model: nn.Module) -> nn.Module:
@@ -33,13 +33,13 @@ def reinitialized(model: nn.Module) -> nn.Module:
             reset_by_library(fresh)
         for module in modules:
             reset_normalization(module)
-    names, values, originals = unset(fresh), tensors(fresh), tensors(model)
+    names, values, originals = unset(fresh), named_tensors(fresh), named_tensors(model)
     for name in names:
         if isinstance(values[name], nn.Parameter):
             raise refusal(f"cannot initialize {name!r}, which no reset_parameters sets.")
         values[name].copy_(originals[name].detach())  # it may be a constant, such as a random projection
     if names:
-        shown = ", ".join(map(repr, names[:3])) + " and more" * (len(names) > 3)
+        shown = some(list(map(repr, names)), 3)
         warn(
             [
                 f"untrained='reset' kept the buffers {shown}, which no reset_parameters sets. If training "
@@ -52,7 +52,7 @@ def reinitialized(model: nn.Module) -> nn.Module:
 
 def _same_layers(model: nn.Module, fresh: nn.Module) -> bool:
     """False if layers were added, removed or resized after `model` was built from its config."""
-    shapes = {name: tensor.shape for name, tensor in tensors(fresh).items()}
+    shapes = {name: tensor.shape for name, tensor in named_tensors(fresh).items()}
     kept, built = (
         {name for name, module in each.named_modules() if not isinstance(module, nn.Identity)}
         for each in (model, fresh)
@@ -64,9 +64,11 @@ def _same_layers(model: nn.Module, fresh: nn.Module) -> bool:
 
 def _in_types_of(model: nn.Module, fresh: nn.Module) -> nn.Module:
     """Each tensor in its counterpart's float type. A half-precision model keeps some in float32."""
-    types = {name: tensor.dtype for name, tensor in tensors(model).items() if tensor.is_floating_point()}
+    types = {
+        name: tensor.dtype for name, tensor in named_tensors(model).items() if tensor.is_floating_point()
+    }
     usual = next(iter(types.values()), torch.float32)
-    for name, tensor in tensors(fresh).items():
+    for name, tensor in named_tensors(fresh).items():
         if tensor.is_floating_point():
             tensor.data = tensor.data.to(types.get(name, usual))
     return fresh

@@ -17,7 +17,7 @@ def refusal(reason: str) -> InputError:
     return InputError(f'untrained="reset" {reason} Build a fresh model and pass that as untrained.')
 
 
-def tensors(model: nn.Module) -> dict[str, Tensor]:
+def named_tensors(model: nn.Module) -> dict[str, Tensor]:
     """Parameters and buffers, under each of their names."""
     parameters: dict[str, Tensor] = dict(model.named_parameters(remove_duplicate=False))
     return parameters | dict(model.named_buffers(remove_duplicate=False))
@@ -25,7 +25,7 @@ def tensors(model: nn.Module) -> dict[str, Tensor]:
 
 def erase(model: nn.Module) -> None:
     """Fill each parameter with NaN, and each buffer of the state dict that is not plainly a constant."""
-    known = tensors(model)
+    known = named_tensors(model)
     for name, value in model.state_dict().items():
         if name not in known and isinstance(value, Tensor) and value.numel():
             raise refusal(f"cannot reach {name!r}, which is neither a parameter nor a buffer.")
@@ -43,7 +43,9 @@ def erase(model: nn.Module) -> None:
 
 def unset(model: nn.Module) -> list[str]:
     """The names of the tensors that are still erased."""
-    return [name for name, tensor in tensors(model).items() if not tensor.is_sparse and tensor.isnan().any()]
+    return [
+        name for name, tensor in named_tensors(model).items() if not tensor.is_sparse and tensor.isnan().any()
+    ]
 
 
 def _is_constant(buffer: Tensor) -> bool:

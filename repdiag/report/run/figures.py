@@ -36,8 +36,8 @@ def probes(sites: Sequence[str], by_label: Mapping[str, Sequence[Record]]) -> by
     across = min(len(by_label), _PANELS_ACROSS)
     down = -(-len(by_label) // across)
     with canvas(height=0.4 + down * (0.9 + 0.3 * len(sites))) as drawing:
-        axes = drawing.figure.subplots(down, across, sharey=True, squeeze=False).ravel()
-        for ax, (label, records) in zip(axes, by_label.items(), strict=False):
+        axes = drawing.panels(len(by_label), across)
+        for ax, (label, records) in zip(axes, by_label.items(), strict=True):
             _marks(ax, records, 0, COLOURS[0], "o", "probe")
             for field, marker, colour in (("control", "x", COLOURS[1]), ("baseline", "|", GREY)):
                 values = np.array([record.details.get(field) for record in records], float)
@@ -45,8 +45,6 @@ def probes(sites: Sequence[str], by_label: Mapping[str, Sequence[Record]]) -> by
             metric = next((record.details["metric"] for record in records if record.details), "score")
             ax.set(title=plain(label), xlabel="R²" if metric == "r2" else metric)
             _name_rows(ax, sites)
-        for ax in axes[len(by_label) :]:
-            ax.set_visible(False)
         handles, names = axes[0].get_legend_handles_labels()
         drawing.figure.legend(handles, names, loc="outside lower center", ncols=3, frameon=False)
     return drawing.png

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from repdiag.core.errors import places_of
 from repdiag.report.document import (
     Block,
     Bullets,
@@ -178,22 +179,16 @@ def _probes(run: Run, summary: Summary, composition: str) -> list[Block]:
     blocks: list[Block] = [Picture("Probes", figures.probes(codes.sites, by_label), caption)]
     if composition == run.plan.he.composition:
         site = run.plan.he.site
-        rows = [
-            {"label": record.label, "metric": record.details.get("metric"), "score": record.value}
-            | {"95% interval": show_interval(record.ci)}
-            | {name: record.details.get(name) for name in ("baseline", "control", "selectivity")}
-            | {
-                "untrained": summary.first(
-                    site=site, step=run.untrained_step, label=record.label, **same
-                ).value
-            }
-            | {
-                "held out": summary.first(
-                    **same | {"kind": "probe_transfer"}, site=site, label=record.label
-                ).value
-            }
-            for record in summary.all(site=site, step=run.steps[-1], **same)
-        ]
+        rows = []
+        for record in summary.all(site=site, step=run.steps[-1], **same):
+            this = {"composition": composition, "site": site, "label": record.label}
+            rows.append(
+                {"label": record.label, "metric": record.details.get("metric"), "score": record.value}
+                | {"95% interval": show_interval(record.ci)}
+                | {name: record.details.get(name) for name in ("baseline", "control", "selectivity")}
+                | {"untrained": summary.first(kind="probe", step=run.untrained_step, **this).value}
+                | {"held out": summary.first(kind="probe_transfer", **this).value}
+            )
         blocks.append(Tabular(rows, f"Probes at {site}. The last is scored on the held-out combinations."))
         blocks.append(_warnings(summary.all(kind="probe_transfer", composition=composition, site=site)))
     return [*blocks, _warnings([record for records in by_label.values() for record in records])]
@@ -291,16 +286,16 @@ def _provenance(run: Run, summary: Summary) -> Section:
 
 def _warnings(records: Sequence[Record]) -> Bullets:
     """Each distinct sentence once, after the names of the measurements that raised it."""
-    places: dict[str, dict[str, None]] = {}
-    for record in records:
+
+    def name(record: Record) -> str:
         detail = record.label if record.kind in ("probe", "he") else record.column
-        name = (
+        return (
             f"{record.site} ({detail})"
             if record.site and detail
             else str(record.site or record.label or detail)
         )
-        for sentence in record.warnings:
-            places.setdefault(sentence, {})[name] = None
+
+    places = places_of((name(record), sentence) for record in records for sentence in record.warnings)
     return Bullets([f"{', '.join(names)}: {sentence}" for sentence, names in places.items()], warning=True)
 
 

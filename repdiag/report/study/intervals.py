@@ -23,8 +23,8 @@ def forest(
     columns = min(len(panels), 2 if len(panels) == 4 else 3)
     rows = math.ceil(len(panels) / columns)
     with canvas(7.5, 0.4 + rows * (0.75 + 0.2 * len(labels))) as drawing:
-        axes = drawing.figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
-        for ax, (title, estimates) in zip(axes, panels.items(), strict=False):
+        axes = drawing.panels(len(panels), columns)
+        for ax, (title, estimates) in zip(axes, panels.items(), strict=True):
             for label, (value, ci) in estimates.items():
                 row = labels.index(label)
                 if ci is not None:
@@ -35,8 +35,6 @@ def forest(
                 ax.axvline(0, color="black", linewidth=0.8)
             ax.set_title(plain(textwrap.fill(title, 24)))
             ax.locator_params(axis="x", nbins=4)
-        for ax in axes[len(panels) :]:
-            ax.remove()
         axes[0].set_yticks(range(len(labels)), [plain(_short(label)) for label in labels])
         axes[0].set_ylim(len(labels) - 0.4, -0.6)
         if ylabel:

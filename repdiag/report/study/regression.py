@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 from scipy import stats
 
+from repdiag.core.errors import places_of
 from repdiag.report.document import Block, Bullets, Paragraph, Picture, Section, Tabular, show, show_interval
 from repdiag.report.study import intervals, scatter
 from repdiag.report.study.verdict import failure_forecast, show_r2, spoken
@@ -203,11 +204,12 @@ def _panels(findings: Findings, group: list[Effect], number: int) -> list[Block]
 
 def _remarks(findings: Findings) -> list[str]:
     """Each reason and warning once, with the regressions that it concerns."""
-    concerns: dict[str, list[str]] = {}
-    for effect in findings.effects[1:]:
-        for note in [effect.reason] if effect.reason else effect.warnings:
-            if note not in findings.effects[0].warnings:
-                concerns.setdefault(note, []).append(f"{effect.outcome} on {effect.predictor}")
+    concerns = places_of(
+        (f"{effect.outcome} on {effect.predictor}", note)
+        for effect in findings.effects[1:]
+        for note in ([effect.reason] if effect.reason else effect.warnings)
+        if note not in findings.effects[0].warnings
+    )
     return [
         f"{note} ({listing(pairs) if len(pairs) <= 3 else count(len(pairs), 'regression')})"
         for note, pairs in concerns.items()

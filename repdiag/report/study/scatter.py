@@ -49,8 +49,7 @@ def panels(findings: Findings, effects: Sequence[Effect], *, partial: bool) -> b
     columns = min(len(effects), 4 if len(effects) in (4, 7, 8) or len(effects) > 9 else 3)
     rows = math.ceil(len(effects) / columns)
     with canvas(max(4, min(7.5, 2.6 * columns)), 0.3 + 1.9 * rows) as drawing:
-        axes = drawing.figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
-        for ax, effect in zip(axes, effects, strict=False):
+        for ax, effect in zip(drawing.panels(len(effects), columns), effects, strict=True):
             model = findings.models[effect.outcome, effect.predictor]
             styles = [(np.ones(len(model.y), bool), COLOURS[0], "o")]
             if partial:
@@ -60,8 +59,6 @@ def panels(findings: Findings, effects: Sequence[Effect], *, partial: bool) -> b
             ax.set_xlabel(plain(effect.predictor))
             ax.set_title(f"R² {show_r2(effect.r2)}, added {show_r2(effect.r2_added)}", fontsize=8.5)
             ax.locator_params(nbins=3)
-        for ax in axes[len(effects) :]:
-            ax.remove()
         drawing.figure.supylabel(
             plain(effects[0].outcome + (",\ngiven the controls" if partial else "")), fontsize=9
         )

@@ -11,7 +11,7 @@ from repdiag.report.document import Block, Picture, Section, Tabular, show
 from repdiag.report.run.exhibits import MARKERS
 from repdiag.report.study.verdict import spoken
 from repdiag.stats.study.design import Columns
-from repdiag.stats.table.columns import label, listing
+from repdiag.stats.table.columns import labels, listing
 
 # {run: {site: [(step, HE)]}}
 Courses = Mapping[str, Mapping[str, Sequence[tuple[int, float | None]]]]
@@ -27,7 +27,7 @@ def names(table: pd.DataFrame, columns: Columns) -> list[str]:
 
 
 def _settings(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
-    levels = table[list(columns.config)].astype(object).map(lambda v: label("" if pd.isna(v) else v))
+    levels = labels(table[list(columns.config)])
     return levels.loc[:, levels.nunique() > 1]
 
 
@@ -74,8 +74,7 @@ def _by_step(courses: Courses) -> list[Block]:
     down = -(-len(sites) // across)
     rows, handles = [], {}
     with canvas(height=0.6 + 2.1 * down) as drawing:
-        axes = drawing.figure.subplots(down, across, sharey=True, squeeze=False).ravel()
-        for ax, site in zip(axes, sites, strict=False):
+        for ax, site in zip(drawing.panels(len(sites), across), sites, strict=True):
             values = {run: dict(course.get(site, ())) for run, course in courses.items()}
             for index, (run, points) in enumerate(values.items()):
                 line = pd.Series(points, dtype=float)
@@ -84,8 +83,6 @@ def _by_step(courses: Courses) -> list[Block]:
             ax.locator_params(axis="x", integer=True, min_n_ticks=1)
             for step in sorted({step for points in values.values() for step in points}):
                 rows.append({"site": site, "step": step} | {run: at.get(step) for run, at in values.items()})
-        for ax in axes[len(sites) :]:
-            ax.remove()
         drawing.figure.legend(
             handles.values(), map(plain, handles), loc="outside lower center", ncols=3, frameon=False
         )

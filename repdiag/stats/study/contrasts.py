@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from repdiag.core.errors import InputError
-from repdiag.stats.compare import Difference, corrected, paired_differences
-from repdiag.stats.inference import Mean, seed_mean
+from repdiag.stats.compare import Difference, paired_differences
+from repdiag.stats.inference import Mean, corrected, seed_mean
 from repdiag.stats.study.design import Conditions, Contrast, Design
 from repdiag.stats.table.columns import as_levels, as_numbers, as_units, complete, select
 

@@ -7,7 +7,7 @@ import pandas as pd
 from repdiag.stats.ols import MAX_LEVELS
 from repdiag.stats.study.design import Columns, Conditions, Contrast, Design
 from repdiag.stats.study.findings import FAILURE_AUC
-from repdiag.stats.table.columns import label, listing
+from repdiag.stats.table.columns import labels, listing
 
 _MOST_COMPARED = 10  # levels of one setting
 
@@ -15,7 +15,8 @@ _MOST_COMPARED = 10  # levels of one setting
 def with_outcome(design: Design, roles: Columns) -> Design:
     """`design`, with the runs' own primary outcome if it leaves that to a default which they lack."""
     own = roles.primary or (roles.outcomes if len(roles.outcomes) == 1 else ())
-    if own and design.outcome == Design.model_fields["outcome"].default not in roles.outcomes:
+    default = Design.model_fields["outcome"].default
+    if own and design.outcome == default and default not in roles.outcomes:
         return design.model_copy(update={"outcome": own[0]})
     return design
 
@@ -64,7 +65,7 @@ def _comparisons(
     table: pd.DataFrame, controls: Sequence[str], outcomes: Sequence[str]
 ) -> tuple[list[Contrast], list[str]]:
     """A comparison for each setting that varies while the others stay put, the largest effect first."""
-    levels = table[list(controls)].astype(object).map(lambda value: label("" if pd.isna(value) else value))
+    levels = labels(table[list(controls)])
     kept: dict[tuple[int, ...], str] = {}
     notes, left_out, contrasts = [], [], {}
     for name in controls:

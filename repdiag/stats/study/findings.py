@@ -10,9 +10,8 @@ from pydantic import BaseModel
 
 from repdiag.core.errors import InputError
 from repdiag.core.files import json_ready
-from repdiag.stats.inference import Mean, seed_mean
+from repdiag.stats.inference import Mean, corrected, seed_mean
 from repdiag.stats.ols import Effect, Model, build_model, estimate
-from repdiag.stats.regress import corrected
 from repdiag.stats.study.claims import Verdict, decide
 from repdiag.stats.study.contrasts import ConditionTable, ContrastTable, condition_table, contrast_tables
 from repdiag.stats.study.design import Columns, Design, Ranking

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from repdiag.core.errors import InputError, warn
-from repdiag.core.files import decode
+from repdiag.core.files import decode, read_at_most, require_size
 from repdiag.stats.table.columns import folded
 
 MAX_BYTES = 100_000_000  # of a text file, or of a workbook once unpacked
@@ -26,12 +26,7 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))  # a long note must
 
 def read_rows(path: Path, wanted: set[str]) -> tuple[list[Row], str]:
     """The file's rows that are not empty, and its separator. A workbook has none."""
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Name a table, such as runs.csv.") from error
-    _require_size(path, len(raw))
+    raw = read_at_most(path, MAX_BYTES)
     if raw.startswith(b"PK\x03\x04"):
         return _workbook_rows(raw, path), ""
     text = decode(raw, path).replace("\0", "").rstrip("\x1a")  # padding, and DOS's end of file
@@ -51,11 +46,6 @@ def require_shape(source: object, rows: int, columns: int) -> None:
             f"{source} has at least {rows:,} rows and {columns:,} columns. The limits are {MAX_ROWS:,} rows, "
             f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells: keep only what you need."
         )
-
-
-def _require_size(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_BYTES:,} bytes. Keep only what you need.")
 
 
 def _collect(rows: Iterable[Row], path: Path) -> list[Row]:
@@ -92,7 +82,7 @@ def _workbook_rows(raw: bytes, path: Path) -> list[Row]:
 
     try:
         archive = zipfile.ZipFile(io.BytesIO(raw))
-        _require_size(path, sum(member.file_size for member in archive.infolist()))
+        require_size(path, sum(member.file_size for member in archive.infolist()), MAX_BYTES)
         with warnings.catch_warnings(action="ignore"):  # openpyxl's remarks on styles and extensions
             book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True, keep_links=False)
             sheets = {}

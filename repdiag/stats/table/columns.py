@@ -66,6 +66,11 @@ def label(value: object) -> str:
     return repr(number + 0.0).removesuffix(".0")
 
 
+def labels(table: pd.DataFrame) -> pd.DataFrame:
+    """Each cell as the name of its level."""
+    return table.astype(object).map(lambda value: label("" if pd.isna(value) else value))
+
+
 def _float(text: str) -> float | None:
     return float(text) if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d\d?)?", text) else None
 
@@ -73,18 +78,20 @@ def _float(text: str) -> float | None:
 def find_level(value: object, levels: Iterable[str]) -> str:
     """The level that `value` means: the one spelt so, or else the one that reads as the same number."""
     name = label(value)
-    same = [level for level in levels if str(numerals.number(level)) == str(numerals.number(name)) != "None"]
+    number = numerals.number(name)
+    # Compared as text, so that one spelling of a missing value (NaN) finds another
+    same = [level for level in levels if number is not None and str(numerals.number(level)) == str(number)]
     return same[0] if len(same) == 1 else name
 
 
 def as_levels(table: pd.DataFrame, name: str, argument: str) -> pd.Series:
     """A setting as categories: numbers in their order, then text in its order. Left unset, it is "none"."""
-    labels = as_text(table[find_column(table, name, argument)]).map(label)
-    order = sorted(set(labels), key=lambda text: (_float(text) is None, _float(text) or 0, text))
+    names = as_text(table[find_column(table, name, argument)]).map(label)
+    order = sorted(set(names), key=lambda text: (_float(text) is None, _float(text) or 0, text))
     values = pd.Series([_float(level.replace(",", ".")) for level in order], order, float).dropna()
     if twins := list(values.index[values.duplicated(keep=False)]):
         warn([f"The levels {listing(twins)} of {name} are kept apart. If any are one, spell them alike."])
-    return pd.Series(pd.Categorical(labels, categories=order), index=table.index, name=name)
+    return pd.Series(pd.Categorical(names, categories=order), index=table.index, name=name)
 
 
 def as_units(table: pd.DataFrame, name: str, argument: str) -> pd.Series:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from repdiag.core.errors import InputError
-from repdiag.core.files import decode
+from repdiag.core.files import decode, read_at_most
 from repdiag.tasks.scan.grammar import Example, Words
 
 MOST_BYTES = 256 * 2**20
@@ -75,11 +75,5 @@ def _problem(tokens: list[str]) -> str | None:
 
 
 def _text(path: Path) -> str:
-    try:
-        with open(path.expanduser(), "rb") as file:
-            raw = file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if len(raw) > MOST_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MB.")
+    raw = read_at_most(path.expanduser(), MOST_BYTES)
     return unicodedata.normalize("NFC", decode(raw, path))  # é is one word, however it is stored

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, warn
+from repdiag.core.errors import InputError, some, warn
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
@@ -112,5 +112,5 @@ def _check_files(split: CommandSplit) -> None:
         )
     trained = {token for example in split.train for tokens in example for token in tokens}
     if new := sorted({token for example in split.test for tokens in example for token in tokens} - trained):
-        listed = ", ".join(map(repr, new[:8])) + " and more" * (len(new) > 8)
+        listed = some(list(map(repr, new)), 8)
         warn([f"The test file has words or actions that the training file lacks: {listed}."])

@@ -1,13 +1,12 @@
 """The state of a training process, which a Tracker reads or borrows and never changes."""
 
 import contextlib
-import random
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import nn
 
+from repdiag.instrument.randomness import forked_python_and_numpy
 from repdiag.instrument.sites import unwrap
 from repdiag.runs.serialization import fingerprint
 from repdiag.runs.training.devices import seeded
@@ -18,14 +17,9 @@ _SAMPLED = 64  # values of each parameter
 @contextlib.contextmanager
 def own_random_numbers(model: nn.Module) -> Iterator[None]:
     """The same random numbers at each step, for a data set or a layer that draws some; then the loop's."""
-    python, numpy = random.getstate(), np.random.get_state()
-    with contextlib.ExitStack() as stack:
-        stack.callback(random.setstate, python)
-        stack.callback(np.random.set_state, numpy)
+    with forked_python_and_numpy(seed=0), contextlib.ExitStack() as stack:
         for device in {torch.device("cpu"), *(parameter.device for parameter in model.parameters())}:
             stack.enter_context(seeded(device, "tracker"))
-        random.seed(0)
-        np.random.seed(0)
         yield
 
 

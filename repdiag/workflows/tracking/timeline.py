@@ -98,7 +98,7 @@ class Timeline:
                 and not self._follows(earlier[-1])
             ):
                 tracked = tracked.model_copy(update={"seam": earlier[-1].step})
-                warn([seam_sentence(earlier[-1].step, step)])
+                warn([restart_sentence(earlier[-1].step, step)])
             elif (replaced := snapshots(writer.manifest).get(step)) and replaced.tracked and earlier:
                 tracked = tracked.model_copy(update={"seam": replaced.tracked.seam})
             writer.keep_codes({s.step for s in earlier} | ({CONTROL_STEP} if self._begun else set()))
@@ -133,7 +133,7 @@ class Timeline:
         return layout.read_manifest(self.folder) if layout.is_run(self.folder) else None
 
 
-def seam_sentence(before: int, after: int) -> str:
+def restart_sentence(before: int, after: int) -> str:
     return (
         f"The steps up to {before} were recorded before a restart, and nothing shows that the training from "
         f"step {after} on continues them. If it does not, the curves over training join two trainings. To be "

@@ -13,7 +13,7 @@ from torch import nn
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, collecting, require_choice, warn
+from repdiag.core.errors import InputError, at_sites, collecting, require_choice, warn
 from repdiag.core.files import to_json
 from repdiag.diagnostics.he.operators import OPERATORS
 from repdiag.diagnostics.he.problem import HOLDOUTS
@@ -38,7 +38,7 @@ from repdiag.workflows.tracking.state import (
     own_random_numbers,
     weights_fingerprint,
 )
-from repdiag.workflows.tracking.timeline import Timeline, seam_sentence, snapshots
+from repdiag.workflows.tracking.timeline import Timeline, restart_sentence, snapshots
 
 
 class Tracker:
@@ -118,7 +118,7 @@ class Tracker:
             if control is not None:
                 require_alike(codes, control)
                 self._untrained = control
-            notes += [f"At {site!r}, {text}" for site, text in self._encoder.check_norms(codes, self.model)]
+            notes += at_sites(self._encoder.check_norms(codes, self.model))
             plan = Plan(he=Measure(composition=COMPOSITION, site=codes.sites[-1], **self._fit))
             engine = Engine(lambda *_: codes, plan.he, Evaluation({}))
             with computing_on(choose_device(self._device, list(self.model.parameters()))):
@@ -207,7 +207,7 @@ class Tracker:
             sentences = [f"Codes were recorded at {len(steps)} steps, from {min(steps)} to {last}."]
         if any(snapshot.untrained and snapshot.step == 0 for snapshot in writer.manifest.snapshots):
             sentences[0] += " The untrained network is the model as it was at step 0."
-        sentences += [seam_sentence(t.seam, step) for step, t in steps.items() if t.seam is not None]
+        sentences += [restart_sentence(t.seam, step) for step, t in steps.items() if t.seam is not None]
         sentences += steps[last].warnings
         if known_to_differ(weights_fingerprint(self.model), steps[last].weights):
             sentences += warn(
