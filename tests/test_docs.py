@@ -62,7 +62,7 @@ def test_commands_parse():
 
 
 @pytest.mark.parametrize("study", sorted((ROOT / "experiments").glob("*.toml")), ids=lambda path: path.stem)
-def test_each_published_report_follows_from_its_table(study, tmp_path):
+def test_each_published_report_follows_from_its_table(study, tmp_path, blank_figures):
     published = ROOT / "reports" / study.stem
     analysis = repdiag.analyze(published, out=tmp_path)
     assert not analysis.summary["problems"]

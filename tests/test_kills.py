@@ -10,7 +10,8 @@ SCRIPT = Path(__file__).parents[1] / "experiments" / "faults" / "kill_and_resume
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork and waitid")
 def test_killed_commands_resume_to_the_same_bytes():
-    command = [sys.executable, SCRIPT, "--train-rounds", "1", "--sweep-rounds", "1", "--seed", "0"]
+    command = [sys.executable, SCRIPT, "--train-rounds", "1", "--sweep-rounds", "1", "--sweep-runs", "1"]
+    command += ["--seed", "0"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     results = [json.loads(line) for line in done.stdout.splitlines()]

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from jupyter_client import AsyncKernelManager
+from jupyter_core.utils import run_sync
 from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "analysis").glob("*.ipynb"))
@@ -26,10 +28,19 @@ def test_notebooks_are_committed_without_outputs():
         assert not any(cell.get("outputs") for cell in nbformat.read(path, 4).cells), path.name
 
 
+@pytest.fixture(scope="module")
+def kernel():
+    """One for all the notebooks, since importing torch takes longer than most of them."""
+    manager = AsyncKernelManager()
+    yield manager
+    if manager.has_kernel:
+        run_sync(manager.shutdown_kernel)()
+
+
 @pytest.mark.parametrize(
     "path", [pytest.param(p, id=p.stem, marks=[pytest.mark.hub] * (p.stem in DOWNLOADS)) for p in NOTEBOOKS]
 )
-def test_notebook_runs(path, tmp_path, monkeypatch):
+def test_notebook_runs(path, kernel, tmp_path, monkeypatch):
     for model in DOWNLOADS.get(path.stem, ()):
         from huggingface_hub import hf_hub_download
 
@@ -39,7 +50,10 @@ def test_notebook_runs(path, tmp_path, monkeypatch):
             pytest.skip(f"cannot get {model} from the hub: {type(error).__name__}")
     monkeypatch.setenv("REPDIAG_NOTEBOOK_QUICK", "1")
     notebook = nbformat.read(path, 4)
-    NotebookClient(
-        notebook, timeout=900, startup_timeout=300, resources={"metadata": {"path": tmp_path}}
-    ).execute()
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(f"%reset -f\n%cd -q {tmp_path}"))
+    client = NotebookClient(notebook, kernel, timeout=900, startup_timeout=300)
+    try:
+        client.execute()
+    finally:
+        client.kc.stop_channels()
     assert EXPECTED[path.stem] in str([cell.get("outputs") for cell in notebook.cells])

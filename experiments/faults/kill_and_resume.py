@@ -4,16 +4,18 @@
 
 A round starts from an empty cache and output folder. The command is killed (SIGKILL) once in each phase, a
 random time after that phase has begun, and is then left to finish. Every file that it wrote must equal the
-undisturbed one byte for byte. The runs are tiny, and `train` saves after every step here, so that many kills
+undisturbed one byte for byte. The runs are tiny, and are saved after every step here, so that many kills
 land inside a write. Needs a system with fork.
 """
 
 import argparse
 import collections
+import fcntl
 import json
 import os
 import random
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -28,10 +30,12 @@ import repdiag.tasks.relational.task
 import repdiag.workflows.study.publish
 import repdiag.workflows.study.sweep
 from repdiag.cli.main import main
+from repdiag.runs.executors import local, worker
 from repdiag.runs.training import loop
 
 OPTIONS = {"teacher": "two-stage", "he_reg": 0.1, "judge_steps": 10, "weaver_steps": 8, "steps": 8}
 OPTIONS |= {"snapshots": 3, "samples": 8, "device": "cpu"}
+TRAIN_PAIRS = [22, 41]  # a sweep has a run for each
 # Each phase, the file or folder whose existence shows that it has begun, and the longest wait after that
 SHARED = [
     ("judge", "cache/judge-*", 0.15),
@@ -57,6 +61,20 @@ PHASES = {
 }
 
 
+def fork_worker(module: str, variables: dict[str, str]) -> subprocess.Popen:
+    """A sweep's worker with its usual pipes, but forked: importing torch would take longer than its runs."""
+
+    def work() -> None:
+        os.closerange(3, 1024)  # the sweep's lock, and the pipe on which Popen waits for a program to start
+        try:
+            worker.main()
+        finally:
+            os._exit(70)
+
+    pipe = subprocess.PIPE
+    return subprocess.Popen(["false"], stdin=pipe, stdout=pipe, text=True, process_group=0, preexec_fn=work)
+
+
 def start(command: str, home: Path) -> int:
     if pid := os.fork():
         return pid
@@ -65,15 +83,18 @@ def start(command: str, home: Path) -> int:
         os.chdir(home)
         os.environ["REPDIAG_CACHE"] = str(home / "cache")
         log = os.open("log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        fcntl.flock(log, fcntl.LOCK_EX)  # waits for the last command's worker, which has the log open, to end
         os.dup2(log, 1)
         os.dup2(log, 2)
-        loop.CHECKPOINT_SECONDS = 0
+        loop.CHECKPOINT_SECONDS, local.start_module = 0, fork_worker
         config = "".join(f"{key} = {json.dumps(value)}\n" for key, value in OPTIONS.items())
         if command == "train":
             Path("options.toml").write_text(config)
             status = main(["train", "--config", "options.toml", "--out", "out"])
         else:
-            Path("study.toml").write_text(f"seeds = [0]\n[config]\n{config}[grid]\ntrain_pairs = [22, 41]\n")
+            Path("study.toml").write_text(
+                f"seeds = [0]\n[config]\n{config}[grid]\ntrain_pairs = {TRAIN_PAIRS}\n"
+            )
             status = main(["sweep", "study.toml", "--out", "out", "--workers", "1"])
     finally:
         sys.stderr.flush()
@@ -122,7 +143,9 @@ if __name__ == "__main__":
     parser.add_argument("--train-rounds", type=int, default=8)
     parser.add_argument("--sweep-rounds", type=int, default=11)
     parser.add_argument("--seed", type=int, default=100)
+    parser.add_argument("--sweep-runs", type=int, choices=(1, 2), default=2)
     args = parser.parse_args()
+    del TRAIN_PAIRS[args.sweep_runs :]
     repdiag.tasks.relational.data.load_digits("mnist-5k", None, torch.device("cpu"))  # read once, for all
     failed = False
     for command, rounds in (("train", args.train_rounds), ("sweep", args.sweep_rounds)):

@@ -11,7 +11,10 @@ import repdiag
 from repdiag.workflows.measure.summary import summarize
 from repdiag.workflows.measure.table import DIAGNOSTICS
 
-pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning"),
+    pytest.mark.usefixtures("blank_figures"),
+]
 IDS = np.array(list(itertools.product(range(6), repeat=2)))
 
 
@@ -76,6 +79,11 @@ def test_runs_csv_holds_every_figure_of_diagnose_at_every_site(tmp_path):
         assert found == pytest.approx(frame.loc[["relu", "out", "out"], name].tolist())
 
 
+@pytest.fixture(scope="module")
+def diagnoses():
+    return [repdiag.diagnose(codes(0.2 + 0.15 * seed, seed), probes=False) for seed in range(9)]
+
+
 @pytest.mark.parametrize(
     ("name", "declared", "opposite"),
     [
@@ -85,9 +93,8 @@ def test_runs_csv_holds_every_figure_of_diagnose_at_every_site(tmp_path):
         ("error_free", True, True),
     ],
 )
-def test_a_verdict_follows_what_was_declared_and_not_the_name(tmp_path, name, declared, opposite):
-    for seed in range(9):
-        diagnosis = repdiag.diagnose(codes(0.2 + 0.15 * seed, seed), probes=False)
+def test_a_verdict_follows_what_was_declared_and_not_the_name(diagnoses, tmp_path, name, declared, opposite):
+    for seed, diagnosis in enumerate(diagnoses):
         outcomes = {"ood_loss": seed % 3, name: 2 + diagnosis.he["out"].value + 0.01 * (seed % 2)}
         diagnosis.save(tmp_path / str(seed), config={"seed": seed}, outcomes=outcomes)
         directions = None if declared is None else {name: declared}

@@ -36,7 +36,7 @@ def edit_manifest(folder, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def test_users_own_runs_are_regressed_under_their_own_names(tmp_path):
+def test_users_own_runs_are_regressed_under_their_own_names(tmp_path, blank_figures):
     noises = np.random.default_rng(0).uniform(0.1, 1.5, 12)
     for seed, noise in enumerate(noises):
         save(tmp_path / "mes essais" / str(seed), noise, seed=seed, optim={"lr": 0.1}, device="cuda:3")

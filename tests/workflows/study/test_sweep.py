@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 import signal
@@ -17,26 +18,34 @@ from repdiag.stats.table.reader import read_table
 STUDY = """
 title = "A small study"
 seeds = {seeds}
-[config]
-{config}
 [analysis]
 controls = ["he_reg"]
 conditions = {{ by = "arm", columns = "he" }}
 [[arms]]
 name = "long"
-config = {{ steps = 60, snapshots = 4 }}
+config = {long}
 [[arms]]
 name = "short"
-config = {{ he_reg = 1 }}
+[arms.config]
+task = "grid"  # a fifth of the time of a relational run
+device = "cpu"
+he_reg = 1
+steps = 3
+width = 4
+image_size = 16
+images_per_cell = 8
 """
-DIVERGES = "[[arms]]\nname = 'diverges'\nconfig = { learning_rate = 1e30 }\n"
+DIVERGES = "[[arms]]\nname = 'diverges'\nconfig = {diverging}\n"
 
 
 @pytest.fixture(scope="module")
 def write_study(tiny_options):
+    def table(**changes):
+        return "{" + ", ".join(f"{k} = {json.dumps(v)}" for k, v in (tiny_options | changes).items()) + "}"
+
     def write(folder, seeds, more=""):
-        config = "\n".join(f"{key} = {json.dumps(value)}" for key, value in tiny_options.items())
-        (folder / "small.toml").write_text(STUDY.format(seeds=seeds, config=config) + more)
+        arms = {"long": table(steps=60, snapshots=4), "diverging": table(learning_rate=1e30)}
+        (folder / "small.toml").write_text((STUDY + more).format(seeds=seeds, **arms))
         return folder / "small.toml"
 
     return write
@@ -53,10 +62,11 @@ def finished(tmp_path_factory, write_study):
 
 
 def rows(folder, seed):
-    """The lines of runs.csv for one seed, digit for digit."""
-    lines = [line for line in (folder / "runs.csv").read_text().splitlines() if f"-seed={seed}," in line]
-    assert len(lines) == 2
-    return lines
+    """The cells of runs.csv for one seed, digit for digit. Another seed's AUCs may add empty columns."""
+    with open(folder / "runs.csv", newline="") as file:
+        found = [row for row in csv.DictReader(file) if row["seed"] == str(seed)]
+    assert len(found) == 2
+    return [{name: cell for name, cell in row.items() if cell} for row in found]
 
 
 def under_way(out):
