@@ -190,16 +190,15 @@ def _unmatched_settings(
 
     A column counts as a setting if, at each level, it takes the same values with every seed.
     """
+    places = rows.groupby([level, seed], observed=True).indices
+    sides = [[runs for (at, _), runs in places.items() if at == name] for name in compared]
     unmatched = []
     for column, values in rows.items():
-        text = as_text(values)
-        sides = [text[level[rows.index] == name] for name in compared]
-        if text.nunique() <= MAX_LEVELS and sides[0].nunique() + sides[1].nunique() > 2:
-            first, second = (
-                {tuple(sorted(v)) for _, v in side.groupby(seed, observed=True)} for side in sides
-            )
-            if len(first) == len(second) == 1 and first != second:
-                unmatched.append(str(column))
+        text = as_text(values).to_numpy()
+        first, second = ({tuple(sorted(text[runs])) for runs in side} for side in sides)
+        is_setting = len(first) == len(second) == 1 and len(set(text)) <= MAX_LEVELS
+        if is_setting and first != second and len(set(*first)) + len(set(*second)) > 2:
+            unmatched.append(str(column))
     return unmatched
 
 
