@@ -194,9 +194,9 @@ def _unmatched_settings(
     sides = [[runs for (at, _), runs in places.items() if at == name] for name in compared]
     unmatched = []
     for column, values in rows.items():
-        text = as_text(values).to_numpy()
-        first, second = ({tuple(sorted(text[runs])) for runs in side} for side in sides)
-        is_setting = len(first) == len(second) == 1 and len(set(text)) <= MAX_LEVELS
+        codes = pd.factorize(as_text(values) if values.dtype == object else values)[0]
+        first, second = ({tuple(sorted(codes[runs])) for runs in side} for side in sides)
+        is_setting = len(first) == len(second) == 1 and len(set(codes)) <= MAX_LEVELS
         if is_setting and first != second and len(set(*first)) + len(set(*second)) > 2:
             unmatched.append(str(column))
     return unmatched

@@ -8,6 +8,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from repdiag.runs.evaluation import Evaluation, Table
+from repdiag.runs.training.shared import once_per_process
 from repdiag.tasks.relational.data import Digits
 from repdiag.tasks.relational.imaging import blur
 
@@ -17,22 +18,19 @@ _SMALLEST = 3  # pixels in a piece or a hole; real strokes have specks and pinho
 _REFERENCE_DIGITS = 4000
 _UNSEEN_DIGITS = 1000
 _BLOT = (1, 0)
-_usual: dict[str, dict[int, list[Form]]] = {}  # by the data's fingerprint: a sweep's runs share it
 
 
 def evaluate(own: Tensor, labels: Tensor, real: Digits, sigma: float) -> Evaluation:
     """`own` is [n, 1, h, w]. Training digits say what is usual, and unseen ones are scored as `own` is."""
-    if real.fingerprint not in _usual:
-        images, classes = real.train.pixels[:_REFERENCE_DIGITS], real.train.labels[:_REFERENCE_DIGITS]
-        _usual[real.fingerprint] = usual_forms(forms(images), classes.tolist())
-    usual = _usual[real.fingerprint]
+    images, classes = real.train.pixels[:_REFERENCE_DIGITS], real.train.labels[:_REFERENCE_DIGITS]
+    usual = usual_forms(_shared_forms(images), classes.tolist())
     unseen, unseen_labels = real.unseen.take(slice(_UNSEEN_DIGITS))
     sets = {
         "weaver": (own, labels),
         "real": (unseen, unseen_labels),
         "blurred": (blur(unseen, torch.tensor(sigma, device=unseen.device)), unseen_labels),
     }
-    found = {name: _by_class(forms(images), classes.tolist()) for name, (images, classes) in sets.items()}
+    found = {name: _by_class(_shared_forms(x), y.tolist()) for name, (x, y) in sets.items()}
     shares = {
         name: {digit: sum(counts[f] for f in usual[digit]) / counts.total() for digit, counts in by.items()}
         for name, by in found.items()
@@ -68,6 +66,9 @@ def forms(images: Tensor) -> list[Form]:
     middle = (pixels.min(axis=(1, 2), keepdims=True) + pixels.max(axis=(1, 2), keepdims=True)) / 2
     ink = np.pad(pixels > middle, ((0, 0), (1, 1), (1, 1)))
     return list(zip(_regions(ink, corners=True), _regions(~ink, corners=False), strict=True))
+
+
+_shared_forms = once_per_process(forms)
 
 
 def usual_forms(found: list[Form], labels: list[int]) -> dict[int, list[Form]]:
