@@ -100,7 +100,8 @@ def _blocked_solver(gram: np.ndarray, shift: float, dtype: DTypeLike) -> Solver:
     """
     lower = np.empty(gram.shape, dtype)
     potrf, trtri = get_lapack_funcs(("potrf", "trtri"), [lower])
-    blocks = [(start, min(start + _BLOCK, len(gram))) for start in range(0, len(gram), _BLOCK)]
+    side = _BLOCK if len(gram) > 16 * _BLOCK else _BLOCK // 2
+    blocks = [(start, min(start + side, len(gram))) for start in range(0, len(gram), side)]
     for i, j in blocks:
         panel = gram[i:, i:j].astype(dtype, order="C")
         panel -= lower[i:, :i] @ lower[i:j, :i].T

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from repdiag.diagnostics.he import ridge
+from repdiag.diagnostics.he.cross_validation import Fit
 from repdiag.diagnostics.linalg import LARGE, matmul
 
 HIDDEN = 64
@@ -43,20 +44,28 @@ class Network:
         output, hidden, gate = self.forward(x)
         missed = output - y
         back = (missed @ self.layers[2].T) * (gate + hidden * (1 - gate))
-        into[0][:], into[1][:] = x.T @ back, back.sum(axis=0)
+        np.matmul(x.T, back, out=into[0])
+        into[1][:] = back.sum(axis=0)
         into[2][:], into[3][:] = hidden.T @ missed, missed.sum(axis=0)
 
     def train(self, train: ridge.Pair, validation: ridge.Pair, rng: np.random.Generator) -> None:
         """Adam, ending with the weights that did best on `validation`, which may be the initial ones."""
-        x, y, new_x, new_y = (array.astype(np.float32) for array in (*train, *validation))
+        x, y, new_x, new_y = (array.astype(np.float32, copy=False) for array in (*train, *validation))
         gradient, mean, square = np.zeros((3, len(self.flat)), np.float32)
         into, best, lowest, waited = self.views(gradient), self.flat.copy(), np.vdot(new_y, new_y), 0
         rate = LEARNING_RATE
         for step, batch in enumerate(rng.integers(len(x), size=(MOST_STEPS, BATCH)), start=1):
             self.gradient(x[batch], y[batch], into)
-            mean += 0.1 * (gradient - mean)
-            square += 0.01 * (gradient * gradient - square)
-            self.flat -= rate * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step) * mean / (np.sqrt(square) + 1e-6)
+            # The moments are kept as sums, 10 and 100 times Adam's means, and `gradient` is scratch space.
+            mean *= 0.9
+            mean += gradient
+            square *= 0.99
+            square += np.square(gradient, out=gradient)
+            np.sqrt(square, out=gradient)
+            gradient += 1e-5
+            np.divide(mean, gradient, out=gradient)
+            gradient *= rate * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
+            self.flat -= gradient
             if step % CHECK_EVERY == 0:
                 loss = np.square(self.forward(new_x)[0] - new_y).sum()
                 if loss < 0.995 * lowest:
@@ -69,24 +78,25 @@ class Network:
 
 
 class Correction:
-    """A network trained on the residuals of a ridge fit, in the codes' own units."""
+    """A network trained on the parts and the residuals of a ridge fit, in the codes' own units."""
 
-    def __init__(
-        self, train: ridge.Pair, validation: ridge.Pair, widths: list[int], penalty: float, seed: int
-    ) -> None:
-        linear = ridge.row_fit(train, widths, penalty)
-        residuals = [y - linear.predict(x) for x, y in (train, validation)]
-        _, self.mean, scale = ridge.standardize(train[0], widths)
+    def __init__(self, train: ridge.Pair, validation: ridge.Pair, widths: list[int], seed: int) -> None:
+        x, self.mean, scale = ridge.standardize(train[0], widths)
         self.scale = scale * np.sqrt(np.mean(widths))  # entries near 1, which is what Adam's step suits
-        sample = residuals[0][:: 1 + len(residuals[0]) // 2048]
+        x = np.multiply(x, np.sqrt(np.mean(widths)), dtype=np.float32)
+        sample = train[1][:: 1 + len(x) // 2048]
         basis = np.eye(sample.shape[1]) if sample.shape[1] <= MOST_OUTPUTS else _leading(sample)
-        size = float(np.sqrt(np.mean(np.square(residuals[0] @ basis)))) or 1.0
+        y, new_x, new_y = train[1] @ basis, (validation[0] - self.mean) * self.scale, validation[1] @ basis
+        size = float(np.sqrt(np.mean(np.square(y)))) or 1.0
         self.back = basis.T * size
         rng = np.random.default_rng(seed)
         self.network = Network(len(scale), basis.shape[1], rng, gain=len(scale) ** -0.5)
-        inputs = [(x - self.mean) * self.scale for x, _ in (train, validation)]
-        targets = [residual @ basis / size for residual in residuals]
-        self.network.train((inputs[0], targets[0]), (inputs[1], targets[1]), rng)
+        self.network.train((x, y / size), (new_x, new_y / size), rng)
+
+    @property
+    def is_zero(self) -> bool:
+        """Whether training found nothing better than the output that it began with."""
+        return not any(layer.any() for layer in self.network.layers[2:])
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return self.network.forward((x - self.mean) * self.scale)[0] @ self.back
@@ -98,15 +108,17 @@ def _leading(matrix: np.ndarray) -> np.ndarray:
     # The smaller Gram matrix's leading eigenvectors take a tenth of the time.
     if len(matrix) < matrix.shape[1]:
         return np.linalg.qr(matrix.T @ _leading(matrix.T))[0]
-    scaled, size = (matrix / (np.linalg.norm(matrix) or 1)).astype(np.float32), matrix.shape[1]
-    vectors = eigh(matmul(scaled.T, scaled), subset_by_index=(size - MOST_OUTPUTS, size - 1))[1]
+    scaled, size = np.empty(matrix.shape, np.float32), matrix.shape[1]
+    np.divide(matrix, np.linalg.norm(matrix) or 1, out=scaled)
+    gram = matmul(scaled.T, scaled).T  # in LAPACK's order
+    vectors = eigh(gram, subset_by_index=(size - MOST_OUTPUTS, size - 1), overwrite_a=True)[1]
     return vectors[:, ::-1].astype(np.float64)
 
 
 @dataclass(frozen=True, eq=False)
 class CorrectedMap:
     correction: Correction
-    linear: ridge.Ridge
+    linear: Fit
     y_mean: np.ndarray
 
     def predict(self, x: np.ndarray) -> np.ndarray:

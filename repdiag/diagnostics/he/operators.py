@@ -13,9 +13,9 @@ from repdiag.diagnostics.he.cross_validation import Fit, Fold, FoldPlan, Learner
 from repdiag.diagnostics.he.linear import Linear
 from repdiag.diagnostics.he.mlp import CorrectedMap, Correction
 from repdiag.diagnostics.he.ridge import PENALTIES
-from repdiag.diagnostics.he.wide import is_wide, linear_learner
+from repdiag.diagnostics.he.wide import Map, Solution, Wide, is_wide, linear_learner
 from repdiag.diagnostics.linalg import eigh, matmul
-from repdiag.diagnostics.rows import Rows
+from repdiag.diagnostics.rows import Rows, side_by_side
 
 
 class Additive(Learner):
@@ -141,32 +141,57 @@ class Bilinear(Learner):
 class Perceptron(Linear):
     """Fits that share a penalty share a network too, trained on the groups that none of them scores.
 
-    Each fit then solves its own linear map for what the network does not explain.
+    Each fit then solves its own linear map for what the network does not explain. For wide codes, those
+    maps come from the products that the penalty was chosen with.
     """
 
     def __init__(self, rows: Rows, penalties: np.ndarray, seed: int) -> None:
         super().__init__(rows, penalties, seed)
         self.corrections: dict[Fold, Correction] = {}
+        self.wide: Wide | None = None
 
     def tune(self, plan: FoldPlan, refits: bool) -> Tuning:
-        if is_wide(self.rows, plan):
-            return linear_learner(self.rows, self.penalties, self.seed, plan).tune(plan, refits)
-        return super().tune(plan, refits)
+        if not is_wide(self.rows, plan):
+            return super().tune(plan, refits)
+        linear = linear_learner(self.rows, self.penalties, self.seed, plan)
+        self.wide = linear if isinstance(linear, Wide) else None
+        return linear.tune(plan, refits)
 
     def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Fit:
-        penalty = self.penalties[setting]
         if fold not in self.corrections:
-            pool = np.all([fit.train for fit in fold.fits], axis=0)
-            held = np.zeros_like(pool)
-            for split in fold.inner[: max(1, len(fold.inner) // 2)]:
-                if held.sum() < VALIDATION_SHARE * pool.sum() - 1 or not held.any():
-                    held |= split.scored
-            sets = self.rows.read(pool & ~held), self.rows.read(held)
-            self.corrections[fold] = Correction(*sets, self.rows.widths, penalty, self.seed)
-        correction = self.corrections[fold]
-        x, y = self.rows.read(train)
-        linear = ridge.row_fit((x, y - correction(x)), self.rows.widths, penalty)
-        return CorrectedMap(correction, linear, y.mean(axis=0))
+            self.corrections[fold] = self._correction(setting, fold)
+        correction, penalty = self.corrections[fold], self.penalties[setting]
+        if self.wide is None:
+            x, y = self.rows.read(train)
+            linear = ridge.row_fit((x, y - correction(x)), self.rows.widths, penalty)
+            return CorrectedMap(correction, linear, y.mean(axis=0))
+        system = rest = self.wide.system(train)
+        if not correction.is_zero:
+            rest = system.less(correction(side_by_side(self.rows.parts, self.rows.index(train))))
+        return CorrectedMap(correction, Solution(rest, penalty), system.y_mean)
+
+    def predictor(self, model: Fit, rows: int) -> Map:
+        if self.wide is None:
+            return super().predictor(model, rows)
+        assert isinstance(model, CorrectedMap)
+        linear = self.wide.predictor(model.linear, rows)
+        if model.correction.is_zero:
+            return linear
+        return lambda index: linear(index) + model.correction(side_by_side(self.rows.parts, index))
+
+    def _correction(self, setting: int, fold: Fold) -> Correction:
+        pool = np.all([fit.train for fit in fold.fits], axis=0)
+        held = np.zeros_like(pool)
+        for split in fold.inner[: max(1, len(fold.inner) // 2)]:
+            if held.sum() < VALIDATION_SHARE * pool.sum() - 1 or not held.any():
+                held |= split.scored
+        linear = self.wide or Linear(self.rows, self.penalties, self.seed)
+        sets = [self.rows.index(mask) for mask in (pool & ~held, held)]
+        predict = linear.predictor(linear.fit(pool & ~held, setting, fold), sum(map(len, sets)))
+        train, validation = (
+            (side_by_side(self.rows.parts, i), self.rows.whole[i] - predict(i)) for i in sets
+        )
+        return Correction(train, validation, self.rows.widths, self.seed)
 
 
 OPERATORS: dict[str, type[Learner]] = {

@@ -7,7 +7,7 @@ form gram holds the products of the parts' columns, and in the dual form those o
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,7 +29,10 @@ Map = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """design: of row numbers. weights: of a solution, in the codes' own units."""
+    """design: of row numbers. weights: of a solution, in the codes' own units.
+
+    as_target: of other centred values for the training rows, in the whole's place.
+    """
 
     gram: np.ndarray
     target: np.ndarray
@@ -37,6 +40,12 @@ class System:
     y_mean: np.ndarray
     design: Map
     weights: Map
+    as_target: Map
+
+    def less(self, values: np.ndarray) -> "System":
+        """The system for the whole minus `values`, which has a row for each training row."""
+        mean = values.mean(axis=0)
+        return replace(self, target=self.target - self.as_target(values - mean), y_mean=self.y_mean - mean)
 
     def predictor(self, penalty: float, rows: int) -> Map:
         """From a design to centred predictions, by way of whichever are fewer: `rows` in all, or columns."""
@@ -132,8 +141,11 @@ class Primal(Wide):
             x *= scale
             return x
 
-        column = scale[:, None]
-        return System(gram, moments.xy * column, x_mean, moments.y_mean, design, lambda found: found * column)
+        def as_target(values: np.ndarray) -> np.ndarray:
+            return matmul(design(self.rows.index(train)).T, values)
+
+        column, y_mean = scale[:, None], moments.y_mean
+        return System(gram, moments.xy * column, x_mean, y_mean, design, lambda w: w * column, as_target)
 
     def projected(self, directions: np.ndarray) -> Wide:
         rows, sums = super().projected(directions).rows, self.streamed.sums
@@ -193,10 +205,13 @@ class Dual(Wide):
             pairs = zip(self.kernels, scales, strict=True)
             return np.vstack([scale**2 * matmul(kernel.x[fitted].T, solution) for kernel, scale in pairs])
 
+        def design(index: np.ndarray) -> np.ndarray:
+            return gram if np.array_equal(index, fitted) else products(index) - of_mean
+
         gram, y = products(fitted), side_by_side([self.rows.whole], fitted)
         gram -= (of_mean := gram.mean(axis=0))
         y -= (y_mean := y.mean(axis=0))
-        return System(gram, y, np.concatenate(means), y_mean, lambda rows: products(rows) - of_mean, weights)
+        return System(gram, y, np.concatenate(means), y_mean, design, weights, np.asarray)
 
     def without(self, part: int) -> Learner:
         kernels = self.kernels[:part] + self.kernels[part + 1 :]

@@ -60,6 +60,28 @@ def test_the_search_gives_what_trying_everything_does(grid, he, large, form, sha
     assert [w[:24] for w in found.warnings] == [w[:24] for w in expected.warnings]
 
 
+@pytest.mark.filterwarnings("ignore:The parts. rank")
+@pytest.mark.parametrize("width", [20, 200], ids=["primal", "dual"])
+def test_a_network_that_learns_something_gives_the_same(large, width):
+    rng = np.random.default_rng(0)
+    groups = rng.integers(10, size=(500, 2))
+    left, right = (rng.normal(size=(10, 2))[ids] + rng.normal(size=(500, 2)) / 3 for ids in groups.T)
+    parts = [z @ rng.normal(size=(2, width)) + rng.normal(size=(500, width)) / 10 for z in (left, right)]
+    whole = 5 + np.hstack([left * right, left, right]) @ rng.normal(size=(6, 12))
+    options = {"groups": groups, "controls": False, "interval": False}
+
+    def outputs():
+        operator = repdiag.fit_operator(parts, whole, groups=groups, operator="mlp")
+        return repdiag.homomorphism_error(parts, whole, operator="mlp", **options).value, operator(parts)
+
+    expected, predicted = outputs()
+    assert expected < repdiag.homomorphism_error(parts, whole, **options).value / 3
+    large()
+    value, found = outputs()
+    assert value == pytest.approx(expected, abs=2e-3)
+    assert np.square(found - predicted).mean() < 2e-3 * whole.var(axis=0).mean()
+
+
 def test_an_exactly_linear_code_is_still_resolved(grid, he, large):
     codes = grid((8, 8), width=20, out=80, style=1)
     expected = he(codes).value
