@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument(
         "--out",
         metavar="DIR",
-        help="Where to write. (default: into the folder; for a file, a folder of the same name beside it)",
+        help="Where to write. (default: into the folder; for a file, <name>-analysis beside it)",
     )
     parser.add_argument(
         "--analysis",
