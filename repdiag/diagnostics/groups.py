@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.columns import as_groups, as_ids
-from repdiag.diagnostics.factors.table import some
+from repdiag.core.errors import some
 from repdiag.diagnostics.rows import batches, fingerprints, side_by_side
 
 _EDGES_AT_ONCE = 1 << 20

@@ -7,10 +7,10 @@ import numpy as np
 
 from repdiag.core.arrays import ArrayLike, index_warnings
 from repdiag.core.columns import as_mask
-from repdiag.core.errors import InputError, warn
+from repdiag.core.errors import InputError, some, warn
 from repdiag.core.plots import COLOURS, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.factors.table import Cell, FactorTable, as_factors, cell_name, some
+from repdiag.diagnostics.factors.table import Cell, FactorTable, as_factors, cell_name
 
 if TYPE_CHECKING:
     import pandas as pd

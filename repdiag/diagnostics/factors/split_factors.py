@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike, index_warnings
-from repdiag.core.errors import InputError, require_seed, suggest
+from repdiag.core.errors import InputError, require_seed, some, suggest
 from repdiag.diagnostics.factors.check_split import Split, describe_split, problems
-from repdiag.diagnostics.factors.table import FactorTable, as_cells, as_factors, cell_name, some
+from repdiag.diagnostics.factors.table import FactorTable, as_cells, as_factors, cell_name
 
 _BALANCED_UP_TO = 50_000_000  # cells × picks; a sample beyond that is even enough by chance
 _SEARCH_SECONDS = 30

@@ -77,8 +77,3 @@ def as_cells(cells: Any, names: Sequence[str], name: str) -> list[Cell]:
 
 def cell_name(cell: Cell) -> str:
     return " / ".join(map(str, cell))
-
-
-def some(texts: Sequence[str], limit: int = 6) -> str:
-    """The first few of `texts`, for a message."""
-    return ", ".join(texts[:limit]) + (f" and {len(texts) - limit} more" if len(texts) > limit else "")

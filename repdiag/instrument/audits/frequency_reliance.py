@@ -10,11 +10,11 @@ import torch
 
 from repdiag.core.arrays import ArrayLike, as_numbers, same_rows
 from repdiag.core.columns import as_column
-from repdiag.core.errors import InputError, warn
+from repdiag.core.errors import InputError, require_callable, require_count, warn
 from repdiag.core.plots import COLOURS, GREY
 from repdiag.core.result import Result
 from repdiag.diagnostics.spectrum import above, as_images
-from repdiag.instrument.audits.images import ask, observing, require_callable, require_count
+from repdiag.instrument.audits.images import ask, observing
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,12 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from repdiag.core.arrays import ArrayLike, resolution
-from repdiag.core.errors import InputError, collecting, require_seed, warn
+from repdiag.core.errors import InputError, collecting, require_count, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY, plain
 from repdiag.core.result import Result
 from repdiag.diagnostics.spectrum import as_images
 from repdiag.instrument.audits.bands import make_bands
-from repdiag.instrument.audits.images import require_count
 from repdiag.instrument.encode import encode
 from repdiag.instrument.forward.layout import LayoutOption
 from repdiag.instrument.forward.pooling import Pool

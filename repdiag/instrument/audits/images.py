@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import numbers
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -24,16 +23,6 @@ def count_images(images: Any, name: str) -> int:
     if not len(images):
         raise InputError(f"{name} is empty.")
     return len(images)
-
-
-def require_count(value: object, name: str, least: int = 1) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number, {least} or more, but is {value!r}.")
-
-
-def require_callable(function: object, name: str) -> None:
-    if not callable(function):
-        raise InputError(f"{name} must be a module or a function, but is a {type(function).__name__}.")
 
 
 def copies(images: Any, start: int, stop: int) -> list[Any]:

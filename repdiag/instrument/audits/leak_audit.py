@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from repdiag.core.arrays import to_numpy
-from repdiag.core.errors import InputError, warn
+from repdiag.core.errors import InputError, some, warn
 from repdiag.core.plots import COLOURS, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.cell_accuracy import wilson
 from repdiag.diagnostics.factors.check_split import Split
-from repdiag.diagnostics.factors.table import Cell, as_cells, cell_name, factor_columns, some
+from repdiag.diagnostics.factors.table import Cell, as_cells, cell_name, factor_columns
 from repdiag.instrument.audits import images as pictures
 
 if TYPE_CHECKING:

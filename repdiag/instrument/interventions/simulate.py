@@ -12,11 +12,10 @@ from torch import nn
 
 from repdiag.core.arrays import ArrayLike, as_numbers
 from repdiag.core.columns import as_table, column_names
-from repdiag.core.errors import InputError, suggest, warn
+from repdiag.core.errors import InputError, require_callable, require_count, suggest, warn
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.groups import Groups
-from repdiag.instrument.audits.images import require_callable, require_count
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.trained import TrainedOperator, require_compositions
 from repdiag.instrument.nested import tensors
