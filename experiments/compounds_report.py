@@ -98,7 +98,7 @@ def _by_sign(row: pd.Series, above: str, across: str, below: str) -> str:
 
 
 def _figure(row: pd.Series) -> str:
-    return "{rho:z.2f} [{ci_low:z.2f}, {ci_high:z.2f}]".format(**row).replace("-", "−")
+    return "{rho:z.2f} [{ci_low:.2f}, {ci_high:.2f}]".format(**row).replace("-", "−")
 
 
 def _table(results: pd.DataFrame, names: dict[str, str]) -> str:

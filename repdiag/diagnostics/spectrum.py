@@ -64,6 +64,7 @@ def spectrum(images: ArrayLike, cutoff: float = 0.25, reference: ArrayLike | Non
     size = (array.shape[-2], array.shape[-1])
     texture = above(cutoff, size, "cutoff")
     plane, notes = _power(array, "images")
+    notes += channel_warnings(array)
     frequency, power = _rings(plane)
     if array.ndim == 3 and _like_tokens(plane):
         notes.append(
@@ -104,6 +105,17 @@ def as_images(value: ArrayLike, name: str) -> np.ndarray:
             f"{_SMALLEST_SIDE}. Move a last axis of channels before h, and give a single image a first axis."
         )
     return array
+
+
+def channel_warnings(images: np.ndarray) -> list[str]:
+    """For square images with their channels last, where there are enough of those to pass for a width."""
+    if images.ndim < 4 or not images.shape[1] == images.shape[2] != images.shape[3]:
+        return []
+    return [
+        f"images has shape {images.shape}, which is read as [n, c, h, w]. If the channels come last, the "
+        "figures are wrong: move them before h, and wrap a model that expects them last so that it moves "
+        "them back."
+    ]
 
 
 def above(cutoff: float, size: tuple[int, int], name: str) -> np.ndarray:

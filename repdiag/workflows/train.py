@@ -16,9 +16,10 @@ from repdiag.runs.manifest import RESUME
 from repdiag.runs.serialization import fingerprint
 from repdiag.runs.training.cache import NotCached, borrowing
 from repdiag.runs.training.cache_folder import cache_folder
-from repdiag.runs.training.config import RunConfig, run_name
+from repdiag.runs.training.config import RunConfig
 from repdiag.runs.training.devices import deterministic, resolve_device, seeded
 from repdiag.runs.training.loop import Context, run_stage
+from repdiag.runs.training.names import run_name
 from repdiag.runs.training.task import Task
 from repdiag.runs.training.tensorboard import require_tensorboard, tensorboard_log
 from repdiag.runs.writer import RunWriter, open_run, require_same_config
@@ -40,7 +41,7 @@ def train(
     """
     given = dict(config) if isinstance(config, Mapping) else {} if config is None else read_toml(config)
     resolved = tasks.parse_config(given | options)
-    folder = Path("runs") / run_name(resolved) if out is None else Path(out).expanduser()
+    folder = Path("runs", run_name(resolved, Path("runs"))) if out is None else Path(out).expanduser()
     with showing_progress(progress):
         return train_config(resolved, folder)
 

@@ -1,4 +1,5 @@
 import json
+import math
 import random
 import shutil
 
@@ -10,9 +11,11 @@ import torch
 import repdiag
 from repdiag import InputError, TrainingError, tasks
 from repdiag.runs.training import cache, loop
-from repdiag.runs.training.config import run_name
+from repdiag.runs.training.names import run_name
+from repdiag.runs.writer import open_run
 from repdiag.tasks.relational import readers
 from repdiag.tasks.relational.task import Relational
+from repdiag.workflows.study.sweep import plan_sweep
 
 
 def contents(folder):
@@ -104,9 +107,9 @@ def test_running_out_of_memory_is_explained(tiny_options, tmp_path):
         repdiag.train(out=tmp_path, batch_size=10**17, **tiny_options)
 
 
-def test_default_folders_are_named_from_the_options():
+def test_default_folders_are_named_from_the_options(tmp_path):
     def name(**options):
-        return run_name(tasks.parse_config(options))
+        return run_name(tasks.parse_config(options), tmp_path)
 
     assert name() == "relational-seed=0"
     assert (
@@ -114,6 +117,34 @@ def test_default_folders_are_named_from_the_options():
         == "relational-he_reg=0.1-split=primitives-seed=3"
     )
     assert len({name(), name(relation="<"), name(heldout_pairs="8,3"), name(heldout_pairs="8,3 7,2")}) == 4
+
+
+@pytest.mark.parametrize(
+    ("config", "grid"),
+    [
+        ({"relation": "minus"}, {"steps": [200, 400]}),
+        ({"relation": "compare"}, {"train_pairs": [41, 90]}),
+        ({"heldout_pairs": "7,3"}, {"train_pairs": [41, 44]}),
+        ({"task": "scan", "grammar": "full"}, {"steps": [800, 801], "layers": [2, 3]}),
+    ],
+)
+def test_a_value_that_is_another_setting_s_default_has_its_own_folder(tmp_path, config, grid):
+    plan = plan_sweep({"seeds": [0], "config": config, "grid": grid}, tmp_path)
+    assert len(plan.runs) == math.prod(map(len, grid.values()))
+
+
+def test_a_run_keeps_the_shorter_name_that_format_1_gave_it(tmp_path):
+    options = {"heldout_pairs": "7,3", "train_pairs": 41}
+    config = tasks.parse_config(options)
+    short = run_name(tasks.parse_config({"heldout_pairs": "7,3"}), tmp_path)
+    assert run_name(config, tmp_path) != short
+    with open_run(tmp_path / short, config.model_dump(mode="json")) as writer:
+        writer.update(status="training")
+    assert run_name(config, tmp_path) == short
+    with pytest.raises(InputError, match="would share"):
+        plan_sweep(
+            {"seeds": [0], "config": {"heldout_pairs": "7,3"}, "grid": {"train_pairs": [41, 44]}}, tmp_path
+        )
 
 
 def test_tensorboard_gets_the_history(tiny_options, tmp_path):

@@ -13,7 +13,7 @@ from repdiag.core.columns import as_column
 from repdiag.core.errors import InputError, require_callable, require_count, warn
 from repdiag.core.plots import COLOURS, GREY
 from repdiag.core.result import Result
-from repdiag.diagnostics.spectrum import above, as_images
+from repdiag.diagnostics.spectrum import above, as_images, channel_warnings
 from repdiag.instrument.audits.images import ask, observing
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def frequency_reliance(
 
     unfiltered, *filtered = (hits / rows).tolist()
     baseline = float(np.unique(truth, return_counts=True)[1].max() / rows)
-    notes = []
+    notes = channel_warnings(array)
     if unfiltered <= baseline + 2 * np.sqrt(baseline * (1 - baseline) / rows):
         notes.append(
             f"On unfiltered images the classifier scores {unfiltered:.0%}, not clearly above the commonest "

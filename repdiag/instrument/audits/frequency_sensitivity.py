@@ -14,10 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from repdiag.core.arrays import ArrayLike, resolution
-from repdiag.core.errors import InputError, collecting, require_count, require_seed, warn
+from repdiag.core.errors import InputError, at_sites, collecting, require_count, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY, plain
 from repdiag.core.result import Result
-from repdiag.diagnostics.spectrum import as_images
+from repdiag.diagnostics.spectrum import as_images, channel_warnings
 from repdiag.instrument.audits.bands import make_bands
 from repdiag.instrument.encode import encode
 from repdiag.instrument.forward.layout import LayoutOption
@@ -106,7 +106,7 @@ def frequency_sensitivity(
 ) -> FrequencySensitivity:
     """Shape against texture, site by site: add noise in one band at a time, and see how far the codes move.
 
-    images: [n, h, w] or [n, c, h, w], as the model expects them. Noisy copies are floats in the same units,
+    images: [n, h, w] or [n, c, h, w], in the model's units. Noisy copies are floats in the same units,
         neither rounded nor clipped, since either would spill into other bands.
     sites, pool, layout: as for `encode`. Without `pool`, a site's code is its whole feature map.
     cutoff: in cycles per pixel of `images`. Frequencies above it count as texture.
@@ -133,7 +133,7 @@ def frequency_sensitivity(
 
     codes = partial(encode, model, sites=sites, pool=pool, layout=layout, batch_size=batch_size, check=False)
     generator, responses = np.random.default_rng(seed), defaultdict[str, _Response](_Response)
-    # One more pass has half the noise, with each image in one of the bands.
+    # One more pass has minus half the noise, with each image in one of the bands.
     halved_band = np.arange(len(array)) % len(rings.masks)
     with collecting() as notes:
         if array.dtype.kind != "f":
@@ -141,30 +141,35 @@ def frequency_sensitivity(
         for k, block in enumerate(blocks):
             block = block.astype(floats)
             clean, halved = codes(block, check=k == 0), block.copy()
-            changes = []
+            changes, added_to = [], {site: code.clone() for site, code in clean.items()}
             for band, unit in enumerate(rings.noises(generator.standard_normal(block.shape, np.float32))):
                 added, own = amplitude * unit, halved_band[k * batch_size :][: len(block)] == band
-                halved[own] += added[own] / 2
-                changes.append(_squared_change(clean, codes(block + added)))
-            changes.append(_squared_change(clean, codes(halved)))
+                halved[own] -= added[own] / 2
+                changes.append(_squared_change(clean, noisy := codes(block + added)))
+                for site, code in noisy.items():
+                    added_to[site][own] = code[own]
+            taken_from = codes(halved)
+            # If the response is linear, the clean code lies a third of the way from one to the other.
+            between = {site: taken_from[site].double().lerp(added_to[site].double(), 1 / 3) for site in clean}
+            changes += [_squared_change(clean, taken_from), _squared_change(clean, between)]
             for site, code in clean.items():
                 responses[site].add(code, np.stack([change[site] for change in changes], axis=1))
 
     widths, texture = np.diff(rings.edges), rings.edges[:-1] >= cutoff
     shares, intervals, curves = {}, {}, {}
-    doubts: dict[str, list[str]] = defaultdict(list)
+    doubts = []
     for site, response in responses.items():
-        full, half = np.split(np.concatenate(response.changes), [-1], axis=1)
+        full, checks = np.split(np.concatenate(response.changes), [-2], axis=1)
         if (doubt := response.unmeasurable(full)) is not None:
             shares[site], intervals[site] = math.nan, (math.nan, math.nan)
             curves[site] = np.full(len(widths), math.nan)
         else:
             shares[site], intervals[site] = _share(full @ (widths * texture), full @ widths)
             curves[site] = full.mean(axis=0) / response.variance
-            doubt = _nonlinear(half[:, 0], full[np.arange(len(full)), halved_band], texture[halved_band])
+            doubt = _nonlinear(full[np.arange(len(full)), halved_band], *checks.T, texture[halved_band])
         if doubt is not None:
-            doubts[doubt].append(site)
-    notes += [f"At {', '.join(map(repr, names))}, {doubt}" for doubt, names in doubts.items()]
+            doubts.append((site, doubt))
+    notes += [*at_sites(doubts), *channel_warnings(array)]
     return FrequencySensitivity(
         texture_share=shares,
         ci=intervals,
@@ -220,12 +225,17 @@ def _contrast(blocks: list[np.ndarray]) -> np.ndarray:
 
 def _require_same_as_floats(codes: Callable[[np.ndarray], dict[str, Tensor]], block: np.ndarray) -> None:
     """Some models divide by 255 only if they get bytes."""
-    given = codes(block)
-    for site, change in _squared_change(given, codes(block.astype(np.float32))).items():
+    advice = "Noisy images must be floats, so convert and scale them as the model would."
+    floats = codes(block.astype(np.float32))
+    try:
+        given = codes(block)
+    except RuntimeError as error:
+        raise InputError(f"images is {block.dtype}, which the model does not take. {advice}") from error
+    for site, change in _squared_change(given, floats).items():
         if change.sum() > 1e-4 * float(given[site].double().square().sum()):
             raise InputError(
                 f"images is {block.dtype}, and the same values as floats give another code at {site!r}. "
-                "Noisy images must be floats, so convert and scale them as the model would."
+                + advice
             )
 
 
@@ -246,12 +256,19 @@ def _share(part: np.ndarray, whole: np.ndarray) -> tuple[float, tuple[float, flo
     return share, (max(0.0, share - margin), min(1.0, share + margin))
 
 
-def _nonlinear(half: np.ndarray, full: np.ndarray, texture: np.ndarray) -> str | None:
-    """Each side of the cutoff is judged alone: the weaker can double while their sum hardly changes."""
-    found, expected = np.bincount(texture, 4 * half), np.bincount(texture, full)
-    if (abs(found - expected) <= _TOLERANCE * np.maximum(expected, _NEGLIGIBLE * expected.sum())).all():
+def _nonlinear(full: np.ndarray, half: np.ndarray, bend: np.ndarray, texture: np.ndarray) -> str | None:
+    """Each side of the cutoff is judged alone: the weaker can double while their sum hardly changes.
+
+    full, half, bend: each image's squared change under noise, under minus half of it, and from the line
+        between those two codes.
+    """
+    expected = np.bincount(texture, full)
+    allowed = _TOLERANCE * np.maximum(expected, _NEGLIGIBLE * expected.sum())
+    departure = np.maximum(abs(np.bincount(texture, 4 * half) - expected), np.bincount(texture, 9 * bend))
+    if (departure <= allowed).all():
         return None
     return (
-        "half the noise does not give about a quarter of the squared change, so the figures depend on "
-        "noise. Lower it, unless the model rounds (half precision, TF32): then use full float32, or raise it."
+        "minus half the noise does not give about minus half the change, so the figures may mislead. If the "
+        "model rounds (half precision, TF32), use full float32, or raise noise. If it takes maxima over flat "
+        "backgrounds, first add white noise to the images, a hundred times as strong. Otherwise lower noise."
     )

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from repdiag.core.arrays import to_numpy
-from repdiag.core.errors import InputError, some, warn
+from repdiag.core.errors import InputError, require_callable, require_count, require_seed, some, warn
 from repdiag.core.plots import COLOURS, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.cell_accuracy import wilson
@@ -90,10 +90,10 @@ def leak_audit(
     seed: for the global generators of torch, NumPy and Python, whose states are put back afterwards.
     """
     for name, function in {"augment": augment, "read": read, "preprocess": preprocess or read}.items():
-        pictures.require_callable(function, name)
+        require_callable(function, name)
     for name, count in {"repeats": repeats, "batch_size": batch_size}.items():
-        pictures.require_count(count, name)
-    pictures.require_count(seed, "seed", 0)
+        require_count(count, name)
+    require_seed(seed)
     rows = pictures.count_images(images, "images")
     reader = _Reader(read, heldout.factors if isinstance(heldout, Split) else (), batched, batch_size)
     with _seeded(int(seed) % 2**32), pictures.observing(read):

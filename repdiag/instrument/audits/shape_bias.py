@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike, as_numbers, index_warnings, same_rows, to_numpy
-from repdiag.core.errors import InputError, warn
+from repdiag.core.errors import InputError, require_callable, require_count, warn
 from repdiag.core.plots import GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.cell_accuracy import wilson
@@ -73,8 +73,8 @@ def shape_bias(
     shapes, textures: [n] classes that each image's shape and texture belong to; for logits, their indices.
         Images where they agree are left out.
     """
-    pictures.require_callable(classifier, "classifier")
-    pictures.require_count(batch_size, "batch_size")
+    require_callable(classifier, "classifier")
+    require_count(batch_size, "batch_size")
     rows = pictures.count_images(images, "images")
     shape, texture = factor_columns({"shapes": shapes, "textures": textures}, "labels").values()
     same_rows({"images": range(rows), "shapes": shape, "textures": texture})

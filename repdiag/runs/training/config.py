@@ -1,15 +1,10 @@
 """The options that every task has. Imports no torch."""
 
-import contextlib
-import hashlib
-import json
-import re
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from repdiag.core.errors import InputError
 from repdiag.core.settings import Settings
 
 
@@ -57,20 +52,3 @@ class RunConfig(Settings):
     def identity(self) -> dict[str, Any]:
         """The options that define the run, as JSON values."""
         return self.model_dump(mode="json", exclude=set(self.CIRCUMSTANCES))
-
-
-def run_name(config: RunConfig) -> str:
-    """The task, the options that differ from their defaults, and the seed."""
-    defaults = type(config).parse({}).identity()
-    changed = {key: value for key, value in config.identity().items() if value != defaults[key]}
-    changed.pop("seed", None)
-    for key in list(changed):  # leave out what follows from the others, such as a split's number of pairs
-        others = {name: value for name, value in changed.items() if name != key}
-        with contextlib.suppress(InputError):
-            if type(config).parse(others).identity()[key] == changed[key]:
-                changed = others
-    exact = "".join(f"-{key}={value}" for key, value in changed.items())
-    readable = re.sub(r"[^A-Za-z0-9_.=-]+", "_", exact)[:100]
-    if readable != exact:  # two configs must not share a name
-        readable += "-" + hashlib.sha256(json.dumps(changed).encode()).hexdigest()[:8]
-    return f"{config.task}{readable}-seed={config.seed}"

@@ -19,7 +19,7 @@ from repdiag.runs.executors.slurm import require_slurm, run_on_slurm
 from repdiag.runs.locks import exclusive
 from repdiag.runs.manifest import is_run, read_manifest
 from repdiag.runs.reader import Run
-from repdiag.runs.training.config import run_name
+from repdiag.runs.training.names import run_name
 from repdiag.runs.writer import require_same_config
 from repdiag.stats.study.defaults import with_outcome
 from repdiag.stats.table.columns import count, listing
@@ -135,10 +135,15 @@ def plan_sweep(study: str | Path | Mapping[str, Any], out: str | Path | None) ->
     path = None if isinstance(study, Mapping) else Path(study).expanduser()
     stem = path.stem if path else re.sub(r"\W+", "-", content.title).strip("-")[:80] or "study"
     folder = Path("runs") / stem if out is None else Path(out).expanduser()
-    named = {
-        run.config.run_name() if isinstance(run.config, FunctionConfig) else run_name(run.config): run
-        for run in runs
-    }
+    named: dict[str, PlannedRun] = {}
+    for run in runs:
+        config = run.config
+        name = config.run_name() if isinstance(config, FunctionConfig) else run_name(config, folder)
+        if named.setdefault(name, run) is not run:
+            raise InputError(
+                f"Two of the study's configs would share {folder / name}. If an earlier version of repdiag "
+                "trained that run, move it out of the folder. If not, put them in separate studies."
+            )
     plan = SweepPlan(path, content, folder, named)
     if content.analysis is not None:
         check_before_training(content.analysis, plan.configs, plan.source)

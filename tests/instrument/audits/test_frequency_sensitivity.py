@@ -132,8 +132,32 @@ def test_a_site_with_nothing_to_measure_gets_no_figure(last, options, reason):
 def test_noise_beyond_the_linear_range_is_reported():
     model = nn.Sequential(convolution(LAPLACIAN), nn.Tanh())
     assert not frequency_sensitivity(model, IMAGES, "*").warnings
-    with pytest.warns(RepdiagWarning, match="At '1', half the noise"):
+    with pytest.warns(RepdiagWarning, match="At '1', minus half the noise"):
         frequency_sensitivity(model, IMAGES, "*", noise=1)
+
+
+def test_a_kink_is_reported_and_the_advice_removes_it():
+    generator = torch.Generator().manual_seed(0)
+    images = torch.zeros(32, 1, 28, 28)
+    images[..., 8:20, 8:20] = torch.rand(32, 1, 12, 12, generator=generator)
+    model = nn.Sequential(nn.MaxPool2d(2), nn.AvgPool2d(7))
+    with pytest.warns(RepdiagWarning, match="flat backgrounds"):
+        flat = frequency_sensitivity(model, images, "1")
+    dither = 100 * flat.noise * images.std() * torch.randn(images.shape, generator=generator)
+    result = frequency_sensitivity(model, images + dither, "1")
+    assert not result.warnings
+    assert result.texture_share["1"] < flat.texture_share["1"] / 2
+
+
+def test_many_channels_on_the_last_axis_are_reported():
+    images = IMAGES.expand(-1, 8, -1, -1).permute(0, 2, 3, 1)
+    with pytest.warns(RepdiagWarning, match="If the channels come last"):
+        frequency_sensitivity(Apply(lambda x: 2 * x), images, ".")
+
+
+def test_bytes_that_the_model_cannot_take_are_explained():
+    with pytest.raises(InputError, match="uint8, which the model does not take"):
+        frequency_sensitivity(convolution(BLUR), IMAGES.abs().to(torch.uint8), ".")
 
 
 def test_a_nonlinear_weak_side_is_reported_although_the_sum_is_linear():
