@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 X_TITLE = "frequency of the noise (cycles per pixel)"
 Y_TITLE = "sensitivity ÷ the site's mean"
 _TOLERANCE = 0.15  # for the departure from a linear response
+_MOST_BEND = 0.5  # a rectified response has up to 4. A deep network's ReLUs give a harmless 0.2.
 _NEGLIGIBLE = 0.02  # a side of the cutoff with less of the response may hold only rounding error
 
 
@@ -263,9 +264,9 @@ def _nonlinear(full: np.ndarray, half: np.ndarray, bend: np.ndarray, texture: np
         between those two codes.
     """
     expected = np.bincount(texture, full)
-    allowed = _TOLERANCE * np.maximum(expected, _NEGLIGIBLE * expected.sum())
-    departure = np.maximum(abs(np.bincount(texture, 4 * half) - expected), np.bincount(texture, 9 * bend))
-    if (departure <= allowed).all():
+    scale = np.maximum(expected, _NEGLIGIBLE * expected.sum())
+    in_size = abs(np.bincount(texture, 4 * half) - expected) <= _TOLERANCE * scale
+    if in_size.all() and (np.bincount(texture, 9 * bend) <= _MOST_BEND * scale).all():
         return None
     return (
         "minus half the noise does not give about minus half the change, so the figures may mislead. If the "
