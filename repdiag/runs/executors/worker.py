@@ -1,5 +1,6 @@
 """The program that a local worker runs: a job on each line of its input, a reply on each of its output."""
 
+import gc
 import json
 import os
 import queue
@@ -10,6 +11,7 @@ from repdiag.runs.interrupts import Interrupted
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # or Python walks the libraries' objects again and again as they load
     # The pipes get descriptors of their own, so that nothing a job reads or prints can disturb them.
     orders, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -141,7 +141,9 @@ class Splitter(nn.Module):
         """[n, 2, CODE_WIDTH] to [n, symbols, CODE_WIDTH]. Styles pass through, and an answer takes X's."""
         classes = self.out(self.decoder(self.latent(self.encoder(codes.flatten(1)))))
         classes, styles = classes.unflatten(1, (-1, CLASS_WIDTH)), codes[..., CLASS_WIDTH:]
-        return torch.cat([classes, styles.repeat(1, 2, 1)[:, : classes.shape[1]]], dim=-1)
+        if classes.shape[1] > styles.shape[1]:
+            styles = torch.cat([styles, styles[:, :1]], dim=1)
+        return torch.cat([classes, styles], dim=-1)
 
 
 class Pipeline(nn.Module):
