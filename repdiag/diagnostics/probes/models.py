@@ -5,15 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.optimize
 import scipy.special
 
-from repdiag.diagnostics.linalg import eigh, matmul, solver
-from repdiag.diagnostics.probes.lbfgs import minimize
+from repdiag.diagnostics.linalg import eigh, matmul
 
 KINDS = ("linear", "mlp")
 RIDGE_PENALTIES = np.logspace(-6, 3, 10)  # for each training row
 CURVATURE = 0.03  # over the number of classes: a guess at the cross-entropy's, for each row
-_TOLERANCE = 3e-4  # of the summed cross-entropy
 _QUIET = 0.1  # of the units' root-mean-square spread
 _REACH = 4  # times the farthest training row's distance from the mean
 
@@ -128,36 +127,39 @@ def logistic_penalty(classes: int) -> float:
 def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
     """Minimise the summed cross-entropy + ½‖W‖², the objective of scikit-learn's LogisticRegression().
 
-    L-BFGS is preconditioned by the columns' products. The optimum is the same, but on a network's strongly
-    correlated codes it takes a fraction of the steps.
+    It is solved along the principal axes, each rescaled by a guess at its curvature. The optimum is the
+    same, but on a network's strongly correlated codes L-BFGS reaches it in a fraction of the steps.
     """
-    if z.shape[1] > len(z) and (axes := _principal_axes(z)[1]).size:  # the weights lie in the rows' span
-        narrow = _logistic(matmul(z, axes), y, classes)
-        return lambda new: narrow(matmul(new, axes))
-    penalty, curvature, (rows, columns) = logistic_penalty(classes), CURVATURE / classes, z.shape
-    features = np.ones((columns + 1, rows), np.float32)  # the last is the bias's
-    features[:-1] = z.T
-    shrink = np.append(np.full(columns, penalty), 0).astype(np.float32)
-    inverse = np.diag(np.full(columns + 1, 1 / (curvature * rows), np.float32))
-    inverse[:-1, :-1] = solver(matmul(z.T, z), penalty / curvature, np.float64)(np.eye(columns)) / curvature
-    truth = y * rows + np.arange(rows)  # in the flattened logits
+    penalty, curvature = logistic_penalty(classes), CURVATURE / classes
+    values, axes = _principal_axes(z)
+    step = 1 / np.sqrt(curvature * values + penalty)
+    axes, bias = axes * step, 1 / np.sqrt(curvature * len(z))
+    shrink = np.append(penalty * step**2, 0.0)
 
-    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = weights @ features
+    def design(rows: np.ndarray) -> np.ndarray:
+        return np.vstack([matmul(axes.T, rows.T), np.full(len(rows), bias)])
+
+    features = design(z).astype(np.float32)  # well scaled by now, so single precision is enough
+    truth = np.equal.outer(np.arange(classes), y).astype(np.float32)
+
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(classes, -1)
+        logits = weights.astype(np.float32) @ features
         logits -= logits.max(axis=0)
         residual = np.exp(np.maximum(logits, -40))  # subnormal numbers are slow
         total = residual.sum(axis=0)
         residual /= total
-        residual.ravel()[truth] -= 1
+        residual -= truth
         pull = weights * shrink
-        loss = (
-            float((np.log(total) - logits.take(truth)).sum(dtype=float)) + float(np.vdot(pull, weights)) / 2
-        )
-        return loss, residual @ features.T + pull
+        loss = (np.log(total) - (logits * truth).sum(axis=0)).sum(dtype=float) + np.vdot(pull, weights) / 2
+        return loss, (residual @ features.T + pull).ravel()
 
-    start = np.zeros((classes, columns + 1), np.float32)
-    found = minimize(objective, lambda gradient: gradient @ inverse, start, _TOLERANCE).astype(np.float64)
-    return lambda new: scipy.special.softmax(new @ found[:, :-1].T + found[:, -1], axis=1)
+    # With many columns for each row the loss is nearly flat, so a small gradient says less.
+    tolerance = 2e-3 if z.shape[1] > len(z) / 2 else 1e-2
+    start = np.zeros(classes * len(features))
+    options = {"maxiter": 2000, "maxcor": 5, "gtol": tolerance, "ftol": 0.0}
+    solution = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+    return lambda new: scipy.special.softmax(solution.reshape(classes, -1) @ design(new), axis=0).T
 
 
 def _network(z: np.ndarray, y: np.ndarray, seed: int) -> Any:
