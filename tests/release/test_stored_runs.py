@@ -24,17 +24,17 @@ def contents(folder):
     }
 
 
-def assert_kept(before, after, path=""):
+def assert_kept(before, after, path="", margin=1e-6):
     """Everything in `before` is in `after`, which may hold more."""
     if isinstance(before, dict):
         for key in before:
-            assert_kept(before[key], after[key], f"{path}/{key}")
+            assert_kept(before[key], after[key], f"{path}/{key}", margin)
     elif isinstance(before, list):
         assert len(before) == len(after), path
         for pair in zip(before, after, strict=True):
-            assert_kept(*pair, path)
+            assert_kept(*pair, path, margin)
     else:
-        assert after == (pytest.approx(before, 1e-3, 1e-6) if isinstance(before, float) else before), path
+        assert after == (pytest.approx(before, 1e-3, margin) if isinstance(before, float) else before), path
 
 
 @pytest.mark.parametrize("kind", NETWORKS)
@@ -53,7 +53,9 @@ def test_a_run_opens_whole_and_measures_the_same(stored, kind):
     for record in saved["records"]:
         same = {key: record[key] for key in identity & record.keys()}
         again = next(other for other in analysis.summary["records"] if same.items() <= other.items())
-        assert_kept({key: value for key, value in record.items() if key != "warnings"}, again)
+        # A probe is fitted in float32. On another kind of CPU the release, too, flips a near tie in 480 rows.
+        margin = 0.005 if record["kind"] == "probe" else 1e-6
+        assert_kept({key: value for key, value in record.items() if key != "warnings"}, again, margin=margin)
     assert contents(stored / kind) == files
 
 
