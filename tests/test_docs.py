@@ -9,6 +9,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 import torch
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import repdiag
 from repdiag import tasks
@@ -68,6 +69,17 @@ def test_each_published_report_follows_from_its_table(study, tmp_path, blank_fig
     assert not analysis.summary["problems"]
     assert (tmp_path / "README.md").read_text() == (published / "README.md").read_text()
     assert len((published / "runs.csv").read_text().splitlines()) == 1 + len(read_study(study)[1])
+
+
+def test_long_names_fit_in_a_study_s_figures(tmp_path, monkeypatch):
+    figures, render = [], FigureCanvasAgg.print_to_buffer
+    monkeypatch.setattr(FigureCanvasAgg, "print_to_buffer", lambda c: figures.append(c.figure) or render(c))
+    repdiag.analyze(ROOT / "reports" / "scan-ablations", out=tmp_path)
+    assert figures
+    for figure in figures:
+        assert all(map(figure.bbox_inches.padded(0.01).contains, *figure.get_tightbbox().get_points().T))
+        labels = [ax.xaxis.label.get_window_extent() for ax in figure.axes if ax.get_xlabel()]
+        assert all(label.count_overlaps(labels) == 1 for label in labels)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -50,6 +50,7 @@ class Regression(Result):
 
     def _draw(self, ax: "Axes") -> None:
         draw_ranking(ax, self.effects)
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 
 
 def draw_ranking(ax: "Axes", effects: Sequence[Effect]) -> None:
@@ -62,7 +63,6 @@ def draw_ranking(ax: "Axes", effects: Sequence[Effect]) -> None:
     ax.set_yticks(rows, [plain(effect.predictor) for effect in fitted])
     ax.yaxis.set_inverted(True)
     ax.set_xlabel(plain(f"R² for {effects[0].outcome}"))
-    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 
 
 def regress(

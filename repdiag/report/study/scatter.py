@@ -1,6 +1,7 @@
 """Figures of the regression: scatter plots, partial plots, the ranking and the residuals."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -56,13 +57,18 @@ def panels(findings: Findings, effects: Sequence[Effect], *, partial: bool) -> b
                 _partial(ax, model, effect, styles, size=7)
             else:
                 _alone(ax, model, effect, findings.design.cluster, styles, size=7)
-            ax.set_xlabel(plain(effect.predictor))
+            ax.set_xlabel(plain(_wrapped(effect.predictor)))
             ax.set_title(f"R² {show_r2(effect.r2)}, added {show_r2(effect.r2_added)}", fontsize=8.5)
             ax.locator_params(nbins=3)
         drawing.figure.supylabel(
             plain(effects[0].outcome + (",\ngiven the controls" if partial else "")), fontsize=9
         )
     return drawing.png
+
+
+def _wrapped(column: str) -> str:
+    """A column's name in lines as wide as a small plot, broken after underscores."""
+    return textwrap.fill(column.replace("_", "_ "), 18).replace("_ ", "_")
 
 
 Styles = list[tuple[np.ndarray, str, str]]  # rows, colour, marker
@@ -136,6 +142,8 @@ def ranking(by_outcome: Sequence[Sequence[Effect]]) -> bytes:
         axes = drawing.figure.subplots(1, len(by_outcome), squeeze=False)[0]
         for ax, effects in zip(axes, by_outcome, strict=True):
             draw_ranking(ax, effects)
+        entries = axes[0].get_legend_handles_labels()
+        drawing.figure.legend(*entries, loc="outside upper center", ncols=2, frameon=False)
     return drawing.png
 
 
