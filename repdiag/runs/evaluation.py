@@ -114,12 +114,27 @@ class Combination(Settings):
 
 
 @dataclass(frozen=True)
+class Answers:
+    """What a model answered for each row of the headline composition's codes, and whether it was right.
+
+    Each list has an entry for every row, which is None where that row has none, or else is empty.
+    `runs.answers.row_answers` makes one from arrays and tables.
+    """
+
+    true: list[str | None] = field(default_factory=list)
+    model: list[str | None] = field(default_factory=list)
+    correct: list[bool | None] = field(default_factory=list)
+    adapted: list[str | None] = field(default_factory=list)
+    adapted_correct: list[bool | None] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """Everything about a trained model that takes the model to find out."""
 
     outcomes: dict[str, float]  # a built-in task gives seen_exact and heldout_exact at least
     diagnostics: dict[str, float] = field(default_factory=dict)  # joins those that analyze computes
-    sentences: list[str] = field(default_factory=list)  # opens the report: what was trained, how it did
+    sentences: list[str] = field(default_factory=list)  # what was trained and how it did, in full
     combinations: list[Combination] = field(default_factory=list)
     exhibits: list[Exhibit] = field(default_factory=list)
     # Sets of [n, h, w] or [n, c, h, w] images for the spectra. The first gives texture_share.
@@ -127,16 +142,22 @@ class Evaluation:
     real_images: str | None = None  # the set that the others are compared with
     # Lists of text, such as a vocabulary, without which the task could not use its networks again
     names: dict[str, list[str]] = field(default_factory=dict)
+    answers: Answers | None = None  # for the explorer
+    verdict: list[str] = field(default_factory=list)  # joins the report's verdict, after the accuracies
+    warnings: list[str] = field(default_factory=list)  # reasons to doubt the verdict, shown right under it
 
     def __add__(self, other: "Evaluation") -> "Evaluation":
         """Both together, this one first."""
         return Evaluation(
-            self.outcomes | other.outcomes,
-            self.diagnostics | other.diagnostics,
-            self.sentences + other.sentences,
-            self.combinations + other.combinations,
-            self.exhibits + other.exhibits,
-            self.images | other.images,
-            self.real_images or other.real_images,
-            self.names | other.names,
+            outcomes=self.outcomes | other.outcomes,
+            diagnostics=self.diagnostics | other.diagnostics,
+            sentences=self.sentences + other.sentences,
+            combinations=self.combinations + other.combinations,
+            exhibits=self.exhibits + other.exhibits,
+            images=self.images | other.images,
+            real_images=self.real_images or other.real_images,
+            names=self.names | other.names,
+            answers=self.answers or other.answers,
+            verdict=self.verdict + other.verdict,
+            warnings=self.warnings + other.warnings,
         )

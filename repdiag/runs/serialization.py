@@ -14,7 +14,7 @@ from repdiag.core.arrays import to_numpy
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError
 from repdiag.core.files import to_json
-from repdiag.runs.evaluation import Combination, Evaluation, Exhibit
+from repdiag.runs.evaluation import Answers, Combination, Evaluation, Exhibit
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -137,17 +137,23 @@ def encode_evaluation(evaluation: Evaluation) -> tuple[Arrays, dict[str, Any]]:
         for name in [name for name, value in fields.items() if isinstance(value, np.ndarray)]:
             arrays[f"exhibits/{index}/{name}"] = fields.pop(name)
         exhibits.append({"kind": type(exhibit).__name__.lower(), "fields": fields})
-    return arrays, {
+    note = {
         "outcomes": evaluation.outcomes,
         "diagnostics": evaluation.diagnostics,
         "sentences": evaluation.sentences,
         "combinations": [combination.model_dump() for combination in evaluation.combinations],
         "exhibits": exhibits,
         "images": list(evaluation.images),
-        # Left out when unset, so that a saved diagnosis keeps the bytes by which it is recognised
-        **({"real_images": evaluation.real_images} if evaluation.real_images else {}),
-        **({"names": evaluation.names} if evaluation.names else {}),
     }
+    optional = {
+        "real_images": evaluation.real_images,
+        "names": evaluation.names,
+        "answers": evaluation.answers and vars(evaluation.answers),
+        "verdict": evaluation.verdict,
+        "warnings": evaluation.warnings,
+    }
+    # Left out when unset, so that a saved diagnosis keeps the bytes by which it is recognised
+    return arrays, note | {name: value for name, value in optional.items() if value}
 
 
 def decode_evaluation(arrays: Arrays, note: dict[str, Any]) -> Evaluation:
@@ -165,4 +171,7 @@ def decode_evaluation(arrays: Arrays, note: dict[str, Any]) -> Evaluation:
         images={name: arrays[f"images/{name}"] for name in note["images"]},
         real_images=note.get("real_images"),
         names=note.get("names", {}),
+        answers=Answers(**note["answers"]) if "answers" in note else None,
+        verdict=note.get("verdict", []),
+        warnings=note.get("warnings", []),
     )

@@ -1,0 +1,136 @@
+"""Turning arrays and tables of answers into the record that a run stores for its rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from repdiag.core.arrays import ArrayLike, to_numpy
+from repdiag.core.columns import named_columns
+from repdiag.core.errors import InputError
+from repdiag.runs.evaluation import Answers
+
+# One row's answer: a value for each of its columns. None is a row without an answer.
+Answer = tuple[Any, ...] | None
+
+
+def row_answers(
+    count: int,
+    *,
+    answers: ArrayLike | None = None,
+    truth: ArrayLike | None = None,
+    correct: ArrayLike | None = None,
+    adapted: ArrayLike | None = None,
+    adapted_correct: ArrayLike | None = None,
+) -> Answers:
+    """The record of what a model answered for each of `count` rows of codes.
+
+    Any argument may be left out, and any row's entry may be None or NaN.
+
+    Args:
+        count: The number of rows.
+        answers: The model's answers: [count] values, or a [count, k] array or table.
+        truth: The true answers, in the same form. Tables are matched by the names of their columns.
+        correct: [count] booleans. By default, whether a row's answer equals its truth in every column.
+        adapted: The answers after adaptation, in the form of `answers`.
+        adapted_correct: [count] booleans, with the same default.
+
+    Example:
+        >>> from repdiag.runs.answers import row_answers
+        >>> record = row_answers(2, answers=[("red", "car"), ("red", "hat")], truth=[("red", "car")] * 2)
+        >>> record.model, record.correct
+        (['red, car', 'red, hat'], [True, False])
+    """
+    # A model may name only some of the factors, so the columns that count are those that it answers.
+    columns = _column_names(answers) or _column_names(adapted)
+    true_rows = _read_rows(truth, "truth", count, columns)
+    model_rows = _read_rows(answers, "answers", count, columns)
+    adapted_rows = _read_rows(adapted, "adapted", count, columns)
+
+    if correct is None:
+        model_right = _matches(model_rows, true_rows, "answers")
+    else:
+        model_right = _read_flags(correct, "correct", count)
+    if adapted_correct is None:
+        adapted_right = _matches(adapted_rows, true_rows, "adapted")
+    else:
+        adapted_right = _read_flags(adapted_correct, "adapted_correct", count)
+
+    return Answers(
+        true=_as_text(true_rows),
+        model=_as_text(model_rows),
+        correct=model_right,
+        adapted=_as_text(adapted_rows),
+        adapted_correct=adapted_right,
+    )
+
+
+def _column_names(table: ArrayLike | None) -> list[Any]:
+    return [name for name, _ in named_columns(table)]
+
+
+def _read_rows(values: ArrayLike | None, name: str, count: int, columns: Sequence[Any] = ()) -> list[Answer]:
+    """Each row's answer. Of a table with named columns, `columns` are taken, in that order."""
+    if values is None:
+        return []
+    if table := dict(named_columns(values)):
+        if missing := [column for column in columns if column not in table]:
+            raise InputError(f"{name} has no column {missing[0]!r}, which the answers have. Add it.")
+        by_column = [_entries(table[column], f"{name}[{column!r}]", count) for column in columns or table]
+        entries: list[Any] = list(zip(*by_column, strict=True))
+    else:
+        entries = _entries(values, name, count)
+
+    rows: list[Answer] = []
+    for entry in entries:
+        cells = tuple(entry) if isinstance(entry, list | tuple) else (entry,)
+        if any(isinstance(cell, list | tuple) for cell in cells):
+            raise InputError(f"{name} must have a value, or a flat list of values, for each row.")
+        rows.append(None if any(pd.isna(cell) for cell in cells) else cells)
+    return rows
+
+
+def _entries(values: ArrayLike, name: str, count: int) -> list[Any]:
+    """An entry for each row, in Python's own types."""
+    if not isinstance(values, list | tuple):
+        values = np.atleast_1d(to_numpy(values, name, objects=True)).tolist()
+    if len(values) != count:
+        raise InputError(f"{name} has {len(values)} rows, but the codes have {count}. Give one for each row.")
+    return [entry.tolist() if hasattr(entry, "tolist") else entry for entry in values]
+
+
+def _read_flags(values: ArrayLike, name: str, count: int) -> list[bool | None]:
+    flags: list[bool | None] = []
+    for row in _read_rows(values, name, count):
+        if row is not None and row not in ((True,), (False,)):
+            raise InputError(f"{name} must be one true or false for each row, but holds {_text(row)!r:.60}.")
+        flags.append(None if row is None else bool(row[0]))
+    return flags
+
+
+def _matches(given: list[Answer], truth: list[Answer], name: str) -> list[bool | None]:
+    """Whether each answer is the true one: the same values, or values that print alike, as 7 and "7" do."""
+    if not given or not truth:
+        return []
+    widths = [{len(row) for row in rows if row is not None} for rows in (given, truth)]
+    if len(widths[0]) == len(widths[1]) == 1 and widths[0] != widths[1]:
+        raise InputError(
+            f"{name} has {widths[0].pop()} values in each row, but truth has {widths[1].pop()}. "
+            "Give them in the same form: classes, not logits."
+        )
+    matches: list[bool | None] = []
+    for answer, true in zip(given, truth, strict=True):
+        if answer is None or true is None:
+            matches.append(None)
+        else:
+            matches.append(answer == true or _text(answer) == _text(true))
+    return matches
+
+
+def _as_text(rows: list[Answer]) -> list[str | None]:
+    return [None if row is None else _text(row) for row in rows]
+
+
+def _text(row: tuple[Any, ...]) -> str:
+    return ", ".join(map(str, row))
