@@ -16,7 +16,7 @@ from repdiag.core.version import __version__
 from repdiag.runs.evaluation import Plan
 from repdiag.runs.migrations import migrated
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "run.json"
 HISTORY = "history.jsonl"
 EVALUATION = "evaluation.safetensors"
