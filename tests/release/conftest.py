@@ -13,9 +13,14 @@ def program():
     return SimpleNamespace(**runpy.run_path(str(HERE / "program.py")))
 
 
-@pytest.fixture
-def stored(tmp_path):
-    """The folders that the release wrote, without their HTML and PNG files."""
-    with tarfile.open(HERE / "format-1.tar.xz") as archive:
+@pytest.fixture(scope="session")
+def program_2():
+    return SimpleNamespace(**runpy.run_path(str(HERE / "program_2.py")))
+
+
+@pytest.fixture(params=["format-1", "format-2"])
+def stored(request, tmp_path, blank_figures):
+    """The folders that a release wrote, without their HTML and PNG files."""
+    with tarfile.open(HERE / f"{request.param}.tar.xz") as archive:
         archive.extractall(tmp_path / "stored", filter="data")
     return tmp_path / "stored"

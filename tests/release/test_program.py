@@ -9,16 +9,24 @@ import pytest
 HERE = Path(__file__).parent
 
 
-@pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
-def test_every_figure_is_the_releases(program, tmp_path):
-    recorded, found = json.loads((HERE / "figures.json").read_text()), program.run(tmp_path)
-    assert not recorded.keys() - found.keys()
-    for name, value in recorded.items():
+def recorded(name):
+    return json.loads((HERE / name).read_text())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_figure_is_the_releases(program, program_2, tmp_path, blank_figures):
+    expected = recorded("figures.json") | recorded("figures-2.json")
+    found = program.run(tmp_path) | program_2.run(tmp_path)
+    assert not expected.keys() - found.keys()
+    for name, value in expected.items():
         # Training is in float32, which rounds differently from one kind of CPU to the next.
         tolerance = 1e-2 if name.startswith(("train", "sweep")) else 1e-5
         assert found[name] == (None if value is None else pytest.approx(value, tolerance, 1e-7)), name
 
 
-def test_the_program_uses_each_name_of_the_release_and_no_other():
-    used = set(re.findall(r"\brepdiag\.(\w+)", (HERE / "program.py").read_text()))
-    assert used == set(json.loads((HERE / "names.json").read_text()))
+def test_the_programs_use_each_name_of_their_releases_and_no_other():
+    def used(name):
+        return set(re.findall(r"\brepdiag\.(\w+)", (HERE / name).read_text()))
+
+    assert used("program.py") == set(recorded("names.json"))
+    assert used("program.py") | used("program_2.py") == {*recorded("names-2.json"), "callbacks"}

@@ -17,12 +17,16 @@ from repdiag.cli.main import COMMANDS
 from repdiag.core.result import Result
 from repdiag.core.settings import Settings
 from repdiag.diagnostics.he.fit_operator import Operator
+from repdiag.workflows.explore import Explorer
 from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.study.spec import Study
 
 PINNED = Path(__file__).with_name("public-surface.txt")
 RUN_MEMBERS = ("config", "history", "summary", "steps", "compositions", "networks", "codes", "state_dict")
 RUN_MEMBERS += ("model", "data")
+CALLBACKS = ("lightning", "pytorch_lightning", "transformers")
+# Users get the other classes from a function, and name them only in annotations.
+CONSTRUCTED = ("Codes", "Compositions", "Tracker")
 
 
 def parameters(name, function):
@@ -35,13 +39,32 @@ def parameters(name, function):
         yield f"{name}({parameter.name}): {place}{default}"
 
 
+def members(name, kind):
+    """The public methods and properties that a class defines itself."""
+    for key, member in vars(kind).items():
+        if key.startswith("_"):
+            continue
+        if isinstance(member, property):
+            yield f"{name}.{key}"
+        elif inspect.isroutine(getattr(kind, key)):
+            yield from parameters(f"{name}.{key}", getattr(kind, key))
+
+
 def surface():
     public = {name: getattr(repdiag, name) for name in repdiag.__all__}  # loads every kind of result
     for name, value in public.items():
         if isinstance(value, type) and issubclass(value, BaseException):
             yield f"{name}: a {value.__base__.__name__}"
+        elif isinstance(value, type) and name not in CONSTRUCTED:
+            yield f"{name}: a class"
         else:
             yield from parameters(name, value)
+    for name in ("from_phrases", "from_trees"):
+        yield from parameters(f"Compositions.{name}", getattr(repdiag.Compositions, name))
+    for name in CALLBACKS:
+        callback = importlib.import_module(f"repdiag.callbacks.{name}").TrackerCallback
+        yield from parameters(f"callbacks.{name}.TrackerCallback", callback)
+    yield from members("Explorer", Explorer)
     for name in RUN_MEMBERS:
         member = getattr(LoadedRun, name)
         yield from parameters(f"Run.{name}", member) if callable(member) else [f"Run.{name}"]
@@ -49,13 +72,13 @@ def surface():
     yield from parameters("Operator.save", Operator.save)
     for name in ("record", "finish", "state_dict", "load_state_dict"):
         yield from parameters(f"Tracker.{name}", getattr(repdiag.Tracker, name))
+    if isinstance(repdiag.Tracker.finished, property):
+        yield "Tracker.finished"
     for result in (repdiag.Codes, *Result.__subclasses__()):
         if result.__module__.startswith("repdiag."):
             fields = [field.name for field in dataclasses.fields(result) if not field.name.startswith("_")]
             yield from (f"{result.__name__}.{field}" for field in fields)
-            for name, member in vars(result).items():
-                if inspect.isfunction(member) and not name.startswith("_"):
-                    yield from parameters(f"{result.__name__}.{name}", member)
+            yield from members(result.__name__, result)
     calls = [[name] for name in COMMANDS] + [["train", "--task", task] for task in tasks.TASKS]
     for name, *rest in calls:
         parser = argparse.ArgumentParser()

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -14,6 +15,7 @@ NETWORKS = {
     "relational": {"splitter", "weaver", "judge", "auditor"},
     "diagnosis": set(),
 }
+since_format_2 = pytest.mark.parametrize("stored", ["format-2"], indirect=True)
 
 
 def contents(folder):
@@ -39,11 +41,23 @@ def assert_kept(before, after, path="", margin=1e-6):
 
 @pytest.mark.parametrize("kind", NETWORKS)
 def test_a_run_opens_whole_and_measures_the_same(stored, kind):
-    run, files = repdiag.load(stored / kind), contents(stored / kind)
-    saved = run.summary
+    run = repdiag.load(stored / kind)
     assert set(run.networks) == NETWORKS[kind]
     assert all(run.state_dict(name) for name in run.networks)
     assert len(run.history) == run.config.get("steps", 0)
+    assert_measures_the_same(run)
+
+
+@since_format_2
+@pytest.mark.parametrize(("kind", "steps"), [("tracked", (0, 2, 4)), ("trees", (1,))])
+def test_a_users_run_opens_whole_and_measures_the_same(stored, kind, steps):
+    run = repdiag.load(stored / kind)
+    assert run.steps == steps
+    assert_measures_the_same(run)
+
+
+def assert_measures_the_same(run):
+    saved, files = run.summary, contents(run.path)
     assert all(len(run.codes(step, composition=name)) for step in run.steps for name in run.compositions)
     analysis = repdiag.analyze(run)
     assert analysis.report.stat().st_size > 10_000
@@ -56,7 +70,7 @@ def test_a_run_opens_whole_and_measures_the_same(stored, kind):
         # A probe is fitted in float32. On another kind of CPU the release, too, flips a near tie in 480 rows.
         margin = 0.005 if record["kind"] == "probe" else 1e-6
         assert_kept({key: value for key, value in record.items() if key != "warnings"}, again, margin=margin)
-    assert contents(stored / kind) == files
+    assert contents(run.path) == files
 
 
 @pytest.mark.parametrize("kind", ["scan", "grid", "relational"])
@@ -86,11 +100,47 @@ def test_an_unfinished_run_goes_on_from_its_checkpoint(stored, program):
 
 
 def test_repeating_a_sweep_trains_nothing_and_keeps_its_table(stored):
-    folder = stored / "sweep"
+    assert_sweep_is_recognised(stored / "study.toml", stored / "sweep")
+
+
+@since_format_2
+def test_repeating_a_functions_sweep_calls_nothing_and_keeps_its_table(stored):
+    assert_sweep_is_recognised(stored / "function.toml", stored / "function")
+
+
+def assert_sweep_is_recognised(study, folder):
     files, table = contents(folder), pd.read_csv(folder / "runs.csv")
     names = json.loads((folder / "study.json").read_text())["runs"]
-    analysis = repdiag.sweep(stored / "study.toml", out=folder, progress=False)
+    analysis = repdiag.sweep(study, out=folder, progress=False)
     assert not analysis.summary["problems"]
     assert contents(folder) == files
     assert json.loads((folder / "study.json").read_text())["runs"] == names
     pd.testing.assert_frame_equal(pd.read_csv(folder / "runs.csv")[table.columns], table, rtol=1e-3)
+
+
+@since_format_2
+def test_repeating_a_tracked_training_recognises_the_run(stored, program_2):
+    files = contents(stored / "tracked")
+    tracker = program_2.track(stored / "tracked", [0, 2, 4])
+    assert tracker.finished
+    assert program_2.finish(tracker).steps == (0, 2, 4)
+    assert contents(stored / "tracked") == files
+
+
+@since_format_2
+def test_a_tracker_goes_on_from_a_checkpoint_of_the_release(stored, program_2):
+    state = json.loads((stored / "tracker-state.json").read_text())
+    run = program_2.finish(program_2.track(stored / "tracking", [4], state))
+    assert run.steps == (0, 2, 4)  # without step 3, which came after the checkpoint
+    assert run.untrained_step == 0
+    whole = repdiag.load(stored / "tracked").history
+    pd.testing.assert_frame_equal(run.history[whole.columns], whole, rtol=1e-3)
+
+
+@since_format_2
+def test_a_saved_operator_predicts_as_it_did(stored, program_2):
+    for kind in program_2.OPERATORS:
+        operator = repdiag.load_operator(stored / f"{kind}.npz")
+        expected = json.loads((stored / f"{kind}.json").read_text())
+        assert operator.operator == kind
+        np.testing.assert_allclose(operator(program_2.new_parts()), expected, rtol=1e-9, atol=1e-12)
