@@ -1,20 +1,19 @@
 """Which combination each row is an instance of, and what one set of combinations says about another."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.columns import as_groups, as_ids
 from repdiag.core.errors import some
+from repdiag.diagnostics.factors.determined import determined
 from repdiag.diagnostics.rows import batches, fingerprints, side_by_side
 
-_EDGES_AT_ONCE = 1 << 20
+_CELLS_AT_ONCE = 1 << 20
 _MANY_COPIES = 0.1
 
 
@@ -71,9 +70,8 @@ class Groups:
             pieces = batches(rows, sum(array.shape[1] for array in columns))
             keys = np.concatenate([fingerprints(side_by_side(columns, piece)) for piece in pieces])
             _, first, key = np.unique(keys, return_index=True, return_inverse=True)
-            if (copies := np.count_nonzero(self.of_row != self.of_row[first][key])) <= _MANY_COPIES * len(
-                rows
-            ):
+            copies = np.count_nonzero(self.of_row != self.of_row[first][key])
+            if copies <= _MANY_COPIES * len(rows):
                 return []
         return [
             f"{copies} of {len(rows)} rows of {name} repeat another row outside their group, so "
@@ -82,30 +80,32 @@ class Groups:
 
     def supported(self, train: np.ndarray) -> np.ndarray:
         """The groups each of whose parts occurs, in its slot, in `train`."""
-        found = np.ones(len(self), bool)
+        supported = np.ones(len(self), bool)
         if self.has_parts:
             for names, ids in zip(self.names, self.ids.T, strict=True):
-                found &= np.bincount(ids[train], minlength=len(names))[ids] > 0
-        return found
+                supported &= np.bincount(ids[train], minlength=len(names))[ids] > 0
+        return supported
 
-    def linked(self, trains: list[np.ndarray]) -> np.ndarray:
-        """For each training set, the groups whose parts are joined by a chain of its combinations.
+    def determined(self, trains: list[np.ndarray]) -> np.ndarray:
+        """[training sets, groups] whether a group's code follows from the set's, if codes are additive.
 
         From a+x and b+y nobody can work out a+y, although both of its parts have been seen.
         """
-        found = np.ones((len(trains), len(self)), bool)
-        step = max(1, _EDGES_AT_ONCE // len(self))
-        for i, j in itertools.combinations(range(len(self.names)), 2):
-            size = len(self.names[i]) + len(self.names[j])
-            for start in range(0, len(trains), step):
-                masks = np.array(trains[start : start + step])
-                copies = size * np.arange(len(masks))[:, None]  # one graph holds a copy for each set
-                left, right = copies + self.ids[:, i], copies + len(self.names[i]) + self.ids[:, j]
-                edges = (np.ones(masks.sum()), (left[masks], right[masks]))
-                graph = sparse.coo_matrix(edges, shape=(size * len(masks),) * 2)
-                component = connected_components(graph, directed=False)[1]
-                found[start : start + step] &= component[left] == component[right]
-        return found
+        if not self.has_parts:
+            return np.ones((len(trains), len(self)), bool)
+        sizes = np.array([len(names) for names in self.names])
+        # With two slots the test is so quick that the call costs more, so sets go together, each on its
+        # own copy of the values.
+        step = max(1, _CELLS_AT_ONCE // len(self)) if len(sizes) == 2 else 1
+        answers = np.empty((len(trains), len(self)), bool)
+        for start in range(0, len(trains), step):
+            masks = np.array(trains[start : start + step])
+            copies = self.ids + np.arange(len(masks))[:, None, None] * sizes
+            flat = determined(copies[masks], np.concatenate(copies), (sizes * len(masks)).tolist())
+            answers[start : start + step] = flat.reshape(masks.shape)
+        return answers
+
+    linked = determined
 
 
 def read_groups(groups: ArrayLike, rows: int, parts: int | None, codes: str = "whole") -> Groups:

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.special
 
-from repdiag.core.arrays import ArrayLike, index_warnings
+from repdiag.core.arrays import ArrayLike
 from repdiag.core.columns import as_mask
 from repdiag.core.errors import warn
 from repdiag.core.plots import COLOURS, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.factors.check_split import require_both_sides, split_warnings
+from repdiag.diagnostics.factors.sides import Sides, heldout_rows, heldout_warnings
+from repdiag.diagnostics.factors.split_warnings import split_warnings
 from repdiag.diagnostics.factors.table import Cell, as_factors, cell_name
 
 if TYPE_CHECKING:
@@ -25,10 +26,23 @@ _FEWEST_CELLS = 3
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CellAccuracy(Result):
-    """Accuracy over the rows of seen and of held-out cells, with 95% intervals. `gap` is seen − heldout.
+    """Accuracy over the rows of seen and of held-out cells, with 95% intervals.
 
-    seen_ci, heldout_ci, gap_ci: for new examples of these very cells.
-    gap_ci_cells: for other cells like these, which is wider where cells differ. None below 3 cells a side.
+    Attributes:
+        seen, heldout: the share of right answers on each side.
+        gap: `seen` − `heldout`.
+        seen_ci, heldout_ci, gap_ci: intervals for new examples of these very cells.
+        gap_ci_cells: the gap's interval for other cells like these, which is wider where cells differ.
+            None with fewer than 3 cells on a side.
+        factors: the factors' names.
+        warnings: what is wrong with the split, as for `check_split`.
+
+    Example:
+        >>> import repdiag
+        >>> factors = [("cube", "red"), ("ball", "red"), ("ball", "blue"), ("cube", "blue")]
+        >>> accuracy = repdiag.cell_accuracy(factors, [1, 1, 1, 0], [("cube", "blue")])
+        >>> accuracy.to_frame()["accuracy"].tolist()
+        [1.0, 1.0, 0.0, 1.0]
     """
 
     seen: float
@@ -63,28 +77,47 @@ class CellAccuracy(Result):
 def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike) -> CellAccuracy:
     """Each cell's accuracy and the seen-to-held-out gap, from one row for each test example.
 
-    factors: a DataFrame, a mapping of columns, or an [n, k] array.
-    correct: [n] booleans, true where the model was right.
-    heldout: [n] booleans, true in held-out cells. The other rows are fresh examples of training cells.
-
     Every row weighs the same. Intervals are Wilson's for a share and Newcombe's for the gap.
+
+    Args:
+        factors: a DataFrame, a mapping of columns, or an [n, k] array.
+        correct: [n] booleans, true where the model was right.
+        heldout: [n] booleans that are true in held-out cells, or a list of those cells. The other rows are
+            fresh examples of training cells.
+
+    Returns:
+        A `CellAccuracy`.
+
+    Example:
+        >>> import repdiag
+        >>> factors = [("cube", "red"), ("ball", "red"), ("ball", "blue"), ("cube", "blue")] * 2
+        >>> repdiag.cell_accuracy(factors, [1, 1, 1, 0, 1, 1, 1, 1], [("cube", "blue")]).gap
+        0.5
     """
     table = as_factors(factors)
-    right, held = as_mask(correct, "correct", len(table.codes)), as_mask(heldout, "heldout", len(table.codes))
-    require_both_sides(held)
-    notes = index_warnings(factors=factors, correct=correct, heldout=heldout)
-    cells, index = table.cells()
-    keys, group = np.unique(2 * index + held, return_inverse=True)
-    sizes, hits, outside = np.bincount(group), np.bincount(group, right), keys % 2 == 1
-    sides = [(hits[side], sizes[side]) for side in (~outside, outside)]
-    seen, unseen = (float(h.sum() / n.sum()) for h, n in sides)
-    seen_ci, unseen_ci = (wilson(h.sum(), n.sum()) for h, n in sides)
+    right = as_mask(correct, "correct", len(table.codes))
+    held = heldout_rows(table, heldout)
+    notes = heldout_warnings(heldout, factors=factors, correct=correct)
+    notes += split_warnings(Sides.of(table, held))
+
+    # A cell with rows on both sides is counted once for each.
+    cells, cell_of_row = table.cells()
+    keys, key_of_row = np.unique(2 * cell_of_row + held, return_inverse=True)
+    sizes, hits = np.bincount(key_of_row), np.bincount(key_of_row, right)
+    is_heldout = keys % 2 == 1
+    rows = []
+    for key, size, hit in zip(keys.tolist(), sizes.tolist(), hits.tolist(), strict=True):
+        rows.append((table.values(cells[key // 2]), key % 2 == 1, size, round(hit)))
+
+    seen, unseen = float(right[~held].mean()), float(right[held].mean())
+    seen_ci = wilson(right[~held].sum(), (~held).sum())
+    unseen_ci = wilson(right[held].sum(), held.sum())
     gap = seen - unseen
     gap_ci = (
         gap - math.hypot(seen - seen_ci[0], unseen_ci[1] - unseen),
         gap + math.hypot(seen_ci[1] - seen, unseen - unseen_ci[0]),
     )
-    rows = zip(keys.tolist(), sizes.tolist(), hits.tolist(), strict=True)
+    sides = [(hits[side], sizes[side]) for side in (~is_heldout, is_heldout)]
     return CellAccuracy(
         seen=seen,
         seen_ci=seen_ci,
@@ -94,8 +127,8 @@ def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike) ->
         gap_ci=gap_ci,
         gap_ci_cells=_across_cells(sides, gap, gap_ci),
         factors=table.names,
-        warnings=warn(notes + split_warnings(table, held)),
-        _rows=tuple((table.values(cells[key // 2]), key % 2 == 1, n, round(h)) for key, n, h in rows),
+        warnings=warn(notes),
+        _rows=tuple(rows),
     )
 
 

@@ -1,33 +1,50 @@
-"""Check that a split tests recombination: new cells, made of factor values that training has seen."""
+"""Check that a split tests recombination, and that its trained cells are enough to pass the test."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, index_warnings
-from repdiag.core.columns import as_mask
-from repdiag.core.errors import InputError, some, warn
-from repdiag.core.plots import COLOURS, bars
+from repdiag.core.arrays import ArrayLike
+from repdiag.core.errors import warn
+from repdiag.core.plots import COLOURS
 from repdiag.core.result import Result
-from repdiag.diagnostics.factors.table import Cell, FactorTable, as_factors, cell_name
+from repdiag.diagnostics.factors.determined import leverage
+from repdiag.diagnostics.factors.grid_plot import Kind, draw_grid
+from repdiag.diagnostics.factors.sides import Sides, heldout_rows, heldout_warnings
+from repdiag.diagnostics.factors.split_warnings import split_warnings
+from repdiag.diagnostics.factors.table import Cell, FactorTable, as_factors
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-Problems = tuple[tuple[Cell, ...], tuple[tuple[str, Any], ...]]
+_MOST_FOR_LEVERAGE = 20_000_000  # all values × the values outside the largest factor
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Split(Result):
     """A split of rows with factor labels. A cell is a tuple of values, in the order of `factors`.
 
-    ok: no cell is leaked and no value is uncovered.
-    leaked: the cells with rows on both sides.
-    uncovered: the (factor, value) pairs that are held out but never trained on.
-    heldout: [n] booleans, true for test rows.
-    train_cells, heldout_cells: the cells with rows on that side.
+    Attributes:
+        ok: no cell is leaked and no value is uncovered. It says nothing of `undetermined`.
+        factors: the factors' names.
+        leaked: the cells with rows on both sides.
+        uncovered: the (factor, value) pairs that are held out but never trained on.
+        heldout: [n] booleans, true for test rows.
+        train_cells, heldout_cells: the cells with rows on that side.
+        warnings: each of the split's problems, in words.
+        undetermined: the held-out cells that do not follow from the trained ones, even for a model that
+            adds up one effect for each value. Cells with an uncovered value are among them.
+        leverage: {cell: how loosely it is determined}, for the other held-out cells. At 1, a cell is known
+            about as well as if it had been trained on alone. NaN if two factors have thousands of values.
+
+    Example:
+        >>> import repdiag
+        >>> factors = [("cube", "red"), ("ball", "red"), ("ball", "blue"), ("cube", "blue")]
+        >>> split = repdiag.check_split(factors, [("cube", "blue")])
+        >>> round(split.leverage["cube", "blue"], 1)
+        2.6
     """
 
     ok: bool
@@ -38,86 +55,83 @@ class Split(Result):
     train_cells: tuple[Cell, ...] = field(repr=False)
     heldout_cells: tuple[Cell, ...]
     warnings: tuple[str, ...]
-    _counts: dict[Cell, tuple[int, int]] = field(repr=False)
+    undetermined: tuple[Cell, ...]
+    leverage: dict[Cell, float] = field(repr=False)
+    _sides: Sides = field(repr=False)
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each cell: its factor values, and its numbers of training and held-out rows."""
+        """One row for each cell: its values, its rows on each side, `determined` and `leverage`."""
         import pandas as pd
 
-        rows = [(*cell, *counts) for cell, counts in self._counts.items()]
-        return pd.DataFrame(rows, columns=[*self.factors, "train_rows", "heldout_rows"])
+        sides = self._sides
+        cells = sides.named(sides.trained | sides.heldout)
+        about = {
+            "train_rows": sides.train_rows,
+            "heldout_rows": sides.heldout_rows,
+            "determined": ~sides.undetermined,
+            "leverage": [self.leverage.get(cell, np.nan) for cell in cells],
+        }
+        return pd.concat([pd.DataFrame(cells, columns=list(self.factors)), pd.DataFrame(about)], axis=1)
 
     def _draw(self, ax: "Axes") -> None:
-        train, heldout = np.array(list(self._counts.values())).T
-        bars(ax, [cell_name(cell) for cell in self._counts], train.tolist(), xlabel="rows")
-        tests = ax.barh(range(len(train)), heldout, left=train, color=COLOURS[1], hatch="//")
-        ax.legend([ax.containers[-2], tests], ["training", "held out"])
+        sides = self._sides
+        within_reach = ~sides.trained & ~sides.undetermined
+        kinds = [
+            Kind("trained", ~sides.heldout, COLOURS[0]),
+            Kind("held out, determined (leverage)", within_reach, COLOURS[7]),
+            Kind("held out, undetermined", sides.undetermined, COLOURS[1], "xx"),
+            Kind("on both sides", sides.leaked, COLOURS[3], "//"),
+        ]
+        texts = {}
+        for number, cell in zip(np.flatnonzero(within_reach), sides.named(within_reach), strict=True):
+            texts[int(number)] = f"{self.leverage[cell]:.1f}"
+        draw_grid(ax, sides.grid, kinds, texts)
 
 
 def check_split(factors: ArrayLike, heldout: ArrayLike) -> Split:
-    """Name the cells that are on both sides of a split, and the held-out values that training lacks.
+    """Check a split: are the held-out cells new, are their values known, and do the trained cells suffice?
 
-    factors: a DataFrame, a mapping of columns, or an [n, k] array, with one row for each example.
-    heldout: [n] booleans, true for test rows.
+    Args:
+        factors: a DataFrame, a mapping of columns, or an [n, k] array, with one row for each example.
+        heldout: [n] booleans that are true for test rows, or a list of the held-out cells.
+
+    Returns:
+        A `Split`. Each problem is also raised as a warning.
+
+    Example:
+        >>> import repdiag
+        >>> factors = {"digit": [0, 1, 0], "colour": ["red", "blue", "blue"]}
+        >>> split = repdiag.check_split(factors, [False, False, True])  # warns: colour always follows digit
+        >>> split.ok, split.undetermined
+        (True, ((0, 'blue'),))
     """
     table = as_factors(factors)
-    mask = as_mask(heldout, "heldout", len(table.codes))
-    return describe_split(table, mask, index_warnings(factors=factors, heldout=heldout))
-
-
-def problems(table: FactorTable, heldout: np.ndarray) -> Problems:
-    leaked = tuple(cell for cell, counts in _count(table, heldout).items() if all(counts))
-    uncovered = tuple(
-        (name, levels[code])
-        for name, levels, codes in zip(table.names, table.levels, table.codes.T, strict=True)
-        for code in np.setdiff1d(codes[heldout], codes[~heldout])
-    )
-    return leaked, uncovered
-
-
-def split_warnings(table: FactorTable, heldout: np.ndarray) -> list[str]:
-    """A sentence for each kind of problem that the split has."""
-    leaked, uncovered = problems(table, heldout)
-    sentences = []
-    if leaked:
-        sentences.append(
-            f"Cells with both training and held-out rows: {some([cell_name(cell) for cell in leaked])}. "
-            "Accuracy on them does not test recombination. Move each cell to one side."
-        )
-    if uncovered:
-        sentences.append(
-            f"Values that are held out but never trained on: {some([f'{n} = {v}' for n, v in uncovered])}. "
-            "Their cells test new parts, not new combinations. Score them apart."
-        )
-    return sentences
-
-
-def require_both_sides(heldout: np.ndarray) -> None:
-    if heldout.all() or not heldout.any():
-        raise InputError(
-            f"heldout is true for {int(heldout.sum())} of {len(heldout)} rows. "
-            "Pass the rows of both sides, with true for the held-out ones."
-        )
+    return describe_split(table, heldout_rows(table, heldout), heldout_warnings(heldout, factors=factors))
 
 
 def describe_split(table: FactorTable, heldout: np.ndarray, notes: list[str]) -> Split:
-    require_both_sides(heldout)
-    counts = _count(table, heldout)
-    leaked, uncovered = problems(table, heldout)
+    """The `Split` for a mask of held-out rows. `notes` are warnings about the arguments."""
+    sides = Sides.of(table, heldout)
+    leaked, uncovered = sides.named(sides.leaked), sides.uncovered()
     return Split(
         ok=not leaked and not uncovered,
         factors=table.names,
         leaked=leaked,
         uncovered=uncovered,
         heldout=heldout,
-        train_cells=tuple(cell for cell, (train, _) in counts.items() if train),
-        heldout_cells=tuple(cell for cell, (_, test) in counts.items() if test),
-        warnings=warn(notes + split_warnings(table, heldout)),
-        _counts=counts,
+        train_cells=sides.named(sides.trained),
+        heldout_cells=sides.named(sides.heldout),
+        warnings=warn(notes + split_warnings(sides)),
+        undetermined=sides.named(sides.undetermined),
+        leverage=_leverages(sides),
+        _sides=sides,
     )
 
 
-def _count(table: FactorTable, heldout: np.ndarray) -> dict[Cell, tuple[int, int]]:
-    cells, index = table.cells()
-    train, test = (np.bincount(index[side], minlength=len(cells)).tolist() for side in (~heldout, heldout))
-    return {table.values(cell): (a, b) for cell, a, b in zip(cells, train, test, strict=True)}
+def _leverages(sides: Sides) -> dict[Cell, float]:
+    wanted = sides.heldout & ~sides.undetermined
+    cells, sizes = sides.grid.codes, sides.grid.sizes
+    if sum(sizes) * (sum(sizes) - max(sizes)) > _MOST_FOR_LEVERAGE:
+        return dict.fromkeys(sides.named(wanted), np.nan)
+    values = leverage(cells[sides.trained], cells[wanted], sizes)
+    return dict(zip(sides.named(wanted), values.tolist(), strict=True))

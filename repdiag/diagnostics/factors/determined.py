@@ -10,7 +10,6 @@ of values. A trained cell that is listed twice counts once.
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.linalg
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import lsqr
@@ -48,7 +47,7 @@ def determined(trained: np.ndarray, cells: np.ndarray, sizes: Sequence[int]) -> 
     if len(sizes) == 2:
         island = islands(trained, sizes)
         return island[columns[:, 0]] == island[columns[:, 1]]
-    effects = _unseen_effects(one_hots(trained, sizes))
+    effects = _unseen_effects(trained, sizes)
     return (np.abs(effects[columns].sum(axis=1)) < _ZERO_EFFECT).all(axis=1)
 
 
@@ -107,6 +106,13 @@ def one_hots(cells: np.ndarray, sizes: Sequence[int]) -> sparse.csr_array:
     return sparse.csr_array((np.ones(columns.size), columns.ravel(), starts), (len(cells), sum(sizes)))
 
 
+def gram(cells: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """XᵀX for the cells' one-hot rows X: how many of the cells have each two values."""
+    columns, values = value_columns(cells, sizes), sum(sizes)
+    pairs = columns[:, :, None] * values + columns[:, None, :]
+    return np.bincount(pairs.ravel(), minlength=values**2).reshape(values, values).astype(float)
+
+
 def islands(trained: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
     """For two factors, a label for each value: the same for those that a chain of trained cells joins."""
     left, right = value_columns(trained, sizes).T
@@ -114,17 +120,18 @@ def islands(trained: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
     return connected_components(graph, directed=False)[1]
 
 
-def _unseen_effects(design: sparse.csr_array) -> np.ndarray:
+def _unseen_effects(trained: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
     """[values, draws] random effects of the values that add up to zero in every trained cell.
 
     Training cannot tell them from no effect, so a cell is determined just if they add up to zero there too.
     """
-    values = design.shape[1]
+    values = sum(sizes)
     draws = np.random.default_rng(0).standard_normal((values, _DRAWS))
     if values <= _DENSE_UP_TO:
-        eigenvalues, directions = scipy.linalg.eigh((design.T @ design).toarray(), driver="evd")
+        eigenvalues, directions = np.linalg.eigh(gram(trained, sizes))
         unseen = directions[:, eigenvalues < _ZERO_EIGENVALUE * eigenvalues[-1]]
         return unseen @ (unseen.T @ draws)
+    design = one_hots(trained, sizes)
     for draw in draws.T:
         draw -= lsqr(design, design @ draw, atol=0, btol=0, conlim=0, iter_lim=50 * values)[0]
     return draws

@@ -1,40 +1,51 @@
 """Hold out whole cells of a grid of factors, while training keeps every value of every factor."""
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike, index_warnings
-from repdiag.core.errors import InputError, require_seed, some, suggest
-from repdiag.diagnostics.factors.check_split import Split, describe_split, problems
-from repdiag.diagnostics.factors.table import FactorTable, as_cells, as_factors, cell_name
+from repdiag.core.errors import InputError, require_seed, some
+from repdiag.diagnostics.factors.check_split import Split, describe_split
+from repdiag.diagnostics.factors.sides import Sides, heldout_rows, heldout_warnings
+from repdiag.diagnostics.factors.table import FactorTable, as_factors, cell_name
 
 _BALANCED_UP_TO = 50_000_000  # cells × picks; a sample beyond that is even enough by chance
 _SEARCH_SECONDS = 30
 
 
-def split_factors(
-    factors: ArrayLike, *, heldout: float | Iterable[Sequence[Any] | Mapping[str, Any]] = 0.25, seed: int = 0
-) -> Split:
+def split_factors(factors: ArrayLike, *, heldout: float | ArrayLike = 0.25, seed: int = 0) -> Split:
     """Hold out whole cells, so that each test row is a new combination of values that training has seen.
 
-    factors: a DataFrame, a mapping of columns, or an [n, k] array, with one row for each example.
-    heldout: a share of the cells, a number of cells, or the cells themselves, such as [("cube", "blue")].
-    seed: chooses the cells, which are spread evenly over each factor's values. Row order does not matter.
+    It warns if the cells that are left for training do not determine all the held-out ones.
 
-    The result's `heldout` is the mask of test rows.
+    Args:
+        factors: a DataFrame, a mapping of columns, or an [n, k] array, with one row for each example.
+        heldout: a share of the cells; a number of cells; the cells themselves, such as [("cube", "blue")];
+            or [n] booleans that are true for all the rows of those cells.
+        seed: chooses the cells, which are spread evenly over each factor's values. Row order does not matter.
+
+    Returns:
+        A `Split`, whose `heldout` is the mask of test rows.
+
+    Example:
+        >>> import itertools, repdiag
+        >>> factors = list(itertools.product(["cube", "ball"], ["red", "blue"]))
+        >>> repdiag.split_factors(factors, heldout=[("cube", "blue")]).heldout.tolist()
+        [False, True, False, False]
     """
     table = as_factors(factors)
-    cells, index = table.cells()
     _require_grid(table)
     require_seed(seed)
     if isinstance(heldout, numbers.Real):
+        cells, cell_of_row = table.cells()
         chosen = _choose(table, cells, _count(heldout, len(cells)), np.random.default_rng(int(seed)))
-    else:
-        chosen = _find(table, cells, heldout)
-    return describe_split(table, np.isin(index, chosen), index_warnings(factors=factors))
+        return describe_split(table, np.isin(cell_of_row, chosen), index_warnings(factors=factors))
+    mask = heldout_rows(table, heldout)
+    _require_fair(table, mask)
+    return describe_split(table, mask, heldout_warnings(heldout, factors=factors))
 
 
 def covering(cells: np.ndarray, limit: int, rng: np.random.Generator) -> list[int]:
@@ -79,14 +90,14 @@ def _smallest_cover(values: np.ndarray) -> np.ndarray:
 
     rows, width = values.shape
     shows = sparse.csr_matrix((np.ones(values.size), (values.ravel(), np.repeat(np.arange(rows), width))))
-    found = optimize.milp(
+    solution = optimize.milp(
         np.ones(rows),
         integrality=np.ones(rows),
         bounds=optimize.Bounds(0, 1),
         constraints=optimize.LinearConstraint(shows, lb=1),
         options={"time_limit": _SEARCH_SECONDS},
     )
-    return np.arange(rows) if found.x is None else np.flatnonzero(found.x > 0.5)
+    return np.arange(rows) if solution.x is None else np.flatnonzero(solution.x > 0.5)
 
 
 def _require_grid(table: FactorTable) -> None:
@@ -118,18 +129,16 @@ def _choose(table: FactorTable, cells: np.ndarray, count: int, rng: np.random.Ge
     return free[spread(cells[free], count, rng)]
 
 
-def _find(table: FactorTable, cells: np.ndarray, wanted: Any) -> np.ndarray:
-    rows = {table.values(cell): row for row, cell in enumerate(cells)}
-    named = as_cells(wanted, table.names, "heldout")
-    for cell in named:
-        if cell not in rows:
-            hint = suggest(str(cell), map(str, rows))
-            raise InputError(f"heldout names {cell}, but no row of factors has that cell. {hint}")
-    chosen = np.array([rows[cell] for cell in named])
-    grid = FactorTable(table.names, table.levels, cells)
-    if uncovered := problems(grid, np.isin(np.arange(len(cells)), chosen))[1]:
+def _require_fair(table: FactorTable, heldout: np.ndarray) -> None:
+    sides = Sides.of(table, heldout)
+    if leaked := sides.named(sides.leaked):
         raise InputError(
-            f"The grid cannot be split so: without {some([cell_name(cell) for cell in named], 3)}, training "
-            f"never sees {some([f'{name} = {value}' for name, value in uncovered])}. Hold out fewer of those."
+            f"heldout is true for only some rows of {some([cell_name(cell) for cell in leaked], 3)}. "
+            "Hold out whole cells, or pass this split to check_split."
         )
-    return chosen
+    if uncovered := sides.uncovered():
+        named = some([cell_name(cell) for cell in sides.named(sides.heldout)], 3)
+        raise InputError(
+            f"The grid cannot be split so: without {named}, training never sees "
+            f"{some([f'{name} = {value}' for name, value in uncovered])}. Hold out fewer of those."
+        )

@@ -1,6 +1,6 @@
 """A table of factors, as integer codes. A cell is one combination of factor values."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from repdiag.core.arrays import ArrayLike, same_rows
 from repdiag.core.columns import as_column, as_table, by_name, column_names, named_columns
 from repdiag.core.errors import InputError
+from repdiag.diagnostics.factors.values import value_positions
 
 Cell = tuple[Any, ...]
 
@@ -21,13 +22,24 @@ class FactorTable:
     levels: tuple[tuple[Any, ...], ...]
     codes: np.ndarray
 
+    @property
+    def sizes(self) -> list[int]:
+        """Each factor's number of values."""
+        return [len(levels) for levels in self.levels]
+
     def cells(self) -> tuple[np.ndarray, np.ndarray]:
         """The codes of the distinct cells, sorted, and each row's position among them."""
         distinct, index = np.unique(self.codes, axis=0, return_inverse=True)
         return distinct, index.reshape(-1)
 
     def values(self, codes: Sequence[int] | np.ndarray) -> Cell:
+        """The cell with these codes, in the user's own values."""
         return tuple(levels[code] for levels, code in zip(self.levels, codes, strict=True))
+
+    def positions(self, cells: Sequence[Cell]) -> np.ndarray:
+        """[m, k] the codes of cells that a user named, with -1 for a value that its factor lacks."""
+        columns = zip(self.levels, zip(*cells, strict=True), strict=True)
+        return np.stack([value_positions(levels, named) for levels, named in columns], axis=1)
 
 
 def factor_columns(factors: ArrayLike, name: str = "factors") -> dict[str, np.ndarray]:
@@ -47,10 +59,14 @@ def factor_columns(factors: ArrayLike, name: str = "factors") -> dict[str, np.nd
 
 
 def as_factors(factors: ArrayLike, name: str = "factors") -> FactorTable:
+    """The user's table of factors, with each factor's values numbered in sorted order."""
     columns = factor_columns(factors, name)
-    found = [np.unique(column, return_inverse=True) for column in columns.values()]
-    levels = tuple(tuple(values.tolist()) for values, _ in found)
-    return FactorTable(tuple(columns), levels, np.stack([codes for _, codes in found], axis=1))
+    levels, codes = [], []
+    for column in columns.values():
+        values, positions = np.unique(column, return_inverse=True)
+        levels.append(tuple(values.tolist()))
+        codes.append(positions)
+    return FactorTable(tuple(columns), tuple(levels), np.stack(codes, axis=1))
 
 
 def as_cells(cells: Any, names: Sequence[str], name: str) -> list[Cell]:
@@ -62,18 +78,22 @@ def as_cells(cells: Any, names: Sequence[str], name: str) -> list[Cell]:
         cells = [dict(zip(given, cell, strict=True)) for cell in cells]
     if isinstance(cells, str | Mapping) or not isinstance(cells, Iterable):
         raise InputError(f"{form}, but is {cells!r:.80}.")
-    found = []
+    listed = []
     for cell in cells:
         values = cell.tolist() if hasattr(cell, "tolist") else cell
         if hasattr(cell, "keys") and sorted(map(str, cell.keys())) == sorted(names):
             values = [value for _, value in sorted(cell.items(), key=lambda item: names.index(str(item[0])))]
         if not isinstance(values, list | tuple) or len(values) != len(names):
             raise InputError(f"{form}, but has {cell!r:.80}.")
-        found.append(tuple(value.item() if hasattr(value, "item") else value for value in values))
-    if not found:
+        plain = tuple(value.item() if hasattr(value, "item") else value for value in values)
+        if not all(isinstance(value, Hashable) for value in plain):
+            raise InputError(f"{form}, but has {cell!r:.80}.")
+        listed.append(plain)
+    if not listed:
         raise InputError(f"{form}, but is empty.")
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(listed))
 
 
 def cell_name(cell: Cell) -> str:
+    """A cell as messages and plots write it."""
     return " / ".join(map(str, cell))

@@ -5,6 +5,7 @@ import pytest
 
 from repdiag.diagnostics.factors import determined as module
 from repdiag.diagnostics.factors.determined import determined, leverage
+from repdiag.diagnostics.groups import read_groups
 
 
 def rows(cells, sizes):
@@ -56,3 +57,11 @@ def test_nothing_trained_and_nothing_asked(factors):
     assert determined(none, one, sizes).tolist() == [False]
     assert leverage(none, one, sizes) == pytest.approx([10 * factors])
     assert determined(one, none, sizes).shape == leverage(one, none, sizes).shape == (0,)
+
+
+@pytest.mark.parametrize("factors", [2, 3])
+def test_groups_apply_the_same_test_to_each_training_set(factors):
+    cells = np.array(list(itertools.product(range(3), repeat=factors)))
+    trains = list(np.random.default_rng(0).random((20, len(cells))) < 2.5 * factors / len(cells))
+    expected = [determined(cells[train], cells, [3] * factors) for train in trains]
+    np.testing.assert_array_equal(read_groups(cells, len(cells), None).determined(trains), expected)

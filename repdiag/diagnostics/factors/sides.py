@@ -1,0 +1,119 @@
+"""The two sides of a split: which rows are held out, and what that makes of each cell."""
+
+import functools
+import numbers
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from repdiag.core.arrays import ArrayLike, index_warnings
+from repdiag.core.columns import as_mask
+from repdiag.core.errors import InputError, suggest
+from repdiag.diagnostics.factors.determined import determined
+from repdiag.diagnostics.factors.table import Cell, FactorTable, as_cells
+
+
+@dataclass(frozen=True)
+class Sides:
+    """A split, by cell. `grid` has a row for each distinct cell, and every array is over those."""
+
+    grid: FactorTable
+    train_rows: np.ndarray
+    heldout_rows: np.ndarray
+
+    @classmethod
+    def of(cls, table: FactorTable, heldout: np.ndarray) -> Self:
+        """Count each cell's rows on each side of the row mask `heldout`."""
+        cells, cell_of_row = table.cells()
+        return cls(
+            FactorTable(table.names, table.levels, cells),
+            np.bincount(cell_of_row[~heldout], minlength=len(cells)),
+            np.bincount(cell_of_row[heldout], minlength=len(cells)),
+        )
+
+    @property
+    def trained(self) -> np.ndarray:
+        return self.train_rows > 0
+
+    @property
+    def heldout(self) -> np.ndarray:
+        return self.heldout_rows > 0
+
+    @property
+    def leaked(self) -> np.ndarray:
+        return self.trained & self.heldout
+
+    @functools.cached_property
+    def undetermined(self) -> np.ndarray:
+        cells = self.grid.codes
+        return ~determined(cells[self.trained], cells, self.grid.sizes)
+
+    @property
+    def covered(self) -> np.ndarray:
+        """The cells all of whose values are trained on."""
+        return np.all([np.isin(codes, codes[self.trained]) for codes in self.grid.codes.T], axis=0)
+
+    def uncovered(self) -> tuple[tuple[str, Any], ...]:
+        """The (factor, value) pairs that no trained cell has."""
+        pairs = []
+        for name, levels, codes in zip(self.grid.names, self.grid.levels, self.grid.codes.T, strict=True):
+            pairs += [(name, levels[code]) for code in np.setdiff1d(codes, codes[self.trained])]
+        return tuple(pairs)
+
+    def named(self, mask: np.ndarray) -> tuple[Cell, ...]:
+        """The cells in `mask`, in the user's own values."""
+        return tuple(self.grid.values(codes) for codes in self.grid.codes[mask].tolist())
+
+
+def heldout_rows(table: FactorTable, heldout: ArrayLike) -> np.ndarray:
+    """The mask of held-out rows, from such a mask or from a list of cells."""
+    if isinstance(heldout, numbers.Real):
+        raise InputError(
+            f"heldout must be one true or false for each row, or a list of cells, but is {heldout!r}. "
+            "To hold out a share or a number of cells, make the split with split_factors."
+        )
+    if isinstance(heldout, Iterable) and not hasattr(heldout, "__len__"):
+        heldout = list(heldout)
+    if _is_mask(heldout, len(table.codes)):
+        mask = as_mask(heldout, "heldout", len(table.codes))
+    else:
+        mask = _rows_of_cells(table, as_cells(heldout, table.names, "heldout"))
+    if mask.all() or not mask.any():
+        raise InputError(
+            f"heldout is true for {int(mask.sum())} of {len(mask)} rows. "
+            "Pass the rows of both sides, with true for the held-out ones."
+        )
+    return mask
+
+
+def heldout_warnings(heldout: ArrayLike, **by_row: ArrayLike) -> list[str]:
+    """`index_warnings` for arguments with an entry for each row, which `heldout` is only as a mask."""
+    if getattr(heldout, "dtype", None) is not None and heldout.dtype != object:
+        by_row["heldout"] = heldout
+    return index_warnings(**by_row)
+
+
+def _is_mask(heldout: ArrayLike, rows: int) -> bool:
+    """Whether `heldout` holds single values, where a list of cells holds tuples, mappings or rows."""
+    if isinstance(heldout, str | Mapping) or not isinstance(heldout, Iterable) or hasattr(heldout, "columns"):
+        return False
+    if getattr(heldout, "ndim", None) == 0:
+        return True
+    first = next(iter(heldout), ())
+    if isinstance(first, str):
+        return len(list(heldout)) == rows  # otherwise likelier one cell, without its list
+    return not isinstance(first, Iterable) or getattr(first, "ndim", None) == 0
+
+
+def _rows_of_cells(table: FactorTable, named: list[Cell]) -> np.ndarray:
+    cells, cell_of_row = table.cells()
+    number_of = {tuple(codes): number for number, codes in enumerate(cells.tolist())}
+    chosen = []
+    for cell, codes in zip(named, table.positions(named).tolist(), strict=True):
+        if tuple(codes) not in number_of:
+            hint = suggest(str(cell), (str(table.values(known)) for known in cells))
+            raise InputError(f"heldout names {cell}, but no row of factors has that cell. {hint}")
+        chosen.append(number_of[tuple(codes)])
+    return np.isin(cell_of_row, chosen)
