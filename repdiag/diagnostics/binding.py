@@ -1,0 +1,275 @@
+"""Binding: whether a code says which value is in which slot, for sets of values that the fit has not seen."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import scipy.linalg
+import scipy.special
+
+from repdiag.core.arrays import ArrayLike, as_matrix, index_warnings
+from repdiag.core.columns import column_names
+from repdiag.core.errors import InputError, require_seed, warn
+from repdiag.core.plots import COLOURS, GREY
+from repdiag.core.result import Result
+from repdiag.diagnostics.factors.determined import gram, one_hots, value_columns
+from repdiag.diagnostics.groups import Groups, read_groups
+from repdiag.diagnostics.orders import Orders, read_orders
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+FEWEST_SETS_FOR_INTERVAL = 3
+MOST_VALUES = 5000  # of all slots together
+_ONE_AT_A_TIME_UP_TO = 50  # sets of values
+_FOLDS = 10
+_PENALTY = 1e-6  # only to make the fit unique: shrinkage would blur small roles
+_TIED = 1e-10  # as a share of the codes' variance
+_NEAR_CHANCE = 1 / 3  # of the way from chance to 1
+_MANY_UNDETERMINED = 0.2
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Binding(Result):
+    """How often a code is nearest to the prediction for its own order of values.
+
+    Attributes:
+        value: the share of rows that bind. Sets of values weigh the same, and so do a set's orders.
+        ci: the 95% interval, for other sets of values like these. None with fewer than 3 sets.
+        chance: the value of a code that ignores order: 1/2 for two orders of each set, 1/6 for six.
+        at_chance: the interval reaches chance, and the value is under a third of the way from there to 1.
+        sets: how many sets of values were scored.
+        slots: the slots that share their values.
+        by_set: a table with a row for each set: its `values`, `orders`, `rows`, `binding` and `chance`.
+        warnings: reasons to doubt the value.
+
+    Example:
+        >>> import itertools, numpy as np, repdiag
+        >>> pairs = np.array(list(itertools.permutations(range(5), 2)))
+        >>> bag = repdiag.binding(np.eye(5)[pairs].sum(axis=1), pairs)
+        >>> bag.value, bag.chance, bag.at_chance
+        (0.5, 0.5, True)
+    """
+
+    value: float
+    ci: tuple[float, float] | None
+    chance: float
+    at_chance: bool
+    sets: int
+    slots: tuple[str, ...]
+    by_set: "pd.DataFrame" = field(repr=False)
+    warnings: tuple[str, ...]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """`by_set`."""
+        return self.by_set.copy()
+
+    def _draw(self, ax: "Axes") -> None:
+        ax.hist(self.by_set["binding"], bins=np.linspace(-0.025, 1.025, 22).tolist(), color=COLOURS[5])
+        ax.axvline(self.chance, color=GREY, linestyle="--", label="chance")
+        ax.axvline(self.value, color=COLOURS[1], label="binding")
+        if self.ci is not None:
+            ax.axvspan(*self.ci, color=COLOURS[1], alpha=0.15, label="95% interval")
+        ax.locator_params(axis="y", integer=True)
+        ax.set(xlabel="share of a set's rows that bind", ylabel="sets of values")
+        ax.legend()
+
+
+class Design(NamedTuple):
+    """What can be scored, whatever the codes.
+
+    folds: masks of the groups that are left out together. scored: the mask of those that get a score.
+    """
+
+    groups: Groups
+    names: tuple[str, ...]
+    orders: Orders
+    folds: list[np.ndarray]
+    scored: np.ndarray
+
+
+def binding(
+    codes: ArrayLike, groups: ArrayLike, *, slots: Sequence[str | int] | None = None, seed: int = 0
+) -> Binding:
+    """Whether the codes tell "dog chases cat" from "cat chases dog", by a rule that carries to new pairs.
+
+    Each set of values is left out in all its orders, and a linear operator is fitted from one-hots by slot to
+    the other codes. A left-out row binds if its code is nearer the prediction for its own order than for any
+    other order that occurs. A bag of parts is at chance, and so is a table of unrelated codes.
+
+    Args:
+        codes: [n, d] the codes of the wholes.
+        groups: [n, k] the value in each slot, such as a DataFrame. A value has the same id in every slot.
+        slots: the names or positions of the columns that share their values. By default they are those with
+            ids in common, other than two that count up from 0 or 1 to different ends. The rest are context.
+        seed: divides the sets into ten folds, where there are over 50.
+
+    Returns:
+        A `Binding`.
+
+    Example:
+        >>> import itertools, numpy as np, repdiag
+        >>> pairs = np.array(list(itertools.permutations(range(5), 2)))
+        >>> side_by_side = np.eye(5)[pairs].reshape(20, 10)
+        >>> repdiag.binding(side_by_side, pairs).value
+        1.0
+    """
+    matrix = as_matrix(codes, "codes")
+    require_seed(seed)
+    design = plan(read_groups(groups, len(matrix), None, "codes"), column_names(groups), slots, int(seed))
+    return measure(matrix, design, index_warnings(codes=codes, groups=groups))
+
+
+def plan(groups: Groups, names: Sequence[str], slots: Sequence[str | int] | None, seed: int) -> Design:
+    """The folds, or an InputError that says what data binding would need."""
+    names = tuple(names) or tuple(f"slot {k}" for k in range(len(groups.names)))
+    orders = read_orders(groups, names, slots)
+    reordered = orders.counts(np.ones(len(groups), bool)) > 1
+    if not reordered.any():
+        raise InputError(
+            "No set of values occurs in two orders, so binding cannot be measured. For three or more "
+            "combinations, add the same values in another order, with the other slots unchanged: both "
+            '"dog chases cat" and "cat chases dog".'
+        )
+
+    sets = np.unique(orders.value_set[reordered])
+    count = len(sets) if len(sets) <= _ONE_AT_A_TIME_UP_TO else _FOLDS
+    shuffled = np.random.default_rng(seed).permutation(sets)
+    folds = [np.isin(orders.value_set, shuffled[start::count]) for start in range(count)]
+    supported = np.any([fold & groups.supported(~fold) for fold in folds], axis=0)
+    scored = supported & (orders.counts(supported) > 1)
+    if not scored.any():
+        raise InputError(
+            f"None of the {len(sets)} sets of values in two orders can be scored: each has a value "
+            "that no other set has in that slot. Add combinations, so that each value has several partners."
+        )
+    return Design(groups, names, orders, folds, scored)
+
+
+def measure(codes: np.ndarray, design: Design, notes: list[str]) -> Binding:
+    """`binding` for checked codes. `notes` are warnings about the arguments."""
+    groups = design.groups
+    if (values := sum(map(len, groups.names))) > MOST_VALUES:
+        raise InputError(
+            f"The slots have {values:,} values in all, and binding's limit is {MOST_VALUES:,}. "
+            "Keep the rows of the commonest values."
+        )
+    if (codes.min(axis=0) == codes.max(axis=0)).all():
+        raise InputError("codes is the same in every row, so there is nothing to bind. Choose another site.")
+    by_set, set_values = _by_set(_shares_that_bind(codes, design), design)
+    scores = by_set["binding"].to_numpy()
+    value, chance = float(scores.mean()), float(by_set["chance"].mean())
+    ci = _interval(scores, set_values)
+    near_chance = value < chance + _NEAR_CHANCE * (1 - chance)
+    return Binding(
+        value=value,
+        ci=ci,
+        chance=chance,
+        at_chance=ci is not None and ci[0] <= chance and near_chance,
+        sets=len(by_set),
+        slots=tuple(design.names[slot] for slot in design.orders.shared),
+        by_set=by_set,
+        warnings=warn(notes + _warnings(design, len(by_set))),
+    )
+
+
+def _shares_that_bind(codes: np.ndarray, design: Design) -> np.ndarray:
+    """[groups] the share of each scored group's rows that bind. A tie is shared between the tied orders."""
+    groups, rivals = design.groups, design.orders.rivals
+    sizes = [len(names) for names in groups.names]
+    means = groups.means(codes)
+    origin = codes[0] + means.mean(axis=0)
+    means -= means.mean(axis=0)
+    tolerance = _TIED * np.square(means).sum(axis=1).mean()
+
+    x = one_hots(groups.ids, sizes)
+    all_gram = gram(groups.ids, sizes) + _PENALTY * np.eye(sum(sizes))
+    all_sums = x.T @ means
+    rows_of = np.split(np.argsort(groups.of_row), np.cumsum(np.bincount(groups.of_row))[:-1])
+    shares = np.full(len(groups), np.nan)
+    for fold in design.folds:
+        left_out = np.flatnonzero(fold)
+        factor = scipy.linalg.cho_factor(all_gram - gram(groups.ids[left_out], sizes))
+        effects = scipy.linalg.cho_solve(factor, all_sums - x[left_out].T @ means[left_out])
+        scored = np.flatnonzero(fold & design.scored)
+        for members in _equal(rivals[scored]):
+            orders = scored[members]
+            predictions = effects[value_columns(groups.ids[orders], sizes)].sum(axis=1)
+            centre = predictions.mean(axis=0)
+            predictions -= centre
+            for own, group in enumerate(orders):
+                rows = codes[rows_of[group]] - (origin + centre)
+                # Squared distances, less the row's own squared length
+                distances = np.square(predictions).sum(axis=1) - 2 * rows @ predictions.T
+                nearest = distances <= distances.min(axis=1, keepdims=True) + tolerance
+                shares[group] = np.mean(nearest[:, own] / nearest.sum(axis=1))
+    return shares
+
+
+def _equal(labels: np.ndarray) -> list[np.ndarray]:
+    """For each distinct label, the positions that have it."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []
+
+
+def _by_set(shares: np.ndarray, design: Design) -> tuple["pd.DataFrame", np.ndarray]:
+    """The table of scored sets, and the numbers [sets, shared slots] of each one's values."""
+    import pandas as pd
+
+    groups, orders = design.groups, design.orders
+    scored = np.flatnonzero(design.scored)
+    labels = groups.labels(design.scored)
+    rows, chances = np.bincount(groups.of_row), 1 / orders.counts(design.scored)[scored]
+    table, values = [], []
+    for members in _equal(orders.value_set[scored]):
+        own = scored[members]
+        names = tuple(labels[members[0]][slot] for slot in orders.shared)
+        distinct = len(set(map(tuple, orders.values[own].tolist())))
+        table.append((names, distinct, rows[own].sum(), shares[own].mean(), chances[members].mean()))
+        values.append(orders.values[own[0]])
+    return pd.DataFrame(table, columns=["values", "orders", "rows", "binding", "chance"]), np.array(values)
+
+
+def _interval(scores: np.ndarray, values: np.ndarray) -> tuple[float, float] | None:
+    """A t interval for the mean of the sets' scores.
+
+    Sets with a value in common are alike, so the variance is a jackknife's that drops one value at a time.
+    It is at least twice that of independent sets, because each set also helps to fit the others' operator.
+    As in Agresti and Coull's interval, one imagined set at either extreme adds to it and moves the centre, so
+    that a few perfect sets do not claim certainty.
+    """
+    if len(scores) < FEWEST_SETS_FOR_INTERVAL:
+        return None
+    mean = float(scores.mean())
+    without = []
+    for value in np.unique(values):
+        kept = (values != value).all(axis=1)
+        if kept.any():
+            without.append(scores[kept].mean())
+    jackknife = (len(without) - 1) * np.var(without)
+    variance = max(jackknife, 2 * scores.var(ddof=1) / len(scores))
+    variance += (mean**2 + (1 - mean) ** 2) / (len(scores) + 2) ** 2
+    degrees = min(len(np.unique(values)), len(scores)) - 1
+    half = float(scipy.special.stdtrit(degrees, 0.975)) * math.sqrt(variance)
+    centre = (float(scores.sum()) + 1) / (len(scores) + 2)
+    return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def _warnings(design: Design, sets: int) -> list[str]:
+    sentences = []
+    if sets < FEWEST_SETS_FOR_INTERVAL:
+        sentences.append(
+            f"Only {sets} sets of values can be scored, which is too few for an interval. Add combinations "
+            "in two orders."
+        )
+    determined = design.groups.determined([~fold for fold in design.folds])
+    loose = design.scored & np.any(np.array(design.folds) & ~determined, axis=0)
+    if loose.sum() > _MANY_UNDETERMINED * design.scored.sum():
+        sentences.append(
+            f"The other sets of values do not determine {loose.sum()} of the {design.scored.sum()} scored "
+            "combinations, so even a code with roles can get a low binding. Add values or combinations."
+        )
+    return sentences

@@ -1,0 +1,110 @@
+"""Which slots share their values, and which combinations are orders of the same set of values."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from repdiag.core.errors import InputError, suggest
+from repdiag.diagnostics.groups import Groups
+
+
+@dataclass(frozen=True, eq=False)
+class Orders:
+    """The groups, as orders of sets of values. Arrays are over the groups.
+
+    shared: the slots that share their values with another. The rest are context, such as a verb.
+    values: [groups, shared slots] the values, in one numbering for all those slots.
+    value_set: the same number for groups with the same values, in any order and any context.
+    rivals: the same number for groups that differ only in the order of their values.
+    """
+
+    shared: list[int]
+    values: np.ndarray
+    value_set: np.ndarray
+    rivals: np.ndarray
+
+    def counts(self, mask: np.ndarray) -> np.ndarray:
+        """For each group, how many of its rivals are in `mask`. A group is one of its own rivals."""
+        return np.bincount(self.rivals[mask], minlength=len(self.rivals))[self.rivals]
+
+
+def shares_values(groups: Groups) -> bool:
+    """Whether any two slots draw on the same values."""
+    family = _families([_comparable(values) for values in groups.names])
+    return len(set(family)) < len(family)
+
+
+def read_orders(groups: Groups, names: Sequence[str], slots: Sequence[str | int] | None) -> Orders:
+    """Find the sets of values in `groups`, whose slots are called `names`. `slots` is as for `binding`."""
+    if not groups.has_parts:
+        raise InputError(
+            "binding needs groups with a column of ids for each slot, two or more, but groups has one. "
+            'Pass a row such as ("dog", "cat") for "the dog chased the cat".'
+        )
+    ids = [_comparable(values) for values in groups.names]
+    family = _families(ids) if slots is None else _named_family(slots, names)
+    shared = np.flatnonzero(np.bincount(family)[family] > 1).tolist()
+
+    numbering: dict[tuple[int, object], int] = {}
+    columns = []
+    for slot in shared:
+        numbers = [numbering.setdefault((family[slot], value), len(numbering)) for value in ids[slot]]
+        columns.append(np.array(numbers)[groups.ids[:, slot]])
+    if len(numbering) == sum(len(ids[slot]) for slot in shared):
+        raise InputError(
+            f"The slots {', '.join(names)} share no values, so no combination has another order. binding "
+            'needs data such as both "dog chases cat" and "cat chases dog", with the same id for a value in '
+            "every slot. If whole numbers mean the same in two slots that have unequal ranges, pass slots."
+        )
+
+    values = np.stack(columns, axis=1)
+    value_set = _numbered(np.sort(values, axis=1))
+    context = np.delete(groups.ids, shared, axis=1)
+    return Orders(shared, values, value_set, _numbered(np.column_stack([value_set, context])))
+
+
+def _comparable(values: np.ndarray) -> list[object]:
+    """A slot's ids as plain values. A table of ids that has text in one column has its numbers as text."""
+    plain = values.tolist()
+    if all(isinstance(value, str) and value.isdecimal() and str(int(value)) == value for value in plain):
+        return [int(value) for value in plain]
+    return list(plain)
+
+
+def _families(ids: list[list[object]]) -> np.ndarray:
+    """A label for each slot: the same for those that draw on the same values."""
+    shares = np.zeros((len(ids), len(ids)), bool)
+    for first, second in itertools.combinations(range(len(ids)), 2):
+        one, other = set(ids[first]), set(ids[second])
+        # Shapes 0 to 4 beside colours 0 to 2 have numbers in common, but no values.
+        numbered_apart = one != other and _is_numbering(one) and _is_numbering(other)
+        shares[first, second] = bool(one & other) and not numbered_apart
+    return connected_components(shares, directed=False)[1]
+
+
+def _is_numbering(values: set[object]) -> bool:
+    return any(values == set(range(start, start + len(values))) for start in (0, 1))
+
+
+def _named_family(slots: Sequence[str | int], names: Sequence[str]) -> np.ndarray:
+    """Labels that put the user's `slots` together, and leave each other slot alone."""
+    if isinstance(slots, str) or not isinstance(slots, Sequence | np.ndarray):
+        raise InputError(f"slots must list two or more columns of groups, but is {slots!r:.60}.")
+    position: dict[object, int] = {k: k for k in range(len(names))}
+    position |= {name: k for k, name in enumerate(names)}
+    for slot in slots:
+        if slot not in position:
+            raise InputError(f"slots has {slot!r}, which is no column of groups. {suggest(str(slot), names)}")
+    chosen = sorted({position[slot] for slot in slots})
+    if len(chosen) < 2:
+        raise InputError(f"slots must list two or more columns of groups, but is {slots!r:.60}.")
+    family = np.arange(len(names))
+    family[chosen] = chosen[0]
+    return family
+
+
+def _numbered(rows: np.ndarray) -> np.ndarray:
+    return np.unique(rows, axis=0, return_inverse=True)[1].reshape(-1)
