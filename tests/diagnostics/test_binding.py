@@ -87,7 +87,7 @@ def test_a_slot_with_its_own_values_is_context_and_gives_no_pair_away():
 
 def test_numbers_of_unequal_ranges_are_shared_only_on_request():
     cells = np.array(list(itertools.product(range(6), range(5))))
-    with pytest.raises(InputError, match="share no values.*pass slots"):
+    with pytest.raises(InputError, match=r"share no values.*pass slots"):
         binding(code(cells, role=1), cells)
     assert binding(code(cells, role=1), cells, slots=[0, 1]).value == 1
     with_verb = np.array([(a, verb, b) for a, b in orders(5, 2) for verb in range(3)])
