@@ -78,7 +78,9 @@ def evaluate(model: Classifier, grid: Grid, config: Config, device: torch.device
         | {f"{name} right": f"{column[side].mean():.1%}" for name, column in zip(names, right.T, strict=True)}
         for status, side in sides.items()
     ]
-    caption = "Exact means that every factor is right. Unused cells were left out to thin the training set."
+    caption = "Exact means that every factor is right."
+    if "unused" in sides:
+        caption += " Unused cells were left out to thin the training set."
     if result.gap_ci_cells is not None:
         low, high = result.gap_ci_cells
         caption += f" For other cells like these, the gap's 95% interval is {low:.0%} to {high:.0%}."

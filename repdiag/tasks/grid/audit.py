@@ -32,12 +32,14 @@ def evaluate(reader: Classifier, grid: Grid, augment: Augment, seed: int, device
         f"{audit.rate:.1%} of augmented images are read as held-out cells, "
         f"against {audit.baseline:.1%} without augmentation"
     )
+    poor_reader = audit.sensitivity < 0.8 or audit.baseline > 0.05
     if audit.leaks:
         verdict = f"The augmentations ({augment.describe()}) leak, which spoils the held-out score"
-    elif audit.sensitivity < 0.8 or audit.baseline > 0.05:
+    elif poor_reader:
         verdict = "The leak audit's reader is too poor to clear the augmentations"
     else:
         verdict = f"The audit finds no leak in the augmentations ({augment.describe()})"
+    sentence = f"{verdict}: {figures}."
     caption = (
         "A separate network, trained on every cell, reads the factors of images from the training cells "
         f"before and after augmentation. It recognises {audit.sensitivity:.0%} of true held-out images as "
@@ -59,6 +61,7 @@ def evaluate(reader: Classifier, grid: Grid, augment: Augment, seed: int, device
             "leak_baseline": audit.baseline,
             "leak_found": float(audit.leaks),
         },
-        sentences=[f"{verdict}: {figures}."],
+        sentences=[sentence],
+        warnings=[sentence] if audit.leaks or poor_reader else [],
         exhibits=[Table("Leak audit", caption, rows)],
     )

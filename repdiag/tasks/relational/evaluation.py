@@ -86,6 +86,7 @@ def evaluate(trial: Trial, wanted: Tensor, codes: Tensor) -> Evaluation:
         outcomes=outcomes,
         diagnostics={"causal_survival": survival},
         sentences=wording.sentences(config, split, outcomes),
+        warnings=wording.doubts(outcomes),
         combinations=[
             Combination.parse({"ids": pair, "status": split.status(pair), "exact": float(exact)})
             for pair, exact in zip(split.pairs, scores[""]["exact"], strict=True)

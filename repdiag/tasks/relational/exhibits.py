@@ -95,7 +95,9 @@ def causal_table(test: CausalHE | None, warnings: Sequence[str]) -> Table:
         "On pairs that are not held out, the splitter's output is replaced by the prediction of a linear "
         "operator fitted without that pair."
     )
-    if test.survival is not None:
+    if test.survival is not None and test.survival <= 0:
+        caption += " The operator's codes draw no better than the mean code."
+    elif test.survival is not None:
         caption += f" {test.survival:.0%} of the accuracy above that of the mean code survives"
         caption += ": the operator's codes draw better than the splitter's." if test.survival > 1 else "."
     return Table(title, " ".join([caption, *warnings]), rows, "he")

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from repdiag.core.codes import Codes
 from repdiag.instrument.capture import capture
-from repdiag.runs.evaluation import Evaluation, Measure, Plan
+from repdiag.runs.answers import row_answers
+from repdiag.runs.evaluation import Answers, Evaluation, Measure, Plan
 from repdiag.runs.training.devices import seeded
 from repdiag.tasks.relational import evaluation
 from repdiag.tasks.relational.config import Config
@@ -13,7 +14,7 @@ from repdiag.tasks.relational.data import Digits, load_digits
 from repdiag.tasks.relational.networks import Pipeline, Reader, Splitter, Weaver
 from repdiag.tasks.relational.objective import REGULARIZED_SITE, splitter_stage
 from repdiag.tasks.relational.readers import trained_reader
-from repdiag.tasks.relational.relations import statements
+from repdiag.tasks.relational.relations import statements, written
 from repdiag.tasks.relational.teachers import trained_weaver
 
 _COMPOSITION = "pair"
@@ -78,7 +79,21 @@ class Relational:
         trial = evaluation.Trial(
             self.config, self.split, self.pipeline, self.judge, self.auditor, self.digits
         )
-        return evaluation.evaluate(trial, wanted, codes)
+        return evaluation.evaluate(trial, wanted, codes) + Evaluation({}, answers=self._answers())
+
+    def _answers(self) -> Answers:
+        """What the auditor reads in the display of each recorded row."""
+        # Codes are recorded under this seed, so these are the recorded rows' own styles.
+        with seeded(self.device, self.config.seed, "codes"):
+            wanted, codes, _ = self.every_pair(_STYLES_RECORDED)
+        displays = torch.cat([self.pipeline(block) for block in codes.split(evaluation.ROWS_AT_ONCE)])
+        read = self.pipeline.display.read(self.auditor, displays)
+        relation = self.config.relation
+        return row_answers(
+            len(wanted),
+            answers=[written(relation, symbols) for symbols in read.tolist()],
+            truth=[written(relation, symbols) for symbols in wanted.tolist()],
+        )
 
 
 def build(config: Config, device: torch.device) -> Relational:

@@ -1,4 +1,4 @@
-"""The sentences that open a relational run's report."""
+"""The sentences that describe a relational run."""
 
 from collections.abc import Mapping
 
@@ -26,7 +26,7 @@ def sentences(config: Config, split: PairSplit, outcomes: Mapping[str, float]) -
     heldout += (
         " of the digits 5 to 9" if config.split == "primitives" else f" {', '.join(config.heldout_pairs)}"
     )
-    found = [
+    said = [
         f"A {config.splitter} splitter was trained {state} {config.teacher} weaver on "
         f"{len(split.seen)} of the {len(split.pairs)} pairs of {FORMS[config.relation]} "
         f"({config.data}, seed {config.seed}, {regularizer}).",
@@ -35,29 +35,42 @@ def sentences(config: Config, split: PairSplit, outcomes: Mapping[str, float]) -
         f"On seen pairs it was {percent['seen_exact']} and {percent['seen_relation']}.",
     ]
     if "outside_exact" in outcomes:
-        found.append(
+        said.append(
             f"Outside the trained relation, on the {sum(map(split.familiar, split.outside))} pairs X "
             f"{'≤' if config.relation == '>' else '≥'} Y whose digits were each trained on that side, both "
             f"were right in {percent['outside_exact']}."
         )
-    found.append(_fooling(outcomes))
+    if _fooling(outcomes) is None:
+        said.append(
+            "The judge was not fooled: none of its exact or relation scores is more than "
+            f"{100 * FOOLED_GAP:.0f} points above that of the auditor, which takes no part in training."
+        )
+    return said + doubts(outcomes)
+
+
+def doubts(outcomes: Mapping[str, float]) -> list[str]:
+    """The reasons not to take the accuracies at face value."""
+    percent = {name: f"{value:.1%}" for name, value in outcomes.items()}
+    said = []
+    if (fooling := _fooling(outcomes)) is not None:
+        said.append(fooling)
     if outcomes["seen_exact"] < _LEARNED:
-        found.append(
+        said.append(
             "Seen pairs are drawn badly too, so the held-out figure is no measure of composition alone."
         )
     if outcomes["weaver_legibility"] < _LEGIBLE:
-        found.append(
+        said.append(
             f"The auditor reads only {percent['weaver_legibility']} of the weaver's own digits right."
         )
     if outcomes["auditor_real_accuracy"] < _RELIABLE:
-        found.append(
+        said.append(
             f"The auditor reads only {percent['auditor_real_accuracy']} of unseen real images right, so its "
             "own mistakes are part of these figures."
         )
-    return found
+    return said
 
 
-def _fooling(outcomes: Mapping[str, float]) -> str:
+def _fooling(outcomes: Mapping[str, float]) -> str | None:
     """Only on seen pairs is the splitter trained against the judge, so only there can it fool it."""
     for kind, verdict in (
         ("seen", "The judge was fooled: on seen pairs"),
@@ -67,7 +80,4 @@ def _fooling(outcomes: Mapping[str, float]) -> str:
             judged, audited = outcomes[f"judge_{kind}_{measure}"], outcomes[f"{kind}_{measure}"]
             if judged - audited > FOOLED_GAP:
                 return f"{verdict} it gives {judged:.1%} {measure} accuracy and the auditor {audited:.1%}."
-    return (
-        f"The judge was not fooled: none of its exact or relation scores is more than {100 * FOOLED_GAP:.0f} "
-        "points above that of the auditor, which takes no part in training."
-    )
+    return None

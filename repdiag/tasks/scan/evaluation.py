@@ -1,16 +1,18 @@
-"""Accuracy under greedy decoding, and the sentences that open the report."""
+"""Accuracy under greedy decoding, and the sentences that describe the run."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
 
 from repdiag.diagnostics.baselines import auc, average_thresholded_confidence
-from repdiag.runs.evaluation import Combination, Evaluation
+from repdiag.runs.answers import row_answers
+from repdiag.runs.evaluation import Answers, Combination, Evaluation
 from repdiag.runs.forecasts import signals_evaluation
 from repdiag.tasks.scan import exhibits
 from repdiag.tasks.scan.config import Config
-from repdiag.tasks.scan.decoding import Answer, decode_with_confidence
+from repdiag.tasks.scan.decoding import Answer, decode, decode_with_confidence
 from repdiag.tasks.scan.grammar import Example, Pair, clauses_of, pairs_of
 from repdiag.tasks.scan.model import Transformer
 from repdiag.tasks.scan.splits import CommandSplit, stream
@@ -26,7 +28,7 @@ def evaluate(
     seen = list(dict.fromkeys(split.train))
     if len(seen) > _MOST_SEEN:
         seen = stream(config.seed, "seen").sample(seen, _MOST_SEEN)
-    limit = max(len(example.actions) for example in split.train + split.test + split.unused) + 1
+    limit = _most_actions(split.train + split.test + split.unused)
 
     def answer(examples: list[Example]) -> list[Answer]:
         generated = decode_with_confidence(
@@ -59,6 +61,27 @@ def evaluate(
         ],
     )
     return found + _baselines(answers["seen"], answers["heldout"])
+
+
+def recorded_answers(
+    split: CommandSplit, vocabulary: Vocabulary, model: Transformer, recorded: list[Example]
+) -> Answers:
+    """The actions that the model gives for each recorded command.
+
+    A command that is in none of the user's files has no known actions, so it is neither right nor wrong.
+    """
+    limit = _most_actions([*split.train, *split.test, *split.unused, *recorded])
+    generated = decode(model, vocabulary, [example.command for example in recorded], limit)
+    return row_answers(
+        len(recorded),
+        answers=[" ".join(actions) for actions in generated],
+        truth=[" ".join(example.actions) or None for example in recorded],
+    )
+
+
+def _most_actions(examples: Sequence[Example]) -> int:
+    """Where decoding stops: one action past the longest right answer, so that running on counts as wrong."""
+    return max(len(example.actions) for example in examples) + 1
 
 
 def _baselines(seen: list[Answer], heldout: list[Answer]) -> Evaluation:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Literal
 
+from repdiag.core.errors import warn
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.files import read_split
 from repdiag.tasks.scan.grammar import (
@@ -52,13 +53,19 @@ def make_split(config: Config) -> CommandSplit:
 
 def check_combinations(split: CommandSplit) -> None:
     """Warn if a held-out pair is also trained on, or holds a verb or modifier that no training pair does."""
-    from repdiag.diagnostics.factors.check_split import check_split
+    import numpy as np
+
+    from repdiag.diagnostics.factors.sides import Sides
+    from repdiag.diagnostics.factors.split_warnings import unfair
+    from repdiag.diagnostics.factors.table import as_factors
 
     trained = sorted({pair for example in split.train for pair in pairs_of(example.command)})
     if heldout := split.pairs("heldout"):
         verbs, modifiers = zip(*trained, *heldout, strict=True)
         mask = [False] * len(trained) + [True] * len(heldout)
-        check_split({"verb": list(verbs), "modifier": list(modifiers)}, mask)
+        factors = as_factors({"verb": list(verbs), "modifier": list(modifiers)})
+        # Not check_split, which also warns of undetermined pairs: thin coverage has those on purpose.
+        warn(unfair(Sides.of(factors, np.array(mask))))
 
 
 def stream(seed: int, purpose: str) -> random.Random:

@@ -1,7 +1,5 @@
 """The scan task, as the shared loop sees it."""
 
-import dataclasses
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,7 +11,7 @@ from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.scan.compositions import CodeReader, compositions, site_name, vocabulary_of
 from repdiag.tasks.scan.config import Config, pieces
-from repdiag.tasks.scan.evaluation import evaluate
+from repdiag.tasks.scan.evaluation import evaluate, recorded_answers
 from repdiag.tasks.scan.files import checksum
 from repdiag.tasks.scan.grammar import CONNECTIVES, Example
 from repdiag.tasks.scan.live import names
@@ -67,7 +65,13 @@ class ScanTask:
         ]
         known = [example for example in sequences if example.actions]
         evaluation = evaluate(self.config, self.split, self.vocabulary, self.model, known)
-        return dataclasses.replace(evaluation, names=names(self.vocabulary, self.compositions))
+        commands = self.compositions[self.config.he_composition].wholes
+        recorded = [Example(command, self.reader.actions(command)) for command in commands]
+        return evaluation + Evaluation(
+            {},
+            names=names(self.vocabulary, self.compositions),
+            answers=recorded_answers(self.split, self.vocabulary, self.model, recorded),
+        )
 
     def _loss(self, step: int) -> dict[str, Tensor]:
         config = self.config

@@ -6,6 +6,7 @@ import torch
 from torchvision.transforms.v2.functional import adjust_hue
 
 from repdiag import InputError, check_split
+from repdiag.core.errors import collecting
 from repdiag.diagnostics.factors.table import FactorTable
 from repdiag.runs.training.devices import seeded
 from repdiag.tasks.grid.augment import Augment, turn_hue
@@ -88,7 +89,8 @@ def test_coverage_levels_nest_cover_every_value_and_share_their_heldout_cells(se
     }
     for count, status in statuses.items():
         used = np.isin(status, ["seen", "heldout"])
-        assert check_split(CELLS[used], status[used] == "heldout").ok
+        with collecting():  # thin coverage leaves cells undetermined
+            assert check_split(CELLS[used], status[used] == "heldout").ok
         assert [(status == kind).sum() for kind in ("seen", "heldout", "novel")] == [count, 12, 12]
         assert ((status == "heldout") == (statuses[36] == "heldout")).all()
     for thin, full in itertools.pairwise(statuses.values()):

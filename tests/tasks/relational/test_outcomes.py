@@ -57,3 +57,11 @@ def test_a_short_schedule_learns_and_the_untrained_weaver_does_not(tmp_path):
     assert trained.diagnostics["model_texture_share"] < 0.5
     assert trained.outcomes["weaver_topology"] > 0.5 > untrained.outcomes["weaver_topology"]
     assert max(untrained.outcomes["seen_exact"], untrained.outcomes["heldout_exact"]) < 0.1
+    assert any("drawn badly too" in sentence for sentence in untrained.warnings)
+
+    run = repdiag.load(tmp_path / "pedagogical")
+    model, pairs = run.model(), run.codes().groups
+    read = model.read(model.displays(run.data(unused=True).whole)).numpy()
+    assert trained.answers.model == [f"{x} > {y}" for x, y in read]
+    assert trained.answers.correct == (read == pairs).all(axis=1).tolist()
+    assert not all(trained.answers.correct)  # so other styles than the recorded ones would not match

@@ -170,6 +170,9 @@ def test_a_small_run_learns_and_is_analyzed(tmp_path, tiny):
     assert outcomes["gap_exact"] == outcomes["seen_exact"] - outcomes["heldout_exact"]
     combinations = [c.exact for c in run.evaluation().combinations if c.status == "heldout"]
     assert outcomes["heldout_exact"] == pytest.approx(np.mean(combinations))
+    answers, codes = run.evaluation().answers, run.codes()
+    assert answers.model == run.model().answer(run.data(unused=True).whole)
+    assert np.mean(np.array(answers.correct)[codes.heldout]) == pytest.approx(outcomes["heldout_exact"])
     assert run.summary["diagnostics"]["he_sequence"] > 0
     measured = {(r["composition"], r["operator"]) for r in records if r["kind"] == "he"}
     assert measured >= {(c, o) for c in ("modifier", "sequence") for o in ("linear", "additive")}
