@@ -10,6 +10,7 @@ import pandas as pd
 from repdiag.core.errors import InputError, suggest, warn
 from repdiag.core.plots import COLOURS, GREY, plain
 from repdiag.core.result import Result
+from repdiag.stats.dependence import dependence_warnings
 from repdiag.stats.inference import corrected
 from repdiag.stats.ols import Effect, Unanswerable, build_model, estimate, require_distinct
 from repdiag.stats.table.reader import Table, read_table
@@ -95,7 +96,7 @@ def regress(
     frame = read_table(table, [outcome, *predictors], cluster=cluster)
     roles = {"outcome": [outcome], "predictors": predictors, "controls": controls}
     require_distinct(frame, {**roles, "cluster": [] if cluster is None else [cluster]})  # type: ignore[dict-item]
-    effects, categorical = [], ()
+    effects, models = [], []
     for predictor in predictors:
         try:
             model = build_model(
@@ -108,19 +109,15 @@ def regress(
                 higher_is_better=higher_is_better,
             )
             effects.append(estimate(model, outcome, predictor, cluster))
-            categorical = model.categorical  # type: ignore[assignment]
+            models.append(model)
         except Unanswerable as error:
             effects.append(Effect(outcome, predictor, reason=str(error), warnings=(str(error),)))
     if all(effect.reason for effect in effects):
         raise InputError(" ".join(dict.fromkeys(str(effect.reason) for effect in effects)))
     notes = [note for effect in effects for note in effect.warnings]
-    seeds = [name for name in frame.columns if name.lower() == "seed"]
-    if cluster is None and seeds and frame[seeds[0]].dropna().duplicated().any():
-        notes.append(
-            f"Some runs share a seed, yet all were treated as independent. Set cluster to {seeds[0]!r}, "
-            "or the p-values may be too small."
-        )
-    return Regression(outcome, controls, categorical, cluster, corrected(effects), warn(notes))
+    if cluster is None:
+        notes += dependence_warnings(frame, models, [outcome, *predictors, *controls])
+    return Regression(outcome, controls, models[-1].categorical, cluster, corrected(effects), warn(notes))
 
 
 def _names(value: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:

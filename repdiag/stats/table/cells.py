@@ -9,6 +9,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from repdiag.core.errors import InputError, warn
 from repdiag.core.files import decode, read_at_most, require_size
@@ -24,11 +25,25 @@ Row = tuple[int, list[str]]  # the line number, and the cells
 csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))  # a long note must not block its table
 
 
-def read_rows(path: Path, wanted: set[str]) -> tuple[list[Row], str]:
-    """The file's rows that are not empty, and its separator. A workbook has none."""
+class Sheet(NamedTuple):
+    """A file's cells as text.
+
+    Attributes:
+        rows: Those that are not empty.
+        separator: Between cells. A workbook has none.
+        stored: The cells that a workbook holds as fractions and not as text. Their point is a decimal point.
+    """
+
+    rows: list[Row]
+    separator: str
+    stored: frozenset[str] = frozenset()
+
+
+def read_rows(path: Path, wanted: set[str]) -> Sheet:
+    """The cells of a text file or a workbook. The `wanted` column names help to find the separator."""
     raw = read_at_most(path, MAX_BYTES)
     if raw.startswith(b"PK\x03\x04"):
-        return _workbook_rows(raw, path), ""
+        return _workbook_sheet(raw, path)
     text = decode(raw, path).replace("\0", "").rstrip("\x1a")  # padding, and DOS's end of file
     if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):  # Excel's own hint
         text, separator = text[declared.end() :], declared[1]
@@ -36,7 +51,7 @@ def read_rows(path: Path, wanted: set[str]) -> tuple[list[Row], str]:
         raise InputError(f"{path} is neither text nor an .xlsx workbook. Save it as CSV UTF-8 or as .xlsx.")
     else:
         separator = "," if text.startswith("run,") else max("\t;,", key=lambda mark: _fit(text, mark, wanted))
-    return _collect(_text_rows(text, separator, path), path), separator
+    return Sheet(_collect(_text_rows(text, separator, path), path), separator)
 
 
 def require_shape(source: object, rows: int, columns: int) -> None:
@@ -77,8 +92,15 @@ def _fit(text: str, separator: str, wanted: set[str]) -> tuple[bool, int]:
     return names, max(Counter(map(len, rows)).values(), default=0)
 
 
-def _workbook_rows(raw: bytes, path: Path) -> list[Row]:
+def _workbook_sheet(raw: bytes, path: Path) -> Sheet:
     import openpyxl
+
+    stored = set()
+
+    def as_cell(value: object) -> str:
+        if isinstance(value, float):
+            stored.add(str(value))
+        return "" if value is None else str(value)
 
     try:
         archive = zipfile.ZipFile(io.BytesIO(raw))
@@ -88,7 +110,7 @@ def _workbook_rows(raw: bytes, path: Path) -> list[Row]:
             sheets = {}
             for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
                 sheet.reset_dimensions()  # some programs write wrong ones
-                texts = (["" if value is None else str(value) for value in row] for row in sheet.values)
+                texts = (list(map(as_cell, row)) for row in sheet.values)
                 sheets[sheet.title] = rows = _collect(enumerate(texts, 1), path)
                 _fill_merged(dict(rows), archive.read(sheet._worksheet_path))
             title = max(sheets, key=lambda name: sum(len(cells) for _, cells in sheets[name]))
@@ -99,7 +121,8 @@ def _workbook_rows(raw: bytes, path: Path) -> list[Row]:
     if sum(map(bool, sheets.values())) > 1:
         warn([f"{path} has {len(sheets)} sheets. Only the largest, {title!r}, was read."])
     width = max((len(cells) for _, cells in sheets[title]), default=0)
-    return [(line, cells + [""] * (width - len(cells))) for line, cells in sheets[title]]
+    padded = [(line, cells + [""] * (width - len(cells))) for line, cells in sheets[title]]
+    return Sheet(padded, "", frozenset(stored))
 
 
 def _fill_merged(rows: dict[int, list[str]], sheet: bytes) -> None:

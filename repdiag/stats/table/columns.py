@@ -36,17 +36,39 @@ def as_numbers(table: pd.DataFrame, name: str, argument: str) -> pd.Series:
         cells = as_text(column).str.strip()
         values = numerals.reading(cells.tolist(), ".")
         if values is None or "," in "".join(values):  # a file's commas were settled when it was read
-            words = cells[[numerals.number(cell) is numerals.number(cell, ",") is None for cell in cells]]
-            raise InputError(
-                f"{argument}: {name!r} must hold numbers, but row {words.index[0] + 1} holds "
-                f"{words.iloc[0]!r:.60}. Correct or empty that cell, or delete the row."
-                if len(words)
-                else f"{argument}: the numbers in {name!r} can be read in two ways. Use one decimal mark, "
-                "no thousands marks, and a percent sign in every cell or in none."
-            )
+            raise InputError(f"{argument}: {_why_no_numbers(cells, name)}")
         column = cells.map(values)
     floats = pd.Series(column.to_numpy(float, na_value=np.nan), index=column.index, name=name)
     return floats.where(np.isfinite(floats))
+
+
+def _why_no_numbers(cells: pd.Series, name: str) -> str:
+    """Sentences that quote the cells which keep a column from being read as numbers."""
+
+    def first(rows: Iterable[bool]) -> str:
+        chosen = cells[list(rows)]
+        return f"row {chosen.index[0] + 1} holds {chosen.iloc[0]!r:.60}"
+
+    readings = pd.DataFrame(
+        {mark: [numerals.number(cell, mark) for cell in cells] for mark in ".,"}, dtype=object
+    )
+    unreadable = readings.map(lambda value: value is None)
+    is_word = unreadable.all(axis=1)
+    if is_word.any():
+        advice = "Correct or empty that cell, or delete the row."
+        return f"{name!r} must hold numbers, but {first(is_word)}. {advice}"
+    percent = cells.str.endswith("%").to_numpy()
+    bare = ~percent & (readings.astype(float).abs() > 0).any(axis=1).to_numpy()
+    if percent.any() and bare.any():
+        culprits = f"{first(percent)}, but {first(bare)}"
+    elif unreadable.any().all():
+        culprits = f"{first(unreadable['.'])}, but {first(unreadable[','])}"
+    else:
+        culprits = first(cells.str.contains("[,%％]"))
+    return (
+        f"the numbers in {name!r} can be read in two ways: {culprits}. Use one decimal mark, no thousands "
+        "marks, and a percent sign in every cell or in none."
+    )
 
 
 def as_text(column: pd.Series) -> pd.Series:

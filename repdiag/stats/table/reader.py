@@ -14,7 +14,7 @@ import pandas as pd
 from repdiag.core.errors import InputError, warn
 from repdiag.core.files import write_file
 from repdiag.stats.table import numerals
-from repdiag.stats.table.cells import Row, read_rows, require_shape
+from repdiag.stats.table.cells import Row, Sheet, read_rows, require_shape
 from repdiag.stats.table.columns import folded, require_seeds
 from repdiag.stats.table.summaries import runs_only
 
@@ -38,14 +38,15 @@ def read_table(table: Table, measures: Sequence[str] = (), **units: str | None) 
         frame = table.reset_index(named) if named else table
         frame, ours = frame.set_axis([str(name).strip() for name in frame.columns], axis=1), False
         used = [folded(name) in wanted for name in frame]
-        frame = runs_only(frame, used) if any(used) else frame.reset_index(drop=True)
+        frame, notes = runs_only(frame, used) if any(used) else (frame.reset_index(drop=True), [])
     elif isinstance(table, str | os.PathLike):
-        frame, ours = _read_file(Path(table).expanduser(), wanted)
+        frame, ours, notes = _read_file(Path(table).expanduser(), wanted)
     else:
         raise InputError(f"table must be a DataFrame or the path of a file, not a {type(table).__name__}.")
     for argument, unit in units.items():
         if unit is not None and not (ours and unit == "run"):  # a run's folder may have any name
             require_seeds(frame, unit, argument)
+    warn(notes)
     return frame
 
 
@@ -64,40 +65,81 @@ def _cell(value: Any) -> str:
     return '"' + text.replace('"', '""') + '"' if re.search(r'[",\r\n]', text) else text
 
 
-def _read_file(path: Path, wanted: set[str]) -> tuple[pd.DataFrame, bool]:
-    """The table, and whether it is a runs.csv of ours."""
-    rows, separator = read_rows(path, wanted)
-    text = _split(rows, path, wanted)
-    ours = separator == "," and text.columns[0] == "run" and [*text].count("he") == 1 and _written(text["he"])
+def _read_file(path: Path, wanted: set[str]) -> tuple[pd.DataFrame, bool, list[str]]:
+    """The table, whether it is a runs.csv of ours, and warnings about rows that may be no runs."""
+    sheet = read_rows(path, wanted)
+    text = _split(sheet.rows, path, wanted)
+    names = list(text.columns)
+    ours = sheet.separator == "," and names[0] == "run" and names.count("he") == 1 and _written(text["he"])
     # In ours, only a row that someone appended can be a statistic of every column of numbers
-    used = [folded(str(name)) in wanted or (ours and _written(cells)) for name, cells in text.items()]
-    sample = set((text.loc[:, used] if wanted else text).to_numpy().flat)
+    is_measure = [folded(str(name)) in wanted or (ours and _written(cells)) for name, cells in text.items()]
+    if wanted:
+        table_mark = _mark_of_measures(text, is_measure, sheet, path)
+    else:
+        table_mark = _shown_mark(set(text.to_numpy().flat), sheet)
+    notes: list[str] = []
+    if wanted or not ours:
+        text, notes = runs_only(text, is_measure, table_mark or ".", ours)
 
-    def shown(cells: Collection[str]) -> str | None:
-        # A workbook stores 1.234 with a point, whatever mark its text cells have
-        stored = not separator and any("." in cell and "," not in cell for cell in cells)
-        return "." if stored else numerals.decimal_mark(cells)
-
-    mark, doubt = shown(sample), f"The measures in {path} show no single decimal mark."
-    if wanted and not mark and "," in "".join(sample):
-        others = {cell for cell in text.to_numpy().flat if not separator or separator not in cell}
-        if mark := numerals.decimal_mark(others):
-            warn([f"{doubt} That of the other columns, {mark!r}, was used."])
-    if wanted and not mark and separator == ";" and re.search("[.,]", "".join(sample)):
-        warn([f"{doubt} Both 1.200 and 1,200 were read as 1.2."])
-    text = runs_only(text, used, mark or ".", ours) if wanted or not ours else text
     columns = []
-    for index, (name, cells) in enumerate(text.items()):
+    for position, (name, cells) in enumerate(text.items()):
         counts_rows = name in ("", "Unnamed: 0") and cells.is_unique and cells.str.isdigit().all()
-        if (name or cells.any()) and not counts_rows:
-            default = "." if "," not in "".join(cells) else "," if separator == ";" else None
-            # Between commas, "1,2" beside decimal points is more likely a list than a number
-            own = (shown(set(cells)) if used[index] and separator != "," else None) or mark or default
-            values = numerals.reading(cells.tolist(), own) if own else None
-            if values and not used[index] and (ours or numerals.are_names(values)):
-                values = None
-            columns.append(_typed(cells.tolist(), values, ours).rename(name or f"column {index + 1}"))
-    return pd.concat(columns, axis=1) if columns else text, ours
+        if counts_rows or not (name or cells.any()):
+            continue
+        mark = _mark_of_column(cells, is_measure[position], table_mark, sheet)
+        values = numerals.reading(cells.tolist(), mark) if mark else None
+        if values and not is_measure[position] and (ours or numerals.are_names(values)):
+            values = None
+        columns.append(_typed(cells.tolist(), values, ours).rename(name or f"column {position + 1}"))
+    return pd.concat(columns, axis=1) if columns else text, ours, notes
+
+
+def _shown_mark(cells: Collection[str], sheet: Sheet) -> str | None:
+    """The one decimal mark that these cells show, if any."""
+    return "." if sheet.stored.intersection(cells) else numerals.decimal_mark(cells)
+
+
+def _mark_of_measures(text: pd.DataFrame, is_measure: list[bool], sheet: Sheet, path: Path) -> str | None:
+    """The decimal mark that the measures show, or else, with a warning, the other columns'."""
+    measure_columns = [cells for _, cells in text.loc[:, is_measure].items()]
+    measures = set().union(*measure_columns)
+    mark = _shown_mark(measures, sheet)
+    doubt = f"The measures in {path} show no single decimal mark."
+    if not mark:
+        # Decimals that are printed to three places have a point in every cell, so 1.200 beside 950 is open.
+        columns = (
+            cells.str.contains(".", regex=False)[cells.str.contains(r"\d")] for cells in measure_columns
+        )
+        open_point = any(has_point.any() and not has_point.all() for has_point in columns)
+        open_comma = "," in "".join(measures)
+        elsewhere = _mark_of_table(text, sheet) if open_comma or open_point else None
+        if elsewhere == "," or (elsewhere and open_comma):
+            mark = elsewhere
+            warn([f"{doubt} That of the other columns, {mark!r}, was used."])
+    if not mark and sheet.separator == ";" and re.search("[.,]", "".join(measures)):
+        warn([f"{doubt} Both 1.200 and 1,200 were read as 1.2."])
+    return mark
+
+
+def _mark_of_table(text: pd.DataFrame, sheet: Sheet) -> str | None:
+    """The decimal mark that any cells show. Those that hold the separator may be lists, and count last."""
+    cells = set(text.to_numpy().flat)
+    plain = {cell for cell in cells if not sheet.separator or sheet.separator not in cell}
+    return _shown_mark(plain, sheet) or _shown_mark(cells, sheet)
+
+
+def _mark_of_column(cells: pd.Series, is_measure: bool, table_mark: str | None, sheet: Sheet) -> str | None:
+    """The decimal mark to read one column with. None leaves it as text."""
+    # Between commas, "1,2" beside decimal points is more likely a list than a number.
+    may_have_its_own = is_measure and sheet.separator != ","
+    own_mark = (
+        _shown_mark(set(cells), sheet) if may_have_its_own or sheet.stored.intersection(cells) else None
+    )
+    if own_mark or table_mark:
+        return own_mark or table_mark
+    if "," not in "".join(cells):
+        return "."
+    return "," if sheet.separator == ";" else None
 
 
 def _written(cells: pd.Series) -> bool:

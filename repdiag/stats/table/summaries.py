@@ -1,52 +1,187 @@
-"""Rows that are no runs: totals, subtotals and blocks of statistics."""
+"""Rows that are no runs: totals, subtotals and blocks of statistics.
+
+Two signs mark such a row, in any language: its label is unlike those of the other rows, and its measures
+are a statistic of theirs. A row that shows both is left out. One that shows only one is pointed out.
+"""
+
+import re
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from repdiag.core.errors import warn
+from repdiag.core.errors import some
 from repdiag.stats.table.columns import as_text
 from repdiag.stats.table.numerals import number
+from repdiag.stats.table.row_statistics import COMPUTED, Runs
 
-_LABEL = (
+# These words count as labels even where every row has a name of its own, and say which statistic to expect.
+_USUAL_WORDS = (
     r"(?i)^(?:(?P<sum>(?:.* |sub)?totals?|sum|summe|gesamt)|(?P<mean>mean|average|avg|all)|(?P<median>median)"
     r"|(?P<std>std|sd|stdev)|(?P<other>sem|var|count|min|max|unique|top|freq|\d\d%)):?$"
 )
+_LONGEST_BLOCK = 16  # rows of statistics
+_MOST_FAILURES = 50
+_FEWEST_RUNS = 5  # above a summary that has no label
 
 
-def runs_only(table: pd.DataFrame, measures: list[bool], mark: str = ".", ours: bool = False) -> pd.DataFrame:
-    """`table` without the rows that are labelled as statistics, where the measures' columns bear that out."""
-    labels = [table.index.to_series(), *(cells for _, cells in table.select_dtypes(exclude="number").items())]
-    table, dropped = table.reset_index(drop=True), set[int]()
-    text = pd.DataFrame(table.loc[:, measures].to_numpy(object))
-    for cells in (as_text(column.reset_index(drop=True)) for column in labels):
-        named = cells.str.extract(_LABEL).dropna(how="all").notna().idxmax(axis=1)
-        if len(named) and _borne_out(named, cells, text.map(lambda x: number(str(x), mark)).astype(float)):
-            dropped |= set(named.index)
-        elif not ours and len(table) - 1 in named.index and (cells == (word := cells.iloc[-1])).sum() == 1:
-            if "total" in word.lower() and cells.equals(as_text(table.iloc[:, 0])):
-                dropped.add(len(table) - 1)
-            elif number(word) is None:
-                warn([f"The last row is labelled {word!r} and was kept. Delete it if it is a summary."])
-    if dropped:
-        warn([f"Left out as summaries: row {', '.join(str(row + 1) for row in sorted(dropped))}."])
-    return table.drop(list(dropped)).reset_index(drop=True)
+def runs_only(
+    table: pd.DataFrame, measures: list[bool], mark: str = ".", ours: bool = False
+) -> tuple[pd.DataFrame, list[str]]:
+    """`table` without its summary rows, and warnings about those and about doubtful rows.
+
+    Args:
+        measures: Which columns hold the outcome and the predictors.
+        mark: The decimal mark of cells that are text.
+        ours: Whether repdiag wrote the table, in which case a run may have any name.
+    """
+    index = as_text(table.index.to_series().reset_index(drop=True))
+    table = table.reset_index(drop=True)
+    first_column = as_text(table.iloc[:, 0])
+    values = _as_numbers(table.loc[:, measures], mark)
+    text_columns = table.select_dtypes(exclude="number")
+
+    summaries: set[int] = set()
+    doubts: dict[int, str] = {}
+    for labels in [index, *(as_text(column) for _, column in text_columns.items())]:
+        is_first = labels.equals(first_column)
+        names_rows = labels is index or is_first
+        if not names_rows and pd.to_numeric(labels[labels != ""], errors="coerce").notna().all():
+            continue
+        named = _named_statistics(labels)
+        unlike = _unlike_the_others(labels, blanks=names_rows)
+        summaries |= _summaries(labels, named, unlike, values)
+        if ours:
+            continue
+        last = len(table) - 1
+        if last in named and (labels == labels[last]).sum() == 1:
+            if is_first and "total" in labels[last].lower():
+                summaries.add(last)
+            elif number(labels[last]) is None:
+                doubts[last] = labels[last]
+        if names_rows:
+            doubts |= labels[unlike & _is_unique_in_shape(labels) & (labels != "")].to_dict()
+
+    notes = []
+    if summaries:
+        notes.append(f"Left out as summaries: row {', '.join(str(row + 1) for row in sorted(summaries))}.")
+    doubtful = [f"row {row + 1} is labelled {doubts[row]!r:.60}" for row in sorted(doubts.keys() - summaries)]
+    if doubtful:
+        verb = "was" if len(doubtful) == 1 else "were"
+        notes.append(f"Unlike the other rows, {some(doubtful)} and {verb} kept. Delete any that is no run.")
+    if not summaries and not doubtful:
+        notes += _unlabelled_footer(table, values, mark)
+    return table.drop(list(summaries)).reset_index(drop=True), notes
 
 
-def _borne_out(statistics: pd.Series, cells: pd.Series, numbers: pd.DataFrame) -> bool:
-    """Whether each block of labelled rows has a true statistic of all runs, or of those since the last."""
-    runs, start = numbers.drop(statistics.index), 0
+def _as_numbers(columns: pd.DataFrame, mark: str) -> np.ndarray:
+    """[rows, columns] floats, with NaN for text and for whatever is missing or infinite."""
+    values = np.empty(columns.shape)
+    for position, (_, column) in enumerate(columns.items()):
+        cells = as_text(column)
+        readings = {cell: number(cell, mark) for cell in cells.unique()}
+        values[:, position] = cells.map(readings).astype(float)
+    return np.where(np.isfinite(values), values, np.nan)
 
-    def holds(row: pd.Series, statistic: str, span: pd.DataFrame) -> bool:
-        digits = np.clip([len(np.format_float_positional(x).partition(".")[2]) for x in row], 2, 6)
-        rounding = 10.0**-digits * (len(span) if statistic == "sum" else 1)
-        return len(row) > 0 and len(span) > 1 and all(abs(span[row.index].agg(statistic) - row) <= rounding)
 
-    for _, block in statistics.groupby(statistics.index - np.arange(len(statistics))):
-        if cells[block.index].duplicated().any() or not any(
-            holds(numbers.loc[row].dropna(), statistic, span)
-            for row, statistic in block[block != "other"].items()
-            for span in (runs, runs.loc[start : block.index[0]])
-        ):
-            return False
-        start = block.index[-1]
-    return True
+def _named_statistics(labels: pd.Series) -> dict[int, str]:
+    """The rows that are labelled with one of the usual words, each with the statistic that it names."""
+    matches = {label: re.match(_USUAL_WORDS, label) for label in labels.unique()}
+    statistics = {label: match.lastgroup for label, match in matches.items() if match}
+    return labels.map(statistics).dropna().to_dict()
+
+
+def _shapes(labels: pd.Series) -> pd.Series:
+    """The labels with # for each number, so that "Run 7" and "Run 12" are alike."""
+    return labels.str.replace(r"[-+]?\d[\d.,]*(e[-+]?\d+)?", "#", regex=True)
+
+
+def _is_unique_in_shape(labels: pd.Series) -> pd.Series:
+    return ~_shapes(labels).duplicated(keep=False)
+
+
+def _unlike_the_others(labels: pd.Series, *, blanks: bool) -> pd.Series:
+    """Which labels are of a much rarer kind than the typical row's. Empty ones count only with `blanks`."""
+    shapes = _shapes(labels)
+    # Generated names, such as "sunny-wave-12", have nothing in common but that they hold a number.
+    numbered = shapes.mask(shapes.str.contains("#"), "#")
+    unlike = pd.Series(False, labels.index)
+    for kinds in (shapes, numbered):
+        frequency = kinds.map(kinds.value_counts())
+        unlike |= frequency < frequency.median() / 2
+    return unlike if blanks else unlike & (labels != "")
+
+
+def _summaries(labels: pd.Series, named: dict[int, str], unlike: pd.Series, values: np.ndarray) -> set[int]:
+    """The rows that one column labels as special, and whose measures bear that out."""
+    special = unlike.to_numpy().copy()
+    special[list(named)] = True
+    summaries: set[int] = set()
+    of_runs: set[str] = set()  # a label that a run also has, as in pooling = "mean", is a setting
+    for block in _blocks(np.flatnonzero(special)):
+        words = set(labels[block])
+        may_summarize = len(block) == len(words) <= _LONGEST_BLOCK and not words <= of_runs
+        # After many failures the column is one of notes, and only the table's end is worth checking.
+        if may_summarize and (len(of_runs) < _MOST_FAILURES or block[-1] == len(labels) - 1):
+            summaries |= _statistics_in(block, named, values, special, summaries)
+        of_runs.update(labels[row] for row in block if row not in summaries)
+    return {row for row in summaries if labels[row] not in of_runs}
+
+
+def _blocks(rows: np.ndarray) -> Iterator[list[int]]:
+    """The stretches of consecutive numbers among `rows`."""
+    for block in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1):
+        if len(block):
+            yield block.tolist()
+
+
+def _statistics_in(
+    block: list[int], named: dict[int, str], values: np.ndarray, special: np.ndarray, earlier: set[int]
+) -> set[int]:
+    """The rows of `block` that summarize all the runs, those above, or those since the `earlier` summaries.
+
+    The block may open with runs that have odd names, so each of its rows is tried as the first summary.
+    """
+    position = np.arange(len(values))
+    not_summary = ~np.isin(position, list(earlier))
+    since_last = position > max(earlier, default=-1)
+    best: list[int] = []
+    for skipped, start in enumerate(block):
+        above = not_summary & (position < start)
+        spans = [Runs(values[rows]) for rows in (above | (~special & (position > start)), above & since_last)]
+        rows = block[skipped:]
+        matching = [row for row in rows if any(runs.statistics_equal_to(values[row]) for runs in spans)]
+        convincing = any(
+            _is_convincing(values[row], named.get(row), runs) for row in matching for runs in spans
+        )
+        if convincing and len(matching) >= len(best):
+            best, first = matching, start
+    if not best:
+        return set()
+    # Under the last run, rows such as "95% CI" go with the statistics that can be checked.
+    ends_table = block[-1] == len(values) - 1
+    return {row for row in block if row >= first and (row <= best[-1] or ends_table or row in named)}
+
+
+def _is_convincing(row: np.ndarray, named: str | None, runs: Runs) -> bool:
+    """Whether the row is the statistic that it is named for, or one that a run would hardly hit by chance."""
+    statistics = runs.statistics_equal_to(row)
+    return bool(statistics) and (named in statistics or not runs.could_hold(row))
+
+
+def _unlabelled_footer(table: pd.DataFrame, measures: np.ndarray, mark: str) -> list[str]:
+    """A warning if one of the last rows is a statistic of the rows above, in every column of numbers."""
+    for start in range(max(_FEWEST_RUNS, len(table) - _LONGEST_BLOCK), len(table)):
+        runs = Runs(measures[:start])
+        for row in range(start, len(table)):
+            # The last run of a sweep may well hold the largest seed and the best score.
+            statistics = runs.statistics_equal_to(measures[row]) & COMPUTED
+            if not statistics or runs.could_hold(measures[row]):
+                continue
+            numbers = _as_numbers(table, mark)
+            if statistics & Runs(numbers[:start]).statistics_equal_to(numbers[row]):
+                return [
+                    f"Row {row + 1} is the {min(statistics)} of rows 1 to {start}, but has no label, and was "
+                    f"kept. If the rows from {start + 1} on are summaries, delete them."
+                ]
+    return []

@@ -127,11 +127,17 @@ def test_between_semicolons_a_doubtful_mark_is_decimal_with_a_warning(read, cont
         ('x,lr,layers\n"1,200",0.01,"1,2"\n', 1200),
         ("x\tlr\n1,200\t0.01\n", 1200),
         ("x\tlr\n1,200\t0,01\n", 1.2),
+        ('x,lr\n"1,200","0,01"\n', 1.2),
     ],
 )
 def test_a_comma_that_the_measures_leave_open_takes_the_other_columns_mark(read, content, expected):
     with pytest.warns(RepdiagWarning, match="That of the other columns"):
         assert read(content, "x").x.tolist() == [expected]
+
+
+def test_a_point_beside_whole_numbers_takes_the_other_columns_mark(read):
+    with pytest.warns(RepdiagWarning, match="That of the other columns"):
+        assert read("x;lr\n950;0,01\n1.200;0,1\n", "x").x.tolist() == [950, 1200]
 
 
 def test_a_workbook_holds_stored_numbers_beside_text_with_another_mark(tmp_path):
@@ -141,6 +147,29 @@ def test_a_workbook_holds_stored_numbers_beside_text_with_another_mark(tmp_path)
     assert table[["text", "stored"]].to_numpy().tolist() == [[1200.5, 1.234], [7, 2.345]]
     with pytest.raises(InputError, match="two ways"):
         as_numbers(table, "both", "outcome")
+
+
+def test_a_workbooks_text_takes_the_mark_that_its_own_column_shows(tmp_path):
+    columns = {"text": ["2.500", "0,5", "12.000"], "stored": [1.25, 2.5, 3.125], "setting": [1.125, 2.0, 3.0]}
+    pd.DataFrame(columns).to_excel(tmp_path / "a.xlsx", index=False)
+    for measures in (["text"], ["text", "stored"]):
+        table = read_table(tmp_path / "a.xlsx", measures)
+        assert table.to_dict("list") == columns | {"text": [2500, 0.5, 12000]}
+
+
+@pytest.mark.parametrize(
+    ("cells", "quoted"),
+    [
+        (["7", "12,500", "8"], "row 2 holds '12,500'"),
+        (["1", "0,5", "0.25"], "row 2 holds '0,5', but row 3 holds '0.25'"),
+        (["0", "85%", "90"], "row 2 holds '85%', but row 3 holds '90'"),
+    ],
+)
+def test_an_ambiguous_column_is_refused_with_the_cells_at_fault(read, cells, quoted):
+    content = "x\ty\n" + "".join(f"{cell}\t1\n" for cell in cells)
+    for table in (read(content, "x"), pd.DataFrame({"x": cells})):
+        with pytest.raises(InputError, match=quoted):
+            as_numbers(table, "x", "outcome")
 
 
 def test_factor_lists_keep_their_spelling(read):

@@ -211,3 +211,85 @@ def test_a_summary_appended_to_our_own_table_is_left_out(runs, save):
     mean = pd.DataFrame([{"run": "mean", **runs.mean(numeric_only=True)}])
     with pytest.warns(RepdiagWarning, match="summaries: row 49"):
         assert_fit(save(pd.concat([runs, mean])), runs)
+
+
+def seeds_table(names="Lauf {}", count=40):
+    rng = np.random.default_rng(0)
+    he = rng.normal(0.3, 0.01, count)
+    table = pd.DataFrame({"he": he, "acc": 0.9 - he + rng.normal(0, 0.02, count)}).round(4)
+    return table.set_axis([names.format(k) for k in range(count)]).rename_axis("name")
+
+
+def footer(table, **statistics):
+    return table.agg(list(statistics.values())).set_axis(list(statistics)).rename_axis("name").round(4)
+
+
+def rows_fitted(table):
+    return regress(table, outcome="acc", predictors="he")["he"].n
+
+
+@pytest.mark.parametrize("names", ["Lauf {}", "{}", "lr=0.1 seed={}"])
+@pytest.mark.parametrize(
+    "statistics",
+    [
+        {"Mittelwert": "mean", "Standardabweichung": "std"},
+        {"最小": "min", "最大": "max"},
+        {"N": "count", "Écart type": "std", "Erreur type": "sem"},
+        {"": "mean"},
+    ],
+)
+def test_statistics_are_left_out_whatever_they_are_called(save, names, statistics):
+    table = seeds_table(names)
+    whole = pd.concat([table, footer(table, **statistics)])
+    for source in (whole, save(whole, index=True)):
+        with pytest.warns(RepdiagWarning, match="summaries: row 41"):
+            assert rows_fitted(source) == 40
+
+
+def test_statistics_above_the_runs_and_beneath_generated_names(save):
+    table = seeds_table()
+    table.index = pd.Index([f"{'abcdefgh'[k % 8]}-{'vwxyz'[k % 5]}-{k}" for k in range(40)], name="name")
+    summary = footer(table, Moyenne="mean", Dispersion="std")
+    with pytest.warns(RepdiagWarning, match="summaries: row 1, 2"):
+        assert rows_fitted(save(pd.concat([summary, table]), index=True)) == 40
+    summary.loc["Intervalle"] = 0.5  # which is no statistic that can be checked
+    with pytest.warns(RepdiagWarning, match="summaries: row 41, 42, 43"):
+        assert rows_fitted(save(pd.concat([table, summary]), index=True)) == 40
+
+
+def test_a_run_with_an_odd_name_is_kept_and_pointed_out(save):
+    table = seeds_table().rename({"Lauf 39": "baseline"})
+    whole = pd.concat([table, footer(table, Lowest="min", Highest="max")])
+    with pytest.warns(RepdiagWarning) as caught:
+        assert rows_fitted(save(whole, index=True)) == 40
+    assert "summaries: row 41, 42" in str(caught[0].message)
+    assert "row 40 is labelled 'baseline' and was kept" in str(caught[1].message)
+
+
+def test_a_statistic_without_a_label_is_pointed_out(save):
+    table = seeds_table()
+    whole = pd.concat([table, footer(table, a="max", b="mean")], ignore_index=True)
+    with pytest.warns(RepdiagWarning, match="Row 42 is the mean of rows 1 to 40"):
+        rows_fitted(save(whole))
+
+
+def test_coarse_runs_that_happen_to_equal_a_statistic_stay():
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        table = pd.DataFrame({"seed": range(12), "acc": rng.normal(0.97, 0.03, 12).clip(0, 1).round(2)})
+        table["note"] = ["", "", "", "rerun", "", "", "", "slow node", "", "", "", "resumed"]
+        assert len(read_table(table, ["acc"])) == 12
+
+
+@pytest.mark.parametrize("name", ["run", "Versuch"])
+def test_a_row_for_each_step_of_each_run_is_pointed_out(name):
+    rng = np.random.default_rng(0)
+    table = pd.MultiIndex.from_product([range(10), range(8)], names=[name, "t"]).to_frame(index=False)
+    noise = rng.normal(size=(80, 2))
+    table[["he", "acc"]] = noise
+    if name != "run":  # independent rows get no warning
+        assert rows_fitted(table) == 80
+    table[["he", "acc"]] = rng.normal(size=(10, 2))[table[name]] + 0.3 * noise
+    with pytest.warns(RepdiagWarning, match=f"share a value of '{name}'.*steps of one run"):
+        rows_fitted(table)
+    assert regress(table, outcome="acc", predictors="he", cluster=name)["he"].n_clusters == 10
