@@ -5,11 +5,14 @@ what it needs. On the device, everything is in float64.
 """
 
 import contextlib
+import functools
+import re
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 from numpy.typing import DTypeLike
 from scipy.linalg import cho_factor, cho_solve, get_lapack_funcs
 
@@ -20,6 +23,8 @@ LARGE = 512  # a system with more unknowns than this is worth a method of its ow
 LEAST_WORK = 1 << 28  # multiplications; fewer are done before a copy would be
 _THINNEST = 256  # a product with a shorter side is mostly copying
 _BLOCK = 128
+# A full card is an OutOfMemoryError from torch's allocator, but a plain RuntimeError from CUDA's libraries.
+_DEVICE_IS_FULL = re.compile("out of memory|STATUS_ALLOC_FAILED|cusolverDnCreate")
 
 Solver = Callable[[np.ndarray], np.ndarray]
 
@@ -65,20 +70,33 @@ def on_device() -> bool:
 
 
 def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The product of two matrices."""
     work = a.size * b.shape[1] if min(*a.shape, b.shape[1]) >= _THINNEST else 0
-    found = _offload(work, "matmul", a, b)
-    return a @ b if found is None else _fetch(found, np.result_type(a, b))
+    product = _offload(
+        work, lambda torch: _fetch(torch.linalg.matmul(_send(a), _send(b)), np.result_type(a, b))
+    )
+    return a @ b if product is None else product
 
 
 def eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    found = _offload(len(matrix) ** 3, "eigh", matrix)
-    values, vectors = np.linalg.eigh(matrix) if found is None else (_fetch(t, matrix.dtype) for t in found)
+    """A symmetric matrix's eigenvalues, smallest first, and its eigenvectors as columns."""
+
+    def on_the_device(torch: Any) -> list[np.ndarray]:
+        return [_fetch(tensor, matrix.dtype) for tensor in torch.linalg.eigh(_send(matrix))]
+
+    decomposition = _offload(len(matrix) ** 3, on_the_device)
+    if decomposition is None and matrix.dtype == np.float32:  # NumPy would work in float64, at half the speed
+        decomposition = scipy.linalg.eigh(matrix, driver="evd", check_finite=False)
+    values, vectors = np.linalg.eigh(matrix) if decomposition is None else decomposition
     return values, vectors
 
 
 def eigvalsh(matrix: np.ndarray) -> np.ndarray:
-    found = _offload(len(matrix) ** 3, "eigvalsh", matrix)
-    return np.linalg.eigvalsh(matrix) if found is None else _fetch(found, matrix.dtype)
+    """A symmetric matrix's eigenvalues, smallest first."""
+    values = _offload(
+        len(matrix) ** 3, lambda torch: _fetch(torch.linalg.eigvalsh(_send(matrix)), matrix.dtype)
+    )
+    return np.linalg.eigvalsh(matrix) if values is None else values
 
 
 def solver(gram: np.ndarray, shift: float, dtype: DTypeLike) -> Solver:
@@ -87,9 +105,22 @@ def solver(gram: np.ndarray, shift: float, dtype: DTypeLike) -> Solver:
         return _blocked_solver(gram, shift, dtype)
     shifted = gram.astype(np.float64)
     shifted.flat[:: len(gram) + 1] += shift
-    if (lower := _offload(len(gram) ** 3, "cholesky", shifted)) is not None:
-        return lambda target: _fetch(_send(target).cholesky_solve(lower), dtype)
-    factor = cho_factor(shifted.T, lower=True, overwrite_a=True, check_finite=False)
+    work = len(gram) ** 3
+    lower = _offload(work, lambda torch: torch.linalg.cholesky(_send(shifted)))
+    if lower is None:
+        return _plain_solver(shifted, dtype)
+    on_the_cpu = functools.cache(lambda: _plain_solver(shifted, dtype))
+
+    def solve(target: np.ndarray) -> np.ndarray:
+        solution = _offload(work, lambda _: _fetch(_send(target).cholesky_solve(lower), dtype))
+        return on_the_cpu()(target) if solution is None else solution
+
+    return solve
+
+
+def _plain_solver(matrix: np.ndarray, dtype: DTypeLike) -> Solver:
+    """Multiplies by the inverse of `matrix`, which is overwritten."""
+    factor = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
     return lambda target: cho_solve(factor, target, check_finite=False).astype(dtype, copy=False)
 
 
@@ -122,16 +153,18 @@ def _blocked_solver(gram: np.ndarray, shift: float, dtype: DTypeLike) -> Solver:
     return solve
 
 
-def _offload(work: int, name: str, *arrays: np.ndarray) -> Any:
-    """What the function of this name in torch.linalg gives on the device; None if it is left to the CPU."""
+def _offload(work: int, compute: Callable[[Any], Any]) -> Any:
+    """`compute(torch)`; or None where the work is left to the CPU, as when the model fills the device."""
     if not on_device() or work < LEAST_WORK:
         return None
     import torch
 
     try:
-        return getattr(torch.linalg, name)(*map(_send, arrays))
-    except torch.OutOfMemoryError:  # the model may fill the device
-        return None
+        return compute(torch)
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or _DEVICE_IS_FULL.search(str(error)):
+            return None
+        raise
 
 
 def _send(array: np.ndarray) -> Any:

@@ -40,7 +40,7 @@ _STORED = [item.name for item in dataclasses.fields(Record) if item.name not in 
 
 @dataclass(frozen=True)
 class Summary:
-    """docs/run-format.md describes the fields."""
+    """The content of summary.json. docs/run-format.md describes the fields."""
 
     metrics_version: int
     definitions: dict[str, dict[str, Any]]
@@ -51,6 +51,7 @@ class Summary:
     by_site: dict[str, float | None]
     higher_is_better: dict[str, bool]
     records: list[Record]
+    steps: list[int] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return json_ready(vars(self) | {"records": [record.to_json() for record in self.records]})
@@ -60,6 +61,7 @@ class Summary:
         return cls(**{**stored, "records": [Record.from_json(record) for record in stored["records"]]})
 
     def all(self, **wanted: Any) -> list[Record]:
+        """The records that have these fields."""
         return [record for record in self.records if wanted.items() <= vars(record).items()]
 
     def first(self, **wanted: Any) -> Record:
@@ -67,5 +69,11 @@ class Summary:
         return next(iter(self.all(**wanted)), Record())
 
     def headline_warnings(self) -> list[str]:
-        transfer = [f"Transfer HE: {sentence}" for sentence in self.first(kind="he_transfer").warnings]
-        return [*self.first(kind="he").warnings, *transfer]
+        """The reasons to doubt the headline HE."""
+        he = self.first(kind="he")
+        warnings = list(he.warnings)
+        warnings += [f"Transfer HE: {sentence}" for sentence in self.first(kind="he_transfer").warnings]
+        binding = self.first(kind="binding", composition=he.composition, site=he.site, step=he.step)
+        if binding.details.get("bag_of_parts"):
+            warnings += binding.warnings
+        return warnings

@@ -81,6 +81,25 @@ def test_small_work_and_work_that_does_not_fit_stay_on_the_cpu(monkeypatch):
 
 
 @pytest.mark.parametrize(
+    "message", ["CUDA error: out of memory", "cusolver error: CUSOLVER_STATUS_ALLOC_FAILED", "illegal access"]
+)
+def test_a_device_that_fills_up_at_any_point_leaves_the_work_to_the_cpu(monkeypatch, message):
+    def failing(*_):
+        raise RuntimeError(message)
+
+    matrix = 3 * np.eye(700)
+    with linalg.computing_on(torch.device("cpu")):
+        solve = linalg.solver(matrix, 1, np.float64)
+        monkeypatch.setattr(linalg, "_send", failing)
+        if message == "illegal access":  # which is no lack of memory
+            with pytest.raises(RuntimeError, match=message):
+                solve(matrix)
+            return
+        assert np.allclose(solve(matrix), 0.75 * np.eye(700))
+        assert np.allclose([linalg.eigvalsh(matrix), linalg.eigh(matrix)[0]], 3)
+
+
+@pytest.mark.parametrize(
     ("device", "message"),
     [("mps", "MPS lacks"), ("cuda:x", "must be 'cpu', 'cuda'"), (0, "must be"), ("cuda:99", "CUDA devices")],
 )

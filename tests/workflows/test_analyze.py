@@ -67,7 +67,7 @@ def test_a_sweeps_quick_summary_has_the_same_figures(analysis, tiny_run, tmp_pat
 
 def test_the_report_is_self_contained_and_opens_with_the_results(analysis):
     page = analysis.report.read_text()
-    assert {target[:5] for target in re.findall(r'(?:src|href)="([^"]*)"', page)} == {"data:"}
+    assert {target[:5] for target in re.findall(r'(?:src|href)="([^"#][^"]*)"', page)} == {"data:"}
     assert f"right in {analysis.summary['outcomes']['heldout_exact']:.1%} of displays" in page
     assert f"HE is {analysis.summary['diagnostics']['he']:.3g}" in page
     figures = set(re.findall(r'<img alt="([^"]*)"', page))

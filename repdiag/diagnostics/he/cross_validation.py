@@ -172,7 +172,7 @@ def _answerable(groups: Groups, splits: list[TrainTest]) -> list[TrainTest]:
         return splits
     trains = [split.train for split in splits]
     enough = max(2, sum(int(split.scored.sum()) for split in splits) // 5)
-    for rule in (groups.linked, lambda sets: [groups.supported(train) for train in sets]):
+    for rule in (groups.determined, lambda sets: [groups.supported(train) for train in sets]):
         kept = [TrainTest(s.train, s.scored & mask) for s, mask in zip(splits, rule(trains), strict=True)]
         if sum(int(split.scored.sum()) for split in kept) >= enough:
             return [split for split in kept if split.scored.any()]

@@ -91,12 +91,13 @@ def thin_links(groups: Groups, plan: FoldPlan, widths: Sequence[int]) -> Iterato
     """Only for parts wide enough to act as bare identities: narrower ones can generalise without a chain."""
     if not groups.has_parts or any(w < len(names) - 1 for w, names in zip(widths, groups.names, strict=True)):
         return
-    linked = groups.linked([fit.train for fit in plan.fits])
+    linked = groups.determined([fit.train for fit in plan.fits])
     loose = np.any([fit.scored & ~mask for fit, mask in zip(plan.fits, linked, strict=True)], axis=0)
     if (loose := loose & ~plan.unsupported).any():
         yield (
-            f"No chain of fitting combinations joins the parts of {groups.listed(loose)}, so even an "
-            "exactly additive code can be mispredicted there. Add combinations."
+            f"The fitting combinations do not determine {groups.listed(loose)}: no chain of them joins the "
+            "parts, or there are too few. Even an exactly additive code can be mispredicted there. "
+            "suggest_combinations names those to add."
         )
 
 

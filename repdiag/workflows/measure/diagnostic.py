@@ -14,23 +14,42 @@ from repdiag.runs.summary import Record
 
 @dataclass(frozen=True)
 class Options:
-    """How to measure. `interval` and `controls` say what is worth its time, and never change a value."""
+    """How to measure.
+
+    Attributes:
+        operator, holdout: As for `homomorphism_error`.
+        interval, controls: Whether those are worth their time. Neither changes a value.
+        evaluation: What was found out with the live model, such as each combination's accuracy.
+        seed: Fixes the folds and the controls.
+    """
 
     operator: str
     holdout: str
     interval: bool
     controls: bool
     evaluation: Evaluation
+    seed: int = 0
 
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """One line of the table of diagnostics.
+
+    Attributes:
+        name: The `kind` of its records.
+        version: Raise it with any change to what the figure means, so that old summaries are made again.
+        measure: From codes, a site and options to records.
+        higher_is_better: For generalization, by hypothesis. None where nothing is expected.
+        about: A sentence for the report.
+        per_site: False if it describes the run, and is taken once.
+    """
+
     name: str
-    version: int  # raise it with any change to what the figure means, so that old summaries are made again
+    version: int
     measure: Callable[[Codes, str, Options], Iterable[Record]]
-    higher_is_better: bool | None  # for generalization, by hypothesis; None where nothing is expected
-    about: str  # a sentence for the report
-    per_site: bool = True  # False if it describes the run, and is taken once
+    higher_is_better: bool | None
+    about: str
+    per_site: bool = True
 
 
 def record(
@@ -41,12 +60,27 @@ def record(
     details: Sequence[str] = (),
     **fields: Any,
 ) -> Record:
-    """The record of a public function's result, with the fields of it that `value` and `details` name."""
+    """Call a public function, and record its result, or else why it has none.
+
+    Args:
+        column: The figure's name in tables.
+        measurement: Makes the call.
+        value: The result's field that holds the figure.
+        details: Its other fields that are worth keeping.
+        fields: Further fields of the record.
+    """
     result, warnings = attempt(measurement)
-    if result is not None:
-        fields |= {"value": getattr(result, value), "ci": getattr(result, "ci", None), "result": result}
-        fields["details"] = {name: getattr(result, name) for name in details}
-    return Record(column=column, warnings=warnings, **fields)
+    if result is None:
+        return Record(column=column, warnings=warnings, **fields)
+    return Record(
+        column=column,
+        value=getattr(result, value),
+        ci=getattr(result, "ci", None),
+        warnings=warnings,
+        details={name: getattr(result, name) for name in details},
+        result=result,
+        **fields,
+    )
 
 
 def kept_rows(codes: Codes) -> np.ndarray | slice:

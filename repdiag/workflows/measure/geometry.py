@@ -7,6 +7,7 @@ import numpy as np
 from repdiag.core.codes import Codes
 from repdiag.diagnostics.cka import cka
 from repdiag.diagnostics.effective_rank import effective_rank
+from repdiag.diagnostics.rows import compact, side_by_side
 from repdiag.diagnostics.topographic import topographic_similarity
 from repdiag.diagnostics.tree_reconstruction import tree_reconstruction_error
 from repdiag.runs.summary import Record
@@ -14,35 +15,42 @@ from repdiag.workflows.measure.diagnostic import Options, kept_rows, record
 
 
 def tre(codes: Codes, site: str, options: Options) -> Iterator[Record]:
-    _, whole, groups = _kept(codes, site)
+    """Tree reconstruction error with the squared distance, which is HE's scale. It needs part ids."""
     if _has_part_ids(codes):
+        whole, groups = _whole_and_groups(codes, site)
         yield record("tre", lambda: tree_reconstruction_error(whole, groups=groups, distance="squared"))
 
 
 def topographic(codes: Codes, site: str, options: Options) -> Iterator[Record]:
-    parts, whole, groups = _kept(codes, site)
-    meanings = groups if _has_part_ids(codes) else parts
-    yield record("topographic", lambda: topographic_similarity(meanings, whole, groups))
+    """Topographic similarity. The meanings are the part ids, or without those the parts' codes."""
+    whole, groups = _whole_and_groups(codes, site)
+    meanings: np.ndarray | list[np.ndarray] = groups
+    if not _has_part_ids(codes):
+        meanings = [part[kept_rows(codes)].astype(float) for part in codes.parts[site]]
+    yield record("topographic", lambda: topographic_similarity(meanings, whole, groups, seed=options.seed))
 
 
 def alignment(codes: Codes, site: str, options: Options) -> Iterator[Record]:
-    parts, whole, groups = _kept(codes, site)
-    # As in HE, no part weighs more for its scale alone.
-    joined = np.hstack([part / (np.sqrt(part.var(axis=0, dtype=float).sum()) or 1) for part in parts])
-    yield record("cka", lambda: cka(joined, whole, groups))
+    """CKA between the parts, side by side, and the whole."""
+    whole, groups = _whole_and_groups(codes, site)
+    scaled_parts = []
+    for part in codes.parts[site]:
+        # CKA ignores shifts and rotations, and 40 words in 768 columns need only 40 of them.
+        narrowed = side_by_side([compact(part[kept_rows(codes)])], slice(None))
+        # As in HE, no part weighs more for its scale alone.
+        spread = np.sqrt(narrowed.var(axis=0).sum())
+        scaled_parts.append(narrowed / (spread or 1))
+    yield record("cka", lambda: cka(np.hstack(scaled_parts), whole, groups))
 
 
 def rank(codes: Codes, site: str, options: Options) -> Iterator[Record]:
+    """The wholes' effective rank."""
     yield record("effective_rank", lambda: effective_rank(codes.whole[site][kept_rows(codes)]))
 
 
-def _kept(codes: Codes, site: str) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+def _whole_and_groups(codes: Codes, site: str) -> tuple[np.ndarray, np.ndarray]:
     rows = kept_rows(codes)
-    return (
-        [part[rows].astype(float) for part in codes.parts[site]],
-        codes.whole[site][rows],
-        codes.groups[rows],
-    )
+    return codes.whole[site][rows], codes.groups[rows]
 
 
 def _has_part_ids(codes: Codes) -> bool:

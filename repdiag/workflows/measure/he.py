@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,72 +16,90 @@ from repdiag.runs.summary import Record
 from repdiag.workflows.measure.diagnostic import Options, kept_rows, record
 
 FAILURE = 0.5  # a combination fails when its exact accuracy is below this
+_ALL_ROWS = slice(None)
 
 
 def he(codes: Codes, site: str, options: Options) -> Iterator[Record]:
-    fit = {"operator": options.operator, "holdout": options.holdout}
+    """HE on the rows that are not held out; then its floor and interaction, if combinations repeat."""
+    fit: dict[str, Any] = {"operator": options.operator, "holdout": options.holdout}
     effort = {"interval": options.interval, "controls": options.controls}
-    found = record(
-        "he",
-        lambda: he_of_rows(codes, site, kept_rows(codes), **fit, **effort),
-        details=["effective_rank", *["random_parts", "unsupported"] * options.controls],
-        **fit,  # type: ignore[arg-type]
-    )
-    if found.result is not None and options.controls:
-        found.details["without"] = dict(zip(codes.part_names, found.result.without, strict=False))
-        found.details["by_group"] = found.result.by_group[["group", "rows", "error"]].to_dict("records")
-    yield found
-    if found.result is not None and found.result.floor is not None:
-        for name in ("floor", "interaction"):
-            yield Record(name, name, value=getattr(found.result, name), **fit)  # type: ignore[arg-type]
+    measurement = partial(he_of_rows, codes, site, kept_rows(codes), seed=options.seed, **fit, **effort)
+    details = ["effective_rank"]
+    if options.controls:
+        details += ["random_parts", "unsupported"]
+    measured = record("he", measurement, details=details, **fit)
+    result = measured.result
+    if result is not None and options.controls:
+        measured.details["without"] = dict(zip(codes.part_names, result.without, strict=False))
+        measured.details["by_group"] = result.by_group[["group", "rows", "error"]].to_dict("records")
+    yield measured
+    if result is not None and result.floor is not None:
+        yield Record(kind="floor", column="floor", value=result.floor, **fit)
+        yield Record(kind="interaction", column="interaction", value=result.interaction, **fit)
 
 
 def transfer(codes: Codes, site: str, options: Options) -> Iterator[Record]:
+    """HE on the held-out rows, if there are any, of an operator that was fitted on the others."""
     if codes.heldout.any():
-        # Asked for only where there can be one, to spare a warning
-        interval = (
-            options.interval and len(np.unique(codes.groups[codes.heldout], axis=0)) >= FEWEST_FOR_INTERVAL
-        )
-        yield _transfer("he_transfer", codes, site, codes.heldout, options.operator, interval)
+        yield transfer_record("he_transfer", codes, site, codes.heldout, options)
 
 
 def failure_auc(codes: Codes, site: str, options: Options) -> Iterator[Record]:
-    """The operator is fitted on the combinations that were trained on, and ranks those of the others whose
-    parts are joined by a chain of trained ones. Even an exactly additive code is mispredicted on the
-    rest, where models also tend to fail, so counting them would measure coverage and not the code.
+    """How well transfer error ranks the untrained combinations that fail above those that do not.
+
+    Only those that the trained combinations determine are ranked. Even an exactly additive code is
+    mispredicted on the rest, where models also tend to fail, so counting them would measure coverage.
     """
-    if not (combinations := options.evaluation.combinations):
+    combinations = options.evaluation.combinations
+    if not combinations:
         return
     groups = read_groups(codes.groups, len(codes), None)
     ids = [_as_tuple(group) for group in groups.labels(np.ones(len(groups), bool))]
     seen = {item.ids for item in combinations if item.status == "seen"}
     trained = np.array([group in seen for group in ids])
-    determined = {group for group, linked in zip(ids, groups.linked([trained])[0], strict=True) if linked}
-    failed = {item.ids: item.exact < FAILURE for item in combinations if item.status != "seen"}
-    found = _transfer("failure_auc", codes, site, ~trained[groups.of_row], options.operator, False)
-    if found.result is not None:
-        table = found.result.by_group.dropna()
-        errors = dict(zip(map(_as_tuple, table["group"]), table["error"], strict=True))
-        known = [group for group in errors if group in failed]
-        ranked = [group for group in known if group in determined]
-        failures = [failed[group] for group in ranked]
-        signal = np.array([errors[group] for group in ranked])
-        auc = roc_area(signal, np.array(failures)) if len(set(failures)) == 2 else None
-        counts = {"combinations": len(ranked), "failures": sum(failures)}
-        counts["undetermined"] = len(known) - len(ranked)
-        # Transfer HE's warnings concern the combinations left out.
-        found = dataclasses.replace(found, value=auc, details=counts, warnings=(), result=None)
-    yield found
+    without_interval = dataclasses.replace(options, interval=False)
+    measured = transfer_record("failure_auc", codes, site, ~trained[groups.of_row], without_interval)
+    if measured.result is None:
+        yield measured
+        return
+
+    table = measured.result.by_group.dropna()
+    errors = dict(zip(map(_as_tuple, table["group"]), table["error"], strict=True))
+    fails = {item.ids: item.exact < FAILURE for item in combinations if item.status != "seen"}
+    is_determined = dict(zip(ids, groups.determined([trained])[0], strict=True))
+    evaluated = [group for group in errors if group in fails]
+    ranked = [group for group in evaluated if is_determined[group]]
+    failures = [fails[group] for group in ranked]
+    auc = None
+    if any(failures) and not all(failures):
+        auc = roc_area(np.array([errors[group] for group in ranked]), np.array(failures))
+    counts = {
+        "combinations": len(ranked),
+        "failures": sum(failures),
+        "undetermined": len(evaluated) - len(ranked),
+    }
+    # Transfer HE's warnings concern the combinations left out.
+    yield dataclasses.replace(measured, value=auc, details=counts, warnings=(), result=None)
 
 
-def _transfer(
-    column: str, codes: Codes, site: str, test: np.ndarray, operator: str, interval: bool
+def transfer_record(
+    column: str,
+    codes: Codes,
+    site: str,
+    test: np.ndarray,
+    options: Options,
+    rows: np.ndarray | slice = _ALL_ROWS,
 ) -> Record:
-    options = {"test": test, "operator": operator, "controls": False, "interval": interval}
-    return record(column, lambda: he_of_rows(codes, site, slice(None), **options), operator=operator)
+    """Transfer HE on the `test` rows, fitted on the rest of `rows`."""
+    # An interval is asked for only where there can be one, to spare a warning.
+    interval = options.interval and len(np.unique(codes.groups[test], axis=0)) >= FEWEST_FOR_INTERVAL
+    settings = {"operator": options.operator, "controls": False, "interval": interval, "seed": options.seed}
+    measurement = partial(he_of_rows, codes, site, rows, test=test[rows], **settings)
+    return record(column, measurement, operator=options.operator)
 
 
 def he_of_rows(codes: Codes, site: str, rows: np.ndarray | slice, **options: Any) -> HomomorphismError:
+    """`homomorphism_error`, with its `options`, on some rows of one site."""
     return homomorphism_error(
         [part[rows] for part in codes.parts[site]],
         codes.whole[site][rows],

@@ -13,36 +13,29 @@ from repdiag.workflows.measure.diagnostic import Options, kept_rows, record
 
 
 def probes(codes: Codes, site: str, options: Options) -> Iterator[Record]:
+    """Cross-validated probes on the rows that are not held out."""
     return _each_label("probe", codes, site, kept_rows(codes), None, options)
 
 
 def transfer(codes: Codes, site: str, options: Options) -> Iterator[Record]:
-    for found in (
-        _each_label("probe_transfer", codes, site, slice(None), codes.heldout, options)
-        if codes.heldout.any()
-        else ()
-    ):
+    """Probes that are scored on the held-out rows, if there are any, and fitted on the others."""
+    if not codes.heldout.any():
+        return
+    for measured in _each_label("probe_transfer", codes, site, slice(None), codes.heldout, options):
         # Few combinations are ever held out, so the lack of an interval goes without saying.
-        yield dataclasses.replace(found, warnings=tuple(w for w in found.warnings if NO_INTERVAL not in w))
+        warnings = tuple(sentence for sentence in measured.warnings if NO_INTERVAL not in sentence)
+        yield dataclasses.replace(measured, warnings=warnings)
 
 
 def _each_label(
     name: str, codes: Codes, site: str, rows: np.ndarray | slice, test: np.ndarray | None, options: Options
 ) -> Iterator[Record]:
+    whole, groups = codes.whole[site][rows], codes.groups[rows]
+    details = ["metric", "baseline"]
+    if options.controls:
+        details += ["control", "selectivity"]
+    settings = {"test": test, "controls": options.controls, "seed": options.seed}
     for label, values in codes.labels.items():
         target = "numbers" if values.dtype.kind == "f" else "classes"
-        yield record(
-            f"{name}_{label}",
-            partial(
-                probe,
-                codes.whole[site][rows],
-                values[rows],
-                codes.groups[rows],
-                target=target,
-                test=test,
-                controls=options.controls,
-            ),
-            value="score",
-            details=["metric", "baseline", *["control", "selectivity"] * options.controls],
-            label=label,
-        )
+        measurement = partial(probe, whole, values[rows], groups, target=target, **settings)
+        yield record(f"{name}_{label}", measurement, value="score", details=details, label=label)

@@ -10,14 +10,16 @@ from repdiag.workflows.measure.diagnostic import Options, record
 
 
 def spectra(codes: Codes, site: str, options: Options) -> Iterator[Record]:
-    sets, real = options.evaluation.images, options.evaluation.real_images
-    for index, (name, images) in enumerate(sets.items()):
-        found = record(
-            None if index else "texture_share",
-            partial(spectrum, images, reference=None if real in (None, name) else sets[str(real)]),
+    """A record for each set of images. The first set's is the run's `texture_share`."""
+    sets, real_name = options.evaluation.images, options.evaluation.real_images
+    for number, (name, images) in enumerate(sets.items()):
+        reference = None if real_name is None or real_name == name else sets[real_name]
+        measured = record(
+            "texture_share" if number == 0 else None,
+            partial(spectrum, images, reference=reference),
             value="texture_share",
             details=("cutoff", "size", "slope", "distance", "frequency", "power"),
             label=name,
         )
-        found.details["images"] = name
-        yield found
+        measured.details["images"] = name
+        yield measured

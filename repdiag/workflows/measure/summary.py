@@ -5,99 +5,141 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from repdiag.core.errors import InputError
 from repdiag.core.files import to_json, write_file
 from repdiag.runs.evaluation import Measure
-from repdiag.runs.manifest import SUMMARY
+from repdiag.runs.manifest import SUMMARY, read_listed
 from repdiag.runs.reader import Run
 from repdiag.runs.summary import Record, Summary
 from repdiag.workflows.measure.engine import Engine, Taken
 from repdiag.workflows.measure.table import DIAGNOSTICS
 
+MOST_STEPS = 25  # at which HE is measured over training, unless all are asked for
 
-def summarize(run: Run, *, full: bool, out: Path | None = None) -> Summary:
+
+def summarize(
+    run: Run, *, full: bool, out: Path | None = None, all_sites: bool = True, all_steps: bool = False
+) -> Summary:
     """Measure `run` and write summary.json into `out`, by default the run's own folder.
 
-    With `full`, every composition and step is measured, with intervals and controls. Otherwise only the
-    columns of runs.csv are, which come out the same, and a summary that is up to date is returned as it is.
+    Args:
+        full: Measure every composition, and HE over training, with intervals and controls. Otherwise only the
+            columns of runs.csv are measured, which come out the same, and a saved summary will do.
+        all_sites: Without `full`, whether runs.csv is to have columns for each site, or the headline's alone.
+        all_steps: With `full`, whether to measure every recorded step, however many.
     """
-    run.verify()
-    if not full and (saved := current_summary(run)) is not None:
+    steps = chosen_steps(run, all_steps)
+    _verify(run, steps)
+    saved = None if full else current_summary(run, all_sites)
+    if saved is not None:
         return saved
-    main, last, evaluation = run.plan.he, run.steps[-1], run.evaluation()
-    engine = Engine(lambda composition, step: run.codes(step, composition=composition), main, evaluation)
-    known = _untrained(tuple(run.manifest.files[s.file] for s in run.manifest.snapshots if s.untrained), full)
 
-    def columns(measure: Measure) -> dict[str, Record]:
-        records = engine.take(measure, last, ["he", "he_transfer"], interval=full, controls=full)
-        if run.untrained_step is not None:
-            records.append(engine.untrained(measure, run.untrained_step, interval=full, known=known))
-        records += engine.take(measure, last, interval=full, controls=full)
-        return {record.column: record for record in records if record.column}
-
-    headline = columns(main)
+    headline, last, evaluation = run.plan.he, run.steps[-1], run.evaluation()
+    engine = Engine(lambda composition, step: run.codes(step, composition=composition), headline, evaluation)
+    at_headline = _columns(run, engine, headline, full)
     for name, measure in run.plan.also.items():
-        headline[name] = engine.take(measure, last, ["he"], interval=full, controls=full)[0]
-    by_site = {
-        f"{name}@{site}": record
-        for site in engine.codes(main.composition, last).sites
-        for name, record in columns(run.plan.at(main.composition, site)).items()
-        if record.site
-    }
+        at_headline[name] = engine.take(measure, last, ["he"], interval=full, controls=full)[0]
+    by_site = {}
+    if full or all_sites:
+        for site in engine.codes(headline.composition, last).sites:
+            columns = _columns(run, engine, run.plan.at(headline.composition, site), full)
+            by_site |= {f"{name}@{site}": record for name, record in columns.items() if record.site}
     if full:
-        _everywhere(run, engine)
-    directions = {diagnostic.name: diagnostic.higher_is_better for diagnostic in DIAGNOSTICS}
+        _measure_the_rest(run, engine, steps)
+
     summary = Summary(
         **_stamp(run),
         scope="full" if full else "headline",
         outcomes=evaluation.outcomes,
-        diagnostics={name: record.value for name, record in headline.items()} | evaluation.diagnostics,
+        diagnostics={name: record.value for name, record in at_headline.items()} | evaluation.diagnostics,
         by_site={name: record.value for name, record in by_site.items()},
-        higher_is_better={
-            name: better
-            for name, record in (headline | by_site).items()
-            if (better := directions.get(record.kind)) is not None
-        },
+        higher_is_better=_directions(at_headline | by_site),
         records=engine.records,
+        steps=steps if full else [last],
     )
-    write_file((out or run.path) / SUMMARY, to_json(stored := summary.to_json()))
-    return Summary.from_json(stored)
+    stored = summary.to_json()
+    write_file((out or run.path) / SUMMARY, to_json(stored))
+    return Summary.from_json(stored)  # so that a new summary and a saved one are alike to the last type
 
 
-def current_summary(run: Run) -> Summary | None:
-    """The run's summary.json, unless it is damaged or was made from other files or definitions."""
+def current_summary(run: Run, all_sites: bool = True) -> Summary | None:
+    """The run's summary.json, unless it is damaged, lacks sites, or is of other files or definitions."""
     try:
         saved = run.summary or {}
-        return Summary.from_json(saved) if _stamp(run).items() <= saved.items() else None
+        is_current = _stamp(run).items() <= saved.items()
+        return Summary.from_json(saved) if is_current and (saved["by_site"] or not all_sites) else None
     except (InputError, KeyError, TypeError):
         return None
 
 
+def chosen_steps(run: Run, all_steps: bool) -> list[int]:
+    """The steps to measure: of many, the first, the last, and others evenly spaced in the list of them."""
+    steps = list(run.steps)
+    if all_steps or len(steps) <= MOST_STEPS:
+        return steps
+    positions = np.linspace(0, len(steps) - 1, MOST_STEPS).round().astype(int)
+    return [steps[position] for position in positions]
+
+
+def _verify(run: Run, steps: list[int]) -> None:
+    """Check the run's files against their checksums, but for the codes of steps that will not be read."""
+    wanted = {*steps, run.untrained_step}
+    unread = {snapshot.file for snapshot in run.manifest.snapshots if snapshot.step not in wanted}
+    for name in run.manifest.files:
+        if name not in unread:
+            read_listed(run.path, run.manifest, name)
+
+
+def _columns(run: Run, engine: Engine, measure: Measure, full: bool) -> dict[str, Record]:
+    """One site's figures for runs.csv, by name and in that table's order."""
+    last, untrained = run.steps[-1], run.untrained_step
+    records = engine.take(measure, last, ["he", "he_transfer"], interval=full, controls=full)
+    if untrained is not None:
+        checksums = [run.manifest.files[item.file] for item in run.manifest.snapshots if item.untrained]
+        known = _known_of_untrained(tuple(checksums), full)
+        records.append(engine.untrained(measure, untrained, interval=full, known=known))
+    records += engine.take(measure, last, interval=full, controls=full)
+    if untrained is not None:
+        records += engine.untrained_binding(measure, untrained)
+    return {record.column: record for record in records if record.column}
+
+
 @functools.lru_cache(maxsize=64)
-def _untrained(checksums: tuple[str, ...], full: bool) -> Taken:
+def _known_of_untrained(checksums: tuple[str, ...], full: bool) -> Taken:
     """What this process has measured on these untrained codes, which runs of one seed often share."""
     return {}
 
 
-def _stamp(run: Run) -> dict[str, Any]:
-    return {
-        "metrics_version": 1 + sum(diagnostic.version - 1 for diagnostic in DIAGNOSTICS),
-        "definitions": {item.name: {"version": item.version, "about": item.about} for item in DIAGNOSTICS},
-        "source": hashlib.sha256(to_json([run.manifest.files, run.plan.measures()]).encode()).hexdigest()[
-            :16
-        ],
-    }
-
-
-def _everywhere(run: Run, engine: Engine) -> None:
+def _measure_the_rest(run: Run, engine: Engine, steps: list[int]) -> None:
+    """What only a run's own report shows: every composition, HE over training, and the other operators."""
     last, untrained = run.steps[-1], run.untrained_step
     for composition in run.compositions:
-        for site in engine.codes(composition, last).sites:
-            measure = run.plan.at(composition, site)
+        measures = [run.plan.at(composition, site) for site in engine.codes(composition, last).sites]
+        for measure in measures:
             engine.take(measure, last, interval=True, controls=True)
-            for step in run.steps:
-                engine.take(measure, step, ["he"], interval=step == untrained)
             for operator in ("linear", *run.plan.operators):
                 engine.take(measure.model_copy(update={"operator": operator}), last, ["he"])
+        for step in steps:  # the outer loop, so that each file is read once
+            kinds = ["he", "binding"] if step == untrained else ["he"]
+            for measure in measures:
+                engine.take(measure, step, kinds, interval=step == untrained)
     if untrained is not None:
         engine.take(run.plan.he, untrained, ["probe"], controls=True)
+
+
+def _directions(columns: dict[str, Record]) -> dict[str, bool]:
+    """Whether higher is better, for each column of whose diagnostic a direction is expected."""
+    expected = {item.name: item.higher_is_better for item in DIAGNOSTICS if item.higher_is_better is not None}
+    return {name: expected[record.kind] for name, record in columns.items() if record.kind in expected}
+
+
+def _stamp(run: Run) -> dict[str, Any]:
+    """The fields by which a saved summary is known to be of these files and these definitions."""
+    measured = to_json([run.manifest.files, run.plan.measures()])
+    return {
+        "metrics_version": 1 + sum(item.version - 1 for item in DIAGNOSTICS),
+        "definitions": {item.name: {"version": item.version, "about": item.about} for item in DIAGNOSTICS},
+        "source": hashlib.sha256(measured.encode()).hexdigest()[:16],
+    }

@@ -1,6 +1,6 @@
 """Every diagnostic, once. docs/architecture.md shows how to add one."""
 
-from repdiag.workflows.measure import depth, geometry, he, probes, spectra
+from repdiag.workflows.measure import binding, depth, geometry, he, probes, spectra
 from repdiag.workflows.measure.diagnostic import Diagnostic
 
 DIAGNOSTICS = [
@@ -11,9 +11,10 @@ DIAGNOSTICS = [
     Diagnostic("probe", 2, probes.probes, True, "How well a label is read from unseen combinations."),
     Diagnostic("probe_transfer", 1, probes.transfer, True, "A probe's score on the held-out rows."),
     Diagnostic("tre", 1, geometry.tre, False, "Tree reconstruction error: on HE's scale, but in sample."),
+    Diagnostic("binding", 1, binding.binding, True, "The share of rows that are nearest to their own order."),
     Diagnostic("topographic", 1, geometry.topographic, True, "Whether close meanings have close codes."),
     Diagnostic("cka", 1, geometry.alignment, True, "Debiased CKA between the parts and the whole."),
     Diagnostic("effective_rank", 1, geometry.rank, None, "How many directions the wholes use."),
     Diagnostic("spectrum", 1, spectra.spectra, None, "The images' share of fine texture.", per_site=False),
-    Diagnostic("failure_auc", 1, he.failure_auc, None, "Whether transfer error ranks failures first."),
+    Diagnostic("failure_auc", 2, he.failure_auc, None, "Whether transfer error ranks failures first."),
 ]

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import repdiag
+from repdiag.runs.evaluation import Evaluation, Measure
+from repdiag.workflows.measure.engine import Engine
 from repdiag.workflows.measure.summary import summarize
 from repdiag.workflows.measure.table import DIAGNOSTICS
 
@@ -119,3 +121,16 @@ def test_a_verdict_follows_what_was_declared_and_not_the_name(diagnoses, tmp_pat
 def test_a_declaration_must_name_an_outcome(tmp_path, declared):
     with pytest.raises(repdiag.InputError, match="'ood'"):
         repdiag.diagnose(codes(), probes=False).save(tmp_path, outcomes={"ood": 1}, **declared)
+
+
+def test_the_seed_reaches_each_measure_that_takes_one():
+    ids = np.array(list(itertools.product(range(8), repeat=2)))
+    whole = np.random.default_rng(0).normal(size=(64, 4)) + ids[:, :1]
+    parts = [np.eye(8)[slot] for slot in ids.T]
+    given = repdiag.Codes(parts, whole, ids, labels={"a": ids[:, 0]})
+    headline = Measure(composition="whole", site="codes")
+    engine = Engine(lambda *_: given, headline, Evaluation({}), seed=3)
+    he, probe = (record.value for record in engine.take(headline, 0, ["he", "probe"]))
+    assert he == repdiag.homomorphism_error(parts, whole, groups=ids, seed=3).value
+    assert he != repdiag.homomorphism_error(parts, whole, groups=ids).value
+    assert probe == repdiag.probe(whole, ids[:, 0], ids, seed=3).score
