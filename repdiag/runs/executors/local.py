@@ -99,11 +99,13 @@ def run_locally(
             if worker not in busy or worker.job is None:
                 continue
             name = worker.job.name
-            error = _death(worker.process.wait()) if reply is None else json.loads(reply)
-            if error is None and waiting:
+            if reply is None:
+                error, is_reusable = _death(worker.process.wait()), False
+            else:
+                error, is_reusable = json.loads(reply)
+            if is_reusable and waiting:
                 give(worker)
             else:
-                # A failure may leave a process unfit for more, as a CUDA error does, so it is replaced.
                 worker.close()
                 busy.remove(worker)
                 if error is not None and worker.crowded and OUT_OF_MEMORY.search(error):

@@ -7,6 +7,7 @@ import queue
 import threading
 
 from repdiag.runs.executors.jobs import Job, attempt
+from repdiag.runs.executors.torch_settings import changed_torch_settings
 from repdiag.runs.interrupts import Interrupted
 
 
@@ -30,7 +31,10 @@ def main() -> None:
     threading.Thread(target=listen, daemon=True).start()
     try:
         while True:
-            print(json.dumps(attempt(jobs.get())), file=replies, flush=True)
+            error = attempt(jobs.get())
+            # A failure may leave a process unfit for more, as a CUDA error does.
+            is_reusable = error is None and not changed_torch_settings()
+            print(json.dumps([error, is_reusable]), file=replies, flush=True)
     except Interrupted as stop:
         os._exit(128 + stop.number)
 

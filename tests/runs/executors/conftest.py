@@ -17,6 +17,13 @@ def note(path):
     warnings.warn("Doubtful.")
     Path(path).write_text(json.dumps({"pid": os.getpid(), **os.environ}))
 
+def use_float64(path):
+    import torch
+
+    Path(path).write_text(f"{os.getpid()} {torch.get_default_dtype()}")
+    if "changes" in Path(path).name:
+        torch.set_default_dtype(torch.float64)
+
 def refuse(path):
     raise InputError("That cannot work.")
 
@@ -49,7 +56,7 @@ def linger(path):
 
 @pytest.fixture
 def chore(tmp_path, monkeypatch):
-    """Makes quick jobs that need no torch. Each works on the file tmp_path / its name."""
+    """Makes quick jobs. Each works on the file tmp_path / its name."""
     (tmp_path / "chores.py").write_text(CHORES)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)

@@ -39,6 +39,14 @@ def test_a_failure_or_a_death_does_not_stop_the_rest(chore, tmp_path, capfd):
     assert printed.out == ""
 
 
+def test_a_worker_is_replaced_once_a_job_changes_a_setting_of_torch(chore, tmp_path):
+    jobs = [chore("use_float64", name) for name in ("first", "changes", "next")]
+    assert not any(dict(run_locally(jobs, workers=1, threads=1)).values())
+    pids, types = zip(*((tmp_path / job.name).read_text().split() for job in jobs), strict=True)
+    assert set(types) == {"torch.float32"}
+    assert pids[0] == pids[1] != pids[2]
+
+
 def test_no_jobs():
     assert list(run_locally([], workers=None, threads=1)) == []
 
