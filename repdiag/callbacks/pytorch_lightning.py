@@ -2,13 +2,20 @@
 
 from pytorch_lightning import Callback
 
-from repdiag.callbacks._hooks import LightningHooks
+from repdiag.callbacks._lightning_hooks import LightningHooks
 
 __all__ = ["TrackerCallback"]
 
 
 class TrackerCallback(LightningHooks, Callback):
-    """Records with `tracker`, and logs its figures to the trainer's loggers. Finish it after `fit`.
+    """Records with a Tracker during `fit`, and logs its figures to the trainer's loggers.
 
-    every: how many optimizer steps lie between records. By default there is one after each epoch.
+    Call `tracker.finish` afterwards. Once training has begun, a record that fails only gives a warning.
+
+    Args:
+        tracker: a Tracker of the LightningModule, or of a part of it.
+        every: how many optimizer steps lie between records. By default there is one after each epoch.
+
+    Example:
+        >>> trainer = Trainer(callbacks=[TrackerCallback(tracker, every=100)])  # doctest: +SKIP
     """

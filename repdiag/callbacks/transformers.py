@@ -2,49 +2,64 @@
 
 from typing import Any
 
-from transformers import Trainer, TrainerCallback
+from transformers import Trainer
+from transformers import TrainerCallback as _TrainerCallback
 
-from repdiag.callbacks._hooks import Recorder, logged
+from repdiag.workflows.tracking.schedule import Log, Schedule
 from repdiag.workflows.tracking.tracker import Tracker
 
 __all__ = ["TrackerCallback"]
-_KEY = "repdiag.Tracker"
 
 
-class TrackerCallback(Recorder, TrainerCallback):
-    """Records with `tracker`, and logs its figures with `trainer.log`. Call `tracker.finish` after `train`.
+class TrackerCallback(_TrainerCallback):
+    """Records with a Tracker during `train`, and logs its figures with `trainer.log`.
 
-    Add it with `trainer.add_callback(TrackerCallback(tracker, trainer))`.
-    every: how many optimizer steps lie between records. By default there is one after each epoch.
+    Call `tracker.finish` afterwards. Once training has begun, a record that fails only gives a warning.
+
+    Args:
+        tracker: a Tracker of the trainer's model, or of a part of it.
+        trainer: the Trainer that this callback is added to.
+        every: how many optimizer steps lie between records. By default there is one after each epoch.
+
+    Example:
+        >>> trainer.add_callback(TrackerCallback(tracker, trainer, every=100))  # doctest: +SKIP
     """
 
     def __init__(self, tracker: Tracker, trainer: Trainer, *, every: int | None = None) -> None:
-        super().__init__(tracker, every=every)
+        self._schedule = Schedule(tracker, every)
+        self.tracker = tracker
         self.trainer = trainer
+        self.every = every
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._require_trained(self.trainer.model)
-        if _KEY in state.stateful_callbacks:
-            self.tracker.load_state_dict(state.stateful_callbacks[_KEY])
-            self._step = None
-        self._log(state.global_step, state, control)
+        step, log = state.global_step, self._log_to(state, control)
+        ran_out_of_memory = args.auto_find_batch_size and self._schedule.is_training
+        if ran_out_of_memory:
+            self._schedule.begin_again(step, log)
+        else:
+            saved, will_train = state.stateful_callbacks, step < state.max_steps
+            self._schedule.begin(self.trainer.model, step, saved, log, will_train=will_train)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._due(state.global_step) or control.should_training_stop:
-            self._log(state.global_step, state, control)
+        log = self._log_to(state, control)
+        self._schedule.after_step(state.global_step, log, is_last=control.should_training_stop)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self.every is None or control.should_training_stop:
-            self._log(state.global_step, state, control)
+        log = self._log_to(state, control)
+        self._schedule.after_epoch(state.global_step, log, is_last=control.should_training_stop)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        # The outcomes will be the best model's, so that must be the last one recorded.
-        went_back = args.load_best_model_at_end and state.best_global_step not in (None, state.global_step)
-        # The trainer's loggers have closed by now, and some would start a new run if they were written to.
-        self._record(state.global_step + went_back, lambda figures: None)
+        step = state.global_step
+        if args.load_best_model_at_end and state.best_global_step not in (None, step):
+            step += 1  # the outcomes will be the best model's, so that must be the last one recorded
+        # The trainer's loggers have closed, and some would start a new run if they were written to.
+        self._schedule.end(step, lambda figures: None)
 
-    def _log(self, step: int, state: Any, control: Any) -> None:
-        loss_is_due = control.should_log  # logging anything clears this
-        self._record(step, lambda figures: self.trainer.log(logged(figures)))
-        control.should_log = loss_is_due
-        state.stateful_callbacks[_KEY] = self.tracker.state_dict()  # saved with each checkpoint
+    def _log_to(self, state: Any, control: Any) -> Log:
+        def log(figures: dict[str, float]) -> None:
+            state.stateful_callbacks.update(self._schedule.saved_state())  # saved with each checkpoint
+            loss_is_due = control.should_log  # logging anything clears this
+            self.trainer.log(figures)
+            control.should_log = loss_is_due
+
+        return log

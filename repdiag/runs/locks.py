@@ -23,8 +23,12 @@ _leases: dict[Path, SoftFileLease] = {}  # those that this process holds, by fol
 
 
 @contextlib.contextmanager
-def exclusive(folder: Path, *, wait: bool = False) -> Iterator[None]:
-    """Hold `folder`, creating it if need be. A holder that has died does not keep it."""
+def exclusive(folder: Path, *, wait: bool = False, tidy: bool = True) -> Iterator[None]:
+    """Hold `folder`, creating it if need be. A holder that has died does not keep it.
+
+    wait: whether to wait for another holder, and not to raise InputError.
+    tidy: whether to delete what a killed writer left half written, which takes a listing of the folder.
+    """
     for path in (folder / LOCK, folder / _LEASE):
         if path.is_symlink():
             raise InputError(f"{path} is a link, which repdiag does not follow. Delete it.")
@@ -43,8 +47,9 @@ def exclusive(folder: Path, *, wait: bool = False) -> Iterator[None]:
                 held.enter_context(_holding(lease, wait, 1.5 * LEASE_SECONDS))
                 _leases[folder] = lease
                 held.callback(_leases.pop, folder, None)
-            for leftover in folder.glob(f".*{TEMPORARY}"):  # from a writer that was killed
-                leftover.unlink()
+            if tidy:
+                for leftover in folder.glob(f".*{TEMPORARY}"):
+                    leftover.unlink()
         yield
         require_held(folder)
 

@@ -18,6 +18,7 @@ from repdiag.runs.migrations import migrated
 
 FORMAT = 3
 MANIFEST = "run.json"
+JOURNAL = "repdiag-steps.jsonl"
 HISTORY = "history.jsonl"
 EVALUATION = "evaluation.safetensors"
 RESUME = "resume.safetensors"
@@ -31,13 +32,26 @@ RESTORE = "Restore it from a copy, or train again into an empty folder."
 FileName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
 
 
+class Weights(Settings):
+    """Hashes of a model's weights, which show whether it was trained between two moments."""
+
+    sample: str  # of a few values of each parameter. Format 2 has no other.
+    exact: str | None = None  # of all the parameters
+    types: str | None = None  # of their float types
+    rounded: tuple[str, ...] = ()  # of all the parameters as bfloat16, and as float16
+    buffers: str | None = None  # of the saved buffers, such as batch norm's statistics
+
+
 class Tracked(Settings):
     """What a Tracker noted at one step."""
 
     figures: dict[str, float]
-    weights: str | None  # their fingerprint
+    weights: Weights | None
     warnings: tuple[str, ...] = ()
-    seam: int | None = None  # the step before a restart, if that is not known to be of the same training
+    # The step before this one, if a restart lies between them and nothing shows them to be of one training
+    restarted_after: int | None = None
+    # The checksums of other codes that the same training recorded at this step before these
+    replaced: tuple[str, ...] = ()
 
 
 class Snapshot(Settings):
@@ -58,6 +72,8 @@ class Order(Settings):
 
 
 class Manifest(Settings):
+    """The content of run.json."""
+
     format: int = FORMAT  # as its files are written, whatever they are read as
     status: Literal["training", "failed", "complete"] = "training"
     error: str | None = None
@@ -79,6 +95,7 @@ def is_run(path: Path) -> bool:
 
 
 def read_manifest(folder: Path) -> Manifest:
+    """The run.json in `folder`, in today's format whichever it was written in."""
     if not is_run(folder):
         cause = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
         raise InputError(f"{folder} is not a run folder: {cause}. Give the folder that `train` wrote.")
@@ -95,7 +112,11 @@ def read_manifest(folder: Path) -> Manifest:
             f"{folder} is in run format {version}, but repdiag {__version__} reads formats up to {FORMAT}. "
             "Upgrade repdiag."
         )
-    return Manifest.parse(migrated("manifest", content, version), f"{path} is damaged")
+    try:
+        content = migrated("manifest", content, version)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged. {RESTORE}") from error
+    return Manifest.parse(content, f"{path} is damaged")
 
 
 def read_listed(folder: Path, manifest: Manifest, name: str) -> bytes:

@@ -1,5 +1,6 @@
 """Older run formats, read as today's. A finished run's files are never rewritten."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +12,29 @@ def _name_real_images(note: Content) -> Content:
     return note | {"real_images": "real digits" if "real digits" in note["images"] else None}
 
 
+def _describe_tracked_steps(manifest: Content) -> Content:
+    """Format 2 kept one hash of a tracked step's weights, and had another name for `restarted_after`."""
+    manifest = copy.deepcopy(manifest)
+    for snapshot in manifest.get("snapshots", ()):
+        tracked = snapshot.get("tracked")
+        if tracked is None:
+            continue
+        tracked["restarted_after"] = tracked.pop("seam", None)
+        if tracked["weights"] is not None:
+            tracked["weights"] = {"sample": tracked["weights"]}
+    return manifest
+
+
 # What turns a "manifest", or the note of "codes" or an "evaluation", into the next format's.
 # Where a format only added something that has a default, it needs no step.
-_STEPS: list[tuple[int, str, Callable[[Content], Content]]] = [(1, "evaluation", _name_real_images)]
+_STEPS: list[tuple[int, str, Callable[[Content], Content]]] = [
+    (1, "evaluation", _name_real_images),
+    (2, "manifest", _describe_tracked_steps),
+]
 
 
 def migrated(kind: str, content: Content, written_as: int) -> Content:
+    """`content`, which was written in the format `written_as`, as today's format has it."""
     for version, concerns, step in _STEPS:
         if version >= written_as and concerns == kind:
             content = step(content)

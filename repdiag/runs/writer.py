@@ -3,25 +3,23 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError
-from repdiag.core.files import TEMPORARY, json_ready, to_json, write_file, writing_to
+from repdiag.core.files import TEMPORARY, json_ready, to_json, write_file
 from repdiag.runs import manifest as layout
 from repdiag.runs.evaluation import Evaluation, Plan
 from repdiag.runs.locks import LOCK, exclusive, require_held
-from repdiag.runs.manifest import Manifest, Snapshot, Tracked
+from repdiag.runs.manifest import Manifest, Snapshot
 from repdiag.runs.reader import Run
 from repdiag.runs.serialization import (
-    decode_codes,
     encode_codes,
     encode_evaluation,
     pack_arrays,
     pack_tensors,
-    unpack_arrays,
 )
 
 if TYPE_CHECKING:
@@ -35,32 +33,17 @@ class RunWriter:
         self.folder, self.manifest = folder, manifest
 
     def update(self, **changes: Any) -> None:
+        """Write run.json with these of its fields changed."""
         require_held(self.folder)
         self.manifest = self.manifest.model_copy(update=changes | {"format": layout.FORMAT})
         write_file(self.folder / layout.MANIFEST, to_json(self.manifest.model_dump(mode="json")))
 
-    def add_codes(
-        self, composition: str, step: int, codes: Codes, *, untrained: bool, tracked: Tracked | None = None
-    ) -> None:
-        name = f"codes-{_slug(composition)}-{step:06d}.safetensors"
+    def add_codes(self, composition: str, step: int, codes: Codes, *, untrained: bool) -> None:
+        """Save one composition's codes at `step`, in place of any that it had there."""
+        name = codes_file_name(composition, step)
         others = [snapshot for snapshot in self.manifest.snapshots if snapshot.file != name]
-        new = Snapshot(composition=composition, step=step, untrained=untrained, file=name, tracked=tracked)
+        new = Snapshot(composition=composition, step=step, untrained=untrained, file=name)
         self.update(files=self._add({name: pack_arrays(*encode_codes(codes))}), snapshots=(*others, new))
-
-    def keep_codes(self, steps: Collection[int]) -> None:
-        """Remove the codes of every other step."""
-        if gone := {snapshot.file for snapshot in self.manifest.snapshots if snapshot.step not in steps}:
-            self.update(
-                snapshots=tuple(s for s in self.manifest.snapshots if s.file not in gone),
-                files={name: mark for name, mark in self.manifest.files.items() if name not in gone},
-            )
-            with writing_to(self.folder):
-                for name in gone:
-                    (self.folder / name).unlink(missing_ok=True)
-
-    def codes(self, snapshot: Snapshot) -> Codes:
-        content = layout.read_listed(self.folder, self.manifest, snapshot.file)
-        return decode_codes(*unpack_arrays(content, self.folder / snapshot.file, layout.RESTORE))
 
     def finish(
         self,
@@ -68,6 +51,7 @@ class RunWriter:
         history: Sequence[Mapping[str, Any]] = (),
         networks: Mapping[str, "nn.Module"] | None = None,
     ) -> None:
+        """Save the last files, and mark the run as complete."""
         names = {network: f"weights-{_slug(network)}.safetensors" for network in networks or {}}
         contents = {
             names[name]: pack_tensors(module.state_dict()) for name, module in (networks or {}).items()
@@ -94,30 +78,36 @@ def open_run(folder: Path, config: Mapping[str, Any], *, shared: bool = False) -
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give a folder for the run.")
     if folder.is_dir() and not layout.is_run(folder):
-        names = (path.name for path in folder.iterdir())
-        foreign = [name for name in names if not name.startswith(LOCK) and not name.endswith(TEMPORARY)]
-        if shared:
-            ours = (layout.HISTORY, layout.EVALUATION, layout.SUMMARY, layout.REPORT, "codes-*")
-            patterns = (*ours, f"**/{layout.MANIFEST}")
-            foreign = [str(p.relative_to(folder)) for pattern in patterns for p in folder.glob(pattern)]
-        if foreign and not layout.is_run(folder):  # asked again: another command may just have begun one
+        in_the_way = _files_in_the_way(folder, shared)
+        if in_the_way and not layout.is_run(folder):  # asked again: another command may just have begun one
             raise InputError(
-                f"{folder} holds other files ({foreign[0]}) and is not a run. Choose a new or empty folder."
+                f"{folder} holds other files ({in_the_way[0]}) and is not a run. "
+                "Choose a new or empty folder."
             )
     created = not folder.exists()
     with exclusive(folder):
         new = Manifest(config=dict(config), versions=layout.package_versions())
         try:
-            found = layout.read_manifest(folder) if layout.is_run(folder) else new
-            if found.order is not None and found.plan is None:  # a sweep made it for the function to fill
-                found = new.model_copy(update={"order": found.order})
-            yield RunWriter(folder, found)
+            manifest = layout.read_manifest(folder) if layout.is_run(folder) else new
+            if manifest.order is not None and manifest.plan is None:  # a sweep made it for a function to fill
+                manifest = new.model_copy(update={"order": manifest.order})
+            yield RunWriter(folder, manifest)
         finally:
             if created and not layout.is_run(folder):  # nothing came of it, so leave nothing
                 with contextlib.suppress(OSError):
                     for path in folder.glob(f"{LOCK}*"):
                         path.unlink()
                     folder.rmdir()
+
+
+def _files_in_the_way(folder: Path, shared: bool) -> list[str]:
+    """The files that keep a new run from beginning in `folder`."""
+    if not shared:
+        names = [path.name for path in folder.iterdir()]
+        return [name for name in names if not name.startswith(LOCK) and not name.endswith(TEMPORARY)]
+    own_names = (layout.HISTORY, layout.EVALUATION, layout.SUMMARY, layout.REPORT, layout.JOURNAL, "codes-*")
+    patterns = (*own_names, f"**/{layout.MANIFEST}")
+    return [str(path.relative_to(folder)) for pattern in patterns for path in folder.glob(pattern)]
 
 
 def require_same_config(folder: Path, saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
@@ -175,6 +165,10 @@ def write_codes_run(
         elif (plan.primary or plan.higher_is_better) and writer.manifest.plan != plan:
             writer.update(plan=plan)  # declared afterwards; no figure depends on it
     return Run(folder)
+
+
+def codes_file_name(composition: str, step: int) -> str:
+    return f"codes-{_slug(composition)}-{step:06d}.safetensors"
 
 
 def _slug(name: str) -> str:

@@ -1,1 +1,1 @@
-"""`Tracker`: a run folder from a user's own training loop."""
+"""`Tracker`: a run folder from a user's own training loop. Its rules for time are in `timeline`."""

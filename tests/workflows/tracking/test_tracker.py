@@ -12,7 +12,7 @@ import pytest
 import torch
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
 import repdiag
 from repdiag import InputError, RepdiagWarning, Tracker
@@ -271,6 +271,12 @@ def _rank(rank, folder):
     assert sharded.record(0) == pytest.approx(start)
     with warnings.catch_warnings(action="ignore"):
         sharded.finish()
+    inner = network()
+    inside = track(inner, folder / "inside")
+    outer = FullyShardedDataParallel(inner, device_id=torch.device("cpu"), use_orig_params=True)
+    with pytest.raises(InputError, match="inside a module that FSDP has sharded"):
+        inside.record(0)
+    assert track(outer, folder / "outside").record(0) == pytest.approx(start)
     torch.distributed.destroy_process_group()
     assert (tracker.finish() is None) == (rank == 1)
 

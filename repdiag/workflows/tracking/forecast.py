@@ -1,0 +1,41 @@
+"""The forecast that `Tracker.finish` adds to a run whose data has held-out rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from repdiag.core.errors import InputError, collecting, warn
+from repdiag.instrument.compositions import Compositions
+from repdiag.instrument.interventions.forecast import forecast
+from repdiag.runs.evaluation import Evaluation, Measure
+from repdiag.runs.forecasts import forecast_evaluation
+from repdiag.workflows.tracking.distributed import is_sharded
+from repdiag.workflows.tracking.isolation import apart_from_training
+
+
+def final_forecast(
+    model: nn.Module, data: Compositions, headline: Measure, options: Mapping[str, Any]
+) -> Evaluation:
+    """The forecast as a run keeps it, or a sentence on why there is none. It never raises.
+
+    options: arguments of `forecast`. The site and the operator are the headline's, unless they are given.
+    """
+    if is_sharded(model):  # its pass would wait for ranks that have gone on
+        return _no_forecast("The model is sharded, and rank 0 cannot run it alone.")
+    arguments: dict[str, Any] = {"site": headline.site, "operator": headline.operator, **options}
+    try:
+        with apart_from_training(model, data), collecting():  # its warnings are among its sentences
+            result = forecast(model, data, **arguments)
+    except InputError as error:
+        return _no_forecast(str(error))
+    except Exception as error:  # also from the user's own functions: a training must not be lost to it
+        return _no_forecast(f"{type(error).__name__}: {error}")
+    warn(result.warnings)
+    return forecast_evaluation(result, arguments["site"])
+
+
+def _no_forecast(reason: str) -> Evaluation:
+    sentence = f"There is no forecast. {reason}"
+    warn([sentence])
+    return Evaluation({}, sentences=[sentence])

@@ -1,0 +1,58 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from repdiag.workflows.tracking import weights
+from repdiag.workflows.tracking.weights import has_changed, hash_weights
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Embedding(5000, 16), nn.BatchNorm1d(16), nn.Linear(16, 4))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+def test_the_least_change_to_any_one_value_shows(model, dtype):
+    before = hash_weights(model.to(dtype))
+    assert not has_changed(copy.deepcopy(model), before)
+    values = model[0].weight.data.view(-1)
+    for position in (0, 1, 2**16 - 1, 2**16, len(values) - 1):
+        old = values[position].clone()
+        values[position] = torch.nextafter(old, old + 1)
+        assert has_changed(model, before)
+        values[position] = old
+
+
+def test_swapped_rows_and_flipped_signs_show(model):
+    before, table = hash_weights(model), model[0].weight.data
+    table[[3, 4]] = table[[4, 3]]
+    assert has_changed(model, before)
+    before = hash_weights(model)
+    table.neg_()
+    assert has_changed(model, before)
+
+
+@pytest.mark.parametrize(
+    "cast", [nn.Module.half, nn.Module.bfloat16, nn.Module.double, lambda model: model[0].bfloat16()]
+)
+def test_a_cast_is_no_change_but_training_after_it_is(model, cast):
+    before = hash_weights(model)
+    cast(model)
+    assert not has_changed(model, before)
+    model[0].weight.data[7, 7] += 0.5
+    assert has_changed(model, before)
+
+
+def test_the_hash_does_not_depend_on_how_a_device_cuts_the_sum(model, monkeypatch):
+    before = hash_weights(model)
+    monkeypatch.setattr(weights, "_CPU_CHUNK", weights._GPU_CHUNK)
+    assert hash_weights(model) == before
+
+
+@pytest.mark.cuda
+def test_a_move_to_the_gpu_is_no_change(model):
+    on_cpu = hash_weights(model)
+    assert hash_weights(model.cuda()) == on_cpu
