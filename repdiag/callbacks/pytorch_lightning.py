@@ -17,5 +17,10 @@ class TrackerCallback(LightningHooks, Callback):
         every: how many optimizer steps lie between records. By default there is one after each epoch.
 
     Example:
-        >>> trainer = Trainer(callbacks=[TrackerCallback(tracker, every=100)])  # doctest: +SKIP
+        >>> import torch, repdiag
+        >>> ids = torch.cartesian_prod(torch.arange(4), torch.arange(4))
+        >>> model = torch.nn.Sequential(torch.nn.Embedding(4, 8), torch.nn.Flatten())
+        >>> tracker = repdiag.Tracker(model, repdiag.Compositions(None, ids, ids), "1", out="runs/example")
+        >>> from repdiag.callbacks.pytorch_lightning import TrackerCallback
+        >>> callbacks = [TrackerCallback(tracker, every=100)]  # for Trainer(callbacks=callbacks)
     """

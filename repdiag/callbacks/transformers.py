@@ -22,7 +22,16 @@ class TrackerCallback(_TrainerCallback):
         every: how many optimizer steps lie between records. By default there is one after each epoch.
 
     Example:
-        >>> trainer.add_callback(TrackerCallback(tracker, trainer, every=100))  # doctest: +SKIP
+        >>> import torch, repdiag
+        >>> ids = torch.cartesian_prod(torch.arange(4), torch.arange(4))
+        >>> model = torch.nn.Sequential(torch.nn.Embedding(4, 8), torch.nn.Flatten())
+        >>> tracker = repdiag.Tracker(model, repdiag.Compositions(None, ids, ids), "1", out="runs/example")
+        >>> import tempfile, transformers
+        >>> from repdiag.callbacks.transformers import TrackerCallback
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     arguments = transformers.TrainingArguments(folder, report_to="none", use_cpu=True)
+        ...     trainer = transformers.Trainer(model, arguments)
+        ...     trainer.add_callback(TrackerCallback(tracker, trainer, every=100))
     """
 
     def __init__(self, tracker: Tracker, trainer: Trainer, *, every: int | None = None) -> None:

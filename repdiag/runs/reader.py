@@ -41,7 +41,7 @@ class Run:
 
     @property
     def history(self) -> "pd.DataFrame":
-        """One row for each training step, with the loss and its terms."""
+        """One row for each training step, with the loss and its terms, or with a Tracker's figures."""
         import pandas as pd
 
         return pd.DataFrame([json.loads(line) for line in self._read(layout.HISTORY).splitlines()])
@@ -75,10 +75,19 @@ class Run:
 
     @property
     def untrained_step(self) -> int | None:
+        """What `codes` takes for the untrained control, or None if the run has none."""
         return next((snapshot.step for snapshot in self.manifest.snapshots if snapshot.untrained), None)
 
     def codes(self, step: int | None = None, *, composition: str | None = None) -> Codes:
-        """The codes at `step` (by default the last) of `composition` (by default the headline one)."""
+        """The codes that were recorded at one step.
+
+        Args:
+            step: one of `steps`. By default, the last.
+            composition: one of `compositions`. By default, the headline one.
+
+        Returns:
+            The [n, d] codes of the parts and the wholes at each site, with their groups and labels.
+        """
         composition = self.plan.he.composition if composition is None else composition
         require_choice("composition", composition, self.compositions)
         files = {s.step: s.file for s in self.manifest.snapshots if s.composition == composition}
@@ -88,12 +97,20 @@ class Run:
         return self._decode("codes", files[step], decode_codes)
 
     def state_dict(self, name: str) -> dict[str, "Tensor"]:
-        """The final weights and buffers of one network, on the CPU."""
+        """The final weights and buffers of one network.
+
+        Args:
+            name: one of `networks`.
+
+        Returns:
+            Tensors on the CPU, by the names that the network's own `state_dict` gives them.
+        """
         require_choice("name", name, self.networks)
         file = self.manifest.networks[name]
         return unpack_tensors(self._read(file), self.path / file, layout.RESTORE)[0]
 
     def load_weights(self, name: str, network: "nn.Module") -> None:
+        """Give `network` the weights that are saved under `name`."""
         if name not in self.networks:
             raise InputError(f"{self.path} lacks the weights of the {name}. {layout.RESTORE}")
         try:
@@ -104,6 +121,7 @@ class Run:
             ) from error
 
     def evaluation(self) -> Evaluation:
+        """What took the live model to find out: outcomes, sentences and exhibits."""
         return self._decode("evaluation", layout.EVALUATION, decode_evaluation)
 
     def verify(self) -> None:

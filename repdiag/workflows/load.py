@@ -12,13 +12,25 @@ if TYPE_CHECKING:
 
 
 class LoadedRun(Run):
-    """A finished run. Its public members are path, config, history, summary, steps, compositions,
-    networks, codes, state_dict, model and data."""
+    """A finished run, as `load`, `train` and `Tracker.finish` return it.
+
+    Its methods are `codes` and `state_dict`, and for a built-in task also `model` and `data`.
+
+    Attributes:
+        path: the run's folder.
+        config: its options.
+        history: a table with a row for each step of its training.
+        summary: what `analyze` found, or None before it has run.
+        steps: the steps at which codes were recorded.
+        compositions: the kinds of composition that have codes.
+        networks: the names that `state_dict` takes.
+    """
 
     def model(self) -> Any:
-        """A built-in run's trained networks as one new module, on the CPU and in eval mode.
+        """A built-in run's trained networks, made from the folder alone.
 
-        It is made from the folder alone. Its sites have the names that they have in `codes()`.
+        Returns:
+            One new module, on the CPU and in eval mode. Its sites have the names that they have in `codes()`.
         """
         from repdiag.runs.training.devices import resolve_device, seeded
 
@@ -29,8 +41,13 @@ class LoadedRun(Run):
     def data(self, *, composition: str | None = None, unused: bool = False) -> "Compositions":
         """A built-in run's inputs to `model()` for the rows of `codes()`, with their groups and labels.
 
-        unused: keep the headline composition's combinations that were left out to thin the training set.
-            By default they go, since `forecast` takes every row that is not held out for a trained one.
+        Args:
+            composition: one of `compositions`. By default, the headline one.
+            unused: keep the headline composition's combinations that were left out to thin the training set.
+                By default they go, since `forecast` takes every row that is not held out for a trained one.
+
+        Returns:
+            Compositions for `diagnose`, `forecast` and the like.
         """
         from repdiag.instrument.compositions import Compositions
 
@@ -39,8 +56,10 @@ class LoadedRun(Run):
         require_choice("composition", composition, self.compositions)
         codes = self.codes(composition=composition)
         parts, whole = live.inputs(self, composition)
-        known = [] if unused or composition != self.plan.he.composition else self.evaluation().combinations
-        dropped = {combination.ids for combination in known if combination.status == "unused"}
+        dropped = set()
+        if not unused and composition == self.plan.he.composition:
+            combinations = self.evaluation().combinations
+            dropped = {combination.ids for combination in combinations if combination.status == "unused"}
         rows = [row for row, ids in enumerate(codes.groups.tolist()) if tuple(ids) not in dropped]
 
         def kept(block: Any) -> Any:
@@ -70,5 +89,24 @@ class LoadedRun(Run):
 
 
 def load(path: str | Path) -> LoadedRun:
-    """Open a finished run folder. Nothing that the folder names is imported or run."""
+    """Open a finished run folder. Nothing that the folder names is imported or run.
+
+    Args:
+        path: a folder that `train`, a `Tracker` or `Diagnosis.save` wrote.
+
+    Returns:
+        The run, with its config, history, codes and weights.
+
+    Example:
+        >>> import tempfile, numpy as np, repdiag
+        >>> ids = np.indices((5, 5)).reshape(2, -1).T
+        >>> first, second = np.random.default_rng(0).normal(size=(2, 5, 4))
+        >>> parts = [first[ids[:, 0]], second[ids[:, 1]]]
+        >>> codes = repdiag.Codes(parts, np.tanh(parts[0] + parts[1]), ids)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     saved = repdiag.diagnose(codes).save(folder, config={"seed": 0})
+        ...     run = repdiag.load(folder)
+        ...     run.config, len(run.codes())
+        ({'seed': 0}, 25)
+    """
     return LoadedRun(path)

@@ -85,11 +85,12 @@ class Timeline:
     def add(self, recording: Recording, *, was_trained: bool = True) -> None:
         """Write one step.
 
-        was_trained: False if a trainer only loaded this step and stopped, so that nothing may be dropped.
+        was_trained: False if a trainer only loaded this step and stopped, so that it may replace nothing.
         """
         checksum = checksum_of(recording.codes)
         with self._held() as contents:
-            if not was_trained and _has_reached(contents, recording):
+            has_reached_step = contents.last_step is not None and contents.last_step >= recording.step
+            if has_reached_step and not was_trained:
                 return
             if contents.is_finished:
                 self._compare_with_finished(recording.step, checksum)
@@ -322,14 +323,6 @@ def restart_sentence(before: int, after: int) -> str:
         f"step {after} on continues them. If it does not, the curves over training join two trainings. To be "
         "sure, keep tracker.state_dict() in your checkpoints."
     )
-
-
-def _has_reached(contents: Contents, recording: Recording) -> bool:
-    """Whether the run is past this step, or ends on it with these weights."""
-    last = contents.last_step
-    if last != recording.step:
-        return last is not None and last > recording.step
-    return not known_to_differ(weights_at(contents, last), recording.tracked.weights)
 
 
 def _restarted_after(contents: Contents, step: int) -> int | None:
