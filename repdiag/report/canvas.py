@@ -3,10 +3,12 @@
 import contextlib
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import matplotlib as mpl
 import seaborn as sns
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -14,7 +16,13 @@ from matplotlib.rcsetup import cycler
 from PIL import Image
 
 from repdiag.core.plots import COLOURS
+from repdiag.report.document import Picture
+from repdiag.report.labels import FONT, distinct_labels, longest_line, most_lines
 
+# Sizes in inches
+NARROW, WIDE = 6.0, 7.5  # a figure of one panel, and of several
+CHARACTER, LINE = 0.08, 0.17  # of a label
+_LEGEND_SYMBOL = 0.55
 _DPI = 120
 
 
@@ -26,27 +34,42 @@ class Canvas:
     def __init__(self, figure: Figure) -> None:
         self.figure = figure
 
-    def panels(self, count: int, across: int) -> list[Axes]:
-        """`count` axes in rows of `across`, which share their y-axis."""
-        axes = self.figure.subplots(math.ceil(count / across), across, sharey=True, squeeze=False).ravel()
+    def panels(self, count: int, across: int, *, sharey: bool = True) -> list[Axes]:
+        """`count` axes in rows of `across`."""
+        axes = self.figure.subplots(math.ceil(count / across), across, sharey=sharey, squeeze=False).ravel()
         for ax in axes[count:]:
             ax.remove()
         return list(axes[:count])
 
+    def legend(self, handles: Sequence[Artist], names: Sequence[object]) -> None:
+        """A legend under the plots. The figure grows to hold it, so it covers no data."""
+        # The space keeps a name that starts with an underscore, which Matplotlib would leave out.
+        labels = [f" {text}" for text in distinct_labels(names, 56)]
+        column_width = _LEGEND_SYMBOL + CHARACTER * longest_line(labels)
+        columns = max(1, min(len(labels), int(self.figure.get_figwidth() / column_width)))
+        rows = math.ceil(len(labels) / columns)
+        self.figure.set_figheight(self.figure.get_figheight() + rows * (0.04 + LINE * most_lines(labels)))
+        spacing = {"handletextpad": 0.3, "columnspacing": 1.2}
+        self.figure.legend(
+            handles, labels, loc="outside lower center", ncols=columns, frameon=False, **spacing
+        )
+
+    def picture(self, name: str, caption: str) -> Picture:
+        """The finished figure, as a block of a report."""
+        return Picture(name, self.png, caption, self.pdf)
+
+    def pdf(self) -> bytes:
+        """The finished figure as vectors, with its text as text."""
+        file = io.BytesIO()
+        with _report_style():
+            self.figure.savefig(file, format="pdf", dpi=300, metadata={"CreationDate": None})
+        return file.getvalue()
+
 
 @contextlib.contextmanager
-def canvas(width: float = 7.5, height: float = 3.4) -> Iterator[Canvas]:
-    """A figure of that size in inches, in the reports' style. Pass users' text through core.plots.plain."""
-    style = {
-        **sns.axes_style("whitegrid"),
-        **sns.plotting_context("paper", font_scale=1.1),
-        "axes.prop_cycle": cycler(color=COLOURS),
-        "font.sans-serif": ["DejaVu Sans"],
-        "grid.color": "#e6e6e6",
-        "image.cmap": "viridis",
-        "text.usetex": False,
-    }
-    with mpl.rc_context(style):  # type: ignore[arg-type]
+def canvas(width: float = WIDE, height: float = 3.4) -> Iterator[Canvas]:
+    """A figure of that size in inches, in the reports' style. Pass users' text through `labels.label`."""
+    with _report_style():
         drawing = Canvas(Figure(figsize=(width, height), dpi=_DPI, layout="constrained"))
         renderer = FigureCanvasAgg(drawing.figure)
         yield drawing
@@ -56,3 +79,17 @@ def canvas(width: float = 7.5, height: float = 3.4) -> Iterator[Canvas]:
     file = io.BytesIO()
     image.save(file, "PNG")
     drawing.png = file.getvalue()
+
+
+def _report_style() -> contextlib.AbstractContextManager[None]:
+    style: dict[Any, Any] = {
+        **sns.axes_style("whitegrid"),
+        **sns.plotting_context("paper", font_scale=1.1),
+        "axes.prop_cycle": cycler(color=COLOURS),
+        "font.sans-serif": [FONT],
+        "grid.color": "#e6e6e6",
+        "image.cmap": "viridis",
+        "pdf.fonttype": 42,  # TrueType. Many publishers refuse the default, Type 3.
+        "text.usetex": False,
+    }
+    return mpl.rc_context(style)

@@ -1,13 +1,11 @@
 """A report as plain data, written as one self-contained HTML file or as Markdown with PNG files.
 
-Every string is text. Both writers escape it, so nothing that a user named becomes markup.
+Every string is text. Each writer escapes it, so nothing that a user named becomes markup.
 """
 
 import base64
-import math
-import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +13,27 @@ from typing import Any
 import jinja2
 
 from repdiag.core.files import write_file
+from repdiag.report import html_layout
+from repdiag.report.cells import show, show_interval
+
+__all__ = [
+    "SIGNATURE",
+    "Block",
+    "Bullets",
+    "Command",
+    "Document",
+    "Paragraph",
+    "Picture",
+    "Section",
+    "Tabular",
+    "show",
+    "show_interval",
+    "write_html",
+    "write_markdown",
+]
 
 SIGNATURE = "<!-- Written by repdiag, which replaces this file when it makes the report again. -->"
+VERDICT, CONTENTS = "Verdict", "Contents"
 
 
 @dataclass(frozen=True)
@@ -26,18 +43,22 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Bullets:
+    """A list. With `warning`, the page sets it apart."""
+
     items: Sequence[str]
     warning: bool = False
 
 
 @dataclass(frozen=True)
 class Command:
+    """A command line, to be copied."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Tabular:
-    """A table: rows with the same keys, whose values go through `show`."""
+    """A table: rows with the same keys, whose values are text, numbers or the cells of `cells.py`."""
 
     rows: Sequence[Mapping[str, Any]]
     caption: str = ""
@@ -45,9 +66,12 @@ class Tabular:
 
 @dataclass(frozen=True)
 class Picture:
-    name: str  # of its PNG file, without the suffix
+    """A figure. `Canvas.picture` makes one."""
+
+    name: str  # of its files, without the suffix
     png: bytes
     caption: str
+    pdf: Callable[[], bytes] | None = None  # draws it again as vectors, which only an export needs
 
 
 Block = Paragraph | Bullets | Command | Tabular | Picture
@@ -55,31 +79,58 @@ Block = Paragraph | Bullets | Command | Tabular | Picture
 
 @dataclass(frozen=True)
 class Section:
+    """Blocks under a heading. A section with nothing to show is left out."""
+
     title: str
     blocks: Sequence[Block]
 
 
 @dataclass(frozen=True)
 class Document:
+    """A report. It reads in this order: title, question, opening, warnings, evidence, contents, sections."""
+
     title: str
-    opening: Sequence[str]  # the findings, in a few plain sentences
+    opening: Sequence[str]  # the verdict, in a few plain paragraphs
     sections: Sequence[Section]
+    question: str = ""  # what the report answers
+    warnings: Sequence[str] = ()  # reasons to doubt the verdict
+    evidence: Sequence[Block] = ()  # the figure that the verdict rests on
+
+    def shown_sections(self) -> list[Section]:
+        """The sections that have something to show, without their empty lists and tables."""
+        sections = [Section(section.title, _not_empty(section.blocks)) for section in self.sections]
+        return [section for section in sections if section.blocks]
+
+    def anchors(self) -> list[str]:
+        """A link target for each shown section: the one that GitHub gives its heading."""
+        titles = [self.title, VERDICT, CONTENTS, *(section.title for section in self.shown_sections())]
+        slugs = [re.sub(r"[^\w -]", "", _one_line(title).lower()).replace(" ", "-") for title in titles]
+        return numbered_repeats(slugs, first=1)[3:]
 
 
-def show(value: Any) -> str:
-    """A table cell: three significant digits for a float, and a dash for a missing value."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return "–"
-    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
-        return f"{float(value):.0f}" if 1000 <= abs(float(value)) < 1e7 else f"{float(value):.3g}"
-    return str(value)
+def numbered_repeats(names: Iterable[str], *, first: int) -> list[str]:
+    """Distinct names: a repeat of "a" becomes "a-1" or "a-2", counting from `first`."""
+    distinct: list[str] = []
+    for name in names:
+        candidate, number = name, first
+        while candidate in distinct:
+            candidate, number = f"{name}-{number}", number + 1
+        distinct.append(candidate)
+    return distinct
 
 
-def show_interval(interval: Sequence[float] | None) -> str:
-    return show(None) if interval is None else f"{show(interval[0])} to {show(interval[1])}"
+def _not_empty(blocks: Iterable[Block]) -> list[Block]:
+    kept = []
+    for block in blocks:
+        match block:
+            case Bullets(items=[]) | Tabular(rows=[]) | Paragraph(text=""):
+                continue
+        kept.append(block)
+    return kept
 
 
 def write_html(document: Document, path: Path) -> None:
+    """Write one file, which holds its figures and runs no script."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("repdiag.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
@@ -87,16 +138,28 @@ def write_html(document: Document, path: Path) -> None:
         "show": show,
         "kind": lambda block: type(block).__name__,
         "base64": lambda content: base64.b64encode(content).decode(),
+        "whole_numbers": html_layout.whole_numbers,
+        "cell_kind": html_layout.cell_kind,
+        "least_width": html_layout.least_width,
     }
-    write_file(path, environment.get_template("report.html").render(document=document))
+    sections = list(zip(document.anchors(), document.shown_sections(), strict=True))
+    write_file(path, environment.get_template("report.html").render(document=document, sections=sections))
 
 
 def write_markdown(document: Document, path: Path) -> None:
     """Write `path`, and each figure beside it."""
-    chunks = [f"# {_escape(document.title)}", *map(_escape, document.opening)]
-    for section in document.sections:
-        if section.blocks:
-            chunks += [f"## {_escape(section.title)}", *(_markdown(b, path.parent) for b in section.blocks)]
+    folder, sections = path.parent, document.shown_sections()
+    verdict = [*map(Paragraph, document.opening), Bullets(document.warnings), *document.evidence]
+
+    chunks = [f"# {_escape(document.title)}", _escape(document.question)]
+    if _not_empty(verdict):
+        chunks += [f"## {VERDICT}", *(_markdown(block, folder) for block in _not_empty(verdict))]
+    if sections:
+        targets = zip(sections, document.anchors(), strict=True)
+        links = [f"- [{_escape(section.title)}](#{anchor})" for section, anchor in targets]
+        chunks += [f"## {CONTENTS}", "\n".join(links)]
+    for section in sections:
+        chunks += [f"## {_escape(section.title)}", *(_markdown(block, folder) for block in section.blocks)]
     write_file(path, "\n\n".join(filter(None, [*chunks, SIGNATURE])) + "\n")
 
 
@@ -110,19 +173,36 @@ def _markdown(block: Block, folder: Path) -> str:
             fence = "```" + "`" * text.count("`")
             return f"{fence}\n{text}\n{fence}"
         case Tabular(rows, caption):
-            if not rows:
-                return ""
-            cells = [list(rows[0]), *([show(row.get(key)) for key in rows[0]] for row in rows)]
-            header, *body = ("| " + " | ".join(map(_escape, line)) + " |" for line in cells)
-            return "\n".join([header, "|" + "---|" * len(rows[0]), *body, "", _escape(caption)]).rstrip()
+            columns = list(rows[0])
+            lines = [_markdown_row(columns), "|" + "---|" * len(columns)]
+            lines += [_markdown_row(show(row.get(column)) for column in columns) for row in rows]
+            return "\n".join([*lines, "", _escape(caption)]).rstrip()
         case Picture(name, png, caption):
             file = re.sub(r"[^A-Za-z0-9_-]+", "-", name) + ".png"
             write_file(folder / file, png)
             return f"![{_escape(name)}]({file})\n\n{_escape(caption)}"
 
 
+def _markdown_row(cells: Iterable[str]) -> str:
+    return "| " + " | ".join(map(_escape, cells)) + " |"
+
+
+_MARKUP = re.compile(
+    r"""
+    [\\`*\[\]<|$~&]         # anywhere
+    | (?<!\w)_ | _(?!\w)    # an underscore, unless it is inside a word
+    | ^[\#>=]               # a heading or a quotation
+    | ^[-+](?![\d.])        # a list, but not a number's sign
+    """,
+    re.VERBOSE,
+)
+_NUMBERED_LIST = re.compile(r"^(\d+)([.)] )")
+
+
 def _escape(text: object) -> str:
-    line = " ".join(str(text).split())
-    # An underscore inside a word, and a minus or a digit that starts a number, are no markup.
-    line = re.sub(r"[\\`*\[\]<|$~&]|(?<!\w)_|_(?!\w)|^[#>=]|^[-+](?![\d.])", lambda m: "\\" + m[0], line)
-    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", line)
+    line = _MARKUP.sub(r"\\\g<0>", _one_line(text))
+    return _NUMBERED_LIST.sub(r"\1\\\2", line)
+
+
+def _one_line(text: object) -> str:
+    return " ".join(str(text).split())

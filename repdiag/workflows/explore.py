@@ -6,7 +6,7 @@ import importlib.util
 import numbers
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +14,38 @@ import numpy as np
 import pandas as pd
 import torch
 
+from repdiag.core.arrays import ArrayLike
 from repdiag.core.codes import Codes
+from repdiag.core.columns import column_names
 from repdiag.core.errors import InputError, require_choice, require_count
 from repdiag.core.files import write_file
 from repdiag.report.explorer.inputs import previews, shortened
-from repdiag.report.explorer.scene import Scene, View, choose_rows, project
-from repdiag.runs.evaluation import Evaluation, Measure
+from repdiag.report.explorer.scene import Scene, View, answers_of, choose_rows
+from repdiag.report.projection import project
+from repdiag.runs.answers import row_answers
+from repdiag.runs.evaluation import Answers, Evaluation, Measure
 from repdiag.workflows.diagnose import Diagnosis
 from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.measure.engine import Engine
 
-_KINDS = {"he": "HE", "he_transfer": "Transfer HE"}
+_KINDS = {"he": "Homomorphism Error (HE)", "he_transfer": "Transfer HE"}
 
 
 class Explorer:
-    """The view. A notebook shows it, and `save` writes it as one file that needs no network.
+    """The page that `explore` makes. A notebook shows it, and `save` writes it as one file.
 
-    notes: what the page says under the plot, such as that it shows a sample.
+    Attributes:
+        notes: What the page says under the plot, such as that it shows a sample.
+
+    Example:
+        >>> import numpy as np
+        >>> import repdiag
+        >>> ids = np.array([(a, b) for a in range(4) for b in range(4)] * 2)
+        >>> parts = [np.eye(4)[column] for column in ids.T]
+        >>> whole = np.hstack(parts) + np.random.default_rng(0).normal(0, 0.1, (32, 8))
+        >>> view = repdiag.explore(repdiag.diagnose(repdiag.Codes(parts, whole, ids), probes=False))
+        >>> list(view.to_frame())
+        ['site', 'step', 'row', 'heldout', 'x', 'y', 'error']
     """
 
     def __init__(self, scene: Scene) -> None:
@@ -39,7 +54,7 @@ class Explorer:
         self._scene, self._html, self.notes = scene, render(scene), scene.notes
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the HTML file, and return its path."""
+        """Write the page as one HTML file, which needs no network, and return its path."""
         file = Path(path).expanduser()
         if file.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"path must name an .html file, but is {str(file)!r}.")
@@ -47,23 +62,35 @@ class Explorer:
         return file
 
     def to_frame(self) -> pd.DataFrame:
-        """Every point: its `site`, `step`, `row` in the codes, `heldout`, `x`, `y` and `error`."""
-        scene = self._scene
-        frames = [
-            pd.DataFrame(
-                {"site": site, "step": step, "row": scene.rows, "heldout": scene.heldout}
-                | {"x": view.points[:, 0], "y": view.points[:, 1], "error": view.errors}
-            ).sort_values("row")
-            for site, views in scene.views.items()
-            for step, view in sorted(views.items())
-        ]
+        """Every point, as a table.
+
+        Returns:
+            The columns `site`, `step`, `row` (in the codes), `heldout`, `x`, `y` and `error`, which is the
+            operator's row error. Then those of `truth`, `answer`, `correct`, `adapted` and `adapted_correct`
+            that are known.
+        """
+        scene, answers = self._scene, self._scene.answers
+        answer_columns = {
+            "truth": pd.array(answers.true, "string"),
+            "answer": pd.array(answers.model, "string"),
+            "correct": pd.array(answers.correct, "boolean"),
+            "adapted": pd.array(answers.adapted, "string"),
+            "adapted_correct": pd.array(answers.adapted_correct, "boolean"),
+        }
+        known = {name: values for name, values in answer_columns.items() if len(values)}
+        frames = []
+        for site, views in scene.views.items():
+            for step, view in sorted(views.items()):
+                place = {"site": site, "step": step, "row": scene.rows, "heldout": scene.heldout}
+                point = {"x": view.points[:, 0], "y": view.points[:, 1], "error": view.errors}
+                frames.append(pd.DataFrame(place | point | known).sort_values("row"))
         return pd.concat(frames, ignore_index=True)
 
     def _repr_html_(self) -> str:
         # A frame of its own needs no notebook extension, and keeps the page's scripts from the notebook.
         return (
             f'<iframe title="Latents" sandbox="allow-scripts allow-downloads" '
-            f'style="width:100%;height:760px;border:0" srcdoc="{html.escape(self._html)}"></iframe>'
+            f'style="width:100%;height:820px;border:0" srcdoc="{html.escape(self._html)}"></iframe>'
         )
 
     def __repr__(self) -> str:
@@ -77,12 +104,13 @@ class _Source:
     """A run or a diagnosis, as the explorer reads it."""
 
     title: str
-    steps: dict[int, str]
-    codes: Callable[[int], Codes]
-    measure: Callable[[str], Measure]
-    headline: str | None
+    steps: dict[int, str]  # what to call each
+    codes: Callable[[int], Codes]  # at a step
+    measure: Callable[[str], Measure]  # at a site
+    headline: str | None  # the site to show first
     inputs: Callable[[], Any]  # gives None if there are none
     about_inputs: tuple[str, ...] = ()
+    answers: Answers = field(default_factory=Answers)
     measured: dict[tuple[str, int], dict[str, Any]] = field(default_factory=dict)  # {(kind, step): by site}
 
 
@@ -90,82 +118,159 @@ def explore(
     source: Diagnosis | LoadedRun | str | os.PathLike[str],
     *,
     inputs: Any = None,
+    answers: ArrayLike | None = None,
+    truth: ArrayLike | None = None,
+    correct: ArrayLike | None = None,
+    adapted: ArrayLike | None = None,
     composition: str | None = None,
     sites: str | Sequence[str] | None = None,
     steps: int | Sequence[int] | None = None,
     max_rows: int = 20_000,
 ) -> Explorer:
-    """The wholes' codes on their two principal components, with controls for the site, step and colour.
+    """An interactive page of the wholes' codes, which shows the rows that the model gets wrong.
 
-    source: a run, its folder, or a Diagnosis, whose untrained codes are step 0 and trained ones step 1.
-    inputs: a text or an image for each row, to show on hovering. By default they are those of the Diagnosis
-        or of the built-in task.
-    composition: which of a run's compositions; by default the headline one.
-    sites, steps: which to offer; by default all. HE is measured once for each site at each step.
-    max_rows: beyond this many rows a sample is drawn, and the page says so. Errors come from all rows.
+    Each point is a row, placed by the first two principal components of its code. The page has controls for
+    the site, the step and the colour, and filters to one combination or to the failures. It needs Bokeh.
+
+    Args:
+        source: A run, its folder, or a Diagnosis, whose untrained codes are step 0 and trained ones step 1.
+        inputs: A text or an image for each of the n rows. By default, the Diagnosis's or the built-in task's.
+        answers: The model's answers: [n] values, or an [n, k] array or table. A row's may be None or NaN.
+            By default, those that the run stores.
+        truth: The true answers, in the same form. For a table of answers whose columns are parts or labels of
+            the codes, those are the default.
+        correct: [n] booleans, for answers that can be right without being equal to `truth`.
+        adapted: The answers after adaptation, such as those of `adapt`, in the form of `answers`. Given
+            alone, they join the answers that the run stores.
+        composition: Which of a run's compositions to show. By default, the headline one.
+        sites: Which sites to offer. By default, all.
+        steps: Which steps to offer. By default, all. HE is measured once for each site at each step.
+        max_rows: Beyond this many rows a sample is drawn, and the page says so. HE comes from all rows.
+
+    Returns:
+        An `Explorer`, which a notebook shows and `save` writes as one HTML file.
+
+    Example:
+        >>> import numpy as np
+        >>> import repdiag
+        >>> ids = np.array([(a, b) for a in range(4) for b in range(4)] * 2)
+        >>> parts = [np.eye(4)[column] for column in ids.T]
+        >>> whole = np.hstack(parts) + np.random.default_rng(0).normal(0, 0.1, (32, 8))
+        >>> diagnosis = repdiag.diagnose(repdiag.Codes(parts, whole, ids), probes=False)
+        >>> view = repdiag.explore(diagnosis, answers=ids.max(axis=1), truth=ids[:, 0])
+        >>> int(view.to_frame()["correct"].sum())
+        20
     """
     if importlib.util.find_spec("bokeh") is None:
         raise InputError("explore needs Bokeh, the extra `explore`. Run `pip install bokeh`.")
     require_count(max_rows, "max_rows", 2)
-    if isinstance(source, Diagnosis):
-        if composition is not None:
-            raise InputError("composition is for runs. A Diagnosis has only one.")
-        opened = _from_diagnosis(source)
-    elif isinstance(source, str | os.PathLike):
-        opened = _from_run(LoadedRun(Path(source).expanduser()), composition)
-    else:
-        raise InputError(
-            f"explore takes a run, its folder or a Diagnosis, but got a {type(source).__name__}. "
-            "For Codes, call explore(diagnose(codes))."
-        )
+    opened = _open(source, composition)
     chosen_steps = _chosen("steps", steps, list(opened.steps))
     last = opened.codes(chosen_steps[-1])
     chosen_sites = _chosen("sites", sites, list(last.sites))
+    all_answers = _answers(
+        opened.answers, last, answers=answers, truth=truth, correct=correct, adapted=adapted
+    )
+
     rows = choose_rows(last.heldout, max_rows)
-
-    views: dict[str, dict[int, View]] = {site: {} for site in chosen_sites}
-    later: dict[str, np.ndarray] = {}
-    for step in reversed(chosen_steps):  # one step's codes in memory at a time
-        codes = last if step == chosen_steps[-1] else opened.codes(step)
-        if not np.array_equal(codes.groups, last.groups) or not set(chosen_sites) <= set(codes.sites):
-            raise InputError(f"Step {step} has other rows or sites than the last. Leave it out with steps.")
-        for site in chosen_sites:
-            points, variance = project(codes.whole[site][rows], ~codes.heldout[rows], later.get(site))
-            errors, caption = _errors(opened, codes, site, step)
-            views[site][step], later[site] = View(points, variance, errors[rows], caption), points
-
     with torch.random.fork_rng(devices=[]):  # a data set's transforms may draw random numbers
-        texts, images, about_inputs = _previews(opened, inputs, len(last), rows)
-    sampled = (
-        f"This is a random sample of {len(rows):,} of the {len(last):,} rows, with "
-        f"{last.heldout[rows].sum():,} of the {last.heldout.sum():,} held out. max_rows sets its size."
+        texts, images, notes = _previews(opened, inputs, len(last), rows)
+    if len(rows) < len(last):
+        notes = (_sample_note(last, rows), *notes)
+    if (all_answers.model or all_answers.adapted) and not (
+        all_answers.correct or all_answers.adapted_correct
+    ):
+        notes += ("No row is marked right or wrong. Pass the true answers as truth, or pass correct.",)
+
+    scene = Scene(
+        title=opened.title,
+        notes=notes,
+        rows=rows,
+        heldout=last.heldout[rows],
+        groups=last.groups[rows].reshape(len(rows), -1),
+        combinations=_combinations(last, rows),
+        labels={name: values[rows] for name, values in _labels(last).items()},
+        answers=answers_of(all_answers, rows),
+        texts=texts,
+        images=images,
+        steps={step: opened.steps[step] for step in chosen_steps},
+        views=_views(opened, last, chosen_sites, chosen_steps, rows),
+        first_site=str(opened.headline) if opened.headline in chosen_sites else chosen_sites[-1],
     )
-    return Explorer(
-        Scene(
-            title=opened.title,
-            notes=(*[sampled] * (len(rows) < len(last)), *about_inputs),
-            rows=rows,
-            heldout=last.heldout[rows],
-            combinations=_combinations(last, rows),
-            labels={name: values[rows] for name, values in _labels(last).items()},
-            texts=texts,
-            images=images,
-            steps={step: opened.steps[step] for step in chosen_steps},
-            views=views,
-            first_site=opened.headline if opened.headline in views else chosen_sites[-1],
-        )
+    return Explorer(scene)
+
+
+def _open(source: object, composition: str | None) -> _Source:
+    if isinstance(source, Diagnosis):
+        if composition is not None:
+            raise InputError("composition is for runs. A Diagnosis has only one.")
+        return _from_diagnosis(source)
+    if isinstance(source, str | os.PathLike):
+        return _from_run(LoadedRun(Path(source).expanduser()), composition)
+    raise InputError(
+        f"explore takes a run, its folder or a Diagnosis, but got a {type(source).__name__}. "
+        "For Codes, call explore(diagnose(codes))."
     )
+
+
+def _answers(stored: Answers, codes: Codes, **given: Any) -> Answers:
+    """The user's answers in place of the stored ones. Adapted answers alone are added to those."""
+    given = {name: value for name, value in given.items() if value is not None}
+    if not given:
+        return stored
+    adds_to_stored = given.keys() == {"adapted"} and bool(stored.model or stored.correct)
+    if "truth" not in given:
+        labels, answered = _labels(codes), column_names(given.get("answers", given.get("adapted")))
+        if answered and labels.keys() >= set(answered):
+            given["truth"] = labels
+        elif adds_to_stored and stored.true:
+            given["truth"] = stored.true
+    own = row_answers(len(codes), **given)
+    return (
+        replace(stored, adapted=own.adapted, adapted_correct=own.adapted_correct) if adds_to_stored else own
+    )
+
+
+def _views(
+    source: _Source, last: Codes, sites: list[str], steps: list[int], rows: np.ndarray
+) -> dict[str, dict[int, View]]:
+    """Each site at each step. `last` is the codes of the last step, whose orientation the others follow."""
+    views: dict[str, dict[int, View]] = {site: {} for site in sites}
+    later_points: dict[str, np.ndarray] = {}
+    for step in reversed(steps):  # one step's codes in memory at a time
+        codes = last if step == steps[-1] else source.codes(step)
+        if not np.array_equal(codes.groups, last.groups) or not set(sites) <= set(codes.sites):
+            raise InputError(f"Step {step} has other rows or sites than the last. Leave it out with steps.")
+        for site in sites:
+            points, variance = project(codes.whole[site][rows], ~codes.heldout[rows], later_points.get(site))
+            errors, caption = _errors(source, codes, site, step)
+            views[site][step] = View(points, variance, errors[rows], caption)
+            later_points[site] = points
+    return views
+
+
+def _sample_note(codes: Codes, rows: np.ndarray) -> str:
+    note = f"This is a random sample of {len(rows):,} of the {len(codes):,} rows"
+    if codes.heldout.any():
+        note += f", with {codes.heldout[rows].sum():,} of the {codes.heldout.sum():,} held out"
+    return f"{note}. max_rows sets its size."
 
 
 def _from_diagnosis(diagnosis: Diagnosis) -> _Source:
-    he, before = next(iter(diagnosis.he.values())), diagnosis.untrained_codes
+    he = next(iter(diagnosis.he.values()))
+    codes, steps = {1: diagnosis.codes}, {1: "trained"}
+    if diagnosis.untrained_codes is not None:
+        codes[0] = diagnosis.untrained_codes
+        steps = {0: "untrained", **steps}
     return _Source(
-        "Latents",
-        {1: "trained"} if before is None else {0: "untrained", 1: "trained"},
-        lambda step: diagnosis.codes if step or before is None else before,
-        lambda site: Measure(composition="whole", site=site, operator=he.operator, holdout=he.holdout),
-        None,
-        lambda: diagnosis._inputs,
+        title="Latents",
+        steps=steps,
+        codes=codes.__getitem__,
+        measure=lambda site: Measure(
+            composition="whole", site=site, operator=he.operator, holdout=he.holdout
+        ),
+        headline=None,
+        inputs=lambda: diagnosis._inputs,
         measured={
             ("he", 0): diagnosis.untrained,
             ("he", 1): diagnosis.he,
@@ -179,19 +284,25 @@ def _from_run(run: LoadedRun, composition: str | None) -> _Source:
     require_choice("composition", name, run.compositions)
     snapshots = sorted((s.step, s.untrained) for s in run.manifest.snapshots if s.composition == name)
     draws = run.built_in and run.config["task"] == "relational"
+    stored = run.evaluation().answers if name == run.plan.he.composition else None
 
     def inputs() -> Any:
-        whole = run.data(composition=name, unused=True).whole if run.built_in else None
+        if not run.built_in:
+            return None
+        whole = run.data(composition=name, unused=True).whole
         return run.model().displays(whole)[:, None] if draws else whole
 
     return _Source(
-        f"Latents of {run.path.resolve().name}",
-        {step: f"{step}{' (untrained)' * untrained}" for step, untrained in snapshots},
-        functools.partial(run.codes, composition=name),
-        functools.partial(run.plan.at, name),
-        run.plan.he.site,
-        inputs,
-        ("At every step, a row's image is what the trained model draws for it.",) * draws,
+        title=f"Latents of {run.path.resolve().name}",
+        steps={step: f"{step} (untrained)" if untrained else str(step) for step, untrained in snapshots},
+        codes=functools.partial(run.codes, composition=name),
+        measure=functools.partial(run.plan.at, name),
+        headline=run.plan.he.site,
+        inputs=inputs,
+        about_inputs=("At every step, a row's image is what the trained model draws for it.",)
+        if draws
+        else (),
+        answers=stored or Answers(),
     )
 
 
@@ -218,8 +329,8 @@ def _errors(source: _Source, codes: Codes, site: str, step: int) -> tuple[np.nda
             if (result := record.result) is None:
                 sentences.append(f"{_KINDS[kind]}: {record.warnings[0]}")
                 continue
-        found = result.by_row["error"].to_numpy()  # transfer HE is given all rows, and HE only its own
-        errors[scored] = found[scored] if kind == "he_transfer" else found
+        by_row = result.by_row["error"].to_numpy()  # transfer HE is given all rows, and HE only its own
+        errors[scored] = by_row[scored] if kind == "he_transfer" else by_row
         sentences.append(f"{_KINDS[kind]} is {result.value:.3g}.")
     return errors, " ".join(sentences)
 
@@ -234,11 +345,11 @@ def _previews(
     else:
         none = "There is no text or image to show for a row. Pass them as inputs."
         try:
-            found = source.inputs()
+            own_inputs = source.inputs()
         except InputError as error:
             return [], [], (f"{none} {error!s}",)
         try:
-            texts, images = previews(found, count, rows, stated=False)
+            texts, images = previews(own_inputs, count, rows, stated=False)
         except InputError:
             return [], [], (none,)
         notes = source.about_inputs

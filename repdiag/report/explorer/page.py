@@ -1,23 +1,36 @@
-"""A scene as one HTML file, with Bokeh inside it.
+"""A scene as one HTML file, with Bokeh inside it. The scripts beside this file run its controls.
 
-Users' text reaches the page only as data that Bokeh escapes, or escaped here. None of it goes into a title
-or an axis label, where Bokeh would read $$...$$ as mathematics.
+Users' text reaches the page only as data that Bokeh or those scripts escape, or escaped here. None of it goes
+into a title or an axis label, where Bokeh would read $$...$$ as mathematics.
 """
 
 import html
+from importlib import resources
 from typing import Any
 
 import numpy as np
 from bokeh.embed import file_html
 from bokeh.layouts import column, row
-from bokeh.models import ColumnDataSource, CustomJS, CustomJSHover, Div, HoverTool, LinearColorMapper, Select
+from bokeh.models import (
+    CDSView,
+    ColumnDataSource,
+    CustomJS,
+    CustomJSHover,
+    Div,
+    HoverTool,
+    IndexFilter,
+    LinearColorMapper,
+    Select,
+)
 from bokeh.plotting import figure
 from bokeh.resources import Resources
 
-from repdiag.report.explorer.colours import Colouring, by_error, by_label
+from repdiag.report.explorer import rows
+from repdiag.report.explorer.colours import UNKNOWN, Colouring, by_correctness, by_error, by_label
 from repdiag.report.explorer.inputs import shortened
 from repdiag.report.explorer.scene import Scene, View
 
+ROW_ERROR = "the operator's row error"
 _TEMPLATE = """
 {% block preamble %}
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -25,105 +38,146 @@ _TEMPLATE = """
   style-src 'unsafe-inline'; script-src 'unsafe-inline' 'unsafe-eval'">
 <link rel="icon" href="data:,">
 {% endblock %}
-{% block postamble %}<style>body { background: #fff; color: #1c1c1c; padding: 0 12px; }</style>{% endblock %}
-"""
-_SHOW = """
-const view = views[Number(site.value)][Number(step.value)]
-const colouring = colourings[Number(colour.value)] ?? view.by_error
-const {x, y, error} = view.source.data
-mapper.setv({palette: palettes[colouring.palette], low: colouring.low, high: colouring.high})
-points.data = {...points.data, x, y, error, value: colouring.source?.data.value ?? error}
-legend.text = colouring.legend
-caption.text = view.caption
-axes.forEach((axis, k) => axis.axis_label = view.axes[k])
-if (cb_obj !== colour) plot.reset.emit()
+{% block postamble %}<style>body { background: #fff; color: #1c1c1c; padding: 0 8px; }</style>{% endblock %}
 """
 # Thousands of points can lie under the pointer. Only those on top get a tooltip.
 _ON_TOP = "return points.inspected.indices.slice(-2).includes(cb_data.value)"
-_ERROR = """
+_FORMAT_ERROR = """
 const error = points.data.error[value]
 return isNaN(error) ? "not scored" : error.toPrecision(3)
 """
-_TOOLTIP_STYLE = "max-width:280px;margin:3px;overflow-wrap:anywhere"
-_IMAGE_STYLE = "height:84px;max-width:252px;object-fit:contain;image-rendering:pixelated"
-_KEY = "● not held out &nbsp; ◆ held out. Scroll to zoom, drag to move, and point at a row to see it."
+# On a touch screen a tap describes the row under the plot, since a tooltip would lie under the finger.
+_TOOLTIP_STYLE = "max-width:min(280px,45vw);margin:3px;overflow-wrap:anywhere"
 
 
 def render(scene: Scene) -> str:
     sites, steps = list(scene.views), list(scene.steps)
-    colourings = [by_label(values) for values in scene.labels.values()]
     view = scene.views[scene.first_site][steps[-1]]
-    first = colourings[0] if colourings else by_error(view.errors)
+    colourings = _colourings(scene)
+    colouring = colourings[0][1] if colourings else by_error(view.errors)
+    subsets, combinations = rows.subsets(scene), rows.combinations(scene)
 
-    points = ColumnDataSource(
-        _rows(scene) | _positions(view) | {"value": view.errors if first.values is None else first.values}
+    first_values = view.errors if colouring.values is None else colouring.values
+    points = ColumnDataSource(rows.columns(scene) | _positions(view) | {"value": first_values})
+    mapper = LinearColorMapper(
+        palette=colouring.palette, low=colouring.low, high=colouring.high, nan_color=UNKNOWN
     )
-    mapper = LinearColorMapper(palette=first.palette, low=first.low, high=first.high, nan_color="#bbbbbb")
     plot = _plot(scene, view, points, mapper)
+
     controls = {
         "site": _select("Site", sites, sites.index(scene.first_site)),
         "step": _select("Step", list(scene.steps.values()), len(steps) - 1),
-        "colour": _select("Colour by", [*scene.labels, "(each row's error)"], 0),
+        "colour": _select("Colour by", [*(name for name, _ in colourings), f"({ROW_ERROR})"], 0),
     }
-    legend = Div(
-        text=first.legend, width=170, disable_math=True, name="legend", styles={"overflow-wrap": "anywhere"}
+    filters = {
+        "subset": _select("Show", list(subsets), 0),
+        "combination": _select("Combination", ["all", *combinations.names], 0),
+    }
+    texts = {
+        "caption": _text(html.escape(view.caption), "caption"),
+        "count": _text(_count(scene), "count"),
+        "legend": _text(colouring.legend, "legend"),
+        "picked": _text("", "picked"),
+    }
+
+    shared = {"points": points, "plot": plot, **texts}
+    choices = _choices(scene, [colouring for _, colouring in colourings])
+    change_view = _script(
+        "change_view.js", mapper=mapper, axes=list(plot.axis), **controls, **choices, **shared
     )
-    caption = Div(text=view.caption, render_as_text=True, disable_math=True, name="caption")
-
-    palettes: dict[tuple[str, ...], int] = {}
-
-    def colouring_for_script(colouring: Colouring) -> dict[str, Any]:
-        source = None if colouring.values is None else ColumnDataSource({"value": colouring.values})
-        palette = palettes.setdefault(colouring.palette, len(palettes))
-        return {
-            "source": source,
-            "palette": palette,
-            "low": colouring.low,
-            "high": colouring.high,
-            "legend": colouring.legend,
-        }
-
-    def view_for_script(view: View) -> dict[str, Any]:
-        return {
-            "source": ColumnDataSource(_positions(view)),
-            "by_error": colouring_for_script(by_error(view.errors)),
-            "caption": view.caption,
-            "axes": _axis_labels(view),
-        }
-
-    choices = {
-        "views": [[view_for_script(scene.views[site][step]) for step in steps] for site in sites],
-        "colourings": list(map(colouring_for_script, colourings)),
-        "palettes": list(palettes),
-    }
-    changing = {"points": points, "mapper": mapper, "legend": legend, "caption": caption, "plot": plot}
-    show = CustomJS(args=controls | choices | changing | {"axes": list(plot.axis)}, code=_SHOW, module=False)
     for control in controls.values():
-        control.js_on_change("value", show)
+        control.js_on_change("value", change_view)
 
-    notes = "".join(f"<div>{html.escape(note)}</div>" for note in scene.notes)
+    masks = {str(k): mask for k, mask in enumerate(subsets.values())}
+    masks |= {"combination": combinations.of_row, "wrong": rows.flagged(scene, scene.answers.correct, False)}
+    masks["right"] = rows.flagged(scene, scene.answers.correct, True)
+    layers = {name: plot.select_one({"name": name}) for name in ("crosses", "faded")}
+    layers["dots"] = plot.select_one({"name": "points"})
+    filter_rows = _script("filter_rows.js", masks=ColumnDataSource(masks), **filters, **layers, **shared)
+    for control in filters.values():
+        control.js_on_change("value", filter_rows)
+
+    template = f"{rows.description(list(points.data))}<div>{ROW_ERROR}: @error</div>"
+    pick_row = _script("pick_row.js", template=template, dots=layers["dots"], **shared)
+    for event in ("tap", "doubletap"):  # Bokeh calls any quick second tap a double one, wherever it lands
+        plot.js_on_event(event, pick_row)
+
+    notes = "".join(f"<div>{html.escape(note)}</div>" for note in (_key(scene), *scene.notes))
     layout = column(
-        Div(text=f"<h2 style='margin:8px 0 0'>{html.escape(scene.title)}</h2>", disable_math=True),
-        row(*controls.values(), styles={"flex-wrap": "wrap"}, sizing_mode="stretch_width"),
-        caption,
-        row(plot, legend, sizing_mode="stretch_width"),
-        Div(text=f"<div>{_KEY}</div>{notes}", disable_math=True, name="notes"),
+        _text(f"<h2 style='margin:8px 0 0'>{html.escape(scene.title)}</h2>", "title"),
+        row(*controls.values(), *filters.values(), styles={"flex-wrap": "wrap"}, sizing_mode="stretch_width"),
+        texts["count"],
+        texts["legend"],
+        plot,
+        texts["picked"],
+        texts["caption"],
+        _text(notes, "notes"),
         sizing_mode="stretch_width",
         max_width=1100,
     )
     return file_html(layout, Resources("inline", log_level="warn"), scene.title, template=_TEMPLATE)
 
 
+def _colourings(scene: Scene) -> list[tuple[str, Colouring]]:
+    """The choices under Colour by that are the same in every view, with their names."""
+    judged = {
+        "(right or wrong)": scene.answers.correct,
+        "(right or wrong, adapted)": scene.answers.adapted_correct,
+    }
+    by_answers = [(name, by_correctness(correct)) for name, correct in judged.items() if correct]
+    by_labels = [(name, by_label(values)) for name, values in scene.labels.items()]
+    # The page opens on the first: the failures, unless there are none to show.
+    return by_answers + by_labels if False in scene.answers.correct else by_labels + by_answers
+
+
+def _choices(scene: Scene, colourings: list[Colouring]) -> dict[str, Any]:
+    """Every view and colouring, as change_view.js takes them. A palette that several use is stored once."""
+    palettes: dict[tuple[str, ...], int] = {}
+
+    def colouring_data(colouring: Colouring) -> dict[str, Any]:
+        return {
+            "source": None if colouring.values is None else ColumnDataSource({"value": colouring.values}),
+            "palette": palettes.setdefault(colouring.palette, len(palettes)),
+            "low": colouring.low,
+            "high": colouring.high,
+            "legend": colouring.legend,
+        }
+
+    def view_data(view: View) -> dict[str, Any]:
+        return {
+            "source": ColumnDataSource(_positions(view)),
+            "by_error": colouring_data(by_error(view.errors)),
+            "caption": html.escape(view.caption),
+            "axes": _axis_labels(view),
+        }
+
+    return {
+        "views": [[view_data(by_step[step]) for step in scene.steps] for by_step in scene.views.values()],
+        "colourings": list(map(colouring_data, colourings)),
+        "palettes": list(palettes),
+    }
+
+
 def _plot(scene: Scene, view: View, points: ColumnDataSource, mapper: LinearColorMapper) -> Any:
-    tools = {"tools": "pan,wheel_zoom,box_zoom,reset,save", "active_scroll": "wheel_zoom"}
-    plot = figure(height=500, sizing_mode="stretch_width", name="plot", **tools)
+    """Three layers: the rows that are filtered out, faded; the others; and a cross on each wrong one."""
+    plot = figure(
+        height=480,
+        sizing_mode="stretch_width",
+        name="plot",
+        tools="pan,wheel_zoom,box_zoom,reset,save",
+        active_scroll="wheel_zoom",
+        toolbar_location="above",
+    )
     plot.toolbar.logo = None
     plot.xaxis.axis_label, plot.yaxis.axis_label = _axis_labels(view)
     plot.axis.axis_label_text_font_style = "normal"
-    plot.scatter(
+
+    plot.scatter("x", "y", source=points, size=4, color="#e0e0e0", visible=False, name="faded")
+    dots = plot.scatter(
         "x",
         "y",
         source=points,
+        view=CDSView(filter=IndexFilter(None)),
         marker="marker",
         size="size",
         fill_color={"field": "value", "transform": mapper},
@@ -132,36 +186,41 @@ def _plot(scene: Scene, view: View, points: ColumnDataSource, mapper: LinearColo
         line_alpha="outline",
         name="points",
     )
-    lines = [
-        f'<img src="@image" alt="" style="{_IMAGE_STYLE}">' * bool(scene.images),
-        "<i>@text</i>" * bool(scene.texts),
-        "<b>@combination</b>",
-        "row @row, @status",
-        "error: $index{custom}",
-    ]
-    body = "".join(f"<div>{line}</div>" for line in lines if line)
-    plot.add_tools(
-        HoverTool(
-            tooltips=f'<div class="row" style="{_TOOLTIP_STYLE}">{body}</div>',
-            formatters={"$index": CustomJSHover(args={"points": points}, code=_ERROR)},
-            filters={"$index": CustomJS(args={"points": points}, code=_ON_TOP, module=False)},
-        )
+    wrong = np.flatnonzero(rows.flagged(scene, scene.answers.correct, False))
+    wrong_rows = CDSView(filter=IndexFilter(wrong.tolist()))
+    plot.scatter(
+        "x", "y", source=points, view=wrong_rows, marker="x", size="size", color="black", name="crosses"
     )
+
+    description = f"{rows.description(list(points.data))}<div>{ROW_ERROR}: $index{{custom}}</div>"
+    hover = HoverTool(
+        renderers=[dots],
+        tooltips=f'<div class="row" style="{_TOOLTIP_STYLE}">{description}</div>',
+        formatters={"$index": CustomJSHover(args={"points": points}, code=_FORMAT_ERROR)},
+        filters={"$index": CustomJS(args={"points": points}, code=_ON_TOP, module=False)},
+    )
+    plot.add_tools(hover)
     return plot
 
 
-def _rows(scene: Scene) -> dict[str, Any]:
-    """The columns that no control changes."""
-    size = 7 if len(scene.rows) <= 2000 else 4
-    previews = {"text": scene.texts, "image": scene.images}
-    return {name: values for name, values in previews.items() if values} | {
-        "row": scene.rows.astype(np.int32),
-        "combination": scene.combinations,
-        "status": np.where(scene.heldout, "held out", "not held out").tolist(),
-        "marker": np.where(scene.heldout, "diamond", "circle").tolist(),
-        "size": np.where(scene.heldout, 2 * size, size).astype(np.uint8),
-        "outline": scene.heldout.astype(np.uint8),
-    }
+def _count(scene: Scene) -> str:
+    """What filter_rows.js says when every row is shown."""
+    text = f"Showing all {len(scene.rows):,} rows."
+    right, wrong = (scene.answers.correct.count(flag) for flag in (True, False))
+    return f"{text} The model gets {right:,} right and {wrong:,} wrong." if right or wrong else text
+
+
+def _key(scene: Scene) -> str:
+    marks = []
+    if scene.heldout.any():
+        marks.append("Diamonds are held-out rows.")
+    if False in scene.answers.correct:
+        marks.append("A cross marks a wrong answer.")
+    if len(scene.steps) > 1 and (scene.answers.model or scene.answers.correct):
+        marks.append("Answers are those of the trained model, at every step.")
+    return " ".join(
+        [*marks, "Point at a row, or tap it, to see it. Scroll or pinch to zoom, and drag to move."]
+    )
 
 
 def _positions(view: View) -> dict[str, Any]:
@@ -169,11 +228,23 @@ def _positions(view: View) -> dict[str, Any]:
 
 
 def _axis_labels(view: View) -> list[str]:
-    return [
-        f"Principal component {k} ({share:.0%} of the variance)" for k, share in enumerate(view.variance, 1)
-    ]
+    return [f"Component {k} ({share:.0%} of the variance)" for k, share in enumerate(view.variance, 1)]
 
 
 def _select(title: str, names: list[str], chosen: int) -> Select:
-    options = [(str(k), shortened(name, 80)) for k, name in enumerate(names)]
-    return Select(title=title, options=options, value=str(chosen), width=220, name=title)
+    """A menu whose value is the place of its choice. Two fit side by side on a phone."""
+    options = [(str(k), shortened(name, 130)) for k, name in enumerate(names)]
+    flexible = ":host { flex: 1 1 150px !important; min-width: 0; }"
+    return Select(
+        title=title, options=options, value=str(chosen), width=150, name=title, stylesheets=[flexible]
+    )
+
+
+def _text(markup: str, name: str) -> Div:
+    styles = {"overflow-wrap": "anywhere"}
+    return Div(text=markup, name=name, disable_math=True, sizing_mode="stretch_width", styles=styles)
+
+
+def _script(file: str, **arguments: Any) -> CustomJS:
+    code = resources.files("repdiag.report.explorer").joinpath(file).read_text("utf-8")
+    return CustomJS(args=arguments, code=code, module=False)

@@ -1,17 +1,14 @@
 """The report's sections on claims, conditions and comparisons."""
 
-from repdiag.report.document import Block, Bullets, Picture, Section, Tabular, show, show_interval
-from repdiag.report.study.intervals import MAX_ROWS, Estimate, forest
-from repdiag.stats.inference import Interval
+from repdiag.report.cells import Estimate, Interval
+from repdiag.report.document import Block, Bullets, Section, Tabular
+from repdiag.report.study.intervals import MAX_ROWS, forest, paired
+from repdiag.report.study.words import spoken
 from repdiag.stats.study.claims import Verdict
-from repdiag.stats.study.contrasts import ConditionTable, ContrastTable, describe_levels
+from repdiag.stats.study.contrasts import ConditionTable, ContrastTable, PairedTest, describe_levels
 from repdiag.stats.study.design import Claim, Where
 from repdiag.stats.study.findings import Findings
 from repdiag.stats.table.columns import describe_where, label, listing
-
-
-def _estimate(value: float | None, ci: Interval | None) -> str:
-    return show(value) if ci is None else f"{show(value)} ({show_interval(ci)})"
 
 
 def _only(where: Where) -> str:
@@ -23,7 +20,7 @@ def claims(findings: Findings) -> Section:
         {
             "claim": item.claim.text,
             "published": item.claim.published or None,
-            "ours (95% interval)": _estimate(item.value, item.ci),
+            "ours (95% interval)": Estimate(item.value, item.ci),
             "verdict": item.verdict,
             "rule": _rule(item),
         }
@@ -34,16 +31,15 @@ def claims(findings: Findings) -> Section:
         "otherwise undecided. A verdict is about these runs, not about the source's own experiment."
     )
     notes = [f"{item.claim.text} {note}" for item in findings.claims for note in item.warnings]
-    return Section("Claims", [Tabular(rows, caption), Bullets(notes, warning=True)] if rows else [])
+    return Section("Claims", [Tabular(rows, caption), Bullets(notes, warning=True)])
 
 
 def _rule(item: Verdict) -> str:
     claim = item.claim
     if claim.statistic is None:
         return claim.not_tested
-    bounds = [
-        f"{word} {label(x)}" for word, x in (("above", claim.above), ("below", claim.below)) if x is not None
-    ]
+    limits = {"above": claim.above, "below": claim.below}
+    bounds = [f"{word} {label(limit)}" for word, limit in limits.items() if limit is not None]
     rule = f"Holds if {_statistic(claim)} is {' and '.join(bounds)}.{_only(claim.where)}"
     return f"{rule} {item.reason}" if item.reason else rule
 
@@ -61,70 +57,116 @@ def _statistic(claim: Claim) -> str:
 
 
 def conditions(table: ConditionTable, number: int, cluster: str) -> Section:
+    """Each condition's means, as a figure and as a table."""
     design = table.design
     blocks: list[Block] = []
+    if design.by and 0 < len(table.rows) <= MAX_ROWS:
+        panels: dict[str, dict[str, Estimate]] = {}
+        for condition in table.rows:
+            name = ", ".join(condition.levels.values())
+            for column, mean in condition.means.items():
+                panels.setdefault(column, {})[name] = Estimate(mean.value, mean.ci)
+        figure = forest(panels, ylabel=", ".join(design.by))
+        blocks.append(figure.picture(f"conditions-{number}", "Means with 95% intervals."))
     if table.rows:
-        caption = f"Means with 95% t intervals, taken within each {cluster} and then across them."
-        panels = {
-            name: {
-                ", ".join(r.levels.values()) or "all runs": (r.means[name].value, r.means[name].ci)
-                for r in table.rows
-            }
-            for name in table.rows[0].means
-        }
-        if design.by and len(table.rows) <= MAX_ROWS:
-            blocks.append(
-                Picture(
-                    f"conditions-{number}",
-                    forest(panels, ylabel=", ".join(design.by)),
-                    "Means with 95% intervals.",
-                )
-            )
-        rows = [
-            {**row.levels, "runs": row.n, **{n: _estimate(m.value, m.ci) for n, m in row.means.items()}}
-            for row in table.rows
-        ]
-        blocks.append(Tabular(rows, caption + _only(design.where)))
+        blocks.append(_means_table(table, cluster))
     title = design.title or (f"Means by {listing(design.by)}" if design.by else "Means")
     return Section(title, [*blocks, Bullets(table.warnings, warning=True)])
 
 
+def _means_table(table: ConditionTable, cluster: str) -> Tabular:
+    """Counts are of the runs in a mean, so a column that some runs lack gets a count of its own."""
+    counts = {name: [condition.means[name].n for condition in table.rows] for name in table.rows[0].means}
+    fullest = max(counts.values(), key=sum)
+    rows = []
+    for k, condition in enumerate(table.rows):
+        row: dict[str, object] = {**condition.levels, "runs": fullest[k]}
+        for name, mean in condition.means.items():
+            row[name] = Estimate(mean.value, mean.ci)
+            if counts[name] != fullest:
+                row[f"runs with {name}"] = mean.n
+        rows.append(row)
+    caption = f"Means with 95% t intervals, taken within each {cluster} and then across them."
+    return Tabular(rows, caption + _only(table.design.where))
+
+
+def primary_figure(table: ContrastTable, cluster: str) -> list[Block]:
+    """The figure of a comparison's primary tests, if any could be made."""
+    tests = [test for test in table.rows if test.primary and test.result.difference is not None]
+    if not 0 < len(tests) <= MAX_ROWS:
+        return []
+    design, outcome = table.design, tests[0].outcome
+    differences = {_row_name(test): test.result for test in tests}
+    figure = paired(differences, outcome=outcome, by=design.by, ylabel=", ".join([*design.within, design.by]))
+    caption = (
+        f"The primary comparison: {spoken(outcome)} against its value with {design.by} = "
+        f"{tests[0].result.reference}. Differences are paired by {cluster}, with 95% intervals"
+    )
+    caption += " that are not corrected." if len(tests) > 1 else "."
+    return [figure.picture("primary-comparison", caption)]
+
+
 def comparisons(table: ContrastTable, number: int, cluster: str) -> Section:
+    """Each level's difference from the reference, as a figure and as a table."""
     design = table.design
     blocks: list[Block] = []
-    notes = list(table.warnings)
     if table.rows:
         against = f"difference from {design.by} = {table.rows[0].result.reference}"
-        panels: dict[str, dict[str, Estimate]] = {}
-        for test in table.rows:
-            name = ", ".join([*test.within.values(), test.result.level])
-            panels.setdefault(test.outcome, {})[name] = (test.result.difference, test.result.ci)
-            if test.result.reason:
-                about = ", ".join(filter(None, [test.outcome, describe_levels(test.within)]))
-                notes.append(f"{about}: {test.result.reason}")
-        if max(map(len, panels.values())) <= MAX_ROWS:
-            png = forest(panels, ylabel=", ".join([*design.within, design.by]), xlabel=against, zero=True)
-            caption = f"Differences paired by {cluster}, with 95% intervals that are not corrected."
-            blocks.append(Picture(f"comparison-{number}", png, caption))
-        rows = [
-            {
-                "outcome": test.outcome + (" (primary)" if test.primary else ""),
-                **test.within,
-                design.by: test.result.level,
-                f"{cluster} pairs": test.result.n_units,
-                "mean": test.result.mean,
-                "reference": test.result.reference_mean,
-                "difference": test.result.difference,
-                "95% interval": show_interval(test.result.ci),
-                "p": test.result.p,
-                "p (exact)": test.result.p_exact,
-                "p (Holm)": test.result.p_holm,
-            }
-            for test in table.rows
+        blocks = [
+            *_differences_figure(table, number, cluster, against),
+            _differences_table(table, cluster, against),
         ]
-        caption = (
-            f"Each row is a {against}. p is from a paired t-test, and the exact p from all sign flips. "
-            "Holm's correction is over the study's primary comparisons and, apart, over all the others."
+
+    notes = list(table.warnings)
+    for test in table.rows:
+        if test.result.reason:
+            about = ", ".join(filter(None, [test.outcome, describe_levels(test.within)]))
+            notes.append(f"{about}: {test.result.reason}")
+    title = design.title or f"Comparison by {design.by}"
+    if any(test.primary for test in table.rows):
+        title += " (primary)"
+    return Section(title, [*blocks, Bullets(notes, warning=True)])
+
+
+def _row_name(test: PairedTest) -> str:
+    return ", ".join([*test.within.values(), test.result.level])
+
+
+def _differences_figure(table: ContrastTable, number: int, cluster: str, against: str) -> list[Block]:
+    panels: dict[str, dict[str, Estimate]] = {}
+    for test in table.rows:
+        panels.setdefault(test.outcome, {})[_row_name(test)] = Estimate(
+            test.result.difference, test.result.ci
         )
-        blocks.append(Tabular(rows, caption + _only(design.where)))
-    return Section(design.title or f"Comparison by {design.by}", [*blocks, Bullets(notes, warning=True)])
+    shown_above = all(test.primary for test in table.rows)
+    if shown_above or max(map(len, panels.values())) > MAX_ROWS:
+        return []
+    figure = forest(
+        panels, ylabel=", ".join([*table.design.within, table.design.by]), xlabel=against, zero=True
+    )
+    caption = f"Differences paired by {cluster}, with 95% intervals that are not corrected."
+    return [figure.picture(f"comparison-{number}", caption)]
+
+
+def _differences_table(table: ContrastTable, cluster: str, against: str) -> Tabular:
+    rows = [
+        {
+            "outcome": f"{test.outcome} (primary)" if test.primary else test.outcome,
+            **test.within,
+            table.design.by: test.result.level,
+            f"{cluster} pairs": test.result.n_units,
+            "mean": test.result.mean,
+            "reference": test.result.reference_mean,
+            "difference": test.result.difference,
+            "95% interval": Interval(test.result.ci),
+            "p": test.result.p,
+            "p (exact)": test.result.p_exact,
+            "p (Holm)": test.result.p_holm,
+        }
+        for test in table.rows
+    ]
+    caption = (
+        f"Each row is a {against}. p is from a paired t-test, and the exact p from all sign flips. "
+        "Holm's correction is over the study's primary comparisons and, apart, over all the others."
+    )
+    return Tabular(rows, caption + _only(table.design.where))

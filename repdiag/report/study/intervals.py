@@ -1,58 +1,94 @@
 """Figures of estimates with their intervals: conditions, comparisons and the failure forecast."""
 
 import math
-import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 
-from repdiag.core.plots import COLOURS, GREY, plain
-from repdiag.report.canvas import canvas
-from repdiag.stats.inference import Interval, Mean
+from repdiag.core.plots import COLOURS, GREY
+from repdiag.report.canvas import LINE, NARROW, WIDE, Canvas, canvas
+from repdiag.report.cells import Estimate
+from repdiag.report.labels import distinct_labels, label, longest_line, most_lines
+from repdiag.stats.compare import Difference
+from repdiag.stats.inference import Mean
 
 MAX_ROWS = 60
-
-Estimate = tuple[float | None, Interval | None]
+_LONG_LABEL = 30  # characters. Beside longer ones there is room for two panels only.
 
 
 def forest(
     panels: Mapping[str, Mapping[str, Estimate]], *, ylabel: str, xlabel: str = "", zero: bool = False
-) -> bytes:
-    """One panel for each quantity, and one line in it for each label."""
-    labels = list(dict.fromkeys(label for estimates in panels.values() for label in estimates))
-    columns = min(len(panels), 2 if len(panels) == 4 else 3)
-    rows = math.ceil(len(panels) / columns)
-    with canvas(7.5, 0.4 + rows * (0.75 + 0.2 * len(labels))) as drawing:
-        axes = drawing.panels(len(panels), columns)
-        for ax, (title, estimates) in zip(axes, panels.items(), strict=True):
-            for label, (value, ci) in estimates.items():
-                row = labels.index(label)
-                if ci is not None:
-                    ax.plot(ci, (row, row), color=COLOURS[0], linewidth=1.5)
-                if value is not None:
-                    ax.plot(value, row, "o", color=COLOURS[0], markersize=4.5)
+) -> Canvas:
+    """One panel for each quantity, and one line in it for each named estimate."""
+    names = list(dict.fromkeys(name for estimates in panels.values() for name in estimates))
+    labels = _row_labels(names)
+    across = min(len(panels), 2 if len(panels) == 4 or longest_line(labels) > _LONG_LABEL else 3)
+    down = math.ceil(len(panels) / across)
+    with canvas(NARROW if across == 1 else WIDE, 0.4 + down * (0.75 + _rows_height(labels))) as drawing:
+        axes = drawing.panels(len(panels), across)
+        for ax, title, estimates in zip(axes, distinct_labels(panels, 20), panels.values(), strict=True):
+            for name, estimate in estimates.items():
+                _draw_estimate(ax, names.index(name), estimate)
             if zero:
                 ax.axvline(0, color="black", linewidth=0.8)
-            ax.set_title(plain(textwrap.fill(title, 24)))
+            ax.set_title(title)
             ax.locator_params(axis="x", nbins=4)
-        axes[0].set_yticks(range(len(labels)), [plain(_short(label)) for label in labels])
-        axes[0].set_ylim(len(labels) - 0.4, -0.6)
-        if ylabel:
-            drawing.figure.suptitle(
-                plain(textwrap.fill(f"Rows: {ylabel}", 100)), x=0.01, ha="left", fontsize=9
-            )
+        _name_rows(drawing, axes[0], labels, ylabel)
         if xlabel:
-            drawing.figure.supxlabel(plain(textwrap.fill(xlabel, 90)), fontsize=10)
-    return drawing.png
+            drawing.figure.supxlabel(label(xlabel, 70), fontsize=10)
+    return drawing
 
 
-def _short(label: str) -> str:
-    return label if len(label) <= 48 else f"{label[:24]}…{label[-23:]}"
+def paired(differences: Mapping[str, Difference], *, outcome: str, by: str, ylabel: str) -> Canvas:
+    """Each level's mean beside the reference's and, next to that, their difference with its interval."""
+    labels, results = _row_labels(list(differences)), list(differences.values())
+    rows = np.arange(len(results))
+    means = np.array([result.mean for result in results], float)
+    references = np.array([result.reference_mean for result in results], float)
+    with canvas(WIDE, 1.3 + _rows_height(labels)) as drawing:
+        left, right = drawing.panels(2, 2)
+        left.hlines(rows, references, means, color=GREY, linewidth=1)
+        handles = left.plot(references, rows, "s", color=GREY) + left.plot(means, rows, "o", color=COLOURS[0])
+        left.set_xlabel(label(f"mean {outcome}", 26))
+        for row, result in enumerate(results):
+            _draw_estimate(right, row, Estimate(result.difference, result.ci))
+        right.axvline(0, color="black", linewidth=0.8)
+        right.set_xlabel("difference")
+        for ax in (left, right):
+            ax.locator_params(axis="x", nbins=4)
+        _name_rows(drawing, left, labels, ylabel)
+        levels = {result.level for result in results}
+        level = f"{by} = {results[0].level}" if len(levels) == 1 else f"the row's {by}"
+        drawing.legend(handles, [f"{by} = {results[0].reference}", level])
+    return drawing
 
 
-def failure_auc(values: Sequence[float], mean: Mean) -> bytes:
+def _row_labels(names: Sequence[str]) -> list[str]:
+    return distinct_labels(names, 40)
+
+
+def _rows_height(labels: list[str]) -> float:
+    return len(labels) * (0.03 + LINE * most_lines(labels))
+
+
+def _name_rows(drawing: Canvas, ax: Axes, labels: list[str], title: str) -> None:
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set_ylim(len(labels) - 0.4, -0.6)
+    if title:
+        drawing.figure.suptitle(label(f"Rows: {title}", 80), x=0.01, ha="left", fontsize=9)
+
+
+def _draw_estimate(ax: Axes, row: int, estimate: Estimate) -> None:
+    if estimate.ci is not None:
+        ax.plot(estimate.ci, (row, row), color=COLOURS[0], linewidth=1.5)
+    if estimate.value is not None:
+        ax.plot(estimate.value, row, "o", color=COLOURS[0], markersize=4.5)
+
+
+def failure_auc(values: Sequence[float], mean: Mean) -> Canvas:
     """The runs' AUCs, and their mean against chance."""
-    with canvas(7.5, 2.2) as drawing:
+    with canvas(NARROW, 2.1) as drawing:
         ax = drawing.figure.subplots()
         ax.hist(values, bins=list(np.linspace(-0.025, 1.025, 22)), color=GREY, alpha=0.6)
         ax.axvline(0.5, color="black", linestyle="--", linewidth=1, label="chance")
@@ -61,5 +97,5 @@ def failure_auc(values: Sequence[float], mean: Mean) -> bytes:
             ax.axvline(mean.value, color=COLOURS[0], label="mean")
         ax.set(xlim=(-0.03, 1.03), xlabel="AUC within a run", ylabel="runs")
         ax.locator_params(axis="y", integer=True)
-        drawing.figure.legend(loc="outside right upper", frameon=False)
-    return drawing.png
+        drawing.legend(*ax.get_legend_handles_labels())
+    return drawing

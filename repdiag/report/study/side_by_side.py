@@ -1,15 +1,17 @@
 """Two or three runs beside each other. They allow no test, but their figures can be read."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from repdiag.core.plots import COLOURS, plain
-from repdiag.report.canvas import canvas
-from repdiag.report.document import Block, Picture, Section, Tabular, show
-from repdiag.report.run.exhibits import MARKERS
-from repdiag.report.study.verdict import spoken
+from repdiag.core.plots import COLOURS
+from repdiag.report.canvas import NARROW, WIDE, canvas
+from repdiag.report.document import Block, Section, Tabular, show
+from repdiag.report.labels import distinct_labels
+from repdiag.report.palette import marker
+from repdiag.report.study.words import spoken
 from repdiag.stats.study.design import Columns
 from repdiag.stats.table.columns import labels, listing
 
@@ -63,28 +65,33 @@ def sections(table: pd.DataFrame, columns: Columns, courses: Courses) -> list[Se
     headline = figures(table, columns, [*columns.outcomes, *columns.diagnostics])
     return [
         Section("Side by side", [Tabular(differing, "What differs between the runs."), Tabular(headline)]),
-        Section("By site", [Tabular(by_site, "At each run's last step.")] if by_site else []),
+        Section("By site", [Tabular(by_site, "At each run's last step.")]),
         Section("By step", _by_step(dict(zip(runs, courses.values(), strict=True)))),
     ]
 
 
 def _by_step(courses: Courses) -> list[Block]:
+    """A panel for each site, with a line for each run; and the same as a table."""
     sites = list(dict.fromkeys(site for course in courses.values() for site in course))
+    by_site = {site: {run: dict(course.get(site, ())) for run, course in courses.items()} for site in sites}
     across = min(len(sites), _PANELS_ACROSS)
-    down = -(-len(sites) // across)
-    rows, handles = [], {}
-    with canvas(height=0.6 + 2.1 * down) as drawing:
-        for ax, site in zip(drawing.panels(len(sites), across), sites, strict=True):
-            values = {run: dict(course.get(site, ())) for run, course in courses.items()}
-            for index, (run, points) in enumerate(values.items()):
-                line = pd.Series(points, dtype=float)
-                (handles[run],) = ax.plot(line.index, line, marker=MARKERS[index], color=COLOURS[index])
-            ax.set(title=plain(site), xlabel="step", ylabel="HE")
+    lines = {}
+    with canvas(NARROW if across == 1 else WIDE, 0.3 + 2.1 * math.ceil(len(sites) / across)) as drawing:
+        axes = drawing.panels(len(sites), across)
+        for ax, site, title in zip(axes, sites, distinct_labels(sites, 22), strict=True):
+            for index, (run, he_by_step) in enumerate(by_site[site].items()):
+                he = pd.Series(he_by_step, dtype=float)
+                (lines[run],) = ax.plot(he.index, he, marker=marker(index), color=COLOURS[index])
+            ax.set(title=title, xlabel="step", ylabel="HE")
             ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-            for step in sorted({step for points in values.values() for step in points}):
-                rows.append({"site": site, "step": step} | {run: at.get(step) for run, at in values.items()})
-        drawing.figure.legend(
-            handles.values(), map(plain, handles), loc="outside lower center", ncols=3, frameon=False
-        )
-    caption = "HE at each site and recorded step. A saved diagnosis is step 1, and its control step 0."
-    return [Picture("by-step", drawing.png, caption), Tabular(rows)]
+        drawing.legend(list(lines.values()), list(lines))
+
+    rows = []
+    for site, by_run in by_site.items():
+        for step in sorted({step for he_by_step in by_run.values() for step in he_by_step}):
+            values = {run: he_by_step.get(step) for run, he_by_step in by_run.items()}
+            rows.append({"site": site, "step": step} | values)
+    caption = "HE at each site and recorded step."
+    if {row["step"] for row in rows} <= {0, 1}:
+        caption += " A saved diagnosis is step 1, and its control step 0."
+    return [drawing.picture("by-step", caption), Tabular(rows)]

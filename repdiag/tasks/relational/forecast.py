@@ -60,7 +60,7 @@ def evaluate(
     if not len(shown := failing_examples(result, _EXAMPLES).tolist()):
         return found
     chosen = np.flatnonzero(heldout)[shown].tolist()
-    displays = [pipeline(codes[chosen]), result.repaired["displays"][shown]]
+    displays = [pipeline(codes[chosen]), result.repaired["displays"][shown].to(codes.device)]
     gallery = Gallery(
         "Failures and their repairs",
         "Held-out displays that the auditor misread, evenly spaced, and the same with the operator's class "

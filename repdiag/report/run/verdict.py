@@ -1,0 +1,58 @@
+"""The verdict that opens a run's report: how accurate the model is, what HE says, and what to try next."""
+
+from repdiag.report.cells import show_share
+from repdiag.report.run.accuracy import Accuracy, accuracy_of, accuracy_paragraph, adaptation_paragraph
+from repdiag.report.run.he_words import binding_paragraph, controls_paragraph, he_paragraph
+from repdiag.runs.evaluation import Evaluation
+from repdiag.runs.reader import Run
+from repdiag.runs.summary import Summary
+
+_LEARNED = 0.85  # below this accuracy on seen combinations, failures need not be about composition
+_NOTABLE = 0.05  # a difference in accuracy that is worth acting on
+
+
+def run_verdict(run: Run, evaluation: Evaluation, summary: Summary) -> list[str]:
+    """The verdict's paragraphs. Each says only what this run has the figures for."""
+    accuracy = accuracy_of(evaluation, run.codes())
+    paragraphs = [
+        accuracy_paragraph(accuracy, evaluation, run.plan),
+        adaptation_paragraph(accuracy),
+        " ".join(evaluation.verdict),
+        he_paragraph(run, summary),
+        controls_paragraph(run, summary),
+        binding_paragraph(run, summary),
+        f"What to try next: {_next_step(accuracy, run)}",
+    ]
+    if summary.headline_warnings():
+        paragraphs.append("Read the warnings under Homomorphism Error before relying on these figures.")
+    return [paragraph for paragraph in paragraphs if paragraph]
+
+
+def _next_step(accuracy: Accuracy, run: Run) -> str:
+    seen, heldout, adapted = accuracy.seen, accuracy.heldout, accuracy.adapted_heldout
+    if heldout is None:
+        return _next_step_without_accuracy(accuracy, run)
+    if seen is not None and seen < _LEARNED:
+        return (
+            "make the model more accurate on seen combinations first. "
+            f"At {show_share(seen)} there, its failures on held-out ones need not be about composition."
+        )
+    if heldout > (1 if seen is None else seen) - _NOTABLE:
+        return "a harder split, with fewer combinations to train on. This one leaves little to mend."
+
+    collect = "train on more combinations, which repdiag.suggest_combinations helps to choose."
+    if adapted is None:
+        return f"read the codes afresh with repdiag.adapt, which needs no new labels, or {collect}"
+    if adapted > heldout + _NOTABLE:
+        return f"use the answers of repdiag.adapt on new combinations. To mend the model itself, {collect}"
+    return collect
+
+
+def _next_step_without_accuracy(accuracy: Accuracy, run: Run) -> str:
+    if accuracy.estimate is not None:
+        return "label the few rows that the adaptation's to_check picks, to test its estimate."
+    if run.untrained_step is None:
+        return "measure the same network untrained, since untrained networks often have a low HE too."
+    if run.evaluation().outcomes:
+        return "run other seeds, and analyze their folder to see whether HE predicts the outcome."
+    return "score the model on held-out combinations, since a low HE does not show that it gets them right."
