@@ -18,7 +18,8 @@ import repdiag
 from repdiag import InputError
 from repdiag.report.explorer import colours
 from repdiag.report.explorer import inputs as shown
-from repdiag.report.explorer.scene import choose_rows, project
+from repdiag.report.explorer.scene import choose_rows
+from repdiag.report.projection import project
 
 pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 IDS = np.array(list(itertools.product(range(4), range(4))) * 3)
@@ -132,6 +133,41 @@ def test_a_view_does_not_flip_between_steps_and_may_have_one_dimension():
     np.testing.assert_allclose(variance, [1, 0])
 
 
+def test_a_users_answers_are_judged_against_the_truth_or_the_parts(diagnosis):
+    def table(**given):
+        return repdiag.explore(diagnosis, sites="2", steps=1, max_rows=30, **given).to_frame()
+
+    said = np.where(HELDOUT, 9, IDS[:, 1])
+    by_truth = table(answers=said, truth=IDS[:, 1])
+    assert by_truth["answer"].tolist() == said[by_truth["row"]].astype(str).tolist()
+    assert by_truth["correct"].tolist() == (~by_truth["heldout"]).tolist()
+    by_parts = table(answers=pd.DataFrame({"green": said}), adapted={"red": said, "green": IDS[:, 1]})
+    pd.testing.assert_frame_equal(by_parts[by_truth.columns], by_truth)
+    assert by_parts["adapted_correct"].all()
+    assert table(correct=HELDOUT)["correct"].tolist() == by_truth["heldout"].tolist()
+    assert "Pass the true answers" in repdiag.explore(diagnosis, sites="2", steps=1, answers=said).notes[0]
+
+
+def test_adapted_answers_join_a_runs_own_and_other_answers_replace_them(tiny_run):
+    def table(**given):
+        return repdiag.explore(
+            tiny_run, sites="splitter.out", steps=4, inputs=stored.true, **given
+        ).to_frame()
+
+    stored = tiny_run.evaluation().answers
+    joined = table(adapted=["1 > 0"] * len(stored.true))
+    assert joined["answer"].tolist() == stored.model
+    assert joined["correct"].tolist() == stored.correct
+    assert joined["adapted_correct"].tolist() == (tiny_run.codes().groups == (1, 0)).all(axis=1).tolist()
+    assert "correct" not in table(answers=stored.true)
+
+
+def test_values_that_name_colours_get_them():
+    palette = colours.by_label(np.array(["green", "Dark Blue", "spotted", "green"])).palette
+    assert palette[:2] == ("#00008B", "#008000")
+    assert palette[2] not in palette[:2]
+
+
 def test_a_legend_says_when_colours_repeat():
     assert "and 5 more" in colours.by_label(np.arange(25).astype(str)).legend
 
@@ -145,6 +181,7 @@ def test_a_legend_says_when_colours_repeat():
         ({"max_rows": 0}, "max_rows"),
         ({"composition": "pair"}, "composition"),
         ({"inputs": ["a", "b"]}, "each of the 48 rows"),
+        ({"answers": [1, 2]}, "answers has 2 rows, but the codes have 48"),
         ({"inputs": COLOURS}, "texts, or images"),
     ],
 )

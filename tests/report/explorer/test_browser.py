@@ -4,16 +4,12 @@ import base64
 import dataclasses
 import io
 import itertools
-import os
-import shutil
-import signal
-import threading
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import repdiag
 
@@ -23,18 +19,7 @@ MARKUP = [
     "</script><script>window.ran=1</script>",
     "<b>&amp;</b> $$x^2$$ @row $& {{ 7*7 }}",
 ]
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-PATIENCE = 180  # seconds
 MODEL = "const model = name => Bokeh.documents[0].get_model_by_name(name);"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    named = os.environ.get("REPDIAG_TEST_CHROMIUM")
-    if (path := shutil.which(named or "chromium")) is None:
-        (pytest.fail if named else pytest.skip)("no chromium on PATH, or at REPDIAG_TEST_CHROMIUM")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
 
 
 class Page:
@@ -67,46 +52,34 @@ class Page:
     def picture(self):
         return self.run("return Bokeh.index.find_one(model('plot')).export('png').canvas.toDataURL()")
 
-    def hover(self, row):
-        """The tooltip of a row of the codes."""
-        place = self.run(
+    def place(self, row):
+        """Where a row of the codes is on the screen."""
+        return self.run(
             """const plot = Bokeh.index.find_one(model("plot"))
             const {x, y, row} = model("points").data_source.data
             const k = row.indexOf(argument), box = plot.el.getBoundingClientRect(), frame = plot.frame
             return [box.x + frame.x_scale.compute(x[k]), box.y + frame.y_scale.compute(y[k])]""",
             int(row),
         )
-        self.tab.mouse.move(*place)
+
+    def hover(self, row):
+        """The tooltip of a row of the codes."""
+        self.tab.mouse.move(*self.place(row))
         tooltip = self.frame.locator(".row").filter(has_text=f"row {row},")
         expect(tooltip).to_be_visible(timeout=30_000)
         return tooltip
 
 
 @pytest.fixture
-def show(browser, tmp_path):
-    # Some of Playwright's calls have no time limit. Ending the browser makes a stuck one fail.
-    processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
-    pid = next(process["id"] for process in processes if process["type"] == "browser")
-    watchdog = threading.Timer(PATIENCE, os.kill, (pid, signal.SIGKILL))
-    watchdog.daemon = True
-    watchdog.start()
-    tab, trouble, file = browser.new_page(viewport={"width": 1100, "height": 850}), [], tmp_path / "view.html"
-    tab.on("console", lambda message: message.type in ("error", "warning") and trouble.append(message.text))
-    tab.on("pageerror", trouble.append)
-    tab.on(
-        "request", lambda request: request.url.startswith(("data:", file.as_uri())) or trouble.append(request)
-    )
-
-    def show(explorer, notebook=False):
+def show(open_tab, tmp_path):
+    def show(explorer, notebook=False, **screen):
+        file = tmp_path / "view.html"
         if notebook:
             file.write_text(f"<meta charset='utf-8'><body style='margin:0'>{explorer._repr_html_()}", "utf-8")
-        tab.goto((file if notebook else explorer.save(file)).as_uri())
+        tab = open_tab(file if notebook else explorer.save(file), **screen)
         return Page(tab.frames[-1], tab)
 
-    yield show
-    tab.close()
-    watchdog.cancel()
-    assert not trouble
+    return show
 
 
 def diagnosis_of(names, sites, parts, copies):
@@ -131,11 +104,12 @@ def test_each_control_changes_the_view(show, tiny_run):
     rows, pictures = page.column("row"), [page.picture()]
     assert page.options("Step") == ["0 (untrained)", "2", "4"]
     for control, option, site, step, colour in [
+        ("Colour by", "left", "splitter.out", 4, "left"),
         ("Site", "splitter.latent", "splitter.latent", 4, "left"),
         ("Step", "0 (untrained)", "splitter.latent", 0, "left"),
         ("Colour by", "right", "splitter.latent", 0, "right"),
         ("Colour by", "difference", "splitter.latent", 0, "difference"),
-        ("Colour by", "(each row's error)", "splitter.latent", 0, "error"),
+        ("Colour by", "(the operator's row error)", "splitter.latent", 0, "error"),
         ("Step", "2", "splitter.latent", 2, "error"),
     ]:
         page.choose(control, option)
@@ -167,7 +141,7 @@ def test_markup_stays_text(show, notebook, tmp_path):
     diagnosis = diagnosis_of(MARKUP, MARKUP, MARKUP[:2], copies=4)
     run = diagnosis.save(tmp_path / "<i>$$x$$&amp;")
     texts = [MARKUP[row % 3] for row in range(len(diagnosis.codes))]
-    page = show(repdiag.explore(run, inputs=texts), notebook)
+    page = show(repdiag.explore(run, inputs=texts, answers=texts), notebook)
     expect(page.frame.locator("h2")).to_have_text("Latents of <i>$$x$$&amp;")
     assert page.options("Site") == MARKUP
     assert page.options("Colour by")[:2] == MARKUP[:2]
@@ -179,6 +153,9 @@ def test_markup_stays_text(show, notebook, tmp_path):
         tooltip, ids = page.hover(row), diagnosis.codes.groups[row]
         expect(tooltip.locator("i")).to_have_text(texts[row])
         expect(tooltip.locator("b")).to_have_text(f"{MARKUP[0]} = {ids[0]}, {MARKUP[1]} = {ids[1]}")
+        expect(tooltip).to_contain_text(f"model's answer: {texts[row]}")
+        page.tab.mouse.click(*page.place(row))
+        expect(page.frame.locator(".picked i")).to_have_text(texts[row])
     assert page.run("return window.ran") is None
 
 
@@ -202,10 +179,44 @@ def test_twenty_thousand_rows_of_more(show):
     expect(page.frame.get_by_text(note)).to_be_visible()
     rows = page.column("row")
     assert len(set(rows)) == 20_000
-    expect(page.frame.get_by_text("HE: Not measured")).to_be_visible()
+    expect(page.frame.get_by_text("(HE): Not measured")).to_be_visible()
     expect(page.hover(rows[-1])).to_contain_text("error: not scored")
     assert page.frame.locator(".row").count() == 2  # of the 20,000 under the pointer
     before = page.picture()
     page.choose("Site", "spread")
     assert page.picture() != before
     expect(page.hover(rows[-1])).to_contain_text("part 0 = a, part 1 = a")
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_failures_are_marked_filtered_and_shown_on_a_tap(show, awkward_run, out_of_sight, width):
+    codes, answers = awkward_run.codes(), awkward_run.evaluation().answers
+    right, mended = np.array(answers.correct), np.array(answers.adapted_correct)
+    page = show(repdiag.explore(awkward_run, sites=codes.sites[-1], steps=1), width=width, touch=True)
+    rows = page.column("row")
+
+    def drawn(layer):
+        places = page.run("return [...Bokeh.index.find_one(model(argument)).all_indices]", layer)
+        return sorted(rows[places]) if places else []
+
+    assert drawn("crosses") == np.flatnonzero(~right).tolist()
+    np.testing.assert_array_equal(page.column("value"), ~right[rows])
+    page.choose("Show", "mended by adapting")
+    assert drawn("points") == np.flatnonzero(~right & mended).tolist()
+    page.choose("Show", "the model's failures")
+    worst = page.options("Combination")[1]
+    assert worst.endswith("(held out): 2 of 2 wrong")
+    page.choose("Combination", worst)
+    assert drawn("points") == drawn("crosses") == [0, 1]
+    count = f"Showing 2 of {len(codes)} rows. The model gets 0 right and 2 wrong."
+    expect(page.frame.get_by_text(count)).to_be_visible()
+
+    page.choose("Colour by", codes.part_names[1])
+    page.tab.touchscreen.tap(*page.place(1))
+    picked = page.frame.locator(".picked")
+    expect(picked).to_contain_text("row 1, held out")
+    expect(picked).to_contain_text(f"model's answer: {answers.model[1]} (wrong)")
+    expect(picked).to_contain_text(f"adapted answer: {answers.adapted[1]} (right)")
+    expect(picked).to_be_in_viewport(ratio=0.9)
+    assert page.run("return model('plot').inner_width") > 0.7 * width
+    assert out_of_sight(page.tab) == []

@@ -87,7 +87,8 @@ def test_the_report_is_whole_and_can_be_recomputed_from_the_csv(make_runs, tmp_p
     )
     html, markdown = ((tmp_path / name).read_text("utf-8") for name in ("report.html", "README.md"))
     figures = set(re.findall(r"\]\((.*?\.png)\)", markdown))
-    names = "primary residuals ranking scatter-1 partial-1 failure-auc conditions-1 comparison-1"
+    names = "primary primary-comparison residuals ranking scatter-1 partial-1 failure-auc"
+    names += " conditions-1 comparison-1"
     assert figures == {path.name for path in tmp_path.glob("*.png")} == {f"{n}.png" for n in names.split()}
     assert all(map(FIGURE_FILE.fullmatch, figures))
     assert html.count("data:image/png") == len(figures)
@@ -105,6 +106,26 @@ def test_the_report_is_whole_and_can_be_recomputed_from_the_csv(make_runs, tmp_p
         json.loads(json.dumps(findings.to_json(), allow_nan=False)) | {"sentences": [], "problems": []}
         == again
     )
+
+
+def test_the_primary_tests_and_their_figures_come_before_the_contents(make_runs, tmp_path, blank_figures):
+    write_study_report(tmp_path, make_runs(-2), Design.parse(FULL), title="Study")
+    opening, rest = (tmp_path / "README.md").read_text().split("## Contents")
+    assert opening.split("## Verdict")[1].strip().startswith("Primary test. In these runs HE is related")
+    assert "Primary comparison: heldout_exact is higher" in opening
+    assert re.findall(r"\((\S+)\.png\)", opening) == ["primary", "primary-comparison"]
+    assert "exploratory" not in opening
+    assert re.findall(r"^- \[(.*)\]\(#", rest, re.M) == re.findall(r"^## (.*)", rest, re.M)
+
+
+def test_a_mean_is_given_with_the_number_of_runs_in_it(make_runs, tmp_path, blank_figures):
+    table = make_runs().drop(columns="failure_auc")
+    table.loc[0, "he"] = np.nan
+    means = [{"columns": ["he", "heldout_exact"]}, {"columns": "he"}]
+    write_study_report(tmp_path, table, Design.parse({"regression": False, "conditions": means}), title="")
+    text = (tmp_path / "README.md").read_text()
+    assert re.search(r"\| runs \| he \| runs with he \| heldout_exact \|\n.*\n\| 96 \|[^|]*\| 95 \|", text)
+    assert re.search(r"\| runs \| he \|\n.*\n\| 95 \|", text)
 
 
 def test_users_text_stays_text(make_runs, tmp_path):

@@ -1,0 +1,117 @@
+"""Exported figures and tables, read back by pandas and by a real TeX."""
+
+import csv
+import io
+import os
+import re
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+
+from repdiag import InputError
+from repdiag.report.cells import Estimate, Interval, RSquared
+from repdiag.report.document import Document, Section, Tabular
+from repdiag.report.export import export_document, export_folder, latex
+from repdiag.report.export.spreadsheet import as_csv
+
+
+@pytest.fixture(scope="module")
+def exported(awkward_report, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    export_document(awkward_report[0], folder)
+    return folder
+
+
+@pytest.fixture
+def typeset():
+    """Compiles a LaTeX file, and gives the text of its PDF."""
+    named = os.environ.get("REPDIAG_TEST_PDFLATEX")
+    if not (shutil.which(named or "pdflatex") and shutil.which("pdftotext")):
+        (pytest.fail if named else pytest.skip)("no pdflatex and pdftotext on PATH")
+
+    def typeset(file):
+        command = [
+            named or "pdflatex",
+            "-no-shell-escape",
+            "-halt-on-error",
+            "-interaction=nonstopmode",
+            file.name,
+        ]
+        result = subprocess.run(command, cwd=file.parent, capture_output=True, text=True, errors="replace")
+        assert result.returncode == 0, result.stdout[-2000:]
+        tables = re.findall(r"\(\./table-[^)]*", result.stdout)
+        assert tables
+        assert not [log for log in tables if "Overfull" in log]  # text that runs over the next column
+        return subprocess.check_output(["pdftotext", "-raw", file.with_suffix(".pdf"), "-"], encoding="utf-8")
+
+    return typeset
+
+
+def test_every_figure_is_vectors_and_every_table_has_its_numbers_in_full(
+    exported, awkward_run, awkward_report
+):
+    index = pd.read_csv(exported / "repdiag-index.csv")
+    assert {*index["file"], "repdiag-index.csv"} == {path.name for path in exported.iterdir()}
+    assert index["file"].str.endswith(".pdf").sum() == len(awkward_report[1])
+    figure = (exported / "he-by-site.pdf").read_bytes()
+    assert b"/FontFile2" in figure
+    assert b"/Subtype /Image" not in figure
+
+    he = next(record for record in awkward_run.summary["records"] if record["kind"] == "he")
+    row = pd.read_csv(exported / "table-homomorphism-error.csv").set_index("site").loc[he["site"]]
+    expected = pytest.approx([he["value"], *he["ci"]], rel=1e-12)
+    assert row[["HE", "95% interval low", "95% interval high"]].tolist() == expected
+
+
+def test_the_latex_compiles_and_prints_users_text(exported, typeset, tmp_path):
+    text = typeset(shutil.copytree(exported, tmp_path / "copy") / "repdiag-all.tex")
+    for name in (
+        r"\input{x}",
+        "50%",
+        "=1+1",
+        "& $x$ [1]",
+        "[unicorn face] unicorn",
+        "[U+732B]",
+        "1.27 × 10−6",
+    ):
+        assert name.replace(" ", "") in text.replace(" ", "")
+
+
+def test_every_character_that_the_latex_maps_compiles_and_ascii_prints_as_typed(typeset, tmp_path):
+    typed = ["[a]", "*b", "c--d", "<e>|f", '"g"', "#h~i^j", r"\end{tabular}", "k\\\\l", "^^5c"]
+    others = [" ".join(latex._COMMANDS), " ".join(map(chr, range(0xA0, 0x180))), "a\n\nb\x00\u200d"]
+    rows = [{"text": text} for text in typed + others]
+    export_document(Document("", [], [Section("s", [Tabular(rows)])]), tmp_path)
+    lines = typeset(tmp_path / "repdiag-all.tex").replace("˜", "~").replace("ˆ", "^").replace(" ", "").split()
+    assert lines[2 : 2 + len(typed)] == typed
+    assert r"a\_b" in latex.tabular([{"a_b": 1}])
+
+
+def test_no_text_is_a_formula_in_a_spreadsheet_and_numbers_stay_numbers():
+    texts = ["=1+1", "+a", "-a", "@SUM(A1)", " =1", "\t1", "-1-1", "-2.5", "+0.4", "007", 'a,"b"\nc']
+    rows = [
+        {"=x": text, "m": Estimate(-0.5, (-1.0, 0.25)), "i": Interval(None), "r": RSquared(-1e-5)}
+        for text in texts
+    ]
+    header, *read = csv.reader(io.StringIO(as_csv(rows).decode("utf-8-sig")))
+    assert header == ["'=x", "m", "m low", "m high", "i low", "i high", "r"]
+    assert [row[0] for row in read] == [f"'{text}" for text in texts[:7]] + texts[7:]
+    assert read[0][1:] == ["-0.5", "-1.0", "0.25", "", "", "-1e-05"]
+
+
+def test_an_export_replaces_an_earlier_one_and_nothing_else(tmp_path):
+    def export(title):
+        export_document(Document("", [], [Section(title, [Tabular([{"a": 1}])] * 2)]), tmp_path)
+        return {path.name for path in tmp_path.glob("table-*.csv")}
+
+    (tmp_path / "table-mine.csv").write_text("mine")
+    assert export("First") == {"table-mine.csv", "table-first.csv", "table-first-2.csv"}
+    assert export("../Second") == {"table-mine.csv", "table-second.csv", "table-second-2.csv"}
+    with pytest.raises(InputError, match="not part of an earlier export"):
+        export("Mine")
+    assert (tmp_path / "table-mine.csv").read_text() == "mine"
+    assert (tmp_path / "table-second.csv").exists()
+    with pytest.raises(InputError, match="is a file"):
+        export_folder(tmp_path / "table-mine.csv")
