@@ -23,20 +23,30 @@ def capture(
 ) -> Iterator[Mapping[str, Tensor]]:
     """Record activations inside a `with` block, as {site: tensor} with the batches concatenated.
 
-        with repdiag.capture(model, ["encoder.2", "blocks.*"]) as codes:
-            model(x)
-        codes["encoder.2"]
+    You run the model yourself, and its mode is left alone. Compiled code runs uncompiled inside the block.
 
-    sites: module paths as in `named_modules`; "." is the model itself. In a pattern, `*` matches within one
-        segment and `**` any number of segments. A site gives the first tensor of the module's output, unless
-        a selector follows: "lstm:1.0", ".:pooler_output", "head:input", "attn:input.1". For a module that
-        runs several times in one pass, "relu@0" is the first call, "relu@-1" the last and "relu@*" each.
-    detach: True copies to the CPU. False keeps the device and the autograd graph, for a training loss.
-    batch_dim: the axis along which batches are joined, or {site or pattern: axis}. By default it is 0,
-        or 1 within and beside torch's own layers that have `batch_first=False`.
+    Args:
+        model: a torch module.
+        sites: module paths as in `named_modules`, or a TransformerLens model's hook names; "." is the model
+            itself. In a pattern, `*` matches within one segment and `**` any number of segments. A site
+            gives the first tensor of the module's output, unless a selector follows: "lstm:1.0",
+            ".:pooler_output", "head:input", "attn:input.1". For a module that runs several times in one
+            pass, "relu@0" is the first call, "relu@-1" the last and "relu@*" each.
+        detach: True copies to the CPU. False keeps the device and the autograd graph, for a training loss.
+        batch_dim: the axis along which batches are joined, or {site or pattern: axis}. By default it is 0,
+            or 1 within and beside torch's own layers that have `batch_first=False`.
 
-    Tensors keep their type and layout, and are copies that later in-place operations do not change.
-    The model's mode is left alone. Compiled code runs uncompiled inside the block.
+    Returns:
+        A context manager that gives {site: tensor}. The tensors keep their type and layout, and are copies
+        that later in-place operations do not change.
+
+    Example:
+        >>> import torch, repdiag
+        >>> model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.ReLU())
+        >>> with repdiag.capture(model, "0") as codes:
+        ...     outputs = [model(torch.randn(3, 4)), model(torch.randn(2, 4))]
+        >>> codes["0"].shape
+        torch.Size([5, 8])
     """
     resolved = resolve(model, sites)
     captured: dict[Site, list[list[Tensor]]] = {site: [] for site in resolved}
@@ -109,7 +119,9 @@ class Captured(Mapping[str, Tensor]):
     def __init__(
         self, captured: Mapping[Site, list[list[Tensor]]], batch_dim: BatchDim, sizes: _BatchSizes
     ) -> None:
-        check_batch_dim(batch_dim, list(captured))
+        require_batch_dim(batch_dim)
+        if isinstance(batch_dim, Mapping):
+            require_known("batch_dim", batch_dim, list(captured))
         self._passes = captured
         self._batch_dim, self._sizes = batch_dim, sizes
         self._final: dict[str, tuple[Site, list[Tensor]]] | None = None
@@ -193,12 +205,10 @@ def require_captured(captured: Mapping[Site, Sequence[object]]) -> None:
         warn([f"These sites gave no codes and are left out: {', '.join(repr(s.name) for s in silent)}."])
 
 
-def check_batch_dim(batch_dim: BatchDim, sites: Sequence[Site]) -> None:
+def require_batch_dim(batch_dim: BatchDim) -> None:
     axes = batch_dim.values() if isinstance(batch_dim, Mapping) else [batch_dim or 0]
     if not all(isinstance(axis, int) for axis in axes):
         raise InputError(f"batch_dim must be an axis number or {{site: axis}}, but is {batch_dim!r}.")
-    if isinstance(batch_dim, Mapping):
-        require_known("batch_dim", batch_dim, sites)
 
 
 def chosen_batch_dim(batch_dim: BatchDim, site: Site) -> int | None:

@@ -10,25 +10,39 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
+from torch.utils.hooks import RemovableHandle
 
 from repdiag.core.errors import InputError
 from repdiag.instrument.nested import NoTensor, locate, replaced
-from repdiag.instrument.sites import Site, unwrap
+from repdiag.instrument.sites import Site, as_module, unwrap
 
 # Takes the site, the number of its call within this forward pass, and its tensor. May return a replacement.
 Listener = Callable[[Site, int, Tensor], Tensor | None]
 # True in a pass that the user did not ask for, which a surrounding `capture` leaves out
 IN_EXTRA_PASS = contextvars.ContextVar("in_extra_pass", default=False)
+_FIRST: set[int] = set()  # the ids of the hooks that are kept ahead of all others
 
 
 @contextlib.contextmanager
 def hooked(
-    model: nn.Module, sites: Sequence[Site], listener: Listener, packed: dict[Site, Tensor] | None = None
+    model: nn.Module,
+    sites: Sequence[Site],
+    listener: Listener,
+    packed: dict[Site, Tensor] | None = None,
+    *,
+    first: bool = False,
 ) -> Iterator[None]:
     """Within the block, `listener` gets each site's tensor. Afterwards the model is as it was.
 
     It gets a quantized tensor as floats, and a packed sequence padded, with the lengths put in `packed`.
+    At a TransformerLens hook point, it gets the shape that the library's own hooks get.
+
+    first: whether the listener comes before the hooks that are there already, so that they see its edits.
+        Among themselves, such listeners keep the order in which they were added.
     """
+    if not sites:
+        yield
+        return
     root = unwrap(model)
     if isinstance(root, torch.jit.ScriptModule):
         raise InputError(
@@ -50,10 +64,12 @@ def hooked(
             if isinstance(module, nn.TransformerEncoder) and getattr(module, "use_nested_tensor", False):
                 module.use_nested_tensor = False  # or its layers see ragged tensors without their padding
                 undo.callback(setattr, module, "use_nested_tensor", True)
-        undo.enter_context(root.register_forward_pre_hook(passes.begin, prepend=True))
+        undo.enter_context(_put_first(root.register_forward_pre_hook(passes.begin), undo))
         for site in sites:
             if not isinstance(site.module, torch.jit.ScriptModule):
-                undo.enter_context(_attach(site, passes, listener, {} if packed is None else packed))
+                handle = undo.enter_context(_attach(site, passes, listener, {} if packed is None else packed))
+                if first:
+                    _put_first(handle, undo)
         undo.enter_context(root.register_forward_hook(passes.end, always_call=True))
         undo.callback(passes.forget)
         yield
@@ -62,6 +78,7 @@ def hooked(
 @contextlib.contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Eval mode without gradients. Afterwards each module has its own mode back."""
+    model = as_module(model)
     unwrap(model)
     modes = [(module, module.training) for module in model.modules()]
     try:
@@ -80,7 +97,20 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
+def _put_first(handle: RemovableHandle, undo: contextlib.ExitStack) -> RemovableHandle:
+    """Move a hook ahead of its module's others, but behind those that were put first before it."""
+    _FIRST.add(handle.id)
+    undo.callback(_FIRST.discard, handle.id)
+    hooks: Any = handle.hooks_dict_ref()
+    for key in reversed([key for key in hooks if key in _FIRST]):
+        hooks.move_to_end(key, last=False)
+    return handle
+
+
 def _plain(found: Any, site: Site, packed: dict[Site, Tensor]) -> Tensor:
+    """What the model has at a site, as the tensor that a listener gets."""
+    if (conversion := vars(site.module).get("hook_conversion")) is not None:
+        return conversion.convert(found)
     if isinstance(found, PackedSequence):
         tensor, packed[site] = pad_packed_sequence(found, batch_first=not site.packed_batch_dim)
         return tensor
@@ -89,10 +119,12 @@ def _plain(found: Any, site: Site, packed: dict[Site, Tensor]) -> Tensor:
 
 def _like(found: Any, new: Tensor, site: Site) -> Any:
     """`new` in the form that the model had."""
+    if (conversion := vars(site.module).get("hook_conversion")) is not None:
+        return conversion.revert(new)
     if isinstance(found, PackedSequence):
         rows = new.movedim(site.packed_batch_dim, 0)
         rows = rows if found.sorted_indices is None else rows[found.sorted_indices]
-        lengths = (found.batch_sizes > torch.arange(len(rows))[:, None]).sum(dim=1)
+        lengths = (found.batch_sizes > torch.arange(len(rows), device="cpu")[:, None]).sum(dim=1)
         return found._replace(data=pack_padded_sequence(rows, lengths, batch_first=True).data)
     if found.is_quantized:
         return torch.quantize_per_tensor(new, found.q_scale(), found.q_zero_point(), found.dtype)

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
@@ -32,6 +33,15 @@ def tensors(value: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
         yield route, value
     for key, child in children(value).items():
         yield from tensors(child, (*route, key))
+
+
+def leaves(value: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
+    """Each item in `value` that holds no further items, in order, with the route to it."""
+    inner = children(value)
+    if not inner:
+        yield route, value
+    for key, child in inner.items():
+        yield from leaves(child, (*route, key))
 
 
 def locate(value: Any, keys: Sequence[str], site: str) -> tuple[Route, Any]:
@@ -72,13 +82,28 @@ def replaced(value: Any, route: Route, new: Any) -> Any:
     """A shallow copy of `value` with `new` at the end of `route`."""
     if not route:
         return new
-    key, held = route[0], children(value)
-    held[key] = replaced(held[key], route[1:], new)
+    key = route[0]
+    return rebuilt(value, {key: replaced(children(value)[key], route[1:], new)})
+
+
+def rebuilt(value: Any, changes: Mapping[Any, Any]) -> Any:
+    """A shallow copy of a tuple, list, mapping or dataclass, with some of its `children` changed."""
     if isinstance(value, tuple | list):
-        return value._make(held.values()) if hasattr(value, "_make") else type(value)(held.values())
+        items = (children(value) | dict(changes)).values()
+        return value._make(items) if hasattr(value, "_make") else type(value)(items)
     result = copy.copy(value)
-    if isinstance(value, Mapping):
-        result[key] = held[key]
-    else:
-        object.__setattr__(result, key, held[key])
+    for key, item in changes.items():
+        if isinstance(value, Mapping):
+            result[key] = item
+        else:
+            object.__setattr__(result, key, item)
     return result
+
+
+def moved(value: Any, device: torch.device) -> Any:
+    """`value` with all the tensors within it on `device`."""
+    if isinstance(value, Tensor):
+        return value.to(device)
+    if inner := children(value):
+        return rebuilt(value, {key: moved(child, device) for key, child in inner.items()})
+    return value

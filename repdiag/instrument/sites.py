@@ -88,8 +88,15 @@ def require_known(argument: str, names: Iterable[Any], sites: Sequence[Site]) ->
             raise InputError(f"{argument} names {name!r}, which is not in sites. {suggest(name, known)}")
 
 
+def as_module(model: Any) -> Any:
+    """The torch module that an nnsight wrapper, which is no module itself, stands for. Else `model`."""
+    is_nnsight = any(base.__module__.startswith("nnsight.") for base in type(model).__mro__)
+    return model._module if is_nnsight and not isinstance(model, nn.Module) else model
+
+
 def unwrap(model: nn.Module) -> nn.Module:
-    """The model inside torch.compile's and the data-parallel wrappers."""
+    """The model inside the wrappers of torch.compile, of data parallelism and of nnsight."""
+    model = as_module(model)
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, but is a {type(model).__name__}.")
     while isinstance(model, _PARALLEL) or "_orig_mod" in model._modules:
@@ -97,8 +104,18 @@ def unwrap(model: nn.Module) -> nn.Module:
     return model
 
 
+def hook_points(module: nn.Module) -> Mapping[str, nn.Module]:
+    """A TransformerLens model's hook points, under the names of its cache. Empty for any other module."""
+    if not hasattr(type(module), "run_with_cache"):
+        return {}
+    return getattr(module, "hook_dict", {})
+
+
 def lineages(model: nn.Module) -> dict[str, tuple[nn.Module, ...]]:
-    """Each module's path, without wrappers' segments, and the modules that lead to it."""
+    """Each module's path, without wrappers' segments, and the modules that lead to it.
+
+    The hook points of a TransformerLens model are there under its own names too.
+    """
 
     def walk(path: str, lineage: tuple[nn.Module, ...]) -> Iterator[tuple[str, tuple[nn.Module, ...]]]:
         yield path, lineage  # a wrapped module comes later, and takes its wrapper's place
@@ -108,7 +125,12 @@ def lineages(model: nn.Module) -> dict[str, tuple[nn.Module, ...]]:
                 wrapped = name in _WRAPPED_AS or isinstance(parent, _PARALLEL)
                 yield from walk(path if wrapped else f"{path}.{name}".lstrip("."), (*lineage, child))
 
-    return dict(walk("", (unwrap(model),)))
+    table = dict(walk("", (unwrap(model),)))
+    by_module = {lineage[-1]: lineage for lineage in table.values()}
+    for path, lineage in list(table.items()):
+        for name, point in hook_points(lineage[-1]).items():
+            table.setdefault(f"{path}.{name}".lstrip("."), by_module.get(point, (*lineage, point)))
+    return table
 
 
 def resolve(model: nn.Module, sites: Sites) -> list[Site]:
@@ -119,7 +141,7 @@ def resolve(model: nn.Module, sites: Sites) -> list[Site]:
     table = lineages(model)
     found: dict[tuple[str, object], Site] = {}
     for request in requests:
-        for site in _expand(request, table, model):
+        for site in _expand(request, table, as_module(model)):
             earlier = found.get((site.name, site.call))
             if earlier is None:
                 found[site.name, site.call] = site

@@ -12,7 +12,7 @@ import pandas as pd
 from torch import nn
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, at_sites, require_choice, warn
+from repdiag.core.errors import InputError, at_sites, require_choice, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.progress import working
 from repdiag.core.result import Result
@@ -24,11 +24,8 @@ from repdiag.diagnostics.linalg import choose_device, computing_on
 from repdiag.diagnostics.probes.probe import Probe
 from repdiag.instrument.capture import BatchDim
 from repdiag.instrument.compositions import Compositions
-from repdiag.instrument.forward.batching import MaskOption
-from repdiag.instrument.forward.layout import LayoutOption
-from repdiag.instrument.forward.pooling import Pool
-from repdiag.instrument.forward.texts import Tokenizer
-from repdiag.instrument.sites import Sites
+from repdiag.instrument.runner import LayoutOption, MaskOption, Pool, RunOptions, Tokenizer
+from repdiag.instrument.sites import Sites, as_module
 from repdiag.runs.depth_table import DEPTH_COLUMNS, DEPTH_KINDS, depth_table
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.summary import Record
@@ -50,14 +47,16 @@ _OWN_FIELD = ("he", "he_transfer", "he_untrained", "probe", *DEPTH_KINDS)
 class Diagnosis(Result):
     """Every site's diagnostics. A site that could not be measured is missing from the dictionaries.
 
-    he, transfer, untrained: {site: result} for HE, transfer HE and the untrained model's HE.
-    probes: {site: {label: result}}.
-    neighbours: {site: {name: value}} for every other diagnostic: `tre` (with the squared distance, so on
-        HE's scale), `topographic`, `cka` between the parts and the whole, and `effective_rank`.
-    skipped: {site: why it has no HE}.
-    codes, untrained_codes: what was measured, for further analysis.
-    by_depth: for trees, a row for each site and depth: `nodes`, `he`, and `he_transfer` from the shallower
-        nodes, with its interval. Empty for other data.
+    Attributes:
+        he, transfer, untrained: {site: result} for HE, transfer HE and the untrained model's HE.
+        probes: {site: {label: result}}.
+        neighbours: {site: {name: value}} for every other diagnostic: `tre` (with the squared distance, so on
+            HE's scale), `topographic`, `cka` between the parts and the whole, and `effective_rank`.
+        skipped: {site: why it has no HE}.
+        codes, untrained_codes: what was measured, for further analysis.
+        warnings: reasons to doubt a figure.
+        by_depth: for trees, a row for each site and depth: `nodes`, `he`, and `he_transfer` from the
+            shallower nodes, with its interval. Empty for other data.
     """
 
     he: dict[str, HomomorphismError]
@@ -107,14 +106,22 @@ class Diagnosis(Result):
     ) -> LoadedRun:
         """Write a run folder that `analyze` and `load` read, and return the run.
 
-        config: what sets this model apart, such as {"seed": 0}. outcomes: how it did, as flat numbers.
-            Both become columns of runs.csv when a folder of such runs is analyzed.
-        headline: the site whose HE is the run's `he`. By default it is the last site asked for, whatever the
-            results, so that runs saved the same way are comparable.
-        primary: the outcome that measures generalization, with which a report on many runs opens. By default
-            it is the first.
-        higher_is_better: {outcome: True or False}. A report calls a slope contrary to the hypothesis only
-            for outcomes whose direction it has been told.
+        The folder holds the codes. `analyze` measures them again, with seed 0.
+
+        Args:
+            path: the folder.
+            config: what sets this model apart, such as {"seed": 0}.
+            outcomes: how it did, as flat numbers. These and `config` become columns of runs.csv when a folder
+                of such runs is analyzed.
+            headline: the site whose HE is the run's `he`. By default it is the last site asked for, whatever
+                the results, so that runs saved the same way are comparable.
+            primary: the outcome that measures generalization, with which a report on many runs opens. By
+                default it is the first.
+            higher_is_better: {outcome: True or False}. A report calls a slope contrary to the hypothesis only
+                for outcomes whose direction it has been told.
+
+        Returns:
+            The run, as `load` gives it.
         """
         site = self.codes.sites[-1] if headline is None else headline
         require_choice("headline", site, self.codes.sites)
@@ -201,18 +208,39 @@ def diagnose(
     input_batch_dim: int | None = None,
     check: bool = True,
     device: Any = None,
+    seed: int = 0,
 ) -> Diagnosis:
     """HE with its interval and controls, probes, and the neighbouring measures, at each of `sites`.
 
-    data: from `combine`, or `Compositions`. For codes that exist already, call `diagnose(codes)`.
-    untrained: the same architecture before training, or "reset" for a copy with fresh weights; or its Codes.
-    operator, holdout: as for `homomorphism_error`.
-    probes: whether to probe for each of the data's labels.
-    pool, mask, layout, tokenizer, prefix, batch_size, batch_dim, input_batch_dim, check: as for `encode`.
-    device: where HE and the probes compute, as for `homomorphism_error`; by default the model's GPU, if any.
-
     A site that cannot be measured, such as a constant one, is marked, and the others are still analyzed.
+
+    Args:
+        model: a torch module. For codes that exist already, call `diagnose(codes)`.
+        data: from `combine`, or `Compositions`.
+        sites: names and patterns, as for `capture`.
+        untrained: the same architecture before training, or "reset" for a copy with fresh weights; or its
+            Codes.
+        operator, holdout: as for `homomorphism_error`.
+        probes: whether to probe for each of the data's labels.
+        pool, mask, layout, tokenizer, prefix, batch_size, batch_dim, input_batch_dim, check: as for `encode`.
+        device: where HE and the probes compute, as for `homomorphism_error`. By default the model's GPU, if
+            it is on one.
+        seed: fixes the folds, the random controls, and the fresh weights of `untrained="reset"`.
+
+    Returns:
+        A `Diagnosis`.
+
+    Example:
+        >>> import torch, repdiag
+        >>> ids = torch.cartesian_prod(torch.arange(6), torch.arange(6))
+        >>> inputs = torch.nn.functional.one_hot(ids).flatten(1).float()
+        >>> model = torch.nn.Sequential(torch.nn.Linear(12, 16), torch.nn.ReLU())
+        >>> diagnosis = repdiag.diagnose(model, repdiag.Compositions(None, inputs, ids), "1")
+        >>> diagnosis.he["1"].value < 1
+        True
     """
+    require_seed(seed)
+    model = as_module(model)
     require_choice("operator", operator, OPERATORS)
     require_choice("holdout", holdout, HOLDOUTS)
     if isinstance(model, Codes) and data is None:
@@ -230,9 +258,17 @@ def diagnose(
                 "diagnose takes a torch.nn.Module, data from combine or Compositions, and sites; or Codes. "
                 f"It got model: {type(model).__name__}, data: {type(data).__name__}, sites: {sites!r:.60}."
             )
-        options: dict[str, Any] = {"pool": pool, "mask": mask, "tokenizer": tokenizer, "prefix": prefix}
-        options |= {"batch_size": batch_size, "batch_dim": batch_dim, "input_batch_dim": input_batch_dim}
-        encoder = Encoder(data, sites, holdout, options | {"layout": layout, "check": check})
+        options = RunOptions(
+            mask=mask,
+            layout=layout,
+            tokenizer=tokenizer,
+            prefix=prefix,
+            batch_size=batch_size,
+            batch_dim=batch_dim,
+            input_batch_dim=input_batch_dim,
+            check=check,
+        )
+        encoder = Encoder(data, sites, holdout, options, pool=pool, seed=seed)
         codes, before, warnings = encoder.codes(model, untrained)
         notes += encoder.check_norms(codes, model)
     if before is not None:
@@ -240,17 +276,18 @@ def diagnose(
     headline = Measure(composition=COMPOSITION, site=codes.sites[-1], operator=operator, holdout=holdout)
     told = warn(warnings)  # before measuring, since they may explain an error there
     with computing_on(chosen), working("diagnose"):
-        found = _measure(codes, before, Plan(he=headline), probes, notes)
+        found = _measure(codes, before, Plan(he=headline), probes, notes, seed)
     inputs = None if isinstance(data, Codes) else data.whole
     return replace(found, warnings=tuple(dict.fromkeys(told + found.warnings)), _inputs=inputs)
 
 
 def _measure(
-    codes: Codes, before: Codes | None, plan: Plan, probes: bool, notes: list[tuple[str, str]]
+    codes: Codes, before: Codes | None, plan: Plan, probes: bool, notes: list[tuple[str, str]], seed: int
 ) -> Diagnosis:
-    engine = Engine(
-        lambda _, step: codes if step == _TRAINED or before is None else before, plan.he, Evaluation({})
-    )
+    def codes_at(composition: str, step: int) -> Codes:
+        return codes if step == _TRAINED or before is None else before
+
+    engine = Engine(codes_at, plan.he, Evaluation({}), seed=seed)
     kinds = [item.name for item in DIAGNOSTICS if probes or item.name not in ("probe", "probe_transfer")]
     found: dict[str, list[Record]] = {}
     skipped = {}

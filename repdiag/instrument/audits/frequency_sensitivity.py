@@ -4,8 +4,7 @@ import math
 import numbers
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,9 +18,8 @@ from repdiag.core.plots import COLOURS, GREY, plain
 from repdiag.core.result import Result
 from repdiag.diagnostics.spectrum import as_images, channel_warnings
 from repdiag.instrument.audits.bands import make_bands
-from repdiag.instrument.encode import encode
-from repdiag.instrument.forward.layout import LayoutOption
-from repdiag.instrument.forward.pooling import Pool
+from repdiag.instrument.capture import BatchDim
+from repdiag.instrument.runner import LayoutOption, ModelRunner, Pool, RunOptions
 from repdiag.instrument.sites import Sites
 
 if TYPE_CHECKING:
@@ -39,13 +37,17 @@ _NEGLIGIBLE = 0.02  # a side of the cutoff with less of the response may hold on
 class FrequencySensitivity(Result):
     """How far noise of equal energy in each band of frequencies moves each site's code.
 
-    texture_share, ci: {site: the share of the area under its sensitivity that lies above `cutoff`}, and
-        its 95% interval over images and noise. NaN where there is nothing to measure, as a warning says.
-    baseline: the texture share of a site that responds to all frequencies alike, such as the image itself.
-    sensitivity: {site: for each band, the mean squared change of the code ÷ its variance over the images}.
-        It grows with the square of `noise`.
-    edges, frequency: the bands' limits and their mean frequencies, in cycles per pixel. The last band also
-        holds the diagonal frequencies beyond 0.5.
+    Attributes:
+        texture_share, ci: {site: the share of the area under its sensitivity that lies above `cutoff`}, and
+            its 95% interval over images and noise. NaN where there is nothing to measure, as a warning says.
+        baseline: the texture share of a site that responds to all frequencies alike, such as the image.
+        sensitivity: {site: for each band, the mean squared change of the code ÷ its variance over the
+            images}. It grows with the square of `noise`.
+        edges, frequency: the bands' limits and their mean frequencies, in cycles per pixel. The last band
+            also holds the diagonal frequencies beyond 0.5.
+        cutoff, noise: as given.
+        size: the images' height and width.
+        warnings: reasons to doubt the result.
     """
 
     texture_share: dict[str, float]
@@ -103,23 +105,39 @@ def frequency_sensitivity(
     pool: Pool = None,
     layout: LayoutOption = None,
     batch_size: int = 64,
+    batch_dim: BatchDim = None,
+    check: bool = True,
     seed: int = 0,
 ) -> FrequencySensitivity:
     """Shape against texture, site by site: add noise in one band at a time, and see how far the codes move.
 
-    images: [n, h, w] or [n, c, h, w], in the model's units. Noisy copies are floats in the same units,
-        neither rounded nor clipped, since either would spill into other bands.
-    sites, pool, layout: as for `encode`. Without `pool`, a site's code is its whole feature map.
-    cutoff: in cycles per pixel of `images`. Frequencies above it count as texture.
-    bands: how many of equal width lie between 0 and 0.5. One that holds `cutoff` is cut there, and one that
-        holds no frequency of images this small joins a neighbour.
-    noise: its root mean square in every band, as a share of each channel's standard deviation within images.
-        The default is faint enough for a linear response, and too faint for a model in half precision.
-
     The model runs in eval mode on its own device, about `bands` + 2 times over the images.
+
+    Args:
+        model: a torch module.
+        images: [n, h, w] or [n, c, h, w], in the model's units. Noisy copies are floats in the same units,
+            neither rounded nor clipped, since either would spill into other bands.
+        sites, pool, layout, batch_size, batch_dim, check: as for `encode`. Without `pool`, a site's code is
+            its whole feature map.
+        cutoff: in cycles per pixel of `images`. Frequencies above it count as texture.
+        bands: how many of equal width lie between 0 and 0.5. One that holds `cutoff` is cut there, and one
+            that holds no frequency of images this small joins a neighbour.
+        noise: its root mean square in every band, as a share of each channel's standard deviation within
+            images. The default is faint enough for a linear response, and too faint for half precision.
+        seed: fixes the noise.
+
+    Returns:
+        A `FrequencySensitivity`.
+
+    Example:
+        >>> import torch, repdiag
+        >>> images = torch.randn(16, 1, 16, 16, generator=torch.Generator().manual_seed(0))
+        >>> result = repdiag.frequency_sensitivity(torch.nn.AvgPool2d(4), images, ".")
+        >>> result.texture_share["."] < result.baseline  # a blur hardly responds to texture
+        True
     """
     require_count(bands, "bands", 2)
-    require_count(batch_size, "batch_size")
+    options = RunOptions(layout=layout, batch_size=batch_size, batch_dim=batch_dim)
     require_seed(seed)
     if not isinstance(noise, numbers.Real) or not 0 < float(noise) < math.inf:
         raise InputError(f"noise must be a positive share of the images' contrast, but is {noise!r}.")
@@ -132,7 +150,9 @@ def frequency_sensitivity(
     floats = np.float64 if array.dtype == np.float64 else np.float32
     amplitude = (noise * _contrast(blocks)).astype(floats)
 
-    codes = partial(encode, model, sites=sites, pool=pool, layout=layout, batch_size=batch_size, check=False)
+    def codes(block: np.ndarray, check: bool = False) -> dict[str, Tensor]:
+        return ModelRunner(model, block, sites, replace(options, check=check)).codes(pool)
+
     generator, responses = np.random.default_rng(seed), defaultdict[str, _Response](_Response)
     # One more pass has minus half the noise, with each image in one of the bands.
     halved_band = np.arange(len(array)) % len(rings.masks)
@@ -141,7 +161,7 @@ def frequency_sensitivity(
             _require_same_as_floats(codes, blocks[0])
         for k, block in enumerate(blocks):
             block = block.astype(floats)
-            clean, halved = codes(block, check=k == 0), block.copy()
+            clean, halved = codes(block, check=check and k == 0), block.copy()
             changes, added_to = [], {site: code.clone() for site, code in clean.items()}
             for band, unit in enumerate(rings.noises(generator.standard_normal(block.shape, np.float32))):
                 added, own = amplitude * unit, halved_band[k * batch_size :][: len(block)] == band
@@ -190,7 +210,7 @@ class _Response:
 
     def __init__(self) -> None:
         self.changes: list[np.ndarray] = []  # [rows, passes] for each batch
-        self.rows, self.mean, self.variance, self.resolution = 0, torch.zeros(()), 0.0, 0.0
+        self.rows, self.mean, self.variance, self.resolution = 0, torch.zeros((), device="cpu"), 0.0, 0.0
 
     def add(self, code: Tensor, changes: np.ndarray) -> None:
         self.changes.append(changes)

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from repdiag.core.errors import InputError
-from repdiag.instrument.forward.calling import placed
 from repdiag.instrument.hooks import evaluating
+from repdiag.instrument.runner import ModelRunner, RunOptions
 
 
 def count_images(images: Any, name: str) -> int:
@@ -49,9 +49,10 @@ def stacked(items: Sequence[Any]) -> Any:
 
 
 def ask(function: Any, batch: Any) -> Any:
-    """`function(batch)`. A module gets a tensor on its own device and in its own float type."""
+    """`function(batch)`. A module that gets an array is run by the model runner, in one pass."""
     if isinstance(function, nn.Module) and isinstance(batch, Tensor | np.ndarray):
-        batch = placed(batch, function)
+        options = RunOptions(batch_size=len(batch), input_batch_dim=0)
+        return ModelRunner(function, batch, options=options).call()
     return function(batch)
 
 

@@ -1,6 +1,7 @@
 """The leak audit: does an augmentation turn training images into images of held-out cells?"""
 
 import contextlib
+import itertools
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from repdiag.core.result import Result
 from repdiag.diagnostics.factors.cell_accuracy import wilson
 from repdiag.diagnostics.factors.check_split import Split
 from repdiag.diagnostics.factors.table import Cell, as_cells, cell_name, factor_columns
+from repdiag.diagnostics.factors.values import value_positions
 from repdiag.instrument.audits import images as pictures
 
 if TYPE_CHECKING:
@@ -107,6 +109,7 @@ def leak_audit(
         shown = heldout_images is not None and pictures.count_images(heldout_images, "heldout_images")
         controls = reader.cells(heldout_images, preprocess) if shown else None
 
+    cells = _as_read(cells, [*clean, *itertools.chain(*passes), *(controls or ())])
     wanted = set(cells)
     hits = np.array([[cell in wanted for cell in readings] for readings in (clean, *passes)])
     before, after = Counter(clean), Counter(cell for readings in passes for cell in readings)
@@ -144,6 +147,16 @@ def leak_audit(
         warnings=warn(notes),
         _shares={cell: (after[cell] / rows / repeats, before[cell] / rows) for cell in cells},
     )
+
+
+def _as_read(cells: Sequence[Cell], readings: Sequence[Cell]) -> list[Cell]:
+    """`cells` with each value as the reader gives it, so that 0.3 names a float32's 0.3."""
+    columns = []
+    for named, read in zip(zip(*cells, strict=True), zip(*readings, strict=True), strict=False):
+        known = list(set(read))
+        positions = value_positions(known, named)
+        columns.append([known[k] if k >= 0 else value for value, k in zip(named, positions, strict=True)])
+    return list(zip(*columns, strict=True))
 
 
 @dataclass

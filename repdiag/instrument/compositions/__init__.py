@@ -2,6 +2,6 @@
 
 from repdiag.instrument.compositions.combine import combine
 from repdiag.instrument.compositions.data import Compositions
-from repdiag.instrument.compositions.encode import encode_compositions
+from repdiag.instrument.compositions.encode import encode_compositions, one_hot_parts
 
-__all__ = ["Compositions", "combine", "encode_compositions"]
+__all__ = ["Compositions", "combine", "encode_compositions", "one_hot_parts"]

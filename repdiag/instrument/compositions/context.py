@@ -1,8 +1,8 @@
 """Parts in context: codes pooled over spans of a text that the model reads in full."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from repdiag.core.errors import InputError
 from repdiag.instrument.compositions.part_sites import PartSites
 from repdiag.instrument.compositions.spans import Selection, Sentences
-from repdiag.instrument.encode import encode
+from repdiag.instrument.runner import ModelRunner, Pool, RunOptions
 
 _FLOAT32_ROUNDING = 1e-5
 
@@ -22,46 +22,55 @@ def encode_spans(
     spans: np.ndarray | None,
     whole_spans: np.ndarray | None,
     sites: PartSites,
-    options: dict[str, Any],
+    options: RunOptions,
+    pool: Pool,
 ) -> tuple[dict[str, list[Tensor]], dict[str, Tensor]]:
     """By the whole's site: the parts' codes, which are none without `spans`, and the whole's.
 
     spans: [n, k, 2] for the parts. whole_spans: [n, 2], or None for the full text.
     """
-    options = dict(options)
-    if (pool := options.get("pool")) is None or options.pop("mask", None) is not None:
+    if pool is None or options.mask is not None:
         raise InputError("Spans say where to pool, so give a pool, such as 'mean', and no mask.")
     distinct = {text: number for number, text in enumerate(dict.fromkeys(texts))}
     numbers = [distinct[text] for text in texts]
-    sentences = Sentences.tokenize(list(distinct), options.pop("tokenizer", None), options.pop("prefix", ""))
+    tokens = ModelRunner(model, list(distinct), options=options).tokens(with_offsets=True)
+    sentences = Sentences(list(distinct), options.prefix or "", tokens)
     if whole_spans is None:
-        wholes = [sentences.after_prefix(number) for number in numbers]
+        wholes = [sentences.whole(number) for number in numbers]
     else:
         wholes = sentences.covering(numbers, whole_spans)
-    parts = [] if spans is None else [sentences.covering(numbers, slot) for slot in spans.swapaxes(0, 1)]
+    parts = []
+    if spans is not None:
+        parts = [sentences.covering(numbers, slot) for slot in spans.swapaxes(0, 1)]
     _require_apart(parts, texts)
-    wholes, *parts = ([_pooled(selection, pool) for selection in column] for column in (wholes, *parts))
-    shared = [
-        text for part in parts for text, a, b in zip(texts, part, wholes, strict=True) if _overlap(a, b)
-    ]
-    if shared and sites.part_site is None:
-        raise _tautology(sites.requests[0], shared[0])
+
+    wholes = _read_by(pool, wholes)
+    parts = [_read_by(pool, part) for part in parts]
+    overlapping = []  # the texts in which the whole is pooled over a part's position
+    for part in parts:
+        overlapping += [text for text, *pair in zip(texts, part, wholes, strict=True) if _overlap(*pair)]
+    if overlapping and sites.part_site is None:
+        raise _tautology(sites.requests[0], overlapping[0])
 
     requests = [*sites.requests, *sites.part_requests] if parts else sites.requests
-    codes = _encode(model, sentences, [wholes, *parts], requests, options)
-    whole = {site: found[0] for site, found in codes.items() if sites.is_whole(site)}
-    by_site = {}
-    for site in whole if parts else ():
-        over_whole, *by_site[site] = codes[source := sites.source(site)]
+    codes = _encode(model, sentences, [wholes, *parts], requests, options, pool)
+    whole_codes = {site: columns[0] for site, columns in codes.items() if sites.is_whole(site)}
+    if not parts:
+        return {}, whole_codes
+    part_codes = {}
+    for site in whole_codes:
+        source = sites.source(site)
+        whole_at_source, *part_codes[site] = codes[source]
         # By value, since one tensor has many names: a block's output is the next block's input.
-        if shared and _alike(over_whole, whole[site]):
-            raise _tautology(site, shared[0])
-        if all(_alike(over_whole, part) for part in by_site[site]) and any(part != wholes for part in parts):
+        if overlapping and _alike(whole_at_source, whole_codes[site]):
+            raise _tautology(site, overlapping[0])
+        spans_differ = any(part != wholes for part in parts)
+        if spans_differ and all(_alike(whole_at_source, part) for part in part_codes[site]):
             raise InputError(
                 f"At {source!r} every span of a text gets the same code, so the parts cannot be read there. "
                 "Give a part_site with a code for each token, and a pool that obeys its mask."
             )
-    return by_site, whole
+    return part_codes, whole_codes
 
 
 def _encode(
@@ -69,18 +78,22 @@ def _encode(
     sentences: Sentences,
     columns: list[list[Selection]],
     sites: list[str],
-    options: dict[str, Any],
+    options: RunOptions,
+    pool: Pool,
 ) -> dict[str, list[Tensor]]:
     """At each site, each column's codes. A selection that recurs is run once."""
     distinct = list(dict.fromkeys(itertools.chain(*columns)))
     blocks, order = [], []
-    for numbers, inputs, mask in sentences.blocks(distinct):
-        blocks.append(encode(model, inputs, sites, mask=mask, **options))
-        order += numbers
-    place = {distinct[number]: row for row, number in enumerate(order)}
-    rows = [torch.tensor([place[selection] for selection in column]) for column in columns]
+    for indices, inputs, mask in sentences.blocks(distinct):
+        on_tokens = dataclasses.replace(options, mask=mask, tokenizer=None, prefix="")
+        blocks.append(ModelRunner(model, inputs, sites, on_tokens).codes(pool))
+        order += indices
+    row_of = {distinct[index]: row for row, index in enumerate(order)}
+    rows = [torch.tensor([row_of[selection] for selection in column], device="cpu") for column in columns]
     codes = {}
-    for site in [site for site in blocks[0] if all(site in block for block in blocks)]:
+    for site in blocks[0]:
+        if not all(site in block for block in blocks):
+            continue
         if len({block[site].shape[1:] for block in blocks}) > 1:
             raise InputError(f"The pooled codes at {site!r} change in shape with the length of the text.")
         joined = torch.cat([block[site] for block in blocks])
@@ -88,10 +101,13 @@ def _encode(
     return codes
 
 
-def _pooled(selection: Selection, pool: Any) -> Selection:
-    """The positions that `pool` reads. A function may read them all."""
-    text, positions = selection
-    return text, positions[:1] if pool == "first" else positions[-1:] if pool == "last" else positions
+def _read_by(pool: Pool, selections: list[Selection]) -> list[Selection]:
+    """The selections with only the positions that `pool` reads. A function may read them all."""
+    if pool == "first":
+        return [(text, positions[:1]) for text, positions in selections]
+    if pool == "last":
+        return [(text, positions[-1:]) for text, positions in selections]
+    return selections
 
 
 def _overlap(a: Selection, b: Selection) -> bool:

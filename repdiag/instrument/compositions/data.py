@@ -14,10 +14,7 @@ from repdiag.instrument.compositions.part_sites import PartSite
 from repdiag.instrument.compositions.phrases import locate, read_texts, split
 from repdiag.instrument.compositions.spans import read_spans
 from repdiag.instrument.compositions.trees import read_trees
-from repdiag.instrument.forward.batch import has_rows
-from repdiag.instrument.forward.batching import reorders
-from repdiag.instrument.forward.padding import may_be_shared
-from repdiag.instrument.forward.texts import as_texts
+from repdiag.instrument.input_forms import as_texts, has_rows, may_be_shared, reorders
 
 
 @dataclass(frozen=True, repr=False, eq=False)

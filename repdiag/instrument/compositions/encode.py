@@ -1,7 +1,9 @@
 """From `Compositions` to `Codes`."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,71 +13,123 @@ from torch import Tensor, nn
 from repdiag.core.arrays import to_numpy
 from repdiag.core.codes import Codes
 from repdiag.core.columns import as_ids, as_table
-from repdiag.core.errors import InputError
+from repdiag.core.errors import InputError, warn
 from repdiag.instrument.compositions.context import encode_spans
 from repdiag.instrument.compositions.data import Compositions, row_columns
 from repdiag.instrument.compositions.part_sites import PartSites
-from repdiag.instrument.encode import encode
-from repdiag.instrument.forward.padding import is_padding_mask, may_be_shared
-from repdiag.instrument.forward.texts import as_texts
+from repdiag.instrument.input_forms import as_texts, is_padding_mask, may_be_shared
+from repdiag.instrument.runner import MaskOption, ModelRunner, Pool, RunOptions
 from repdiag.instrument.sites import Sites
 
+_Encode = Callable[[Any], dict[str, Tensor]]  # from a block of inputs to its codes
 
-def encode_compositions(model: nn.Module, data: Compositions, sites: Sites, **options: Any) -> Codes:
+
+def encode_compositions(
+    model: nn.Module, data: Compositions, sites: Sites, options: RunOptions, pool: Pool
+) -> Codes:
     """The codes of the wholes and of the parts at each site. Each distinct part is run once."""
-    pairs = PartSites(model, sites, data.part_site)
-    texts = as_texts(data.whole) if data.spans is not None or data.whole_spans is not None else None
-    if texts and data.spans is not None:
-        return data._codes(*encode_spans(model, texts, data.spans, data.whole_spans, pairs, options))
-    of_whole = pairs.options(options, for_parts=False)
-    if texts:
-        whole = encode_spans(model, texts, None, data.whole_spans, pairs, of_whole)[1]
+    codes = _encode(model, data, PartSites(model, sites, data.part_site), options, pool)
+    warn(tokenized_alike(model, data, options))
+    return codes
+
+
+def one_hot_parts(data: Compositions) -> list[np.ndarray]:
+    """What stands in for parts that cannot be shown alone: for each slot, [n, values] one-hots of its ids."""
+    ids = as_ids(as_table(data.groups, "groups"), "groups").astype(str)
+    return [column[:, None] == np.unique(column) for column in ids.T]
+
+
+def tokenized_alike(model: nn.Module, data: Compositions, options: RunOptions) -> list[str]:
+    """A warning for each slot in which distinct texts get the same tokens, and so the same code."""
+    if options.tokenizer is None:
+        return []
+    sentences = []
+    for name, texts in _texts_by_slot(data).items():
+        distinct = [text for text in dict.fromkeys(map(str.strip, texts)) if text]
+        if len(distinct) < 2:
+            continue
+        tokens = ModelRunner(model, distinct, options=RunOptions(tokenizer=options.tokenizer)).tokens()
+        by_ids = defaultdict(list)
+        for text, own in zip(distinct, tokens, strict=True):
+            by_ids[tuple(own.ids)].append(text)
+        alike = [group for group in by_ids.values() if len(group) > 1]
+        if alike:
+            sentences.append(
+                f"The tokenizer gives {sum(map(len, alike))} of the {len(distinct)} texts of {name} the same "
+                f"tokens as another, such as {alike[0][0]!r:.60} and {alike[0][1]!r:.60}, so the model "
+                "cannot tell them apart. They may be unknown words, or differ only in case."
+            )
+    return sentences
+
+
+def _texts_by_slot(data: Compositions) -> dict[str, list[str]]:
+    """Each part's texts; or the whole's, where the parts are only labels."""
+    wholes = as_texts(data.whole) or []
+    if data.parts is not None:
+        return {f"part {slot}": as_texts(part) or [] for slot, part in enumerate(data.parts)}
+    if data.spans is None:
+        return {"the whole": wholes}
+    slots = {}
+    for slot, spans in enumerate(data.spans.swapaxes(0, 1)):
+        slots[f"part {slot}"] = [text[start:stop] for text, (start, stop) in zip(wholes, spans, strict=True)]
+    return slots
+
+
+def _encode(model: nn.Module, data: Compositions, sites: PartSites, options: RunOptions, pool: Pool) -> Codes:
+    if data.spans is not None:
+        texts = as_texts(data.whole) or []
+        return data._codes(*encode_spans(model, texts, data.spans, data.whole_spans, sites, options, pool))
+    whole_options = sites.options(options, for_parts=False)
+    if data.whole_spans is not None:
+        texts = as_texts(data.whole) or []
+        _, whole = encode_spans(model, texts, None, data.whole_spans, sites, whole_options, pool)
     else:
-        whole = encode(model, data.whole, pairs.requests, **of_whole)
+        whole = ModelRunner(model, data.whole, sites.requests, whole_options).codes(pool)
     if data.parts is None:
-        ids = as_ids(as_table(data.groups, "groups"), "groups").astype(str)
-        return data._codes([column[:, None] == np.unique(column) for column in ids.T], whole)
-    parts = _encode_alone(model, data.parts, pairs.part_requests, pairs.options(options, for_parts=True))
+        return data._codes(one_hot_parts(data), whole)
+
+    part_options = sites.options(options, for_parts=True)
+    _require_no_mask_arrays(part_options.mask)
+    parts = _encode_alone(
+        data.parts, lambda block: ModelRunner(model, block, sites.part_requests, part_options).codes(pool)
+    )
     if data.part_site is not None:
-        parts = {site: parts[pairs.source(site)] for site in whole}
+        parts = {site: parts[sites.source(site)] for site in whole}
     return data._codes(parts, whole)
 
 
-def _encode_alone(
-    model: nn.Module, parts: Sequence[Any], sites: Sites, options: dict[str, Any]
-) -> dict[str, list[Tensor]]:
-    mask = options.get("mask")
-    if not all(
-        isinstance(item, str | None) for item in (mask.values() if isinstance(mask, Mapping) else [mask])
-    ):
+def _require_no_mask_arrays(mask: MaskOption) -> None:
+    masks = mask.values() if isinstance(mask, Mapping) else [mask]
+    if not all(isinstance(one, str | None) for one in masks):
         raise InputError(
             "mask cannot serve both parts and whole. Give each as a mapping with its own attention_mask, "
             "or with a mask under another name that mask={site: name} refers to."
         )
-    texts = [as_texts(part) for part in parts]
+
+
+def _encode_alone(parts: Sequence[Any], encode: _Encode) -> dict[str, list[Tensor]]:
+    """{site: each part's codes}, for parts that are inputs of their own."""
+    texts = [as_texts(part) or [] for part in parts]
     if all(texts):  # together, so that a word in two slots is still run once
-        joined = _encode_distinct(model, [t for part in texts for t in part or ()], sites, options)
-        return {site: list(codes.chunk(len(texts))) for site, codes in joined.items()}
-    each = [_encode_distinct(model, part, sites, options) for part in parts]
-    return {site: [codes[site] for codes in each] for site in each[0] if all(site in c for c in each)}
+        joined = _encode_distinct(list(itertools.chain(*texts)), encode)
+        return {site: list(codes.chunk(len(parts))) for site, codes in joined.items()}
+    by_part = [_encode_distinct(part, encode) for part in parts]
+    common_sites = [site for site in by_part[0] if all(site in codes for codes in by_part)]
+    return {site: [codes[site] for codes in by_part] for site in common_sites}
 
 
-def _encode_distinct(
-    model: nn.Module, block: Any, sites: Sites, options: dict[str, Any]
-) -> dict[str, Tensor]:
+def _encode_distinct(block: Any, encode: _Encode) -> dict[str, Tensor]:
+    """The codes of all the rows of `block`, from running each distinct row once."""
     columns = row_columns(block)
-    # Distinct rows cannot be picked out of a block in which something may serve them all.
-    shared = isinstance(block, Mapping) and any(
-        may_be_shared(name) and not is_padding_mask(name) for name in map(str, block)
-    )
-    if shared or len(set(map(len, columns))) != 1:
-        return encode(model, block, sites, **options)
-    first_seen: dict[tuple[Any, ...], int] = {}
-    keys = zip(*(map(_fingerprint, column) for column in columns), strict=True)
-    firsts, index = np.unique(
-        [first_seen.setdefault(key, row) for row, key in enumerate(keys)], return_inverse=True
-    )
-    codes = encode(model, _take(block, firsts), sites, **options)
+    names = map(str, block) if isinstance(block, Mapping) else ()
+    may_serve_all_rows = any(may_be_shared(name) and not is_padding_mask(name) for name in names)
+    if may_serve_all_rows or len(set(map(len, columns))) != 1:  # then rows cannot be picked out
+        return encode(block)
+    first_row_with: dict[tuple[Any, ...], int] = {}
+    fingerprints = zip(*(map(_fingerprint, column) for column in columns), strict=True)
+    first_rows = [first_row_with.setdefault(key, row) for row, key in enumerate(fingerprints)]
+    distinct_rows, index = np.unique(first_rows, return_inverse=True)
+    codes = encode(_take(block, distinct_rows))
     return {site: distinct[torch.from_numpy(index)] for site, distinct in codes.items()}
 
 

@@ -1,11 +1,11 @@
 """Which site gives the parts' codes for each site of the whole."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from torch import nn
 
 from repdiag.core.errors import InputError, suggest
+from repdiag.instrument.runner import RunOptions
 from repdiag.instrument.sites import Site, Sites, resolve
 
 PartSite = str | Mapping[str, str] | None
@@ -42,14 +42,10 @@ class PartSites:
             raise InputError(f"part_site has no entry for the site {name!r}. {suggest(name, self.part_site)}")
         return self._parts[self.part_requests.index(self.part_site[name])].key
 
-    def options(self, options: dict[str, Any], *, for_parts: bool) -> dict[str, Any]:
+    def options(self, options: RunOptions, *, for_parts: bool) -> RunOptions:
         """`options` for a pass that records one side only: those given by site lose the other's entries."""
         ours, theirs = (self._parts, self._wholes) if for_parts else (self._wholes, self._parts)
-        foreign = _names(theirs) - _names(ours)
-        return {
-            option: {k: v for k, v in value.items() if k not in foreign} if type(value) is dict else value
-            for option, value in options.items()
-        }
+        return options.without_sites(_names(theirs) - _names(ours))
 
 
 def _names(sites: list[Site]) -> set[str]:

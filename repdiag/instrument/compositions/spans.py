@@ -1,17 +1,14 @@
 """Spans of characters in a text, and the tokens that they cover."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from repdiag.core.arrays import ArrayLike, to_numpy
 from repdiag.core.errors import InputError, warn
-from repdiag.instrument.forward.texts import Tokenizer
+from repdiag.instrument.runner import Tokens
 
 Span = tuple[int, int]
 # A text's number, and some of its tokens' positions
@@ -71,48 +68,32 @@ class Template:
 
 @dataclass(frozen=True, eq=False)
 class Sentences:
-    """Texts, each tokenized once after the prefix, with every token's place among its characters."""
+    """Texts, each tokenized once after the prefix, with every token's place among the characters."""
 
-    texts: list[str]  # with the prefix
+    texts: list[str]  # without the prefix
     prefix: str
-    fields: list[dict[str, list[int]]]
-    offsets: list[list[Span]]  # without surrounding whitespace, which a byte-pair token may carry
+    tokens: list[Tokens]
 
-    @classmethod
-    def tokenize(cls, texts: Sequence[str], tokenizer: Tokenizer | None, prefix: str) -> "Sentences":
-        full = [prefix + text for text in texts]
-        encoded = _with_offsets(full, tokenizer)
-        limit = getattr(tokenizer, "model_max_length", None) or float("inf")
-        fields, offsets = [], []
-        for row, text in enumerate(full):
-            values = {key: np.asarray(rows[row]) for key, rows in encoded.items()}
-            real = values.pop("attention_mask", np.ones(len(values["input_ids"]))) != 0
-            if real.sum() > limit:
-                raise InputError(
-                    f"{text!r:.60} has {real.sum()} tokens, but the model takes {limit} at most."
-                )
-            offsets.append([_trimmed(text, *span) for span in values.pop("offset_mapping")[real].tolist()])
-            fields.append({key: value[real].tolist() for key, value in values.items() if value.ndim == 1})
-        return cls(full, prefix, fields, offsets)
+    def whole(self, number: int) -> Selection:
+        """All of a text's own tokens, special ones included."""
+        return number, tuple(self.tokens[number].own)
 
-    def after_prefix(self, text: int) -> Selection:
-        """Every token but the prefix's, special tokens included."""
-        end = len(self.prefix.rstrip())
-        return text, tuple(k for k, (_, stop) in enumerate(self.offsets[text]) if not 0 < stop <= end)
-
-    def covering(self, texts: Sequence[int], spans: np.ndarray) -> list[Selection]:
+    def covering(self, numbers: Sequence[int], spans: np.ndarray) -> list[Selection]:
         """For each text and its span, the tokens that have a character in the span."""
         selections, straddling = [], []
-        for text, (start, stop) in zip(texts, (spans + len(self.prefix)).tolist(), strict=True):
-            full = self.texts[text]
-            inside = {
-                k: (a, b) for k, (a, b) in enumerate(self.offsets[text]) if max(a, start) < min(b, stop)
-            }
+        for number, (start, stop) in zip(numbers, (spans + len(self.prefix)).tolist(), strict=True):
+            full = self.prefix + self.texts[number]
             where = f"{full[start:stop]!r:.60} in {full!r:.60}"
+            inside = []
+            for position, (token_start, token_stop) in self._characters(number):
+                if max(token_start, start) >= min(token_stop, stop):
+                    continue
+                inside.append(position)
+                if token_start < start or token_stop > stop:
+                    straddling.append(f"{full[token_start:token_stop]!r} for {where}")
             if not inside:
                 raise InputError(f"No token covers {where}.")
-            straddling += [f"{full[a:b]!r} for {where}" for a, b in inside.values() if a < start or b > stop]
-            selections.append((text, tuple(inside)))
+            selections.append((number, tuple(inside)))
         if straddling:
             advice = "Each is pooled with its span. A space at the span's edge would keep them apart."
             warn([f"{len(straddling)} tokens reach beyond their spans, such as {straddling[0]}. {advice}"])
@@ -120,40 +101,31 @@ class Sentences:
 
     def blocks(
         self, selections: Sequence[Selection]
-    ) -> Iterator[tuple[list[int], dict[str, Tensor], Tensor]]:
-        """Numbers of selections, their texts' tokens, and a mask of the selected positions.
+    ) -> Iterator[tuple[list[int], dict[str, np.ndarray], np.ndarray]]:
+        """Indices of selections, their texts' tokens, and a mask of the selected positions.
 
         There is a block for each length, so that no padding can change a code.
         """
-        blocks: dict[int, list[int]] = {}
-        for number, (text, _) in enumerate(selections):
-            blocks.setdefault(len(self.offsets[text]), []).append(number)
-        for length, numbers in blocks.items():
-            rows = [self.fields[selections[number][0]] for number in numbers]
-            inputs = {key: torch.tensor([row[key] for row in rows]) for key in rows[0]}
-            mask = torch.zeros(len(rows), length, dtype=torch.bool)
-            for row, number in enumerate(numbers):
-                mask[row, list(selections[number][1])] = True
+        by_length: dict[int, list[int]] = {}
+        for index, (number, _) in enumerate(selections):
+            by_length.setdefault(len(self.tokens[number]), []).append(index)
+        for length, indices in by_length.items():
+            rows = [self.tokens[selections[index][0]].fields for index in indices]
+            inputs = {name: np.array([row[name] for row in rows], np.int64) for name in rows[0]}
             # With a mask of their own, the inputs are read in full wherever pooling looks.
-            yield numbers, inputs | {"attention_mask": torch.ones_like(inputs["input_ids"])}, mask
+            inputs["attention_mask"] = np.ones_like(inputs["input_ids"])
+            mask = np.zeros((len(rows), length), bool)
+            for row, index in enumerate(indices):
+                mask[row, list(selections[index][1])] = True
+            yield indices, inputs, mask
 
-
-def _with_offsets(texts: list[str], tokenizer: Any) -> Mapping[str, Any]:
-    refusal = InputError(
-        "Spans need a tokenizer= that gives each token's offsets when it is called with "
-        "return_offsets_mapping=True, as the fast tokenizers of transformers do."
-    )
-    try:
-        encoded = tokenizer(texts, return_offsets_mapping=True)
-    except (NotImplementedError, TypeError) as error:
-        raise refusal from error
-    if not isinstance(encoded, Mapping) or not {"input_ids", "offset_mapping"} <= encoded.keys():
-        raise refusal
-    return encoded
-
-
-def _trimmed(text: str, start: int, stop: int) -> Span:
-    token = text[start:stop]
-    if not token.strip():
-        return start, stop
-    return stop - len(token.lstrip()), start + len(token.rstrip())
+    def _characters(self, number: int) -> Iterator[tuple[int, Span]]:
+        """The position and the span of each of a text's own tokens, without the space that it may carry."""
+        tokens, full = self.tokens[number], self.prefix + self.texts[number]
+        assert tokens.offsets is not None
+        for position in tokens.own:
+            start, stop = tokens.offsets[position]
+            spelling = full[start:stop]
+            if spelling.strip():
+                start, stop = stop - len(spelling.lstrip()), start + len(spelling.rstrip())
+            yield position, (start, stop)

@@ -1,93 +1,166 @@
-"""From a model's output to its decisions, and its confidence in them."""
+"""Each row's decisions and the model's confidence in them: from its heads, or by the user's functions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from repdiag.core.arrays import to_numpy
-from repdiag.core.errors import InputError, warn
-from repdiag.instrument.nested import tensors
+from repdiag.core.errors import InputError, require_choice
+from repdiag.instrument.runner import Head, Outputs
 
 Read = Callable[[Any], Any]
-_FIX = "Pass read=, a function from the model's output to each row's decisions, such as class numbers."
+NEXT_TOKEN = "next_token"
+OWN_POSITION = "Texts are padded on the right, whatever the tokenizer's side: choose each row's own position."
+_PASS_READ = "Pass read=, a function from the model's output to each row's decisions, such as class numbers."
+_PASS_LOGITS = "To choose, pass logits=, such as lambda output: output[0], or lambda output: output for all."
 
 
 class Decisions(NamedTuple):
-    """values: [n, m]. confidence: [n], the product of their probabilities, where the output tells them."""
+    """What a model decided for each row in one run."""
 
-    values: np.ndarray
-    confidence: np.ndarray | None
+    values: np.ndarray  # [n, m], with -1 at padding
+    confidence: np.ndarray | None  # [n], the product of their probabilities, where the output tells them
+    has_nan: np.ndarray  # [n] booleans, true for the rows that have no decision
+
+    @classmethod
+    def of(cls, heads: Sequence[Head]) -> "Decisions":
+        """All the decisions of `heads`, side by side."""
+        rows = len(heads[0].decisions)
+        values = torch.cat([head.decisions.reshape(rows, -1) for head in heads], dim=1)
+        undecided = torch.cat([head.undecided.reshape(rows, -1) for head in heads], dim=1)
+        confidence = np.prod([head.confidence.numpy() for head in heads], axis=0)
+        return cls(values.numpy(), confidence, undecided.any(dim=1).numpy())
 
     def agree(self, other: "Decisions") -> np.ndarray:
+        """[n] booleans: whether all of a row's decisions are the same. A row with NaN agrees with nothing."""
         if self.values.shape != other.values.shape:
             raise InputError(
                 f"read gave the shapes {self.values.shape} and {other.values.shape} for the same inputs. "
                 "Pad its decisions to one length, or return one text for each row."
             )
-        return (self.values == other.values).all(axis=1)
+        return (self.values == other.values).all(axis=1) & ~self.has_nan & ~other.has_nan
 
 
-def decide(output: Any, rows: int, read: Read | None, logits: Read | None, real: Tensor | None) -> Decisions:
-    """real: [n, positions], false at padding, where decisions do not count."""
-    heads = _heads(output if logits is None else logits(output), rows)
-    if not heads and (logits is not None or read is None):
-        what = "The model's output is" if logits is None else "What logits= returns is"
-        raise InputError(f"{what} not [{rows}, ..., classes] logits, nor a list of them. {_FIX}")
-    if len(heads) > 1 and read is None and logits is None:
-        warn(
-            [
-                f"The model returns {len(heads)} tensors, and each was taken for the logits of a head. To "
-                "choose, pass logits=, such as lambda output: output[0], or lambda output: output for all."
-            ]
+def needs_output(*arguments: object) -> bool:
+    """Whether any of a user's `arguments` is a function, which takes the model's output for all rows."""
+    return any(map(callable, arguments))
+
+
+def reads_padding(name: str) -> str:
+    """The warning for a user's function whose result depends on what the output holds at padding."""
+    return (
+        f"{name} reads the output at padding, as [:, -1] does in a short row, so the results are wrong. "
+        f"{OWN_POSITION}"
+    )
+
+
+class DecisionReader:
+    """Reads the decisions of several runs on the same inputs, by `forecast`'s `read` and `logits`.
+
+    What a user's function returns has no known axes. So it is tried once on an output with other numbers at
+    padding. If only a padding mask's worth of its result changes, those decisions do not count. If more
+    does, the function reads the padding, and `warnings` says so.
+    """
+
+    def __init__(self, read: Read | str | None, logits: Read | None, original: Outputs) -> None:
+        if read is not None and not callable(read):
+            require_choice("read", read, [NEXT_TOKEN])
+        self.warnings: list[str] = []
+        self._read = read
+        self._logits = logits
+        self._rows = len(original.has_nan)
+        self._head_padding: dict[int, np.ndarray] = {}  # by the number of a head that `logits` gives
+        self._read_padding: np.ndarray | None = None
+        if needs_output(read, logits):
+            self._find_padding(original)
+        else:
+            self.warnings += [f"{sentence} {_PASS_LOGITS}" for sentence in original.head_warnings]
+
+    def __call__(self, outputs: Outputs) -> Decisions:
+        heads = self._heads(outputs)
+        if not callable(self._read):
+            if not heads:
+                raise self._not_logits("The model's output is")
+            if self._read == NEXT_TOKEN:
+                heads = [head.at_last_token() for head in heads]
+            return Decisions.of(heads)
+
+        values = self._read_values(self._read, outputs)
+        if self._read_padding is not None and self._read_padding.shape == values.shape:
+            values = np.where(self._read_padding, np.array(-1).astype(values.dtype), values)
+        values = values.reshape(self._rows, -1)
+        if not heads:
+            return Decisions(values, None, outputs.has_nan)
+        of_heads = Decisions.of(heads)
+        # Unless the user names the logits, their probabilities count only if they are of these decisions.
+        decided = ~of_heads.has_nan
+        are_the_same = np.array_equal(of_heads.values[decided], values[decided])
+        confidence = of_heads.confidence if self._logits is not None or are_the_same else None
+        return Decisions(values, confidence, of_heads.has_nan)
+
+    def _heads(self, outputs: Outputs) -> list[Head]:
+        if self._logits is None:
+            return list(outputs.heads)
+        heads = Head.all_in(outputs.apply(self._logits), self._rows)
+        if not heads:
+            raise self._not_logits("What logits= returns is")
+        for number, padding in self._head_padding.items():
+            heads[number] = heads[number].without(torch.from_numpy(padding))
+        return heads
+
+    def _not_logits(self, subject: str) -> InputError:
+        return InputError(
+            f"{subject} not [{self._rows}, ..., classes] logits, nor a list of them. {_PASS_READ}"
         )
-    default = _argmax(heads, real) if heads else None
-    if read is None:
-        return default  # type: ignore[return-value]
-    try:
-        given = read(output)
-    except (AttributeError, TypeError, IndexError, KeyError, RuntimeError) as error:
-        raise InputError(
-            f"read cannot handle the model's output, a {type(output).__name__} with all {rows} rows: "
-            f"{error}. {_FIX}"
-        ) from error
-    values = to_numpy(given, "read's result")
-    if values.shape[:1] != (rows,) or (values.dtype.kind == "f" and (values != np.rint(values)).any()):
-        raise InputError(
-            f"read must return [{rows}, ...] decisions, such as class numbers, booleans or texts, but "
-            f"returned {values.dtype} {values.shape}. Take the argmax of logits, and round or threshold a "
-            "prediction."
-        )
-    if real is not None and values.shape == real.shape and any(h.shape[:-1] == real.shape for h in heads):
-        values = np.where(real.numpy(), values, np.array(-1).astype(values.dtype))
-    values = values.reshape(rows, -1)
-    # Unless the user names the logits, their probabilities count only if they are those of these decisions.
-    theirs = default is not None and (logits is not None or np.array_equal(default.values, values))
-    return Decisions(values, default.confidence if default is not None and theirs else None)
 
+    def _read_values(self, read: Read, outputs: Outputs) -> np.ndarray:
+        try:
+            given = outputs.apply(read)
+        except (AttributeError, TypeError, IndexError, KeyError, RuntimeError) as error:
+            raise InputError(
+                f"read cannot handle the model's output, a {type(outputs.value).__name__} with all "
+                f"{self._rows} rows: {error}. {_PASS_READ}"
+            ) from error
+        values = to_numpy(given, "read's result")
+        has_fractions = values.dtype.kind == "f" and (values != np.rint(values)).any()
+        if values.shape[:1] != (self._rows,) or has_fractions:
+            raise InputError(
+                f"read must return [{self._rows}, ...] decisions, such as class numbers, booleans or texts, "
+                f"but returned {values.dtype} {values.shape}. Take the argmax of logits, and round or "
+                "threshold a prediction. NaN is no decision."
+            )
+        return values
 
-def _heads(output: Any, rows: int) -> list[Tensor]:
-    if isinstance(output, Mapping) and ("logits" in output or "last_hidden_state" in output):
-        output = output.get("logits")
-    found = [tensor for _, tensor in tensors(output) if isinstance(tensor, Tensor) and tensor.ndim]
-    fit = all(t.is_floating_point() and t.ndim > 1 and len(t) == rows and t.shape[-1] > 1 for t in found)
-    return found if fit else []
+    def _find_padding(self, original: Outputs) -> None:
+        other = original.with_other_padding() or original
+        if self._logits is not None:
+            pairs = list(zip(self._heads(original), self._heads(other), strict=True))
+            for number, (head, other_head) in enumerate(pairs):
+                changed = (head.decisions != other_head.decisions) | (
+                    head.probabilities != other_head.probabilities
+                )
+                if (padding := self._padding_of("logits", changed.numpy(), original)) is not None:
+                    self._head_padding[number] = padding
+        if callable(self._read):
+            values, other_values = (self._read_values(self._read, run) for run in (original, other))
+            if values.shape == other_values.shape:
+                self._read_padding = self._padding_of("read", values != other_values, original)
+            else:
+                self.warnings.append(reads_padding("read"))
 
+    def _padding_of(self, name: str, changed: np.ndarray, original: Outputs) -> np.ndarray | None:
+        """The padding of the output's tensor that a function's decisions come from, if there is one.
 
-def _argmax(heads: list[Tensor], real: Tensor | None) -> Decisions:
-    values, confidence = [], torch.ones(len(heads[0]), dtype=torch.float64)
-    for head in heads:
-        scores = head.detach().cpu().float()
-        spacing = torch.finfo(head.dtype).eps
-        normalized = bool(
-            (scores >= 0).all() and ((scores.sum(dim=-1) - 1).abs() < max(1e-4, 4 * spacing)).all()
-        )
-        top, choice = scores.max(dim=-1)
-        top = top if normalized else (top - scores.logsumexp(dim=-1)).exp()
-        if real is not None and real.shape == choice.shape:
-            top, choice = top.masked_fill(~real, 1), choice.masked_fill(~real, -1)
-        values.append(choice.reshape(len(head), -1))
-        confidence *= top.reshape(len(head), -1).double().prod(dim=1)
-    return Decisions(torch.cat(values, dim=1).numpy(), confidence.numpy())
+        changed: true for each decision that other numbers at padding change.
+        """
+        if not changed.any() and original.padding_masks:
+            return None
+        for mask in [*(~head.real for head in original.heads), *original.padding_masks]:
+            padding = mask.numpy()
+            if padding.shape == changed.shape and not (changed & ~padding).any():
+                return padding
+        if changed.any():
+            self.warnings.append(reads_padding(name))
+        return None

@@ -10,7 +10,7 @@ import pandas as pd
 from torch import nn
 
 from repdiag.core.arrays import ArrayLike, index_warnings, to_numpy
-from repdiag.core.errors import InputError, attempt, collecting, warn
+from repdiag.core.errors import InputError, attempt, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.baselines import AUC, answers_of_groups, auc, average_thresholded_confidence
@@ -18,32 +18,39 @@ from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he.problem import Problem
 from repdiag.diagnostics.rows import batches
 from repdiag.instrument.compositions import Compositions
-from repdiag.instrument.interventions.decisions import Decisions, Read, decide
+from repdiag.instrument.interventions.decisions import DecisionReader, Decisions, Read, needs_output
+from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE
 from repdiag.instrument.interventions.trained import TrainedOperator, require_compositions
+from repdiag.instrument.runner import Outputs, RunOptions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 TRUSTED = 0.8  # of the agreement that the site can take away, how much the operator must give back
 MOST_COMBINATIONS = 1_000_000
+_NAN_DISAGREES = "Those rows count as disagreeing."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Forecast(Result):
     """What is expected of the held-out rows, without their labels.
 
-    accuracy: the share of them whose decisions are the same with the operator's code at the site.
-    baselines: simpler forecasts of the same number, each None where the output does not allow it:
-        `confidence`, `atc` and `untrained_answers`.
-    trained_agreement: the same share among trained rows, each predicted without its combination.
-    control_agreement: that share when each trained row gets another row's code instead.
-    by_row: the held-out rows in order, indexed by their row in the data: `agrees`, `error` (the squared
-        distance from the operator's code, on HE's scale) and `confidence`. Where they apply, also `nearest`
-        (the combination that the row was taken for), `untrained_answer`, `correct` and `repaired_correct`.
-    by_group: the means of those for each held-out combination, with its `rows` and its `forecast`.
-    repaired: the model's output for the held-out rows, with the operator's code at the site.
-    actual, repaired_accuracy, auc: with `correct`, the share that is right before and after the repair, and
-        for each signal how well it picks out the rows that fail.
+    Attributes:
+        accuracy: the share of them whose decisions are the same with the operator's code at the site.
+        baselines: simpler forecasts of the same number, each None where the output does not allow it:
+            `confidence`, `atc` and `untrained_answers`.
+        trained_agreement: the same share among trained rows, each predicted without its combination.
+        control_agreement: that share when each trained row gets another row's code instead.
+        actual, repaired_accuracy: with `correct`, the share that is right before and after the repair.
+        auc: with `correct`, how well each signal picks out the rows that fail.
+        by_row: the held-out rows in order, indexed by their row in the data: `agrees`, `error` (the squared
+            distance from the operator's code, on HE's scale) and `confidence`. Where they apply, also
+            `nearest` (the combination that the row was taken for), `untrained_answer`, `correct` and
+            `repaired_correct`.
+        by_group: the means of those for each held-out combination, with its `rows` and its `forecast`.
+        repaired: the model's output for the held-out rows, with the operator's code at the site, on the CPU.
+            None stands in for an item that has no entry for each row, such as a loss.
+        warnings: reasons to doubt the forecast.
     """
 
     accuracy: float
@@ -83,7 +90,7 @@ def forecast(
     model: nn.Module,
     data: Compositions,
     site: str,
-    read: Read | None = None,
+    read: Read | str | None = None,
     correct: ArrayLike | Callable[[Any], ArrayLike] | None = None,
     *,
     logits: Read | None = None,
@@ -95,51 +102,92 @@ def forecast(
 ) -> Forecast:
     """Forecast which held-out rows the model gets wrong, and repair them, without their labels.
 
-    data: its `heldout` rows are forecast. The others must be of combinations that the model was trained on.
-        Without parts, a held-out row's ids only sort it into `by_group`; it is taken to be the combination
-        of trained values whose predicted code is nearest to its own.
-    read: from the model's output for all n rows to [n, ...] decisions. By default, the logits' argmax.
-    correct: which rows the model gets right, to judge the forecast by: [n] booleans, with NaN where that is
-        not known; or one for each held-out row; or a function from an output to [n], which also scores
-        the repair. The held-out rows' never enter a forecast or a baseline.
-    logits: from the output to its logits, or a list with those of each head, where that is not plain.
-    parts: ready [n, d_k] codes of the parts, in place of their mean-pooled codes at the site.
-    where: booleans that broadcast to the [n, ...] activation, to predict only some positions or units.
-    operator, seed: as for `homomorphism_error`.
-    options: how to run the model, as for `encode`: tokenizer, prefix, batch_size and so on.
+    Each held-out row runs as it is, and again with the operator's code at the site. The forecast is the
+    share of rows whose decisions are the same both times.
+
+    Args:
+        model: a torch module.
+        data: its `heldout` rows are forecast. The others must be of combinations that the model was trained
+            on. Without parts, a held-out row's ids only sort it into `by_group`; it is taken to be the
+            combination of trained values whose predicted code is nearest to its own.
+        site: the name of one site.
+        read: from the model's output for all n rows to [n, ...] decisions. By default, the argmax of every
+            head's logits. "next_token" is that at each row's last real position.
+        correct: which rows the model gets right, to judge the forecast by: [n] booleans, with NaN where that
+            is not known; or one for each held-out row; or a function from an output to [n], which also
+            scores the repair. The held-out rows' never enter a forecast or a baseline.
+        logits: from the output to its logits, or a list with those of each head, where that is not plain.
+        parts: ready [n, d_k] codes of the parts, in place of their mean-pooled codes at the site.
+        where: booleans that broadcast to the [n, ...] activation, to predict only some positions or units.
+        operator, seed: as for `homomorphism_error`.
+        **options: the run options of `encode`. Here `batch_size` defaults to 256.
+
+    Returns:
+        A `Forecast`.
+
+    Example:
+        >>> import torch, repdiag
+        >>> ids = torch.cartesian_prod(torch.arange(5), torch.arange(5))
+        >>> inputs = torch.nn.functional.one_hot(ids).flatten(1).float()
+        >>> data = repdiag.Compositions(None, inputs, ids, heldout=ids[:, 0] == ids[:, 1])
+        >>> model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Unflatten(1, (2, 5)))
+        >>> repdiag.forecast(model, data, "0").accuracy
+        1.0
     """
+    run_options = RunOptions.from_keywords("forecast", {"batch_size": DEFAULT_BATCH_SIZE, **options})
     require_compositions(data)
     if data.heldout is None or not to_numpy(data.heldout, "heldout").any():
         raise InputError(
             "data has no held-out rows to forecast. Mark them with heldout= in combine or Compositions."
         )
-    fitted = TrainedOperator(model, data, site, parts, where, operator, seed, options)
+    # Without a function of the user's, each batch's logits are reduced to decisions, and are not kept.
+    keeps_all_rows = needs_output(read, logits, correct)
+    fitted = TrainedOperator(
+        model,
+        data,
+        site,
+        run_options,
+        parts=parts,
+        where=where,
+        operator=operator,
+        seed=seed,
+        keep_output=keeps_all_rows,
+    )
     patcher, whole, heldout, trained = fitted.patcher, fitted.whole, fitted.heldout, fitted.trained
+    heldout_rows = np.flatnonzero(heldout)
 
-    def decisions(output: Any) -> Decisions:
-        with collecting() as notes:
-            found = decide(output, len(whole), read, logits, patcher.real)
-        patcher.warnings += notes
-        return found
-
-    own, right = decisions(patcher.output), _read_correct(correct, patcher.output, heldout)
-    patcher.check_reader("logits" if read is None else "read", lambda out: decisions(out).values, own.values)
+    # The model as it is
+    decide = DecisionReader(read, logits, patcher.original)
+    own = decide(patcher.original)
+    right = _read_correct(correct, patcher.original, heldout)
+    patcher.warnings += decide.warnings
     if callable(correct):
-        patcher.check_reader("correct", lambda out: _read_correct(correct, out, heldout) == 1, right == 1)
+        patcher.check_padding_is_unread("correct", lambda outputs: _read_correct(correct, outputs, heldout))
     patcher.warnings += _check_correct(correct, right, data, heldout)
+    patcher.note_nan(own.has_nan, "Unpatched", _NAN_DISAGREES)
+    patcher.free_original()
+
+    # With the operator's codes
     predicted, scored, nearest = _predictions(fitted, operator, seed)
-    output = fitted.output_with(predicted)
-    agrees = own.agree(decisions(output))
-    others = whole.copy()
-    others[trained] = np.random.default_rng(seed).permutation(whole[trained])
-    control = float(own.agree(decisions(fitted.output_with(others)))[trained].mean())
+    outputs = fitted.run_with(predicted, keep=True if keeps_all_rows else heldout_rows)
+    patched = decide(outputs)
+    patcher.note_nan(patched.has_nan & ~own.has_nan, "With the operator's code", _NAN_DISAGREES)
+    agrees = own.agree(patched)
     agreement = float(agrees[scored].mean()) if scored.any() else None
+    right_after_repair = _read_correct(correct, outputs, heldout)
+    repaired = outputs.value_of(heldout_rows if keeps_all_rows else np.arange(len(heldout_rows)))
+    del outputs
+
+    # The control: each trained row with another's code
+    shuffled = whole.copy()
+    shuffled[trained] = np.random.default_rng(seed).permutation(whole[trained])
+    with_shuffled = decide(fitted.run_with(shuffled, keep=needs_output(read, logits)))
+    control = float(own.agree(with_shuffled)[trained].mean())
 
     error = np.square(whole - predicted).sum(axis=1) / whole[trained].var(axis=0, dtype=float).sum()
     confidence = np.full(len(whole), np.nan) if own.confidence is None else own.confidence
-    table = pd.DataFrame({"agrees": agrees, "error": error, "confidence": confidence})[heldout].rename_axis(
-        "row"
-    )
+    every_row = pd.DataFrame({"agrees": agrees, "error": error, "confidence": confidence})
+    table = every_row[heldout].rename_axis("row")
     if nearest is not None:
         table["nearest"] = nearest
     baselines, untrained = _baselines(fitted, own, right)
@@ -148,7 +196,7 @@ def forecast(
     if not np.isnan(right[heldout]).all():
         table["correct"] = right[heldout]
         if callable(correct):
-            table["repaired_correct"] = _read_correct(correct, output, heldout)[heldout]
+            table["repaired_correct"] = right_after_repair[heldout]
     return Forecast(
         accuracy=float(table["agrees"].mean()),
         baselines=baselines,
@@ -159,7 +207,7 @@ def forecast(
         auc=_aucs(table),
         by_row=table,
         by_group=_by_group(table, fitted.ids[heldout]),
-        repaired=patcher.rows_of(output, np.flatnonzero(heldout)),
+        repaired=repaired,
         warnings=warn([*patcher.warnings, *_trust(site, agreement, control), *_support(fitted, table)]),
     )
 
@@ -169,20 +217,21 @@ def _predictions(
 ) -> tuple[np.ndarray, np.ndarray, list[Any] | None]:
     """Each row's predicted code; the trained rows that have one; and what held-out rows were taken for."""
     heldout, trained = fitted.heldout, fitted.trained
-    predicted, scored, nearest = fitted.whole.astype(float), np.zeros_like(trained), None
+    predicted = fitted.whole.astype(float)
+    scored = np.zeros_like(trained)
+    nearest = None
     if fitted.parts is None:
         ids = _nearest(fitted)
         predicted[heldout] = fitted.operator(fitted.one_hots(ids))
-        nearest = list(
-            zip(*(n[k].tolist() for n, k in zip(fitted.groups.names, ids.T, strict=True)), strict=True)
-        )
+        columns = [names[slot].tolist() for names, slot in zip(fitted.groups.names, ids.T, strict=True)]
+        nearest = list(zip(*columns, strict=True))
     else:
         predicted[heldout] = fitted.operator([part[heldout] for part in fitted.parts])
     arrays = fitted.trained_parts, fitted.whole[trained], fitted.ids[trained]
-    found, _ = attempt(lambda: Problem(*arrays, operator=operator, seed=seed).predictions())
-    if found is not None:
-        scored[trained] = found.scored
-        predicted[scored] = found.whole[found.scored]
+    left_out, _ = attempt(lambda: Problem(*arrays, operator=operator, seed=seed).predictions())
+    if left_out is not None:
+        scored[trained] = left_out.scored
+        predicted[scored] = left_out.whole[left_out.scored]
     return predicted, scored, nearest
 
 
@@ -204,22 +253,24 @@ def _nearest(fitted: TrainedOperator) -> np.ndarray:
     return np.stack(np.unravel_index(best, sizes), axis=1)
 
 
-def _read_correct(correct: Any, output: Any, heldout: np.ndarray) -> np.ndarray:
-    """[n] of 1, 0, or NaN where it is not known."""
+def _read_correct(correct: Any, outputs: Outputs, heldout: np.ndarray) -> np.ndarray:
+    """[n] of 1, 0, or NaN where it is not known. A function cannot find an output of NaN right."""
     right = np.full(len(heldout), np.nan)
     if correct is None:
         return right
-    given = to_numpy(correct(output) if callable(correct) else correct, "correct")
-    known = given[~pd.isna(given)]
-    if given.shape not in (heldout.shape, (heldout.sum(),)) or not all(
-        v in (0, 1) for v in set(known.tolist())
-    ):
+    given = to_numpy(outputs.apply(correct) if callable(correct) else correct, "correct")
+    is_missing = pd.isna(given)
+    is_true_or_false = all(value in (0, 1) for value in set(given[~is_missing].tolist()))
+    if given.shape not in (heldout.shape, (heldout.sum(),)) or not is_true_or_false:
         raise InputError(
             f"correct must be one true or false for each of the {len(heldout)} rows, or for each of the "
             f"{heldout.sum()} held out, but is {given.dtype} {given.shape}, starting with "
             f"{given.ravel()[:3].tolist()}."
         )
-    right[heldout if len(given) < len(right) else slice(None)] = np.where(pd.isna(given), np.nan, given)
+    rows = heldout if len(given) < len(right) else slice(None)
+    right[rows] = np.where(is_missing, np.nan, given)
+    if callable(correct):
+        right[outputs.has_nan & (right == 1)] = 0
     return right
 
 
@@ -246,6 +297,7 @@ def _baselines(
     if (answers := answers_of_groups(own.values[trained], fitted.groups)) is not None:
         known = set(map(tuple, answers.tolist()))
         untrained = np.array([tuple(answer) not in known for answer in own.values[heldout].tolist()])
+        untrained &= ~own.has_nan[heldout]
         baselines["untrained_answers"] = float(untrained.mean())
         right = np.where(
             np.isnan(right), (own.values[trained] == answers[fitted.groups.of_row]).all(axis=1), right
@@ -280,14 +332,17 @@ def _by_group(table: pd.DataFrame, ids: np.ndarray) -> pd.DataFrame:
 
 def _trust(site: str, agreement: float | None, control: float) -> Iterator[str]:
     start = "The forecast cannot be trusted:"
-    if control > 0.95:
+    falls_short = agreement is not None and agreement - control < TRUSTED * (1 - control)
+    # With so high a control, a few rows decide whether the operator falls short. The fault is the site's.
+    if control > 0.95 or (falls_short and control > TRUSTED):
         yield (
             f"{start} with another row's code at {site!r}, {control:.0%} of trained rows keep their "
-            "decisions, so nearly any code agrees. Choose a site that the decisions depend on."
+            "decisions, so the site hardly matters and nearly any code agrees. Choose a site that the "
+            "decisions depend on."
         )
     elif agreement is None:
         yield f"{start} the trained combinations share too few parts to test the operator on them. Add some."
-    elif agreement - control < TRUSTED * (1 - control):
+    elif falls_short:
         yield (
             f"{start} on trained combinations, each left out in turn, the operator's code keeps the "
             f"decisions in only {agreement:.0%} of rows, and another row's code in {control:.0%}. Either "
@@ -309,14 +364,14 @@ def _support(fitted: TrainedOperator, table: pd.DataFrame) -> Iterator[str]:
         return
     groups, heldout = read_groups(fitted.ids, len(fitted.ids), None), fitted.heldout
     trained = np.bincount(groups.of_row[fitted.trained], minlength=len(groups)) > 0
-    # Parts that are wide enough to act as bare identities need a chain. Narrower ones can generalise without.
+    # Parts that are wide enough to act as bare identities must be determined. Narrower ones need not.
     bare = groups.has_parts and all(
         p.shape[1] >= len(n) - 1 for p, n in zip(fitted.parts, groups.names, strict=True)
     )
-    known = groups.supported(trained) & (groups.linked([trained])[0] if bare else True)
+    known = groups.supported(trained) & (groups.determined([trained])[0] if bare else True)
     if count := int((~known)[groups.of_row[heldout]].sum()):
         yield (
             f"{count} of {heldout.sum()} held-out rows have a part that no trained row has in that slot, or "
-            "parts that no chain of trained combinations joins. Even an exact operator cannot work out "
-            "their codes, so their forecast and repair may be wrong."
+            "a combination that the trained ones do not determine, as when no chain of them joins its parts. "
+            "Even an exact operator cannot work out their codes, so their forecast and repair may be wrong."
         )

@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
-from repdiag.core.arrays import ArrayLike, same_rows
-from repdiag.core.errors import InputError, warn
+from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
+from repdiag.core.errors import InputError, collecting, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.he.problem import Problem
 from repdiag.instrument.capture import BatchDim
-from repdiag.instrument.forward.batching import MaskOption
-from repdiag.instrument.forward.layout import LayoutOption
-from repdiag.instrument.forward.texts import Tokenizer
-from repdiag.instrument.interventions.patching import Patcher, Score
+from repdiag.instrument.compositions import Compositions, one_hot_parts
+from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher, count_by_row
+from repdiag.instrument.interventions.scoring import Score, Scorer
+from repdiag.instrument.interventions.trained import part_codes
+from repdiag.instrument.runner import LayoutOption, MaskOption, RunOptions, Tokenizer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,12 +26,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Interchange(Result):
-    """The mean score of three runs.
+    """The mean scores of three runs: on the inputs, on the source, and patched.
 
-    original: on the inputs. source: on the source inputs. patched: on the inputs, with the source's codes.
-    effect: (patched − original) / (source − original). 1 means that the site carries all of the difference
-        between the two, 0 none. None if there is no difference.
-    output: what the patched model returned, for all rows.
+    Attributes:
+        original: the score on the inputs.
+        patched: on the inputs, with the source's codes at the site.
+        source: on the source inputs.
+        effect: (patched − original) / (source − original). 1 means that the site carries all of the
+            difference between the two, 0 none. None if there is no difference.
+        output: what the patched model returned for all rows, on the CPU.
+        warnings: reasons to doubt the result.
     """
 
     original: float
@@ -49,12 +54,16 @@ class Interchange(Result):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CausalHE(Result):
-    """The mean score of three runs, over the `rows` rows that HE would score.
+    """The mean scores of three runs: with the real code at a site, with the predicted, and with the mean.
 
-    original: the model as it is. patched: with the operator's prediction at the site.
-    baseline: with the fitting rows' mean at the site.
-    survival: (patched − baseline) / (original − baseline). 1 means that the prediction serves as well as
-        the real code, 0 no better than the mean. None if the site makes no difference to the score.
+    Attributes:
+        original: the score of the model as it is.
+        patched: with the operator's prediction at the site.
+        baseline: with the fitting rows' mean at the site.
+        survival: (patched − baseline) / (original − baseline). 1 means that the prediction serves as well as
+            the real code, 0 no better than the mean. None if the site makes no difference to the score.
+        rows: how many rows the scores are of: those that HE would score.
+        warnings: reasons to doubt the result.
     """
 
     original: float
@@ -82,56 +91,93 @@ def interchange(
     mask: MaskOption = None,
     layout: LayoutOption = None,
     tokenizer: Tokenizer | None = None,
-    batch_size: int = 256,
+    prefix: str = "",
+    batch_size: int = DEFAULT_BATCH_SIZE,
     batch_dim: BatchDim = None,
     input_batch_dim: int | None = None,
     check: bool = True,
 ) -> Interchange:
     """Run `inputs` with the activation at `site` taken, row by row, from a run on `source`.
 
-    inputs, source: n rows each, in any form that `encode` takes.
-    score: takes the model's output for all n rows, in order, and returns [n] numbers. By default it is
-        agreement of the argmax with the source's output, and "next_token" is that at the last position.
-    where: booleans that broadcast to the [n, ...] activation, to swap only some positions or units.
-    mask and the options after it: as for `encode`, on both inputs and source. Only the positions that mask
-        chooses are swapped.
+    Args:
+        model: a torch module.
+        inputs, source: n rows each, in any form that `encode` takes. Positions are paired one by one.
+        site: the name of one site.
+        score: takes the model's output for all n rows, in order, and returns [n] numbers. By default it is
+            the share of every head's decisions that are the source's. "next_token" is that at each run's own
+            last real position.
+        where: booleans that broadcast to the [n, ...] activation, to swap only some positions or units.
+        mask, layout, tokenizer, prefix, batch_size, batch_dim, input_batch_dim, check: as for `encode`, on
+            both inputs and source. Only the positions that `mask` chooses are swapped.
+
+    Returns:
+        An `Interchange`.
+
+    Example:
+        >>> import torch, repdiag
+        >>> model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Softmax(dim=1))
+        >>> repdiag.interchange(model, torch.eye(8), "0", source=torch.eye(8).flip(0)).effect
+        1.0
     """
-    options: dict[str, Any] = {
-        "mask": mask,
-        "layout": layout,
-        "tokenizer": tokenizer,
-        "batch_size": batch_size,
-    }
-    options |= {"batch_dim": batch_dim, "input_batch_dim": input_batch_dim, "check": check}
-    base, donor = Patcher(model, inputs, site, **options), Patcher(model, source, site, **options)
-    same_rows({"inputs": base.codes, "source": donor.codes})
-    shape = tuple(base.codes.shape)
-    if donor.codes.shape != shape:
-        raise InputError(
-            f"The site {site!r} has shape {shape} on inputs and {tuple(donor.codes.shape)} on source. "
-            "Pad both to one length."
-        )
-    output = base.output_with(donor.codes, base.chosen(where))
-    score = base.scorer(score, donor.output)
-    original, patched, other = (base.scores(score, item) for item in (base.output, output, donor.output))
-    effect, notes = _share(patched, original, other, np.arange(len(other)), "inputs and source", "effect")
-    return Interchange(
-        float(original.mean()),
-        float(patched.mean()),
-        float(other.mean()),
-        effect,
-        output,
-        warn(base.warnings + donor.warnings + notes),
+    options = RunOptions(
+        mask=mask,
+        layout=layout,
+        tokenizer=tokenizer,
+        prefix=prefix,
+        batch_size=batch_size,
+        batch_dim=batch_dim,
+        input_batch_dim=input_batch_dim,
+        check=check,
     )
+    base = Patcher(model, inputs, site, options, keep_output=callable(score))
+    donor = Patcher(model, source, site, options, keep_output=callable(score))
+    same_rows({"inputs": base.codes, "source": donor.codes})
+    if donor.codes.shape != base.codes.shape:
+        raise InputError(
+            f"The site {site!r} has shape {tuple(base.codes.shape)} on inputs and "
+            f"{tuple(donor.codes.shape)} on source. Pad both to one length."
+        )
+    swapped = _swapped_values(base, donor, where)
+
+    scorer = Scorer(score, base, reference=donor.original)
+    original = scorer(base.original, "On inputs")
+    on_source = scorer(donor.original, "On source")
+    base.free_original()
+    donor.free_original()
+    outputs = base.run_with(donor.codes, swapped, keep=True)
+    patched = scorer(outputs, "Patched")
+
+    effect, noise = _share(patched, original, on_source, np.arange(len(base)), "inputs and source", "effect")
+    return Interchange(
+        original=float(original.mean()),
+        patched=float(patched.mean()),
+        source=float(on_source.mean()),
+        effect=effect,
+        output=outputs.value,
+        warnings=warn(base.warnings + donor.warnings + noise),
+    )
+
+
+def _swapped_values(base: Patcher, donor: Patcher, where: ArrayLike | None) -> Tensor:
+    """The values that come from the source: those that were chosen, but never its padding for a token."""
+    chosen = base.chosen(where)
+    unpaired_rows = np.count_nonzero(count_by_row(chosen & (base.real != donor.real)))
+    if unpaired_rows:
+        base.warnings.append(
+            f"In {unpaired_rows} of {len(base)} rows, inputs and source have their padding at different "
+            "positions. Only those that are real in both were swapped, so effect understates what the site "
+            "carries. Pair rows of one length, or choose positions that both have with where=."
+        )
+    return chosen & (donor.real | ~base.real)
 
 
 def causal_he(
     model: nn.Module,
     inputs: Any,
     site: str,
-    parts: Sequence[ArrayLike],
+    parts: Sequence[ArrayLike] | None = None,
     *,
-    groups: ArrayLike,
+    groups: ArrayLike | None = None,
     score: Score | str | None = None,
     test: ArrayLike | None = None,
     where: ArrayLike | None = None,
@@ -139,7 +185,8 @@ def causal_he(
     mask: MaskOption = None,
     layout: LayoutOption = None,
     tokenizer: Tokenizer | None = None,
-    batch_size: int = 256,
+    prefix: str = "",
+    batch_size: int = DEFAULT_BATCH_SIZE,
     batch_dim: BatchDim = None,
     input_batch_dim: int | None = None,
     check: bool = True,
@@ -150,45 +197,90 @@ def causal_he(
     HE weighs every direction by its variance; this weighs it by what the rest of the model does with it.
     As in HE, each row's prediction comes from a fit without its group, or with `test` from the other rows.
 
-    inputs: the n composed inputs, in any form that `encode` takes. Their unpooled codes are the wholes.
-    score: takes the model's output for all n rows, in order, and returns [n] numbers, such as 1 for a
-        correct answer. By default it is agreement of the argmax with the unpatched output, and
-        "next_token" is that at the last position.
-    where: booleans that broadcast to the [n, ...] activation and choose equally many values in each row. Only
-        those are the whole, and the rest keep their own values.
-    parts, groups, test, operator, seed: as for `homomorphism_error`.
-    mask, layout, tokenizer, batch_size, batch_dim, input_batch_dim, check: as for `encode`. Only the
-        positions that mask chooses are the whole.
+    Args:
+        model: a torch module.
+        inputs: the n composed inputs, in any form that `encode` takes. Their unpooled codes are the wholes.
+            Or `Compositions`, which also give what is left out of `parts`, `groups` and `test`: their parts'
+            mean-pooled codes (one-hots, if they have no parts), their groups, and their held-out rows.
+        site: the name of one site.
+        parts, groups, test, operator, seed: as for `homomorphism_error`.
+        score: takes the model's output for all n rows, in order, and returns [n] numbers, such as 1 for a
+            correct answer. By default it is the share of every head's decisions that are the unpatched
+            model's. "next_token" is that at each row's last real position.
+        where: booleans that broadcast to the [n, ...] activation and choose equally many values in each row.
+            Only those are the whole, and the rest keep their own values.
+        mask, layout, tokenizer, prefix, batch_size, batch_dim, input_batch_dim, check: as for `encode`. Only
+            the positions that `mask` chooses are the whole.
+
+    Returns:
+        A `CausalHE`.
+
+    Example:
+        >>> import torch, repdiag
+        >>> ids = torch.cartesian_prod(torch.arange(5), torch.arange(5))
+        >>> data = repdiag.Compositions(None, torch.nn.functional.one_hot(ids).flatten(1).float(), ids)
+        >>> model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Unflatten(1, (2, 5)))
+        >>> repdiag.causal_he(model, data, "0", score=lambda y: (y.argmax(-1) == ids).all(1)).survival
+        1.0
     """
-    options: dict[str, Any] = {
-        "mask": mask,
-        "layout": layout,
-        "tokenizer": tokenizer,
-        "batch_size": batch_size,
-    }
-    options |= {"batch_dim": batch_dim, "input_batch_dim": input_batch_dim, "check": check}
-    patcher = Patcher(model, inputs, site, **options)
-    score, chosen = patcher.scorer(score, patcher.output), patcher.chosen(where)
-    original, wholes = patcher.scores(score, patcher.output), patcher.wholes(chosen)
+    options = RunOptions(
+        mask=mask,
+        layout=layout,
+        tokenizer=tokenizer,
+        prefix=prefix,
+        batch_size=batch_size,
+        batch_dim=batch_dim,
+        input_batch_dim=input_batch_dim,
+        check=check,
+    )
+    data = inputs if isinstance(inputs, Compositions) else None
+    if data is None and (parts is None or groups is None):
+        raise InputError(
+            "causal_he needs parts and groups, unless inputs comes from combine or Compositions."
+        )
+    patcher = Patcher(
+        model, inputs if data is None else data.whole, site, options, keep_output=callable(score)
+    )
+    if data is not None:
+        if parts is None:
+            with collecting() as warnings:
+                parts = part_codes(model, data, site, options, where) or one_hot_parts(data)
+            patcher.warnings += warnings
+        if groups is None:
+            groups = data.groups
+        if test is None and data.heldout is not None and to_numpy(data.heldout, "heldout").any():
+            test = data.heldout
+    assert parts is not None
+
+    scorer = Scorer(score, patcher, reference=patcher.original)
+    chosen = patcher.chosen(where)
+    unpatched = scorer(patcher.original, "Unpatched")
+    patcher.free_original()
+    wholes = patcher.wholes(chosen)
     problem = Problem(parts, wholes, groups, operator=operator, test=test, seed=seed)
     predicted, mean, scored = problem.predictions()
-    patched, baseline = (
-        patcher.scores(score, patcher.output_with_wholes(np.where(scored[:, None], values, wholes), chosen))[
-            scored
-        ]
-        for values in (predicted, mean)
-    )
-    original = original[scored]
+
+    def scores_with(codes: np.ndarray, run: str) -> np.ndarray:
+        """Of the scored rows, with `codes` in place of their own."""
+        outputs = patcher.run_with_wholes(
+            np.where(scored[:, None], codes, wholes), chosen, keep=callable(score)
+        )
+        return scorer(outputs, run)[scored]
+
+    original = unpatched[scored]
+    patched = scores_with(predicted, "With the operator's code")
+    baseline = scores_with(mean, "With the mean code")
+    group_of_row = problem.groups.of_row[scored]
     survival, noise = _share(
-        patched, baseline, original, problem.groups.of_row[scored], "the real and the mean code", "survival"
+        patched, baseline, original, group_of_row, "the real and the mean code", "survival"
     )
     return CausalHE(
-        float(original.mean()),
-        float(patched.mean()),
-        float(baseline.mean()),
-        survival,
-        len(original),
-        warn(patcher.warnings + problem.warnings + noise),
+        original=float(original.mean()),
+        patched=float(patched.mean()),
+        baseline=float(baseline.mean()),
+        survival=survival,
+        rows=len(original),
+        warnings=warn(patcher.warnings + problem.warnings + noise),
     )
 
 

@@ -13,6 +13,7 @@ from repdiag.instrument.sites import Site, resolve
 
 
 def one_site(model: nn.Module, site: str) -> Site:
+    """The site that `site` names, or an error if it names several."""
     found, *others = resolve(model, site)
     if others:
         raise InputError(f"site must name one activation, but {site!r} names several.")
@@ -23,17 +24,30 @@ def one_site(model: nn.Module, site: str) -> Site:
 def patch(model: nn.Module, site: str, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
     """Inside a `with` block, the site's activation becomes `edit(activation)`.
 
-        with repdiag.patch(model, "encoder.2", lambda codes: codes + direction):
-            logits = model(x)
+    You run the model yourself, and its mode is left alone. Other hooks on the module, such as those of
+    `capture`, see the new value. Afterwards the model is as it was.
 
-    site: a name as for `capture`. For a module that runs several times in a pass, "relu@1" is the second
-        call and "relu@*" every call.
-    edit: gets the tensor as the model lays it out, and returns one of the same shape. Gradients flow
-        through it, and the result goes to the activation's device and type.
+    Args:
+        model: a torch module.
+        site: a name as for `capture`. For a module that runs several times in a pass, "relu@1" is the second
+            call and "relu@*" every call.
+        edit: gets a copy of the tensor as the model lays it out, and returns one of the same shape.
+            Gradients flow through it. The model gets a copy of the result, on the activation's device and
+            in its type.
 
-    The model's mode is left alone, and afterwards the model is as it was.
+    Returns:
+        A context manager.
+
+    Example:
+        >>> import torch, repdiag
+        >>> model = torch.nn.Sequential(torch.nn.Linear(4, 2), torch.nn.ReLU())
+        >>> with repdiag.patch(model, "0", torch.ones_like):
+        ...     print(model(torch.randn(1, 4)).tolist())
+        [[1.0, 1.0]]
     """
-    target, training, edits = one_site(model, site), torch.is_grad_enabled(), 0
+    target = one_site(model, site)
+    training = torch.is_grad_enabled()
+    edits = 0
     if not callable(edit):
         raise InputError("edit must be a function of the activation, such as lambda codes: new_codes.")
     if isinstance(target.call, int) and target.call < 0:
@@ -63,9 +77,9 @@ def patch(model: nn.Module, site: str, edit: Callable[[Tensor], Tensor]) -> Iter
                 f"edit must return a tensor of shape {tuple(tensor.shape)}, but returned {found}."
             )
         edits += 1
-        return new.to(tensor)
+        return new.to(tensor, copy=True)  # or a later layer that works in place would overwrite it
 
-    with hooked(model, [target], replace):
+    with hooked(model, [target], replace, first=True):
         yield
     if not edits:
         raise InputError(

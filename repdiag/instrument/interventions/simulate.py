@@ -8,25 +8,35 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from repdiag.core.arrays import ArrayLike, as_numbers
 from repdiag.core.columns import as_table, column_names
 from repdiag.core.errors import InputError, require_callable, require_count, suggest, warn
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
+from repdiag.diagnostics.factors.values import value_positions
 from repdiag.diagnostics.groups import Groups
 from repdiag.instrument.compositions import Compositions
+from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE
 from repdiag.instrument.interventions.trained import TrainedOperator, require_compositions
-from repdiag.instrument.nested import tensors
+from repdiag.instrument.runner import Outputs, RunOptions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MASKED = -5e3  # at or below this, a logit shuts its class out. Models use -1e4, -1e9 or -inf
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Simulation(Result):
-    """accuracy: the mean score of the simulated rows. by_group: each combination's `group` and `accuracy`."""
+    """How the rest of a model does on made-up codes.
+
+    Attributes:
+        accuracy: the mean score of the simulated rows.
+        by_group: each combination's `group` and `accuracy`.
+        warnings: reasons to doubt the result.
+    """
 
     accuracy: float
     by_group: pd.DataFrame = field(repr=False)
@@ -55,58 +65,107 @@ def simulate(
 ) -> Simulation:
     """Score the model on made-up codes: the operator's prediction plus the residual of a trained row.
 
-    data: rows of the combinations that the model was trained on. Any that are held out play no part.
-    site: all of the input must pass through it, which is checked.
-    combinations: [m, k] ids as in the data's groups, such as [("cube", "blue")]. Each id must occur there.
-    score: takes the model's output for some simulated rows and their [rows, k] ids, and returns a number for
-        each: 1 where the output is that combination's right answer.
-    samples: how many rows to simulate for each combination.
-    The other options are those of `forecast`.
+    Args:
+        model: a torch module.
+        data: rows of the combinations that the model was trained on. Any that are held out play no part.
+        site: the name of one site. All of the input must pass through it, which is checked.
+        combinations: [m, k] ids as in the data's groups, such as [("cube", "blue")]. Each must occur there.
+        score: takes the model's output for some simulated rows and their [rows, k] ids, and returns a number
+            for each: 1 where the output is that combination's right answer.
+        samples: how many rows to simulate for each combination.
+        parts, operator, seed, **options: as for `forecast`.
+
+    Returns:
+        A `Simulation`.
+
+    Example:
+        >>> import torch, repdiag
+        >>> ids = torch.cartesian_prod(torch.arange(5), torch.arange(5))[1:]  # all but (0, 0)
+        >>> data = repdiag.Compositions(None, torch.nn.functional.one_hot(ids).flatten(1).float(), ids)
+        >>> model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Unflatten(1, (2, 5)))
+        >>> def named(logits, wanted):
+        ...     return (logits.argmax(dim=-1).numpy() == wanted).all(axis=1)
+        >>> repdiag.simulate(model, data, "0", [(0, 0)], named).accuracy
+        1.0
     """
+    run_options = RunOptions.from_keywords("simulate", {"batch_size": DEFAULT_BATCH_SIZE, **options})
     require_compositions(data)
     require_callable(score, "score")
     require_count(samples, "samples")
-    fitted = TrainedOperator(model, data, site, parts, None, operator, seed, options)
-    if (names := column_names(data.groups)) and set(names) == set(column_names(combinations)):
+    fitted = TrainedOperator(
+        model,
+        data,
+        site,
+        run_options,
+        parts=parts,
+        where=None,
+        operator=operator,
+        seed=seed,
+        keep_output=True,
+    )
+    names = column_names(data.groups)
+    if names and set(names) == set(column_names(combinations)):
         combinations = {name: combinations[name] for name in names}
-    groups, rng, carriers = fitted.groups, np.random.default_rng(seed), np.flatnonzero(fitted.trained)
-    table = as_table(combinations, "combinations")
-    wanted = _positions(table, groups)
+    wanted = _positions(as_table(combinations, "combinations"), fitted.groups)
+    rng = np.random.default_rng(seed)
     _require_bottleneck(fitted, site, rng)
+    fitted.patcher.free_original()
 
-    ids = wanted.repeat(samples, axis=0)
-    given = [names[slot] for names, slot in zip(groups.names, ids.T, strict=True)]
-    labels = np.stack(
-        given if len({c.dtype.kind for c in given}) == 1 else [c.astype(object) for c in given], axis=1
-    )
-    # A part's code is that of a trained row with the same id in the same slot.
-    new_parts = [
-        part[np.concatenate([rng.choice(np.flatnonzero(slot == value), samples) for value in values])]
-        for part, slot, values in zip(
-            fitted.trained_parts, groups.ids[groups.of_row].T, wanted.T, strict=True
-        )
-    ]
+    labels = _labels(wanted.repeat(samples, axis=0), fitted.groups)
+    new_parts = _sampled_parts(fitted, wanted, samples, rng)
+    carriers = np.flatnonzero(fitted.trained)  # the rows whose codes the simulated ones replace
     residuals = fitted.whole[carriers] - fitted.operator(fitted.trained_parts)
-    scores = []
-    for start in range(0, len(ids), len(carriers)):
-        rows = carriers[: len(ids) - start]
-        piece, wholes = slice(start, start + len(rows)), fitted.whole.astype(float)
+    scores = np.zeros(len(labels))
+    has_nan = np.zeros(len(labels), bool)
+    for start in range(0, len(labels), len(carriers)):
+        rows = carriers[: len(labels) - start]
+        piece = slice(start, start + len(rows))
+        wholes = fitted.whole.astype(float)
         wholes[rows] = fitted.operator([part[piece] for part in new_parts]) + rng.choice(residuals, len(rows))
-        output = fitted.patcher.rows_of(fitted.output_with(wholes), rows)
-        with torch.no_grad():
-            scores.append(as_numbers(score(output, labels[piece]), "score's result"))
-        if scores[-1].shape != rows.shape:
-            raise InputError(
-                f"score must return one number for each of {len(rows)} rows, but returned the shape "
-                f"{scores[-1].shape}."
-            )
-    accuracy = np.concatenate(scores).reshape(-1, samples).mean(axis=1, dtype=float)
-    found = pd.Series(list(map(tuple, labels[::samples].tolist())), dtype=object)
+        outputs = fitted.run_with(wholes, keep=rows)
+        scores[piece] = _scores(score, outputs, labels[piece])
+        has_nan[piece] = outputs.has_nan[rows]
+    scores[has_nan] = 0
+    fitted.patcher.note_nan(has_nan, "With the simulated codes", "Those rows score 0.")
+
+    accuracy = scores.reshape(-1, samples).mean(axis=1)
+    group = pd.Series(list(map(tuple, labels[::samples].tolist())), dtype=object)
     return Simulation(
-        float(accuracy.mean()),
-        pd.DataFrame({"group": found, "accuracy": accuracy}),
-        warn([*fitted.patcher.warnings, *_unlinked(groups, wanted)]),
+        accuracy=float(accuracy.mean()),
+        by_group=pd.DataFrame({"group": group, "accuracy": accuracy}),
+        warnings=warn([*fitted.patcher.warnings, *_undetermined(fitted.groups, wanted)]),
     )
+
+
+def _labels(positions: np.ndarray, groups: Groups) -> np.ndarray:
+    """[m, k] ids as the user gave them, from their positions among each slot's trained values."""
+    columns = [names[slot] for names, slot in zip(groups.names, positions.T, strict=True)]
+    if len({column.dtype.kind for column in columns}) > 1:
+        columns = [column.astype(object) for column in columns]
+    return np.stack(columns, axis=1)
+
+
+def _sampled_parts(
+    fitted: TrainedOperator, wanted: np.ndarray, samples: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Each simulated row's parts. A part's code is that of a random trained row with its id in its slot."""
+    trained_ids = fitted.groups.ids[fitted.groups.of_row]
+    parts = []
+    for slot, codes in enumerate(fitted.trained_parts):
+        rows = [
+            rng.choice(np.flatnonzero(trained_ids[:, slot] == value), samples) for value in wanted[:, slot]
+        ]
+        parts.append(codes[np.concatenate(rows)])
+    return parts
+
+
+def _scores(score: Callable[[Any, np.ndarray], ArrayLike], outputs: Outputs, ids: np.ndarray) -> np.ndarray:
+    scores = as_numbers(outputs.apply(lambda output: score(output, ids)), "score's result")
+    if scores.shape != (len(ids),):
+        raise InputError(
+            f"score must return one number for each of {len(ids)} rows, but returned {scores.shape}."
+        )
+    return scores
 
 
 def _positions(table: np.ndarray, groups: Groups) -> np.ndarray:
@@ -120,44 +179,53 @@ def _positions(table: np.ndarray, groups: Groups) -> np.ndarray:
         )
     columns = []
     for slot, (names, column) in enumerate(zip(groups.names, table.T, strict=True)):
-        known = {name: k for k, name in enumerate(names.tolist())}
-        for value in (value for value in column.tolist() if value not in known):
+        positions = value_positions(names.tolist(), column.tolist())
+        for value in column[positions < 0].tolist():
             raise InputError(
                 f"combinations has {value!r} as part {slot}, which no trained row has there, so the operator "
-                f"knows nothing of it. {suggest(value, known)}"
+                f"knows nothing of it. {suggest(value, names.tolist())}"
             )
-        columns.append([known[value] for value in column.tolist()])
+        columns.append(positions)
     return np.array(columns).T
 
 
-def _unlinked(groups: Groups, wanted: np.ndarray) -> Iterator[str]:
+def _undetermined(groups: Groups, wanted: np.ndarray) -> Iterator[str]:
     every = dataclasses.replace(groups, ids=np.vstack([groups.ids, wanted]))
-    if count := int((~every.linked([np.arange(len(every)) < len(groups)])[0]).sum()):
+    is_trained = np.arange(len(every)) < len(groups)
+    (is_determined,) = every.determined([is_trained])
+    if not is_determined.all():
         yield (
-            f"No chain of trained combinations joins the parts of {count} of the {len(wanted)} "
-            "combinations, so even an exact operator may give them wrong codes."
+            f"The trained combinations do not determine {np.count_nonzero(~is_determined)} of the "
+            f"{len(wanted)} combinations, so even an exact operator may give them wrong codes. "
+            "repdiag.check_split says what is missing."
         )
 
 
 def _require_bottleneck(fitted: TrainedOperator, site: str, rng: np.random.Generator) -> None:
     """With another row's code at the site, a row must give that row's output."""
-    rows, patcher, wholes = np.flatnonzero(fitted.trained), fitted.patcher, fitted.whole.copy()
+    rows = np.flatnonzero(fitted.trained)
     donors = rng.permutation(rows)
+    wholes = fitted.whole.copy()
     wholes[rows] = wholes[donors]
-    pairs = zip(
-        tensors(patcher.rows_of(fitted.output_with(wholes), rows)),
-        tensors(patcher.rows_of(patcher.output, donors)),
-        strict=True,
-    )
-    for (_, got), (_, wanted) in pairs:
-        if got.shape[:1] == (len(rows),) or got.shape[1:2] == (len(rows),):
-            rounding = max(1e-3, 4 * torch.finfo(got.dtype).eps) if got.is_floating_point() else 0
-            got, wanted = got.cpu().double().nan_to_num(0, 0, 0), wanted.cpu().double().nan_to_num(0, 0, 0)
-            if (got - wanted).norm() > rounding * wanted.norm():
-                raise InputError(
-                    f"Some of the input bypasses {site!r}: with another row's code there, the output is not "
-                    "that row's. simulate needs a site that all of it passes through, such as a whole "
-                    "block's output or the pooled features. Rows of unequal length need a pooled one, since "
-                    "their padding mask bypasses the others. If you have inputs of the new combinations, "
-                    "use forecast."
-                )
+    swapped = fitted.run_with(wholes, keep=rows)
+    for got, original in zip(swapped.tensors, fitted.patcher.original.tensors, strict=True):
+        if not _same_but_for_rounding(got, original[torch.from_numpy(donors)]):
+            raise InputError(
+                f"Some of the input bypasses {site!r}: with another row's code there, the output is not "
+                "that row's. simulate needs a site that all of it passes through, such as a whole "
+                "block's output or the pooled features. Rows of unequal length need a pooled one, since "
+                "their padding mask bypasses the others. If you have inputs of the new combinations, "
+                "use forecast."
+            )
+
+
+def _same_but_for_rounding(got: Tensor, wanted: Tensor) -> bool:
+    """Logits that are masked in both are left out: beside their size, any difference would look small."""
+    if got.shape != wanted.shape:
+        return False
+    if not got.is_floating_point():
+        return torch.equal(got, wanted)
+    rounding = max(1e-3, 4 * torch.finfo(got.dtype).eps)
+    got, wanted = (tensor.float().nan_to_num(0, 0, _MASKED).clamp(min=_MASKED) for tensor in (got, wanted))
+    counted = (got > _MASKED) | (wanted > _MASKED)
+    return bool((got - wanted).norm() <= rounding * (wanted * counted).norm())

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-from repdiag.instrument.forward.calling import is_hugging_face
 from repdiag.instrument.untrained.state import named_tensors, refusal, unset
 
 # What peft puts into the path of a layer that it wraps
@@ -16,7 +15,8 @@ _ADAPTER_SEGMENT = re.compile(r"\.(base_layer|original_module|modules_to_save\.[
 
 
 def has_config(module: nn.Module) -> bool:
-    return hasattr(type(module), "config_class") and is_hugging_face(module)
+    """Whether `module` is a Hugging Face model that can be built again from its config."""
+    return hasattr(type(module), "config_class") and hasattr(module, "main_input_name")
 
 
 def from_config(model: nn.Module, seed: int) -> nn.Module:
@@ -39,11 +39,11 @@ def from_config(model: nn.Module, seed: int) -> nn.Module:
     return fresh
 
 
-def reset_by_library(model: nn.Module) -> None:
+def reset_by_library(model: nn.Module, seed: int) -> None:
     """Give each library model inside `model` the values that its own constructor would."""
-    for seed, inner in enumerate(_outermost(model)):
+    for own_seed, inner in enumerate(_outermost(model), start=seed):
         if has_config(inner):
-            _take_values(inner, from_config(inner, seed))
+            _take_values(inner, from_config(inner, own_seed))
         elif unset(inner):
             _reset_timm(inner)
     for layer in model.modules():

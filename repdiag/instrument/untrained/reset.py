@@ -1,6 +1,7 @@
 """`reinitialized`: the same architecture, with nothing left of what it learned."""
 
 import copy
+import operator
 
 import torch
 from torch import Tensor, nn
@@ -12,17 +13,16 @@ from repdiag.instrument.untrained.libraries import from_config, has_config, rese
 from repdiag.instrument.untrained.state import erase, named_tensors, refusal, unset
 
 
-def reinitialized(model: nn.Module) -> nn.Module:
-    """The same architecture with fresh weights, the same at each call. `model` itself is not changed."""
+def reinitialized(model: nn.Module, seed: int = 0) -> nn.Module:
+    """The same architecture with fresh weights, the same for each `seed`. `model` itself is not changed."""
     model = unwrap(model)
     if next(model.parameters(), None) is None:
         raise InputError('untrained="reset" needs a model with parameters. Leave untrained out.')
-    device = next((p.device for p in model.parameters() if not p.is_meta), torch.device("cpu"))
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
-        if has_config(model) and _same_layers(model, fresh := from_config(model, seed=0)):
-            return _in_types_of(model, fresh).to(device)
+    with torch.random.fork_rng(devices=[]), torch.no_grad(), torch.device("cpu"):
+        if has_config(model) and _same_layers(model, fresh := from_config(model, seed)):
+            return _in_types_of(model, fresh).to(_device_for_all_of(model))
         fresh = _copied(model)
-        torch.default_generator.manual_seed(0)
+        torch.default_generator.manual_seed(seed)
         erase(fresh)
         modules = list(fresh.modules())[::-1]  # children first, as in a constructor
         for module in modules:
@@ -30,7 +30,7 @@ def reinitialized(model: nn.Module) -> nn.Module:
         for module in modules:
             reset_reparametrized(module)
         if unset(fresh) or has_config(fresh):
-            reset_by_library(fresh)
+            reset_by_library(fresh, seed)
         for module in modules:
             reset_normalization(module)
     names, values, originals = unset(fresh), named_tensors(fresh), named_tensors(model)
@@ -47,7 +47,25 @@ def reinitialized(model: nn.Module) -> nn.Module:
                 "constants, register them with persistent=False."
             ]
         )
-    return fresh.to(device)
+    return _on_devices_of(model, fresh)
+
+
+def _device_for_all_of(model: nn.Module) -> torch.device:
+    """The model's device. For one that is offloaded or spread over several, the CPU: no card may hold it."""
+    devices = {parameter.device for parameter in model.parameters()}
+    if len(devices) > 1 or torch.device("meta") in devices:
+        return torch.device("cpu")
+    return devices.pop()
+
+
+def _on_devices_of(model: nn.Module, copied: nn.Module) -> nn.Module:
+    """Each module of a copy on the device that its original is on."""
+    pairs = list(zip(model.modules(), copied.modules(), strict=True))
+    for original, module in pairs:
+        own = [*original.parameters(recurse=False), *original.buffers(recurse=False)]
+        if own:
+            module._apply(operator.methodcaller("to", own[0].device), recurse=False)
+    return copied
 
 
 def _same_layers(model: nn.Module, fresh: nn.Module) -> bool:

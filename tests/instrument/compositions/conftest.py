@@ -2,6 +2,19 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
+from repdiag.instrument.compositions import encode_compositions
+from repdiag.instrument.runner import RunOptions
+
+
+@pytest.fixture
+def codes_of():
+    """Gives the codes of some Compositions, with the options as keywords."""
+
+    def encode(model, data, sites, pool=None, **options):
+        return encode_compositions(model, data, sites, RunOptions(**options), pool)
+
+    return encode
+
 
 def numbered(text):
     return {token: k for k, token in enumerate(text.split())}

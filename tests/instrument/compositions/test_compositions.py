@@ -5,7 +5,6 @@ from torch import nn
 
 import repdiag
 from repdiag import Compositions, InputError, combine
-from repdiag.instrument.compositions import encode_compositions
 
 
 def counting(model):
@@ -49,29 +48,27 @@ def test_unequal_rows_are_refused_before_any_model_runs():
         Compositions([torch.zeros(6, 2)], torch.zeros(6, 2), groups="rows", labels={"y": [0, 1]})
 
 
-def test_each_distinct_text_is_run_once(tokenizer):
+def test_each_distinct_text_is_run_once(codes_of, tokenizer):
     model = nn.Embedding(22, 3)
     rows = counting(model)
-    codes = encode_compositions(
-        model, combine(["w1", "w2", "w3"], ["w3", "w4"]), ".", tokenizer=tokenizer, pool="mean"
-    )
+    codes = codes_of(model, combine(["w1", "w2", "w3"], ["w3", "w4"]), ".", tokenizer=tokenizer, pool="mean")
     assert [count for count in rows if count > 1] == [6, 4]  # the single rows are the check's
     table = model.weight.detach().numpy()
     np.testing.assert_allclose(codes.parts["."], [table[[3, 3, 4, 4, 5, 5]], table[[5, 6] * 3]])
     np.testing.assert_allclose(codes.whole["."], np.mean(codes.parts["."], axis=0), atol=1e-6)
 
 
-def test_tensors_are_told_apart_by_value_and_not_by_id():
+def test_tensors_are_told_apart_by_value_and_not_by_id(codes_of):
     model, left, right = nn.Linear(2, 3), torch.randn(3, 2)[[2, 0, 1, 2]], torch.randn(4, 2)
     rows = counting(model)
-    codes = encode_compositions(model, Compositions([left, (right,)], left + right, groups=[[0, 0]] * 4), ".")
+    codes = codes_of(model, Compositions([left, (right,)], left + right, groups=[[0, 0]] * 4), ".")
     assert [count for count in rows if count > 1] == [4, 3, 4]
     np.testing.assert_allclose(codes.parts["."], [model(x).detach() for x in (left, right)], atol=1e-6)
 
 
-def test_one_hots_stand_in_for_parts_that_cannot_be_shown():
+def test_one_hots_stand_in_for_parts_that_cannot_be_shown(codes_of):
     data = Compositions(None, torch.randn(3, 2), groups=[["b", "x"], ["a", "x"], ["b", "y"]])
-    parts = encode_compositions(nn.Linear(2, 3), data, ".").parts["."]
+    parts = codes_of(nn.Linear(2, 3), data, ".").parts["."]
     np.testing.assert_array_equal(parts, [[[0, 1], [1, 0], [0, 1]], [[1, 0], [1, 0], [0, 1]]])
 
 

@@ -7,7 +7,6 @@ from torch import nn
 
 import repdiag
 from repdiag import Compositions, InputError, combine
-from repdiag.instrument.compositions import encode_compositions
 
 ADJECTIVES, NOUNS = ["red", "old", "big", "redder"], ["car", "cats", "rat", "a"]
 FIRST, LAST = "encoder.layer.0", "encoder.layer.2"
@@ -33,12 +32,12 @@ def check(codes, model, tokenizer, rows, site, part_site):
             np.testing.assert_allclose(found[row], early[positions].mean(0), atol=1e-4)
 
 
-def test_wordpiece_spans_equal_hand_indexed_ones(language_model, wordpiece):
+def test_wordpiece_spans_equal_hand_indexed_ones(codes_of, language_model, wordpiece):
     model, layers = language_model("bert")
     data = combine(
         ["red", "redder"], ["car", "cats"], template="red {1} . {0}", in_context=True, part_site=FIRST
     )
-    codes = encode_compositions(model, data, LAST, tokenizer=wordpiece, pool="mean", prefix="the ")
+    codes = codes_of(model, data, LAST, tokenizer=wordpiece, pool="mean", prefix="the ")
     rows = [  # [CLS] and the prefix come first, and the template's own "red" is no part
         ("the red car . red", [5], [3], [0, *range(2, 7)]),
         ("the red cats . red", [6], [3, 4], [0, *range(2, 8)]),
@@ -51,7 +50,7 @@ def test_wordpiece_spans_equal_hand_indexed_ones(language_model, wordpiece):
 
 
 @pytest.mark.filterwarnings("error::repdiag.RepdiagWarning")
-def test_byte_pair_spans_equal_hand_indexed_ones(language_model, byte_pair):
+def test_byte_pair_spans_equal_hand_indexed_ones(codes_of, language_model, byte_pair):
     model = language_model("gpt2")[0]
     texts = ["red car red.", "a red cars", "é  red cé."]
     assert byte_pair.tokenize(texts[2]) == ["Ã", "©", "Ġ", "Ġred", "Ġ", "c", "Ã", "©", "."]
@@ -59,7 +58,7 @@ def test_byte_pair_spans_equal_hand_indexed_ones(language_model, byte_pair):
     data = Compositions(
         None, texts, "rows", spans=spans, whole_spans=[(4, 12), (2, 10), (9, 10)], part_site="h.0"
     )
-    codes = encode_compositions(model, data, "h.2", tokenizer=byte_pair, pool="mean")
+    codes = codes_of(model, data, "h.2", tokenizer=byte_pair, pool="mean")
     rows = [
         (texts[0], [2], [1], [1, 2, 3]),
         (texts[1], [1], [2, 3], [1, 2, 3]),
@@ -68,14 +67,16 @@ def test_byte_pair_spans_equal_hand_indexed_ones(language_model, byte_pair):
     check(codes, model, byte_pair, rows, "h.2", "h.0")
 
 
-def test_a_model_that_takes_no_mask_sees_no_padding(wordpiece):
+def test_a_model_that_takes_no_mask_sees_no_padding(codes_of, wordpiece):
     model = nn.Sequential(nn.Embedding(22, 4), nn.GRU(4, 3, batch_first=True, bidirectional=True))
     data = combine(["red", "redder"], ["car"], in_context=True)
-    codes = encode_compositions(model, data, "1", tokenizer=wordpiece, pool="first")
+    codes = codes_of(model, data, "1", tokenizer=wordpiece, pool="first")
     check(codes, model, wordpiece, [("red car", [1], [2], [0]), ("redder car", [1], [3], [0])], "1", "1")
 
 
-def test_a_span_does_not_hide_the_rest_of_the_sentence_from_a_model_that_takes_a_padding_mask(wordpiece):
+def test_a_span_does_not_hide_the_rest_of_the_sentence_from_a_model_that_takes_a_padding_mask(
+    codes_of, wordpiece
+):
     class Encoder(nn.Module):
         def __init__(self):
             super().__init__()
@@ -86,19 +87,19 @@ def test_a_span_does_not_hide_the_rest_of_the_sentence_from_a_model_that_takes_a
             return self.layer(self.embed(ids), src_key_padding_mask=src_key_padding_mask)
 
     model, data = Encoder().eval(), combine(["red"], ["car", "rat"], in_context=True)
-    codes = encode_compositions(model, data, "layer", tokenizer=wordpiece, pool="first")
+    codes = codes_of(model, data, "layer", tokenizer=wordpiece, pool="first")
     check(codes, model, wordpiece, [(text, [1], [2], [0]) for text in data.whole], "layer", "layer")
 
 
-def test_a_token_that_straddles_an_edge_is_pooled_and_pointed_out(language_model, wordpiece):
+def test_a_token_that_straddles_an_edge_is_pooled_and_pointed_out(codes_of, language_model, wordpiece):
     model, options = language_model("bert")[0], {"tokenizer": wordpiece, "pool": "mean"}
     data = Compositions(None, ["old redcar"], "rows", spans=[[(0, 3), (7, 10)]], part_site=FIRST)
     with pytest.warns(repdiag.RepdiagWarning, match="'redcar' for 'car'"):
-        codes = encode_compositions(model, data, LAST, **options)
+        codes = codes_of(model, data, LAST, **options)
     check(codes, model, wordpiece, [("old redcar", [1], [2], [0, 1, 2, 3])], LAST, FIRST)
     joined = combine(["red"], ["car"], template="{}{}", in_context=True, part_site=FIRST)
     with pytest.warns(repdiag.RepdiagWarning), pytest.raises(InputError, match="Parts 0 and 1 share a token"):
-        encode_compositions(model, joined, LAST, **options)
+        codes_of(model, joined, LAST, **options)
 
 
 @pytest.mark.parametrize(
@@ -118,30 +119,28 @@ def test_a_whole_pooled_over_its_own_parts_is_refused(language_model, wordpiece,
         repdiag.diagnose(language_model("bert")[0], data, sites, tokenizer=wordpiece, pool=pool)
 
 
-def test_the_last_token_serves_as_the_whole_only_if_it_is_no_part(language_model, byte_pair):
+def test_the_last_token_serves_as_the_whole_only_if_it_is_no_part(codes_of, language_model, byte_pair):
     model, options = language_model("gpt2")[0], {"tokenizer": byte_pair, "pool": "last"}
     with pytest.raises(InputError, match="own parts' positions"):
-        encode_compositions(model, combine(["red"], ["cars"], in_context=True), "h.1", **options)
+        codes_of(model, combine(["red"], ["cars"], in_context=True), "h.1", **options)
     data = combine(["red"], ["cars"], template="{} {}.", in_context=True)
-    codes = encode_compositions(model, data, "h.1", **options)
+    codes = codes_of(model, data, "h.1", **options)
     check(codes, model, byte_pair, [("red cars.", [0], [2], [3])], "h.1", "h.1")
 
 
-def test_each_site_may_have_its_own_part_site_also_for_parts_run_alone(language_model, wordpiece):
+def test_each_site_may_have_its_own_part_site_also_for_parts_run_alone(codes_of, language_model, wordpiece):
     model, options = language_model("bert")[0], {"tokenizer": wordpiece, "pool": "mean"}
     sources = {LAST: FIRST, FIRST: "embeddings"}
     data = combine(["red"], ["cats"], part_site=sources)
-    alone = encode_compositions(model, data, list(sources), batch_dim={"embeddings": 0, LAST: 0}, **options)
-    inside = encode_compositions(
-        model, dataclasses.replace(data, spans=[[(0, 3), (4, 8)]]), list(sources), **options
-    )
+    alone = codes_of(model, data, list(sources), batch_dim={"embeddings": 0, LAST: 0}, **options)
+    inside = codes_of(model, dataclasses.replace(data, spans=[[(0, 3), (4, 8)]]), list(sources), **options)
     assert alone.sites == inside.sites == (LAST, FIRST)
     for site, source in sources.items():
         expected = states(model, wordpiece, "cats", source).mean(0)
         np.testing.assert_allclose(alone.parts[site][1][0], expected, atol=1e-4)
         check(inside, model, wordpiece, [("red cats", [1], [2, 3], [0, 1, 2, 3, 4])], site, source)
     with pytest.raises(InputError, match="no entry for the site 'pooler'"):
-        encode_compositions(model, data, "pooler", **options)
+        codes_of(model, data, "pooler", **options)
 
 
 @pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
@@ -175,10 +174,10 @@ def test_diagnose_measures_and_saves_parts_in_context(language_model, wordpiece,
         ({"parts": None, "whole": ["red car " * 20]}, "42 tokens"),
     ],
 )
-def test_bad_spans(language_model, wordpiece, changes, message):
+def test_bad_spans(codes_of, language_model, wordpiece, changes, message):
     data = combine(["red"], ["car"], in_context=True, part_site=FIRST)
     with pytest.raises(InputError, match=message):
-        encode_compositions(
+        codes_of(
             language_model("bert")[0],
             dataclasses.replace(data, **changes),
             LAST,

@@ -6,7 +6,6 @@ from torch import nn
 
 import repdiag
 from repdiag import Compositions, InputError
-from repdiag.instrument.compositions import encode_compositions
 
 pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 OPEN, CLOSE = 10, 11
@@ -64,12 +63,12 @@ def test_spellings_of_one_expression_are_one_group():
     assert list(data.groups) == ["(a b)"] * 3 + ["((a b) c)"]
 
 
-def test_in_context_each_occurrence_is_a_row_pooled_over_its_own_tokens(language_model, wordpiece):
+def test_in_context_each_occurrence_is_a_row_pooled_over_its_own_tokens(codes_of, language_model, wordpiece):
     model, text = language_model("bert")[0], "(red cats) (a (red cats))"
     data = Compositions.from_trees([text], in_context=True, part_site="embeddings")
     assert list(data.groups[:2]) == ["(red cats)"] * 2
     assert list(data.depth) == [1, 1, 2, 3]
-    codes = encode_compositions(model, data, ".", tokenizer=wordpiece, pool="mean")
+    codes = codes_of(model, data, ".", tokenizer=wordpiece, pool="mean")
     with torch.no_grad():
         states = model(torch.tensor([wordpiece(text)["input_ids"]]), output_hidden_states=True).hidden_states
     # [CLS] ( red cat ##s ) ( a ( red cat ##s ) ) [SEP]: bounds of the two children and the node

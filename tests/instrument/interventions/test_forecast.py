@@ -227,5 +227,5 @@ def test_correct_in_another_order_or_with_gaps_is_noticed():
 
 def test_simulation_says_when_the_trained_combinations_do_not_determine_a_code():
     apart = dataclasses.replace(data(), heldout=(IDS[:, 0] < 3) != (IDS[:, 1] < 3))
-    with pytest.warns(RepdiagWarning, match="No chain.*1 of the 2"):
+    with pytest.warns(RepdiagWarning, match="do not determine 1 of the 2"):
         repdiag.simulate(Planted(), apart, "code", [(0, 5), (0, 1)], named)

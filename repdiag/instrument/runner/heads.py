@@ -1,0 +1,136 @@
+"""A model's heads: which of its output's tensors are logits, and the decisions that they stand for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from repdiag.core.errors import InputError
+from repdiag.instrument.nested import Route, children, tensors
+from repdiag.instrument.runner.joining import RowBuffer
+
+_VALUES_AT_ONCE = 1 << 22  # bounds the memory that reading a language model's logits takes
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """The decisions of one tensor of logits: one for each row, or several, as at each position of a text.
+
+    The tensors are on the CPU, and all have the logits' shape without its last axis: [n] or [n, ...].
+
+    Attributes:
+        name: where the logits are in the output, such as "logits" or "1". Empty if they are the output.
+        decisions: the index of the largest logit; -1 where there is no decision.
+        probabilities: that of each decision. It is 1 at padding, and 0 where the logits are NaN.
+        real: false at padding, and in a text's prefix.
+    """
+
+    name: str
+    decisions: Tensor
+    probabilities: Tensor
+    real: Tensor
+
+    @property
+    def undecided(self) -> Tensor:
+        """True at the real positions whose logits hold NaN, or have no finite largest value."""
+        return self.real & (self.decisions < 0)
+
+    @property
+    def confidence(self) -> Tensor:
+        """[n], the product of the probabilities of each row's decisions."""
+        return self.probabilities.reshape(len(self.real), -1).double().prod(dim=1)
+
+    def at_last_token(self) -> "Head":
+        """The decision at each row's own last real position: for a language model, the next token."""
+        if self.real.ndim != 2:
+            raise InputError(
+                f"'next_token' needs [{len(self.real)}, positions, tokens] logits. Leave it out."
+            )
+        last = self.real.cumsum(dim=1).argmax(dim=1, keepdim=True)
+        decisions, probabilities, real = (
+            tensor.gather(1, last)[:, 0] for tensor in (self.decisions, self.probabilities, self.real)
+        )
+        return Head(self.name, decisions, probabilities, real)
+
+    @classmethod
+    def all_in(cls, output: Any, rows: int) -> "list[Head]":
+        """The heads in `output`, which has all `rows` first and no padding. Empty if it has other tensors."""
+        named = logits_route(output)
+        heads = []
+        for route, tensor in tensors(output):
+            if named is None or route[: len(named)] != named or getattr(tensor, "ndim", 0) == 0:
+                continue
+            if not may_be_logits(tensor) or len(tensor) != rows:
+                return []
+            reader = HeadReader(route, rows)
+            reader.add(torch.arange(rows, device="cpu"), tensor, None)
+            heads.append(reader.head())
+        return heads
+
+    def without(self, padding: Tensor) -> "Head":
+        """This head with no decisions where `padding`, which broadcasts to them, is true."""
+        return Head(
+            self.name,
+            self.decisions.masked_fill(padding, -1),
+            self.probabilities.masked_fill(padding, 1),
+            self.real & ~padding,
+        )
+
+
+def logits_route(output: Any) -> Route | None:
+    """Where in `output` to look for logits: under that name, or else everywhere. None for a bare encoder."""
+    keys = list(children(output))
+    names = list(getattr(output, "_fields", keys))  # a named tuple's items go by position
+    if "logits" in names:
+        return (keys[names.index("logits")],)
+    if isinstance(output, Mapping) and "last_hidden_state" in output:
+        return None
+    return ()
+
+
+def may_be_logits(tensor: Tensor) -> bool:
+    """Whether a tensor with its rows first has floats for two classes or more on its last axis."""
+    return tensor.is_floating_point() and tensor.ndim > 1 and tensor.shape[-1] > 1
+
+
+class HeadReader:
+    """Reduces each batch of one head's logits to its decisions, so that the logits need not be kept."""
+
+    def __init__(self, route: Route, rows: int) -> None:
+        self._name = ".".join(map(str, route))
+        self._decisions = RowBuffer(rows)
+        self._real = RowBuffer(rows)
+        self._largest = RowBuffer(rows)  # the probabilities, if the head gives those in place of logits
+        self._softmax = RowBuffer(rows)
+        self._gives_probabilities = True
+
+    def add(self, rows: Tensor, logits: Tensor, real: Tensor | None) -> None:
+        """Take a batch's logits, with the rows first. `real` broadcasts to them, and is false at padding."""
+        if real is None:
+            real = torch.ones([len(rows)] + [1] * (logits.ndim - 1), dtype=torch.bool, device="cpu")
+        step = max(1, _VALUES_AT_ONCE // max(1, logits[0].numel()))
+        for part in zip(rows.split(step), logits.detach().split(step), real.split(step), strict=True):
+            self._add_part(*part)
+
+    def head(self) -> Head:
+        decisions, real = self._decisions.tensor, self._real.tensor
+        probabilities = (self._largest if self._gives_probabilities else self._softmax).tensor
+        return Head(self._name, decisions, probabilities.masked_fill(decisions < 0, 0), real).without(~real)
+
+    def _add_part(self, rows: Tensor, logits: Tensor, real: Tensor) -> None:
+        scores = logits.float()
+        real = real.to(logits.device)
+        is_real = real.any(dim=-1).expand(scores.shape[:-1])
+        tolerance = max(1e-4, 4 * torch.finfo(logits.dtype).eps)
+        is_distribution = (scores.amin(dim=-1) >= 0) & ((scores.sum(dim=-1) - 1).abs() < tolerance)
+        if real.shape[-1] > 1:  # the classes are positions, as in extractive question answering
+            scores = scores.masked_fill(~real, -torch.inf)
+        largest, decisions = scores.max(dim=-1)
+        is_decided = largest.isfinite()
+        self._gives_probabilities &= bool(is_distribution[is_real & is_decided].all().cpu())
+        self._decisions.put(rows, decisions.masked_fill(~is_decided, -1))
+        self._real.put(rows, is_real)
+        self._largest.put(rows, largest)
+        self._softmax.put(rows, (largest - scores.logsumexp(dim=-1)).exp())

@@ -1,0 +1,1 @@
+"""From whatever a user passes as inputs to batches of rows, each with its padding."""

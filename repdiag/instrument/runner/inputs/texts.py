@@ -1,0 +1,231 @@
+"""From texts to tokens, and from tokens to batches in which padding cannot change a code."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from repdiag.core.errors import InputError, warn
+from repdiag.instrument.runner.inputs.batch import Batch, Key
+
+Tokenizer = Callable[[list[str]], Any]
+_SPACE_MARKERS = ("▁", "Ġ", " ")  # SentencePiece's, byte-level BPE's, and a plain one
+_NEEDS_OFFSETS = (
+    "Spans need a tokenizer= that gives each token's offsets when it is called with "
+    "return_offsets_mapping=True, as the fast tokenizers of transformers do."
+)
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """One text's tokens, without padding."""
+
+    fields: dict[str, list[int]]  # input_ids, and whatever else the tokenizer gives for each token
+    offsets: list[tuple[int, int]] | None = None  # each token's characters in prefix + text, if asked for
+    in_prefix: frozenset[int] = frozenset()  # the positions of the prefix's tokens
+    spaces: frozenset[int] = frozenset()  # the positions of the tokens that only mark a space
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def ids(self) -> list[int]:
+        return self.fields["input_ids"]
+
+    @property
+    def own(self) -> list[int]:
+        """The positions that the text's code is pooled over. Special tokens such as [CLS] are among them."""
+        left_out = self.in_prefix | self.spaces
+        return [position for position in range(len(self)) if position not in left_out]
+
+
+def tokenize(
+    texts: Sequence[str], tokenizer: Tokenizer | None, prefix: str, *, with_offsets: bool = False
+) -> list[Tokens]:
+    """The tokens of prefix + text, for each text. The tokenizer's padding is neither used nor changed."""
+    if tokenizer is None:
+        if with_offsets:
+            raise InputError(_NEEDS_OFFSETS)
+        raise InputError(f"inputs holds {len(texts)} texts, so pass tokenizer= as well.")
+    prefix = prefix or ""
+    full_texts = [prefix + text for text in texts]
+    if with_offsets or (prefix and getattr(tokenizer, "is_fast", False)):
+        rows = unpadded(_call_with_offsets(tokenizer, full_texts))
+    else:
+        rows = unpadded(tokenizer(full_texts))
+    if len(rows) != len(texts):
+        raise InputError(f"tokenizer gave {len(rows)} rows for {len(texts)} texts.")
+    if prefix:
+        rows = _mark_prefix(rows, tokenizer, prefix)
+    rows = [_without_second_start(row, tokenizer) for row in rows]
+    rows = _mark_spaces(rows, tokenizer)
+
+    limit = getattr(tokenizer, "model_max_length", None) or math.inf
+    for number, row in enumerate(rows):
+        if not row.own:
+            raise InputError(f"inputs[{number}], {texts[number]!r:.60}, has no tokens.")
+        if len(row) > limit:
+            raise InputError(
+                f"The text {texts[number]!r:.60} has {len(row)} tokens, but the model takes {limit} at most. "
+                "Shorten it, or pass the tokenizer's output, truncated, as inputs."
+            )
+    return rows
+
+
+def unpadded(encoded: Any) -> list[Tokens]:
+    """The rows of a tokenizer's output, without the tokens that its attention mask leaves out."""
+    given = encoded if isinstance(encoded, Mapping) else {"input_ids": encoded}
+    if "input_ids" not in given:
+        raise InputError(f"tokenizer must give input_ids, but gave {', '.join(map(str, given))}.")
+    columns = {}
+    for name, values in given.items():
+        rows = values.tolist() if hasattr(values, "tolist") else list(values)
+        if all(hasattr(row, "__len__") for row in rows):
+            columns[name] = rows
+    if "input_ids" not in columns:
+        raise InputError("tokenizer must take a list of texts and give a row of token ids for each.")
+
+    masks = columns.pop("attention_mask", None)
+    tokens = []
+    for number in range(len(columns["input_ids"])):
+        real = masks[number] if masks else itertools.repeat(1)
+        fields = {name: list(itertools.compress(rows[number], real)) for name, rows in columns.items()}
+        offsets = fields.pop("offset_mapping", None)
+        tokens.append(Tokens(fields, offsets))
+    return tokens
+
+
+def token_batches(
+    rows: Sequence[Tokens], size: int, pad_id: int, *, mix_lengths: bool, full_width: bool
+) -> Iterator[Batch]:
+    """Batches that are padded on the right. The rows are sorted by length, which saves padding.
+
+    mix_lengths: whether a batch may hold rows of unequal length. If not, there is no padding at all.
+    full_width: whether batches of mixed lengths are all padded to the longest row.
+    """
+    lengths = [len(row) for row in rows]
+    order = sorted(range(len(rows)), key=lengths.__getitem__)
+    groups = [order]
+    if not mix_lengths:
+        groups = [list(group) for _, group in itertools.groupby(order, key=lengths.__getitem__)]
+    for group in groups:
+        for start in range(0, len(group), size):
+            numbers = group[start : start + size]
+            longest = group[-1] if full_width else numbers[-1]
+            yield _padded_batch(rows, numbers, lengths[longest], pad_id)
+
+
+def _padded_batch(rows: Sequence[Tokens], numbers: list[int], width: int, pad_id: int) -> Batch:
+    shape = (len(numbers), width)
+    names = [*rows[0].fields, "attention_mask"]
+    fields = {name: np.zeros(shape, np.int64) for name in names}
+    fields["input_ids"][:] = pad_id
+    pooled = np.zeros(shape, bool)
+    in_prefix = np.zeros(shape, bool)
+    for index, number in enumerate(numbers):
+        row = rows[number]
+        for name, entries in row.fields.items():
+            fields[name][index, : len(row)] = entries
+        fields["attention_mask"][index, : len(row)] = 1
+        pooled[index, row.own] = True
+        in_prefix[index, list(row.in_prefix)] = True
+    values: dict[Key, Any] = {name: torch.from_numpy(array) for name, array in fields.items()}
+    return Batch(
+        torch.tensor(numbers, device="cpu"),
+        values,
+        mask=torch.from_numpy(pooled),
+        in_prefix=torch.from_numpy(in_prefix),
+    )
+
+
+def _call_with_offsets(tokenizer: Any, texts: list[str]) -> Mapping[str, Any]:
+    try:
+        encoded = tokenizer(texts, return_offsets_mapping=True)
+    except (NotImplementedError, TypeError) as error:
+        raise InputError(_NEEDS_OFFSETS) from error
+    if not isinstance(encoded, Mapping) or not {"input_ids", "offset_mapping"} <= encoded.keys():
+        raise InputError(_NEEDS_OFFSETS)
+    return encoded
+
+
+def _mark_prefix(rows: list[Tokens], tokenizer: Tokenizer, prefix: str) -> list[Tokens]:
+    """The rows with `in_prefix` filled in. A token that is partly the text's counts as the text's."""
+    if rows[0].offsets is not None:
+        positions, runs_into_text = _prefix_by_offsets(rows, prefix)
+    else:
+        positions, runs_into_text = _prefix_by_ids(rows, tokenizer, prefix)
+    if runs_into_text:
+        warn([f"The prefix {prefix!r} runs into the text's first token. End the prefix with a space."])
+    return [
+        dataclasses.replace(row, in_prefix=frozenset(own)) for row, own in zip(rows, positions, strict=True)
+    ]
+
+
+def _prefix_by_offsets(rows: list[Tokens], prefix: str) -> tuple[list[Sequence[int]], bool]:
+    """Each row's tokens that end within the prefix, and whether any token holds part of both."""
+    visible_length = len(prefix.rstrip())
+    positions: list[Sequence[int]] = []
+    runs_into_text = False
+    for row in rows:
+        offsets = row.offsets or []
+        # An added token, such as [CLS], has the offsets (0, 0).
+        positions.append([k for k, (_, stop) in enumerate(offsets) if 0 < stop <= len(prefix)])
+        runs_into_text |= any(start < visible_length and stop > len(prefix) for start, stop in offsets)
+    return positions, runs_into_text
+
+
+def _prefix_by_ids(rows: list[Tokens], tokenizer: Tokenizer, prefix: str) -> tuple[list[Sequence[int]], bool]:
+    """The same for a tokenizer without offsets: the tokens that a row shares with the prefix alone."""
+    whole, visible, added = (row.ids for row in unpadded(tokenizer([prefix, prefix.rstrip(), ""])))
+    start = _common_length(visible, added)  # an opening token such as [CLS] is not the prefix's
+    positions: list[Sequence[int]] = []
+    for row in rows:
+        stop = max(_common_length(whole, row.ids), _common_length(visible, row.ids))
+        positions.append(range(start, stop))
+    return positions, min(map(len, positions)) < len(visible) - len(added)
+
+
+def _common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many tokens two rows share at their start."""
+    for position, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return position
+    return min(len(first), len(second))
+
+
+def _without_second_start(row: Tokens, tokenizer: Tokenizer) -> Tokens:
+    """`row` without the start token that the tokenizer added, if the text has its own, as a chat's does."""
+    if len(row) < 2 or row.ids[0] != row.ids[1]:
+        return row
+    start_ids = (getattr(tokenizer, "bos_token_id", None), getattr(tokenizer, "cls_token_id", None))
+    if row.ids[0] not in start_ids:
+        return row
+    (added,) = unpadded(tokenizer([""]))
+    if added.ids[:1] != row.ids[:1]:  # the user wrote both
+        return row
+    return Tokens(
+        {name: entries[1:] for name, entries in row.fields.items()},
+        row.offsets and row.offsets[1:],
+        frozenset(position - 1 for position in row.in_prefix),
+    )
+
+
+def _mark_spaces(rows: list[Tokens], tokenizer: Any) -> list[Tokens]:
+    """The rows with `spaces` filled in. A space that ends a text is its last token, and stays."""
+    if not hasattr(tokenizer, "convert_ids_to_tokens"):
+        return rows
+    used = list({token for row in rows for token in row.ids})
+    spellings = tokenizer.convert_ids_to_tokens(used)
+    markers = {token for token, spelling in zip(used, spellings, strict=True) if spelling in _SPACE_MARKERS}
+    if not markers:
+        return rows
+    marked = []
+    for row in rows:
+        spaces = frozenset(position for position, token in enumerate(row.ids[:-1]) if token in markers)
+        marked.append(dataclasses.replace(row, spaces=spaces))
+    return marked

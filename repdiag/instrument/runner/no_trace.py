@@ -1,0 +1,98 @@
+"""Run a model so that neither it nor any random stream shows afterwards that it ran."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.parameter import is_lazy
+
+from repdiag.instrument.hooks import evaluating
+from repdiag.instrument.randomness import forked_python_and_numpy, forked_torch
+
+# An integer buffer with more values is taken for packed weights, which are too large to copy.
+_LARGEST_INTEGER_BUFFER = 1 << 20
+
+
+@contextlib.contextmanager
+def leaving_no_trace(model: nn.Module, inputs: Any) -> Iterator[None]:
+    """Eval mode without gradients. Afterwards modes, buffers, caches and random streams are as before."""
+    modules = list(model.modules())
+    if any(map(_is_sharded, modules)):  # FSDP swaps a model's tensors as it sees fit
+        modules = []
+    states = [_ModuleState(module) for module in modules]
+    generators = [generator for state in states for generator in state.generators]
+    if isinstance(getattr(inputs, "generator", None), torch.Generator):  # a DataLoader's
+        generators.append(inputs.generator)
+    streams = [(generator, generator.get_state()) for generator in generators]
+    autocast_caches = torch.is_autocast_cache_enabled()
+    try:
+        # Weights that autocast cached without their gradients would be used by the caller's next pass.
+        torch.set_autocast_cache_enabled(False)
+        with evaluating(model), forked_torch(model), forked_python_and_numpy():
+            yield
+    finally:
+        torch.set_autocast_cache_enabled(autocast_caches)
+        for state in states:
+            state.restore()
+        for generator, stream in streams:
+            generator.set_state(stream)
+
+
+class _ModuleState:
+    """What a forward pass may change in one module, even in eval mode.
+
+    It may write into a buffer, as a quantization observer does. It may also put another tensor in the place
+    of a buffer or an attribute, as a cache does.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = module
+        self._attributes = dict(vars(module))
+        self._buffers = dict(module._buffers.items())
+        self._tensors = self._held_tensors()
+        # A lazy layer's first pass finishes building it, which cannot be undone.
+        self._is_lazy = isinstance(module, LazyModuleMixin)
+        self.generators = [value for value in vars(module).values() if isinstance(value, torch.Generator)]
+
+        writable = list(self._tensors.values())
+        if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
+            writable.append(module.weight)  # each lookup renormalizes it in place
+        self._copies = [(tensor, tensor.detach().clone()) for tensor in writable if _is_copied(tensor)]
+
+    def restore(self) -> None:
+        if self._is_lazy:
+            return
+        now = self._held_tensors()
+        if now.keys() != self._tensors.keys() or any(now[name] is not self._tensors[name] for name in now):
+            # The other attributes go back too, since one may say how long the cache is.
+            vars(self._module).clear()
+            vars(self._module).update(self._attributes)
+            for name in now.keys() - self._buffers.keys():
+                self._module._buffers.pop(name, None)
+            self._module._buffers.update(self._buffers)
+        for tensor, before in self._copies:
+            # Through .data, so that a backward pass that is still to come does not take it for a change
+            if tensor.shape != before.shape:
+                tensor.data = before
+            elif not torch.equal(tensor, before):
+                tensor.data.copy_(before)
+
+    def _held_tensors(self) -> dict[str, Tensor]:
+        """The module's buffers, and its tensors that are plain attributes."""
+        held = [*vars(self._module).items(), *self._module._buffers.items()]
+        return {name: value for name, value in held if isinstance(value, Tensor)}
+
+
+def _is_sharded(module: nn.Module) -> bool:
+    return any(base.__module__.startswith("torch.distributed.fsdp") for base in type(module).__mro__)
+
+
+def _is_copied(tensor: Tensor) -> bool:
+    if is_lazy(tensor) or tensor.is_meta or tensor.is_nested or tensor.layout != torch.strided:
+        return False
+    if tensor.grad_fn is not None:  # derived from the weights, which stay as they are
+        return False
+    return tensor.is_floating_point() or tensor.numel() <= _LARGEST_INTEGER_BUFFER

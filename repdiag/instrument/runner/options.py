@@ -1,0 +1,85 @@
+"""`RunOptions`: how to run a model. Every public function that runs one takes these options."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from repdiag.core.arrays import ArrayLike
+from repdiag.core.errors import InputError, require_count, suggest
+from repdiag.instrument.capture import BatchDim, require_batch_dim
+from repdiag.instrument.runner.inputs.texts import Tokenizer
+from repdiag.instrument.runner.layout.notation import Layout, parse_layout
+from repdiag.instrument.sites import Site
+
+MaskOption = ArrayLike | Mapping[str, ArrayLike | str | None] | None
+LayoutOption = str | Mapping[str, str] | None
+_MAY_BE_BY_SITE = ("mask", "layout", "batch_dim")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RunOptions:
+    """How to feed a model and how to read its sites. `repdiag.encode` documents each option.
+
+    The options are checked when they are made. What depends on the inputs or on the sites, such as the
+    shape of a mask, is checked when the model runs.
+    """
+
+    mask: MaskOption = None
+    layout: LayoutOption = None
+    tokenizer: Tokenizer | None = None
+    prefix: str = ""
+    batch_size: int = 64
+    batch_dim: BatchDim = None
+    input_batch_dim: int | None = None
+    check: bool = True
+
+    def __post_init__(self) -> None:
+        require_count(self.batch_size, "batch_size")
+        require_batch_dim(self.batch_dim)
+        if self.input_batch_dim not in (None, 0, 1):
+            raise InputError(f"input_batch_dim must be 0 or 1, but is {self.input_batch_dim!r}.")
+        if self.tokenizer is not None and not callable(self.tokenizer):
+            raise InputError(f"tokenizer must be a tokenizer or a function, but is {self.tokenizer!r:.60}.")
+        if self.prefix and not isinstance(self.prefix, str):
+            raise InputError(f"prefix must be a text, but is {self.prefix!r:.60}.")
+        if isinstance(self.layout, Mapping):
+            for text in self.layout.values():
+                parse_layout(text)
+        elif self.layout is not None:
+            parse_layout(self.layout)
+
+    @classmethod
+    def names(cls) -> list[str]:
+        """The names of the options."""
+        return [field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    def from_keywords(cls, function: str, keywords: Mapping[str, Any]) -> "RunOptions":
+        """The options in the `**keywords` of the public `function`. An unknown one is an InputError."""
+        for name in keywords:
+            if name not in cls.names():
+                raise InputError(f"{function} has no option {name!r}. {suggest(name, cls.names())}")
+        return cls(**keywords)
+
+    def as_keywords(self) -> dict[str, Any]:
+        """The options as keyword arguments for a public function."""
+        return {name: getattr(self, name) for name in self.names()}
+
+    def without_sites(self, names: Collection[str]) -> "RunOptions":
+        """These options, less what those that are given by site say about the sites in `names`."""
+        changes: dict[str, Any] = {}
+        for option in _MAY_BE_BY_SITE:
+            by_site = getattr(self, option)
+            if isinstance(by_site, Mapping):
+                changes[option] = {name: value for name, value in by_site.items() if name not in names}
+        return dataclasses.replace(self, **changes)
+
+    def layout_of(self, site: Site) -> Layout | None:
+        """The layout that the user stated for `site`, if any."""
+        if self.layout is None:
+            return None
+        if not isinstance(self.layout, Mapping):
+            return parse_layout(self.layout)
+        name = site.entry(self.layout)
+        return None if name is None else parse_layout(self.layout[name])
