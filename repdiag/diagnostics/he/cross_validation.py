@@ -1,22 +1,19 @@
-"""Nested cross-validation. A plan says which groups each fit learns from, is scored on and tuned on.
+"""Nested cross-validation. A plan says which groups each fit learns from, is scored on and is tuned on.
 
 Groups are split into a few blocks. The penalty for a block's groups is chosen by leaving out each of the
 other blocks in turn, so leaving out blocks a and b serves both, and doubles as a jackknife refit.
+Every set of groups is a boolean mask over them.
 """
 
-import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from repdiag.core.errors import InputError
 from repdiag.diagnostics.groups import Groups
-from repdiag.diagnostics.rows import Rows, batches, side_by_side
-from repdiag.diagnostics.threads import Output, each
 
 LEAVE_ONE_OUT_UP_TO = 50
 FOLDS = 5
@@ -25,10 +22,19 @@ _MOST_PART_FITS = 125
 
 
 class TrainTest(NamedTuple):
-    """Two masks over the groups."""
+    """A split: the groups to fit on, and those to score."""
 
     train: np.ndarray
     scored: np.ndarray
+
+    @property
+    def key(self) -> tuple[bytes, bytes]:
+        """The same for equal splits."""
+        return self.train.tobytes(), self.scored.tobytes()
+
+    @property
+    def is_usable(self) -> bool:
+        return bool(self.train.any() and self.scored.any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +47,12 @@ class Fold:
 
 @dataclass(frozen=True, eq=False)
 class Deletion:
-    """One jackknife replicate: the groups that stay, and (fold, split) for each refit without the rest."""
+    """One replicate of the jackknife.
+
+    Attributes:
+        kept: The groups that stay.
+        refits: For each fit without the others, the number of the fold whose penalty it takes, and its split.
+    """
 
     kept: np.ndarray
     refits: list[tuple[int, TrainTest]]
@@ -49,7 +60,14 @@ class Deletion:
 
 @dataclass(frozen=True, eq=False)
 class FoldPlan:
-    """block: [groups] labels. Most training sets are unions of blocks, so their sums are worth keeping."""
+    """All the fits behind one HE.
+
+    Attributes:
+        block: [groups] labels. Most training sets are unions of blocks, so their sums are worth keeping.
+        folds: The fits that give the value.
+        deletions: Those that give the interval.
+        unsupported: The groups with a part that their fitting rows lack.
+    """
 
     block: np.ndarray
     folds: list[Fold]
@@ -62,33 +80,35 @@ class FoldPlan:
 
     @property
     def scored(self) -> np.ndarray:
-        return np.any([fit.scored for fit in self.fits], axis=0)
+        return _scored_by(self.folds)
 
 
 def plan_combinations(groups: Groups, seed: int) -> FoldPlan:
-    """Leave one group out, or with many groups one fold."""
+    """Leave one group out, or with many groups one block."""
     count = len(groups)
     _require_groups(count, FEWEST_GROUPS, "")
     block = _assign_folds(count, _block_count(count), np.random.default_rng(seed))
-    members = [block == b for b in range(block.max() + 1)]
+    blocks = [block == number for number in range(block.max() + 1)]
     folds = []
-    for member in members:
-        singly = count <= LEAVE_ONE_OUT_UP_TO
-        held = [np.arange(count) == g for g in np.flatnonzero(member)] if singly else [member]
-        fits = [TrainTest(~out, out & groups.supported(~out)) for out in held]
-        inner = [TrainTest(~member & ~other, other) for other in members if other is not member]
+    for own in blocks:
+        left_out = [own]
+        if count <= LEAVE_ONE_OUT_UP_TO:
+            left_out = [np.arange(count) == group for group in np.flatnonzero(own)]
+        fits = [TrainTest(~out, out & groups.supported(~out)) for out in left_out]
+        inner = [TrainTest(~own & ~other, other) for other in blocks if other is not own]
         folds.append(Fold([fit for fit in fits if fit.scored.any()], _answerable(groups, inner)))
     if not any(fold.fits for fold in folds):
         raise InputError(
             f"None of the {count} combinations in groups can be scored: each has a part that occurs in no "
             'other. Add combinations that share parts, or pass holdout="parts".'
         )
-    scored = np.any([fit.scored for fold in folds for fit in fold.fits], axis=0)
+    scored = _scored_by(folds)
     deletions = []
-    for member, fold in zip(members, folds, strict=True):
+    for own, fold in zip(blocks, folds, strict=True):
+        # A block's inner splits are just the other blocks' fits without it.
         splits = [TrainTest(split.train, split.scored & scored) for split in fold.inner]
         refits = [(int(block[split.scored][0]), split) for split in splits if split.scored.any()]
-        deletions.append(Deletion(~member, refits))
+        deletions.append(Deletion(~own, refits))
     return FoldPlan(block, folds, deletions, ~scored)
 
 
@@ -97,61 +117,98 @@ def plan_transfer(groups: Groups, test: np.ndarray, seed: int) -> FoldPlan:
     count = int((~test).sum())
     _require_groups(count, FEWEST_GROUPS - 1, " outside test" if test.any() else "")
     blocks = min(count, 2 * FOLDS) if count <= LEAVE_ONE_OUT_UP_TO else FOLDS
-    block = np.full(len(groups), blocks)
+    block = np.full(len(groups), blocks)  # the test groups are one more block
     block[~test] = _assign_folds(count, blocks, np.random.default_rng(seed))
-    inner = [TrainTest(~test & (block != b), block == b) for b in range(blocks)]
+    inner = [TrainTest(~test & (block != number), block == number) for number in range(blocks)]
     deletions = [Deletion(split.train | test, [(0, TrainTest(split.train, test))]) for split in inner]
     fold = Fold([TrainTest(~test, test)], _answerable(groups, inner))
     return FoldPlan(block, [fold], deletions, test & ~groups.supported(~test))
 
 
 def plan_parts(groups: Groups, test: np.ndarray | None, seed: int) -> FoldPlan:
-    """Split each slot's ids into folds, and score each group by a fit that has seen none of its parts."""
-    if not groups.has_parts:
-        raise InputError(
-            'holdout="parts" needs groups with a column of ids for each part, but groups has shape '
-            f"{groups.of_row.shape}."
-        )
-    sizes = [len(names) for names in groups.names]
-    if min(sizes) < 3:
-        raise InputError(f'holdout="parts" needs 3 or more ids in each slot, but groups has {sizes}.')
-    count = max(2, min(FOLDS, *sizes, int(_MOST_PART_FITS ** (1 / len(sizes)) + 1e-9)))
+    """Score each group by a fit that has seen none of its parts.
+
+    Each slot's ids are split into a few shares. A block holds the groups with the same share in every slot.
+    """
+    sizes = _require_ids(groups)
+    affordable = int(_MOST_PART_FITS ** (1 / len(sizes)) + 1e-9)
+    share_count = max(2, min(FOLDS, *sizes, affordable))
     rng = np.random.default_rng(seed)
-    place = np.stack(
-        [_assign_folds(n, count, rng)[ids] for n, ids in zip(sizes, groups.ids.T, strict=True)], axis=1
-    )
-    cells, block = np.unique(place, axis=0, return_inverse=True)
-    block = block.reshape(-1)
-    inside = [block == b for b in range(len(cells))]
-    apart = [(place != cell).all(axis=1) for cell in cells]
-    fitting, wanted = (np.ones(len(groups), bool),) * 2 if test is None else (~test, test)
+    by_slot = [
+        _assign_folds(size, share_count, rng)[ids] for size, ids in zip(sizes, groups.ids.T, strict=True)
+    ]
+    blocks = _PartBlocks(np.stack(by_slot, axis=1), share_count)
+    everything = np.ones(len(groups), bool)
+    fitting, wanted = (everything, everything) if test is None else (~test, test)
+
     folds = []
-    for b, cell in enumerate(cells):
-        fit = TrainTest(apart[b] & fitting, inside[b] & wanted)
+    for number in range(len(blocks.shares)):
+        fit = TrainTest(blocks.apart[number] & fitting, blocks.inside[number] & wanted)
         if fit.scored.any() and fit.train.sum() >= 2:
-            candidates = [
-                (c, TrainTest(fit.train & apart[c], fit.train & inside[c])) for c in range(len(cells))
-            ]
-            usable = [(c, split) for c, split in candidates if split.train.any() and split.scored.any()]
-            diagonal = [split for c, split in usable if np.ptp((cells[c] - cell) % count) == 0]
-            inner = diagonal if len(diagonal) >= 2 else [split for _, split in usable[:FOLDS]]
-            folds.append(Fold([fit], inner or _halves(fit.train)))
+            folds.append(Fold([fit], blocks.inner_splits(number, fit.train)))
     if not folds:
         raise InputError(
             f'holdout="parts" leaves nothing to fit on: groups has {len(groups)} combinations of {sizes} '
             "parts, and too few of them share no part with a scored one. Add parts."
         )
     deletions = []
-    for kept in ((place != f).all(axis=1) for f in range(count)):
+    for share in range(share_count):
+        kept = (blocks.shares_of_group != share).all(axis=1)
         splits = [TrainTest(fold.fits[0].train & kept, fold.fits[0].scored & kept) for fold in folds]
-        deletions.append(Deletion(kept, [(f, s) for f, s in enumerate(splits) if all(map(np.any, s))]))
-    scored = np.any([fold.fits[0].scored for fold in folds], axis=0)
-    return FoldPlan(np.where(fitting, block, len(cells)), folds, deletions, wanted & ~scored)
+        deletions.append(Deletion(kept, [pair for pair in enumerate(splits) if pair[1].is_usable]))
+    block = np.where(fitting, blocks.of_group, len(blocks.shares))
+    return FoldPlan(block, folds, deletions, wanted & ~_scored_by(folds))
+
+
+class _PartBlocks:
+    """The blocks of `plan_parts`, from each group's share in each slot, [groups, slots].
+
+    Attributes:
+        shares: [blocks, slots] what each block's groups have in common.
+        inside: For each block, its groups.
+        apart: For each block, the groups that are in another share in every slot.
+    """
+
+    def __init__(self, shares_of_group: np.ndarray, share_count: int) -> None:
+        self.shares_of_group, self.share_count = shares_of_group, share_count
+        self.shares, of_group = np.unique(shares_of_group, axis=0, return_inverse=True)
+        self.of_group = of_group.reshape(-1)
+        self.inside = [self.of_group == number for number in range(len(self.shares))]
+        self.apart = [(shares_of_group != shares).all(axis=1) for shares in self.shares]
+
+    def inner_splits(self, number: int, train: np.ndarray) -> list[TrainTest]:
+        """A few splits of `train` that hold out parts too. Those on the block's diagonal share no part."""
+        usable, diagonal = [], []
+        for other, shares in enumerate(self.shares):
+            split = TrainTest(train & self.apart[other], train & self.inside[other])
+            if split.is_usable:
+                usable.append(split)
+                offsets = (shares - self.shares[number]) % self.share_count
+                if np.ptp(offsets) == 0:
+                    diagonal.append(split)
+        if len(diagonal) >= 2:
+            return diagonal
+        return usable[:FOLDS] or _halves(train)
+
+
+def by_training_set(splits: Iterable[TrainTest]) -> list[list[TrainTest]]:
+    """The distinct splits, with those that share a training set together."""
+    sharing: dict[bytes, dict[bytes, TrainTest]] = defaultdict(dict)
+    for split in splits:
+        train, scored = split.key
+        sharing[train][scored] = split
+    return [list(distinct.values()) for distinct in sharing.values()]
+
+
+def _scored_by(folds: list[Fold]) -> np.ndarray:
+    return np.any([fit.scored for fold in folds for fit in fold.fits], axis=0)
 
 
 def _block_count(groups: int) -> int:
     """Fewer groups get more blocks, so that an inner fit still sees most of a small grid."""
-    return min(groups, 8) if groups <= 24 else 6 if groups <= LEAVE_ONE_OUT_UP_TO else FOLDS
+    if groups <= 24:
+        return min(groups, 8)
+    return 6 if groups <= LEAVE_ONE_OUT_UP_TO else FOLDS
 
 
 def _assign_folds(count: int, folds: int, rng: np.random.Generator) -> np.ndarray:
@@ -160,23 +217,30 @@ def _assign_folds(count: int, folds: int, rng: np.random.Generator) -> np.ndarra
 
 def _halves(train: np.ndarray) -> list[TrainTest]:
     half = train & (np.cumsum(train) % 2 == 0)
-    return [TrainTest(*pair) for pair in itertools.permutations((half, train & ~half))]
+    other_half = train & ~half
+    return [TrainTest(half, other_half), TrainTest(other_half, half)]
 
 
 def _answerable(groups: Groups, splits: list[TrainTest]) -> list[TrainTest]:
-    """The splits, scoring only groups that their training sets determine, if that leaves enough of them.
+    """The splits, scoring only groups that their training sets determine, or else at least support.
 
-    Errors that no operator could avoid would push the penalty up, and a perfect model's HE with it.
+    Errors that no operator could avoid would push the penalty up, and a perfect model's HE with it. But a
+    rule is used only if it leaves a fifth of the groups.
     """
     if not groups.has_parts:
         return splits
-    trains = [split.train for split in splits]
     enough = max(2, sum(int(split.scored.sum()) for split in splits) // 5)
-    for rule in (groups.determined, lambda sets: [groups.supported(train) for train in sets]):
-        kept = [TrainTest(s.train, s.scored & mask) for s, mask in zip(splits, rule(trains), strict=True)]
-        if sum(int(split.scored.sum()) for split in kept) >= enough:
-            return [split for split in kept if split.scored.any()]
-    return splits
+
+    def narrowed(masks: Iterable[np.ndarray]) -> list[TrainTest]:
+        kept = [
+            TrainTest(split.train, split.scored & mask) for split, mask in zip(splits, masks, strict=True)
+        ]
+        if sum(int(split.scored.sum()) for split in kept) < enough:
+            return []
+        return [split for split in kept if split.scored.any()]
+
+    trains = [split.train for split in splits]
+    return narrowed(groups.determined(trains)) or narrowed(map(groups.supported, trains)) or splits
 
 
 def _require_groups(count: int, fewest: int, where: str) -> None:
@@ -187,153 +251,14 @@ def _require_groups(count: int, fewest: int, where: str) -> None:
         )
 
 
-class Fit(Protocol):
-    """A fitted operator. `x` is the parts side by side."""
-
-    @property
-    def y_mean(self) -> np.ndarray: ...
-
-    def predict(self, x: np.ndarray) -> np.ndarray: ...
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        """Everything that `Operator` needs to predict the same."""
-
-
-class Tuning(NamedTuple):
-    """settings: one for each fold. errors: the sums of `row_errors` for a split, at its fold's setting."""
-
-    settings: list[int]
-    errors: Callable[[TrainTest, int], np.ndarray]
-
-
-class Learner:
-    """An operator with its data. `train` and the other masks are sets of groups.
-
-    A setting is a position among the choices, such as penalties, that inner folds decide between.
-    """
-
-    def __init__(self, rows: Rows, penalties: np.ndarray, seed: int) -> None:
-        self.rows, self.penalties, self.seed = rows, penalties, seed
-
-    def errors(self, train: np.ndarray, validation: list[np.ndarray]) -> np.ndarray:
-        """[validation sets, settings + 1] squared errors; the last column is the training mean's."""
-        raise NotImplementedError
-
-    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Fit:
-        raise NotImplementedError
-
-    def tune(self, plan: FoldPlan, refits: bool) -> Tuning:
-        """Try every setting, with one decomposition for each distinct training set.
-
-        `refits` says that the jackknife's refits will be wanted, so they can share the inner splits' work.
-        """
-        splits = [split for fold in plan.folds for split in fold.inner]
-        if refits:
-            splits += [split for deletion in plan.deletions for _, split in deletion.refits]
-        errors: dict[tuple[bytes, bytes], np.ndarray] = {}
-
-        def run(shared: list[TrainTest]) -> None:
-            table = self.errors(shared[0].train, [split.scored for split in shared])
-            errors.update(zip(map(split_key, shared), table, strict=True))
-
-        each(run, by_training_set(splits), self.rows.columns)
-        totals = (sum(errors[split_key(split)][:-1] for split in fold.inner) for fold in plan.folds)
-        settings = [int(np.argmin(total)) for total in totals]
-        return Tuning(settings, lambda split, setting: errors[split_key(split)][[setting, -1]])
-
-    def predictor(self, model: Fit, rows: int) -> Callable[[np.ndarray], np.ndarray]:
-        """From row numbers, of which there will be `rows` in all, to the model's predictions."""
-        return lambda index: model.predict(side_by_side(self.rows.parts, index))
-
-    def without(self, part: int) -> "Learner":
-        return type(self)(self.rows.without(part), self.penalties, self.seed)
-
-    def row_errors(self, model: Fit, mask: np.ndarray, *, noise: bool = False) -> np.ndarray:
-        """[2, rows in `mask`]: each row's squared error, and its squared distance from the mean.
-
-        With `noise` there is a third row: the part of the error that is the mean residual of the row's group.
-        """
-        pieces, rows = [], self.rows.index(mask)
-        _, group, sizes = np.unique(self.rows.group[rows], return_inverse=True, return_counts=True)
-        shared = (sizes > 1) & noise  # a lone row is its own mean, and needs no sum
-        slot, sums = np.cumsum(shared) - 1, np.zeros((shared.sum(), self.rows.whole.shape[1]))
-        predict = self.predictor(model, len(rows))
-        for piece in batches(np.arange(len(rows)), self.rows.columns):
-            missed, y = predict(rows[piece]), self.rows.whole[rows[piece]].astype(np.float64, copy=False)
-            missed -= y
-            y -= model.y_mean
-            pieces.append([np.einsum("ij,ij->i", missed, missed), np.einsum("ij,ij->i", y, y)])
-            if (members := np.flatnonzero(shared[group[piece]])).size:
-                present, place = np.unique(slot[group[piece][members]], return_inverse=True)
-                sums[present] += _indicators(place, members, (len(present), len(piece))) @ missed
-        errors = np.concatenate(pieces, axis=1)
-        if not noise:
-            return errors
-        of_mean, several = errors[0].copy(), shared[group]
-        of_mean[several] = (
-            np.einsum("ij,ij->i", sums, sums)[slot[group[several]]] / sizes[group[several]] ** 2
+def _require_ids(groups: Groups) -> list[int]:
+    """The number of ids in each slot, if there are enough to hold some out."""
+    if not groups.has_parts:
+        raise InputError(
+            'holdout="parts" needs groups with a column of ids for each part, but groups has shape '
+            f"{groups.of_row.shape}."
         )
-        return np.vstack([errors, of_mean])
-
-    def total_error(self, model: Fit, mask: np.ndarray) -> np.ndarray:
-        """The two sums of `row_errors`."""
-        return self.row_errors(model, mask).sum(axis=1)
-
-
-class CrossValidation:
-    """`refits` says whether the jackknife's refits will be wanted."""
-
-    def __init__(self, learner: Learner, plan: FoldPlan, *, refits: bool = False) -> None:
-        self.learner, self.plan = learner, plan
-        self.settings, self._errors = learner.tune(plan, refits)
-
-    def each_fit(self, use: Callable[[Fit, np.ndarray], Output]) -> list[Output]:
-        """`use` of each fitted operator and the groups that it is to score. No operator is kept."""
-
-        def run(number: int) -> list[Output]:
-            fold, setting = self.plan.folds[number], self.settings[number]
-            return [use(self.learner.fit(fit.train, setting, fold), fit.scored) for fit in fold.fits]
-
-        outputs = each(run, range(len(self.plan.folds)), self.learner.rows.columns)
-        return [output for fold in outputs for output in fold]
-
-    def by_row(self) -> np.ndarray:
-        """[3, rows]: what `row_errors` gives with `noise`, in the rows' order; 0 for those not scored."""
-        rows = self.learner.rows
-        errors = np.zeros((3, len(rows.group)))
-
-        def score(fit: Fit, scored: np.ndarray) -> None:
-            errors[:, rows.index(scored)] = self.learner.row_errors(fit, scored, noise=True)
-
-        self.each_fit(score)
-        return errors
-
-    def value(self) -> float:
-        """HE alone, which can need no further pass over the rows."""
-        error, spread = np.sum(self.each_fit(self.learner.total_error), axis=0)
-        return float(error / spread)
-
-    def refit(self, fold: int, split: TrainTest) -> np.ndarray:
-        """The squared error and squared distance from the mean of one of the jackknife's refits."""
-        return self._errors(split, self.settings[fold])
-
-
-def _indicators(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> Any:
-    """A matrix of zeros with ones at these places: sparse, if that repays the making."""
-    if shape[0] > 16:
-        return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape)
-    matrix = np.zeros(shape)
-    matrix[rows, columns] = 1
-    return matrix
-
-
-def split_key(split: TrainTest) -> tuple[bytes, bytes]:
-    return split.train.tobytes(), split.scored.tobytes()
-
-
-def by_training_set(splits: Iterable[TrainTest]) -> list[list[TrainTest]]:
-    """The distinct splits, with those that share a training set together."""
-    shared: dict[bytes, dict[bytes, TrainTest]] = defaultdict(dict)
-    for split in splits:
-        shared[split.train.tobytes()][split.scored.tobytes()] = split
-    return [list(found.values()) for found in shared.values()]
+    sizes = [len(names) for names in groups.names]
+    if min(sizes) < 3:
+        raise InputError(f'holdout="parts" needs 3 or more ids in each slot, but groups has {sizes}.')
+    return sizes

@@ -5,49 +5,77 @@ measures how much the scored groups differ. That misses what the fits share. So 
 also deleted with the operator refitted, and any variance that the refitting adds is the second term.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import stdtrit
 
-from repdiag.diagnostics.he.cross_validation import CrossValidation
+from repdiag.diagnostics.he.learner import CrossValidation
 
 FEWEST_FOR_INTERVAL = 8
 _FLOOR = 1e-12  # errors from Gram matrices are not resolved below this share of the spread
 
 
+class _Term(NamedTuple):
+    variance: float
+    freedom: int
+
+
 def jackknife_interval(
     validation: CrossValidation, sums: np.ndarray, units: list[np.ndarray]
 ) -> tuple[float, float]:
-    """sums: [2, groups] of squared errors and spreads. units: [groups] labels of what was sampled
-    independently: the groups themselves, or the ids of each slot, whose variances add.
+    """The interval's ends.
+
+    Args:
+        validation: The fits, tuned with `refits`.
+        sums: [2, groups] each group's squared error, and its squared distance from the mean.
+        units: [groups] labels of what was sampled independently: the groups themselves, or the ids of each
+            slot, whose variances add.
     """
-    scored, total = validation.plan.scored, sums.sum(axis=1)
-    terms = []
-    for unit in units:
-        labels = np.unique(unit[scored], return_inverse=True)[1]
-        each = np.array([np.bincount(labels, values) for values in sums[:, scored]])
-        terms.append((_variance(_log_ratio(total[:, None] - each)), each.shape[1] - 1))
-    fixed, refitted = [], []
-    for deletion in validation.plan.deletions:
-        if deletion.refits:
-            # A refit may score fewer groups than stay, so its effect is measured on those that it scores.
-            same = np.any([split.scored for _, split in deletion.refits], axis=0)
-            again = np.sum([validation.refit(*refit) for refit in deletion.refits], axis=0)
-            fixed.append(_log_ratio(sums @ deletion.kept))
-            refitted.append(fixed[-1] + _log_ratio(again) - _log_ratio(sums @ same))
-    if len(fixed) > 1:
-        terms.append((max(0.0, _variance(np.array(refitted)) - _variance(np.array(fixed))), len(fixed) - 1))
+    scored = validation.plan.scored
+    terms = [_between_units(sums, scored, unit) for unit in units] + _from_refitting(validation, sums)
     # Refits keep their penalty. When that predicts the mean, nothing above varies, although another sample
     # might have fitted a spurious direction, at a cost of about 1 / groups.
-    terms.append(((0.5 / scored.sum()) ** 2, scored.sum() - 1))
-    variance, value = sum(term for term, _ in terms), float(total[0] / total[1])
-    freedom = variance**2 / sum(term**2 / count for term, count in terms)  # Satterthwaite's
-    factor = float(np.exp(min(stdtrit(freedom, 0.975) * np.sqrt(variance), 100)))
+    terms.append(_Term((0.5 / scored.sum()) ** 2, scored.sum() - 1))
+
+    variance = sum(term.variance for term in terms)
+    freedom = variance**2 / sum(term.variance**2 / term.freedom for term in terms)  # Satterthwaite's
+    half_width = stdtrit(freedom, 0.975) * np.sqrt(variance)
+    factor = float(np.exp(min(half_width, 100)))
+    error, spread = sums.sum(axis=1)
+    value = float(error / spread)
     return value / factor, value * factor
 
 
-def _log_ratio(sums: np.ndarray) -> np.ndarray:
-    return np.log(np.maximum(sums[0] / np.maximum(sums[1], 1e-200), _FLOOR))
+def _between_units(sums: np.ndarray, scored: np.ndarray, unit: np.ndarray) -> _Term:
+    labels = np.unique(unit[scored], return_inverse=True)[1]
+    by_unit = np.array([np.bincount(labels, values) for values in sums[:, scored]])
+    without_each = sums.sum(axis=1, keepdims=True) - by_unit
+    return _Term(_variance(_log_he(without_each)), by_unit.shape[1] - 1)
+
+
+def _from_refitting(validation: CrossValidation, sums: np.ndarray) -> list[_Term]:
+    """The term, if at least two deletions have refits."""
+    fixed, refitted = [], []
+    for deletion in validation.plan.deletions:
+        if not deletion.refits:
+            continue
+        # A refit may score fewer groups than stay, so its effect is measured on those that it scores.
+        rescored = np.any([split.scored for _, split in deletion.refits], axis=0)
+        new_sums = np.sum([validation.refit(fold, split) for fold, split in deletion.refits], axis=0)
+        fixed.append(_log_he(sums @ deletion.kept))
+        refitted.append(fixed[-1] + _log_he(new_sums) - _log_he(sums @ rescored))
+    if len(fixed) < 2:
+        return []
+    added = _variance(np.array(refitted)) - _variance(np.array(fixed))
+    return [_Term(max(0.0, added), len(fixed) - 1)]
+
+
+def _log_he(sums: np.ndarray) -> np.ndarray:
+    error, spread = sums
+    return np.log(np.maximum(error / np.maximum(spread, 1e-200), _FLOOR))
 
 
 def _variance(replicates: np.ndarray) -> float:
+    """The jackknife's estimate."""
     return float((len(replicates) - 1) * replicates.var())

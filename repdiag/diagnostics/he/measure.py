@@ -16,11 +16,11 @@ from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.progress import working
 from repdiag.core.result import Result
 from repdiag.diagnostics.effective_rank import entropy_rank, whitened
-from repdiag.diagnostics.groups import Groups
 from repdiag.diagnostics.he import warnings
-from repdiag.diagnostics.he.cross_validation import CrossValidation, FoldPlan, Learner
+from repdiag.diagnostics.he.cross_validation import FoldPlan
 from repdiag.diagnostics.he.jackknife import FEWEST_FOR_INTERVAL, jackknife_interval
-from repdiag.diagnostics.he.operators import make_learner
+from repdiag.diagnostics.he.learner import CrossValidation, Learner
+from repdiag.diagnostics.he.learners import make_learner
 from repdiag.diagnostics.he.problem import Problem
 from repdiag.diagnostics.rows import Lookup, Rows, compact, narrow
 
@@ -32,18 +32,28 @@ if TYPE_CHECKING:
 class HomomorphismError(Result):
     """HE, and what is needed to read it. This is a result, not an exception.
 
-    value: 0 if unseen combinations are predicted exactly, 1 if no better than by the mean.
-    ci: the 95% interval; None with `interval=False`, or under eight scored groups (or held-out ids a slot).
-    without: HE with each part dropped in turn; empty with one part or `controls=False`.
-    random_parts: HE with a random code for each part id; None without part ids or with `controls=False`.
-    effective_rank: of the whole, before any whitening.
-    unsupported: the groups with a part that their fitting rows lack. Only transfer HE scores them.
-    by_group: a row for each scored group: `group`, `rows`, `squared_error`, `squared_spread` (the distance
-        from the mean) and `error`, their ratio. `value` is the ratio of the two columns' sums.
-    by_row: a row for each input, in order, with NaN where it is not scored: `squared_error`, `squared_spread`
-        and `error`, the squared error over the mean spread. `value` is the mean of `error`.
-    floor: the part of `value` that is noise among the rows of a group. interaction: the rest, which is the
-        operator's miss on the groups' means. Both are None if no scored group has two rows.
+    Attributes:
+        value: 0 if unseen combinations are predicted exactly, and 1 if no better than by the mean.
+        ci: The 95% interval. None with `interval=False`, or under eight scored groups (or ids in a slot).
+        without: HE with each part dropped in turn. Empty with one part or `controls=False`.
+        random_parts: HE with a random code for each part id. None without part ids or with `controls=False`.
+        effective_rank: Of the whole, before any whitening.
+        operator, holdout: As they were asked for.
+        unsupported: The groups with a part that their fitting rows lack. Only transfer HE scores them.
+        by_group: A row for each scored group: `group`, `rows`, `squared_error`, `squared_spread` (the
+            distance from the mean) and `error`, their ratio. `value` is the ratio of the two columns' sums.
+        by_row: A row for each input, in order, with NaN where it is not scored: `squared_error`,
+            `squared_spread` and `error`, the squared error over the mean spread. Its mean is `value`.
+        floor: The part of `value` that is noise among the rows of a group. None if no group has two rows.
+        interaction: The rest, which is the operator's miss on the groups' means.
+        warnings: Reasons to doubt the value.
+
+    Example:
+        >>> import numpy as np, repdiag
+        >>> left, right, noise = np.random.default_rng(0).normal(size=(3, 200, 4))
+        >>> he = repdiag.homomorphism_error([left, right], left + right + noise, groups="rows")
+        >>> he.to_frame()["measure"].tolist()
+        ['HE (linear)', 'without part 0', 'without part 1']
     """
 
     value: float
@@ -97,77 +107,87 @@ def homomorphism_error(
     part_names: Sequence[str] | None = None,
     device: Any = None,
 ) -> HomomorphismError:
-    """HE = Σ ‖whole − f(parts)‖² / Σ ‖whole − m‖², with f and the mean m fitted without each row's group.
+    """Homomorphism Error (HE): how badly the code of a whole is predicted from the codes of its parts.
 
-    parts: a list of [n, d_k] codes.
-    whole: [n, d] codes from running the model on the composed inputs, never computed from `parts`.
-    groups: [n, k] ids of each row's parts (best), [n] ids of its combination, or "rows" if none repeats.
-    operator: "linear", "bilinear", "mlp" or "additive". The linear one reads memory maps in pieces.
-    holdout: "combinations", or "parts" to score each row by a fit that has seen none of its parts.
-    test: [n] booleans. Fit on the other rows and score these: transfer HE.
-    whiten: measure in this many of the whole's leading principal directions, each scaled to variance 1.
-    controls: compute `without` and `random_parts`.
-    interval: compute `ci`.
-    seed: fixes the folds, the random parts and the network.
-    resolution: the relative spacing of the codes' original float type, if they have been converted since.
-    part_names: what warnings call the parts. By default, the names of the columns of `groups`.
-    device: "cuda", "cuda:1" or "cpu": where large products and decompositions run. By default, on the GPU
-        that the codes are on, if any.
+    HE = Σ ‖whole − f(parts)‖² / Σ ‖whole − m‖², with the operator f and the mean m fitted without each
+    row's group.
+
+    Args:
+        parts: A list of [n, d_k] codes.
+        whole: [n, d] codes from running the model on the composed inputs, never computed from `parts`.
+        groups: [n, k] ids of each row's parts (best), [n] ids of its combination, or "rows" if none repeats.
+        operator: "linear", "bilinear", "mlp" or "additive". The linear one reads memory maps in pieces.
+        holdout: "combinations", or "parts" to score each row by a fit that has seen none of its parts.
+        test: [n] booleans. Fit on the other rows and score these: transfer HE.
+        whiten: Measure in this many of the whole's leading principal directions, each scaled to variance 1.
+        controls: Compute `without` and `random_parts`.
+        interval: Compute `ci`.
+        seed: Fixes the folds, the random parts and the MLP's training.
+        resolution: The relative spacing of the codes' original float type, if they have been converted since.
+        part_names: What warnings call the parts. By default, the names of the columns of `groups`.
+        device: "cuda", "cuda:1" or "cpu": where large products and decompositions run. By default, on the GPU
+            that the codes are on, if any.
+
+    Returns:
+        A `HomomorphismError`, with the value, its interval and its controls.
+
+    Example:
+        A third of this whole's variance is noise.
+
+        >>> import numpy as np, repdiag
+        >>> left, right, noise = np.random.default_rng(0).normal(size=(3, 200, 4))
+        >>> he = repdiag.homomorphism_error([left, right], left + right + noise, groups="rows")
+        >>> he.ci[0] < 1 / 3 < he.ci[1]
+        True
     """
     _check_options(operator, whiten, resolution)
     problem = Problem(
         parts, whole, groups, operator=operator, holdout=holdout, test=test, seed=seed, device=device
     )
-    matrices, target, grouping, plan = problem.parts, problem.whole, problem.groups, problem.plan
-    scored, variances = plan.scored, problem.variances
-    names = [repr(name) for name in name_parts(part_names, groups, len(matrices))]
-    names = names or [f"parts[{k}]" for k in range(len(matrices))]
+    grouping, plan = problem.groups, problem.plan
+    names = [repr(name) for name in name_parts(part_names, groups, len(problem.parts))]
+    names = names or [f"parts[{k}]" for k in range(len(problem.parts))]
     units = list(grouping.ids.T) if holdout == "parts" else [np.arange(len(grouping))]
-    fewest = min(len(np.unique(unit[scored])) for unit in units)
-    enough = fewest >= FEWEST_FOR_INTERVAL
+    unit_count = min(len(np.unique(unit[plan.scored])) for unit in units)
+    has_interval = interval and unit_count >= FEWEST_FOR_INTERVAL
 
     with problem.computing():
-        measured = target if whiten is None else whitened(target, problem.fitting, whiten)
-        learner = problem.learner(compact(measured) if problem.is_ridge else measured)
+        target = problem.whole if whiten is None else whitened(problem.whole, problem.fitting, whiten)
+        learner = problem.learner(compact(target) if problem.is_ridge else target)
         rows = learner.rows
-        validation = CrossValidation(learner, plan, refits=interval and enough)
-        errors = validation.by_row()
-        sums = np.array([np.bincount(grouping.of_row, values, len(grouping)) for values in errors[:2]])
-        if not sums[1].sum() > 0:
-            raise InputError(f"whole (shape {target.shape}) equals the fitted mean in every scored row.")
-        value = float(sums[0].sum() / sums[1].sum())
-        ci = jackknife_interval(validation, sums, units) if interval and enough else None
-        dropped = range(len(matrices)) if controls and len(matrices) > 1 else ()
-        without = tuple(_control(f"without {names[k]}", learner.without(k), plan) for k in dropped)
+        validation = CrossValidation(learner, plan, refits=has_interval)
+        errors = _Errors(problem, *validation.by_row())
+        ci = jackknife_interval(validation, errors.group_sums, units) if has_interval else None
+        without: tuple[float, ...] = ()
+        if controls and len(names) > 1:
+            without = tuple(
+                _control(f"without {name}", learner.without(k), plan) for k, name in enumerate(names)
+            )
         del learner, validation  # their sums can be large
         random_parts = None
         if controls and grouping.has_parts:
-            random = _random_rows(rows, [part.shape[1] for part in matrices], grouping, operator, seed)
-            random_parts = _control("random parts", make_learner(operator, random, plan, seed), plan)
+            random_learner = make_learner(operator, _with_random_parts(rows, problem), plan, seed)
+            random_parts = _control("random parts", random_learner, plan)
 
-        rank = entropy_rank(variances)
-        notes = [*warnings.too_exact(value), *warnings.ignored_parts(value, without, names)]
+        rank = entropy_rank(problem.variances)
+        notes = [*warnings.too_exact(errors.he), *warnings.ignored_parts(errors.he, without, names)]
         if whiten is None:
-            notes += warnings.collapse(rank, variances, target.shape[1])
+            notes += warnings.collapse(rank, problem.variances, problem.whole.shape[1])
         if operator != "additive":
             notes += warnings.too_little_data(rows, plan)
             if holdout == "combinations":
-                notes += warnings.thin_links(grouping, plan, [part.shape[1] for part in matrices])
-    for name, original, matrix in zip(["whole", *names], [whole, *parts], [target, *matrices], strict=True):
-        notes += warnings.rounding(value, name, matrix, max(resolution or 0, arrays.resolution(original)))
+                notes += warnings.undetermined(grouping, plan, [part.shape[1] for part in problem.parts])
+
+    matrices = [problem.whole, *problem.parts]
+    for name, given, matrix in zip(["whole", *names], [whole, *parts], matrices, strict=True):
+        notes += warnings.rounding(errors.he, name, matrix, max(resolution or 0, arrays.resolution(given)))
     notes += problem.warnings
-    if interval and not enough:
+    if interval and not has_interval:
         what = "ids in each slot" if holdout == "parts" else "groups"
-        notes.append(f"There is no interval: it needs {FEWEST_FOR_INTERVAL} scored {what}, not {fewest}.")
-    counted = scored[grouping.of_row]
-    count, floor = int(counted.sum()), None
-    if count > scored.sum():
-        within = max(0.0, errors[0].sum() - errors[2].sum())
-        floor = float(count / (count - scored.sum()) * within / sums[1].sum())
-    error, spread = np.where(counted, errors[:2], np.nan)
-    by_row = {"error": error * count / sums[1].sum(), "squared_error": error, "squared_spread": spread}
+        notes.append(f"There is no interval: it needs {FEWEST_FOR_INTERVAL} scored {what}, not {unit_count}.")
+    floor = errors.floor()
     return HomomorphismError(
-        value=value,
+        value=errors.he,
         ci=ci,
         without=without,
         random_parts=random_parts,
@@ -175,12 +195,64 @@ def homomorphism_error(
         operator=operator,
         holdout=holdout,
         unsupported=tuple(grouping.labels(plan.unsupported)),
-        by_group=_by_group(grouping, scored, sums),
+        by_group=errors.by_group(),
         warnings=warn(notes),
-        by_row=pd.DataFrame(by_row),
+        by_row=errors.by_row(),
         floor=floor,
-        interaction=None if floor is None else value - floor,
+        interaction=None if floor is None else errors.he - floor,
     )
+
+
+class _Errors:
+    """HE and its breakdowns, from what `CrossValidation.by_row` gives. All are 0 in rows that are not scored.
+
+    Args:
+        error: [n] each row's squared error.
+        spread: [n] its squared distance from the mean.
+        group_error: [n] the squared norm of its group's mean residual.
+    """
+
+    def __init__(
+        self, problem: Problem, error: np.ndarray, spread: np.ndarray, group_error: np.ndarray
+    ) -> None:
+        self._error, self._spread, self._group_error = error, spread, group_error
+        self._groups, self._scored = problem.groups, problem.plan.scored
+        of_row = self._groups.of_row
+        self._scored_rows = self._scored[of_row]
+        self.group_sums = np.array(
+            [np.bincount(of_row, values, len(self._groups)) for values in (error, spread)]
+        )
+        total_error, self._total_spread = self.group_sums.sum(axis=1)
+        if not self._total_spread > 0:
+            raise InputError(
+                f"whole (shape {problem.whole.shape}) equals the fitted mean in every scored row."
+            )
+        self.he = float(total_error / self._total_spread)
+
+    def floor(self) -> float | None:
+        """The residuals' unbiased variance within groups, on HE's scale."""
+        rows, groups = self._scored_rows.sum(), self._scored.sum()
+        if rows == groups:
+            return None
+        within = max(0.0, self._error.sum() - self._group_error.sum())
+        return float(rows / (rows - groups) * within / self._total_spread)
+
+    def by_row(self) -> pd.DataFrame:
+        error, spread = np.where(self._scored_rows, [self._error, self._spread], np.nan)
+        scaled = error * self._scored_rows.sum() / self._total_spread
+        return pd.DataFrame({"error": scaled, "squared_error": error, "squared_spread": spread})
+
+    def by_group(self) -> pd.DataFrame:
+        error, spread = self.group_sums[:, self._scored]
+        return pd.DataFrame(
+            {
+                "group": pd.Series(self._groups.labels(self._scored), dtype=object),
+                "rows": np.bincount(self._groups.of_row)[self._scored],
+                "error": error / np.where(spread > 0, spread, np.nan),
+                "squared_error": error,
+                "squared_spread": spread,
+            }
+        )
 
 
 def _check_options(operator: str, whiten: int | None, resolution: float | None) -> None:
@@ -201,24 +273,15 @@ def _control(name: str, learner: Learner, plan: FoldPlan) -> float:
         return CrossValidation(learner, plan).value()
 
 
-def _random_rows(rows: Rows, widths: list[int], groups: Groups, operator: str, seed: int) -> Rows:
+def _with_random_parts(rows: Rows, problem: Problem) -> Rows:
+    """The same wholes, with a random code of the same width for each part id."""
     # A stream of its own: codes that a user simulated from default_rng(seed) must not come up again here.
-    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0x5EED,)))
+    rng = np.random.default_rng(np.random.SeedSequence(problem.seed, spawn_key=(0x5EED,)))
+    groups = problem.groups
     parts = []
-    for width, names, ids in zip(widths, groups.names, groups.ids.T, strict=True):
-        table = rng.standard_normal((len(names), width))
-        parts.append(Lookup(table if operator == "additive" else narrow(table), ids[groups.of_row]))
+    for part, names, ids in zip(problem.parts, groups.names, groups.ids.T, strict=True):
+        table = rng.standard_normal((len(names), part.shape[1]))
+        if problem.operator != "additive":
+            table = narrow(table)
+        parts.append(Lookup(table, ids[groups.of_row]))
     return Rows(parts, rows.whole, rows.group)
-
-
-def _by_group(groups: Groups, scored: np.ndarray, sums: np.ndarray) -> pd.DataFrame:
-    error, spread = sums[:, scored]
-    return pd.DataFrame(
-        {
-            "group": pd.Series(groups.labels(scored), dtype=object),
-            "rows": np.bincount(groups.of_row)[scored],
-            "error": error / np.where(spread > 0, spread, np.nan),
-            "squared_error": error,
-            "squared_spread": spread,
-        }
-    )

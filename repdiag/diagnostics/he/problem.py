@@ -13,15 +13,11 @@ from repdiag.core.progress import working
 from repdiag.diagnostics.effective_rank import principal_variances
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he import warnings
-from repdiag.diagnostics.he.cross_validation import (
-    CrossValidation,
-    Fit,
-    Learner,
-    plan_combinations,
-    plan_parts,
-    plan_transfer,
-)
-from repdiag.diagnostics.he.operators import OPERATORS, make_learner
+from repdiag.diagnostics.he.cross_validation import plan_combinations, plan_parts, plan_transfer
+from repdiag.diagnostics.he.learner import CrossValidation, Learner
+from repdiag.diagnostics.he.learners import make_learner
+from repdiag.diagnostics.he.operators import OPERATORS
+from repdiag.diagnostics.he.operators.fit import Fit
 from repdiag.diagnostics.linalg import choose_device, computing_on
 from repdiag.diagnostics.rows import Rows, compact
 from repdiag.diagnostics.threads import threads_for
@@ -30,9 +26,11 @@ HOLDOUTS = ("combinations", "parts")
 
 
 class Predictions(NamedTuple):
-    """whole, mean: [n, d] from the operator and the mean that were fitted without the row's group.
+    """Each row's prediction by fits that have not seen its group.
 
-    scored: [n] booleans, true for the rows that have them. The other rows hold zeros.
+    Attributes:
+        whole, mean: [n, d] from the operator, and from the mean of the wholes that it was fitted on.
+        scored: [n] booleans, true for the rows that have them. The other rows hold zeros.
     """
 
     whole: np.ndarray
@@ -43,9 +41,13 @@ class Predictions(NamedTuple):
 class Problem:
     """The arguments of `homomorphism_error`, checked and divided into folds.
 
-    parts, whole: matrices. groups: as given, but cut in two where they straddle `test`.
-    fitting: the indices of the rows outside `test`. variances: the whole's principal ones, over those rows.
-    warnings: about how the rows were paired and divided into folds.
+    Attributes:
+        parts, whole: Matrices.
+        groups: As given, but cut in two where they straddle `test`.
+        plan: The folds.
+        fitting: The indices of the rows outside `test`.
+        variances: The whole's principal ones, over those rows.
+        warnings: About how the rows were paired and divided into folds.
     """
 
     def __init__(
@@ -63,27 +65,27 @@ class Problem:
         require_choice("operator", operator, OPERATORS)
         require_choice("holdout", holdout, HOLDOUTS)
         require_seed(seed)
-        self.operator, self.seed, self.device = operator, seed, choose_device(device, whole, parts)
+        self.operator, self.seed = operator, seed
+        self.device = choose_device(device, whole, parts)
         self.parts, self.whole = as_parts(parts, "parts"), as_matrix(whole, "whole")
-        rows, count = same_rows({"parts[0]": self.parts[0], "whole": self.whole}), len(self.parts)
-        self.groups = given = read_groups(groups, rows, count)
-        self.fitting, held = np.arange(rows), None
+        rows = same_rows({"parts[0]": self.parts[0], "whole": self.whole})
+        self.groups = undivided = read_groups(groups, rows, len(self.parts))
+        self.fitting = np.arange(rows)
+        test_groups = None
         if test is not None:
-            mask = as_mask(test, "test", rows)
-            if not 0 < mask.sum() < rows:
-                raise InputError(
-                    f"test marks {mask.sum()} of {rows} rows. Some must be scored, and some left to fit on."
-                )
-            self.fitting, (self.groups, held) = np.flatnonzero(~mask), given.divide(mask)
+            mask = _test_rows(test, rows)
+            self.fitting = np.flatnonzero(~mask)
+            self.groups, test_groups = undivided.divide(mask)
         self.warnings = index_warnings(parts=parts, whole=whole, groups=groups, test=test)
-        self.warnings += given.copy_warnings(self.parts, "parts", "a memorised table can get a low HE")
-        if holdout == "parts" and count > 1:
-            self.plan = plan_parts(self.groups, held, seed)
-        elif held is None:
+        self.warnings += undivided.copy_warnings(self.parts, "parts", "a memorised table can get a low HE")
+        if holdout == "parts" and len(self.parts) > 1:
+            self.plan = plan_parts(self.groups, test_groups, seed)
+        elif test_groups is None:
             self.plan = plan_combinations(self.groups, seed)
         else:
-            self.plan = plan_transfer(self.groups, held, seed)
-            self.warnings += warnings.transfer(self.groups, self.plan, len(self.groups) - len(given))
+            self.plan = plan_transfer(self.groups, test_groups, seed)
+            straddling = len(self.groups) - len(undivided)
+            self.warnings += warnings.transfer(self.groups, self.plan, straddling)
         with self.computing():
             self.variances = principal_variances(self.whole, self.fitting, "whole")
 
@@ -110,9 +112,19 @@ class Problem:
 
         def predict(fit: Fit, scored: np.ndarray) -> None:
             index = learner.rows.index(scored)
-            predicted[index], mean[index] = learner.predictor(fit, len(index))(index), fit.y_mean
+            predicted[index] = learner.predictor(fit, len(index))(index)
+            mean[index] = fit.y_mean
 
         with self.computing():
             learner = self.learner(self.whole)
             CrossValidation(learner, self.plan).each_fit(predict)
         return Predictions(predicted, mean, self.plan.scored[self.groups.of_row])
+
+
+def _test_rows(test: ArrayLike, rows: int) -> np.ndarray:
+    mask = as_mask(test, "test", rows)
+    if not 0 < mask.sum() < rows:
+        raise InputError(
+            f"test marks {mask.sum()} of {rows} rows. Some must be scored, and some left to fit on."
+        )
+    return mask

@@ -48,9 +48,10 @@ def ignored_parts(value: float, without: Sequence[float], names: Sequence[str]) 
 
 
 def too_little_data(rows: Rows, plan: FoldPlan) -> Iterator[str]:
+    """If the parts' rank is near the number of distinct rows in the smallest training set."""
     index = rows.index(min((fit.train for fit in plan.fits), key=np.count_nonzero))
     plenty = (sum(rows.widths) + 1) / NEAR_ROWS
-    distinct: dict[int, int] = {}
+    distinct: dict[int, int] = {}  # a row for each fingerprint
     for start in range(0, len(index), 1024):
         piece = index[start : start + 1024]
         distinct.update(zip(fingerprints(side_by_side(rows.parts, piece)).tolist(), piece, strict=True))
@@ -73,6 +74,7 @@ def _rank(gram: np.ndarray) -> int:
 
 
 def rounding(value: float, name: str, array: np.ndarray, resolution: float) -> Iterator[str]:
+    """If rounding to a float type of this relative `resolution` is a fair share of the array's variance."""
     sample = side_by_side([array], slice(None, None, 1 + len(array) // 512))
     spread = sample.var(axis=0).sum()
     varying = np.ptp(sample, axis=0) > 0  # a constant column is rounded the same way in every row
@@ -87,13 +89,16 @@ def rounding(value: float, name: str, array: np.ndarray, resolution: float) -> I
         )
 
 
-def thin_links(groups: Groups, plan: FoldPlan, widths: Sequence[int]) -> Iterator[str]:
+def undetermined(groups: Groups, plan: FoldPlan, widths: Sequence[int]) -> Iterator[str]:
     """Only for parts wide enough to act as bare identities: narrower ones can generalise without a chain."""
-    if not groups.has_parts or any(w < len(names) - 1 for w, names in zip(widths, groups.names, strict=True)):
+    if not groups.has_parts:
         return
-    linked = groups.determined([fit.train for fit in plan.fits])
-    loose = np.any([fit.scored & ~mask for fit, mask in zip(plan.fits, linked, strict=True)], axis=0)
-    if (loose := loose & ~plan.unsupported).any():
+    if any(width < len(names) - 1 for width, names in zip(widths, groups.names, strict=True)):
+        return
+    determined = groups.determined([fit.train for fit in plan.fits])
+    loose = np.any([fit.scored & ~mask for fit, mask in zip(plan.fits, determined, strict=True)], axis=0)
+    loose &= ~plan.unsupported
+    if loose.any():
         yield (
             f"The fitting combinations do not determine {groups.listed(loose)}: no chain of them joins the "
             "parts, or there are too few. Even an exactly additive code can be mispredicted there. "
@@ -102,7 +107,8 @@ def thin_links(groups: Groups, plan: FoldPlan, widths: Sequence[int]) -> Iterato
 
 
 def transfer(groups: Groups, plan: FoldPlan, straddling: int) -> Iterator[str]:
-    if (scored := plan.unsupported & plan.scored).any():
+    scored = plan.unsupported & plan.scored
+    if scored.any():
         yield (
             f"Unsupported test combinations are scored: {groups.listed(scored)}. Each has a part that "
             "no fitting row has in that slot, so even an exactly additive code can be mispredicted there."

@@ -62,6 +62,38 @@ def test_bad_input_is_named_and_a_users_file_is_kept(tmp_path):
         repdiag.load_operator(tmp_path / "op")
 
 
+@pytest.mark.parametrize("operator", ["additive", "bilinear"])
+def test_no_flipped_bit_gives_another_operator(operator, tmp_path):
+    parts, _ = codes()
+    op, path = fitted(operator), tmp_path / "op"
+    op.save(path)
+    content, expected = path.read_bytes(), op(parts)
+    rng = np.random.default_rng(0)
+    refused = 0
+    for position in [*rng.integers(len(content), size=200), *range(len(content) - 200, len(content))]:
+        damaged = bytearray(content)
+        damaged[position] ^= 1 << rng.integers(8)
+        path.write_bytes(damaged)
+        try:
+            assert np.array_equal(repdiag.load_operator(path)(parts), expected)
+        except InputError:
+            refused += 1
+    assert refused > 200
+
+
+@pytest.mark.parametrize(
+    ("operator", "lost"),
+    [("mlp", "first"), ("bilinear", "basis_"), ("bilinear", "basis_0"), ("linear", "y_")],
+)
+def test_a_file_that_lacks_an_array_is_refused(operator, lost, tmp_path):
+    fitted(operator).save(tmp_path / "op.npz")
+    with np.load(tmp_path / "op.npz") as arrays:
+        kept = {name: arrays[name] for name in arrays if not name.startswith(lost)}
+    np.savez(tmp_path / "op.npz", **kept)
+    with pytest.raises(InputError, match="damaged"):
+        repdiag.load_operator(tmp_path / "op.npz")
+
+
 def test_the_floor_tells_noise_from_an_interaction():
     noisy, bent = (repdiag.homomorphism_error(*codes(*k), groups=IDS) for k in ((0, 0.5), (0.5, 0)))
     assert noisy.floor == pytest.approx(3 * 0.25 / codes(0, 0.5)[1].var(axis=0).sum(), rel=0.15)
@@ -73,9 +105,7 @@ def test_the_floor_tells_noise_from_an_interaction():
 
 
 def test_the_floor_and_each_rows_error_follow_their_definitions(monkeypatch):
-    monkeypatch.setattr(
-        "repdiag.diagnostics.he.cross_validation.batches", lambda rows, _: np.array_split(rows, 5)
-    )
+    monkeypatch.setattr("repdiag.diagnostics.he.learner.batches", lambda rows, _: np.array_split(rows, 5))
     (parts, whole), rows = codes(), np.random.default_rng(0).permutation(len(IDS))[:130]
     parts, whole, ids, test = [part[rows] for part in parts], whole[rows], IDS[rows], TEST[rows]
     he = repdiag.homomorphism_error(parts, whole, groups=ids, test=test)

@@ -9,9 +9,9 @@ from repdiag.diagnostics import rows, threads
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he import ridge
 from repdiag.diagnostics.he.cross_validation import plan_combinations, plan_parts, plan_transfer
-from repdiag.diagnostics.he.mlp import Network
-from repdiag.diagnostics.he.operators import OPERATORS
-from repdiag.diagnostics.he.ridge import gather
+from repdiag.diagnostics.he.moments import gather
+from repdiag.diagnostics.he.operators import OPERATORS, Linear
+from repdiag.diagnostics.he.operators.network import Network
 
 
 def scikit_learn_he(codes, groups, plan, count):
@@ -91,7 +91,7 @@ def test_the_dual_and_primal_forms_agree():
     penalties, widths = np.array([0.01, 1, 100]), [10, 20]
     primal = ridge.primal_errors(sums[0], sums[1:], widths, penalties)
     assert np.allclose(ridge.dual_errors(train, [new], widths, penalties), primal)
-    assert np.allclose(ridge.row_fit(train, widths, 1).weights, ridge.primal_fit(sums[0], widths, 1).weights)
+    assert np.allclose(Linear.fit(*train, widths, 1).weights, Linear.fit_moments(sums[0], widths, 1).weights)
 
 
 @pytest.mark.parametrize("operator", OPERATORS)

@@ -77,7 +77,7 @@ def test_a_combination_on_both_sides_of_test(grid, he):
 def test_a_combination_that_alone_joins_two_grids(grid, he):
     islands = [(a + shift, b + shift) for shift in (0, 4) for a in range(4) for b in range(4)]
     assert says(he(grid(ids=[*islands, (0, 7)], noise=0.1)), "do not determine (0, 7):")
-    assert not says(he(grid(ids=[*islands, (0, 7), (5, 2)], noise=0.1)), "joins the parts")
+    assert not says(he(grid(ids=[*islands, (0, 7), (5, 2)], noise=0.1)), "do not determine")
 
 
 def test_no_interval_below_eight_groups(grid, he):

@@ -6,10 +6,15 @@ import pytest
 import repdiag
 from repdiag.diagnostics import linalg
 from repdiag.diagnostics.groups import read_groups
-from repdiag.diagnostics.he import linear, mlp, ridge, search, warnings, wide
+from repdiag.diagnostics.he import ridge, solvers, warnings
 from repdiag.diagnostics.he.cross_validation import plan_parts
-from repdiag.diagnostics.he.operators import make_learner
+from repdiag.diagnostics.he.learners import make_learner
+from repdiag.diagnostics.he.operators import mlp
 from repdiag.diagnostics.he.problem import Problem
+from repdiag.diagnostics.he.solvers import dual, search, streamed, wide
+from repdiag.diagnostics.he.solvers.dual import Dual
+from repdiag.diagnostics.he.solvers.in_memory import InMemory
+from repdiag.diagnostics.he.solvers.primal import Primal
 from repdiag.diagnostics.rows import Rows
 
 
@@ -18,7 +23,7 @@ def large(monkeypatch):
     """Once called, makes a few dozen unknowns count as many."""
 
     def shrink():
-        for module in (linalg, linear, mlp, ridge, warnings, wide):
+        for module in (linalg, mlp, ridge, solvers, streamed, warnings, wide):
             monkeypatch.setattr(module, "LARGE", 24)
         monkeypatch.setattr(linalg, "_BLOCK", 32)
 
@@ -35,13 +40,13 @@ def learner(codes, **options):
 
 
 CASES = {
-    "dual, then primal": (wide.Dual, {"shape": (8, 8), "width": 70}, {}),
-    "primal": (wide.Primal, {"shape": (8, 8), "width": 30}, {}),
-    "leave one out": (wide.Dual, {"shape": (4, 4), "rows": 8, "width": 90, "lookup": 1}, {}),
-    "no signal": (wide.Dual, {"shape": (8, 8), "width": 70, "noise": 100}, {}),
-    "one column": (wide.Dual, {"shape": (8, 8), "width": 70, "out": 1}, {}),
-    "parts": (wide.Dual, {"shape": (9, 9), "width": 70}, {"holdout": "parts"}),
-    "transfer": (wide.Dual, {"shape": (8, 8), "width": 70}, {"test": np.arange(192) // 3 % 7 == 0}),
+    "dual, then primal": (Dual, {"shape": (8, 8), "width": 70}, {}),
+    "primal": (Primal, {"shape": (8, 8), "width": 30}, {}),
+    "leave one out": (Dual, {"shape": (4, 4), "rows": 8, "width": 90, "lookup": 1}, {}),
+    "no signal": (Dual, {"shape": (8, 8), "width": 70, "noise": 100}, {}),
+    "one column": (Dual, {"shape": (8, 8), "width": 70, "out": 1}, {}),
+    "parts": (Dual, {"shape": (9, 9), "width": 70}, {"holdout": "parts"}),
+    "transfer": (Dual, {"shape": (8, 8), "width": 70}, {"test": np.arange(192) // 3 % 7 == 0}),
     "mlp": (object, {"shape": (8, 8), "width": 70}, {"operator": "mlp"}),
 }
 
@@ -86,7 +91,7 @@ def test_an_exactly_linear_code_is_still_resolved(grid, he, large):
     codes = grid((8, 8), width=20, out=80, style=1)
     expected = he(codes).value
     large()
-    assert isinstance(learner(codes), wide.Primal)
+    assert isinstance(learner(codes), Primal)
     assert he(codes).value == pytest.approx(expected, rel=1e-3)
     assert expected < 1e-9
 
@@ -110,7 +115,7 @@ def test_a_wild_test_row_and_a_constant_part_change_nothing(grid, he, large):
     codes = grid((8, 8), width=150, out=80, style=1, noise=0.5)
     test = codes.groups[:, 0] == codes.groups[:, 1]
     codes.parts[1][~test] = 0.1
-    assert isinstance(learner(codes, test=test), wide.Dual)
+    assert isinstance(learner(codes, test=test), Dual)
     before = he(codes, test=test).by_group["squared_error"]
     codes.parts[0][0] = codes.whole[0] = 1e9
     codes.parts[1][test] *= 100
@@ -119,10 +124,10 @@ def test_a_wild_test_row_and_a_constant_part_change_nothing(grid, he, large):
     assert np.allclose(after[1:], before[1:], rtol=1e-4)
 
 
-@pytest.mark.parametrize(("rows", "form"), [(1200, linear.Linear), (6000, wide.Dual)])
+@pytest.mark.parametrize(("rows", "form"), [(1200, InMemory), (6000, Dual)])
 def test_held_out_parts_keep_no_moments_for_each_of_their_cells(rows, form, monkeypatch):
     """Those of three parts of 768 columns would take 7 GB."""
-    monkeypatch.setattr(wide, "Kernel", lambda part: None)
+    monkeypatch.setattr(dual, "Kernel", lambda part: None)
     groups = read_groups(np.random.default_rng(0).integers(20, size=(rows, 3)), rows, 3)
     codes = np.broadcast_to(np.float32(0), (rows, 768))
     plan = plan_parts(groups, None, 0)
@@ -133,8 +138,8 @@ def test_moments_can_be_read_as_they_are_needed(grid, he, large, monkeypatch):
     codes = grid((8, 8), width=30, out=80, style=1, noise=0.5)
     expected = figures(he(codes, controls=True))
     large()
-    monkeypatch.setattr(wide, "KERNEL_VALUES", 0)
-    monkeypatch.setattr(wide, "_FEW_BLOCKS", 0)
+    monkeypatch.setattr(solvers, "KERNEL_VALUES", 0)
+    monkeypatch.setattr(solvers, "_FEW_BLOCKS", 0)
     assert learner(codes).streamed.sums == {}
     assert figures(he(codes, controls=True)) == pytest.approx(expected, abs=1e-4)
 
@@ -157,5 +162,5 @@ def test_only_a_penalty_that_is_clearly_worse_is_dropped():
 def test_the_leading_directions_are_the_singular_vectors(large, shape):
     matrix = np.random.default_rng(0).normal(size=shape)
     large()
-    overlap = np.linalg.svd(matrix)[2][:64] @ mlp._leading(matrix)
+    overlap = np.linalg.svd(matrix)[2][:64] @ mlp._leading_directions(matrix)
     assert np.allclose(np.abs(overlap), np.eye(64), atol=1e-3)

@@ -1,0 +1,92 @@
+"""Wide ridge from the products of the rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from repdiag.diagnostics.he import ridge
+from repdiag.diagnostics.he.cross_validation import FoldPlan
+from repdiag.diagnostics.he.learner import Learner
+from repdiag.diagnostics.he.solvers.wide import System, Wide
+from repdiag.diagnostics.linalg import matmul
+from repdiag.diagnostics.rows import Rows, side_by_side
+
+_ROWS_IN_CACHE = 32
+_ROWS_FOR_CENTRE = 64
+
+
+class Kernel:
+    """The products of one part's rows with each other, about a centre that no wild row can move."""
+
+    def __init__(self, part: np.ndarray) -> None:
+        self.x = side_by_side([part], slice(None))
+        self.centre = np.median(self.x[:: 1 + len(self.x) // _ROWS_FOR_CENTRE], axis=0)
+        self.x -= self.centre
+        self.products = matmul(self.x, self.x.T)
+
+    def mean_and_scale(self, index: np.ndarray) -> tuple[np.ndarray, float]:
+        """Over the rows at `index`: their mean, and what makes their mean squared norm about it 1."""
+        offset = np.bincount(index, minlength=len(self.x)) @ self.x / len(index)
+        mean_square = self.products.diagonal()[index].mean()
+        spread = mean_square - offset @ offset
+        mean = offset + self.centre
+        is_constant = spread <= max(1e-12 * mean_square, ridge.ROUNDING * mean @ mean)
+        return mean, 0.0 if is_constant else spread**-0.5
+
+
+class Dual(Wide):
+    """Sets up each system from one kernel for each part, since each training set scales the parts anew.
+
+    Args:
+        kernels: The parts', or None to compute them.
+        choose_solver: Is asked again when a part is dropped, as fewer columns may suit another solver.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        penalties: np.ndarray,
+        seed: int,
+        plan: FoldPlan,
+        kernels: list[Kernel] | None,
+        choose_solver: Callable[[Rows, np.ndarray, int, FoldPlan, list[Kernel]], Learner],
+    ) -> None:
+        super().__init__(rows, penalties, seed, plan)
+        self.kernels = kernels or [Kernel(part) for part in rows.parts]
+        self._choose_solver = choose_solver
+
+    def system(self, train: np.ndarray) -> System:
+        fitted = self.rows.index(train)
+        means, scales = zip(*(kernel.mean_and_scale(fitted) for kernel in self.kernels), strict=True)
+        scaled_kernels = list(zip(self.kernels, scales, strict=True))
+
+        def products(index: np.ndarray) -> np.ndarray:
+            """Of the rows at `index` with the centred training rows."""
+            result = np.zeros((len(index), len(fitted)))
+            for start in range(0, len(index), _ROWS_IN_CACHE):
+                piece = slice(start, start + _ROWS_IN_CACHE)
+                for kernel, scale in scaled_kernels:
+                    result[piece] += scale**2 * kernel.products[index[piece]].take(fitted, axis=1)
+                result[piece] -= result[piece].mean(axis=1, keepdims=True)
+            return result
+
+        gram = products(fitted)
+        products_of_mean = gram.mean(axis=0)
+        gram -= products_of_mean
+        y = side_by_side([self.rows.whole], fitted)
+        y_mean = y.mean(axis=0)
+        y -= y_mean
+
+        def design(index: np.ndarray) -> np.ndarray:
+            return gram if np.array_equal(index, fitted) else products(index) - products_of_mean
+
+        def weights(solution: np.ndarray) -> np.ndarray:
+            centred = solution - solution.mean(axis=0)
+            by_part = [scale**2 * matmul(kernel.x[fitted].T, centred) for kernel, scale in scaled_kernels]
+            return np.vstack(by_part)
+
+        return System(gram, y, np.concatenate(means), y_mean, design, weights, as_target=np.asarray)
+
+    def without(self, part: int) -> Learner:
+        kernels = self.kernels[:part] + self.kernels[part + 1 :]
+        return self._choose_solver(self.rows.without(part), self.penalties, self.seed, self.plan, kernels)
