@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 VALUES_AT_ONCE = 1 << 22
+_VALUES_IN_CACHE = 1 << 17
 
 
 def batches(index: np.ndarray, columns: int, fewest: int = 0) -> Iterator[np.ndarray]:
@@ -53,8 +54,9 @@ class Rows:
 def fingerprints(x: np.ndarray) -> np.ndarray:
     """An integer for each row of a float64 matrix; equal for equal rows, almost surely for no others."""
     bits = np.ascontiguousarray(x + 0.0).view(np.uint64)  # adding 0 turns -0 into 0
+    bits ^= bits >> np.uint64(32)
     odd = np.random.default_rng(0).integers(1 << 62, size=x.shape[1], dtype=np.uint64) * np.uint64(2) + 1
-    return ((bits ^ (bits >> np.uint64(32))) * odd).sum(axis=1)
+    return np.einsum("ij,j->i", bits, odd)
 
 
 def compact(array: np.ndarray) -> Any:
@@ -65,11 +67,12 @@ def compact(array: np.ndarray) -> Any:
     rows, columns = array.shape
     if rows * columns > 8 * VALUES_AT_ONCE:
         return array
-    keys: list[np.ndarray] = []
-    for start in range(0, rows, step := 4 * columns + 512):
-        keys.append(fingerprints(side_by_side([array], slice(start, start + step))))
-        if start == 0 and len(np.unique(keys[0])) >= columns:
-            return array
+    # A corner of the array can show that there are too many, which spares most codes a whole pass.
+    corner = array[: 4 * columns + 512, :: 1 + columns // 16]
+    if len(np.unique(fingerprints(corner.astype(np.float64)))) >= columns:
+        return array
+    step = max(1, _VALUES_IN_CACHE // columns)
+    keys = [fingerprints(side_by_side([array], slice(start, start + step))) for start in range(0, rows, step)]
     _, first, ids = np.unique(np.concatenate(keys), return_index=True, return_inverse=True)
     return array if len(first) >= columns else Lookup(narrow(side_by_side([array], first)), ids)
 

@@ -26,6 +26,8 @@ METRICS = ("euclidean", "cosine", *_SYMBOLIC)
 MOST_ITEMS = 1000  # half a million pairs
 _FEWEST = 4
 _NOISY_BELOW = 10
+_NARROW = 128  # columns
+_CLOSE = 1e-4
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -165,10 +167,26 @@ def _distances(items: np.ndarray, name: str, metric: str) -> np.ndarray:
     """The distance within each pair of items, scaled to a mean of 1."""
     if metric == "cosine" and (zeros := int((~items.any(axis=1)).sum())):
         raise InputError(f"{name} is all zeros for {zeros} of {len(items)} items; use metric='euclidean'.")
-    distances = pdist(items, "cosine" if metric == "cosine" else "euclidean")
     if metric == "cosine":
+        distances = pdist(items, "cosine")
         distances[distances < 1e-14] = 0  # parallel items differ by rounding error alone
+    else:
+        distances = _euclidean(items)
     return distances / (distances.mean() or 1.0)
+
+
+def _euclidean(items: np.ndarray) -> np.ndarray:
+    """What `pdist` gives, for wide codes from one product of matrices."""
+    if items.shape[1] <= _NARROW:
+        return pdist(items)
+    centred = items - items.mean(axis=0)
+    products = centred @ centred.T
+    lengths = products.diagonal()[:, None] + products.diagonal()
+    squares = squareform(lengths - 2 * products, checks=False)
+    # Between items that are very close, the subtraction leaves too few digits to keep ties.
+    if (squares < _CLOSE * squareform(lengths, checks=False)).any():
+        return pdist(items)
+    return np.sqrt(squares)
 
 
 def _ranks(distances: np.ndarray, name: str, items: int) -> np.ndarray:

@@ -134,3 +134,14 @@ def test_a_meaning_counts_by_its_commonest_message():
 def test_vectors_are_no_messages(codes):
     with pytest.raises(InputError, match="row of symbols"):
         topographic_similarity(GRID, codes, metric="edit")
+
+
+@pytest.mark.parametrize("noise", [0, 0.5])
+def test_unused_columns_change_nothing_also_where_codes_tie(noise):
+    rng = np.random.default_rng(0)
+    ids = np.indices((6, 6)).reshape(2, -1).T
+    codes = 100 + np.hstack([np.eye(6)[slot] for slot in ids.T]) + noise * rng.normal(size=(36, 12))
+    for narrow in (codes, codes[:, :6]):  # the second has copies
+        wide = np.pad(narrow, [(0, 0), (0, 200)], constant_values=0.1)
+        values = [topographic_similarity(ids, given).value for given in (narrow, wide)]
+        assert values[1] == pytest.approx(values[0], abs=1e-12)

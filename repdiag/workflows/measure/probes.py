@@ -3,11 +3,13 @@
 import dataclasses
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from repdiag.core.codes import Codes
-from repdiag.diagnostics.probes.probe import NO_INTERVAL, probe
+from repdiag.diagnostics.probes.large import LargeClassifier
+from repdiag.diagnostics.probes.probe import NO_INTERVAL, probe_with
 from repdiag.runs.summary import Record
 from repdiag.workflows.measure.diagnostic import Options, kept_rows, record
 
@@ -34,8 +36,14 @@ def _each_label(
     details = ["metric", "baseline"]
     if options.controls:
         details += ["control", "selectivity"]
-    settings = {"test": test, "controls": options.controls, "seed": options.seed}
+    shared = LargeClassifier()
+    settings: dict[str, Any] = {
+        "kind": "linear",
+        "test": test,
+        "controls": options.controls,
+        "seed": options.seed,
+    }
     for label, values in codes.labels.items():
         target = "numbers" if values.dtype.kind == "f" else "classes"
-        measurement = partial(probe, whole, values[rows], groups, target=target, **settings)
+        measurement = partial(probe_with, shared, whole, values[rows], groups, target=target, **settings)
         yield record(f"{name}_{label}", measurement, value="score", details=details, label=label)

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from repdiag.diagnostics.probes import probe as probes
+from repdiag.diagnostics.probes import intervals
 
 SCRIPT = Path(__file__).parents[3] / "experiments" / "calibration" / "probe_intervals.py"
 coverage = runpy.run_path(str(SCRIPT))["coverage"]
@@ -20,7 +20,7 @@ def test_intervals_cover_the_true_score(target):
 
 
 def test_the_simulation_catches_intervals_that_are_too_narrow(monkeypatch):
-    monkeypatch.setattr(probes, "_quantile", lambda groups: 0.5)
+    monkeypatch.setattr(intervals, "_quantile", lambda groups: 0.5)
     assert coverage(41, 1.5, "classes", trials=20, seed=0)["coverage"] < 0.8
 
 
@@ -29,7 +29,7 @@ def test_copying_rows_within_groups_buys_no_precision():
     y, groups = rng.normal(size=20), np.arange(20)
     guess = y + rng.normal(size=20)
     copies = np.repeat(groups, 50)
-    once = probes.accuracy_interval(y > 0, groups)
-    assert probes.accuracy_interval(y[copies] > 0, copies) == pytest.approx(once)
-    once = probes.r2_interval(y, guess, groups)
-    assert probes.r2_interval(y[copies], guess[copies], copies) == pytest.approx(once)
+    once = intervals.accuracy_interval(y > 0, groups)
+    assert intervals.accuracy_interval(y[copies] > 0, copies) == pytest.approx(once)
+    once = intervals.r2_interval(y, guess, groups)
+    assert intervals.r2_interval(y[copies], guess[copies], copies) == pytest.approx(once)

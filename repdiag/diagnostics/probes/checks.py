@@ -1,0 +1,65 @@
+"""Reasons to refuse a probe's rows, or to doubt its score."""
+
+import numpy as np
+
+from repdiag.core.errors import InputError
+from repdiag.diagnostics.probes.inputs import ProbeData
+
+_MUCH_UNSCORED = 0.1
+
+
+def check_test(data: ProbeData, test: np.ndarray) -> list[str]:
+    """Raise if the `test` rows cannot be scored; warn if they are too like or unlike the others."""
+    if data.classes is None and np.ptp(data.y[test]) == 0:
+        raise InputError("labels is the same in all the test rows, so R² is undefined there. Mark more rows.")
+    notes = []
+    shared = len(np.intersect1d(data.groups[test], data.groups[~test]))
+    if shared:
+        notes.append(f"{shared} groups have rows both inside and outside test, so the probe has seen them.")
+    lost = 0 if data.classes is None else int((~np.isin(data.y[test], data.y[~test])).sum())
+    if lost:
+        notes.append(
+            f"{lost} of {test.sum()} test rows have a class that no other row has, and count as wrong."
+        )
+    return notes
+
+
+def check_scored(data: ProbeData, scored: np.ndarray) -> list[str]:
+    """Raise if the rows left to score cannot tell a probe from a constant; warn if many are missing."""
+    values, units = len(np.unique(data.y[scored])), len(np.unique(data.groups[scored]))
+    if data.classes is None:
+        needed, fix = "part", "pass [n] group ids to score unseen parts"
+        covered = f"{units} of {len(data.names)} groups"
+    else:
+        needed, fix = "class", "use finer groups, or target='numbers' if the labels are quantities"
+        covered = f"{values} of {len(data.classes)} classes"
+    if values < 2 or units < 2:
+        raise InputError(
+            f"labels and groups leave little to score: {covered}, in {scored.sum()} of {len(scored)} rows, "
+            f"can be held out while every {needed} stays in training. Each {needed} should occur in two or "
+            f"more groups: {fix}."
+        )
+    lost = int((~scored).sum())
+    if lost <= _MUCH_UNSCORED * len(scored):
+        return []
+    return [
+        f"{lost} of {len(scored)} rows were not scored, because their groups hold a {needed} that training "
+        f"would otherwise lack. The score covers {covered}."
+    ]
+
+
+def below_chance(
+    metric: str, score: float, ci: tuple[float, float] | None, y: np.ndarray, predicted: np.ndarray
+) -> list[str]:
+    """A warning for half the hits of the same answers given at random, or twice the error of the mean."""
+    chance, far_below = 0.0, score < -1
+    if metric == "accuracy":
+        chance = float(np.bincount(predicted, minlength=y.max() + 1)[y].mean() / len(y))
+        far_below = score < chance / 2 and (ci is None or ci[1] < chance)
+    if not far_below:
+        return []
+    return [
+        f"The probe scores {score:.3g}, far below chance ({chance:.3g}), which does not show that the label "
+        "is absent. It errs systematically on unseen groups, as when another factor dominates the codes and "
+        "is paired with other labels in training, or when a few rows are far out."
+    ]
