@@ -41,7 +41,7 @@ def summarize(
     at_headline = _columns(run, engine, headline, full)
     for name, measure in run.plan.also.items():
         at_headline[name] = engine.take(measure, last, ["he"], interval=full, controls=full)[0]
-    by_site = {}
+    by_site: dict[str, Record] = {}
     if full or all_sites:
         for site in engine.codes(headline.composition, last).sites:
             columns = _columns(run, engine, run.plan.at(headline.composition, site), full)
