@@ -20,10 +20,10 @@ IDS = np.repeat(list(itertools.product(range(5), range(5, 10))), 4, axis=0)
 PARTS = [np.eye(10)[column] for column in IDS.T]
 
 
-def measured(folder, whole, untrained=None, ids=IDS):
+def measured(folder, whole, untrained=None, ids=IDS, heldout=None):
     parts = [np.eye(10)[column] for column in ids.T]
     trained, untrained = (
-        None if w is None else Codes(parts, w, ids, part_names=["colour", "shape"])
+        None if w is None else Codes(parts, w, ids, heldout=heldout, part_names=["colour", "shape"])
         for w in (whole, untrained)
     )
     run = write_codes_run(
@@ -46,6 +46,11 @@ def words(run, summary, evaluation=None):
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
     return measured(tmp_path_factory.mktemp("plain"), code())
+
+
+@pytest.fixture(scope="module")
+def split(tmp_path_factory):
+    return measured(tmp_path_factory.mktemp("split"), code(), heldout=np.arange(100) < 4)
 
 
 def test_the_page_opens_with_accuracy_adaptation_and_warnings_and_then_the_contents(awkward_report, tmp_path):
@@ -110,13 +115,19 @@ def test_binding_is_stated_where_slots_share_their_values(tmp_path, blank_figure
         ({"seen_exact": 0.99999, "heldout_exact": 0.98}, "99.9% from seen ones"),
         ({"seen_exact": 0.99, "heldout_exact": 0.98}, "next: a harder split"),
         ({"seen_exact": 0.5, "heldout_exact": 0.1}, "next: make the model more accurate on seen"),
-        ({"seen_exact": 0.99, "heldout_exact": 0.4}, "next: read the codes afresh"),
+        ({"seen_exact": 0.99, "heldout_exact": 0.4}, "try repdiag.adapt"),
         ({"seen_exact": 0.99, "heldout_exact": 0.4, "adapted_exact": 0.3}, "falls from 40.0% to 30.0%"),
         ({"seen_exact": 0.99, "heldout_exact": 0.4, "adapted_exact": 0.3}, "next: train on more"),
     ],
 )
-def test_the_accuracy_and_the_advice_follow_the_outcomes(plain, outcomes, expected):
-    assert expected in words(*plain, Evaluation(outcomes))
+def test_the_accuracy_and_the_advice_follow_the_outcomes(split, outcomes, expected):
+    assert expected in words(*split, Evaluation(outcomes))
+
+
+def test_a_split_that_holds_out_no_combination_is_not_said_to(plain):
+    text = words(*plain, Evaluation({"seen_exact": 0.99, "heldout_exact": 0.4}))
+    assert "40.0% of held-out inputs" in text
+    assert "next: hold out whole combinations" in text
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import importlib.util
 import io
 import itertools
 import pickle
+import tarfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -160,6 +162,17 @@ def test_adapted_answers_join_a_runs_own_and_other_answers_replace_them(tiny_run
     assert joined["correct"].tolist() == stored.correct
     assert joined["adapted_correct"].tolist() == (tiny_run.codes().groups == (1, 0)).all(axis=1).tolist()
     assert "correct" not in table(answers=stored.true)
+
+
+@pytest.mark.parametrize("release", ["format-1", "format-2"])
+def test_a_run_of_a_released_format_is_explored_without_answers(release, tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "release" / f"{release}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    for kind in ("scan", "grid", "diagnosis"):
+        run = repdiag.load(tmp_path / kind)
+        table = repdiag.explore(run, sites=run.plan.he.site, steps=run.steps[-1]).to_frame()
+        assert table["row"].tolist() == list(range(len(run.codes())))
+        assert "correct" not in table
 
 
 def test_values_that_name_colours_get_them():

@@ -25,33 +25,51 @@ def previews(inputs: Any, count: int, rows: np.ndarray, *, stated: bool) -> tupl
     stated: the user gave these inputs to be shown. Otherwise a row with two axes is not taken for an image,
         since a sequence of vectors looks the same.
     """
-    block: Any = inputs.dataset if isinstance(inputs, DataLoader) else inputs
-    if not (isinstance(block, tuple) and block and isinstance(block[0], str)):
-        block = _main(block)
-    block = np.asarray(block) if hasattr(block, "iloc") else block
-    indexed = hasattr(block, "__getitem__") and hasattr(block, "__len__") and getattr(block, "ndim", 1) > 0
-    if not indexed or isinstance(block, str | Mapping | IterableDataset) or len(block) != count:
-        found = f"{len(block)} in " if indexed and not isinstance(block, str | IterableDataset) else ""
-        raise InputError(
-            f"inputs must hold a text or an image for each of the {count} rows, "
-            f"but has {found}a {type(block).__name__}."
-        )
-    if isinstance(_main(block[int(rows[0])]), str):
-        return [shortened(str(_main(block[row]))) for row in rows.tolist()], []
+    items = _by_row(inputs, count)
+    if isinstance(_main(items[int(rows[0])]), str):
+        return [shortened(str(_main(items[row]))) for row in rows.tolist()], []
+    return [], _images(items, rows, stated)
+
+
+def _by_row(inputs: Any, count: int) -> Any:
+    """The inputs as something that a row's number indexes."""
+    items = inputs.dataset if isinstance(inputs, DataLoader) else inputs
+    is_tuple_of_texts = isinstance(items, tuple) and bool(items) and isinstance(items[0], str)
+    if not is_tuple_of_texts:
+        items = _main(items)
+    if hasattr(items, "iloc"):  # by position, and not by pandas' index
+        items = np.asarray(items)
+
+    wanted = f"inputs must hold a text or an image for each of the {count} rows"
+    is_sequence = (
+        hasattr(items, "__getitem__") and hasattr(items, "__len__") and getattr(items, "ndim", 1) > 0
+    )
+    if not is_sequence or isinstance(items, str | Mapping | IterableDataset):
+        raise InputError(f"{wanted}, but is a {type(items).__name__}.")
+    if len(items) != count:
+        raise InputError(f"{wanted}, but has {len(items)} in a {type(items).__name__}.")
+    return items
+
+
+def _images(items: Any, rows: np.ndarray, stated: bool) -> list[str]:
+    """A data URL for each row or, once they fill the page's allowance, for a random share of the rows."""
 
     def pixels(place: int) -> np.ndarray:
-        return _pixels(_main(block[int(rows[place])]), stated)
+        return _pixels(_main(items[int(rows[place])]), stated)
 
     # One scale for all, so that brightness can be compared. Normalized images are stretched to fit.
     order = np.random.default_rng(0).permutation(len(rows))
-    ends = np.array([(image.min(), image.max()) for image in map(pixels, order[:_ROWS_FOR_RANGE])])
-    low, high = min(0, ends.min()), max(1, ends.max())
-    images, size = [""] * len(rows), 0
+    low, high = 0.0, 1.0
+    for image in map(pixels, order[:_ROWS_FOR_RANGE]):
+        low, high = min(low, image.min()), max(high, image.max())
+
+    urls, size = [""] * len(rows), 0
     for place in order:
-        images[place] = _data_url((pixels(place) - low) / (high - low))
-        if (size := size + len(images[place])) > _MOST_IMAGE_BYTES:
+        urls[place] = _data_url((pixels(place) - low) / (high - low))
+        size += len(urls[place])
+        if size > _MOST_IMAGE_BYTES:
             break
-    return [], images
+    return urls
 
 
 def shortened(text: str, longest: int = _LONGEST_TEXT) -> str:
@@ -77,7 +95,8 @@ def _pixels(item: Any, stated: bool) -> np.ndarray:
             "inputs must hold texts, or images with one or three channels, "
             f"but has a {type(item).__name__} of shape {np.shape(item)}."
         )
-    scaled = np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0) / (255 if array.dtype == "u1" else 1)
+    white = 255 if array.dtype == np.uint8 else 1
+    scaled = np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0) / white
     return np.broadcast_to(np.moveaxis(scaled, 0, -1), (*array.shape[1:], 3))
 
 

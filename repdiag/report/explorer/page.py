@@ -5,6 +5,7 @@ into a title or an axis label, where Bokeh would read $$...$$ as mathematics.
 """
 
 import html
+from collections.abc import Collection
 from importlib import resources
 from typing import Any
 
@@ -46,76 +47,88 @@ _FORMAT_ERROR = """
 const error = points.data.error[value]
 return isNaN(error) ? "not scored" : error.toPrecision(3)
 """
-# On a touch screen a tap describes the row under the plot, since a tooltip would lie under the finger.
+# Under half the screen, so that it fits on one side of the pointer or the other
 _TOOLTIP_STYLE = "max-width:min(280px,45vw);margin:3px;overflow-wrap:anywhere"
 
 
 def render(scene: Scene) -> str:
-    sites, steps = list(scene.views), list(scene.steps)
-    view = scene.views[scene.first_site][steps[-1]]
+    """The page. It opens on the headline site at the last step, with the first colouring."""
+    view = scene.views[scene.first_site][list(scene.steps)[-1]]
     colourings = _colourings(scene)
     colouring = colourings[0][1] if colourings else by_error(view.errors)
-    subsets, combinations = rows.subsets(scene), rows.combinations(scene)
-
-    first_values = view.errors if colouring.values is None else colouring.values
-    points = ColumnDataSource(rows.columns(scene) | _positions(view) | {"value": first_values})
+    values = view.errors if colouring.values is None else colouring.values
+    points = ColumnDataSource(rows.columns(scene) | _positions(view) | {"value": values})
     mapper = LinearColorMapper(
         palette=colouring.palette, low=colouring.low, high=colouring.high, nan_color=UNKNOWN
     )
     plot = _plot(scene, view, points, mapper)
 
-    controls = {
-        "site": _select("Site", sites, sites.index(scene.first_site)),
-        "step": _select("Step", list(scene.steps.values()), len(steps) - 1),
-        "colour": _select("Colour by", [*(name for name, _ in colourings), f"({ROW_ERROR})"], 0),
-    }
-    filters = {
-        "subset": _select("Show", list(subsets), 0),
-        "combination": _select("Combination", ["all", *combinations.names], 0),
-    }
-    texts = {
-        "caption": _text(html.escape(view.caption), "caption"),
+    # What the scripts change, under the names that they use
+    changing = {
+        "points": points,
+        "mapper": mapper,
+        "plot": plot,
+        "axes": list(plot.axis),
+        **{layer: plot.select_one({"name": layer}) for layer in ("faded", "crosses")},
+        "dots": plot.select_one({"name": "points"}),
         "count": _text(_count(scene), "count"),
         "legend": _text(colouring.legend, "legend"),
         "picked": _text("", "picked"),
+        "caption": _text(html.escape(view.caption), "caption"),
     }
-
-    shared = {"points": points, "plot": plot, **texts}
-    choices = _choices(scene, [colouring for _, colouring in colourings])
-    change_view = _script(
-        "change_view.js", mapper=mapper, axes=list(plot.axis), **controls, **choices, **shared
-    )
-    for control in controls.values():
-        control.js_on_change("value", change_view)
-
-    masks = {str(k): mask for k, mask in enumerate(subsets.values())}
-    masks |= {"combination": combinations.of_row, "wrong": rows.flagged(scene, scene.answers.correct, False)}
-    masks["right"] = rows.flagged(scene, scene.answers.correct, True)
-    layers = {name: plot.select_one({"name": name}) for name in ("crosses", "faded")}
-    layers["dots"] = plot.select_one({"name": "points"})
-    filter_rows = _script("filter_rows.js", masks=ColumnDataSource(masks), **filters, **layers, **shared)
-    for control in filters.values():
-        control.js_on_change("value", filter_rows)
-
+    menus = [*_view_menus(scene, colourings, changing), *_filter_menus(scene, changing)]
     template = f"{rows.description(list(points.data))}<div>{ROW_ERROR}: @error</div>"
-    pick_row = _script("pick_row.js", template=template, dots=layers["dots"], **shared)
+    pick_row = _script("pick_row.js", template=template, **changing)
     for event in ("tap", "doubletap"):  # Bokeh calls any quick second tap a double one, wherever it lands
         plot.js_on_event(event, pick_row)
 
     notes = "".join(f"<div>{html.escape(note)}</div>" for note in (_key(scene), *scene.notes))
     layout = column(
         _text(f"<h2 style='margin:8px 0 0'>{html.escape(scene.title)}</h2>", "title"),
-        row(*controls.values(), *filters.values(), styles={"flex-wrap": "wrap"}, sizing_mode="stretch_width"),
-        texts["count"],
-        texts["legend"],
-        plot,
-        texts["picked"],
-        texts["caption"],
+        row(*menus, styles={"flex-wrap": "wrap"}, sizing_mode="stretch_width"),
+        *(changing[name] for name in ("count", "legend", "plot", "picked", "caption")),
         _text(notes, "notes"),
         sizing_mode="stretch_width",
         max_width=1100,
     )
     return file_html(layout, Resources("inline", log_level="warn"), scene.title, template=_TEMPLATE)
+
+
+def _view_menus(
+    scene: Scene, colourings: list[tuple[str, Colouring]], changing: dict[str, Any]
+) -> list[Select]:
+    sites = list(scene.views)
+    menus = {
+        "site": _select("Site", sites, sites.index(scene.first_site)),
+        "step": _select("Step", list(scene.steps.values()), len(scene.steps) - 1),
+        "colour": _select("Colour by", [*(name for name, _ in colourings), f"({ROW_ERROR})"], 0),
+    }
+    choices = _choices(scene, [colouring for _, colouring in colourings])
+    return _running(_script("change_view.js", **menus, **choices, **changing), menus.values())
+
+
+def _filter_menus(scene: Scene, changing: dict[str, Any]) -> list[Select]:
+    subsets, combinations = rows.subsets(scene), rows.combinations(scene)
+    menus = {
+        "subset": _select("Show", list(subsets), 0),
+        "combination": _select("Combination", ["all", *combinations.names], 0),
+    }
+    masks = {
+        **{str(choice): mask for choice, mask in enumerate(subsets.values())},
+        "combination": combinations.of_row,
+        "right": rows.flagged(scene, scene.answers.correct, True),
+        "wrong": rows.flagged(scene, scene.answers.correct, False),
+    }
+    return _running(
+        _script("filter_rows.js", masks=ColumnDataSource(masks), **menus, **changing), menus.values()
+    )
+
+
+def _running(script: CustomJS, menus: Collection[Select]) -> list[Select]:
+    """The menus, each of which runs `script` when its choice changes."""
+    for menu in menus:
+        menu.js_on_change("value", script)
+    return list(menus)
 
 
 def _colourings(scene: Scene) -> list[tuple[str, Colouring]]:

@@ -26,6 +26,7 @@ class Accuracy:
     adapted_seen: float | None
     adapted_heldout: float | None
     estimate: float | None  # of `heldout`, made without its labels
+    holds_out_combinations: bool  # and not, say, the longest inputs
     by_combination: dict[tuple[Any, ...], float]  # of the held-out combinations or, with none, of all
     part_names: tuple[str, ...]  # what the ids of a combination stand for, if it has several
 
@@ -46,6 +47,7 @@ def accuracy_of(evaluation: Evaluation, codes: Codes) -> Accuracy:
         adapted_seen=share("adapted_seen_exact", answers.adapted_correct, ~codes.heldout),
         adapted_heldout=share("adapted_exact", answers.adapted_correct, codes.heldout),
         estimate=_as_share(evaluation.diagnostics.get("adapted_estimate")),
+        holds_out_combinations=bool(codes.heldout.any()),
         by_combination=_by_combination(evaluation, answers, codes),
         part_names=codes.part_names if codes.groups.ndim == 2 else (),
     )
@@ -70,9 +72,12 @@ def _by_combination(evaluation: Evaluation, answers: Answers, codes: Codes) -> d
 
 def accuracy_paragraph(accuracy: Accuracy, evaluation: Evaluation, plan: Plan) -> str:
     if accuracy.heldout is not None:
-        text = f"The model is right on {show_share(accuracy.heldout)} of inputs from held-out combinations"
+        heldout, seen = "of held-out inputs", "of seen ones"
+        if accuracy.holds_out_combinations:
+            heldout, seen = "of inputs from held-out combinations", "from seen ones"
+        text = f"The model is right on {show_share(accuracy.heldout)} {heldout}"
         if accuracy.seen is not None:
-            text += f", and on {show_share(accuracy.seen)} from seen ones"
+            text += f", and on {show_share(accuracy.seen)} {seen}"
         return f"{text}. {_worst(accuracy, 'held-out combination')}".strip()
     if accuracy.seen is not None:
         text = f"The model is right on {show_share(accuracy.seen)} of the inputs that were scored."

@@ -73,7 +73,7 @@ def _without_shared_path(sites: Sequence[str]) -> tuple[str, list[str]]:
     return pattern, [".".join(path[start : len(path) - end]) for path in paths]
 
 
-def by_site(
+def site_curves(
     name: str, caption: str, sites: Sequence[str], curves: Sequence[SiteCurve], y_title: str
 ) -> list[Picture]:
     """Curves over the sites, in their order. If nothing was measured, there is no figure."""

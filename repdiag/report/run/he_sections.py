@@ -58,7 +58,7 @@ def by_site(run: Run, summary: Summary, composition: str) -> Section:
     if any(record.value is not None for record in transfer):
         caption += " Transfer HE is scored on the held-out combinations, and the rest on the others."
     blocks: list[Block] = [
-        *figures.by_site("HE by site", caption, sites, curves, _HE_AXIS),
+        *figures.site_curves("HE by site", caption, sites, curves, _HE_AXIS),
         _table(trained, floors, interactions, untrained, transfer),
         warnings_of([*trained, *transfer]),
     ]
@@ -78,7 +78,7 @@ def by_site(run: Run, summary: Summary, composition: str) -> Section:
     operators = dict.fromkeys((measure.operator, "linear", *run.plan.operators))
     if len(operators) > 1:
         curves = [SiteCurve.of(operator, at_each_site(operator=operator)) for operator in operators]
-        blocks += figures.by_site("HE by operator", "HE of each operator.", sites, curves, _HE_AXIS)
+        blocks += figures.site_curves("HE by operator", "HE of each operator.", sites, curves, _HE_AXIS)
 
     title = f"Homomorphism Error: {composition}" if len(run.compositions) > 1 else "Homomorphism Error"
     return Section(title, blocks)

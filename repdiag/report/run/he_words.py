@@ -76,7 +76,7 @@ def _controls(run: Run, summary: Summary, he: Record) -> list[_Control]:
     if (untrained := summary.diagnostics.get("he_untrained")) is not None:
         controls.append(_Control("with the network untrained", untrained, _if_untrained(run, summary, he)))
     if (random_parts := he.details.get("random_parts")) is not None:
-        meaning = ", so it reflects which parts are present, and not what their codes hold"
+        meaning = ", so the parts' own codes tell no more than their identities do"
         controls.append(_Control("with random codes for the parts", random_parts, meaning))
     for part, without in he.details.get("without", {}).items():
         if without is not None:

@@ -117,7 +117,7 @@ def binding(run: Run, summary: Summary, composition: str) -> Section:
         }
         for k, site in enumerate(sites)
     ]
-    figure = figures.by_site("Binding by site", caption, sites, curves, "binding")
+    figure = figures.site_curves("Binding by site", caption, sites, curves, "binding")
     return Section(title, [*figure, Tabular(without_empty_columns(rows)), warnings_of(trained)])
 
 

@@ -21,17 +21,17 @@ def run_verdict(run: Run, evaluation: Evaluation, summary: Summary) -> list[str]
         he_paragraph(run, summary),
         controls_paragraph(run, summary),
         binding_paragraph(run, summary),
-        f"What to try next: {_next_step(accuracy, run)}",
+        f"What to try next: {_next_step(accuracy, run, evaluation)}",
     ]
     if summary.headline_warnings():
         paragraphs.append("Read the warnings under Homomorphism Error before relying on these figures.")
     return [paragraph for paragraph in paragraphs if paragraph]
 
 
-def _next_step(accuracy: Accuracy, run: Run) -> str:
+def _next_step(accuracy: Accuracy, run: Run, evaluation: Evaluation) -> str:
     seen, heldout, adapted = accuracy.seen, accuracy.heldout, accuracy.adapted_heldout
     if heldout is None:
-        return _next_step_without_accuracy(accuracy, run)
+        return _next_step_without_accuracy(accuracy, run, evaluation)
     if seen is not None and seen < _LEARNED:
         return (
             "make the model more accurate on seen combinations first. "
@@ -39,20 +39,22 @@ def _next_step(accuracy: Accuracy, run: Run) -> str:
         )
     if heldout > (1 if seen is None else seen) - _NOTABLE:
         return "a harder split, with fewer combinations to train on. This one leaves little to mend."
+    if not accuracy.holds_out_combinations:
+        return "hold out whole combinations, to learn whether these failures are about composition."
 
     collect = "train on more combinations, which repdiag.suggest_combinations helps to choose."
     if adapted is None:
-        return f"read the codes afresh with repdiag.adapt, which needs no new labels, or {collect}"
+        return f"{collect} If the model's job is to name the parts, try repdiag.adapt, which needs no labels."
     if adapted > heldout + _NOTABLE:
         return f"use the answers of repdiag.adapt on new combinations. To mend the model itself, {collect}"
     return collect
 
 
-def _next_step_without_accuracy(accuracy: Accuracy, run: Run) -> str:
+def _next_step_without_accuracy(accuracy: Accuracy, run: Run, evaluation: Evaluation) -> str:
     if accuracy.estimate is not None:
         return "label the few rows that the adaptation's to_check picks, to test its estimate."
     if run.untrained_step is None:
         return "measure the same network untrained, since untrained networks often have a low HE too."
-    if run.evaluation().outcomes:
+    if evaluation.outcomes:
         return "run other seeds, and analyze their folder to see whether HE predicts the outcome."
     return "score the model on held-out combinations, since a low HE does not show that it gets them right."

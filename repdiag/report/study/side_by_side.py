@@ -8,9 +8,10 @@ import pandas as pd
 
 from repdiag.core.plots import COLOURS
 from repdiag.report.canvas import NARROW, WIDE, canvas
-from repdiag.report.document import Block, Section, Tabular, show
+from repdiag.report.document import Block, Picture, Section, Tabular, show
 from repdiag.report.labels import distinct_labels
 from repdiag.report.palette import marker
+from repdiag.report.run.figures import SiteCurve, site_curves
 from repdiag.report.study.words import spoken
 from repdiag.stats.study.design import Columns
 from repdiag.stats.table.columns import labels, listing
@@ -54,6 +55,7 @@ def sentences(table: pd.DataFrame, columns: Columns) -> list[str]:
 
 def sections(table: pd.DataFrame, columns: Columns, courses: Courses) -> list[Section]:
     runs = names(table, columns)
+    courses = dict(zip(runs, courses.values(), strict=True))
     settings = pd.concat([table["run"], _settings(table, columns)], axis=1)
     differing = [{"setting": key} | dict(zip(runs, settings[key], strict=True)) for key in settings]
     by_site = []
@@ -65,14 +67,30 @@ def sections(table: pd.DataFrame, columns: Columns, courses: Courses) -> list[Se
     headline = figures(table, columns, [*columns.outcomes, *columns.diagnostics])
     return [
         Section("Side by side", [Tabular(differing, "What differs between the runs."), Tabular(headline)]),
-        Section("By site", [Tabular(by_site, "At each run's last step.")]),
-        Section("By step", _by_step(dict(zip(runs, courses.values(), strict=True)))),
+        Section("By site", [*_he_by_site(courses), Tabular(by_site, "At each run's last step.")]),
+        Section("By step", _by_step(courses)),
     ]
+
+
+def _sites(courses: Courses) -> list[str]:
+    return list(dict.fromkeys(site for course in courses.values() for site in course))
+
+
+def _he_by_site(courses: Courses) -> list[Picture]:
+    """A curve for each run, over the sites, at the run's last step."""
+    sites = _sites(courses)
+    curves = []
+    for run, course in courses.items():
+        last = {site: points[-1][1] for site, points in course.items() if points}
+        curves.append(SiteCurve(run, [last.get(site) for site in sites]))
+    return (
+        site_curves("by-site", "HE at each run's last step.", sites, curves, "HE") if len(sites) > 1 else []
+    )
 
 
 def _by_step(courses: Courses) -> list[Block]:
     """A panel for each site, with a line for each run; and the same as a table."""
-    sites = list(dict.fromkeys(site for course in courses.values() for site in course))
+    sites = _sites(courses)
     by_site = {site: {run: dict(course.get(site, ())) for run, course in courses.items()} for site in sites}
     across = min(len(sites), _PANELS_ACROSS)
     lines = {}
@@ -92,6 +110,6 @@ def _by_step(courses: Courses) -> list[Block]:
             values = {run: he_by_step.get(step) for run, he_by_step in by_run.items()}
             rows.append({"site": site, "step": step} | values)
     caption = "HE at each site and recorded step."
-    if {row["step"] for row in rows} <= {0, 1}:
+    if {row["step"] for row in rows} == {0, 1}:
         caption += " A saved diagnosis is step 1, and its control step 0."
     return [drawing.picture("by-step", caption), Tabular(rows)]

@@ -27,7 +27,7 @@ from repdiag.stats.table.reader import read_table
 
 # Every figure that a report can have. Only files with these names are published or removed.
 FIGURE_FILE = re.compile(
-    r"(primary|primary-comparison|residuals|ranking|failure-auc|by-step"
+    r"(primary|primary-comparison|residuals|ranking|failure-auc|by-site|by-step"
     r"|(scatter|partial|conditions|comparison)-\d+)\.png"
 )
 

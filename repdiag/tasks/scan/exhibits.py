@@ -115,9 +115,12 @@ def attention(model: Transformer, vocabulary: Vocabulary, examples: list[Example
         )
         for layer, weights in list(maps.items())[:_MAPPED_LAYERS]
     ]
+    caption = "The same command and axes. White is all of a row's attention."
+    if any(not head.any() for weights in maps.values() for head in weights):
+        caption += " An ablated head is black."
     heads = Gallery(
         title="Attention by head",
-        caption="The same command and axes. White is all of a row's attention; an ablated head is black.",
+        caption=caption,
         images=np.stack(list(maps.values())),
         rows=[f"layer {layer}" for layer in maps],
         columns=[f"head {head}" for head in range(model.layer(0).heads)],
