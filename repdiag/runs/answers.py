@@ -84,7 +84,7 @@ def _read_rows(values: ArrayLike | None, name: str, count: int, columns: Sequenc
 
     rows: list[Answer] = []
     for entry in entries:
-        cells = tuple(entry) if isinstance(entry, list | tuple) else (entry,)
+        cells = tuple(map(_plain, entry)) if isinstance(entry, list | tuple) else (entry,)
         if any(isinstance(cell, list | tuple) for cell in cells):
             raise InputError(f"{name} must have a value, or a flat list of values, for each row.")
         rows.append(None if any(pd.isna(cell) for cell in cells) else cells)
@@ -97,7 +97,11 @@ def _entries(values: ArrayLike, name: str, count: int) -> list[Any]:
         values = np.atleast_1d(to_numpy(values, name, objects=True)).tolist()
     if len(values) != count:
         raise InputError(f"{name} has {len(values)} rows, but the codes have {count}. Give one for each row.")
-    return [entry.tolist() if hasattr(entry, "tolist") else entry for entry in values]
+    return list(map(_plain, values))
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _read_flags(values: ArrayLike, name: str, count: int) -> list[bool | None]:
@@ -133,4 +137,11 @@ def _as_text(rows: list[Answer]) -> list[str | None]:
 
 
 def _text(row: tuple[Any, ...]) -> str:
-    return ", ".join(map(str, row))
+    return ", ".join(map(_cell_text, row))
+
+
+def _cell_text(cell: Any) -> str:
+    """A class reads the same after pandas has made 7.0 of 7, or float32 has made 0.30000001 of 0.3."""
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() else f"{cell:.7g}"
+    return str(cell)

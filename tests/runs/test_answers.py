@@ -25,6 +25,12 @@ def test_the_type_of_a_class_does_not_make_it_wrong(form):
     assert row_answers(3, answers=form([7, 1, 2]), truth=[7, 1, 3]).correct == [True, True, False]
 
 
+def test_a_class_is_the_same_after_a_cast():
+    answers = list(zip(torch.tensor([7.0, 8.0]), torch.tensor([0.3, 0.3]), strict=True))
+    record = row_answers(2, answers=answers, truth=[("7", 0.3)] * 2)
+    assert (record.model, record.correct) == (["7, 0.3", "8, 0.3"], [True, False])
+
+
 def test_stated_flags_win_over_equality():
     record = row_answers(3, answers=["Paris.", "Rome", "?"], truth=["Paris"] * 3, correct=[1, 0, None])
     assert record.correct == [True, False, None]

@@ -141,7 +141,7 @@ def test_users_text_stays_text(make_runs, tmp_path):
     assert not re.search(r"(?<!\\)(<b>|\$|\[x\])", markdown)
 
 
-def test_a_single_run_gets_explanations(make_runs, tmp_path):
+def test_a_single_run_gets_explanations(make_runs, tmp_path, blank_figures):
     table = make_runs().head(1).drop(columns="failure_auc")
     findings = write_study_report(tmp_path, table, Design.parse(FULL), title="One")
     text = " ".join(findings.sentences)
@@ -150,7 +150,7 @@ def test_a_single_run_gets_explanations(make_runs, tmp_path):
     assert findings.claims[0].verdict == "undecided"
 
 
-def test_undeclared_diagnostics_are_ranked_and_marked_or_named(make_runs, tmp_path):
+def test_undeclared_diagnostics_are_ranked_and_marked_or_named(make_runs, tmp_path, blank_figures):
     table = make_runs().assign(
         **{"late": lambda t: t.heldout_exact + t.texture_share / 99, "he@a": 1, "he@b": 2}
     )
@@ -166,7 +166,7 @@ def test_undeclared_diagnostics_are_ranked_and_marked_or_named(make_runs, tmp_pa
     assert r"not ranked: failure_auc and the \<name>@\<site> columns." in text
 
 
-def test_the_opening_and_the_ranking_count_the_same_tests(make_runs, tmp_path):
+def test_the_opening_and_the_ranking_count_the_same_tests(make_runs, tmp_path, blank_figures):
     design = Design.parse(BASE | {"diagnostics": "texture_share", "exploratory": True})
     write_study_report(tmp_path, make_runs(), design, title="Study")
     assert re.findall(r"(\d+) exploratory", (tmp_path / "README.md").read_text()) == ["2", "2"]
