@@ -11,7 +11,7 @@ from repdiag.runs.manifest import Weights
 from repdiag.runs.serialization import fingerprint
 from repdiag.workflows.tracking.distributed import is_sharded
 
-_SAMPLED = 64  # values of each parameter. Runs in format 2 depend on it.
+_SAMPLED = 64  # values of each parameter
 # How many values are summed at once: few enough for a CPU's cache, or enough to keep a GPU busy
 _CPU_CHUNK, _GPU_CHUNK = 2**16, 2**22
 _HALF_TYPES = (torch.bfloat16, torch.float16)
@@ -26,16 +26,17 @@ def hash_weights(model: nn.Module, *, for_casts: bool = True) -> Weights | None:
     if is_sharded(model):
         return None
     model = unwrap(model)
-    parameters = {}
+    tensors, samples = [], {}
     for index, parameter in enumerate(model.parameters()):
         if _is_readable(parameter):
-            parameters[str(index)] = parameter.detach()
-    if not parameters:
+            tensors.append(parameter.detach())
+            if type(parameter) is nn.Parameter:  # as in format 2, whose runs are compared by the sample
+                samples[str(index)] = _sample(parameter.detach()).numpy()
+    if not tensors:
         return None
-    tensors = list(parameters.values())
     rounded_to = _HALF_TYPES if for_casts else ()
     return Weights(
-        sample=fingerprint({key: _sample(tensor).numpy() for key, tensor in parameters.items()}),
+        sample=fingerprint(samples),
         exact=_hash_values(tensors),
         types=_hash_text([tensor.dtype for tensor in tensors]),
         rounded=tuple(_hash_values(tensors, dtype) for dtype in rounded_to),
@@ -76,9 +77,11 @@ def has_changed(model: nn.Module, since: Weights | None) -> bool:
 
 
 def _is_readable(tensor: Tensor) -> bool:
-    """Subclasses are left out: their values may be sharded, packed or not yet made."""
-    is_plain = type(tensor) in (nn.Parameter, Tensor) and tensor.layout == torch.strided
-    return is_plain and tensor.is_floating_point() and not tensor.is_meta
+    """Whether it holds plain floats: not values that are sharded, packed, offloaded or not yet made."""
+    wraps_other_tensors = hasattr(tensor, "__tensor_flatten__")
+    if wraps_other_tensors or nn.parameter.is_lazy(tensor) or tensor.is_meta:
+        return False
+    return tensor.is_floating_point() and tensor.layout == torch.strided
 
 
 def _saved_buffers(model: nn.Module) -> list[Tensor]:

@@ -130,8 +130,10 @@ def test_half_a_line_is_a_kill_and_a_garbled_line_is_damage(tmp_path):
     assert Training(tmp_path, version=2).tracker.finish().steps == (0, 1, 2)
 
 
-def test_ctrl_c_just_after_a_step_is_written_does_not_stop_the_tracker(tmp_path, monkeypatch):
-    training = Training(tmp_path).record(0)
+@pytest.mark.parametrize("earlier", [(0,), (0, 1)])
+def test_ctrl_c_between_a_steps_line_and_its_file_loses_nothing(tmp_path, monkeypatch, earlier):
+    training = Training(tmp_path).record(*earlier)
+    training.become(50)
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -139,9 +141,10 @@ def test_ctrl_c_just_after_a_step_is_written_does_not_stop_the_tracker(tmp_path,
     with monkeypatch.context() as patch:
         patch.setattr("repdiag.runs.journal.Contents.apply", interrupt)
         with pytest.raises(KeyboardInterrupt):
-            training.record(1)
+            training.tracker.record(1)
+    expected = repdiag.encode(training.model, DATA.whole, "3")["3"]
     run = training.record(2).tracker.finish()
-    run.verify()
+    np.testing.assert_array_equal(codes_of(run, 1), expected)
     assert run.steps == (0, 1, 2)
 
 

@@ -26,6 +26,16 @@ def test_the_least_change_to_any_one_value_shows(model, dtype):
         values[position] = old
 
 
+def test_a_subclass_of_parameter_counts(model):
+    class Constrained(nn.Parameter):
+        pass
+
+    model[2].bias = Constrained(torch.zeros(4))
+    before = hash_weights(model)
+    model[2].bias.data[1] = 1
+    assert has_changed(model, before)
+
+
 def test_swapped_rows_and_flipped_signs_show(model):
     before, table = hash_weights(model), model[0].weight.data
     table[[3, 4]] = table[[4, 3]]
@@ -53,6 +63,7 @@ def test_the_hash_does_not_depend_on_how_a_device_cuts_the_sum(model, monkeypatc
 
 
 @pytest.mark.cuda
-def test_a_move_to_the_gpu_is_no_change(model):
-    on_cpu = hash_weights(model)
-    assert hash_weights(model.cuda()) == on_cpu
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16, torch.float16])
+def test_a_gpu_gives_the_hash_that_the_cpu_does(model, dtype):
+    table = model[0].weight.detach()
+    assert weights._hash_values([table.cuda()], dtype) == weights._hash_values([table], dtype)
