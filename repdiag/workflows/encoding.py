@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 from torch import nn
@@ -35,17 +34,13 @@ class Encoder:
         data: Compositions,
         sites: Sites,
         holdout: str,
-        options: RunOptions | dict[str, Any],
+        options: RunOptions,
         *,
         pool: Pool = "mean",
         seed: int = 0,
     ) -> None:
         self.data = data._with_part_ids() if holdout == "parts" else data
         self.sites = sites
-        if isinstance(options, dict):  # Tracker's, until it builds RunOptions
-            self.options = options
-            pool, seed = options["pool"], options.get("seed", 0)
-            options = RunOptions(**{name: options[name] for name in RunOptions.names()})
         self.run_options = options
         self.pool = pool
         self.seed = seed

@@ -5,13 +5,28 @@ from typing import Any
 
 from torch import nn
 
-from repdiag.core.errors import InputError, collecting, warn
+from repdiag.core.errors import InputError, collecting, require_choice, warn
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.forecast import forecast
+from repdiag.instrument.runner import RunOptions
 from repdiag.runs.evaluation import Evaluation, Measure
 from repdiag.runs.forecasts import forecast_evaluation
 from repdiag.workflows.tracking.distributed import is_sharded
 from repdiag.workflows.tracking.isolation import apart_from_training
+
+# What `Tracker(forecast={...})` may hold, besides the options for running the model
+_ARGUMENTS = ("site", "logits", "parts", "where", "operator", "seed")
+
+
+def read_forecast_options(wanted: bool | Mapping[str, Any], **given: Any) -> dict[str, Any] | None:
+    """The arguments for `forecast` that a Tracker was given, or None if it is to make none."""
+    if isinstance(wanted, bool):
+        return given if wanted else None
+    if not isinstance(wanted, Mapping):
+        raise InputError(f"forecast must be True, False or a dictionary, but is {wanted!r:.60}.")
+    for name in wanted:
+        require_choice("A key of forecast", name, [*_ARGUMENTS, *RunOptions.names()])
+    return given | dict(wanted)
 
 
 def final_forecast(
@@ -25,7 +40,7 @@ def final_forecast(
         return _no_forecast("The model is sharded, and rank 0 cannot run it alone.")
     arguments: dict[str, Any] = {"site": headline.site, "operator": headline.operator, **options}
     try:
-        with apart_from_training(model, data), collecting():  # its warnings are among its sentences
+        with apart_from_training(model), collecting():  # its warnings are among its sentences
             result = forecast(model, data, **arguments)
     except InputError as error:
         return _no_forecast(str(error))

@@ -1,4 +1,7 @@
-"""Keep a Tracker's passes from changing the training around them."""
+"""Keep a Tracker's passes from changing the training around them.
+
+The model runner puts back modes, buffers and generators. What is here arises only in a training.
+"""
 
 import contextlib
 import dataclasses
@@ -12,26 +15,17 @@ from torch import nn
 from repdiag.core.errors import InputError
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.randomness import forked_python_and_numpy
-from repdiag.instrument.sites import unwrap
 from repdiag.runs.training.devices import seeded
-from repdiag.workflows.tracking.distributed import is_sharded, require_gathered_weights
-from repdiag.workflows.tracking.restoring import generators_restored, modules_restored, without_autocast_cache
+from repdiag.workflows.tracking.distributed import require_gathered_weights
 
 
 @contextlib.contextmanager
-def apart_from_training(model: nn.Module, data: Compositions) -> Iterator[None]:
-    """A block in which `model` can be run on `data` without a trace. Where it cannot, it is refused."""
+def apart_from_training(model: nn.Module) -> Iterator[None]:
+    """A block in which `model` can be run without a trace. Where it cannot, it is refused."""
     require_gathered_weights(model)
-    inputs = [data.whole, *(data.parts or ())]
-    data_sets = [getattr(block, "dataset", None) for block in inputs]
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_own_random_numbers(model))
-        stack.enter_context(generators_restored([*inputs, *data_sets, *model.modules()]))
-        stack.enter_context(without_autocast_cache())
-        if not is_sharded(model):  # FSDP sets its modules up in their first pass, and that must stay
-            stack.enter_context(modules_restored(unwrap(model)))
+    with _own_random_numbers(model), contextlib.ExitStack() as hooks:
         for layer in lazy_layers(model):
-            stack.enter_context(layer.register_forward_pre_hook(_refuse_lazy_layer, prepend=True))
+            hooks.enter_context(layer.register_forward_pre_hook(_refuse_lazy_layer, prepend=True))
         yield
 
 

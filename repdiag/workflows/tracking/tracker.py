@@ -13,7 +13,7 @@ from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, require_choice, warn
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.decisions import Read
-from repdiag.instrument.sites import Sites
+from repdiag.instrument.sites import Sites, as_module
 from repdiag.runs.evaluation import Evaluation, Plan
 from repdiag.runs.manifest import RESTORE, Tracked, Weights
 from repdiag.runs.serialization import decode_codes, encode_codes, pack_arrays, unpack_arrays
@@ -23,9 +23,10 @@ from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.tracking.checkpoint import Checkpoint, to_state
 from repdiag.workflows.tracking.distributed import is_other_rank
 from repdiag.workflows.tracking.finishing import complete, complete_again, describe_steps
-from repdiag.workflows.tracking.forecast import final_forecast
+from repdiag.workflows.tracking.forecast import final_forecast, read_forecast_options
 from repdiag.workflows.tracking.isolation import lazy_layers, repeatable
-from repdiag.workflows.tracking.measuring import Measurer, NotFinite, read_forecast_options
+from repdiag.workflows.tracking.measuring import Measurer, NotFinite
+from repdiag.workflows.tracking.options import read_options
 from repdiag.workflows.tracking.timeline import Recording, Timeline
 from repdiag.workflows.tracking.weights import has_changed, hash_weights
 
@@ -74,11 +75,12 @@ class Tracker:
         *,
         out: str | os.PathLike[str],
         config: Mapping[str, Any] | None = None,
-        read: Read | None = None,
+        read: Read | str | None = None,
         correct: ArrayLike | Callable[[Any], ArrayLike] | None = None,
         forecast: bool | Mapping[str, Any] = True,
         **options: Any,
     ) -> None:
+        model = as_module(model)
         if not isinstance(model, nn.Module) or not isinstance(data, Compositions):
             raise InputError(
                 "Tracker takes a torch.nn.Module, and data from combine or Compositions. "
@@ -88,7 +90,7 @@ class Tracker:
             raise InputError(f"out must be a folder's path, but is a {type(out).__name__}.")
         self.model = model
         self._forecast_options = read_forecast_options(forecast, read=read, correct=correct)
-        self._measurer = Measurer(repeatable(data, model), sites, options)
+        self._measurer = Measurer(repeatable(data, model), sites, *read_options(options))
         # A lazy layer gets its first weights later, which is no training.
         initial_weights = None if lazy_layers(model) else hash_weights(model)
         self._timeline = Timeline(Path(out).expanduser().absolute(), plain_config(config), initial_weights)

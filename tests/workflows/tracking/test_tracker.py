@@ -16,6 +16,8 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
 import repdiag
 from repdiag import InputError, RepdiagWarning, Tracker
+from repdiag.instrument.runner import RunOptions
+from repdiag.workflows.tracking.options import MeasureOptions
 
 pytestmark = [
     pytest.mark.filterwarnings("error::repdiag.RepdiagWarning"),
@@ -229,6 +231,28 @@ def test_every_option_of_diagnose_is_taken(tmp_path):
     tracker.record(0)
     assert pooled
     assert "forecast" in tracker.finish().evaluation().diagnostics
+
+
+def test_the_defaults_are_those_of_diagnose_and_every_argument_of_forecast_is_taken(tmp_path):
+    def keywords(function):
+        given = inspect.signature(function).parameters.values()
+        return {p.name: p.default for p in given if p.kind is p.KEYWORD_ONLY}
+
+    assert vars(MeasureOptions()) | RunOptions().as_keywords() == keywords(repdiag.diagnose)
+    tracker = track(network(), tmp_path, forecast=keywords(repdiag.forecast) | {"site": "0", "batch_size": 7})
+    tracker.record(0)
+    assert "From the operator at 0" in " ".join(tracker.finish().evaluation().sentences)
+
+
+def test_a_seed_gives_the_figures_of_diagnose_with_that_seed(tmp_path):
+    model = network()
+    tracker = track(model, tmp_path, seed=3, untrained="reset")
+    expected = repdiag.diagnose(model, DATA, SITES, seed=3, untrained="reset")
+    assert tracker.record(0)["he@3"] == pytest.approx(expected.he["3"].value)
+    with pytest.raises(InputError, match="other data, sites or options"):
+        track(model, tmp_path).record(1)
+    run = tracker.finish()
+    assert np.array_equal(run.codes(run.untrained_step).whole["3"], expected.untrained_codes.whole["3"])
 
 
 def test_mistakes_are_named(tmp_path):
