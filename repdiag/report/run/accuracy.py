@@ -109,8 +109,8 @@ def _worst(accuracy: Accuracy, noun: str) -> str:
 
 
 def _outcomes(outcomes: Mapping[str, float], plan: Plan) -> str:
-    """A user's own outcomes, the primary ones first. Their scale is not known."""
-    names = [name for name in dict.fromkeys([*plan.primary, *outcomes]) if not is_missing(outcomes.get(name))]
+    """A user's own outcomes: the primary ones, if they declared any. Their scale is not known."""
+    names = [name for name in plan.primary or outcomes if not is_missing(outcomes.get(name))]
     figures = [f"{show(outcomes[name])} on {name}" for name in names[:_OUTCOMES_NAMED]]
     return f"The model scores {listing(figures)}." if figures else ""
 

@@ -76,14 +76,17 @@ def conditions(table: ConditionTable, number: int, cluster: str) -> Section:
 
 def _means_table(table: ConditionTable, cluster: str) -> Tabular:
     """Counts are of the runs in a mean, so a column that some runs lack gets a count of its own."""
-    counts = {name: [condition.means[name].n for condition in table.rows] for name in table.rows[0].means}
-    fullest = max(counts.values(), key=sum)
+    counts = [max(mean.n for mean in condition.means.values()) for condition in table.rows]
+    with_gaps = set()
+    for condition, runs in zip(table.rows, counts, strict=True):
+        with_gaps |= {name for name, mean in condition.means.items() if 0 < mean.n < runs}
+
     rows = []
-    for k, condition in enumerate(table.rows):
-        row: dict[str, object] = {**condition.levels, "runs": fullest[k]}
+    for condition, runs in zip(table.rows, counts, strict=True):
+        row: dict[str, object] = {**condition.levels, "runs": runs}
         for name, mean in condition.means.items():
             row[name] = Estimate(mean.value, mean.ci)
-            if counts[name] != fullest:
+            if name in with_gaps:
                 row[f"runs with {name}"] = mean.n
         rows.append(row)
     caption = f"Means with 95% t intervals, taken within each {cluster} and then across them."
