@@ -12,10 +12,12 @@ NOTEBOOKS = sorted((Path(__file__).parents[1] / "analysis").glob("*.ipynb"))
 DOWNLOADS = {
     "across-modalities": ["sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"],
     "adjective-noun-composition": ["sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"],
+    "binding": ["sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"],
 }
 EXPECTED = {
     "across-modalities": "shuffled pairing",
     "adjective-noun-composition": "Pass a prefix",
+    "binding": "bag of parts",
     "forecast-and-repair": "with recombination",
     "probing-a-run": "held-out pairs drawn exactly",
     "regularizing-your-model": "he_untouched",
