@@ -90,7 +90,7 @@ def heldout_rows(table: FactorTable, heldout: ArrayLike) -> np.ndarray:
 
 def heldout_warnings(heldout: ArrayLike, **by_row: ArrayLike) -> list[str]:
     """`index_warnings` for arguments with an entry for each row, which `heldout` is only as a mask."""
-    if getattr(heldout, "dtype", None) is not None and heldout.dtype != object:
+    if hasattr(heldout, "iloc") and _is_mask(heldout, len(heldout)):
         by_row["heldout"] = heldout
     return index_warnings(**by_row)
 
