@@ -1,7 +1,7 @@
 """Binding: whether a code says which value is in which slot, for sets of values that the fit has not seen."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -178,35 +178,40 @@ def measure(codes: np.ndarray, design: Design, notes: list[str]) -> Binding:
 
 def _shares_that_bind(codes: np.ndarray, design: Design) -> np.ndarray:
     """[groups] the share of each scored group's rows that bind. A tie is shared between the tied orders."""
-    groups, rivals = design.groups, design.orders.rivals
-    sizes = [len(names) for names in groups.names]
+    groups = design.groups
     means = groups.means(codes)
     origin = codes[0] + means.mean(axis=0)
     means -= means.mean(axis=0)
     tolerance = _TIED * np.square(means).sum(axis=1).mean()
+    rows_of = _equal(groups.of_row)
 
-    x = one_hots(groups.ids, sizes)
-    all_gram = gram(groups.ids, sizes) + _PENALTY * np.eye(sum(sizes))
-    all_sums = x.T @ means
-    rows_of = np.split(np.argsort(groups.of_row), np.cumsum(np.bincount(groups.of_row))[:-1])
     shares = np.full(len(groups), np.nan)
+    for orders, predictions in _left_out_predictions(means, design):
+        centre = predictions.mean(axis=0)
+        offsets = predictions - centre
+        for own, group in enumerate(orders):
+            rows = codes[rows_of[group]] - (origin + centre)
+            distances = np.square(offsets).sum(axis=1) - 2 * rows @ offsets.T  # less the row's squared length
+            nearest = distances <= distances.min(axis=1, keepdims=True) + tolerance
+            shares[group] = np.mean(nearest[:, own] / nearest.sum(axis=1))
+    return shares
+
+
+def _left_out_predictions(means: np.ndarray, design: Design) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Groups that differ only in order, and their [orders, d] predictions from a fit without their fold."""
+    ids = design.groups.ids
+    sizes = [len(names) for names in design.groups.names]
+    x = one_hots(ids, sizes)
+    all_gram = gram(ids, sizes) + _PENALTY * np.eye(sum(sizes))
+    all_sums = x.T @ means
     for fold in design.folds:
         left_out = np.flatnonzero(fold)
-        factor = scipy.linalg.cho_factor(all_gram - gram(groups.ids[left_out], sizes))
+        factor = scipy.linalg.cho_factor(all_gram - gram(ids[left_out], sizes))
         effects = scipy.linalg.cho_solve(factor, all_sums - x[left_out].T @ means[left_out])
         scored = np.flatnonzero(fold & design.scored)
-        for members in _equal(rivals[scored]):
+        for members in _equal(design.orders.rivals[scored]):
             orders = scored[members]
-            predictions = effects[value_columns(groups.ids[orders], sizes)].sum(axis=1)
-            centre = predictions.mean(axis=0)
-            predictions -= centre
-            for own, group in enumerate(orders):
-                rows = codes[rows_of[group]] - (origin + centre)
-                # Squared distances, less the row's own squared length
-                distances = np.square(predictions).sum(axis=1) - 2 * rows @ predictions.T
-                nearest = distances <= distances.min(axis=1, keepdims=True) + tolerance
-                shares[group] = np.mean(nearest[:, own] / nearest.sum(axis=1))
-    return shares
+            yield orders, effects[value_columns(ids[orders], sizes)].sum(axis=1)
 
 
 def _equal(labels: np.ndarray) -> list[np.ndarray]:

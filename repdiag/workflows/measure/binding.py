@@ -19,11 +19,14 @@ def binding(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     """Nothing where the slots share no values. Where they do, a value or the reason why there is none."""
     rows = kept_rows(codes)
     whole, ids = codes.whole[site][rows], codes.groups[rows]
-    if not len(ids) or not shares_values(groups := read_groups(ids, len(ids), None)):
+    if not len(ids):
+        return
+    groups = read_groups(ids, len(ids), None)
+    if not shares_values(groups):
         return
     measured = record(
         "binding",
-        lambda: measure(whole, plan(groups, codes.part_names, slots=None, seed=0), []),
+        lambda: measure(whole, plan(groups, codes.part_names, slots=None, seed=options.seed), []),
         details=["chance", "at_chance", "sets", "slots"],
     )
     if measured.result is None:
@@ -35,14 +38,9 @@ def binding(codes: Codes, site: str, options: Options) -> Iterator[Record]:
 
 
 def _bag_of_parts(codes: Codes, site: str, options: Options, measured: Record) -> tuple[str, ...]:
-    """The warning, if HE is low. It has no figures, so that it is said once for all the sites that get it."""
-    settings = {
-        "operator": options.operator,
-        "holdout": options.holdout,
-        "interval": False,
-        "controls": False,
-    }
-    he, _ = attempt(lambda: he_of_rows(codes, site, kept_rows(codes), **settings))
+    """The warning, if HE is low. It has no measured figure, so that it is said once for all its sites."""
+    fit = {"operator": options.operator, "holdout": options.holdout, "seed": options.seed}
+    he, _ = attempt(lambda: he_of_rows(codes, site, kept_rows(codes), interval=False, controls=False, **fit))
     if he is None or he.value >= LOW_HE:
         return ()
     return (
