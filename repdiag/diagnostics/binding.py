@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FEWEST_SETS_FOR_INTERVAL = 3
+MOST_SETS = 5000  # of more, a random sample is scored
 MOST_VALUES = 5000  # of all slots together
 _ONE_AT_A_TIME_UP_TO = 50  # sets of values
 _FOLDS = 10
@@ -105,7 +106,7 @@ def binding(
         groups: [n, k] the value in each slot, such as a DataFrame. A value has the same id in every slot.
         slots: the names or positions of the columns that share their values. By default they are those with
             ids in common, other than two that count up from 0 or 1 to different ends. The rest are context.
-        seed: divides the sets into ten folds, where there are over 50.
+        seed: divides the sets into ten folds, where there are over 50, and samples them where over 5,000.
 
     Returns:
         A `Binding`.
@@ -137,7 +138,7 @@ def plan(groups: Groups, names: Sequence[str], slots: Sequence[str | int] | None
 
     sets = np.unique(orders.value_set[reordered])
     count = len(sets) if len(sets) <= _ONE_AT_A_TIME_UP_TO else _FOLDS
-    shuffled = np.random.default_rng(seed).permutation(sets)
+    shuffled = np.random.default_rng(seed).permutation(sets)[:MOST_SETS]
     folds = [np.isin(orders.value_set, shuffled[start::count]) for start in range(count)]
     supported = np.any([fold & groups.supported(~fold) for fold in folds], axis=0)
     scored = supported & (orders.counts(supported) > 1)

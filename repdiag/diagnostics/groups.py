@@ -105,8 +105,6 @@ class Groups:
             answers[start : start + step] = flat.reshape(masks.shape)
         return answers
 
-    linked = determined
-
 
 def read_groups(groups: ArrayLike, rows: int, parts: int | None, codes: str = "whole") -> Groups:
     """Number the `groups` argument, for the rows of `codes`. The arguments are those of `as_groups`."""
