@@ -68,6 +68,8 @@ def hooked(
         for site in sites:
             if not isinstance(site.module, torch.jit.ScriptModule):
                 handle = undo.enter_context(_attach(site, passes, listener, {} if packed is None else packed))
+                if "fwd_hooks" in vars(site.module):
+                    undo.enter_context(_announced(site.module))
                 if first:
                     _put_first(handle, undo)
         undo.enter_context(root.register_forward_hook(passes.end, always_call=True))
@@ -95,6 +97,18 @@ def evaluating(model: nn.Module) -> Iterator[None]:
                 model.train()  # some layers, such as merged adapters, do more here than set the flag
         for module, training in modes:
             module.training = training
+
+
+@contextlib.contextmanager
+def _announced(point: Any) -> Iterator[None]:
+    """Tell a TransformerLens hook point that it is hooked. Some layers ignore it unless it says so."""
+    point.add_hook(lambda tensor, hook: None)
+    handle = point.fwd_hooks[-1]
+    try:
+        yield
+    finally:
+        handle.hook.remove()
+        point.fwd_hooks = [other for other in point.fwd_hooks if other is not handle]
 
 
 def _put_first(handle: RemovableHandle, undo: contextlib.ExitStack) -> RemovableHandle:

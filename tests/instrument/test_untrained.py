@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
-from repdiag import InputError, RepdiagWarning
+from repdiag import Compositions, InputError, RepdiagWarning, diagnose
 from repdiag.instrument.untrained import reinitialized
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -201,3 +201,35 @@ def test_a_constructor_that_loads_trained_weights_is_caught(language_model):
 
     with pytest.raises(InputError, match=r"loads 'bert\."):
         reinitialized(Classifier(backbone.config))
+
+
+def closes_over_a_layer(model):
+    layer = model[0]
+    model[1].register_forward_hook(lambda *call: call[2] @ layer.weight)
+
+
+def closes_over_a_view(model):
+    row = model[0].weight.detach()[0]
+    model[1].forward = lambda x: x * row
+
+
+def wraps_its_forward(model):
+    forward = model.forward
+    model.forward = lambda x: forward(x)
+
+
+@pytest.mark.parametrize("tangle", [closes_over_a_layer, closes_over_a_view, wraps_its_forward])
+def test_a_copy_that_still_runs_trained_weights_is_refused(tangle):
+    model, ids = nn.Sequential(nn.Linear(4, 4), nn.Tanh()), torch.cartesian_prod(*[torch.arange(4)] * 2)
+    tangle(model)
+    with pytest.raises(InputError, match=r"still computes with the trained '0\.weight'"):
+        diagnose(model, Compositions(None, torch.randn(16, 4), ids), "1", untrained="reset")
+
+
+@pytest.mark.cuda
+def test_the_copy_of_a_model_that_is_partly_on_a_gpu_is_not_put_there_whole(language_model):
+    model, _ = language_model("bert")
+    model.embeddings.cuda()
+    assert {weight.device.type for weight in reinitialized(model).parameters()} == {"cpu"}
+    plain = nn.Sequential(nn.Linear(2, 2).cuda(), nn.Linear(2, 2))
+    assert [layer.weight.device.type for layer in reinitialized(plain)] == ["cuda", "cpu"]

@@ -20,12 +20,10 @@ from repdiag.diagnostics.groups import Groups
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE
 from repdiag.instrument.interventions.trained import TrainedOperator, require_compositions
-from repdiag.instrument.runner import Outputs, RunOptions
+from repdiag.instrument.runner import MASKED_LOGIT, Outputs, RunOptions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_MASKED = -5e3  # at or below this, a logit shuts its class out. Models use -1e4, -1e9 or -inf
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -226,6 +224,7 @@ def _same_but_for_rounding(got: Tensor, wanted: Tensor) -> bool:
     if not got.is_floating_point():
         return torch.equal(got, wanted)
     rounding = max(1e-3, 4 * torch.finfo(got.dtype).eps)
-    got, wanted = (tensor.float().nan_to_num(0, 0, _MASKED).clamp(min=_MASKED) for tensor in (got, wanted))
-    counted = (got > _MASKED) | (wanted > _MASKED)
+    got = got.float().nan_to_num(nan=0, posinf=0).clamp(min=MASKED_LOGIT)
+    wanted = wanted.float().nan_to_num(nan=0, posinf=0).clamp(min=MASKED_LOGIT)
+    counted = (got > MASKED_LOGIT) | (wanted > MASKED_LOGIT)
     return bool((got - wanted).norm() <= rounding * (wanted * counted).norm())

@@ -11,7 +11,7 @@ Three rules hold for every pass:
 """
 
 from repdiag.instrument.runner.generation import Generated
-from repdiag.instrument.runner.heads import Head
+from repdiag.instrument.runner.heads import MASKED_LOGIT, Head
 from repdiag.instrument.runner.inputs.texts import Tokenizer, Tokens
 from repdiag.instrument.runner.options import LayoutOption, MaskOption, RunOptions
 from repdiag.instrument.runner.outputs import Outputs
@@ -20,6 +20,7 @@ from repdiag.instrument.runner.recording import SiteValues
 from repdiag.instrument.runner.runner import Edit, ModelRunner, SiteDescription
 
 __all__ = [
+    "MASKED_LOGIT",
     "Edit",
     "Generated",
     "Head",

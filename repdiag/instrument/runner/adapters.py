@@ -307,10 +307,11 @@ class HuggingFaceAdapter(TorchAdapter):
                 "This encoder-decoder model needs inputs for its decoder too. Pass a mapping that has "
                 "decoder_input_ids and decoder_attention_mask, or pass model.get_encoder() as the model."
             )
-        if kwargs.get("past_key_values") is not None and "size" in str(error).lower():
+        caches = [name for name, value in kwargs.items() if hasattr(value, "get_seq_length")]
+        if caches and "size" in str(error).lower():
             return (
-                "past_key_values goes whole to every batch, and does not fit this one. Pass the prompt's "
-                "tokens as part of each row, or its text as prefix."
+                f"{caches[0]} goes whole to every batch, and does not fit this one. Pass the prompt's tokens "
+                "as part of each row, or its text as prefix."
             )
         return super()._explain(error, args, kwargs)
 

@@ -11,6 +11,7 @@ from repdiag.core.errors import InputError
 from repdiag.instrument.nested import Route, children, tensors
 from repdiag.instrument.runner.joining import RowBuffer
 
+MASKED_LOGIT = -5e3  # at or below this, a logit shuts its class out. Models use -1e4, -1e9 or -inf
 _VALUES_AT_ONCE = 1 << 22  # bounds the memory that reading a language model's logits takes
 
 

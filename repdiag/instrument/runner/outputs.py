@@ -30,6 +30,7 @@ from repdiag.instrument.runner.layout.axes import (
     rows_vary,
     sequence_axes,
 )
+from repdiag.instrument.runner.layout.check import SelfCheck
 from repdiag.instrument.runner.passes import Passes
 
 
@@ -136,8 +137,9 @@ class Outputs:
 class OutputReader:
     """Reads the output of each batch of one run, and keeps only what was asked for."""
 
-    def __init__(self, passes: Passes, rows: int, kept_rows: np.ndarray) -> None:
+    def __init__(self, passes: Passes, rows: int, kept_rows: np.ndarray, check: SelfCheck | None) -> None:
         """kept_rows: the rows whose output is kept, in order. The heads are read for all `rows`."""
+        self._check = check
         self._passes = passes
         self._rows = rows
         self._kept_count = len(kept_rows)
@@ -271,6 +273,8 @@ class OutputReader:
             is_nan = tensor.isnan() & real.to(tensor.device)
             self._has_nan[batch.rows.numpy()] |= is_nan.reshape(len(batch), -1).any(dim=1).cpu().numpy()
 
+        if self._check and tensor.is_floating_point():
+            self._check.listen_to_output(batch, route, tensor, row_axis, masks)
         if self._kept_count:
             self._keep(tensor, real, row_axis, route, batch)
 
@@ -290,8 +294,11 @@ class OutputReader:
         """The sequence that each axis of an output tensor follows, and any doubts about that."""
         axes = sequence_axes(history, RowAxis(row_axis), self._passes.adapter)
         shape = RowAxis(row_axis).rows_first_shape(history[-1].shape, len(batch))
-        if axes or len(shape) < 3:
-            return axes, []
+        if axes:
+            suspicions = [padding.suspicion for padding in batch.padding.values() if padding.suspicion]
+            return axes, [f"every position counts, but {why}. Pass an attention_mask." for why in suspicions]
+        if len(shape) < 3:
+            return {}, []
         for name, padding in batch.padding.items():
             if padding.is_padded and name not in measured_sequences(history) and padding.width == shape[1]:
                 doubt = (

@@ -83,7 +83,7 @@ class Recorder:
         self._passes = passes
         self._pool = pool
         self._with_masks = with_masks
-        self._check = SelfCheck(passes, pool) if check else None
+        self.check = SelfCheck(passes, pool) if check else None
         self._batch_count = 0
         # For each site, each batch and each call. An unreadable call is an error only if it is asked for.
         self._pieces: dict[Site, list[list[_Piece | NoTensor]]] = {site: [] for site in passes.sites}
@@ -97,14 +97,14 @@ class Recorder:
             except NoTensor as error:
                 pieces[activation.site, activation.call] = error.with_traceback(None)
             else:
-                if self._check:
-                    self._check.listen(activation)
+                if self.check:
+                    self.check.listen(activation)
 
-        if self._check:
-            self._check.before_pass(batch)
+        if self.check:
+            self.check.before_pass(batch)
         done = self._passes.run(batch, keep, needs_positions=isinstance(self._pool, str) or self._with_masks)
-        if self._check:
-            self._check.after_pass(done)
+        if self.check:
+            self.check.after_pass(done)
 
         self._batch_count += 1
         for site in done.call_counts:
@@ -125,9 +125,9 @@ class Recorder:
             for piece in pieces:
                 doubts += [(name, clause) for clause in piece.warnings]
         verdict = Verdict([])
-        if self._check:
+        if self.check:
             calls = {name: (site, pieces[0].call) for name, (site, pieces) in named.items()}
-            verdict = self._check.verdict(calls)
+            verdict = self.check.verdict(calls)
         return Recorded(named, [*left_out, *at_sites(doubts), *verdict.warnings], verdict.padding_matters)
 
     def _piece(self, activation: Activation) -> _Piece:

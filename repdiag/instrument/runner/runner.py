@@ -125,7 +125,7 @@ class ModelRunner:
             passes = Passes(adapter, self._sites, self.options, hooks_first=True)
             plan = _Plan(passes, batches, calls={})
             recorder = Recorder(passes, None, check=self.options.check, with_masks=True)
-            reader = _output_reader(plan, keep)
+            reader = _output_reader(plan, keep, recorder.check)
             for batch in batches:
                 reader.add(batch, recorder.run(batch).output)
             recorded = recorder.finish()
@@ -232,10 +232,10 @@ class ModelRunner:
         return recorded.padding_matters and adapter.ignores_padding and as_texts(self._inputs) is not None
 
 
-def _output_reader(plan: _Plan, keep: Keep) -> OutputReader:
+def _output_reader(plan: _Plan, keep: Keep, check: SelfCheck | None = None) -> OutputReader:
     if isinstance(keep, bool):
         keep = np.arange(plan.rows if keep else 0)
-    return OutputReader(plan.passes, plan.rows, np.array(keep, np.int64))
+    return OutputReader(plan.passes, plan.rows, np.array(keep, np.int64), check)
 
 
 def _editor(edits: Mapping[str, Edit], plan: _Plan, batch_number: int) -> Listener:

@@ -161,3 +161,12 @@ def test_an_audit_that_could_miss_a_leak_says_so(changes, message):
 def test_bad_input_is_named(changes, message):
     with pytest.raises(InputError, match=message):
         leak_audit(**{"augment": same, "images": IMAGES, "read": read, "heldout": HELDOUT} | changes)
+
+
+def test_a_float_is_named_as_it_prints():
+    def brightness(images):
+        return torch.stack([images.mean(dim=(1, 2, 3)).round(decimals=1), torch.ones(len(images))], dim=1)
+
+    with pytest.warns(RepdiagWarning, match="leaks"):
+        audit = leak_audit(lambda image: image + 0.2, torch.full((20, 1, 2, 2), 0.1), brightness, [(0.3, 1)])
+    assert audit.rate == 1

@@ -131,3 +131,73 @@ def test_interchange_in_a_language_model(language_model, tokenizer):
     torch.testing.assert_close(result.output.logits[1], model(torch.tensor([[12, 3, 7]])).logits[0])
     with pytest.raises(repdiag.InputError, match="pass score="):
         repdiag.interchange(model.transformer, texts, "h.1", source, tokenizer=tokenizer)
+
+
+class Heads(nn.Module):
+    """Names each of two one-hots. The first answer overflows where its input is class 0."""
+
+    def __init__(self, overflows=False):
+        super().__init__()
+        self.first, self.second, self.overflows = nn.Identity(), nn.Identity(), overflows
+
+    def forward(self, left, right):
+        first = self.first(left)
+        if self.overflows:
+            first = torch.where(first[:, :1] > 0, torch.nan, first)
+        return {"shape": first, "colour": self.second(right)}
+
+
+def test_every_head_counts_in_the_default_score():
+    source = tuple(part.roll(1, dims=1) for part in PARTS)
+    for site in ("first", "second"):
+        with pytest.warns(repdiag.RepdiagWarning, match="2 tensors, and each"):
+            assert repdiag.interchange(Heads(), tuple(PARTS), site, source).effect == 0.5
+
+
+def test_nan_never_agrees():
+    with pytest.warns(repdiag.RepdiagWarning) as caught:
+        result = repdiag.causal_he(Heads(overflows=True), tuple(PARTS), "second", PARTS, groups=PAIRS)
+    assert result.original == pytest.approx(11 / 12)
+    assert any("NaN or infinite in 12 of 72 rows" in str(one.message) for one in caught)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_rows_and_sources_of_unequal_length_each_have_their_own_last_token(side):
+    class LastWord(nn.Module):
+        """The code is the last token, and every position names it. Padding names token 0."""
+
+        def __init__(self):
+            super().__init__()
+            self.tokens, self.code = nn.Identity(), nn.Identity()
+
+        def forward(self, input_ids, attention_mask):
+            tokens = self.tokens(one_hot(input_ids, 9).float())
+            last = attention_mask.cumsum(dim=1).argmax(dim=1)
+            code = self.code(tokens[range(len(last)), last])
+            return code[:, None] * attention_mask[..., None]
+
+    def padded(rows):
+        ids = nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_side=side)
+        return {"input_ids": ids, "attention_mask": (ids > 0).long()}
+
+    inputs, source = padded([[1, 2, 3], [4]] * 4), padded([[5], [6, 7, 8]] * 4)
+    result = repdiag.interchange(LastWord(), inputs, "code", source, score="next_token")
+    assert (result.original, result.patched, result.source, result.warnings) == (0, 1, 1, ())
+    with pytest.warns(repdiag.RepdiagWarning, match="8 of 8 rows.*padding at different positions"):
+        result = repdiag.interchange(LastWord(), inputs, "tokens", source, score="next_token")
+    assert result.output.argmax(dim=-1)[inputs["attention_mask"] > 0].all(), "padding was patched in"
+    with pytest.warns(repdiag.RepdiagWarning, match="score reads the output at padding"):
+        repdiag.interchange(LastWord(), inputs, "code", source, score=lambda y: y[..., 5].sum(dim=1))
+
+
+def test_causal_he_takes_compositions():
+    table = additive()[..., :6] + additive()[..., 6:] + 0.2 * torch.randn(6, 6, 6)
+    model, whole = nn.Sequential(nn.Identity()), table[*PAIRS.T]
+    heldout = PAIRS[:, 0] == PAIRS[:, 1]
+    noisy = [part + 0.3 * torch.randn(72, 6) for part in PARTS]
+    for given, parts, test in ((None, PARTS, None), (noisy, noisy, None), (None, PARTS, heldout)):
+        data = repdiag.Compositions(given, whole, PAIRS, heldout=test)
+        expected = repdiag.causal_he(model, whole, "0", parts, groups=PAIRS, test=test)
+        assert repdiag.causal_he(model, data, "0").to_frame().equals(expected.to_frame())
+    with pytest.raises(repdiag.InputError, match="needs parts and groups"):
+        repdiag.causal_he(model, whole, "0")

@@ -100,3 +100,32 @@ def test_causal_he_predicts_only_where_it_is_told():
             Echo(), inputs, "embed", parts, score=lambda y: y[:, 0].argmax(-1) == first, **options
         )
     assert kept.patched == kept.baseline == 1
+
+
+def test_an_in_place_layer_overwrites_neither_a_view_nor_a_patched_input():
+    model, code = nn.Sequential(nn.Linear(3, 3), nn.ReLU(inplace=True)), -torch.ones(3)
+    for site in ("0", "1:input"):
+        with repdiag.patch(model, site, lambda codes: code.expand_as(codes)):
+            assert not model(X).any()
+    assert code.tolist() == [-1, -1, -1]
+
+
+@pytest.mark.parametrize("site", ["layer", "layer:input", ".:input"])
+def test_earlier_hooks_see_the_patch_and_patches_apply_from_the_outside_in(site):
+    model = Twice()
+    with (
+        repdiag.capture(model, site) as codes,
+        repdiag.patch(model, site, torch.ones_like),
+        repdiag.patch(model, site, lambda codes: 3 * codes),
+    ):
+        model(X)
+        model(X)
+    assert codes[site].tolist() == [[3] * 3] * 8
+
+
+def test_a_hook_that_steers_the_site_is_applied_once_in_an_interchange():
+    model = nn.Sequential(nn.Linear(3, 3))
+    model[0].register_forward_hook(lambda *call: call[2] + 1)
+    with pytest.warns(RepdiagWarning):
+        output = repdiag.interchange(model, X, "0", X.flip(0), score=lambda _: torch.ones(4)).output
+    torch.testing.assert_close(output, model(X.flip(0)))

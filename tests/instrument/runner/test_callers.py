@@ -77,3 +77,31 @@ def test_only_a_causal_model_is_told_that_it_is_one(tiny, tokenizer, kind, site,
     data = repdiag.combine(["w1", "w2", "w3", "w4"], ["w5", "w6", "w7", "w8"])
     told = repdiag.diagnose(model, data, site, tokenizer=tokenizer, probes=False).warnings
     assert ["causal" in text for text in told if "times the norm" in text] == [causal]
+
+
+def test_the_seed_of_diagnose_draws_the_controls():
+    def figures(seed):
+        found = repdiag.diagnose(model, data, "1", untrained="reset", probes=False, seed=seed)
+        return found.he["1"], found.untrained["1"].value
+
+    model = nn.Sequential(nn.Linear(2, 3), nn.Tanh())
+    data = repdiag.Compositions([PAIRS.float() * side for side in torch.eye(2)], PAIRS / 5, PAIRS)
+    (he, untrained), (other_he, other_untrained) = figures(3), figures(4)
+    assert figures(3)[1] == untrained != other_untrained
+    codes = repdiag.diagnose(model, data, "1", probes=False).codes
+    expected = repdiag.homomorphism_error(codes.parts["1"], codes.whole["1"], groups=PAIRS, seed=3)
+    assert (he.value, he.random_parts) == (expected.value, expected.random_parts)
+    assert he.random_parts != other_he.random_parts
+
+
+def test_padding_that_reaches_the_output_after_the_site_is_pointed_out(padded):
+    class Leaks(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.site = nn.Embedding(30, 4)
+
+        def forward(self, input_ids, attention_mask):
+            return self.site(input_ids).mean(dim=1).index_fill(1, torch.tensor(0), -1e9)
+
+    told = repdiag.interchange(Leaks(), padded, "site", padded).warnings
+    assert any("output in a batch differs" in text and "padding reaches" in text for text in told)

@@ -81,7 +81,7 @@ class UserMasks:
         mask = self._common[block.rows]
         main = block.padding.get(MAIN)
         if main is not None and self._common_is_padding:
-            padding = dataclasses.replace(main, real=mask, source="mask")
+            padding = dataclasses.replace(main, real=mask, source="mask", suspicion="")
             return dataclasses.replace(block, padding={**block.padding, MAIN: padding})
         repeats_the_padding = main is not None and torch.equal(main.real, mask)
         return dataclasses.replace(block, mask_is_choice=not repeats_the_padding)

@@ -1,26 +1,30 @@
 """The self-check: a row's code must be the same in its batch as it is alone, without its padding.
 
 The rule: take the batch that holds the most padded row. Run that row alone, and a longer one beside it.
-At each site, compare the two codes of each row, and warn if they differ by more than rounding.
+At each site, compare the two codes of each row, and warn if they differ by more than rounding. Where the
+model's output is read, compare that too.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from repdiag.instrument.nested import Route
 from repdiag.instrument.runner.inputs.batch import Batch, span
+from repdiag.instrument.runner.layout.differences import (
+    RowInBatch,
+    beyond_rounding,
+    coarsest_spacing,
+    code_difference,
+    output_difference,
+)
 from repdiag.instrument.runner.layout.single_rows import SingleRowPass, most_padded, padding_amounts
-from repdiag.instrument.runner.layout.site_layout import SiteLayout
-from repdiag.instrument.runner.layout.site_mask import mask_for_function, site_mask
 from repdiag.instrument.runner.passes import Activation, ForwardPass, Passes
-from repdiag.instrument.runner.pooling import Pool, reduce_positions
+from repdiag.instrument.runner.pooling import Pool
 from repdiag.instrument.sites import Site
 
-# Rounding errors add up over layers, so only this share of a float type's digits must agree.
-_SHARE_OF_DIGITS = 0.6
 _PADDING_CAUSE = (
     "padding reaches the code, as through a convolution, or a model or pool that ignores the mask "
     "(encode rows of one length together); "
@@ -30,22 +34,12 @@ _OTHER_CAUSES = (
     "them; or the site's layout or mask is misread (see list_sites, and give layout or mask)"
 )
 
-Window = tuple[slice, ...]  # an index that cuts a row's padding off
-
 
 class Verdict(NamedTuple):
     """What the self-check found."""
 
     warnings: list[str]
     padding_matters: bool = False  # whether a padded row was among those that differed
-
-
-class _RowInBatch(NamedTuple):
-    """One row of a site's tensor, as its batch gave it."""
-
-    tensor: Tensor  # [1, ...], on the CPU
-    layout: SiteLayout
-    row: int  # its place in the batch
 
 
 def rows_to_check(batch: Batch) -> list[int]:
@@ -72,8 +66,10 @@ class SelfCheck:
         self._batch: Batch | None = None
         self._rank = (-1.0, False)  # of that batch: its most padding, and whether it has several rows
         self._rows: list[int] = []
-        self._kept: dict[tuple[Site, int, int], _RowInBatch] = {}  # by site, call and row
+        self._kept: dict[tuple[Site, int, int], RowInBatch] = {}  # by site, call and row
         self._call_counts: dict[Site, int] = {}
+        # By route and row: a tensor of the output without its padding, and the axis that had the rows
+        self._kept_output: dict[tuple[Route, int], tuple[Tensor, int]] = {}
 
     def before_pass(self, batch: Batch) -> None:
         """Watch this batch if it has a more padded row than any so far."""
@@ -81,14 +77,27 @@ class SelfCheck:
         if rank > self._rank:
             self._batch, self._rank = batch, rank
             self._rows = rows_to_check(batch)
-            self._kept = {}
+            self._kept, self._kept_output = {}, {}
 
     def listen(self, activation: Activation) -> None:
         if activation.layout.batch is not self._batch:
             return
         for row in self._rows:
             tensor = activation.tensor[row, None].to("cpu", copy=True)
-            self._kept[activation.site, activation.call, row] = _RowInBatch(tensor, activation.layout, row)
+            self._kept[activation.site, activation.call, row] = RowInBatch(tensor, activation.layout, row)
+
+    def listen_to_output(
+        self, batch: Batch, route: Route, tensor: Tensor, row_axis: int, real: Mapping[int, Tensor]
+    ) -> None:
+        """Take a tensor of the output, with its rows moved to the front. real: its padding, by axis."""
+        if batch is not self._batch:
+            return
+        for row in self._rows:
+            unpadded = tensor[row, None]
+            for axis, mask in real.items():
+                positions = span(mask[row])
+                unpadded = unpadded.narrow(axis, positions.start, len(positions))
+            self._kept_output[route, row] = unpadded.to("cpu", copy=True), row_axis
 
     def after_pass(self, done: ForwardPass) -> None:
         if done.batch is self._batch:
@@ -96,11 +105,12 @@ class SelfCheck:
 
     def verdict(self, named: Mapping[str, tuple[Site, int]]) -> Verdict:
         """Run the rows alone, and compare them at each of the `named` calls of a site."""
-        if self._batch is None or not named:
+        if self._batch is None or not (named or self._kept_output):
             return Verdict([])
         single_rows = self._passes.single_rows
-        rounding = _coarsest_spacing(self._passes.adapter.model)
-        differences: dict[str, float] = {}
+        rounding = coarsest_spacing(self._passes.adapter.model)
+        at_sites: dict[str, float] = {}  # the differences that rounding does not explain
+        in_output = 0.0
         compared = padding_matters = False
         for row in self._rows:
             inputs = self._batch.row(row)
@@ -109,26 +119,45 @@ class SelfCheck:
                 continue
             compared = True
             for name, (site, call) in named.items():
-                difference = self._difference_beyond(rounding, site, call, row, alone)
-                if difference:
-                    differences[name] = max(difference, differences.get(name, 0))
+                if difference := self._site_difference(rounding, site, call, row, alone):
+                    at_sites[name] = max(difference, at_sites.get(name, 0))
                     padding_matters |= inputs.is_padded
+            if difference := self._output_difference(rounding, row, alone):
+                in_output = max(difference, in_output)
+                padding_matters |= inputs.is_padded
+
         if not compared:
+            subject = f"The codes at {', '.join(map(repr, named))}" if named else "The outputs"
             sentence = (
-                f"The codes at {', '.join(map(repr, named))} are unchecked, since the model does not run on "
-                f"a single row ({single_rows.last_error!r:.120}). check=False skips the check."
+                f"{subject} are unchecked, since the model does not run on a single row "
+                f"({single_rows.last_error!r:.120}). check=False skips the check."
             )
             return Verdict([sentence])
-        if not differences:
-            return Verdict([])
-        names = ", ".join(repr(name) for name in named if name in differences)
-        worst = max(differences.values())
-        amount = f" by up to {worst:.2g} times its size" if math.isfinite(worst) else ""
-        causes = _PADDING_CAUSE + _OTHER_CAUSES if padding_matters else _OTHER_CAUSES
-        sentence = f"At {names}, a row's code in a batch differs from its code alone{amount}."
-        return Verdict([f"{sentence} Likely causes: {causes}."], padding_matters)
+        if at_sites:
+            names = ", ".join(repr(name) for name in named if name in at_sites)
+            finding = f"At {names}, a row's code in a batch differs from its code alone"
+            return _failed(finding, max(at_sites.values()), padding_matters)
+        if in_output:
+            return _failed(
+                "A row's output in a batch differs from its output alone", in_output, padding_matters
+            )
+        return Verdict([])
 
-    def _difference_beyond(
+    def _output_difference(self, rounding: float, row: int, alone: SingleRowPass) -> float:
+        """The largest relative difference in a tensor of the output, or 0 if rounding explains them all."""
+        largest = 0.0
+        for (route, kept_row), (in_batch, row_axis) in self._kept_output.items():
+            single = alone.output.get(route)
+            if kept_row != row or not isinstance(single, Tensor) or single.ndim != in_batch.ndim:
+                continue
+            single = single.cpu().movedim(row_axis, 0)
+            if single.shape != in_batch.shape:  # its padding is unknown, which has a warning of its own
+                continue
+            difference = output_difference(in_batch, single)
+            largest = max(largest, beyond_rounding(difference, rounding, in_batch.dtype))
+        return largest
+
+    def _site_difference(
         self, rounding: float, site: Site, call: int, row: int, alone: SingleRowPass
     ) -> float:
         """The relative difference at one call of a site, or 0 if rounding explains it."""
@@ -141,11 +170,10 @@ class SelfCheck:
             return math.inf
         in_batch = self._kept[site, call_in_batch, row]
         single = self._laid_out_like(in_batch, calls_alone[call_alone], alone.shift)
-        difference = _difference(in_batch, single, self._pool)
-        allowed = max(rounding, _spacing(in_batch.tensor.dtype)) ** _SHARE_OF_DIGITS
-        return difference if difference > allowed else 0.0
+        difference = code_difference(in_batch, single, self._pool)
+        return beyond_rounding(difference, rounding, in_batch.tensor.dtype)
 
-    def _laid_out_like(self, in_batch: _RowInBatch, single: Tensor, shift: Tensor | None) -> Tensor:
+    def _laid_out_like(self, in_batch: RowInBatch, single: Tensor, shift: Tensor | None) -> Tensor:
         """The tensor of a row alone, with its axes in the order of `in_batch`."""
         layout, padded = in_batch.layout, in_batch.tensor
         if single.ndim + layout.row_axis.folded == padded.ndim:
@@ -159,109 +187,7 @@ class SelfCheck:
         return single
 
 
-def _difference(in_batch: _RowInBatch, single: Tensor, pool: Pool) -> float:
-    """Between a row's code from its batch and from its own pass, relative to the size of the latter."""
-    window = _window(in_batch, single.shape)
-    if window is None:
-        return math.inf
-    scale = _root_mean_square(_as_double(single).nan_to_num(0, 0, 0))
-    if isinstance(pool, str):
-        return _relative_difference(*_pooled_both_ways(in_batch, single, window, pool), scale)
-    difference = _relative_difference(in_batch.tensor[window], single, scale)
-    if pool is not None and in_batch.tensor.shape != single.shape:
-        difference = max(difference, _taken_from_padding(pool, in_batch, window, scale))
-    return difference
-
-
-def _window(in_batch: _RowInBatch, shape_alone: torch.Size) -> Window | None:
-    """The part of a padded row that its single pass should equal. None if their sizes rule that out."""
-    padded_shape, real = in_batch.tensor.shape, in_batch.layout.real
-    if len(shape_alone) != len(padded_shape):
-        return None
-    window = []
-    for axis, size in enumerate(shape_alone):
-        kept = range(size)
-        if axis in real and size < padded_shape[axis]:
-            kept = span(real[axis][in_batch.row])
-        if size > padded_shape[axis] or len(kept) != size:
-            return None
-        window.append(slice(kept.start, kept.stop))
-    return tuple(window)
-
-
-def _pooled_both_ways(
-    in_batch: _RowInBatch, single: Tensor, window: Window, pool: str
-) -> tuple[Tensor, Tensor]:
-    """The row's pooled code from its batch, and from its own pass."""
-    padded_mask = mask_alone = site_mask(in_batch.layout).mask
-    if padded_mask is not None:
-        padded_mask = padded_mask[in_batch.row, None]
-        cut = [
-            part if size > 1 else slice(None) for part, size in zip(window, padded_mask.shape, strict=True)
-        ]
-        mask_alone = padded_mask[tuple(cut)]
-    positions = in_batch.layout.positions
-    return (
-        reduce_positions(_as_double(in_batch.tensor), positions, padded_mask, pool),
-        reduce_positions(_as_double(single), positions, mask_alone, pool),
-    )
-
-
-def _taken_from_padding(
-    pool: Callable[..., Tensor], in_batch: _RowInBatch, window: Window, scale: Tensor
-) -> float:
-    """How much the user's own pool takes from a row's padding on the right."""
-    mask = mask_for_function(in_batch.layout)
-    cuts = [part for axis, part in enumerate(window) if axis in in_batch.layout.real]
-    if mask is None or len(cuts) != 1 or cuts[0].start:
-        return 0.0
-    mask = mask[in_batch.row, None]
-    try:
-        padded = pool(in_batch.tensor.clone(), mask.clone())
-        bare = pool(in_batch.tensor[window].clone(), mask[:, cuts[0]].clone())
-    except Exception:  # the function need not take any other shape than the batch's
-        return 0.0
-    if padded.shape != bare.shape:
-        return 0.0
-    return _relative_difference(padded, bare, scale.maximum(_as_double(bare).abs().mean()))
-
-
-def _relative_difference(first: Tensor, second: Tensor, scale: Tensor) -> float:
-    """Their root mean square difference over `scale`. NaNs and infinities agree where both have them."""
-    if first.shape != second.shape:
-        return math.inf
-    first, second = _as_double(first), _as_double(second)
-    plain = float(_root_mean_square(first - second) / scale)
-    if math.isfinite(plain):
-        return plain
-    same = (first == second) | (first.isnan() & second.isnan())
-    if same.all():
-        return 0.0
-    elsewhere = float(_root_mean_square(torch.where(same, 0, first - second)) / scale)
-    return math.inf if math.isnan(elsewhere) else elsewhere
-
-
-def _root_mean_square(tensor: Tensor) -> Tensor:
-    return tensor.square().mean().sqrt()
-
-
-def _as_double(tensor: Tensor) -> Tensor:
-    return (tensor.abs() if tensor.is_complex() else tensor).double()
-
-
-def _spacing(dtype: torch.dtype) -> float:
-    return torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
-
-
-def _coarsest_spacing(model: nn.Module) -> float:
-    """The spacing of the coarsest float type in which the model computes; float32's at least."""
-    dtypes, devices = {torch.float32}, set()
-    for parameter in model.parameters():
-        dtypes.add(parameter.dtype)
-        devices.add(parameter.device.type)
-    for device in devices:
-        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
-            dtypes.add(torch.get_autocast_dtype(device))
-        if device == "cuda":
-            dtypes.add(torch.float16)  # TensorFloat-32, cuDNN's default, has as many digits
-    return max(map(_spacing, dtypes))
+def _failed(finding: str, difference: float, padding_matters: bool) -> Verdict:
+    amount = f" by up to {difference:.2g} times its size" if math.isfinite(difference) else ""
+    causes = _PADDING_CAUSE + _OTHER_CAUSES if padding_matters else _OTHER_CAUSES
+    return Verdict([f"{finding}{amount}. Likely causes: {causes}."], padding_matters)

@@ -1,0 +1,77 @@
+"""Greedy answers and their probabilities are those of each prompt alone, by a loop written out here."""
+
+import pytest
+import torch
+from torch import nn
+
+from repdiag import InputError
+from repdiag.instrument.runner import ModelRunner, RunOptions
+
+PROMPTS = ["w1 w2 w3 w4", "w5", "w6 w7", "w8 w9 w1", "w2 w2", "w3", "w9 w4", "w7 w1 w5"]
+STEPS = 5
+
+
+def greedy_alone(model, ids, end):
+    tokens, probability = [], 1.0
+    while len(tokens) < STEPS and end not in tokens:
+        if model.config.is_encoder_decoder:
+            output = model(torch.tensor([ids]), decoder_input_ids=torch.tensor([[0, *tokens]]))
+        else:
+            output = model(torch.tensor([ids + tokens]))
+        best = output.logits[0, -1].softmax(dim=0).max(dim=0)
+        tokens.append(best.indices.item())
+        probability *= best.values.item()
+    return tokens, probability
+
+
+@pytest.fixture(params=["gpt2", "t5", "bart"])
+def model(request, tiny):
+    if request.param == "gpt2":
+        return tiny("gpt2", "AutoModelForCausalLM", vocab_size=22)
+    sizes = {"vocab_size": 22, "decoder_start_token_id": 0, "num_decoder_layers": 1}
+    if request.param == "bart":
+        sizes |= {"decoder_layers": 1, "decoder_attention_heads": 2, "init_std": 0.5}
+        sizes |= {"encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
+    model = tiny(request.param, "AutoModelForSeq2SeqLM", **sizes)
+    model.lm_head.weight = nn.Parameter(torch.randn(22, 16))  # tied weights would repeat the last token
+    return model
+
+
+@pytest.mark.parametrize("side", [None, "left", "right"])
+def test_answers_are_those_of_each_prompt_alone(model, tokenizer, side):
+    rows = tokenizer(PROMPTS)["input_ids"]
+    end = greedy_alone(model, rows[2], None)[0][1]
+    model.generation_config.update(eos_token_id=end, do_sample=True, num_beams=3, repetition_penalty=1.7)
+    inputs = PROMPTS
+    if side:
+        ids = nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_side=side)
+        inputs = {"input_ids": ids, "attention_mask": ids > 0}
+    generated = ModelRunner(model, inputs, options=RunOptions(tokenizer=tokenizer, batch_size=2)).generate(
+        STEPS
+    )
+
+    tokens, probabilities = zip(*(greedy_alone(model, row, end) for row in rows), strict=True)
+    assert len(set(map(tuple, tokens))) > 1
+    assert generated.tokens == list(tokens)
+    assert generated.probabilities == pytest.approx(probabilities, rel=1e-3)
+    assert generated.finished.tolist() == [end in answer for answer in tokens]
+    assert generated.texts == [tokenizer.decode([token for token in row if token != end]) for row in tokens]
+
+
+def test_a_stop_text_ends_an_answer_and_a_prefix_starts_each_prompt(tiny, tokenizer):
+    model = tiny("gpt2", "AutoModelForCausalLM", vocab_size=22, eos_token_id=None)
+    ids = tokenizer("w3 w1 w2")["input_ids"]
+    tokens, _ = greedy_alone(model, ids, None)
+    expected, probability = greedy_alone(model, ids, tokens[2])
+    stop = tokenizer.decode(tokens[2])
+    runner = ModelRunner(model, ["w1 w2"], options=RunOptions(tokenizer=tokenizer, prefix="w3 "))
+    generated = runner.generate(STEPS, stop=stop)
+    assert generated.tokens == [expected]
+    assert generated.probabilities == pytest.approx([probability], rel=1e-3)
+    assert generated.texts[0].split() == tokenizer.decode(expected[:-1]).split()
+
+
+def test_a_model_that_cannot_generate_is_refused(tiny, tokenizer):
+    for model in (tiny("bert"), nn.Embedding(22, 3)):
+        with pytest.raises(InputError, match="cannot generate text"):
+            ModelRunner(model, PROMPTS, options=RunOptions(tokenizer=tokenizer)).generate()
