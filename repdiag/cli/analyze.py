@@ -19,10 +19,23 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         help="For a folder of runs: a TOML file with the [analysis] table that says what to test. "
         "(default: the study's own, or else exploratory tests of whatever varies)",
     )
+    parser.add_argument(
+        "--all-steps",
+        action="store_true",
+        help="Measure HE at every recorded step. (default: at up to 25, evenly spaced)",
+    )
+    parser.add_argument(
+        "--export",
+        metavar="DIR",
+        help="Also write each figure there as a vector PDF, and each table as CSV and as LaTeX.",
+    )
 
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from repdiag.workflows.analyze import analyze
 
-    analysis = analyze(args.path, out=args.out, analysis=args.analysis)
-    return analysis.summary | {"report": analysis.report}, str(analysis)
+    analysis = analyze(
+        args.path, out=args.out, analysis=args.analysis, all_steps=args.all_steps, export=args.export
+    )
+    text = str(analysis) + (f"\nFigures and tables: {args.export}" if args.export else "")
+    return analysis.summary | {"report": analysis.report}, text

@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
 
 
 def _list_runs(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from repdiag.workflows.study.sweep import plan_sweep
+    from repdiag.workflows.study.plan import plan_sweep
 
     plan = plan_sweep(args.study, args.out)
     runs: list[dict[str, Any]] = [

@@ -8,8 +8,9 @@ import pytest
 
 import repdiag
 from repdiag import Codes, InputError, RepdiagWarning
+from repdiag.cli.main import main
 from repdiag.runs.evaluation import Combination, Evaluation, Measure, Plan
-from repdiag.runs.writer import write_codes_run
+from repdiag.runs.writer import open_run, write_codes_run
 from repdiag.workflows.measure.summary import summarize
 
 IDS = np.repeat([(a, b) for a in range(6) for b in range(6)], 4, axis=0)
@@ -167,3 +168,30 @@ def test_runs_whose_he_was_measured_differently_are_told_apart(tmp_path):
     with pytest.warns(RepdiagWarning, match=r"different choices of holdout \(combinations, parts\)"):
         repdiag.analyze(tmp_path)
     assert pd.read_csv(tmp_path / "runs.csv")["he_holdout"].tolist() == ["combinations", "parts"]
+
+
+def test_a_long_run_is_measured_at_a_stated_selection_of_its_steps(
+    tmp_path, capsys, monkeypatch, blank_figures
+):
+    monkeypatch.setattr("repdiag.workflows.measure.summary.MOST_STEPS", 4)
+    parts, whole = synthetic()
+    noise = np.random.default_rng(1).normal(size=whole.shape)
+    with open_run(tmp_path / "run", {}) as writer:
+        writer.update(plan=Plan(he=Measure(composition="whole", site="codes")))
+        for step in range(0, 100, 10):
+            codes = Codes(parts, whole + noise * step / 50, IDS)
+            writer.add_codes("whole", step, codes, untrained=step == 0)
+        writer.finish(Evaluation({}))
+
+    def curve(summary):
+        return {record["step"]: record["value"] for record in summary["records"] if record["kind"] == "he"}
+
+    some = repdiag.analyze(tmp_path / "run")
+    assert some.summary["steps"] == sorted(curve(some.summary)) == [0, 30, 60, 90]
+    assert "4 of the 10 recorded steps" in some.sentences[-1]
+    assert "4 of the 10 recorded steps" in some.report.read_text()
+    assert main(["analyze", str(tmp_path / "run"), "--all-steps", "--json"]) == 0
+    every = json.loads(capsys.readouterr().out)
+    assert len(curve(every)) == 10
+    assert curve(some.summary).items() <= curve(every).items()
+    assert every["diagnostics"] == some.summary["diagnostics"]

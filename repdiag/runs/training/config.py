@@ -37,6 +37,8 @@ class RunConfig(Settings):
     """Peak learning rate."""
     snapshots: int = Field(5, ge=2, le=100)
     """How many times codes are recorded, evenly from before training to after it."""
+    forecast: bool = True
+    """After training, forecast the held-out accuracy without labels."""
     bf16: bool = False
     """Train under bfloat16 autocast."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"

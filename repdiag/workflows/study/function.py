@@ -29,6 +29,7 @@ PICKLES = ".functions"  # in a sweep's folder, while it runs
 
 
 def is_function(task: object) -> bool:
+    """Whether a study's task is a user's function, or its name, and not a built-in task."""
     return callable(task) or (isinstance(task, str) and ":" in task)
 
 
@@ -53,16 +54,14 @@ class FunctionConfig:
         if not 0 <= seed < 2**32:
             raise InputError(f"{source}: seed cannot be {seed}: it must be from 0 to {2**32 - 1}.")
         for key, value in options.items():
-            try:
-                whole = json.loads(json.dumps(value)) == value
-            except TypeError:
-                whole = False
-            if not whole:
+            if not _survives_json(value):
                 raise InputError(
                     f"{source}: {key} cannot be {value!r:.60}. An option is a number, a text, a boolean, "
                     "or a list or table of those. Give a name, and look the object up in your function."
                 )
-        return cls(task, seed, options) if isinstance(task, str) else cls(_name(task), seed, options, task)
+        if isinstance(task, str):
+            return cls(task, seed, options)
+        return cls(_name(task), seed, options, function=task)
 
     def identity(self) -> dict[str, Any]:
         """The options as a run's table shows them. Strict JSON has no infinity, so that becomes text."""
@@ -70,10 +69,18 @@ class FunctionConfig:
         return json.loads(json.dumps(values), parse_constant=str)
 
     def run_name(self) -> str:
+        """The run's folder: readable as far as it can be, with a hash that keeps configs apart."""
         words = [self.task.partition(":")[2], *(f"{k}={v}" for k, v in sorted(self.options.items()))]
         readable = re.sub(r"[^A-Za-z0-9_.=-]+", "_", "-".join(words)).lstrip("_.=-")[:80] or "run"
         exact = json.dumps([self.task, self.options], sort_keys=True)
         return f"{readable}-{hashlib.sha256(exact.encode()).hexdigest()[:8]}-seed={self.seed}"
+
+
+def _survives_json(value: object) -> bool:
+    try:
+        return json.loads(json.dumps(value)) == value
+    except TypeError:
+        return False
 
 
 def _defined(function: Callable[..., object]) -> Any:
@@ -119,7 +126,10 @@ def call_function(
 ) -> Run:
     """Call the function for one run, unless that run is finished.
 
-    path: where to look for modules. pickle, source: from `send`.
+    Args:
+        values: The run's config, with its task and seed.
+        path: Where to look for modules.
+        pickle, source: From `send`, for a function that was given itself.
     """
     options = dict(values)
     config = FunctionConfig(options.pop("task"), options.pop("seed"), options)
@@ -142,12 +152,11 @@ def call_function(
     if manifest.order != order:  # the function emptied the folder
         with open_run(folder, {}) as writer:
             writer.update(order=order)
-    warn(
-        f"{config.task} was given {key} = {value!r}, but saved {manifest.config[key]!r}. "
-        "runs.csv shows what it was given."
-        for key, value in order.options.items()
-        if key != "task" and manifest.config.get(key, value) not in (value, None)
-    )
+    for key, given in order.options.items():
+        saved = manifest.config.get(key)
+        if key != "task" and saved not in (given, None):
+            change = f"{config.task} was given {key} = {given!r}, but saved {saved!r}."
+            warn([f"{change} runs.csv shows what it was given."])
     return Run(folder)
 
 
@@ -173,6 +182,7 @@ def _receive(path: Path) -> Train:
 
 @contextlib.contextmanager
 def _explained(start: str) -> Iterator[None]:
+    """Turn whatever the user's code raises into a TrainingError whose one line begins with `start`."""
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -188,6 +198,7 @@ def _cause(error: BaseException) -> str:
 
 
 def _saved(config: FunctionConfig, folder: Path) -> Manifest:
+    """The finished run that the function should have left in `folder`."""
     manifest = read_manifest(folder) if is_run(folder) else None
     if manifest is None or manifest.plan is None:
         raise TrainingError(

@@ -14,9 +14,9 @@ from repdiag.core.errors import InputError, suggest
 from repdiag.stats.study.design import Design, Where
 from repdiag.stats.table.columns import find_column, label
 from repdiag.workflows.measure.table import DIAGNOSTICS
-from repdiag.workflows.study.table import config_class, flatten
+from repdiag.workflows.study.table import config_class, settings_of
 
-_DIAGNOSTICS = [*(item.name for item in DIAGNOSTICS), "he_untrained"]
+_DIAGNOSTICS = [*(item.name for item in DIAGNOSTICS), "he_untrained", "binding_untrained"]
 _NEARLY = 0.8  # difflib's ratio for two letters swapped in a name of five
 
 
@@ -30,6 +30,8 @@ class Mention(NamedTuple):
 
 
 def _mentions(design: Design) -> Iterator[Mention]:
+    """Every name in the table."""
+
     def each(key: str, role: Any, *names: str | None) -> Iterator[Mention]:
         return (Mention(key, role, name) for name in names if name is not None)
 
@@ -43,10 +45,6 @@ def _mentions(design: Design) -> Iterator[Mention]:
     yield from each("cluster", "setting", design.cluster)
     yield from each("higher_is_better", "outcome", *design.higher_is_better)
     yield from filters("where", design.where)
-    for ranking in design.rankings:
-        yield from each("rankings.diagnostics", "diagnostic", *ranking.diagnostics)
-        yield from each("rankings.controls", "setting", *ranking.controls)
-        yield from filters("rankings.where", ranking.where)
     for ranking in design.rankings:
         yield from each("rankings.diagnostics", "diagnostic", *ranking.diagnostics)
         yield from each("rankings.controls", "setting", *ranking.controls)
@@ -71,7 +69,7 @@ def _mentions(design: Design) -> Iterator[Mention]:
 
 def check_before_training(design: Design, configs: Sequence[Mapping[str, Any]], source: str) -> None:
     """Refuse what the study's configs, each with its arm, show to be misspelt."""
-    rows = [flatten(config) for config in configs]
+    rows = [settings_of(config) for config in configs]
     settings = ["run", "seed", *dict.fromkeys(key for row in rows for key in row)]
     outcomes = {name for config in configs for name in config_class(config).HIGHER_IS_BETTER}
     near = {"setting": settings, "diagnostic": _DIAGNOSTICS, "outcome": outcomes}
@@ -79,21 +77,14 @@ def check_before_training(design: Design, configs: Sequence[Mapping[str, Any]], 
         _refuse_near(mention, near[mention.role], design, source)
     for mention in _mentions(design):
         if any(mention.name in row for row in rows):
-            values = (row.get(mention.name) for row in rows)
-            levels = dict.fromkeys(label("" if value is None else value) for value in values)
-            for level in (label(level) for level in mention.levels if isinstance(level, str)):
-                if level not in levels and _nearest(level, set(levels) - set(map(label, mention.levels))):
-                    raise InputError(
-                        f"{source}: analysis.{mention.key}: no run has {mention.name} = {level}. "
-                        + suggest(level, levels)
-                    )
+            _refuse_near_level(mention, [row.get(mention.name) for row in rows], source)
 
 
 def check_columns(
     design: Design, columns: Collection[str], configs: Sequence[Mapping[str, Any]], source: str
 ) -> list[str]:
     """Refuse what the columns of some finished runs show to be misspelt. Return the other absent names."""
-    expected = {key for config in configs for key in flatten(config)}
+    expected = {key for config in configs for key in settings_of(config)}
     declared = {name for config in configs for name in config_class(config).HIGHER_IS_BETTER}
     absent = _absent(design, [*columns, *expected])
     for mention in absent:
@@ -109,7 +100,9 @@ def require_columns(design: Design, table: pd.DataFrame, source: str) -> None:
 
 
 def _absent(design: Design, known: Sequence[str]) -> list[Mention]:
-    header, absent = pd.DataFrame(columns=list(dict.fromkeys(known))), []
+    """The mentions that name none of the `known` columns, by the rules of the table's reader."""
+    header = pd.DataFrame(columns=list(dict.fromkeys(known)))
+    absent = []
     for mention in _mentions(design):
         try:
             find_column(header, mention.name, mention.key)
@@ -119,13 +112,24 @@ def _absent(design: Design, known: Sequence[str]) -> list[Mention]:
 
 
 def _refuse_near(mention: Mention, names: Collection[str], design: Design, source: str) -> None:
-    """A name that stands in the same list, such as acc_1 beside acc_2, is not what was meant."""
+    """Refuse a near miss of one of `names`, unless that stands in the same list, as acc_1 beside acc_2."""
     beside = {other.name for other in _mentions(design) if other.key == mention.key}
-    if meant := _nearest(mention.name, set(names) - beside):
+    meant = _nearest(mention.name, set(names) - beside)
+    if meant:
         raise InputError(
             f"{source}: analysis.{mention.key}: there is no column {mention.name!r}. Did you mean {meant!r}? "
             "Correct it, or list both if other runs have it. Finished runs are kept."
         )
+
+
+def _refuse_near_level(mention: Mention, values: Sequence[object], source: str) -> None:
+    """Refuse a word that no run has as its value, if it is nearly one that is not asked for too."""
+    levels = dict.fromkeys(label("" if value is None else value) for value in values)
+    not_asked_for = set(levels) - set(map(label, mention.levels))
+    for word in (label(level) for level in mention.levels if isinstance(level, str)):
+        if word not in levels and _nearest(word, not_asked_for):
+            problem = f"no run has {mention.name} = {word}. {suggest(word, levels)}"
+            raise InputError(f"{source}: analysis.{mention.key}: {problem}")
 
 
 def _nearest(name: str, names: Collection[str]) -> str | None:

@@ -1,7 +1,6 @@
-"""The study file, the runs that it stands for, and study.json, which lets a report be made again."""
+"""The study file, and the runs that it stands for."""
 
 import itertools
-import json
 import math
 import os
 from collections.abc import Iterator, Mapping
@@ -9,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, StrictInt, StringConstraints, field_validator, model_validator
+from pydantic import Field, StrictBool, StrictInt, field_validator, model_validator
 
 from repdiag import tasks
 from repdiag.core.errors import InputError
-from repdiag.core.files import read_file, to_json, write_file
 from repdiag.core.settings import Settings, read_toml
 from repdiag.runs.executors.resources import Resources
 from repdiag.runs.training.config import RunConfig
-from repdiag.stats.study.design import Columns, Design
+from repdiag.stats.study.design import Design
 from repdiag.workflows.study.function import FunctionConfig, is_function
+from repdiag.workflows.study.record import Sites
 
 MOST_RUNS = 100_000
 
@@ -46,6 +45,7 @@ class _Options(Settings):
         return self
 
     def choices(self) -> dict[str, list[Any]]:
+        """The values that each option takes."""
         return {key: [value] for key, value in self.config.items()} | self.grid
 
 
@@ -56,10 +56,16 @@ class Arm(_Options):
 
 
 class Study(_Options):
+    """The content of a study file. docs/sweeps.md describes it."""
+
     title: str = ""
     question: str = ""
     task: Any = None
     """Short for task under [config]."""
+    forecast: StrictBool | None = None
+    """Short for forecast under [config]."""
+    sites: Sites = "all"
+    """Whether runs.csv has the diagnostics of every site, or of the headline site alone."""
     seeds: tuple[StrictInt, ...]
     arms: tuple[Arm, ...] = ()
     analysis: Design | None = None
@@ -83,16 +89,22 @@ class Study(_Options):
             raise ValueError("seeds holds a seed twice, which would count its runs twice.")
         if len({arm.name for arm in self.arms}) < len(self.arms):
             raise ValueError("Two arms have the same name. Rename one.")
-        if self.task is not None and "task" in self.choices():
-            raise ValueError("task is set twice, at the top and in config or grid. Keep one of them.")
-        size = len(self.seeds) * sum(math.prod(map(len, grid.values())) for _, grid in self.grids())
+        for key in self._set_at_the_top():
+            if key in self.choices():
+                raise ValueError(f"{key} is set twice, at the top and in config or grid. Keep one of them.")
+        configs = sum(math.prod(map(len, grid.values())) for _, grid in self.grids())
+        size = configs * len(self.seeds)
         if size > MOST_RUNS:
             raise ValueError(f"The study has {size:,} runs, and the limit is {MOST_RUNS:,}. Split it.")
         return self
 
+    def _set_at_the_top(self) -> dict[str, list[Any]]:
+        options = {"task": self.task, "forecast": self.forecast}
+        return {key: [value] for key, value in options.items() if value is not None}
+
     def grids(self) -> Iterator[tuple[str | None, dict[str, list[Any]]]]:
         """Each arm's name, and the values that each option takes in it."""
-        shared = ({} if self.task is None else {"task": [self.task]}) | self.choices()
+        shared = self._set_at_the_top() | self.choices()
         if not self.arms:
             yield None, shared
         for arm in self.arms:
@@ -101,6 +113,8 @@ class Study(_Options):
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """One run of a study, before it has a folder."""
+
     arm: str | None
     config: RunConfig | FunctionConfig
 
@@ -135,7 +149,8 @@ def read_design(given: object) -> tuple[Design, str]:
     content, source = read_content(given, "analysis")
     if "analysis" not in content and "seeds" in content:
         raise InputError(f"{source} is a study without an [analysis] table. Add one, or leave analysis out.")
-    if "analysis" in content and (stray := sorted(content.keys() - Study.model_fields.keys())):
+    stray = sorted(content.keys() - Study.model_fields.keys())
+    if "analysis" in content and stray:
         raise InputError(f"{source}: {stray[0]} is outside the [analysis] table. Move it there.")
     return Design.parse(content.get("analysis", content), source), source
 
@@ -149,7 +164,7 @@ def read_study(given: object) -> tuple[Study, list[PlannedRun]]:
     content, path = read_content(given, "study")
     study = Study.parse(content, path)
     runs: list[PlannedRun] = []
-    arm_of: dict[str, str | None] = {}
+    arm_of: dict[str, str | None] = {}  # for each config so far
     for arm, grid in study.grids():
         source = path if arm is None else f"{path}, arm {arm!r}"
         for values in itertools.product(*grid.values()):
@@ -164,52 +179,3 @@ def read_study(given: object) -> tuple[Study, list[PlannedRun]]:
             arm_of[identity] = arm
             runs += [PlannedRun(arm, config) for config in configs]
     return study, runs
-
-
-RECORD = "study.json"
-_FORMAT = 2
-
-# No separators, so that someone else's study cannot name a run outside its folder.
-_RunName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.=-]*$")]
-
-
-class StudyRecord(Settings):
-    """A study with its grid expanded. It is published, so it holds no device, resources or absolute path."""
-
-    format: int = _FORMAT
-    title: str
-    question: str
-    command: str
-    analysis: Design | None
-    seeds: tuple[int, ...]
-    configs: tuple[dict[str, Any], ...]
-    """Each resolved config, which runs once with each seed."""
-    runs: dict[_RunName, str | None]
-    """Each run's folder, and its arm."""
-    failures: dict[str, str] = Field(default_factory=dict)
-    """Why each run that is missing from runs.csv is missing, where that is known."""
-    columns: Columns | None = None
-    """What runs.csv holds, in a published report. Format 1 did not say."""
-    courses: dict[str, dict[str, list[tuple[int, float | None]]]] | None = None
-    """In a published report that sets runs side by side, each one's HE by site and step."""
-
-
-def write_record(folder: Path, record: StudyRecord) -> None:
-    write_file(folder / RECORD, to_json(record.model_dump(mode="json")))
-
-
-def read_record(folder: Path) -> StudyRecord | None:
-    path = folder / RECORD
-    if not path.exists():
-        return None
-    raw = read_file(path)
-    try:
-        content = json.loads(raw)
-        version = int(content["format"])
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(
-            f"{path} is damaged, or was not written by repdiag. Move it away; a sweep writes it anew."
-        ) from error
-    if version > _FORMAT:
-        raise InputError(f"{path} was written by a newer repdiag. Upgrade repdiag.")
-    return StudyRecord.parse(content, f"{path} is damaged")

@@ -13,7 +13,8 @@ from repdiag.cli.main import main
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.summary import Summary
 from repdiag.runs.writer import write_codes_run
-from repdiag.workflows.study.table import Measured, find_runs, tabulate, without_paths
+from repdiag.workflows.study.collect import Measured, find_runs, without_paths
+from repdiag.workflows.study.table import tabulate
 
 
 def save(path, noise=0.5, **config):

@@ -1,0 +1,59 @@
+"""What `analyze` and `sweep` return."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from repdiag.core.plots import bars
+from repdiag.core.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Analysis(Result):
+    """A report on one run or on many, with its findings as words and as numbers.
+
+    Attributes:
+        report: The HTML file.
+        summary: Everything that was measured, as JSON values.
+        sentences: The findings in words.
+        rows: The headline figures, which `to_frame` gives as a table.
+        warnings: Reasons to doubt them, and the runs that were left out.
+
+    Example:
+        >>> import tempfile, numpy as np, repdiag
+        >>> left, right, noise = np.random.default_rng(0).normal(size=(3, 200, 4))
+        >>> diagnosis = repdiag.diagnose(repdiag.Codes([left, right], left + right + noise, "rows"))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     analysis = repdiag.analyze(diagnosis.save(folder, outcomes={"accuracy": 0.75}))
+        >>> analysis.rows[0]
+        {'measure': 'accuracy', 'value': 0.75}
+    """
+
+    report: Path
+    summary: dict[str, Any]
+    sentences: tuple[str, ...]
+    rows: tuple[dict[str, Any], ...]
+    warnings: tuple[str, ...] = ()
+
+    def to_frame(self) -> pd.DataFrame:
+        """The headline figures: a row for each measure of a run, or for each regression of a study."""
+        return pd.DataFrame(list(self.rows))
+
+    def _draw(self, ax: "Axes") -> None:
+        frame = self.to_frame()
+        numbers = frame.select_dtypes("number")
+        if not numbers.empty:
+            words = frame.select_dtypes(exclude="number").astype(str)
+            names = [" ~ ".join(row) for row in words.to_numpy()]
+            bars(ax, names, list(numbers.iloc[:, 0]), xlabel=numbers.columns[0])
+
+    def __repr__(self) -> str:
+        paragraphs = ["\n".join(self.sentences)]
+        if self.rows:
+            paragraphs.append(self.to_frame().to_string(index=False, float_format="{:.3g}".format, na_rep=""))
+        return "\n\n".join([*paragraphs, f"Report: {self.report}"])

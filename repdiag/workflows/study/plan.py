@@ -1,0 +1,93 @@
+"""A checked study, with a folder for each of its runs."""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from repdiag.core.errors import InputError
+from repdiag.runs.manifest import is_run, read_manifest
+from repdiag.runs.reader import Run
+from repdiag.runs.training.names import run_name
+from repdiag.runs.writer import require_same_config
+from repdiag.workflows.measure.summary import current_summary
+from repdiag.workflows.study.function import FunctionConfig
+from repdiag.workflows.study.names import check_before_training
+from repdiag.workflows.study.spec import PlannedRun, Study, read_study
+from repdiag.workflows.study.table import portable_config
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    """A checked study, and where its runs go."""
+
+    path: Path | None  # of its file
+    study: Study
+    folder: Path
+    runs: dict[str, PlannedRun]
+
+    @property
+    def source(self) -> str:
+        """What messages call the study."""
+        return str(self.path or "study")
+
+    @property
+    def configs(self) -> list[dict[str, Any]]:
+        """Each config once: with its arm, and without the seed or what describes this machine."""
+        configs = []
+        for run in self.runs.values():
+            if run.config.seed == self.study.seeds[0]:
+                config = portable_config(run.options())
+                del config["seed"]
+                configs.append(config if run.arm is None else {"arm": run.arm} | config)
+        return configs
+
+    @property
+    def all_sites(self) -> bool:
+        return self.study.sites == "all"
+
+    def status(self, name: str) -> str:
+        """How far a run has got: new, unfinished, failed, damaged, trained or done."""
+        path = self.folder / name
+        if not is_run(path):
+            return "new"
+        try:
+            manifest = read_manifest(path)
+        except InputError:
+            return "damaged"
+        saved = manifest.config if manifest.order is None else manifest.order.options
+        require_same_config(path, saved, self.runs[name].config.identity())
+        if manifest.status == "complete":
+            with contextlib.suppress(InputError):
+                if current_summary(Run(path), self.all_sites) is not None:
+                    return "done"
+            return "trained"
+        return "failed" if manifest.status == "failed" else "unfinished"
+
+
+def plan_sweep(study: str | Path | Mapping[str, Any], out: str | Path | None) -> SweepPlan:
+    """Read and check a study, and name its runs' folders. Nothing is written."""
+    content, runs = read_study(study)
+    path = None if isinstance(study, Mapping) else Path(study).expanduser()
+    folder = _default_folder(path, content.title) if out is None else Path(out).expanduser()
+    named: dict[str, PlannedRun] = {}
+    for run in runs:
+        config = run.config
+        name = config.run_name() if isinstance(config, FunctionConfig) else run_name(config, folder)
+        if named.setdefault(name, run) is not run:
+            raise InputError(
+                f"Two of the study's configs would share {folder / name}. If an earlier version of repdiag "
+                "trained that run, move it out of the folder. If not, put them in separate studies."
+            )
+    plan = SweepPlan(path, content, folder, named)
+    if content.analysis is not None:
+        check_before_training(content.analysis, plan.configs, plan.source)
+    return plan
+
+
+def _default_folder(path: Path | None, title: str) -> Path:
+    if path is not None:
+        return Path("runs", path.stem)
+    return Path("runs", re.sub(r"\W+", "-", title).strip("-")[:80] or "study")
