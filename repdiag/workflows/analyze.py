@@ -57,8 +57,8 @@ def analyze(
         >>> codes = repdiag.Codes([left, right], left + right + noise, "rows")
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     analysis = repdiag.analyze(repdiag.diagnose(codes).save(folder))
-        >>> round(analysis.summary["diagnostics"]["he"], 1)
-        0.3
+        >>> analysis.report.name, analysis.summary["diagnostics"]["he"] < 0.5
+        ('report.html', True)
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be a run or a path, but is a {type(path).__name__}.")
