@@ -1,0 +1,135 @@
+"""The candidates: the combinations that a new row may be an instance of."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from repdiag.core.arrays import ArrayLike
+from repdiag.core.columns import by_name, named_columns
+from repdiag.core.errors import InputError, some, suggest
+from repdiag.diagnostics.factors.determined import determined, one_hots
+from repdiag.diagnostics.factors.table import FactorTable, as_cells, cell_name
+from repdiag.diagnostics.groups import read_groups
+
+MOST_CANDIDATES = 50_000
+MOST_VALUES = 5_000  # of all factors together
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """c combinations of k factors. The first `trained_count` of them are the trained ones.
+
+    factors: the user's name for each factor, or its number where the columns had no names.
+    values: each factor's trained values, as the user wrote them.
+    cells: [c, k] positions among those values.
+    """
+
+    factors: tuple[Hashable, ...]
+    values: tuple[np.ndarray, ...]
+    cells: np.ndarray
+    trained_count: int
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @property
+    def sizes(self) -> list[int]:
+        """Each factor's number of values."""
+        return [len(values) for values in self.values]
+
+    @property
+    def trained(self) -> np.ndarray:
+        """[c] booleans."""
+        return np.arange(len(self)) < self.trained_count
+
+    @cached_property
+    def one_hots(self) -> sparse.csr_array:
+        """[c, values] a one for each value that a candidate has."""
+        return one_hots(self.cells, self.sizes).astype(np.float32)
+
+    @cached_property
+    def determined(self) -> np.ndarray:
+        """[c] whether the trained combinations fix a candidate's additive code."""
+        return determined(self.cells[: self.trained_count], self.cells, self.sizes)
+
+    def as_frame(self, cells: np.ndarray) -> pd.DataFrame:
+        """[n, k] positions as a table in the user's own columns and values."""
+        columns = zip(self.factors, self.values, cells.T, strict=True)
+        return pd.DataFrame({factor: values[positions] for factor, values, positions in columns})
+
+    def as_tuples(self) -> list[tuple[Any, ...]]:
+        """Each candidate in the user's own values."""
+        return list(self.as_frame(self.cells).itertuples(index=False, name=None))
+
+    def listed(self, chosen: np.ndarray) -> str:
+        """The first few of the chosen candidates, for a message."""
+        combinations = self.as_tuples()
+        return some([cell_name(combinations[number]) for number in np.flatnonzero(chosen)], 3)
+
+
+def read_candidates(groups: ArrayLike, rows: int, combinations: Any) -> tuple[Candidates, np.ndarray]:
+    """The candidates for the arguments of `adapt`, and [rows] the candidate of each labelled row."""
+    if isinstance(groups, str):
+        raise InputError(f"groups must be a table with a column for each factor, but is {groups!r:.60}.")
+    trained = read_groups(groups, rows, None, "codes")
+    if len(trained) < 2:
+        raise InputError("groups has one combination only. Give rows of two trained combinations or more.")
+    factors = _factor_names(groups, len(trained.names))
+    sizes = [len(values) for values in trained.names]
+    if sum(sizes) > MOST_VALUES:
+        raise InputError(
+            f"The factors have {sum(sizes):,} values in all, and the limit is {MOST_VALUES:,}. "
+            "Leave out any column of groups that names rows or holds a quantity."
+        )
+
+    if combinations is None:
+        _require_few(math.prod(sizes))
+        wanted = np.indices(sizes).reshape(len(sizes), -1).T
+    else:
+        wanted = _listed_cells(combinations, factors, trained.names, trained.ids)
+    together = pd.DataFrame(np.concatenate([trained.ids, wanted]))
+    cells = together.drop_duplicates().to_numpy()
+    _require_few(len(cells))
+    return Candidates(factors, trained.names, cells, len(trained)), trained.of_row
+
+
+def _factor_names(groups: ArrayLike, count: int) -> tuple[Hashable, ...]:
+    columns = named_columns(groups)
+    by_name(columns, "groups")  # refuses a name that is there twice
+    if columns:
+        return tuple(name for name, _ in columns)
+    if count == 1 and getattr(groups, "name", None) is not None:
+        return (groups.name,)
+    return tuple(range(count))
+
+
+def _require_few(count: int) -> None:
+    if count > MOST_CANDIDATES:
+        raise InputError(
+            f"There are {count:,} candidate combinations, and the limit is {MOST_CANDIDATES:,}. "
+            "List only those that can occur, with combinations=."
+        )
+
+
+def _listed_cells(
+    combinations: Any, factors: tuple[Hashable, ...], values: tuple[np.ndarray, ...], trained: np.ndarray
+) -> np.ndarray:
+    """[m, k] positions for the `combinations` argument."""
+    levels = tuple(tuple(column.tolist()) for column in values)
+    table = FactorTable(tuple(map(str, factors)), levels, trained)
+    named = as_cells(combinations, table.names, "combinations")
+    cells = table.positions(named)
+    if (cells < 0).any():
+        row, factor = np.argwhere(cells < 0)[0]
+        value = named[row][factor]
+        raise InputError(
+            f"combinations lists {named[row]}, but no labelled row has {value!r} as its {factors[factor]!r}. "
+            f"Leave it out, or add labelled rows with that value. {suggest(value, levels[factor])}"
+        )
+    return cells

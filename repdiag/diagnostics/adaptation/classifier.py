@@ -1,0 +1,102 @@
+"""Step 1: an additive classifier, which can name combinations that it was not fitted on.
+
+This is Compositional Risk Minimization (Mahajan and others, arXiv 2410.06303). A combination's score is
+the sum of a linear score for each of its values, less a bias. The biases of untrained combinations cannot
+be fitted, so all of them are worked out from the labelled rows afterwards.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, sparse
+
+from repdiag.diagnostics.adaptation.candidates import Candidates
+from repdiag.diagnostics.adaptation.softmax import row_slices, softmax
+
+PENALTY = 1e-3
+_MOST_ITERATIONS = 200
+_TOLERANCE = 1e-5  # of the loss, from one iteration to the next
+# About the loss's curvature along a score. It only sets the scale of the search, not its result.
+_CURVATURE = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveClassifier:
+    """centre: [d] the labelled rows' mean. weights: [values, d]. biases: [candidates]."""
+
+    centre: np.ndarray
+    weights: np.ndarray
+    biases: np.ndarray
+
+    def value_scores(self, codes: np.ndarray) -> np.ndarray:
+        """[values, n] each value's score for each row."""
+        return self.weights @ codes.T - (self.weights @ self.centre)[:, None]
+
+    def logits(self, value_scores: np.ndarray, candidates: Candidates) -> np.ndarray:
+        """[candidates, n], whose softmax is each candidate's probability if all are equally common."""
+        return candidates.one_hots @ value_scores - self.biases[:, None]
+
+
+def fit_classifier(codes: np.ndarray, of_row: np.ndarray, candidates: Candidates) -> AdditiveClassifier:
+    """Fit [n, d] codes of unit length, where `of_row` [n] holds each one's trained candidate."""
+    centre = codes.mean(axis=0, dtype=np.float64).astype(np.float32)
+    standardized = codes - centre
+    scale = np.sqrt(np.einsum("ij,ij->j", standardized, standardized) / len(codes)).mean()
+    standardized /= scale
+
+    trained = candidates.one_hots[: candidates.trained_count]
+    weights, offsets = _fit_softmax(standardized, of_row, trained)
+    biases = _extrapolated_biases(weights @ standardized.T, offsets, candidates)
+    return AdditiveClassifier(centre, weights / scale, biases)
+
+
+def _fit_softmax(
+    codes: np.ndarray, of_row: np.ndarray, trained: sparse.csr_array
+) -> tuple[np.ndarray, np.ndarray]:
+    """Penalized cross-entropy over the trained combinations: the weights, and each one's log share − bias.
+
+    L-BFGS searches in whitened coordinates, since it crawls where the columns are correlated.
+    """
+    rows, width = codes.shape
+    combinations, values = trained.shape
+    variances, directions = np.linalg.eigh((codes.T @ codes).astype(np.float64) / rows)
+    curvatures = _CURVATURE * variances.clip(0) + 2 * PENALTY
+    unwhiten = (directions / np.sqrt(curvatures)).T
+    log_shares = np.log(np.bincount(of_row) / rows)
+    bias_scale = 1 / np.sqrt(_CURVATURE)
+
+    def unpack(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights = point[combinations:].reshape(values, width) @ unwhiten
+        offsets = log_shares - bias_scale * point[:combinations]
+        return weights.astype(np.float32), offsets.astype(np.float32)
+
+    def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, offsets = unpack(point)
+        loss = PENALTY * np.square(weights).sum(dtype=np.float64)
+        weight_gradient = 2 * PENALTY * weights
+        offset_gradient = np.zeros(combinations)
+        for piece in row_slices(rows, combinations):
+            logits = trained @ (weights @ codes[piece].T) + offsets[:, None]
+            true = of_row[piece], np.arange(logits.shape[1])
+            errors, log_totals = softmax(logits)
+            errors[true] -= 1
+            loss += (log_totals - logits[true]).sum(dtype=np.float64) / rows
+            weight_gradient += (trained.T @ errors) @ codes[piece] / rows
+            offset_gradient += errors.sum(axis=1) / rows
+        gradient = [-bias_scale * offset_gradient, (weight_gradient @ unwhiten.T).ravel()]
+        return float(loss), np.concatenate(gradient)
+
+    start = np.zeros(combinations + values * width)
+    options = {"maxiter": _MOST_ITERATIONS, "ftol": _TOLERANCE}
+    return unpack(optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x)
+
+
+def _extrapolated_biases(value_scores: np.ndarray, offsets: np.ndarray, candidates: Candidates) -> np.ndarray:
+    """For each candidate c, log Σ_rows exp score(c) / Σ_trained exp(score + offset)."""
+    biases = np.full(len(candidates), -np.inf, np.float32)
+    for piece in row_slices(value_scores.shape[1], len(candidates)):
+        scores = candidates.one_hots @ value_scores[:, piece]
+        _, log_totals = softmax(scores[: len(offsets)] + offsets[:, None])
+        _, over_rows = softmax((scores - log_totals).T)
+        biases = np.logaddexp(biases, over_rows)
+    return biases

@@ -1,0 +1,161 @@
+"""The arrays and tables that `adapt` is given, checked and put into the form that it computes with."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from repdiag.core.arrays import ArrayLike, as_matrix, same_rows, to_numpy
+from repdiag.core.columns import as_column, as_table, named_columns
+from repdiag.core.errors import InputError, some
+from repdiag.diagnostics.adaptation.candidates import Candidates
+from repdiag.diagnostics.adaptation.softmax import row_slices
+from repdiag.diagnostics.factors.values import value_positions
+
+WIDEST = 1024  # wider codes are reduced to this many principal components
+_ROWS_FOR_COMPONENTS = 5000
+
+
+def read_new_codes(codes: ArrayLike | None, name: str, width: int) -> np.ndarray:
+    """[n, width] codes, where n may be 0."""
+    if codes is None or to_numpy(codes, name).shape[:1] == (0,):
+        return np.zeros((0, width), np.float32)
+    matrix = as_matrix(codes, name)
+    if matrix.shape[1] != width:
+        raise InputError(
+            f"{name} has {matrix.shape[1]} columns, but the labelled codes have {width}. Take both from the "
+            "same layer, with the same pooling, and give a single row the shape [1, columns]."
+        )
+    return matrix
+
+
+def unit_rows(codes: np.ndarray, components: np.ndarray | None = None) -> np.ndarray:
+    """Each row at unit length, as float32, and projected on `components` [width, d] if there are any."""
+    width = codes.shape[1] if components is None else components.shape[1]
+    scaled = np.empty((len(codes), width), np.float32)
+    for rows in row_slices(*codes.shape):
+        block = codes[rows]
+        lengths = np.sqrt(np.einsum("ij,ij->i", block, block, dtype=np.float64, casting="unsafe"))
+        block = (block / np.where(lengths > 0, lengths, 1)[:, None]).astype(np.float32)
+        scaled[rows] = block if components is None else block @ components
+    return scaled
+
+
+def principal_components(labelled: np.ndarray, new: np.ndarray, seed: int) -> np.ndarray | None:
+    """[width, d] the directions to keep of very wide codes. None if all of their columns are kept."""
+    if labelled.shape[1] <= WIDEST:
+        return None
+    from sklearn.utils.extmath import randomized_svd
+
+    rng = np.random.default_rng(seed)
+    samples = [codes[rng.permutation(len(codes))[:_ROWS_FOR_COMPONENTS]] for codes in (labelled, new)]
+    rows = unit_rows(np.concatenate(samples))
+    rows -= rows.mean(axis=0)
+    directions = randomized_svd(rows, min(WIDEST, len(rows) - 1), n_iter=2, random_state=rng.integers(2**32))[
+        2
+    ]
+    return np.ascontiguousarray(directions.T)
+
+
+def row_index(rows: int, *tables: Any) -> pd.Index:
+    """The index of the first pandas object among `tables`, so that results line up with it."""
+    for table in tables:
+        if hasattr(table, "iloc"):
+            return table.index
+    return pd.RangeIndex(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """A user's table of answers or of labels, for m of the factors.
+
+    factors: [m] their numbers. positions: [n, m] among each factor's trained values, or -1 for another value.
+    given: [n, m] the values themselves. present: [n] whether a row has any.
+    """
+
+    factors: np.ndarray
+    positions: np.ndarray
+    given: np.ndarray
+    present: np.ndarray
+
+    @property
+    def untrained(self) -> np.ndarray:
+        """[n] the rows that hold a value which no labelled row has."""
+        return self.present & (self.positions < 0).any(axis=1)
+
+    def examples_of_untrained(self) -> str:
+        """A few of those values, for a message."""
+        strangers = self.given[self.present[:, None] & (self.positions < 0)]
+        return some(list(dict.fromkeys(map(repr, strangers))), 3)
+
+
+def read_values(table: ArrayLike, name: str, candidates: Candidates, rows: int, *, gaps: bool) -> Values:
+    """The `answers` or `labels` argument. gaps: whether rows may be missing."""
+    columns = _columns_by_factor(table, name, candidates.factors)
+    for column in columns.values():
+        if column.ndim != 1:
+            raise InputError(
+                f"{name} must hold one value for each row and factor. Take the argmax of logits."
+            )
+        if gaps and len(column) != rows:
+            raise InputError(
+                f"{name} has {len(column)} rows, but there are {rows} new rows. Give one for each, in their "
+                "order, with None or NaN where there is no label."
+            )
+        same_rows({"the new codes": range(rows), name: column})
+
+    present: Any = np.ones(rows, bool)
+    if gaps:
+        filled = np.stack([~pd.isna(column) for column in columns.values()], axis=1)
+        present = filled.any(axis=1)
+        if (partial := np.flatnonzero(present & ~filled.all(axis=1))).size:
+            raise InputError(
+                f"Row {partial[0]} of {name} (counting from 0) has some of its columns only. "
+                "Fill in the others, or leave those columns out."
+            )
+        if not present.any():
+            raise InputError(f"{name} is missing in every row. Label the rows that to_check names.")
+
+    positions = np.full((rows, len(columns)), -1)
+    given = np.full((rows, len(columns)), None, object)
+    for place, (factor, column) in enumerate(columns.items()):
+        values = as_column(column[present], name).tolist()
+        known = candidates.values[factor].tolist()
+        given[present, place] = values
+        positions[present, place] = value_positions(known, values)
+        if rows and (positions[present, place] < 0).mean() > 0.5:
+            strangers = list(dict.fromkeys(given[present & (positions[:, place] < 0), place]))
+            raise InputError(
+                f"Most of {name} for {candidates.factors[factor]!r} are values that groups lacks, such "
+                f"as {some(list(map(repr, strangers)), 3)}. Write them as groups does: "
+                f"{some(list(map(repr, known)), 3)}."
+            )
+    return Values(np.array(list(columns)), positions, given, present)
+
+
+def _columns_by_factor(table: ArrayLike, name: str, factors: tuple[Hashable, ...]) -> dict[int, np.ndarray]:
+    """The table's columns by the number of their factor: matched by name, or by order if they have none."""
+    named = named_columns(table)
+    if not named and hasattr(table, "iloc") and table.name in factors:
+        named = [(table.name, table)]
+    if named:
+        columns = {}
+        for key, column in named:
+            if key not in factors or factors.index(key) in columns:
+                raise InputError(
+                    f"{name} may have each column of groups once, but has {key!r}. "
+                    f"The columns are {some(list(map(repr, factors)))}."
+                )
+            columns[factors.index(key)] = to_numpy(column, f"{name}[{key!r}]", objects=True)
+        return dict(sorted(columns.items()))
+
+    array = as_table(table, name)
+    array = array[:, None] if array.ndim == 1 else array
+    if array.ndim != 2 or array.shape[1] != len(factors):
+        raise InputError(
+            f"{name} has shape {array.shape}, but groups has {len(factors)} columns. Give a value for each, "
+            f"not logits, or say which factors you give, as in {name}={{{factors[0]!r}: ...}}."
+        )
+    return dict(enumerate(array.T))

@@ -1,0 +1,92 @@
+"""The spot check: a few rows drawn at random and labelled, which give figures that assume nothing.
+
+The new rows fall into two strata: those whose answers changed, and the rest. Each is sampled at random,
+and weighted by its size, so the figures hold however wrong the mixture is.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from repdiag.core.errors import InputError
+from repdiag.diagnostics.adaptation.inputs import Values
+from repdiag.diagnostics.adaptation.stratified import Estimate, Stratum, stratified_mean
+
+CHANGED_SHARE = 0.6  # of the rows to check
+
+
+@dataclass(frozen=True)
+class SpotCheck:
+    """What the labelled new rows say about all new rows. Each figure has a `value` and a 95% interval, `ci`.
+
+    Attributes:
+        rows: How many were labelled.
+        accuracy: The share of the model's answers that are right. None without answers.
+        adapted_accuracy: The share of the adapted answers that are right.
+        gain: The second less the first. None without answers.
+        as_drawn: Whether the labelled rows are those that `to_check` names.
+
+    Example:
+        >>> import repdiag
+        >>> codes, groups = [[1, 0], [0, 1]] * 20, ["left", "right"] * 20
+        >>> repdiag.adapt(codes, groups, codes, labels=groups).spot_check.adapted_accuracy
+        Estimate(value=1.0, ci=(1.0, 1.0))
+    """
+
+    rows: int
+    accuracy: Estimate | None
+    adapted_accuracy: Estimate
+    gain: Estimate | None
+    as_drawn: bool
+
+
+def checking_order(changed: np.ndarray, seed: int) -> np.ndarray:
+    """All rows in the order in which to label them. However many are taken, each stratum's are random."""
+    rng = np.random.default_rng(seed)
+    turn = np.zeros(len(changed))
+    for stratum, share in ((changed, CHANGED_SHARE), (~changed, 1 - CHANGED_SHARE)):
+        rows = rng.permutation(np.flatnonzero(stratum))
+        turn[rows] = np.arange(len(rows)) / share
+    return np.argsort(turn, kind="stable")
+
+
+def spot_check(
+    labels: Values, answers: Values | None, cells: np.ndarray, changed: np.ndarray, seed: int
+) -> SpotCheck:
+    """Score the model's answers and the adapted `cells` [n, k], on the factors that both tables have.
+
+    changed: [n] the first stratum. Without answers, it is the rows that were taken for new combinations.
+    """
+    factors = labels.factors if answers is None else np.intersect1d(labels.factors, answers.factors)
+    if not len(factors):
+        raise InputError("labels and answers have no column in common. Label what the model answers.")
+    scored = np.isin(labels.factors, factors)
+    truth = labels.positions[:, scored]
+    adapted_right = (cells[:, factors] == truth).all(axis=1).astype(int)
+
+    for stratum, kind in ((changed, "changed"), (~changed, "kept")):
+        if stratum.any() and not labels.present[stratum].any():
+            raise InputError(
+                f"labels has none of the {stratum.sum():,} rows whose answers were {kind}, so it says "
+                "nothing about them. Label the rows that to_check names."
+            )
+
+    def mean(scores: np.ndarray, if_changed: tuple[int, ...], if_kept: tuple[int, ...]) -> Estimate:
+        strata = []
+        for stratum, possible in ((changed, if_changed), (~changed, if_kept)):
+            if stratum.any():
+                strata.append(Stratum(int(stratum.sum()), possible, scores[stratum & labels.present]))
+        return stratified_mean(strata)
+
+    count = int(labels.present.sum())
+    as_drawn = bool(labels.present[checking_order(changed, seed)[:count]].all())
+    adapted_accuracy = mean(adapted_right, (0, 1), (0, 1))
+    if answers is None:
+        return SpotCheck(count, None, adapted_accuracy, None, as_drawn)
+
+    answered = np.isin(answers.factors, factors)
+    same_trained_value = (answers.positions[:, answered] == truth) & (truth >= 0)
+    same_value = answers.given[:, answered] == labels.given[:, scored]
+    model_right = (same_trained_value | same_value).all(axis=1).astype(int)
+    gain = mean(adapted_right - model_right, (-1, 0, 1), (0,))
+    return SpotCheck(count, mean(model_right, (0, 1), (0, 1)), adapted_accuracy, gain, as_drawn)

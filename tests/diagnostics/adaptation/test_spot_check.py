@@ -1,0 +1,116 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from statsmodels.stats.proportion import proportion_confint
+
+from repdiag import InputError, RepdiagWarning, adapt
+from repdiag.diagnostics.adaptation.stratified import Stratum, stratified_mean
+
+MANY = 10**9
+
+
+def drawn(ones, count):
+    return (np.arange(count) < ones).astype(int)
+
+
+def labels_of(truth, rows):
+    return truth.iloc[rows].reindex(truth.index)
+
+
+@pytest.mark.parametrize("ones", [0, 1, 11, 30])
+def test_one_stratum_gives_wilson_s_interval(ones):
+    estimate = stratified_mean([Stratum(MANY, (0, 1), drawn(ones, 30))])
+    assert estimate.ci == pytest.approx(proportion_confint(ones, 30, method="wilson"), abs=2e-4)
+
+
+def test_two_strata_give_the_score_interval_of_a_difference():
+    estimate = stratified_mean([Stratum(MANY, (0, 1), drawn(13, 18)), Stratum(MANY, (-1, 0), -drawn(2, 12))])
+    second = np.linspace(1e-4, 1 - 1e-4, 10_000)
+    for difference in 2 * np.array(estimate.ci):
+        first = (second + difference).clip(1e-9, 1 - 1e-9)
+        best = (stats.binom.logpmf(13, 18, first) + stats.binom.logpmf(2, 12, second)).argmax()
+        variance = first[best] * (1 - first[best]) / 18 + second[best] * (1 - second[best]) / 12
+        assert abs(13 / 18 - 2 / 12 - difference) / variance**0.5 == pytest.approx(1.96, abs=0.005)
+
+
+def test_intervals_cover_on_average_over_populations():
+    """Exactly, by summing over every outcome of 18 + 12 labels."""
+    intervals = np.array(
+        [
+            [stratified_mean([Stratum(400, (0, 1), drawn(a, 18)), Stratum(600, (0, 1), drawn(b, 12))]).ci]
+            for a in range(19)
+            for b in range(13)
+        ]
+    ).reshape(19, 13, 2)
+    coverages = []
+    for first, second in np.random.default_rng(0).integers((400, 600), size=(50, 2)):
+        chances = np.outer(
+            stats.hypergeom.pmf(range(19), 400, first, 18), stats.hypergeom.pmf(range(13), 600, second, 12)
+        )
+        true = (first + second) / 1000
+        coverages.append(chances[(intervals[..., 0] <= true) & (true <= intervals[..., 1])].sum())
+    assert 0.93 < np.mean(coverages) < 0.97
+
+
+def test_rows_to_check_nest_and_favour_changed_answers(adapted):
+    few, many = adapted.to_check(30), adapted.to_check(60)
+    assert set(few) < set(many)
+    assert adapted.by_row["changed"].iloc[few].sum() == 18
+    assert len(adapted.to_check(10**6)) == len(adapted.answers)
+
+
+def test_labels_give_the_accuracy_and_the_gain(world, adapted):
+    labels = labels_of(world.truth, adapted.to_check(30))
+    result = adapt(world.codes, world.groups, world.new, world.answers, labels=labels)
+    check = result.spot_check
+    assert (check.rows, check.as_drawn, result.warnings) == (30, True, ())
+    assert (check.accuracy.value, check.gain.value, check.adapted_accuracy.value) == (0.5, 0.5, 1)
+    assert check.gain.ci[0] < 0.45
+    assert check.gain.ci[1] == 0.5
+    assert "checked gain" in repr(result)
+
+
+def test_no_label_changes_an_answer_and_contrary_labels_are_believed(world, adapted):
+    labels = labels_of(world.answers, adapted.to_check(40))  # as if the model were always right
+    with pytest.warns(RepdiagWarning) as caught:
+        result = adapt(world.codes, world.groups, world.new, world.answers, labels=labels)
+    assert [str(w.message).split(". ")[-1][:-1] for w in caught] == ["Believe the labels", "Keep the model's"]
+    for name in ("answers", "by_row", "by_group"):
+        pd.testing.assert_frame_equal(getattr(result, name), getattr(adapted, name))
+    assert (result.accuracy, result.spot_check.gain.value) == (adapted.accuracy, -0.5)
+
+
+def test_all_labels_give_the_exact_figures_on_their_columns(world):
+    check = adapt(
+        world.codes, world.groups, world.new, world.answers, labels=world.truth["colour"]
+    ).spot_check
+    assert check.accuracy == (0.5, (0.5, 0.5))
+    check = adapt(world.codes, world.groups, world.new, labels=world.truth[["digit"]]).spot_check
+    assert (check.accuracy, check.gain, check.adapted_accuracy.value) == (None, None, 1)
+
+
+def test_rows_of_the_user_s_own_choice_and_untrained_labels_are_pointed_out(world):
+    labels = labels_of(world.truth, np.arange(0, 432, 12))
+    labels.loc[0, "colour"] = "mauve"
+    with pytest.warns(RepdiagWarning) as caught:
+        result = adapt(world.codes, world.groups, world.new, world.answers, labels=labels)
+    assert "only if you drew them at random" in str(caught[0].message)
+    assert "1 of the 36 labels" in str(caught[1].message)
+    assert result.spot_check.adapted_accuracy.value == pytest.approx(35 / 36)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (lambda truth: truth[:30], "None or NaN where there is no label"),
+        (lambda truth: labels_of(truth, []), "missing in every row"),
+        (lambda truth: labels_of(truth, [0, 1]), "none of the 216 rows whose answers were changed"),
+        (lambda truth: truth.assign(digit=truth["digit"].where(truth.index != 7)), "Row 7"),
+        (lambda truth: truth.astype(str), "Write them as groups does"),
+        (lambda truth: truth[["digit"]], "no column in common"),
+    ],
+)
+def test_bad_labels_name_the_fix(world, labels, message):
+    with pytest.raises(InputError, match=message):
+        adapt(world.codes, world.groups, world.new, world.answers[["colour"]], labels=labels(world.truth))
