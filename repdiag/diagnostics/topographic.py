@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.stats
 from rapidfuzz.distance import Hamming, Levenshtein
 from rapidfuzz.process import cdist
 from scipy.spatial.distance import pdist, squareform
@@ -190,7 +189,8 @@ def _euclidean(items: np.ndarray) -> np.ndarray:
 
 
 def _ranks(distances: np.ndarray, name: str, items: int) -> np.ndarray:
-    ranks = scipy.stats.rankdata(distances.round(9))  # rounding error must not break exact ties
-    if np.ptp(ranks) == 0:
+    """Each distance's rank, the mean one where they tie. Rounding error must not break a tie."""
+    _, value, counts = np.unique(distances.round(9), return_inverse=True, return_counts=True)
+    if len(counts) == 1:
         raise InputError(f"All {items} items of {name} are equally far apart, so there is nothing to rank.")
-    return ranks
+    return (np.cumsum(counts) - (counts - 1) / 2)[value]

@@ -71,11 +71,13 @@ def tree_reconstruction_error(
         raise InputError(f"groups must have shape ({len(y)}, k), with the ids of k ≥ 2 parts in each row.")
     counts, design, members = np.bincount(grouping.of_row), _design(grouping), grouping.members
     with threads_for(y.size):
-        require_spread(y.var(axis=0).sum(), y.mean(axis=0), y, len(y), "whole")
+        mean, variance = y.mean(axis=0), y.var(axis=0).sum()
+        require_spread(variance, mean, y, len(y), "whole")
         if distance == "squared":
-            y -= y.mean(axis=0)
+            y -= mean
             sums = design @ _least_squares(design, counts, members @ y)
-            errors, baseline = np.square(y - sums[grouping.of_row]).sum(axis=1) / y.var(axis=0).sum(), 1.0
+            y -= sums[grouping.of_row]
+            errors, baseline = np.einsum("ij,ij->i", y, y) / variance, 1.0
         else:
             lengths = np.linalg.norm(y, axis=1, keepdims=True)
             if zeros := int((lengths == 0).sum()):

@@ -4,8 +4,6 @@ Turning the codes changes neither the objective nor the answers. But along those
 diagonal, so dividing by it costs nothing, and it can follow the fit's curvature from step to step.
 """
 
-import functools
-
 import numpy as np
 
 from repdiag.diagnostics.linalg import eigh, matmul
@@ -23,10 +21,7 @@ class PrincipalAxesClassifier:
 
     def __init__(self, x: np.ndarray) -> None:
         self._codes = Standardized(x)
-
-    @functools.cached_property
-    def _shared(self) -> tuple[np.ndarray, np.ndarray]:
-        return _turned(self._codes.z, self._codes.z)
+        self._shared = _turned(self._codes.z, self._codes.z)
 
     def scores(self, y: np.ndarray, classes: int, train: np.ndarray, tolerance: float) -> np.ndarray:
         """[classes, other rows] logits, by a fit to the classes y of the rows in the mask `train`."""

@@ -1,7 +1,7 @@
 """Probes: how well can a label be read from the codes of groups that the reader never saw?"""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -152,13 +152,12 @@ def probe_with(
     notes += index_warnings(codes=codes, labels=labels, test=test)
 
     metric = "r2" if data.classes is None else "accuracy"
-    control = np.nan
-    with threads_for(data.x.size), working("probe"):
-        predicted = _cross_validate(data, data.y, fold, kind, seed, large)
-        if controls:
-            shuffled, control_fold = _control(data, fold, test is not None, rng)
-            guessed = _cross_validate(data, shuffled, control_fold, kind, seed, large, ROUGH_TOLERANCE)
-            control = _score(metric, shuffled[scored], guessed)
+    labellings = [_Labelling(data.y, fold, TOLERANCE)]
+    if controls:
+        labellings.append(_Labelling(*_control(data, fold, test is not None, rng), ROUGH_TOLERANCE))
+    with working("probe"):
+        predicted, *of_control = _cross_validate(data, labellings, kind, seed, large)
+    control = _score(metric, labellings[1].y[scored], of_control[0]) if controls else np.nan
 
     y = data.y[scored]
     score = _score(metric, y, predicted)
@@ -226,34 +225,46 @@ def _validation_groups(data: ProbeData, train: np.ndarray) -> np.ndarray:
     return np.where(shared, groups, ALWAYS_TRAIN) if shared.any() else groups
 
 
+class _Labelling(NamedTuple):
+    """The true labels or the control's, each row's fold, and how exactly a large classifier is to fit."""
+
+    y: np.ndarray
+    fold: np.ndarray
+    tolerance: float
+
+
 def _cross_validate(
-    data: ProbeData,
-    y: np.ndarray,
-    fold: np.ndarray,
-    kind: str,
-    seed: int,
-    large: LargeClassifier,
-    tolerance: float = TOLERANCE,
-) -> np.ndarray:
-    """The prediction of the labels `y` in each scored row, by a probe that was fitted without its fold."""
+    data: ProbeData, labellings: list[_Labelling], kind: str, seed: int, large: LargeClassifier
+) -> list[np.ndarray]:
+    """For each labelling, the prediction in each scored row by a probe that was fitted without its fold."""
+    predictions = [np.zeros_like(labelling.y) for labelling in labellings]
+    fits = []
+    for labelling, predicted in zip(labellings, predictions, strict=True):
+        for number in np.setdiff1d(labelling.fold, [ALWAYS_TRAIN]):
+            fits.append((labelling, labelling.fold != number, predicted))
 
-    def predict(train: np.ndarray) -> np.ndarray:
-        x, new = data.x[train], data.x[~train]
-        if data.classes is None:
-            return fit_regressor(x, y[train], _validation_groups(data, train), kind, seed)(new)
-        return fit_classifier(x, y[train], len(data.classes), kind, seed)(new).argmax(axis=1)
-
-    scored = fold != ALWAYS_TRAIN
-    trains = [fold != number for number in np.unique(fold[scored])]
     if kind == "linear" and data.classes is not None and is_large(data.x):
+
+        def classify(fit: tuple[_Labelling, np.ndarray, np.ndarray]) -> None:
+            labelling, train, predicted = fit
+            predicted[~train] = large.classify(labelling.y, train, labelling.tolerance)
+
         large.prepare(data.x)
-        by_fold = each(lambda train: large.classify(y, train, tolerance), trains, min(data.x.shape))
+        each(classify, fits, min(data.x.shape))
     else:
-        by_fold = [predict(train) for train in counted(trains)]
-    predicted = np.zeros_like(y)
-    for train, values in zip(trains, by_fold, strict=True):
-        predicted[~train] = values
-    return predicted[scored]
+        with threads_for(data.x.size):
+            for labelling, train, predicted in counted(fits):
+                predicted[~train] = _predict(data, labelling.y, train, kind, seed)
+    scored = labellings[0].fold != ALWAYS_TRAIN
+    return [predicted[scored] for predicted in predictions]
+
+
+def _predict(data: ProbeData, y: np.ndarray, train: np.ndarray, kind: str, seed: int) -> np.ndarray:
+    """The labels of the rows outside the mask `train`, by a fit to those inside."""
+    x, new = data.x[train], data.x[~train]
+    if data.classes is None:
+        return fit_regressor(x, y[train], _validation_groups(data, train), kind, seed)(new)
+    return fit_classifier(x, y[train], len(data.classes), kind, seed)(new).argmax(axis=1)
 
 
 def _score(metric: str, y: np.ndarray, predicted: np.ndarray) -> float:

@@ -21,6 +21,7 @@ class Options:
         interval, controls: Whether those are worth their time. Neither changes a value.
         evaluation: What was found out with the live model, such as each combination's accuracy.
         seed: Fixes the folds and the controls.
+        he: HE's record for the same codes and site, if it has been taken, to spare doing its work again.
     """
 
     operator: str
@@ -29,6 +30,7 @@ class Options:
     controls: bool
     evaluation: Evaluation
     seed: int = 0
+    he: Record | None = None
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,8 @@ class Engine:
 
     def _measure(self, diagnostic: Diagnostic, measure: Measure, step: int, options: Options) -> list[Record]:
         """The diagnostic's records, each marked with where and when it was taken."""
+        if ("he", measure, step) in self._taken:
+            options = replace(options, he=self._taken["he", measure, step][0])
         records = []
         for record in diagnostic.measure(self.codes(measure.composition, step), measure.site, options):
             record = replace(record, kind=record.kind or diagnostic.name, step=step)

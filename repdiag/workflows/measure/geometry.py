@@ -44,8 +44,11 @@ def alignment(codes: Codes, site: str, options: Options) -> Iterator[Record]:
 
 
 def rank(codes: Codes, site: str, options: Options) -> Iterator[Record]:
-    """The wholes' effective rank."""
-    yield record("effective_rank", lambda: effective_rank(codes.whole[site][kept_rows(codes)]))
+    """The wholes' effective rank, which HE has computed too."""
+    if options.he is not None and options.he.result is not None:
+        yield Record(column="effective_rank", value=options.he.result.effective_rank)
+    else:
+        yield record("effective_rank", lambda: effective_rank(codes.whole[site][kept_rows(codes)]))
 
 
 def _whole_and_groups(codes: Codes, site: str) -> tuple[np.ndarray, np.ndarray]:

@@ -154,14 +154,17 @@ def test_the_shuffle_moves_labels_between_whole_groups():
 def test_an_outlier_in_the_test_rows_leaves_the_fitted_probe_unchanged(target):
     from repdiag.diagnostics.probes.inputs import read
     from repdiag.diagnostics.probes.large import LargeClassifier
-    from repdiag.diagnostics.probes.probe import _cross_validate
+    from repdiag.diagnostics.probes.probe import _cross_validate, _Labelling
 
     x, y, groups = clustered(1.0)
     fold, spoilt = groups % 5, x.copy()
     spoilt[0, :3] = 1e6
     clean, dirty = (read(codes, y, groups, target) for codes in (x, spoilt))
     same = np.equal(
-        *(_cross_validate(data, data.y, fold, "linear", 0, LargeClassifier()) for data in (clean, dirty))
+        *(
+            _cross_validate(data, [_Labelling(data.y, fold, 0)], "linear", 0, LargeClassifier())[0]
+            for data in (clean, dirty)
+        )
     )
     assert same[fold == 0][1:].all()
     assert not same[fold != 0].all()  # where the outlier is a training row, it shows
