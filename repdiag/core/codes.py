@@ -11,8 +11,8 @@ from repdiag.core.arrays import ArrayLike, as_matrix, as_parts, index_warnings, 
 from repdiag.core.columns import (
     as_column,
     as_groups,
+    as_heldout,
     as_ids,
-    as_mask,
     by_name,
     column_names,
     is_categorical,
@@ -27,17 +27,29 @@ ONLY_SITE = "codes"
 class Codes:
     """The codes of parts and of the wholes composed from them, one row for each instance.
 
-    parts: a list of [n, d_k] arrays that serves every site, or {site: such a list}.
-    whole: an [n, d] array, or {site: array}. It must come from running the model on the composed input.
-    groups: [n, k] ids of each row's parts, or [n] ids of its combination, or "rows". Named columns, such as a
-        DataFrame's, are the default `part_names` and `labels`.
-    labels: {name: [n] values} for probes. Floats are regressed, unless Categorical; the rest are classes.
-    heldout: [n] booleans, true for combinations reserved for testing. They are scored by transfer HE alone.
-    part_names: what to call each part in tables and figures.
-    depth: [n] whole numbers, if the rows are nodes of trees. It gives HE by depth.
+    Args:
+        parts: A list of [n, d_k] arrays that serves every site, or {site: such a list}.
+        whole: An [n, d] array, or {site: array}. It must come from running the model on the composed input.
+        groups: [n, k] ids of each row's parts, or [n] ids of its combination, or "rows". Named columns, such
+            as a DataFrame's, are the default `part_names` and `labels`.
+        labels: {name: [n] values} for probes. Floats are regressed, unless Categorical; the rest are classes.
+        heldout: The rows that are reserved for testing, and scored only by the transfer measures: [n]
+            booleans, or a list of combinations such as [("red", "car")].
+        part_names: What to call each part in tables and figures.
+        depth: [n] whole numbers, if the rows are nodes of trees. It gives HE by depth.
 
-    After construction `parts` and `whole` are always dictionaries by site, of NumPy matrices.
-    `resolution` keeps the relative spacing of the coarsest float type that each site's codes arrived in.
+    Attributes:
+        parts, whole: Always dictionaries by site, of NumPy matrices.
+        heldout: Always [n] booleans.
+        resolution: For each site, the relative spacing of the coarsest float type that its codes arrived in.
+        warnings: About how the rows were paired.
+
+    Example:
+        >>> import numpy as np, repdiag
+        >>> groups = [("red", "car"), ("red", "hat"), ("blue", "car"), ("blue", "hat")]
+        >>> colour, thing, whole = np.random.default_rng(0).normal(size=(3, 4, 8))
+        >>> repdiag.Codes([colour, thing], {"last": whole}, groups, heldout=[("blue", "car")])
+        Codes(4 rows, 1 held out; parts: part 0, part 1; sites: last [8]; labels: none)
     """
 
     parts: dict[str, tuple[np.ndarray, ...]]
@@ -75,24 +87,16 @@ class Codes:
         notes = index_warnings(
             parts=parts, whole=whole, groups=groups, labels=labels, heldout=heldout, depth=depth
         )
-        factors = column_names(groups) if ids.ndim == 2 and count > 1 else ()
-        if labels is None and factors:
+        if labels is None and ids.ndim == 2 and count > 1 and column_names(groups):
             varies = (ids != ids[0]).any(axis=0)
             labels = dict(itertools.compress(named_columns(groups), varies))
-        named = {}
-        for name, values in _named({} if labels is None else labels, "labels").items():
-            column = as_column(values, f"labels[{name!r}]")
-            same_rows({"whole": range(rows), f"labels[{name!r}]": column})
-            # Only the type says, once saved, that a label is a class.
-            named[name] = (
-                column.astype(str) if column.dtype.kind == "f" and is_categorical(values) else column
-            )
-        mask = np.zeros(rows, bool) if heldout is None else as_mask(heldout, "heldout", rows)
+        named = {} if labels is None else _as_labels(labels, rows)
+        mask = np.zeros(rows, bool) if heldout is None else as_heldout(heldout, "heldout", ids, rows)
         names = name_parts(part_names, groups, count) or tuple(f"part {k}" for k in range(count))
-        spacing = {
-            site: max(map(resolution, [array, *(parts[site] if isinstance(parts, Mapping) else parts)]))
-            for site, array in given.items()
-        }
+        spacing = {}
+        for site, array in given.items():
+            own_parts = parts[site] if isinstance(parts, Mapping) else parts
+            spacing[site] = max(map(resolution, [array, *own_parts]))
         self.__dict__.update(
             parts=by_site,
             whole=wholes,
@@ -107,6 +111,7 @@ class Codes:
 
     @property
     def sites(self) -> tuple[str, ...]:
+        """The sites' names, in the order given."""
         return tuple(self.whole)
 
     def __len__(self) -> int:
@@ -124,10 +129,23 @@ class Codes:
 def name_parts(part_names: Sequence[str] | None, groups: ArrayLike, count: int) -> tuple[str, ...]:
     """The parts' names as given, or else those of the columns of `groups`, or else none."""
     if part_names is None:
-        return names if 1 < len(names := column_names(groups)) == count else ()
-    if len(names := tuple(map(str, part_names))) != count:
+        names = column_names(groups)
+        return names if count > 1 and len(names) == count else ()
+    names = tuple(map(str, part_names))
+    if len(names) != count:
         raise InputError(f"part_names has {len(names)} names for {count} parts.")
     return names
+
+
+def _as_labels(labels: Any, rows: int) -> dict[str, np.ndarray]:
+    columns = {}
+    for name, values in _named(labels, "labels").items():
+        column = as_column(values, f"labels[{name!r}]")
+        same_rows({"whole": range(rows), f"labels[{name!r}]": column})
+        if column.dtype.kind == "f" and is_categorical(values):
+            column = column.astype(str)  # only the type says, once saved, that a label is a class
+        columns[name] = column
+    return columns
 
 
 def _as_depth(depth: ArrayLike, rows: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The one reading of arguments that have an entry for each row: ids, tables of ids, labels and masks."""
 
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -122,3 +123,53 @@ def as_mask(values: ArrayLike, name: str, rows: int) -> np.ndarray:
     if not np.isin(ids := as_ids(values, name), (0, 1)).all() or ids.dtype.kind == "U":
         raise InputError(f"{wanted}, but starts with {array[:4].tolist()}.")
     return ids.astype(bool)
+
+
+def as_heldout(values: ArrayLike, name: str, groups: ArrayLike, rows: int) -> np.ndarray:
+    """The mask of held-out rows: from such a mask, or from a list of combinations as `groups` names them.
+
+    A combination is a tuple of part ids or, where `groups` has one text for each row, that text. A list of
+    single numbers is always a mask.
+    """
+    if isinstance(values, numbers.Real):
+        raise InputError(
+            f"{name} must be one true or false for each row, or a list of combinations, but is {values!r}. "
+            "To hold out a share of the combinations, pass split_factors(groups, heldout=share).heldout."
+        )
+    is_list = isinstance(values, list | tuple | set | frozenset)
+    if not is_list or not all(isinstance(item, tuple | list | str) for item in values):
+        return as_mask(values, name, rows)
+    ids = as_ids(as_groups(groups, rows, None), "groups").reshape(rows, -1)
+    mask = np.zeros(rows, bool)
+    for item in values:
+        combination = [item] if isinstance(item, str) else list(item)
+        if len(combination) != ids.shape[1] or (ids.shape[1] == 1 and ids.dtype.kind != "U"):
+            raise InputError(
+                f"{name} must be one true or false for each of the {rows} rows, or a list of combinations "
+                f"such as {_example(ids)!r}, but holds {item!r:.60}."
+            )
+        has_it = np.all(
+            [_equal(column, part) for column, part in zip(ids.T, combination, strict=True)], axis=0
+        )
+        if not has_it.any():
+            raise InputError(f"{name} names {item!r:.60}, but no row of groups has that combination.")
+        mask |= has_it
+    return mask
+
+
+def _example(ids: np.ndarray) -> Any:
+    return tuple(ids[0].tolist()) if ids.shape[1] > 1 else ids[0, 0].item()
+
+
+def _equal(column: np.ndarray, value: Any) -> np.ndarray:
+    """Which ids are `value`. A float may be named as it prints: 0.3 for 0.30000000000000004."""
+    value = value.item() if hasattr(value, "item") else value
+    if column.dtype.kind == "U":
+        return column == str(value)
+    if not isinstance(value, numbers.Real):
+        return np.zeros(len(column), bool)
+    equal = column == value
+    if column.dtype.kind == "f" and not equal.any():
+        near = np.isclose(column, float(value), rtol=1e-6, atol=0)
+        return near if len(np.unique(column[near])) == 1 else equal
+    return equal

@@ -18,7 +18,16 @@ _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class InputError(ValueError):
-    """An argument, option or file cannot be used. The message names the cause and the fix."""
+    """An argument, option or file cannot be used. The message names the cause and the fix.
+
+    Example:
+        >>> import repdiag
+        >>> try:
+        ...     repdiag.effective_rank(["a", "b"])
+        ... except repdiag.InputError as error:
+        ...     print(error)
+        codes must hold real numbers, but its type is <U1.
+    """
 
 
 class TrainingError(RuntimeError):
@@ -26,7 +35,15 @@ class TrainingError(RuntimeError):
 
 
 class RepdiagWarning(UserWarning):
-    """A result was computed, but there is a reason to doubt it."""
+    """A result was computed, but there is a reason to doubt it. The result's `warnings` has it too.
+
+    Example:
+        >>> import warnings, repdiag
+        >>> with warnings.catch_warnings(action="ignore", category=repdiag.RepdiagWarning):
+        ...     result = repdiag.cka([1, 2, 3, 5], [2, 4, 6, 9])
+        >>> result.warnings
+        ('With only 4 rows, CKA is noisy: unrelated codes can land far from 0.',)
+    """
 
 
 def warn(sentences: Iterable[str]) -> tuple[str, ...]:

@@ -21,9 +21,18 @@ _NOISY_BELOW = 20
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CKA(Result):
-    """value: 1 for codes equal up to rotation, shift and scale; around 0, either side, for unrelated ones.
+    """How alike two sets of codes arrange the same inputs.
 
-    items: the number of rows, or of groups, compared.
+    Attributes:
+        value: 1 for codes that are equal up to rotation, shift and scale. Around 0 for unrelated ones.
+        items: The number of rows, or of groups, that were compared.
+        warnings: Reasons to doubt the value.
+
+    Example:
+        >>> import numpy as np, repdiag
+        >>> codes = np.random.default_rng(0).normal(size=(500, 4))
+        >>> repdiag.cka(codes, 3 * codes)
+        CKA(value=1, items=500)
     """
 
     value: float
@@ -41,10 +50,21 @@ class CKA(Result):
 
 
 def cka(x: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> CKA:
-    """Linear CKA from the unbiased estimator of HSIC.
+    """Linear centred kernel alignment (CKA), from the unbiased estimator of HSIC.
 
-    x: [n, d_x]; y: [n, d_y], for the same inputs in the same order. Further axes are flattened.
-    groups: [n] or [n, k] ids of rows that repeat one input. Each group then counts once, by its mean.
+    Args:
+        x: [n, d_x] codes. Further axes are flattened.
+        y: [n, d_y] codes of the same inputs, in the same order.
+        groups: [n] or [n, k] ids of rows that repeat one input. Each group then counts once, by its mean.
+
+    Returns:
+        A `CKA`.
+
+    Example:
+        >>> import numpy as np, repdiag
+        >>> codes = np.random.default_rng(0).normal(size=(500, 4))
+        >>> abs(repdiag.cka(codes[:, :2], codes[:, 2:]).value) < 0.02
+        True
     """
     sides = {"x": as_matrix(x, "x"), "y": as_matrix(y, "y")}
     notes = index_warnings(x=x, y=y, groups=groups)

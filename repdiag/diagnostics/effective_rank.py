@@ -21,7 +21,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class EffectiveRank(Result):
-    """value: from 1 to `columns`. variance_share: each principal direction's, largest first."""
+    """How many directions a set of codes uses.
+
+    Attributes:
+        value: From 1 to `columns`.
+        columns: The codes' width.
+        variance_share: Each principal direction's share of the variance, largest first.
+
+    Example:
+        >>> import numpy as np, repdiag
+        >>> codes = np.random.default_rng(0).normal(size=(500, 4))
+        >>> repdiag.effective_rank(codes * [10, 1, 1, 1]).variance_share[0].round(2).item()
+        0.97
+    """
 
     value: float
     columns: int
@@ -46,7 +58,17 @@ class EffectiveRank(Result):
 def effective_rank(codes: ArrayLike) -> EffectiveRank:
     """The exponential of the entropy of the centred codes' singular values (Roy and Vetterli, 2007).
 
-    codes: [n, d]; a memory map is read in pieces. Codes spread evenly over r directions give r.
+    Args:
+        codes: [n, d]. A memory map is read in pieces.
+
+    Returns:
+        An `EffectiveRank`. Codes that are spread evenly over r directions give r.
+
+    Example:
+        >>> import numpy as np, repdiag
+        >>> codes = np.random.default_rng(0).normal(size=(500, 4))
+        >>> round(repdiag.effective_rank(np.hstack([codes, codes])).value, 1)
+        4.0
     """
     matrix = as_matrix(codes, "codes")
     with threads_for(matrix.size):

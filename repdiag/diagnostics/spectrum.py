@@ -24,13 +24,22 @@ _EMPTY_RING = 1e-12  # as a share of the mean power; below this a ring holds onl
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Spectrum(Result):
-    """The mean power spectrum of a set of images.
+    """The mean power spectrum of a set of images, in rings of equal frequency.
 
-    frequency, power: each ring's frequency in cycles per pixel, and its mean power. White noise has its
-        variance as power in every ring.
-    texture_share: the share of the 2-D power above `cutoff`. Compare it only at equal `cutoff` and `size`.
-    slope: of log power on log frequency, up to 0.5 cycles per pixel. None if a ring there is empty.
-    distance: the root-mean-square gap to the reference's rings in decibels, at equal contrast.
+    Attributes:
+        frequency: [rings] in cycles per pixel.
+        power: [rings] the mean in each. White noise has its variance as power in every ring.
+        texture_share: The share of the 2-D power above `cutoff`.
+        slope: Of log power on log frequency, up to 0.5 cycles per pixel. None if a ring there is empty.
+        distance: The root-mean-square gap to the reference's rings in decibels, at equal contrast.
+        cutoff, size: Compare texture shares only where both are equal.
+        warnings: Reasons to doubt the figures.
+
+    Example:
+        >>> import numpy as np, repdiag
+        >>> noise = np.random.default_rng(0).normal(size=(64, 32, 32))
+        >>> repdiag.spectrum(2 * noise).power.mean().round().item()
+        4.0
     """
 
     frequency: np.ndarray
@@ -56,9 +65,19 @@ class Spectrum(Result):
 def spectrum(images: ArrayLike, cutoff: float = 0.25, reference: ArrayLike | None = None) -> Spectrum:
     """The power spectrum of `images`, averaged over images and channels after each one's mean is removed.
 
-    images: [n, h, w] or [n, c, h, w].
-    cutoff: in cycles per pixel. Power above it counts as texture, the rest as shape.
-    reference: other images of the same height and width, for `distance`.
+    Args:
+        images: [n, h, w] or [n, c, h, w].
+        cutoff: In cycles per pixel. Power above it counts as texture, and the rest as shape.
+        reference: Other images of the same height and width, for `distance`.
+
+    Returns:
+        A `Spectrum`.
+
+    Example:
+        >>> import numpy as np, repdiag
+        >>> noise = np.random.default_rng(0).normal(size=(64, 32, 32))
+        >>> round(repdiag.spectrum(noise).texture_share, 1)
+        0.8
     """
     array = as_images(images, "images")
     size = (array.shape[-2], array.shape[-1])

@@ -31,11 +31,22 @@ _CLOSE = 1e-4
 
 @dataclass(frozen=True, repr=False, eq=False)
 class TopographicSimilarity(Result):
-    """value: Spearman's ρ between distances in meaning and distances between codes, over pairs of items.
+    """Whether inputs with close meanings have close codes.
 
-    ceiling: the most that codes without tied distances can reach, given the ties among the meanings.
-        Symbols can tie, so theirs is 1.
-    items: the number of rows, or of groups, compared.
+    Attributes:
+        value: Spearman's ρ between distances in meaning and distances between codes, over pairs of items.
+        ceiling: The most that codes without tied distances can reach, given the ties among the meanings.
+            Symbols can tie, so theirs is 1.
+        items: The number of rows, or of groups, that were compared.
+        metric: The distance between codes.
+        warnings: Reasons to doubt the value.
+
+    Example:
+        >>> import numpy as np, repdiag
+        >>> ids = np.array([(a, b) for a in range(6) for b in range(6)])
+        >>> codes = np.hstack([np.eye(6)[slot] for slot in ids.T])  # a one-hot for each part
+        >>> repdiag.topographic_similarity(ids, codes).items
+        36
     """
 
     value: float
@@ -63,13 +74,24 @@ def topographic_similarity(
 ) -> TopographicSimilarity:
     """The rank correlation between distances in meaning and distances between codes.
 
-    meanings: [n, k] part ids, whose distance is the number of parts that differ; or a list of [n, d_k] part
-        codes, whose distance is the sum of each part's Euclidean or cosine distance, scaled to a mean of 1.
-    codes: [n, d], the wholes. For "hamming" and "edit", n messages of any lengths: rows of symbols, or texts.
-    groups: [n] or [n, k] ids of rows that count once, by their mean or their commonest message. Part ids are
-        their own groups by default.
-    metric: between codes: "euclidean" or "cosine" for vectors, "hamming" or "edit" (Levenshtein) for symbols.
-    seed: picks the 1,000 items that are compared when there are more.
+    Args:
+        meanings: [n, k] part ids, whose distance is the number of parts that differ. Or a list of [n, d_k]
+            part codes, whose distance is the sum of the parts' own, each scaled to a mean of 1.
+        codes: [n, d] wholes. For "hamming" and "edit", n messages of any lengths: rows of symbols, or texts.
+        groups: [n] or [n, k] ids of rows that count once, by their mean or their commonest message. Part ids
+            are their own groups by default.
+        metric: Between codes: "euclidean" or "cosine" for vectors, "hamming" or "edit" for symbols.
+        seed: Picks the 1,000 items that are compared when there are more.
+
+    Returns:
+        A `TopographicSimilarity`.
+
+    Example:
+        >>> import numpy as np, repdiag
+        >>> ids = np.array([(a, b) for a in range(6) for b in range(6)])
+        >>> codes = np.hstack([np.eye(6)[slot] for slot in ids.T])  # a one-hot for each part
+        >>> round(repdiag.topographic_similarity(ids, codes).value, 3)
+        1.0
     """
     require_choice("metric", metric, METRICS)
     require_seed(seed)

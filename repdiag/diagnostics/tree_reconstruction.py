@@ -28,10 +28,21 @@ _COLUMNS_AT_ONCE = 16  # few enough to stay in the processor's cache
 
 @dataclass(frozen=True, repr=False, eq=False)
 class TreeReconstructionError(Result):
-    """value: 0 if every whole is a sum of primitives. This is a result, not an exception.
+    """How far the wholes are from sums of one vector for each part. This is a result, not an exception.
 
-    baseline: the value when one constant vector stands for every whole; 1 for the squared distance.
-    by_group: `group`, `rows`, and `error`, whose mean over all rows is `value`.
+    Attributes:
+        value: 0 if every whole is such a sum.
+        baseline: The value when one constant vector stands for every whole. 1 for the squared distance.
+        distance: "cosine" or "squared".
+        by_group: A row for each combination: `group`, `rows`, and `error`, whose mean over rows is `value`.
+        warnings: Reasons to doubt the value.
+
+    Example:
+        >>> import numpy as np, repdiag
+        >>> ids = np.array([(a, b) for a in range(6) for b in range(6)])
+        >>> codes = np.hstack([np.eye(6)[slot] for slot in ids.T])  # a one-hot for each part
+        >>> repdiag.tree_reconstruction_error(codes, groups=ids).by_group.shape
+        (36, 3)
     """
 
     value: float
@@ -60,9 +71,20 @@ def tree_reconstruction_error(
 
     Unlike HE it ignores the parts' codes, and it is scored on the rows that it is fitted on.
 
-    whole: [n, d] codes.
-    groups: [n, k] ids of each row's parts. An id has a vector of its own in each slot.
-    distance: "cosine" (1 − the cosine), or "squared" (as a share of the variance, which is HE's scale).
+    Args:
+        whole: [n, d] codes.
+        groups: [n, k] ids of each row's parts. An id has a vector of its own in each slot.
+        distance: "cosine" (1 − the cosine), or "squared" (as a share of the variance, which is HE's scale).
+
+    Returns:
+        A `TreeReconstructionError`.
+
+    Example:
+        >>> import numpy as np, repdiag
+        >>> ids = np.array([(a, b) for a in range(6) for b in range(6)])
+        >>> codes = np.hstack([np.eye(6)[slot] for slot in ids.T])  # a one-hot for each part
+        >>> round(repdiag.tree_reconstruction_error(codes, groups=ids).value, 6)
+        0.0
     """
     require_choice("distance", distance, DISTANCES)
     y = as_matrix(whole, "whole").astype(np.float64)

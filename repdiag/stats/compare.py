@@ -32,7 +32,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Difference:
-    """One level minus the reference. Where there is no test, `reason` says why."""
+    """One level minus the reference. Where there is no test, `reason` says why.
+
+    Attributes:
+        n_units: The number of units, such as seeds, that were run at both.
+        mean, reference_mean, difference: Over those units.
+        ci, p: The difference's 95% interval, and the two-sided paired t-test.
+        p_exact: The two-sided sign-flip test over all sign patterns.
+        p_holm: p, corrected for the other tests in its family.
+    """
 
     level: str
     reference: str
@@ -42,19 +50,30 @@ class Difference:
     difference: float | None = None
     ci: Interval | None = None
     p: float | None = None
-    """Two-sided paired t-test."""
     p_exact: float | None = None
-    """Two-sided sign-flip test over all sign patterns."""
     p_holm: float | None = None
-    """p, corrected for the other tests in its family."""
     reason: str | None = None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison(Result):
-    """Each level against the reference: `result[level]`.
+    """Each level of a setting against the reference level: `result[level]`.
 
     With just two levels, `difference`, `ci`, `p` and `p_exact` can be read from the result itself.
+
+    Attributes:
+        outcome, by, unit: As they were asked for.
+        reference: The level that was subtracted.
+        levels: For each other level, its `difference` with `ci`, the paired t-test's `p`, the sign-flip
+            test's `p_exact`, `p_holm`, `mean`, `reference_mean` and `n_units`.
+        warnings: Rows that were left out, and reasons to doubt the tests.
+
+    Example:
+        >>> import pandas as pd, repdiag
+        >>> accuracy = [0.5, 0.6, 0.7, 0.7, 0.7, 1.0]
+        >>> runs = pd.DataFrame({"seed": [0, 1, 2] * 2, "reg": [0] * 3 + [1] * 3, "accuracy": accuracy})
+        >>> repdiag.compare(runs, outcome="accuracy", by="reg", unit="seed")[1].p_exact
+        0.25
     """
 
     outcome: str
@@ -125,7 +144,16 @@ def compare(table: Table, *, outcome: str, by: str, unit: str, reference: object
         unit: The independent unit, usually "seed".
         reference: The level that is subtracted. Default: the first in sort order.
 
-    A level that cannot be tested has a `reason`. If no level has two pairs, that is an InputError.
+    Returns:
+        A `Comparison`. A level that cannot be tested has a `reason`. If no level has two pairs, that is an
+        InputError.
+
+    Example:
+        >>> import pandas as pd, repdiag
+        >>> accuracy = [0.5, 0.6, 0.7, 0.7, 0.7, 1.0]
+        >>> runs = pd.DataFrame({"seed": [0, 1, 2] * 2, "reg": [0] * 3 + [1] * 3, "accuracy": accuracy})
+        >>> round(repdiag.compare(runs, outcome="accuracy", by="reg", unit="seed").difference, 3)
+        0.2
     """
     differences, notes = paired_differences(
         read_table(table, [outcome], unit=unit), outcome, by, unit, reference

@@ -212,27 +212,41 @@ def require_distinct(table: pd.DataFrame, roles: dict[str, Sequence[str]]) -> No
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Effect(Result):
-    """One predictor's regression. Where it cannot be fitted, the figures are None and `reason` says why."""
+    """One predictor's regression. Where it cannot be fitted, the figures are None and `reason` says why.
+
+    Attributes:
+        slope: The change in the outcome for one unit of the predictor, given the controls.
+        ci, p: The slope's 95% interval and two-sided p-value.
+        p_holm: p, corrected for the other tests in its family.
+        r2, spearman: The predictor alone, in sample.
+        r2_cv: The predictor alone, leaving out one cluster at a time.
+        r2_controls: The controls alone, cross-validated. 0 without controls.
+        r2_added: The cross-validated R² of the controls and the predictor, minus `r2_controls`.
+        r2_partial: `r2_added` as a share of what the controls leave: r2_added ÷ (1 − r2_controls).
+        n, n_clusters: The rows and the clusters that were used.
+        warnings: Rows that were left out, and reasons to doubt the fit.
+
+    Example:
+        >>> import numpy as np, pandas as pd, repdiag
+        >>> he, noise = np.random.default_rng(0).random((2, 20))
+        >>> runs = pd.DataFrame({"seed": range(20), "he": he, "accuracy": 0.9 - 0.5 * he + 0.01 * noise})
+        >>> effect = repdiag.regress(runs, outcome="accuracy", predictors="he")["he"]
+        >>> effect.n, round(effect.r2, 2)
+        (20, 1.0)
+    """
 
     outcome: str
     predictor: str
     slope: float | None = None
-    """Change in the outcome for one unit of the predictor, given the controls."""
     ci: Interval | None = None
     p: float | None = None
     p_holm: float | None = None
-    """p, corrected for the other tests in its family."""
     r2: float | None = None
-    """The predictor alone, in sample."""
     r2_cv: float | None = None
-    """The predictor alone, leaving out one cluster at a time."""
     spearman: float | None = None
     r2_controls: float | None = None
-    """The controls alone, cross-validated; 0 without controls."""
     r2_added: float | None = None
-    """Cross-validated R² of the controls and the predictor, minus `r2_controls`."""
     r2_partial: float | None = None
-    """`r2_added` as a share of what the controls leave: r2_added ÷ (1 − r2_controls)."""
     n: int | None = None
     n_clusters: int | None = None
     reason: str | None = None

@@ -21,12 +21,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Regression(Result):
-    """One Effect for each predictor: `result["he"]`."""
+    """The regressions of one outcome, with an `Effect` for each predictor: `result["he"]`.
+
+    Attributes:
+        outcome, controls, cluster: As they were asked for.
+        categorical: The controls that got one coefficient for each level. The others were straight lines.
+        effects: In the order of the predictors.
+        warnings: Rows that were left out, and reasons to doubt the fits.
+
+    Example:
+        >>> import numpy as np, pandas as pd, repdiag
+        >>> he, noise = np.random.default_rng(0).random((2, 20))
+        >>> runs = pd.DataFrame({"seed": range(20), "he": he, "accuracy": 0.9 - 0.5 * he + 0.01 * noise})
+        >>> list(repdiag.regress(runs, outcome="accuracy", predictors="he"))
+        ['he']
+    """
 
     outcome: str
     controls: tuple[str, ...]
     categorical: tuple[str, ...]
-    """The controls that got one coefficient for each level. The others entered as straight lines."""
     cluster: str | None
     effects: tuple[Effect, ...] = field(repr=False)
     warnings: tuple[str, ...] = ()
@@ -87,8 +100,17 @@ def regress(
         crossed: Give each combination of the categorical controls its own level, instead of adding them up.
         higher_is_better: True for an accuracy, whose values near 0 are then a floor; False for a loss.
 
-    A predictor that cannot be fitted has a `reason` in place of figures. If none can be, that
-    explanation is raised as an InputError.
+    Returns:
+        A `Regression`. A predictor that cannot be fitted has a `reason` in place of figures. If none can be,
+        that explanation is raised as an InputError.
+
+    Example:
+        >>> import numpy as np, pandas as pd, repdiag
+        >>> he, noise = np.random.default_rng(0).random((2, 20))
+        >>> runs = pd.DataFrame({"seed": range(20), "he": he, "accuracy": 0.9 - 0.5 * he + 0.01 * noise})
+        >>> fit = repdiag.regress(runs, outcome="accuracy", predictors=["he"], cluster="seed")
+        >>> round(fit["he"].slope, 1)
+        -0.5
     """
     predictors, controls = _names(predictors, "predictors"), _names(controls, "controls")
     if not predictors:
@@ -123,4 +145,6 @@ def regress(
 def _names(value: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:
     if value is not None and not isinstance(value, Iterable):
         raise InputError(f"{argument} must be a list of column names, not {value!r}.")
-    return () if value is None else (value,) if isinstance(value, str) else tuple(value)
+    if value is None:
+        return ()
+    return (value,) if isinstance(value, str) else tuple(value)

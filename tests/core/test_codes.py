@@ -73,3 +73,34 @@ def test_a_tensor_leaves_its_device_before_any_cast():
 def test_bad_input_is_named(changes, message):
     with pytest.raises(InputError, match=message):
         Codes(**{"parts": [A, B], "whole": WHOLE, "groups": IDS} | changes)
+
+
+@pytest.mark.parametrize(
+    ("groups", "heldout"),
+    [
+        ([("red", 1), ("red", 2), ("blue", 1), ("red", 2)], [("red", 2)]),
+        (np.array([[0, 0], [0, 1], [1, 0], [0, 1]]), {(0, 1)}),
+        (np.array([[0, 0], [0.1 + 0.2, 1], [1, 0], [0.1 + 0.2, 1]]), [[0.3, 1]]),
+        (["a b", "a c", "b b", "a c"], ["a c"]),
+        ([1, 0, 2, 3], [0, 1, 0, 1]),
+    ],
+)
+def test_heldout_may_name_combinations(groups, heldout):
+    whole = np.arange(8.0).reshape(4, 2)
+    assert Codes([whole, whole], whole, groups, heldout=heldout).heldout.tolist() == [0, 1, 0, 1]
+    assert not Codes([whole, whole], whole, groups, heldout=[]).heldout.any()
+
+
+@pytest.mark.parametrize(
+    ("heldout", "message"),
+    [
+        ([(1, 1)], "no row"),
+        ([(0, 1, 0)], r"such as \(0, 0\)"),
+        (["a", "b"], "such as"),
+        (0.5, "split_factors"),
+    ],
+)
+def test_heldout_that_names_nothing_is_refused(heldout, message):
+    whole = np.arange(6.0).reshape(3, 2)
+    with pytest.raises(InputError, match=message):
+        Codes([whole, whole], whole, [(0, 0), (0, 1), (1, 0)], heldout=heldout)

@@ -118,7 +118,7 @@ def homomorphism_error(
         groups: [n, k] ids of each row's parts (best), [n] ids of its combination, or "rows" if none repeats.
         operator: "linear", "bilinear", "mlp" or "additive". The linear one reads memory maps in pieces.
         holdout: "combinations", or "parts" to score each row by a fit that has seen none of its parts.
-        test: [n] booleans. Fit on the other rows and score these: transfer HE.
+        test: [n] booleans, or a list of combinations. Fit on the other rows and score these: transfer HE.
         whiten: Measure in this many of the whole's leading principal directions, each scaled to variance 1.
         controls: Compute `without` and `random_parts`.
         interval: Compute `ci`.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike, as_matrix, as_parts, index_warnings, same_rows
-from repdiag.core.columns import as_mask
+from repdiag.core.columns import as_heldout
 from repdiag.core.errors import InputError, require_choice, require_seed
 from repdiag.core.progress import working
 from repdiag.diagnostics.effective_rank import principal_variances
@@ -73,7 +73,7 @@ class Problem:
         self.fitting = np.arange(rows)
         test_groups = None
         if test is not None:
-            mask = _test_rows(test, rows)
+            mask = _test_rows(test, groups, rows)
             self.fitting = np.flatnonzero(~mask)
             self.groups, test_groups = undivided.divide(mask)
         self.warnings = index_warnings(parts=parts, whole=whole, groups=groups, test=test)
@@ -121,8 +121,8 @@ class Problem:
         return Predictions(predicted, mean, self.plan.scored[self.groups.of_row])
 
 
-def _test_rows(test: ArrayLike, rows: int) -> np.ndarray:
-    mask = as_mask(test, "test", rows)
+def _test_rows(test: ArrayLike, groups: ArrayLike, rows: int) -> np.ndarray:
+    mask = as_heldout(test, "test", groups, rows)
     if not 0 < mask.sum() < rows:
         raise InputError(
             f"test marks {mask.sum()} of {rows} rows. Some must be scored, and some left to fit on."

@@ -30,11 +30,22 @@ _GROUPS_PER_CLASS = 4
 class DescriptionLength(Result):
     """The cost of sending the labels to someone who has the codes.
 
-    bits: the online code's length. uniform_bits: rows × log2(classes), the cost with no model at all.
-    compression: uniform_bits ÷ bits. Higher means that the labels are easier to learn from the codes.
-    baseline: the compression from class frequencies alone, which exceeds 1 for unbalanced labels.
-    control: the compression of the same probe on labels shuffled by group.
-    block_rows, block_bits: the size and the cost of each block, in the order sent.
+    Attributes:
+        bits: The online code's length.
+        uniform_bits: rows × log2(classes), the cost with no model at all.
+        compression: uniform_bits ÷ bits. Higher means that the labels are easier to learn from the codes.
+        baseline: The compression from class frequencies alone, which exceeds 1 for unbalanced labels.
+        control: The compression of the same probe on labels shuffled by group.
+        kind: "linear" or "mlp".
+        block_rows, block_bits: The size and the cost of each block, in the order sent.
+        warnings: Reasons to doubt the figures.
+
+    Example:
+        >>> import numpy as np, repdiag
+        >>> colour = np.arange(256) % 4
+        >>> codes = np.eye(4)[colour] + 0.1 * np.random.default_rng(0).normal(size=(256, 4))
+        >>> repdiag.description_length(codes, colour).uniform_bits
+        512.0
     """
 
     bits: float
@@ -70,11 +81,29 @@ def description_length(
     seed: int = 0,
     device: Any = None,
 ) -> DescriptionLength:
-    """The online code length of class `labels`, given `codes`. The arguments are those of `probe`.
+    """The online code length of class labels, given the codes: how quickly a probe learns to read them.
 
     Whole groups are sent in random order, in blocks that double in size. The first block uses the uniform
     code; each later one, a probe fitted to all before it. Lengths compare only on the same labels, groups
     and seed.
+
+    Args:
+        codes: [n, d]. Further axes are flattened.
+        labels: [n] classes.
+        groups: [n] or [n, k] ids of rows that belong together. Without it each row is its own group.
+        kind, device: As for `probe`.
+        seed: Fixes the order of the groups, and the control's shuffle.
+
+    Returns:
+        A `DescriptionLength`.
+
+    Example:
+        >>> import numpy as np, repdiag
+        >>> colour = np.arange(256) % 4
+        >>> codes = np.eye(4)[colour] + 0.1 * np.random.default_rng(0).normal(size=(256, 4))
+        >>> length = repdiag.description_length(codes, colour)
+        >>> length.compression > 5 * length.control
+        True
     """
     require_choice("kind", kind, KINDS)
     require_seed(seed)
@@ -104,13 +133,13 @@ def description_length(
     with computing_on(choose_device(device, codes)), working("description length"):
         costs = _block_bits(data.x, data.y, block, classes, kind, seed)
         shuffled = _block_bits(data.x, shuffle_by_group(data.y, data.groups, rng), block, classes, kind, seed)
-    blind = _block_bits(np.zeros((rows, 1)), data.y, block, classes, "linear", seed)
+    without_codes = _block_bits(np.zeros((rows, 1)), data.y, block, classes, "linear", seed)
     uniform = rows * float(np.log2(classes))
     return DescriptionLength(
         bits=sum(costs),
         uniform_bits=uniform,
         compression=uniform / sum(costs),
-        baseline=uniform / sum(blind),
+        baseline=uniform / sum(without_codes),
         control=uniform / sum(shuffled),
         kind=kind,
         block_rows=tuple(np.bincount(block).tolist()),
@@ -122,6 +151,7 @@ def description_length(
 def _block_bits(
     x: np.ndarray, y: np.ndarray, block: np.ndarray, classes: int, kind: str, seed: int
 ) -> list[float]:
+    """The cost of each block's labels, by a probe that was fitted to the earlier blocks."""
     costs = [float((block == 0).sum() * np.log2(classes))]
     for current in counted(range(1, block.max() + 1)):
         known, sent = block < current, block == current

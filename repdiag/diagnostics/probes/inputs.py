@@ -17,8 +17,12 @@ _FEW_VALUES = 20
 class ProbeData:
     """A probe's checked input.
 
-    x: [n, d]. y: [n] floats, or indices into `classes`. groups: [n] indices into `names`, the groups' ids.
-    parts: [groups, k] indices of each group's parts, if the ids came with a column for each.
+    Attributes:
+        x: [n, d] codes.
+        y: [n] floats, or indices into `classes`.
+        classes: The distinct labels, or None if they are numbers.
+        groups: [n] indices into `names`, which holds the groups' ids.
+        parts: [groups, k] indices of each group's parts, if the ids came with a column for each.
     """
 
     x: np.ndarray
@@ -31,12 +35,13 @@ class ProbeData:
 
 
 def read(codes: ArrayLike, labels: ArrayLike, groups: ArrayLike | None, target: str) -> ProbeData:
+    """The arguments of `probe`, checked."""
     require_choice("target", target, TARGETS)
     x, given = as_matrix(codes, "codes"), as_column(labels, "labels")
     rows = same_rows({"codes": x, "labels": given})
-    found = read_groups("rows" if groups is None else groups, rows, None, "codes")
-    index, names = found.of_row, found.labels(np.ones(len(found), bool))
-    parts = found.ids if found.has_parts else None
+    grouping = read_groups("rows" if groups is None else groups, rows, None, "codes")
+    index, names = grouping.of_row, grouping.labels(np.ones(len(grouping), bool))
+    parts = grouping.ids if grouping.has_parts else None
     if target == "auto" and is_categorical(labels):
         target = "classes"
     values, y = np.unique(given, return_inverse=True)
@@ -51,11 +56,10 @@ def read(codes: ArrayLike, labels: ArrayLike, groups: ArrayLike | None, target: 
     if (x.min(axis=0) == x.max(axis=0)).all():
         notes.append(f"codes is the same in all {rows} rows, so no probe can read anything from it.")
     else:
-        notes += found.copy_warnings([x], "codes", "the probe is scored on rows that it was trained on")
+        notes += grouping.copy_warnings([x], "codes", "the probe is scored on rows that it was trained on")
     if numeric:
-        return ProbeData(
-            x, as_numbers(given, "labels").astype(np.float64), None, index, names, parts, tuple(notes)
-        )
+        quantities = as_numbers(given, "labels").astype(np.float64)
+        return ProbeData(x, quantities, None, index, names, parts, tuple(notes))
     return ProbeData(x, y, values, index, names, parts, tuple(notes))
 
 

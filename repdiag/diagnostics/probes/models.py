@@ -64,7 +64,8 @@ def scaler(x: np.ndarray, sums: np.ndarray | None = None, others: np.ndarray | t
     # Among m distinct rows, an ordinary unit's spread is t times too small with a probability near t^(m − 1).
     distinct = len(np.unique(x.sum(axis=1, dtype=np.float64) if sums is None else sums))
     typical = np.sqrt(np.mean(np.append(spread, others) ** 2))
-    quiet = spread < min(_QUIET, 1e-6 ** (1 / max(1, distinct - 1))) * typical
+    beyond_chance = 1e-6 ** (1 / max(1, distinct - 1))
+    quiet = spread < min(_QUIET, beyond_chance) * typical
     # Its weight is fitted to noise, which dividing a real activation by so small a spread would blow up.
     reach = np.where(quiet, _REACH * np.maximum(high - mean, mean - low), np.inf)
     spread[low == high] = np.inf  # a constant column's computed spread is rounding error
@@ -90,20 +91,26 @@ def _ridge(z: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Predictor:
     """Ridge on centred z with a free intercept, at the penalty with the least leave-one-group-out error."""
     values, axes = _principal_axes(z)
     projected, mean = matmul(z, axes), y.mean()
-    order = np.argsort(groups, kind="stable")[(groups < 0).sum() :]
-    sizes = np.bincount(groups[order])[groups[order]]
-    blocks = [order[sizes == size].reshape(-1, size) for size in np.unique(sizes)]
     design = np.column_stack([projected, np.ones(len(z))])
-    target, pieces = (y - mean) @ design, [design[rows] for rows in blocks]
+    target = (y - mean) @ design
+    by_size = [(rows, design[rows]) for rows in _groups_by_size(groups)]
 
     def error(penalty: float) -> float:
         shrink = 1 / np.append(values + penalty, len(z))
         residual = (y - mean) - design @ (shrink * target)
-        pairs = zip(pieces, blocks, strict=True)
-        return sum(_left_out_error(piece * np.sqrt(shrink), residual[rows, None]) for piece, rows in pairs)
+        return sum(_left_out_error(own * np.sqrt(shrink), residual[rows, None]) for rows, own in by_size)
 
-    weights = axes @ (target[:-1] / (values + min(len(z) * RIDGE_PENALTIES, key=error)))
+    penalty = min(len(z) * RIDGE_PENALTIES, key=error)
+    weights = axes @ (target[:-1] / (values + penalty))
     return lambda new: mean + new @ weights
+
+
+def _groups_by_size(groups: np.ndarray) -> list[np.ndarray]:
+    """For each size of group, the row numbers [groups, size]. Rows with a negative group are in none."""
+    order = np.argsort(groups, kind="stable")
+    order = order[groups[order] >= 0]
+    sizes = np.bincount(groups[order])[groups[order]]
+    return [order[sizes == size].reshape(-1, size) for size in np.unique(sizes)]
 
 
 def _left_out_error(root: np.ndarray, residual: np.ndarray) -> float:
@@ -112,7 +119,8 @@ def _left_out_error(root: np.ndarray, residual: np.ndarray) -> float:
     A group's block of the hat matrix is H = root root', and its left-out residual is (I − H)⁻¹ residual.
     root: [groups, size, rank]; residual: [groups, size, 1].
     """
-    (size, rank), turned = root.shape[1:], root.swapaxes(1, 2)
+    _, size, rank = root.shape
+    turned = root.swapaxes(1, 2)
     if size <= rank:
         left_out = np.linalg.solve(np.eye(size) - root @ turned, residual)
     else:  # the same by Woodbury's identity, with a smaller system
@@ -121,7 +129,8 @@ def _left_out_error(root: np.ndarray, residual: np.ndarray) -> float:
 
 
 def logistic_penalty(classes: int) -> float:
-    return 2.0 if classes == 2 else 1.0  # two softmax columns each carry half of the binary weight
+    """scikit-learn's at C=1. Its binary model has one weight vector, and two softmax columns halve that."""
+    return 2.0 if classes == 2 else 1.0
 
 
 def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
@@ -133,8 +142,9 @@ def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
     penalty, curvature = logistic_penalty(classes), CURVATURE / classes
     values, axes = _principal_axes(z)
     step = 1 / np.sqrt(curvature * values + penalty)
-    axes, bias = axes * step, 1 / np.sqrt(curvature * len(z))
-    shrink = np.append(penalty * step**2, 0.0)
+    axes = axes * step
+    bias = 1 / np.sqrt(curvature * len(z))  # the constant feature, rescaled likewise
+    penalties = np.append(penalty * step**2, 0.0)  # in these coordinates; the bias has none
 
     def design(rows: np.ndarray) -> np.ndarray:
         return np.vstack([matmul(axes.T, rows.T), np.full(len(rows), bias)])
@@ -150,9 +160,10 @@ def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
         total = residual.sum(axis=0)
         residual /= total
         residual -= truth
-        pull = weights * shrink
-        loss = (np.log(total) - (logits * truth).sum(axis=0)).sum(dtype=float) + np.vdot(pull, weights) / 2
-        return loss, (residual @ features.T + pull).ravel()
+        cross_entropy = (np.log(total) - (logits * truth).sum(axis=0)).sum(dtype=float)
+        penalty_gradient = weights * penalties
+        loss = cross_entropy + np.vdot(penalty_gradient, weights) / 2
+        return loss, (residual @ features.T + penalty_gradient).ravel()
 
     # With many columns for each row the loss is nearly flat, so a small gradient says less.
     tolerance = 2e-3 if z.shape[1] > len(z) / 2 else 1e-2

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike, index_warnings
-from repdiag.core.columns import as_mask
+from repdiag.core.columns import as_heldout
 from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.progress import counted, working
@@ -103,7 +103,7 @@ def probe(
         kind: "linear" (logistic or ridge regression) or "mlp" (one hidden layer).
         target: "classes", "numbers", or "auto", which takes floats as numbers, unless they are Categorical,
             and anything else as classes.
-        test: [n] booleans. Fit on the other rows and score these, such as the held-out combinations.
+        test: [n] booleans, or a list of combinations in `groups`. Fit on the other rows and score these.
         seed: Fixes the folds, the control's shuffle and the MLP's first weights.
         controls: Compute `control` and `selectivity`, which take up to half of the time.
         device: As for `homomorphism_error`. The MLP stays on the CPU.
@@ -145,7 +145,7 @@ def probe_with(
             f"groups has {len(data.names)} distinct ids in {len(data.y)} rows, but a probe needs at least "
             f"{_FEWEST_TO_FIT}. Use finer groups or more data."
         )
-    fold = _folds(data, data.y, rng) if test is None else _test_fold(data, test)
+    fold = _folds(data, data.y, rng) if test is None else _test_fold(data, test, groups)
     scored = fold != ALWAYS_TRAIN
     notes = list(data.warnings)
     notes += checks.check_scored(data, scored) if test is None else checks.check_test(data, scored)
@@ -203,8 +203,8 @@ def _folds(data: ProbeData, y: np.ndarray, rng: np.random.Generator) -> np.ndarr
     return assign_folds(data.groups, None if data.parts is None else data.parts[data.groups], rng)
 
 
-def _test_fold(data: ProbeData, test: ArrayLike) -> np.ndarray:
-    mask = as_mask(test, "test", len(data.y))
+def _test_fold(data: ProbeData, test: ArrayLike, groups: ArrayLike | None) -> np.ndarray:
+    mask = as_heldout(test, "test", "rows" if groups is None else groups, len(data.y))
     if not mask.any() or len(np.unique(data.groups[~mask])) < 2 or len(np.unique(data.y[~mask])) < 2:
         raise InputError(
             f"test marks {mask.sum()} of {len(mask)} rows. Some must be scored, and the others must hold "

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from repdiag.core.errors import InputError, suggest, warn
+from repdiag.diagnostics.factors.values import value_positions
 from repdiag.stats.table import numerals
 
 
@@ -98,12 +99,21 @@ def _float(text: str) -> float | None:
 
 
 def find_level(value: object, levels: Iterable[str]) -> str:
-    """The level that `value` means: the one spelt so, or else the one that reads as the same number."""
+    """The level that `value` means: the one spelt so, or else the one that is, or prints as, its number."""
     name = label(value)
     number = numerals.number(name)
+    readings = {level: numerals.number(level) for level in levels}
+    if number is None or name in readings:
+        return name
     # Compared as text, so that one spelling of a missing value (NaN) finds another
-    same = [level for level in levels if number is not None and str(numerals.number(level)) == str(number)]
-    return same[0] if len(same) == 1 else name
+    same = [level for level, reading in readings.items() if str(reading) == str(number)]
+    if same:
+        return same[0] if len(same) == 1 else name
+    floats = {
+        reading: level for level, reading in readings.items() if reading is not None and np.isfinite(reading)
+    }
+    (position,) = value_positions(list(floats), [number])
+    return list(floats.values())[position] if position >= 0 else name
 
 
 def as_levels(table: pd.DataFrame, name: str, argument: str) -> pd.Series:

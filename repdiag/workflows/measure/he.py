@@ -1,4 +1,4 @@
-"""HE, transfer HE, and whether transfer error points to the combinations that fail."""
+"""HE, transfer HE, and whether it points to the combinations that fail."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -45,7 +45,7 @@ def transfer(codes: Codes, site: str, options: Options) -> Iterator[Record]:
 
 
 def failure_auc(codes: Codes, site: str, options: Options) -> Iterator[Record]:
-    """How well transfer error ranks the untrained combinations that fail above those that do not.
+    """How well each untrained combination's transfer HE ranks those that fail above those that do not.
 
     Only those that the trained combinations determine are ranked. Even an exactly additive code is
     mispredicted on the rest, where models also tend to fail, so counting them would measure coverage.

@@ -16,5 +16,5 @@ DIAGNOSTICS = [
     Diagnostic("cka", 1, geometry.alignment, True, "Debiased CKA between the parts and the whole."),
     Diagnostic("effective_rank", 1, geometry.rank, None, "How many directions the wholes use."),
     Diagnostic("spectrum", 1, spectra.spectra, None, "The images' share of fine texture.", per_site=False),
-    Diagnostic("failure_auc", 2, he.failure_auc, None, "Whether transfer error ranks failures first."),
+    Diagnostic("failure_auc", 2, he.failure_auc, None, "Whether transfer HE ranks failures first."),
 ]

@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from repdiag import InputError
+from repdiag import InputError, probe
+from repdiag.core.errors import collecting
 
 ROWS = 108
 
@@ -81,3 +82,15 @@ def test_the_result_shows_itself(grid, he):
     assert widths == [result.value, *result.without, result.random_parts]
     with pytest.raises(dataclasses.FrozenInstanceError):
         result.value = 0
+
+
+def test_the_test_rows_may_be_named_by_their_combinations(grid, he):
+    codes = grid(style=0.5, noise=0.5)
+    named = [(0, 1), (2, 2)]
+    mask = [tuple(ids) in named for ids in codes.groups]
+    assert he(codes, test=named).value == he(codes, test=mask).value
+    with collecting():
+        scores = [
+            probe(codes.whole, codes.whole[:, 0] ** 3, codes.groups, test=t).score for t in (named, mask)
+        ]
+    assert scores[0] == scores[1]

@@ -293,3 +293,12 @@ def test_a_row_for_each_step_of_each_run_is_pointed_out(name):
     with pytest.warns(RepdiagWarning, match=f"share a value of '{name}'.*steps of one run"):
         rows_fitted(table)
     assert regress(table, outcome="acc", predictors="he", cluster=name)["he"].n_clusters == 10
+
+
+def test_a_level_can_be_named_as_it_prints(runs, save):
+    table = with_option(runs, 0.1 + 0.2, 0.1 * 6, float(np.float32(0.7)))
+    for source in (table, save(table)):
+        result = compare(source, **PAIR, reference=0.3)
+        assert (result[0.6].difference, result["0.7"].difference) == (gap(runs, 22, 12), gap(runs, 41, 12))
+    with pytest.raises(InputError, match="no run has option = 0.31"):
+        compare(table, **PAIR, reference=0.31)
