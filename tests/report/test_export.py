@@ -6,11 +6,14 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from repdiag import InputError
+from repdiag import InputError, analyze
+from repdiag.cli.main import main
 from repdiag.report.cells import Estimate, Interval, RSquared
 from repdiag.report.document import Document, Section, Tabular
 from repdiag.report.export import export_document, export_folder, latex
@@ -115,3 +118,23 @@ def test_an_export_replaces_an_earlier_one_and_nothing_else(tmp_path):
     assert (tmp_path / "table-second.csv").exists()
     with pytest.raises(InputError, match="is a file"):
         export_folder(tmp_path / "table-mine.csv")
+
+
+def test_the_command_exports_a_run_and_a_published_study(tmp_path, blank_figures, capsys):
+    rng = np.random.default_rng(0)
+    ids = np.array([(a, b) for a in range(4) for b in range(4, 8)] * 2)
+    left, right = (np.eye(8)[column] for column in ids.T)
+    whole = left + right + rng.normal(0, 0.1, left.shape)
+    np.savez(tmp_path / "codes.npz", part_0=left, part_1=right, whole=whole, groups=ids)
+    assert main(["analyze", str(tmp_path / "codes.npz"), "--export", str(tmp_path / "run")]) == 0
+    assert str(tmp_path / "run") in capsys.readouterr().out
+    assert (tmp_path / "run" / "he-by-site.pdf").read_bytes().startswith(b"%PDF")
+
+    study = Path(__file__).parents[2] / "reports" / "scan-regularizer"
+    findings = analyze(study, out=tmp_path / "report", export=tmp_path / "study").summary
+    assert (tmp_path / "study" / "primary-comparison.pdf").exists()
+    (table,) = (tmp_path / "study").glob("table-*-primary.csv")
+    (tests,) = (item["rows"] for item in findings["comparisons"] if item["design"]["primary"])
+    assert pd.read_csv(table)["difference"].tolist() == pytest.approx(
+        [t["result"]["difference"] for t in tests]
+    )

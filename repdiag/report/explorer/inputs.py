@@ -33,7 +33,7 @@ def previews(inputs: Any, count: int, rows: np.ndarray, *, stated: bool) -> tupl
 
 def _by_row(inputs: Any, count: int) -> Any:
     """The inputs as something that a row's number indexes."""
-    items = inputs.dataset if isinstance(inputs, DataLoader) else inputs
+    items: Any = inputs.dataset if isinstance(inputs, DataLoader) else inputs
     is_tuple_of_texts = isinstance(items, tuple) and bool(items) and isinstance(items[0], str)
     if not is_tuple_of_texts:
         items = _main(items)

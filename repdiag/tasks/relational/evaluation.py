@@ -104,7 +104,8 @@ def evaluate(trial: Trial, wanted: Tensor, codes: Tensor) -> Evaluation:
         },
         real_images="real digits",
     )
-    found += forecast.evaluate(split, trial.pipeline, trial.judge, trial.auditor, wanted, codes)
+    if config.forecast:
+        found += forecast.evaluate(split, trial.pipeline, trial.judge, trial.auditor, wanted, codes)
     seen = displays.unflatten(0, by_pair)[np.flatnonzero(status == "seen").tolist(), :_NOISY_STYLES]
     found += frequencies.evaluate(trial.judge, slots(seen.flatten(0, 1)))
     return found + topology.evaluate(own, own_labels, trial.real, config.blur)

@@ -60,7 +60,9 @@ def evaluate(
             *exhibits.attention(model, vocabulary, split.test),
         ],
     )
-    return found + _baselines(answers["seen"], answers["heldout"])
+    if config.forecast:
+        found += _baselines(answers["seen"], answers["heldout"])
+    return found
 
 
 def recorded_answers(
