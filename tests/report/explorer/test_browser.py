@@ -219,4 +219,7 @@ def test_failures_are_marked_filtered_and_shown_on_a_tap(show, awkward_run, out_
     expect(picked).to_contain_text(f"adapted answer: {answers.adapted[1]} (right)")
     expect(picked).to_be_in_viewport(ratio=0.9)
     assert page.run("return model('plot').inner_width") > 0.7 * width
+    error = f"the operator's row error: {page.column('error')[rows == 1].item():#.3g}"
+    expect(picked).to_contain_text(error)
+    expect(page.hover(1)).to_contain_text(error)  # a filter renumbers the points
     assert out_of_sight(page.tab) == []
