@@ -24,7 +24,7 @@ from repdiag.stats.table.columns import (
     listing,
     units,
 )
-from repdiag.stats.table.reader import Table, read_table
+from repdiag.stats.table.reader import Table, read_with_warnings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -155,15 +155,15 @@ def compare(table: Table, *, outcome: str, by: str, unit: str, reference: object
         >>> round(repdiag.compare(runs, outcome="accuracy", by="reg", unit="seed").difference, 3)
         0.2
     """
-    differences, notes = paired_differences(
-        read_table(table, [outcome], unit=unit), outcome, by, unit, reference
-    )
+    frame, about_table = read_with_warnings(table, [outcome], unit=unit)
+    differences, notes = paired_differences(frame, outcome, by, unit, reference)
     if all(item.difference is None for item in differences):
         raise InputError(" ".join([str(differences[0].reason), *notes]))
     notes += [item.reason for item in differences if item.reason]
     if any(item.n_units > MAX_EXACT for item in differences):
         notes.append(f"The exact test is not computed for more than {MAX_EXACT} pairs.")
-    return Comparison(outcome, by, unit, differences[0].reference, corrected(differences), warn(notes))
+    warnings = about_table + warn(notes)
+    return Comparison(outcome, by, unit, differences[0].reference, corrected(differences), warnings)
 
 
 def paired_differences(

@@ -13,7 +13,7 @@ from repdiag.core.result import Result
 from repdiag.stats.dependence import dependence_warnings
 from repdiag.stats.inference import corrected
 from repdiag.stats.ols import Effect, Unanswerable, build_model, estimate, require_distinct
-from repdiag.stats.table.reader import Table, read_table
+from repdiag.stats.table.reader import Table, read_with_warnings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -115,7 +115,7 @@ def regress(
     predictors, controls = _names(predictors, "predictors"), _names(controls, "controls")
     if not predictors:
         raise InputError("predictors is empty. Name at least one column.")
-    frame = read_table(table, [outcome, *predictors], cluster=cluster)
+    frame, about_table = read_with_warnings(table, [outcome, *predictors], cluster=cluster)
     roles = {"outcome": [outcome], "predictors": predictors, "controls": controls}
     require_distinct(frame, {**roles, "cluster": [] if cluster is None else [cluster]})  # type: ignore[dict-item]
     effects, models = [], []
@@ -138,8 +138,9 @@ def regress(
         raise InputError(" ".join(dict.fromkeys(str(effect.reason) for effect in effects)))
     notes = [note for effect in effects for note in effect.warnings]
     if cluster is None:
-        notes += dependence_warnings(frame, models, [outcome, *predictors, *controls])
-    return Regression(outcome, controls, models[-1].categorical, cluster, corrected(effects), warn(notes))
+        notes += dependence_warnings(frame, models, [outcome, *predictors], controls)
+    warnings = about_table + warn(notes)
+    return Regression(outcome, controls, models[-1].categorical, cluster, corrected(effects), warnings)
 
 
 def _names(value: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:

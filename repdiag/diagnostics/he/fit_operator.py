@@ -1,18 +1,15 @@
 """The operator as an object: fitted once on all the rows, to predict the wholes of new parts."""
 
-import io
 import math
 import os
-import zipfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from repdiag.core.array_files import load_arrays, save_arrays
 from repdiag.core.arrays import ArrayLike, as_numbers, as_parts, index_warnings, is_tensor, same_rows
 from repdiag.core.errors import InputError, require_choice, require_seed, warn
-from repdiag.core.files import write_file
 from repdiag.core.progress import working
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he.cross_validation import plan_transfer
@@ -93,18 +90,8 @@ class Operator:
         Args:
             path: Where to write. Only an earlier operator there is replaced.
         """
-        target = Path(path).expanduser()
-        if target.exists():
-            try:
-                load_operator(target)
-            except InputError as error:
-                raise InputError(
-                    f"{target} exists, and is no saved operator. Choose another path."
-                ) from error
-        about: dict[str, Any] = {"operator": self.operator, "widths": self.widths, "shape": self.shape}
-        content = io.BytesIO()
-        np.savez(content, **about, format=_FORMAT, **self._fit.arrays())
-        write_file(target, content.getvalue())
+        about = {"operator": self.operator, "widths": self.widths, "shape": self.shape, "format": _FORMAT}
+        save_arrays(path, about | self._fit.arrays(), "operator", load_operator)
 
     def __repr__(self) -> str:
         return f"Operator({self.operator!r}, widths={self.widths}, shape={self.shape})"
@@ -172,27 +159,12 @@ def load_operator(path: str | os.PathLike[str]) -> Operator:
         ...     repdiag.load_operator(f"{folder}/sum.npz").widths
         (3, 3)
     """
-    try:
-        content = Path(path).expanduser().read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    try:
-        arrays = _read_arrays(content)
-        if arrays["format"] <= _FORMAT:
-            kind, widths, shape = (arrays[name].tolist() for name in ("operator", "widths", "shape"))
-            operator = Operator(kind, widths, shape, arrays)
-            # Damage to the archive's table of contents can hide an array, and then the others do not fit.
-            operator([np.zeros((1, width)) for width in widths])
-            return operator
-    except Exception as error:  # zipfile and NumPy report damage with a dozen kinds of error
-        raise InputError(f"{path} is damaged, or was not written by an operator's save.") from error
-    raise InputError(f"{path} was written by a newer repdiag. Upgrade repdiag.")
+    return load_arrays(path, "operator", _FORMAT, _from_file)
 
 
-def _read_arrays(content: bytes) -> dict[str, np.ndarray]:
-    """The arrays of an .npz file. Each member is read to its end, which is when its checksum is checked."""
-    archive = zipfile.ZipFile(io.BytesIO(content))
-    return {
-        name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
-        for name in archive.namelist()
-    }
+def _from_file(arrays: dict[str, np.ndarray]) -> Operator:
+    kind, widths, shape = (arrays[name].tolist() for name in ("operator", "widths", "shape"))
+    operator = Operator(kind, widths, shape, arrays)
+    # Damage to the archive's table of contents can hide an array, and then the others do not fit together.
+    operator([np.zeros((1, width)) for width in widths])
+    return operator

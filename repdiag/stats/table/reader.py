@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from repdiag.core.errors import InputError, warn
+from repdiag.core.errors import InputError, collecting, warn
 from repdiag.core.files import write_file
 from repdiag.stats.table import numerals
 from repdiag.stats.table.cells import Row, Sheet, read_rows, require_shape
@@ -48,6 +48,15 @@ def read_table(table: Table, measures: Sequence[str] = (), **units: str | None) 
             require_seeds(frame, unit, argument)
     warn(notes)
     return frame
+
+
+def read_with_warnings(
+    table: Table, measures: Sequence[str], **units: str | None
+) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """`read_table`, and the warnings that it raised, for a result to keep."""
+    with collecting() as sentences:
+        frame = read_table(table, measures, **units)
+    return frame, warn(sentences)
 
 
 def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:

@@ -270,7 +270,8 @@ def test_a_statistic_without_a_label_is_pointed_out(save):
     table = seeds_table()
     whole = pd.concat([table, footer(table, a="max", b="mean")], ignore_index=True)
     with pytest.warns(RepdiagWarning, match="Row 42 is the mean of rows 1 to 40"):
-        rows_fitted(save(whole))
+        result = regress(save(whole), outcome="acc", predictors="he")
+    assert result.warnings[0].startswith("Row 42")
 
 
 def test_coarse_runs_that_happen_to_equal_a_statistic_stay():
@@ -293,6 +294,9 @@ def test_a_row_for_each_step_of_each_run_is_pointed_out(name):
     with pytest.warns(RepdiagWarning, match=f"share a value of '{name}'.*steps of one run"):
         rows_fitted(table)
     assert regress(table, outcome="acc", predictors="he", cluster=name)["he"].n_clusters == 10
+    with pytest.warns(RepdiagWarning, match="'t' counts up"):
+        result = regress(table.drop(columns=name), outcome="acc", predictors="he", controls="t")
+    assert len(result.warnings) == 1
 
 
 def test_a_level_can_be_named_as_it_prints(runs, save):
@@ -300,5 +304,5 @@ def test_a_level_can_be_named_as_it_prints(runs, save):
     for source in (table, save(table)):
         result = compare(source, **PAIR, reference=0.3)
         assert (result[0.6].difference, result["0.7"].difference) == (gap(runs, 22, 12), gap(runs, 41, 12))
-    with pytest.raises(InputError, match="no run has option = 0.31"):
+    with pytest.raises(InputError, match=r"no run has option = 0\.31"):
         compare(table, **PAIR, reference=0.31)

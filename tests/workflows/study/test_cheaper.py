@@ -47,6 +47,14 @@ def test_the_headline_site_alone_gives_the_same_figures_from_the_same_runs(tmp_p
     assert (run.path / "history.jsonl").stat().st_mtime_ns == trained
 
 
+def test_no_forecast_leaves_the_other_figures_as_they_are(tmp_path):
+    default = table_of(tmp_path / "default", sites="headline")
+    without = table_of(tmp_path / "without", sites="headline", forecast=False)
+    assert {"forecast", "repaired_exact"} <= set(default) - set(without)
+    assert "config_forecast" not in default
+    pd.testing.assert_frame_equal(default[without.columns].drop(columns="run"), without.drop(columns="run"))
+
+
 @pytest.mark.parametrize(
     ("switches", "message"),
     [
