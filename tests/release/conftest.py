@@ -5,6 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from repdiag.workflows.sweeping import complete_run
+
 HERE = Path(__file__).parent
 
 
@@ -16,6 +18,18 @@ def program():
 @pytest.fixture(scope="session")
 def program_2():
     return SimpleNamespace(**runpy.run_path(str(HERE / "program_2.py")))
+
+
+@pytest.fixture
+def no_workers(monkeypatch):
+    """Do a sweep's jobs in this process, which saves starting one that imports torch."""
+
+    def run(jobs, **_):
+        for job in jobs:
+            complete_run(**job.arguments)
+            yield job.name, None
+
+    monkeypatch.setattr("repdiag.workflows.study.sweep.run_locally", run)
 
 
 @pytest.fixture(params=["format-1", "format-2"])

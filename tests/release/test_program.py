@@ -14,7 +14,7 @@ def recorded(name):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_every_figure_is_the_releases(program, program_2, tmp_path, blank_figures):
+def test_every_figure_is_the_releases(program, program_2, tmp_path, blank_figures, no_workers):
     expected = recorded("figures.json") | recorded("figures-2.json")
     found = program.run(tmp_path) | program_2.run(tmp_path)
     assert not expected.keys() - found.keys()

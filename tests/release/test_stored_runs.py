@@ -99,12 +99,12 @@ def test_an_unfinished_run_goes_on_from_its_checkpoint(stored, program):
     assert repdiag.analyze(run).summary["diagnostics"]["he"] > 0
 
 
-def test_repeating_a_sweep_trains_nothing_and_keeps_its_table(stored):
+def test_repeating_a_sweep_trains_nothing_and_keeps_its_table(stored, no_workers):
     assert_sweep_is_recognised(stored / "study.toml", stored / "sweep")
 
 
 @since_format_2
-def test_repeating_a_functions_sweep_calls_nothing_and_keeps_its_table(stored):
+def test_repeating_a_functions_sweep_calls_nothing_and_keeps_its_table(stored, no_workers):
     assert_sweep_is_recognised(stored / "function.toml", stored / "function")
 
 

@@ -59,6 +59,12 @@ def read_with_warnings(
     return frame, warn(sentences)
 
 
+def read_text_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:
+    """A file's cells as text, so that "007" and "NA" are values. The `columns` help to find the header."""
+    wanted = {folded(name) for name in columns}
+    return _split(read_rows(path, wanted).rows, path, wanted)
+
+
 def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write UTF-8 CSV in which floats keep every digit, and no cell is a formula."""
     rows = [table.columns, *table.itertuples(index=False, name=None)]

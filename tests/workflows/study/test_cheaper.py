@@ -13,7 +13,10 @@ pytestmark = [
     pytest.mark.usefixtures("blank_figures"),
 ]
 GRID = {"task": "grid", "device": "cpu", "steps": 3, "snapshots": 2, "width": 4}
-STUDY = {"seeds": [0], "config": GRID | {"image_size": 16, "images_per_cell": 8}}
+GRID |= {"image_size": 16, "images_per_cell": 8}
+SCAN = {"task": "scan", "device": "cpu", "steps": 3, "snapshots": 2, "verbs": 4, "max_repeat": 4}
+SCAN |= {"commands": 200, "train_pairs": 8, "layers": 1, "width": 8, "heads": 2}
+STUDY = {"seeds": [0], "config": GRID}
 
 
 @pytest.fixture(autouse=True)
@@ -47,10 +50,11 @@ def test_the_headline_site_alone_gives_the_same_figures_from_the_same_runs(tmp_p
     assert (run.path / "history.jsonl").stat().st_mtime_ns == trained
 
 
-def test_no_forecast_leaves_the_other_figures_as_they_are(tmp_path):
-    default = table_of(tmp_path / "default", sites="headline")
-    without = table_of(tmp_path / "without", sites="headline", forecast=False)
-    assert {"forecast", "repaired_exact"} <= set(default) - set(without)
+@pytest.mark.parametrize(("config", "skipped"), [(SCAN, "atc")], ids=["scan"])
+def test_no_forecast_leaves_the_other_figures_as_they_are(tmp_path, config, skipped):
+    default = table_of(tmp_path / "default", config=config, sites="headline")
+    without = table_of(tmp_path / "without", config=config, sites="headline", forecast=False)
+    assert skipped in set(default) - set(without)
     assert "config_forecast" not in default
     pd.testing.assert_frame_equal(default[without.columns].drop(columns="run"), without.drop(columns="run"))
 
