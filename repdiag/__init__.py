@@ -74,9 +74,10 @@ _MODULES = {
     "Effect": "stats.ols",
     "Regression": "stats.regress",
     "regress": "stats.regress",
-    "Analysis": "workflows.analyze",
+    "Analysis": "workflows.analysis",
+    "Explorer": "workflows.explore",
     "analyze": "workflows.analyze",
-    "Diagnosis": "workflows.diagnose",
+    "Diagnosis": "workflows.diagnosis",
     "diagnose": "workflows.diagnose",
     "explore": "workflows.explore",
     "LoadedRun": "workflows.load",
@@ -153,10 +154,11 @@ if TYPE_CHECKING:
     from repdiag.stats.ols import Effect as Effect
     from repdiag.stats.regress import Regression as Regression
     from repdiag.stats.regress import regress as regress
-    from repdiag.workflows.analyze import Analysis as Analysis
+    from repdiag.workflows.analysis import Analysis as Analysis
     from repdiag.workflows.analyze import analyze as analyze
-    from repdiag.workflows.diagnose import Diagnosis as Diagnosis
     from repdiag.workflows.diagnose import diagnose as diagnose
+    from repdiag.workflows.diagnosis import Diagnosis as Diagnosis
+    from repdiag.workflows.explore import Explorer as Explorer
     from repdiag.workflows.explore import explore as explore
     from repdiag.workflows.load import LoadedRun as LoadedRun
     from repdiag.workflows.load import load as load

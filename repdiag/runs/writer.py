@@ -1,6 +1,7 @@
 """Writing a run folder."""
 
 import contextlib
+import dataclasses
 import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -141,10 +142,13 @@ def write_codes_run(
     untrained: Codes | None = None,
     config: Mapping[str, Any] | None = None,
     evaluation: Evaluation | None = None,
+    derived: Evaluation | None = None,
 ) -> Run:
     """Save codes that were not trained here as a run: the untrained ones as step 0, the others as step 1.
 
     Saving the same thing again changes nothing. Anything else that is in the folder is never replaced.
+
+    derived: what repdiag adds to the user's own `evaluation`. It plays no part in recognising the run.
     """
     folder, evaluation = Path(path), evaluation or Evaluation(outcomes={})
     options = plain_config(config)
@@ -158,10 +162,14 @@ def write_codes_run(
             require_same_config(folder, writer.manifest.config, options)
             raise InputError(f"{folder} holds a run with other codes or outcomes. Choose another folder.")
         if writer.manifest.status != "complete":
+            if derived is not None and derived.outcomes:
+                # The user's outcomes stay those that measure generalization, and win where names are the same
+                plan = plan.model_copy(update={"primary": plan.primary or tuple(evaluation.outcomes)})
+                derived = dataclasses.replace(derived, outcomes=derived.outcomes | evaluation.outcomes)
             writer.update(plan=plan, data_fingerprint=mark)
             for step, item in snapshots.items():
                 writer.add_codes(plan.he.composition, step, item, untrained=step == 0)
-            writer.finish(evaluation)
+            writer.finish(evaluation if derived is None else evaluation + derived)
         elif (plan.primary or plan.higher_is_better) and writer.manifest.plan != plan:
             writer.update(plan=plan)  # declared afterwards; no figure depends on it
     return Run(folder)

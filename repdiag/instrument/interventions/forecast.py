@@ -10,9 +10,12 @@ import pandas as pd
 from torch import nn
 
 from repdiag.core.arrays import ArrayLike, index_warnings, to_numpy
-from repdiag.core.errors import InputError, attempt, warn
+from repdiag.core.columns import column_names
+from repdiag.core.errors import InputError, attempt, collecting, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
+from repdiag.diagnostics.adaptation.heldout import MarkedRows, mark_rows
+from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.baselines import AUC, answers_of_groups, auc, average_thresholded_confidence
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he.problem import Problem
@@ -36,6 +39,9 @@ class Forecast(Result):
     """What is expected of the held-out rows, without their labels.
 
     Attributes:
+        adaptation: where the parts are labels, the result of `adapt` on the held-out rows' codes at the
+            site. There its `accuracy` and `answers` are better than the forecast and the repair. It has
+            warnings of its own. Elsewhere it is None.
         accuracy: the share of them whose decisions are the same with the operator's code at the site.
         baselines: simpler forecasts of the same number, each None where the output does not allow it:
             `confidence`, `atc` and `untrained_answers`.
@@ -64,6 +70,24 @@ class Forecast(Result):
     by_group: pd.DataFrame = field(repr=False)
     repaired: Any = field(repr=False)
     warnings: tuple[str, ...]
+    _rows: MarkedRows | None = field(default=None, kw_only=True, repr=False)
+
+    @property
+    def adaptation(self) -> Adaptation | None:
+        """Where the parts are labels, `adapt` on the held-out rows. It runs, and warns, when asked for."""
+        return None if self._rows is None or "nearest" not in self.by_row else self._rows.adaptation()
+
+    def _shown_adaptation(self) -> Adaptation | None:
+        with collecting():  # a view shows the warnings, and need not raise them
+            return self.adaptation
+
+    def __repr__(self) -> str:
+        first = self._shown_adaptation()
+        return super().__repr__() if first is None else f"{first!r}\n{super().__repr__()}"
+
+    def _repr_html_(self) -> str:
+        first = self._shown_adaptation()
+        return ("" if first is None else first._repr_html_()) + super()._repr_html_()
 
     def to_frame(self) -> pd.DataFrame:
         """The forecast and each baseline, with its miss and its AUC where `correct` was given."""
@@ -79,8 +103,13 @@ class Forecast(Result):
 
     def _draw(self, ax: "Axes") -> None:
         frame = self.to_frame().dropna(subset="accuracy")
-        colours = [COLOURS[0]] + [GREY] * (len(frame) - 1)
-        bars(ax, list(frame["signal"]), list(frame["accuracy"]), xlabel="Held-out accuracy", colours=colours)
+        estimates = dict(zip(frame["signal"], frame["accuracy"], strict=True))
+        adaptation = self._shown_adaptation()
+        if adaptation is not None and adaptation.accuracy is not None:
+            name = "adapted_estimate" + ("\n(has warnings)" if adaptation.warnings else "")
+            estimates = {name: adaptation.accuracy, **estimates}
+        colours = [COLOURS[0]] + [GREY] * (len(estimates) - 1)
+        bars(ax, list(estimates), list(estimates.values()), xlabel="Held-out accuracy", colours=colours)
         if self.actual is not None:
             ax.axvline(self.actual, color="black", linestyle=":", label="actual")
             ax.legend()
@@ -103,7 +132,8 @@ def forecast(
     """Forecast which held-out rows the model gets wrong, and repair them, without their labels.
 
     Each held-out row runs as it is, and again with the operator's code at the site. The forecast is the
-    share of rows whose decisions are the same both times.
+    share of rows whose decisions are the same both times. It needs to know which combinations the model
+    was trained on, so it does not suit a pretrained model.
 
     Args:
         model: a torch module.
@@ -197,6 +227,8 @@ def forecast(
         table["correct"] = right[heldout]
         if callable(correct):
             table["repaired_correct"] = right_after_repair[heldout]
+
+    names = data.part_names or column_names(data.groups)
     return Forecast(
         accuracy=float(table["agrees"].mean()),
         baselines=baselines,
@@ -209,6 +241,7 @@ def forecast(
         by_group=_by_group(table, fitted.ids[heldout]),
         repaired=repaired,
         warnings=warn([*patcher.warnings, *_trust(site, agreement, control), *_support(fitted, table)]),
+        _rows=mark_rows(whole, fitted.ids, heldout, names, own.values, seed),
     )
 
 

@@ -1,15 +1,24 @@
-"""The forecast, the repair and the simulation of a trained classifier."""
+"""The adaptation, the forecast, the repair and the simulation of a trained classifier."""
+
+import dataclasses
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from repdiag.core.errors import attempt
+from repdiag.diagnostics.adaptation.heldout import MarkedRows
+from repdiag.diagnostics.adaptation.result import Adaptation
+from repdiag.instrument.capture import capture
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.forecast import forecast
 from repdiag.instrument.interventions.simulate import simulate
-from repdiag.runs.evaluation import Evaluation, Gallery
+from repdiag.runs.adaptations import adaptation_evaluation
+from repdiag.runs.answers import row_answers
+from repdiag.runs.evaluation import Answers, Evaluation, Gallery
 from repdiag.runs.forecasts import failing_examples, forecast_evaluation
+from repdiag.tasks.grid.accuracy import logits
 from repdiag.tasks.grid.data import Grid
 from repdiag.tasks.grid.models import OPERATOR_SITE, Classifier
 
@@ -18,9 +27,36 @@ _EXAMPLES = 8
 
 
 def evaluate(model: Classifier, grid: Grid) -> Evaluation:
-    """The operator is fitted on test images of the seen cells, and every scored held-out one is forecast."""
+    """Everything is fitted on test images of the seen cells, and applied to every scored held-out one."""
     trained = grid.sample(grid.test & grid.within("seen"), _TRAINED_ROWS)
     rows = np.concatenate([trained, np.flatnonzero(grid.scored & grid.within("heldout"))])
+
+    codes, answers = _read(model, grid, rows)
+    heldout = np.arange(len(rows)) >= len(trained)
+    marked = MarkedRows(codes, pd.DataFrame(grid.columns(rows)), heldout, answers, seed=0)
+    adapted = adaptation_evaluation(marked, OPERATOR_SITE)
+    adapted = dataclasses.replace(adapted, answers=recorded_answers(model, grid, marked.outcome[0]))
+    return adapted + _forecast(model, grid, trained, rows)
+
+
+def recorded_answers(model: Classifier, grid: Grid, adaptation: Adaptation | None = None) -> Answers:
+    """The answers for the rows whose codes the run records."""
+    codes, answers = _read(model, grid, grid.recorded)
+    adapted = None if adaptation is None else adaptation.predict(codes, answers)
+    return row_answers(len(codes), answers=answers, truth=grid.columns(grid.recorded), adapted=adapted)
+
+
+def _read(model: Classifier, grid: Grid, rows: np.ndarray) -> tuple[np.ndarray, pd.DataFrame]:
+    """The codes of the images with these indices, and the values that the model names."""
+    with capture(model, OPERATOR_SITE) as codes:
+        heads = logits(model, grid, rows, next(model.parameters()).device)
+    factors = zip(grid.table.names, grid.table.levels, heads, strict=True)
+    answers = {name: np.array(values)[head.argmax(dim=1).numpy()] for name, values, head in factors}
+    return codes[OPERATOR_SITE].numpy(), pd.DataFrame(answers)
+
+
+def _forecast(model: Classifier, grid: Grid, trained: np.ndarray, rows: np.ndarray) -> Evaluation:
+    """rows: indices of images. The first of them are `trained`, and the others are held out."""
     ids, heldout = np.stack(list(grid.columns(rows).values()), axis=1), np.arange(len(rows)) >= len(trained)
 
     def named(heads: list[Tensor]) -> np.ndarray:

@@ -54,7 +54,10 @@ class GridTask:
         grid, device = self.grid, self.device
         with collecting():  # each part puts its warnings in the report
             found = accuracy.evaluate(self.model, grid, self.config, device)
-            found += forecast.evaluate(self.model, grid)
+            if self.config.forecast:
+                found += forecast.evaluate(self.model, grid)
+            else:
+                found += Evaluation({}, answers=forecast.recorded_answers(self.model, grid))
             if (reader := self.networks.get("reader")) is not None:
                 train_reader(reader, grid, self.config, device)
                 found += audit.evaluate(reader, grid, self.augment, self.config.seed, device)

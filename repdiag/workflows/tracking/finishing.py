@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection
 
 from repdiag.core.errors import some, warn
+from repdiag.runs import adaptations
 from repdiag.runs.evaluation import Evaluation, Plan, Table
 from repdiag.runs.forecasts import SIGNALS
 from repdiag.runs.journal import Contents
@@ -59,7 +60,9 @@ def complete(
     if not primary and forecast.outcomes:
         # How far a forecast missed is an outcome too, and must not be taken for a measure of generalization.
         primary = tuple(outcomes)
-    directions = {name: True for name in SIGNALS if name in forecast.diagnostics} | plan.higher_is_better
+    recorded = forecast.diagnostics | forecast.outcomes
+    directions = {name: True for name in (*SIGNALS, *adaptations.COLUMNS) if name in recorded}
+    directions |= plan.higher_is_better
     plan = plan.model_copy(update={"primary": primary, "higher_is_better": directions})
 
     history = [{"step": step, **tracked.figures} for step, tracked in steps.items()]

@@ -1,14 +1,17 @@
-"""The forecast that `Tracker.finish` adds to a run whose data has held-out rows."""
+"""The adaptation and the forecast that `Tracker.finish` adds to a run whose data has held-out rows."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
 
+from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, collecting, require_choice, warn
+from repdiag.diagnostics.adaptation.heldout import mark_rows
 from repdiag.instrument.compositions import Compositions
-from repdiag.instrument.interventions.forecast import forecast
+from repdiag.instrument.interventions.forecast import Forecast, forecast
 from repdiag.instrument.runner import RunOptions
+from repdiag.runs.adaptations import adaptation_evaluation
 from repdiag.runs.evaluation import Evaluation, Measure
 from repdiag.runs.forecasts import forecast_evaluation
 from repdiag.workflows.tracking.distributed import is_sharded
@@ -30,27 +33,32 @@ def read_forecast_options(wanted: bool | Mapping[str, Any], **given: Any) -> dic
 
 
 def final_forecast(
-    model: nn.Module, data: Compositions, headline: Measure, options: Mapping[str, Any]
+    model: nn.Module, data: Compositions, codes: Codes, headline: Measure, options: Mapping[str, Any]
 ) -> Evaluation:
-    """The forecast as a run keeps it, or a sentence on why there is none. It never raises.
+    """The adaptation and the forecast as a run keeps them, or a sentence on why there is none.
 
+    codes: the last that were recorded. Without a forecast, they are adapted as bare embeddings.
     options: arguments of `forecast`. The site and the operator are the headline's, unless they are given.
     """
-    if is_sharded(model):  # its pass would wait for ranks that have gone on
-        return _no_forecast("The model is sharded, and rank 0 cannot run it alone.")
     arguments: dict[str, Any] = {"site": headline.site, "operator": headline.operator, **options}
+    result = _forecast_or_reason(model, data, arguments)
+    if isinstance(result, Forecast):
+        warn(result.warnings)
+        site = arguments["site"]
+        return adaptation_evaluation(result._rows, site) + forecast_evaluation(result, site)
+
+    sentences = list(warn([f"There is no forecast. {result}"]))
+    rows = mark_rows(codes.whole[headline.site], codes.groups, codes.heldout, codes.part_names)
+    return adaptation_evaluation(rows, headline.site) + Evaluation({}, sentences=sentences)
+
+
+def _forecast_or_reason(model: nn.Module, data: Compositions, arguments: dict[str, Any]) -> Forecast | str:
+    if is_sharded(model):  # its pass would wait for ranks that have gone on
+        return "The model is sharded, and rank 0 cannot run it alone."
     try:
         with apart_from_training(model), collecting():  # its warnings are among its sentences
-            result = forecast(model, data, **arguments)
+            return forecast(model, data, **arguments)
     except InputError as error:
-        return _no_forecast(str(error))
+        return str(error)
     except Exception as error:  # also from the user's own functions: a training must not be lost to it
-        return _no_forecast(f"{type(error).__name__}: {error}")
-    warn(result.warnings)
-    return forecast_evaluation(result, arguments["site"])
-
-
-def _no_forecast(reason: str) -> Evaluation:
-    sentence = f"There is no forecast. {reason}"
-    warn([sentence])
-    return Evaluation({}, sentences=[sentence])
+        return f"{type(error).__name__}: {error}"

@@ -14,7 +14,7 @@ from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.runner import RunOptions
 from repdiag.instrument.sites import Sites
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
-from repdiag.workflows.diagnose import COMPOSITION
+from repdiag.workflows.diagnosis import COMPOSITION
 from repdiag.workflows.encoding import Encoder, require_alike
 from repdiag.workflows.measure.engine import Engine
 from repdiag.workflows.tracking.isolation import apart_from_training

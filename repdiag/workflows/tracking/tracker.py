@@ -18,7 +18,7 @@ from repdiag.runs.evaluation import Evaluation, Plan
 from repdiag.runs.manifest import RESTORE, Tracked, Weights
 from repdiag.runs.serialization import decode_codes, encode_codes, pack_arrays, unpack_arrays
 from repdiag.runs.writer import plain_config
-from repdiag.workflows.diagnose import COMPOSITION, read_outcomes
+from repdiag.workflows.diagnosis import COMPOSITION, read_outcomes
 from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.tracking.checkpoint import Checkpoint, to_state
 from repdiag.workflows.tracking.distributed import is_other_rank
@@ -245,7 +245,7 @@ class Tracker:
         if self._forecast_options is None or not codes.heldout.any():
             return Evaluation({})
         options = self._measurer.options_for_forecast() | self._forecast_options
-        return final_forecast(self.model, self._measurer.data, plan.he, options)
+        return final_forecast(self.model, self._measurer.data, codes, plan.he, options)
 
 
 def _packed(codes: Codes) -> bytes:

@@ -76,7 +76,10 @@ def test_it_finds_exactly_the_planted_failures_and_mends_them(given, options):
     assert found.baselines["confidence"] == pytest.approx(confidence.mean())
     assert found.baselines["untrained_answers"] == 0.7
     assert found.to_frame()["miss"][0] == 0
-    assert found.plot().get_yticklabels()[0].get_text() == "forecast"
+    signals = [label.get_text().split()[0] for label in found.plot().get_yticklabels()]
+    assert signals[: signals.index("forecast")] == (
+        [] if found._shown_adaptation() is None else ["adapted_estimate"]
+    )
 
 
 def test_no_held_out_label_reaches_a_forecast():

@@ -217,7 +217,11 @@ def test_a_model_that_allows_no_forecast_says_why_and_finishes(tmp_path):
     tracker.record(0)
     with pytest.warns(RepdiagWarning, match="no forecast"):
         evaluation = tracker.finish({"error": 2}).evaluation()
-    assert evaluation.outcomes == {"error": 2}
+    assert evaluation.outcomes.keys() == {
+        "error",
+        "adapted_exact",
+        "adapted_seen_exact",
+    }  # from the codes alone
     assert "There is no forecast. The model's output is not" in evaluation.sentences[-1]
 
 
