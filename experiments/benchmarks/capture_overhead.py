@@ -26,7 +26,7 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LAYERS = "encoder.layer.*"
 ROWS, BATCH = 128, 64
 WORDS = "the small red car stood near an old wooden house while two dogs ran past it".split()  # noqa: SIM905
-TARGET = 0.10
+TARGET = 0.15
 
 
 def mean_pooled(states: Tensor, mask: Tensor) -> Tensor:

@@ -26,13 +26,24 @@ def he_loss(parts: Sequence[Tensor], whole: Tensor, *, rank: int | None = None) 
     Y is the centred whole. X joins the centred parts, each scaled to a mean square of 1. Gradients reach
     parts and whole, and have no component along any code's scale. A constant whole scores 1.
 
-    parts: a list of [n, ...] tensors. They may be wide but of low rank, like one-hots or repeated rows.
-    whole: [n, ...], from running the model on the composed inputs.
-    rank: the most dimensions that the joined parts can span, if that is known and less than their width.
+    The fit is in-sample, so fewer than five rows for each dimension that the parts span give a warning. They
+    are never an error, so a short batch does not end a run.
 
-    The fit is in-sample, so fewer than five rows for each of those dimensions give a warning. They are never
-    an error, so a short batch does not end a run. Without `rank`, a batch with fewer than five rows for each
-    column has its rank measured, which waits for the device.
+    Args:
+        parts: a list of [n, ...] tensors. They may be wide but of low rank, like one-hots or repeated rows.
+        whole: [n, ...], from running the model on the composed inputs.
+        rank: the most dimensions that the joined parts can span, if that is known and less than their width.
+            Without it, a batch with fewer than five rows for each column has its rank measured, which waits
+            for the device.
+
+    Returns:
+        A scalar tensor from 0 to 1, on the codes' device.
+
+    Example:
+        >>> import torch, repdiag
+        >>> left, right = torch.randn(2, 100, 4, requires_grad=True)
+        >>> repdiag.he_loss([left, right], left + right).item() < 0.01
+        True
     """
     _check(parts, whole, rank)
     if torch.is_grad_enabled() and not whole.requires_grad:
@@ -59,8 +70,19 @@ def recombine_codes(
     Each code keeps its own residual and takes another combination's identity. Run the rest of the network on
     the result, and apply the task's loss with the new combinations' answers. Gradients pass through f too.
 
-    parts, whole, rank: as for `he_loss`, whose fit this is. It knows only the parts that the batch holds.
-    new_parts: like `parts`, with each row's new combination.
+    Args:
+        parts, whole, rank: as for `he_loss`, whose fit this is. It knows only the parts that the batch holds.
+        new_parts: like `parts`, with each row's new combination.
+
+    Returns:
+        Codes with the shape and type of `whole`.
+
+    Example:
+        >>> import torch, repdiag
+        >>> left, right = torch.randn(2, 100, 4)
+        >>> swapped = repdiag.recombine_codes([left, right], left + right, [left, right.flip(0)])
+        >>> torch.allclose(swapped, left + right.flip(0), atol=0.05)
+        True
     """
     _check(parts, whole, rank)
     shapes = [

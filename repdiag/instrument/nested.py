@@ -20,7 +20,7 @@ def children(value: Any) -> dict[Any, Any]:
     """What `value` directly holds, by index or name. A tensor holds nothing: it is never indexed."""
     if isinstance(value, Mapping):
         return dict(value.items())
-    if isinstance(value, tuple | list) and not isinstance(value, PackedSequence):
+    if isinstance(value, tuple | list) and not isinstance(value, PackedSequence | torch.Size):
         return dict(enumerate(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

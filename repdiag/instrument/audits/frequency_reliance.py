@@ -27,8 +27,12 @@ CUTOFFS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5)
 class FrequencyReliance(Result):
     """A classifier's accuracy on filtered images.
 
-    low_pass, high_pass: the accuracy with only the frequencies up to, or above, each of `cutoffs`.
-    unfiltered: the accuracy on the images as given. baseline: the commonest class's share.
+    Attributes:
+        cutoffs: in cycles per pixel.
+        low_pass, high_pass: the accuracy with only the frequencies up to, or above, each of `cutoffs`.
+        unfiltered: the accuracy on the images as given.
+        baseline: the commonest class's share.
+        warnings: reasons to doubt the result.
     """
 
     cutoffs: tuple[float, ...]
@@ -64,14 +68,29 @@ def frequency_reliance(
 ) -> FrequencyReliance:
     """The accuracy of `classifier` on low-passed and high-passed copies of `images`.
 
-    classifier: a module, or any callable from a tensor of images to logits [batch, classes]. A module runs
-        in eval mode on its own device, and gets its modes back. A callable gets the images' device and type.
-    images: [n, h, w] or [n, c, h, w], as the classifier expects them.
-    labels: [n] indices of the right logits.
-    cutoffs: in cycles per pixel.
+    The filters are sharp, and both keep each image's mean. Floats are not clipped afterwards; integer images
+    are rounded and clipped to their type.
 
-    The filters are sharp, and both keep each image's mean. Floats are not clipped afterwards;
-    integer images are rounded and clipped to their type.
+    Args:
+        classifier: a module, or any callable from a tensor of images to logits [batch, classes]. A module
+            runs in eval mode on its own device, and is left as it was. A callable gets the images' device
+            and type.
+        images: [n, h, w] or [n, c, h, w], as the classifier expects them.
+        labels: [n] indices of the right logits.
+        cutoffs: in cycles per pixel.
+        batch_size: the most images in one call.
+
+    Returns:
+        A `FrequencyReliance`.
+
+    Example:
+        >>> import torch, repdiag
+        >>> labels = torch.tensor([0, 1] * 10)
+        >>> images = torch.randn(20, 8, 8) + 9 * labels[:, None, None]
+        >>> def by_brightness(batch):
+        ...     return torch.stack([9 - batch, batch], dim=1).mean(dim=(2, 3))
+        >>> repdiag.frequency_reliance(by_brightness, images, labels, cutoffs=[0.2]).low_pass
+        (1.0,)
     """
     require_callable(classifier, "classifier")
     require_count(batch_size, "batch_size")

@@ -34,11 +34,15 @@ _LOW_SENSITIVITY = 0.8
 class LeakAudit(Result):
     """How often augmented training images are read as held-out cells.
 
-    leaks: `rate` is above `baseline` by more than the reader's own mistakes explain (`p` below 0.01).
-    rate, ci: the share of augmented images read as a held-out cell, and its 95% interval.
-    baseline: the same share for the images as they are.
-    reached: {cell: number of augmented images}, commonest first.
-    sensitivity: the share of `heldout_images` that were read as held out, if any were given.
+    Attributes:
+        leaks: whether `rate` is above `baseline` by more than the reader's own mistakes explain.
+        rate, ci: the share of augmented images read as a held-out cell, and its 95% interval.
+        baseline: the same share for the images as they are.
+        p: the p-value behind `leaks`, which is true below 0.01.
+        reached: {cell: number of augmented images}, commonest first.
+        sensitivity: the share of `heldout_images` that were read as held out, if any were given.
+        factors: the names of the factors in a cell.
+        warnings: what was found, and reasons to doubt it.
     """
 
     leaks: bool
@@ -82,14 +86,29 @@ def leak_audit(
 ) -> LeakAudit:
     """Augment training images, read their factors back from the pixels, and count the held-out cells.
 
-    augment: takes one image, as torchvision's transforms do, or a batch if `batched`. Its mode is left alone.
-    images: training images: an array, a list of tensors, arrays or PIL images, or a dataset.
-    read: takes a batch (for PIL images, a list); gives a DataFrame, a mapping of columns or an [n, k] array.
-    heldout: the held-out cells, or a result of `split_factors` or `check_split`.
-    heldout_images: true examples of those cells, to check that `read` can recognise them at all.
-    preprocess: the fixed steps of `augment`, such as ToTensor and Normalize, for the unaugmented images.
-    repeats: how many times each image is augmented.
-    seed: for the global generators of torch, NumPy and Python, whose states are put back afterwards.
+    Args:
+        augment: takes one image, as torchvision's transforms do. Its mode is left alone.
+        images: training images: an array, a list of tensors, arrays or PIL images, or a dataset.
+        read: takes a batch (for PIL images, a list), and gives each image's factors: a DataFrame, a mapping
+            of columns or an [n, k] array.
+        heldout: the held-out cells, or a result of `split_factors` or `check_split`.
+        heldout_images: true examples of those cells, to check that `read` can recognise them at all.
+        preprocess: the fixed steps of `augment`, such as ToTensor and Normalize, for the unaugmented images.
+        batched: whether `augment` and `preprocess` take a batch, in place of one image.
+        repeats: how many times each image is augmented.
+        batch_size: the most images that are read at once.
+        seed: for the global generators of torch, NumPy and Python, whose states are put back afterwards.
+
+    Returns:
+        A `LeakAudit`.
+
+    Example:
+        >>> import torch, repdiag
+        >>> def read(images):  # is the first channel lit, and is the second?
+        ...     return images.amax(dim=(2, 3)).long()
+        >>> images = torch.eye(2)[:, :, None, None].repeat(10, 1, 4, 4) * torch.eye(4)
+        >>> repdiag.leak_audit(lambda image: image.flip(-1), images, read, heldout=[(1, 1)]).leaks
+        False
     """
     for name, function in {"augment": augment, "read": read, "preprocess": preprocess or read}.items():
         require_callable(function, name)

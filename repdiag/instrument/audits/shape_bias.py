@@ -24,9 +24,14 @@ _COLUMNS = ("shape", "texture", "images", "shape_decisions", "texture_decisions"
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ShapeBias(Result):
-    """Shape decisions ÷ (shape + texture decisions), with its 95% interval; NaN if there were none.
+    """How far a classifier follows shape rather than texture.
 
-    other_decisions: images given neither their shape's class nor their texture's.
+    Attributes:
+        value, ci: shape decisions ÷ (shape + texture decisions), with its 95% interval; NaN and None if
+            there were none.
+        shape_decisions, texture_decisions: how many images got their shape's class, or their texture's.
+        other_decisions: how many were given neither.
+        warnings: reasons to doubt the result.
     """
 
     value: float
@@ -67,11 +72,23 @@ def shape_bias(
 ) -> ShapeBias:
     """How often `classifier` follows shape rather than texture, on images where the two disagree.
 
-    classifier: takes a batch of images, and gives logits [batch, classes] or classes [batch]. A module runs
-        in eval mode on its own device, and gets its modes back.
-    images: an array, a list of tensors, arrays or PIL images, or a dataset.
-    shapes, textures: [n] classes that each image's shape and texture belong to; for logits, their indices.
-        Images where they agree are left out.
+    Args:
+        classifier: takes a batch of images, and gives logits [batch, classes] or classes [batch]. A module
+            runs in eval mode on its own device, and is left as it was.
+        images: an array, a list of tensors, arrays or PIL images, or a dataset.
+        shapes, textures: [n] classes that each image's shape and texture belong to; for logits, their
+            indices. Images where they agree are left out.
+        batch_size: the most images in one call.
+
+    Returns:
+        A `ShapeBias`.
+
+    Example:
+        >>> import torch, repdiag
+        >>> shapes = torch.tensor([0, 1] * 10)
+        >>> images = shapes[:, None, None].expand(20, 4, 4)
+        >>> repdiag.shape_bias(lambda batch: batch[:, 0, 0], images, shapes, textures=1 - shapes).value
+        1.0
     """
     require_callable(classifier, "classifier")
     require_count(batch_size, "batch_size")

@@ -25,11 +25,21 @@ def combine(
 ) -> Compositions:
     """Every combination of one text from each list, such as each adjective with each noun.
 
-    template: has one {} for each list. By default the texts are joined by spaces.
-    heldout: combinations, such as ("red", "car"), to reserve for transfer HE.
-    part_names: what to call each list. Each becomes a label, so that probes try to read the part back.
-    in_context: take each part's code from its tokens inside the whole, and not from the part alone.
-    part_site: as for `Compositions`.
+    Args:
+        *parts: two lists of distinct texts, or more.
+        template: has one {} for each list. By default the texts are joined by spaces.
+        heldout: combinations, such as ("red", "car"), to reserve for transfer HE.
+        part_names: what to call each list. Each becomes a label, so that probes try to read the part back.
+        in_context: take each part's code from its tokens inside the whole, and not from the part alone.
+        part_site: as for `Compositions`.
+
+    Returns:
+        `Compositions` with a row for each combination.
+
+    Example:
+        >>> import repdiag
+        >>> repdiag.combine(["red", "old"], ["car", "dog"], template="the {} {}").whole
+        ['the red car', 'the red dog', 'the old car', 'the old dog']
     """
     lists = [_distinct_texts(part, f"parts[{k}]") for k, part in enumerate(parts)]
     if len(lists) < 2:

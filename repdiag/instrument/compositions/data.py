@@ -21,14 +21,21 @@ from repdiag.instrument.input_forms import as_texts, has_rows, may_be_shared, re
 class Compositions:
     """Inputs to a model: for each of n rows, the parts alone and the whole composed from them.
 
-    parts: one block of n inputs for each part: texts, a tensor, or a tuple or mapping of tensors.
-        None where parts cannot be shown alone, such as an image's colour; one-hots of `groups` then stand in.
-    whole: the n composed inputs, in any form that `encode` takes.
-    groups, labels, heldout, part_names, depth: as for `Codes`.
-    spans: [n, k, 2], the start and stop of each part among the characters of the whole's text. The parts'
-        codes are then pooled over those tokens, in context, and `parts` may be None.
-    whole_spans: [n, 2], the characters that the whole's code is pooled over. By default, the full text.
-    part_site: the site that gives the parts' codes, or {site: its part site}. By default, the whole's own.
+    Attributes:
+        parts: one block of n inputs for each part: texts, a tensor, or a tuple or mapping of tensors. None
+            where parts cannot be shown alone, such as an image's colour; one-hots of `groups` then stand in.
+        whole: the n composed inputs, in any form that `encode` takes.
+        groups, labels, heldout, part_names, depth: as for `Codes`.
+        spans: [n, k, 2], the start and stop of each part among the characters of the whole's text. The
+            parts' codes are then pooled over those tokens, in context, and `parts` may be None.
+        whole_spans: [n, 2], the characters that the whole's code is pooled over. By default, the full text.
+        part_site: the site that gives the parts' codes, or {site: its part site}. By default, the whole's.
+
+    Example:
+        >>> import torch, repdiag
+        >>> ids = torch.cartesian_prod(torch.arange(3), torch.arange(4))  # each image's shape and colour
+        >>> len(repdiag.Compositions(None, torch.randn(12, 3, 8, 8), groups=ids))
+        12
     """
 
     parts: Sequence[Any] | None
@@ -81,10 +88,21 @@ class Compositions:
 
         Rows with the same parts are one group. So HE scores every phrase, by a fit that has not seen it.
 
-        parts: a table or a list with a column of texts for each part, for "sunflower" or for a phrase
-            inside a sentence. By default each phrase is split at `separator`, or else at whitespace.
-        in_context: take each part's code from its tokens inside the phrase, and not from the part alone.
-        labels, heldout, part_names, part_site: as for `Compositions`.
+        Args:
+            phrases: n texts.
+            parts: a table or a list with a column of texts for each part, for "sunflower" or for a phrase
+                inside a sentence. By default each phrase is split.
+            separator: where to split. By default, at whitespace.
+            in_context: take each part's code from its tokens inside the phrase, and not from the part alone.
+            labels, heldout, part_names, part_site: as for `Compositions`.
+
+        Returns:
+            `Compositions` with a row for each phrase.
+
+        Example:
+            >>> import repdiag
+            >>> repdiag.Compositions.from_phrases(["house boat", "dog house"]).parts
+            [['house', 'dog'], ['boat', 'house']]
         """
         texts = read_texts(phrases, "phrases")
         warn(index_warnings(phrases=phrases, parts=parts, labels=labels, heldout=heldout))
@@ -127,12 +145,21 @@ class Compositions:
     ) -> "Compositions":
         """A row for each inner node of some trees. Its parts are its children, and its group its expression.
 
-        expressions: texts such as "(a + (b * c))", or nested lists such as ("a", "+", ("b", "*", "c")).
-        template: writes a node of a nested list, with one {} for each child. By default, in brackets.
-        train_depth: hold out the nodes that are deeper than this. A node of leaves has depth 1.
-        in_context: pool each occurrence of a node over its span in the full expression. By default each
-            distinct node is run alone.
-        part_names, part_site: as for `Compositions`.
+        Args:
+            expressions: texts such as "(a + (b * c))", or nested lists such as ("a", "+", ("b", "*", "c")).
+            template: writes a node of a nested list, with one {} for each child. By default, in brackets.
+            train_depth: hold out the nodes that are deeper than this. A node of leaves has depth 1.
+            in_context: pool each occurrence of a node over its span in the full expression. By default each
+                distinct node is run alone.
+            part_names, part_site: as for `Compositions`.
+
+        Returns:
+            `Compositions` with each row's `depth`.
+
+        Example:
+            >>> import repdiag
+            >>> repdiag.Compositions.from_trees([("old", ("red", "car"))], template="{} {}").whole
+            ['red car', 'old red car']
         """
         if train_depth is not None:
             require_count(train_depth, "train_depth")

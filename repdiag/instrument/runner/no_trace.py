@@ -12,8 +12,9 @@ from torch.nn.parameter import is_lazy
 from repdiag.instrument.hooks import evaluating
 from repdiag.instrument.randomness import forked_python_and_numpy, forked_torch
 
-# An integer buffer with more values is taken for packed weights, which are too large to copy.
-_LARGEST_INTEGER_BUFFER = 1 << 20
+# A buffer with more values is not copied. It is a table or, if it holds integers, a layer's packed weights.
+_MOST_FLOATS = 1 << 24
+_MOST_INTEGERS = 1 << 20
 
 
 @contextlib.contextmanager
@@ -95,4 +96,4 @@ def _is_copied(tensor: Tensor) -> bool:
         return False
     if tensor.grad_fn is not None:  # derived from the weights, which stay as they are
         return False
-    return tensor.is_floating_point() or tensor.numel() <= _LARGEST_INTEGER_BUFFER
+    return tensor.numel() <= (_MOST_FLOATS if tensor.is_floating_point() else _MOST_INTEGERS)

@@ -162,7 +162,8 @@ class OutputReader:
             self._passes.single_rows.vary_rows(batch)
         shift = self._passes.adapter.left_shift(batch)
         self._batch_count += 1
-        self._is_one_plain_batch = shift is None and self._places[batch.rows].tolist() == [*range(self._rows)]
+        is_in_order = self._places[batch.rows].tolist() == list(range(len(batch)))
+        self._is_one_plain_batch = len(batch) == self._rows and is_in_order and shift is None
         self._logits_route = logits_route(output)
         outline = self._add_item(output, (), batch, shift)
         if self._outline is None:

@@ -43,7 +43,8 @@ def outputs(function, batch_size=3, **arguments):
         (lambda x: (x, -x), ["0", "1"], True),
         (lambda x: [x, -x, x], ["0", "1", "2"], True),  # as many heads as a batch has rows
         (lambda x: (x, x.argmax(dim=1)), ["0"], True),
-        (lambda x: (x.sum(), x), ["1"], False),
+        (lambda x: (x.sum(), x, x.shape), ["1"], False),
+        (lambda x: x[:, None].max(dim=1), ["0"], True),
         (lambda x: {"hidden": -x, "logits": x}, ["logits"], False),
         (lambda x: Pair(-x, x), ["1"], False),
         (lambda x: Record(-x, x), ["logits"], False),
