@@ -7,17 +7,25 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
-from repdiag.core.errors import InputError
+from repdiag.core.errors import InputError, warn
 from repdiag.instrument.hooks import hooked
 from repdiag.instrument.sites import Site, resolve
 
 
 def one_site(model: nn.Module, site: str) -> Site:
-    """The site that `site` names, or an error if it names several."""
-    found, *others = resolve(model, site)
+    """The site to patch, or an error if `site` names several."""
+    target, *others = resolve(model, site)
     if others:
         raise InputError(f"site must name one activation, but {site!r} names several.")
-    return found
+    # TransformerLens 4 gives this name to the input of the layer that follows, which is only a branch.
+    if target.name.endswith("hook_resid_mid") and "hook_in" in dict(target.lineage[-2].named_children()):
+        warn(
+            [
+                f"{site!r} is only the input of the block's MLP branch, so a patch there does not reach the "
+                "residual stream. For that, patch hook_attn_out or hook_resid_post."
+            ]
+        )
+    return target
 
 
 @contextlib.contextmanager

@@ -30,10 +30,10 @@ class Patcher:
         self, model: nn.Module, inputs: Any, site: str, options: RunOptions, *, keep_output: bool
     ) -> None:
         """keep_output: whether `original` has the output itself, and not only its heads' decisions."""
-        if one_site(model, site).call == "*":
-            raise InputError(f"site must name one activation, but {site!r} names several.")
-        self._runner = ModelRunner(model, inputs, site, options)
         with collecting() as self.warnings:
+            if one_site(model, site).call == "*":
+                raise InputError(f"site must name one activation, but {site!r} names several.")
+            self._runner = ModelRunner(model, inputs, site, options)
             sites, self.original = self._runner.trace(keep=keep_output)
         if len(sites) != 1:
             raise InputError(f"site must name one activation. Choose from {', '.join(map(repr, sites))}.")

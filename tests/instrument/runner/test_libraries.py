@@ -48,6 +48,17 @@ def test_a_lens_hook_edits_the_same_values_under_patch(bridge):
     assert not any(point.has_hooks() for point in bridge.hook_dict.values())
 
 
+def test_a_patch_that_misses_the_residual_stream_is_pointed_out(bridge):
+    ids, site = torch.randint(3, 30, (3, 5)), "blocks.0.hook_resid_mid"
+    with (
+        pytest.warns(repdiag.RepdiagWarning, match="does not reach the residual stream"),
+        repdiag.patch(bridge, site, torch.zeros_like),
+        repdiag.capture(bridge, "blocks.0.hook_resid_post") as codes,
+    ):
+        bridge(ids)
+    assert codes["blocks.0.hook_resid_post"].std(dim=0).min() > 0  # the rows still differ
+
+
 def test_a_lens_model_on_padded_texts(bridge, tokenizer):
     texts, source = ["w1 w2 w3", "w4", "w5 w6"], ["w7 w8 w9", "w2", "w3 w1"]
     codes = repdiag.encode(bridge, texts, "blocks.*.attn.hook_z", tokenizer=tokenizer, pool="mean")
