@@ -8,7 +8,7 @@ import numpy as np
 
 from repdiag.core.arrays import ArrayLike, index_warnings, same_rows
 from repdiag.core.codes import Codes
-from repdiag.core.columns import as_table
+from repdiag.core.columns import as_heldout, as_table
 from repdiag.core.errors import InputError, require_count, warn
 from repdiag.instrument.compositions.part_sites import PartSite
 from repdiag.instrument.compositions.phrases import locate, read_texts, split
@@ -58,6 +58,7 @@ class Compositions:
         warn(index_warnings(**vars(self)))
         self._check_part_site()
         self._read_spans()
+        self._read_heldout()
         blocks = {f"parts[{k}]": part for k, part in enumerate(self.parts or ())} | {"whole": self.whole}
         if shuffled := [name for name, block in blocks.items() if reorders(block)]:
             raise InputError(
@@ -200,6 +201,13 @@ class Compositions:
             raise InputError(f"part_site must be a site or {{site: site}}, but is {self.part_site!r:.60}.")
         if self.parts is None and self.spans is None:
             raise InputError("part_site needs parts or spans: the one-hots that stand in come from no site.")
+
+    def _read_heldout(self) -> None:
+        """Turn a list of combinations into the mask that the interventions read. A mask stays as it is."""
+        if not isinstance(self.heldout, list | tuple | set | frozenset) or isinstance(self.groups, str):
+            return
+        if all(isinstance(item, tuple | list | str) for item in self.heldout):
+            object.__setattr__(self, "heldout", as_heldout(self.heldout, "heldout", self.groups, len(self)))
 
     def _read_spans(self) -> None:
         if self.spans is None and self.whole_spans is None:

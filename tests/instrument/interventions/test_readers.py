@@ -103,3 +103,9 @@ def test_the_next_token_is_read_at_each_rows_own_end(language_model, tokenizer):
     assert forecast(read="next_token").equals(forecast(logits=lambda out: out.logits[range(16), last]))
     assert forecast(read=lambda out: out.logits.argmax(dim=-1)).equals(forecast())
     assert forecast(logits=lambda out: out.logits * 1).equals(forecast())
+
+
+def test_held_out_combinations_may_be_listed():
+    model, diagonal = Decides(lambda y, _: y), [(k, k) for k in range(5)]
+    listed = repdiag.forecast(model, Compositions(None, X, IDS, heldout=diagonal), "site")
+    assert listed.by_row.index.tolist() == HELDOUT.nonzero()[:, 0].tolist()

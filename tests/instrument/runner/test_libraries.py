@@ -32,7 +32,6 @@ def test_every_name_in_a_lens_cache_is_a_site_of_the_same_shape(bridge):
     assert set(cache) < set(repdiag.list_sites(bridge, ids)["site"]) <= {".", *bridge.hook_dict}
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_lens_hook_edits_the_same_values_under_patch(bridge):
     def halve_first(codes, hook=None):
         return torch.cat([codes[:, :, :1] / 2, codes[:, :, 1:]], dim=2)
@@ -40,7 +39,8 @@ def test_a_lens_hook_edits_the_same_values_under_patch(bridge):
     ids = torch.randint(3, 30, (3, 5))
     with torch.no_grad():
         plain, cache = bridge.run_with_cache(ids)
-        for site in [name for name in cache if name.startswith("blocks.0.")]:
+        # hook_resid_mid, which has a warning of its own, is the same hook point as ln2.hook_in.
+        for site in [name for name in cache if name.startswith("blocks.0.") and "resid_mid" not in name]:
             with repdiag.patch(bridge, site, halve_first):
                 patched = bridge(ids)
             assert_close(patched, bridge.run_with_hooks(ids, fwd_hooks=[(site, halve_first)]), msg=site)
