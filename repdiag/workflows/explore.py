@@ -22,9 +22,10 @@ from repdiag.core.files import write_file
 from repdiag.report.explorer.inputs import previews, shortened
 from repdiag.report.explorer.scene import Scene, View, answers_of, choose_rows
 from repdiag.report.projection import project
+from repdiag.runs.adaptations import adaptation_evaluation
 from repdiag.runs.answers import row_answers
 from repdiag.runs.evaluation import Answers, Evaluation, Measure
-from repdiag.workflows.diagnose import Diagnosis
+from repdiag.workflows.diagnosis import Diagnosis
 from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.measure.engine import Engine
 
@@ -109,8 +110,8 @@ class _Source:
     measure: Callable[[str], Measure]  # at a site
     headline: str | None  # the site to show first
     inputs: Callable[[], Any]  # gives None if there are none
+    answers: Callable[[], Answers | None]  # likewise
     about_inputs: tuple[str, ...] = ()
-    answers: Answers = field(default_factory=Answers)
     measured: dict[tuple[str, int], dict[str, Any]] = field(default_factory=dict)  # {(kind, step): by site}
 
 
@@ -136,12 +137,12 @@ def explore(
         source: A run, its folder, or a Diagnosis, whose untrained codes are step 0 and trained ones step 1.
         inputs: A text or an image for each of the n rows. By default, the Diagnosis's or the built-in task's.
         answers: The model's answers: [n] values, or an [n, k] array or table. A row's may be None or NaN.
-            By default, those that the run stores.
+            By default, those that the run or the Diagnosis has.
         truth: The true answers, in the same form. For a table of answers whose columns are parts or labels of
             the codes, those are the default.
         correct: [n] booleans, for answers that can be right without being equal to `truth`.
         adapted: The answers after adaptation, such as those of `adapt`, in the form of `answers`. Given
-            alone, they join the answers that the run stores.
+            alone, they join those default answers.
         composition: Which of a run's compositions to show. By default, the headline one.
         sites: Which sites to offer. By default, all.
         steps: Which steps to offer. By default, all. HE is measured once for each site at each step.
@@ -168,9 +169,7 @@ def explore(
     chosen_steps = _chosen("steps", steps, list(opened.steps))
     last = opened.codes(chosen_steps[-1])
     chosen_sites = _chosen("sites", sites, list(last.sites))
-    all_answers = _answers(
-        opened.answers, last, answers=answers, truth=truth, correct=correct, adapted=adapted
-    )
+    all_answers = _answers(opened, last, answers=answers, truth=truth, correct=correct, adapted=adapted)
 
     rows = choose_rows(last.heldout, max_rows)
     with torch.random.fork_rng(devices=[]):  # a data set's transforms may draw random numbers
@@ -213,12 +212,13 @@ def _open(source: object, composition: str | None) -> _Source:
     )
 
 
-def _answers(stored: Answers, codes: Codes, **given: Any) -> Answers:
+def _answers(source: _Source, codes: Codes, **given: Any) -> Answers:
     """The user's answers in place of the stored ones. Adapted answers alone are added to those."""
     given = {name: value for name, value in given.items() if value is not None}
+    stored = (source.answers() if given.keys() <= {"adapted"} else None) or Answers()
     if not given:
         return stored
-    adds_to_stored = given.keys() == {"adapted"} and bool(stored.model or stored.correct)
+    adds_to_stored = bool(stored.model or stored.correct)
     if "truth" not in given:
         labels, answered = _labels(codes), column_names(given.get("answers", given.get("adapted")))
         if answered and labels.keys() >= set(answered):
@@ -271,6 +271,7 @@ def _from_diagnosis(diagnosis: Diagnosis) -> _Source:
         ),
         headline=None,
         inputs=lambda: diagnosis._inputs,
+        answers=lambda: adaptation_evaluation(diagnosis._rows, diagnosis.codes.sites[-1]).answers,
         measured={
             ("he", 0): diagnosis.untrained,
             ("he", 1): diagnosis.he,
@@ -284,7 +285,6 @@ def _from_run(run: LoadedRun, composition: str | None) -> _Source:
     require_choice("composition", name, run.compositions)
     snapshots = sorted((s.step, s.untrained) for s in run.manifest.snapshots if s.composition == name)
     draws = run.built_in and run.config["task"] == "relational"
-    stored = run.evaluation().answers if name == run.plan.he.composition else None
 
     def inputs() -> Any:
         if not run.built_in:
@@ -302,7 +302,7 @@ def _from_run(run: LoadedRun, composition: str | None) -> _Source:
         about_inputs=("At every step, a row's image is what the trained model draws for it.",)
         if draws
         else (),
-        answers=stored or Answers(),
+        answers=lambda: run.evaluation().answers if name == run.plan.he.composition else None,
     )
 
 

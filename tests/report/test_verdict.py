@@ -110,6 +110,7 @@ def test_binding_is_stated_where_slots_share_their_values(tmp_path, blank_figure
     ("outcomes", "expected"),
     [
         ({}, "does not say how accurate"),
+        ({"adapted_exact": 0.9}, "does not say how accurate that is. With the adapted answers"),
         ({"ood": 12.5}, "scores 12.5 on ood"),
         ({"heldout_exact": 41.0}, "scores 41 on heldout_exact"),
         ({"seen_exact": 0.99999, "heldout_exact": 0.98}, "99.9% from seen ones"),

@@ -150,6 +150,13 @@ def test_a_users_answers_are_judged_against_the_truth_or_the_parts(diagnosis):
     assert "Pass the true answers" in repdiag.explore(diagnosis, sites="2", steps=1, answers=said).notes[0]
 
 
+def test_a_diagnosis_with_held_out_rows_shows_its_adapted_answers(diagnosis, explorer):
+    table = explorer.to_frame().query("site == '2' and step == 1 and heldout")
+    adapted = diagnosis.adaptation.answers.to_numpy()
+    assert table["adapted"].tolist() == [f"{red}, {green}" for red, green in adapted]
+    assert table["adapted_correct"].tolist() == (adapted == IDS[HELDOUT]).all(axis=1).tolist()
+
+
 def test_adapted_answers_join_a_runs_own_and_other_answers_replace_them(tiny_run):
     def table(**given):
         return repdiag.explore(

@@ -82,11 +82,16 @@ def accuracy_paragraph(accuracy: Accuracy, evaluation: Evaluation, plan: Plan) -
     if accuracy.seen is not None:
         text = f"The model is right on {show_share(accuracy.seen)} of the inputs that were scored."
         return f"{text} None of them is held out. {_worst(accuracy, 'combination')}".strip()
-    if evaluation.outcomes:
-        return _outcomes(evaluation.outcomes, plan)
+    if outcomes := model_outcomes(evaluation):
+        return _outcomes(outcomes, plan)
     if accuracy.estimate is not None:
         return ""
-    return "This run has no scored answers, so it does not say how accurate the model is."
+    return "This run has no scored answers of the model, so it does not say how accurate that is."
+
+
+def model_outcomes(evaluation: Evaluation) -> dict[str, float]:
+    """The outcomes of the model itself, and not of the adapted answers."""
+    return {name: value for name, value in evaluation.outcomes.items() if not name.startswith("adapted_")}
 
 
 def _worst(accuracy: Accuracy, noun: str) -> str:

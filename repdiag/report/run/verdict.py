@@ -1,7 +1,13 @@
 """The verdict that opens a run's report: how accurate the model is, what HE says, and what to try next."""
 
 from repdiag.report.cells import show_share
-from repdiag.report.run.accuracy import Accuracy, accuracy_of, accuracy_paragraph, adaptation_paragraph
+from repdiag.report.run.accuracy import (
+    Accuracy,
+    accuracy_of,
+    accuracy_paragraph,
+    adaptation_paragraph,
+    model_outcomes,
+)
 from repdiag.report.run.he_words import binding_paragraph, controls_paragraph, he_paragraph
 from repdiag.runs.evaluation import Evaluation
 from repdiag.runs.reader import Run
@@ -55,6 +61,6 @@ def _next_step_without_accuracy(accuracy: Accuracy, run: Run, evaluation: Evalua
         return "label the few rows that the adaptation's to_check picks, to test its estimate."
     if run.untrained_step is None:
         return "measure the same network untrained, since untrained networks often have a low HE too."
-    if evaluation.outcomes:
+    if model_outcomes(evaluation):
         return "run other seeds, and analyze their folder to see whether HE predicts the outcome."
     return "score the model on held-out combinations, since a low HE does not show that it gets them right."

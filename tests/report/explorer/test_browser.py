@@ -169,7 +169,7 @@ def test_twenty_thousand_rows_of_more(show):
         small.groups[many],
         heldout=small.heldout[many],
     )
-    unmeasured = {"transfer": {}, "untrained": {}, "untrained_codes": None}
+    unmeasured = {"transfer": {}, "untrained": {}, "untrained_codes": None, "_rows": None}
     kept = ~codes.heldout
     he = repdiag.homomorphism_error(
         [part[kept] for part in codes.parts["spread"]], codes.whole["spread"][kept], groups=codes.groups[kept]
