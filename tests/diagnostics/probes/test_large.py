@@ -5,6 +5,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from repdiag import Codes, diagnose, probe
 from repdiag.diagnostics.probes import kernel, large, standardized
@@ -105,3 +106,12 @@ def test_labels_that_share_a_classifier_get_their_own_probes(monkeypatch):
 def test_constant_codes_give_the_commonest_class(width):
     _, y = codes()
     assert (classify(np.full((400, width), 0.3), y) == 4).all()
+
+
+def test_threads_do_not_change_a_probe(monkeypatch):
+    monkeypatch.setattr(large, "LARGE", 100)
+    x, y = codes(width=150)
+    expected = probe(x, y)
+    with threadpool_limits(2):
+        threaded = probe(x, y)
+    assert (threaded.score, threaded.control) == pytest.approx((expected.score, expected.control), abs=0.005)
