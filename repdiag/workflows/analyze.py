@@ -21,9 +21,11 @@ from repdiag.workflows.measure.summary import summarize
 # Of a built-in task's many outcomes, those that the terminal shows
 _SHORT_OUTCOMES = (
     "heldout_exact",
+    "adapted_exact",
     "repaired_exact",
     "heldout_relation",
     "seen_exact",
+    "adapted_seen_exact",
     "seen_relation",
     "judge_heldout_exact",
 )

@@ -107,7 +107,9 @@ def test_the_surface_is_as_pinned():
     pinned, current = set(PINNED.read_text().splitlines()), set(surface())
     # An argument that gains a default still takes whatever it took.
     made_optional = {line.partition(", default ")[0] for line in current}
-    assert not sorted(pinned - current - made_optional), "these were changed or removed, which breaks programs"
+    assert not sorted(pinned - current - made_optional), (
+        "these were changed or removed, which breaks programs"
+    )
     assert not sorted(current - pinned), "these are new: pin them if they are meant to be public"
 
 
