@@ -39,7 +39,8 @@ def test_a_forecast_shows_the_adaptation_first_and_reads_no_held_out_id(world, d
     assert repr(result).startswith("Adaptation(accuracy=")
     assert result._repr_html_().index("Adaptation") < result._repr_html_().index("Forecast")
 
-    hidden = world.truth.mask(~world.trained, world.truth.assign(digit=9, colour="unknown"), axis=0)
+    hidden = world.truth.copy()
+    hidden.loc[~world.trained] = [9, "unknown"]
     blind = repdiag.Compositions(None, data.whole, hidden, heldout=data.heldout)
     assert repdiag.forecast(model, blind, "code").adaptation.by_row.equals(result.adaptation.by_row)
 
