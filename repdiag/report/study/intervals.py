@@ -55,6 +55,10 @@ def paired(differences: Mapping[str, Difference], *, outcome: str, by: str, ylab
             _draw_estimate(right, row, Estimate(result.difference, result.ci))
         right.axvline(0, color="black", linewidth=0.8)
         right.set_xlabel("difference")
+        # At least as wide a span as on the right, or a difference lost in its interval would fill the panel.
+        span = max(np.ptp(ax.get_xlim()) for ax in (left, right))
+        centre = np.mean(left.get_xlim())
+        left.set_xlim(centre - span / 2, centre + span / 2)
         for ax in (left, right):
             ax.locator_params(axis="x", nbins=4)
         _name_rows(drawing, left, labels, ylabel)
