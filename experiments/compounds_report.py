@@ -66,18 +66,23 @@ def write_report(
     follows = _by_sign(he, "rose with", "was not shown to follow", "fell with")
     against = _by_sign(gap, "did better than", "was not shown to differ from", "did worse than")
     where = "averaged over the models" if he["model"] == MEAN else f"in {he['model']}"
+    headings = ["Data", *TABLES, "Files"]
     sections = [
         TITLE,
+        "## Verdict",
         f"**A compound's HE {follows} how non-compositional people rated it.** Spearman's ρ for the linear "
         f"operator, {where}, is {_figure(he)}. This is the primary test. It {against} the cosine distance "
         f"between the phrase and the sum of its words: the difference is {_figure(gap)}.",
+        "![Correlation with the ratings, by block and model](layers.png)",
+        "## Contents",
+        "\n".join(f"- [{heading}](#{heading.lower().replace(' ', '-')})" for heading in headings),
+        "## Data",
         f"Of {len(ratings):,} compounds, {choosing.sum():,} chose the blocks, and {reporting.sum():,} others "
         f"give the figures. The halves share no word, which leaves out {(~choosing & ~reporting).sum():,}. "
         f"The reported ratings take {len(set(rated))} values, and {pd.Series(rated).value_counts().max():,} "
         f"have the commonest. With those ties, a score without ties can reach ρ = {ceiling:.2f} at most.",
         "Brackets hold 95% intervals, which are not corrected for their number. `experiments/compounds.py` "
         "wrote this page, and `docs/real-data.md` gives the method, its limits and the data's credit.",
-        "![Correlation with the ratings, by block and model](layers.png)",
     ]
     for heading, (note, names) in TABLES.items():
         sections += [f"## {heading}", note, _table(results, names)]
