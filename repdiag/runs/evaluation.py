@@ -145,6 +145,7 @@ class Evaluation:
     answers: Answers | None = None  # for the explorer
     verdict: list[str] = field(default_factory=list)  # joins the report's verdict, after the accuracies
     warnings: list[str] = field(default_factory=list)  # reasons to doubt the verdict, shown right under it
+    next_step: str = ""  # follows "What to try next: ", in place of the report's own advice
 
     def __add__(self, other: "Evaluation") -> "Evaluation":
         """Both together, this one first."""
@@ -160,4 +161,5 @@ class Evaluation:
             answers=self.answers or other.answers,
             verdict=self.verdict + other.verdict,
             warnings=self.warnings + other.warnings,
+            next_step=self.next_step or other.next_step,
         )

@@ -151,6 +151,7 @@ def encode_evaluation(evaluation: Evaluation) -> tuple[Arrays, dict[str, Any]]:
         "answers": evaluation.answers and vars(evaluation.answers),
         "verdict": evaluation.verdict,
         "warnings": evaluation.warnings,
+        "next_step": evaluation.next_step,
     }
     # Left out when unset, so that a saved diagnosis keeps the bytes by which it is recognised
     return arrays, note | {name: value for name, value in optional.items() if value}
@@ -174,4 +175,5 @@ def decode_evaluation(arrays: Arrays, note: dict[str, Any]) -> Evaluation:
         answers=Answers(**note["answers"]) if "answers" in note else None,
         verdict=note.get("verdict", []),
         warnings=note.get("warnings", []),
+        next_step=note.get("next_step", ""),
     )

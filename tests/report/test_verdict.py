@@ -17,11 +17,12 @@ from repdiag.runs.writer import write_codes_run
 from repdiag.workflows.measure.summary import summarize
 
 IDS = np.repeat(list(itertools.product(range(5), range(5, 10))), 4, axis=0)
-PARTS = [np.eye(10)[column] for column in IDS.T]
+ONE_HOTS = np.eye(10)
+PARTS = [ONE_HOTS[column] for column in IDS.T]
 
 
-def measured(folder, whole, untrained=None, ids=IDS, heldout=None):
-    parts = [np.eye(10)[column] for column in ids.T]
+def measured(folder, whole, untrained=None, ids=IDS, heldout=None, values=ONE_HOTS):
+    parts = [values[column] for column in ids.T]
     trained, untrained = (
         None if w is None else Codes(parts, w, ids, heldout=heldout, part_names=["colour", "shape"])
         for w in (whole, untrained)
@@ -69,7 +70,8 @@ def test_the_page_opens_with_accuracy_adaptation_and_warnings_and_then_the_conte
 
 
 def test_each_control_is_named_with_its_result(tmp_path):
-    run, summary = measured(tmp_path, code(parts=PARTS[:1]), untrained=code(noise=2))
+    vectors = np.random.default_rng(1).normal(size=(10, 10))
+    run, summary = measured(tmp_path, code(parts=PARTS[:1]), untrained=code(noise=2), values=vectors)
     text, he = words(run, summary), summary.first(kind="he")
     untrained, without = summary.diagnostics["he_untrained"], he.details["without"]
     assert (
@@ -77,6 +79,13 @@ def test_each_control_is_named_with_its_result(tmp_path):
     )
     assert f"not clearly better than the control without shape ({without['shape']:.3g})" in text
     assert "not clearly better than the control with random codes" in text
+
+
+def test_one_hots_are_not_set_against_random_codes_and_a_run_may_give_its_own_advice(plain):
+    text = words(*plain, Evaluation({}) + Evaluation({}, next_step="try another prompt."))
+    assert "HE beats every control: without colour" in text
+    assert "random codes" not in text
+    assert text.endswith("What to try next: try another prompt.")
 
 
 def test_a_high_floor_is_not_taken_for_a_lack_of_composition(tmp_path):

@@ -53,7 +53,9 @@ def test_answers_that_do_not_fit_are_refused(arguments, message):
 
 def test_answers_and_the_verdict_are_stored_only_when_there_are_any():
     answers = row_answers(2, answers=["007", None], truth=["007", "8"])
-    full = Evaluation({"a": 1.0}) + Evaluation({}, answers=answers, verdict=["Good."], warnings=["Few rows."])
+    full = Evaluation({"a": 1.0}) + Evaluation(
+        {}, answers=answers, verdict=["Good."], next_step="go on.", warnings=["Few rows."]
+    )
     assert decode_evaluation(*unpack_arrays(pack_arrays(*encode_evaluation(full)), "", "")) == full
     bare = encode_evaluation(Evaluation({}))[1]
     assert list(bare) == ["outcomes", "diagnostics", "sentences", "combinations", "exhibits", "images"]

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from repdiag.report.cells import show, show_interval
 from repdiag.runs.reader import Run
 from repdiag.runs.summary import Record, Summary
@@ -75,7 +77,9 @@ def _controls(run: Run, summary: Summary, he: Record) -> list[_Control]:
     controls = []
     if (untrained := summary.diagnostics.get("he_untrained")) is not None:
         controls.append(_Control("with the network untrained", untrained, _if_untrained(run, summary, he)))
-    if (random_parts := he.details.get("random_parts")) is not None:
+    random_parts = he.details.get("random_parts")
+    # One-hots are identities and nothing more, so this control says nothing about them.
+    if random_parts is not None and not all(map(_is_one_hot, run.codes().parts[run.plan.he.site])):
         meaning = ", so the parts' own codes tell no more than their identities do"
         controls.append(_Control("with random codes for the parts", random_parts, meaning))
     for part, without in he.details.get("without", {}).items():
@@ -84,6 +88,10 @@ def _controls(run: Run, summary: Summary, he: Record) -> list[_Control]:
                 _Control(f"without {part}", without, f", so {part} adds little to the prediction")
             )
     return controls
+
+
+def _is_one_hot(part: np.ndarray) -> bool:
+    return bool(np.isin(part, (0, 1)).all() and (part.sum(axis=1) == 1).all())
 
 
 def _if_untrained(run: Run, summary: Summary, he: Record) -> str:

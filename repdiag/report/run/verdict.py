@@ -27,7 +27,7 @@ def run_verdict(run: Run, evaluation: Evaluation, summary: Summary) -> list[str]
         he_paragraph(run, summary),
         controls_paragraph(run, summary),
         binding_paragraph(run, summary),
-        f"What to try next: {_next_step(accuracy, run, evaluation)}",
+        f"What to try next: {evaluation.next_step or _next_step(accuracy, run, evaluation)}",
     ]
     if summary.headline_warnings():
         paragraphs.append("Read the warnings under Homomorphism Error before relying on these figures.")
