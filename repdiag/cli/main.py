@@ -21,6 +21,7 @@ from repdiag.core.version import __version__
 from repdiag.runs.interrupts import Interrupted
 
 COMMANDS = {
+    "diagnose": "Measure a pretrained model on a table of inputs, and write report.html.",
     "train": "Train a built-in task into a run folder, or resume it.",
     "analyze": "Measure a run, a folder of runs or a file of codes, and write report.html.",
     "sweep": "Run a study: a grid of options times seeds.",
@@ -78,7 +79,7 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def _overview() -> str:
-    commands = "\n".join(f"  {name:<9}{text}" for name, text in COMMANDS.items())
+    commands = "\n".join(f"  {name:<10}{text}" for name, text in COMMANDS.items())
     return (
         "usage: repdiag COMMAND [options]\n\n"
         "Does a network's representation compose, and does that predict where it fails?\n\n"

@@ -177,8 +177,12 @@ def save_diagnosis(
     primary: str | None = None,
     higher_is_better: Mapping[str, bool] | None = None,
     extra: Evaluation | None = None,
+    adapt: bool = True,
 ) -> LoadedRun:
-    """`Diagnosis.save`, with `extra` sentences, exhibits or answers for the report."""
+    """`Diagnosis.save`, with `extra` sentences, exhibits or answers for the report.
+
+    adapt: False if the answers in `extra` do not name the parts, so that adapted ones cannot replace them.
+    """
     codes = diagnosis.codes
     site = codes.sites[-1] if headline is None else headline
     require_choice("headline", site, codes.sites)
@@ -188,7 +192,7 @@ def save_diagnosis(
     he = next(iter(diagnosis.he.values()))
     measure = Measure(composition=COMPOSITION, site=site, operator=he.operator, holdout=he.holdout)
 
-    rows = diagnosis._rows
+    rows = diagnosis._rows if adapt else None
     if rows is not None and site != codes.sites[-1]:
         rows = replace(rows, codes=codes.whole[site])
     run = write_codes_run(

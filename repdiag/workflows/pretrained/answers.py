@@ -1,0 +1,195 @@
+"""A language model's generated answers, and how many are right in each combination."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from repdiag.core.errors import InputError
+from repdiag.core.progress import progress_bar
+from repdiag.instrument.pretrained.load import Pretrained
+from repdiag.instrument.runner import ModelRunner
+from repdiag.runs.answers import row_answers
+from repdiag.runs.evaluation import Evaluation, Exhibit, Heatmap, Table
+from repdiag.workflows.pretrained.choices import Choices
+from repdiag.workflows.pretrained.request import Request
+from repdiag.workflows.pretrained.table import Rows
+
+_SPARE_TOKENS = 8  # beyond the longest true answer
+_BATCHES_AT_ONCE = 4  # between two updates of the progress bar
+_LARGEST_GRID = (30, 14)  # rows and columns of a heat map whose numbers can still be read
+_MOST_LISTED = 200
+_NOTABLE_SHARE = 0.05
+_TITLE = "Accuracy by combination"
+
+
+@dataclass(frozen=True)
+class Rules:
+    """When an answer ends, and when it is right.
+
+    Attributes:
+        stop: A text that ends an answer, as the model's own end token does.
+        max_new_tokens: The most tokens in an answer.
+        strict: Whether case, spacing and a final full stop count.
+    """
+
+    stop: str | None
+    max_new_tokens: int
+    strict: bool
+
+    def comparable(self, answer: str) -> str:
+        """The answer without what does not count."""
+        answer = unicodedata.normalize("NFC", answer).strip()
+        if self.strict:
+            return answer
+        return " ".join(answer.removesuffix(".").casefold().split()) or answer
+
+    def __str__(self) -> str:
+        ends = "the model's end token" + (f", at {self.stop!r}" if self.stop else "")
+        leeway = "exactly" if self.strict else "but for case, spacing and a final full stop"
+        return (
+            f"Answers are generated greedily, and end at {ends} or after {self.max_new_tokens} tokens. "
+            f"One is right if it equals the true answer {leeway}."
+        )
+
+
+@dataclass(frozen=True)
+class Answered:
+    """For each of n rows: the model's answer, its sequence probability, and whether it is right."""
+
+    texts: list[str]
+    probabilities: np.ndarray
+    correct: np.ndarray
+    warnings: list[str]
+
+
+def rules_for(request: Request, truth: list[str], model: Pretrained) -> Rules:
+    """The rules that were asked for, or else ones under which every true answer can be given."""
+    if not model.can_generate:
+        raise InputError(
+            f"{request.model} is a {type(model.whole).__name__}, which cannot generate answers. "
+            "Leave --answer out, or choose a causal or an encoder-decoder language model."
+        )
+    stop = request.stop
+    if stop is None and not any("\n" in answer for answer in truth):
+        stop = "\n"
+    longest = max(map(len, model.tokenizer(truth, add_special_tokens=False)["input_ids"]))
+    rules = Rules(stop or None, request.max_new_tokens or longest + _SPARE_TOKENS, request.strict)
+    for answer in truth if stop else ():
+        if rules.comparable(answer.partition(str(stop))[0]) != rules.comparable(answer):
+            raise InputError(f"--stop {stop!r} would cut the true answer {answer!r:.60}. Choose another.")
+    return rules
+
+
+def require_room(model: Pretrained, choices: Choices, rules: Rules) -> None:
+    """A causal model's answer shares its positions with the prompt."""
+    positions = getattr(model.whole.config, "max_position_embeddings", None)
+    if model.has_decoder or positions is None:
+        return
+    longest = max(map(len, ModelRunner(model.whole, choices.data.whole, options=choices.options).tokens()))
+    if longest + rules.max_new_tokens > positions + 1:  # the last token is never read
+        raise InputError(
+            f"A text of {longest} tokens and an answer of {rules.max_new_tokens} do not fit the model's "
+            f"{positions} positions. Shorten the text, or lower --max-new-tokens."
+        )
+
+
+def generate_answers(model: Pretrained, choices: Choices, truth: list[str], rules: Rules) -> Answered:
+    """Let the model answer every row."""
+    prompts = choices.data.whole
+    by_length = np.argsort([len(prompt) for prompt in prompts], kind="stable")  # like lengths share a batch
+    step = _BATCHES_AT_ONCE * choices.options.batch_size
+    texts, probabilities = np.empty(len(prompts), object), np.empty(len(prompts))
+    with progress_bar("answers", len(prompts), unit="row") as bar:
+        for start in range(0, len(prompts), step):
+            chunk = by_length[start : start + step]
+            runner = ModelRunner(model.whole, [prompts[row] for row in chunk], options=choices.options)
+            generated = runner.generate(rules.max_new_tokens, stop=rules.stop)
+            texts[chunk] = [text.strip() for text in generated.texts]
+            probabilities[chunk] = generated.probabilities
+            bar.update(len(chunk))
+
+    pairs = [
+        (rules.comparable(text), rules.comparable(true)) for text, true in zip(texts, truth, strict=True)
+    ]
+    correct = np.array([given == true for given, true in pairs])
+    return Answered(texts.tolist(), probabilities, correct, _form_warnings(pairs))
+
+
+def _form_warnings(pairs: list[tuple[str, str]]) -> list[str]:
+    """Signs that answers are wrong in their form alone. Each pair is an answer and the true one."""
+    warnings = []
+    wordy = [(given, true) for given, true in pairs if given != true and _has_words(given, true)]
+    if len(wordy) > _NOTABLE_SHARE * len(pairs):
+        warnings.append(
+            f"{len(wordy):,} of the {len(pairs):,} answers count as wrong, but hold the true one among other "
+            f"words, as {wordy[0][0]!r:.80} holds {wordy[0][1]!r:.60}. To end them sooner, set --stop or "
+            "--max-new-tokens, or ask for a short answer in the text."
+        )
+    empty = sum(not given for given, _ in pairs)
+    if empty > _NOTABLE_SHARE * len(pairs):
+        warnings.append(
+            f"{empty:,} of the {len(pairs):,} answers are empty, because the model ended them at once. "
+            "Reword the texts, or set --stop."
+        )
+    return warnings
+
+
+def _has_words(text: str, words: str) -> bool:
+    return re.search(rf"(?<!\w){re.escape(words)}(?!\w)", text) is not None
+
+
+def accuracy_evaluation(rows: Rows, answered: Answered) -> Evaluation:
+    """The answers as a run keeps them, with the accuracy overall and in each combination."""
+    outcomes = {"exact": float(answered.correct.mean())}
+    if rows.heldout.any():
+        outcomes["heldout_exact"] = float(answered.correct[rows.heldout].mean())
+        outcomes["seen_exact"] = float(answered.correct[~rows.heldout].mean())
+    answers = row_answers(len(rows), answers=answered.texts, truth=rows.truth, correct=answered.correct)
+    exhibit = _by_combination(rows, answered.correct)
+    return Evaluation(outcomes, exhibits=[exhibit], answers=answers, warnings=answered.warnings)
+
+
+def _by_combination(rows: Rows, correct: np.ndarray) -> Exhibit:
+    """A heat map of two parts where that can be read, and otherwise a list from the worst up."""
+    scores = pd.DataFrame({"right": correct, "heldout": rows.heldout})
+    cells = scores.groupby([rows.parts[name] for name in rows.parts]).agg(
+        rows=("right", "size"), accuracy=("right", "mean"), heldout=("heldout", "any")
+    )
+    sizes = rows.parts.nunique().sort_values(ascending=False, kind="stable")
+    if len(sizes) == 2 and (sizes <= _LARGEST_GRID).all():
+        return _heatmap(cells, *sizes.index)
+
+    worst = cells.sort_values("accuracy", kind="stable").head(_MOST_LISTED)
+    listed = []
+    for values, count, accuracy, heldout in worst.itertuples():
+        listed.append({"combination": ", ".join(values), "rows": int(count), "accuracy": float(accuracy)})
+        if rows.heldout.any():
+            listed[-1]["held out"] = "yes" if heldout else "no"
+    caption = f"The share of right answers in each combination of {', '.join(rows.parts)}, from the worst up."
+    if len(worst) < len(cells):
+        caption += f" Shown: {len(worst)} of {len(cells):,}. answers.csv has every row."
+    return Table(_TITLE, caption, listed)
+
+
+def _heatmap(cells: pd.DataFrame, down: str, across: str) -> Heatmap:
+    accuracy = cells["accuracy"].unstack(across)
+    heldout = cells["heldout"].unstack(across, fill_value=False)
+    fewest, most = cells["rows"].min(), cells["rows"].max()
+    count = f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}"
+    caption = f"Right answers in percent, of {count} {'row' if most == 1 else 'rows'} in each combination."
+    if heldout.any(axis=None):
+        caption += " Held-out combinations are outlined."
+    return Heatmap(
+        _TITLE,
+        caption,
+        accuracy.to_numpy(np.float64),
+        rows=accuracy.index.tolist(),
+        columns=accuracy.columns.tolist(),
+        row_title=down,
+        column_title=across,
+        value_title="accuracy",
+        marked=heldout.to_numpy(bool).tolist(),
+    )

@@ -1,0 +1,175 @@
+"""How a pretrained model is read: its inputs, its sites, its pooling, and what stands for the parts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from repdiag.core.errors import InputError, collecting, require_choice, some
+from repdiag.instrument.compositions import Compositions
+from repdiag.instrument.pretrained.blocks import block_names, is_causal
+from repdiag.instrument.pretrained.images import ImageFiles
+from repdiag.instrument.pretrained.load import Pretrained
+from repdiag.instrument.pretrained.source import in_one_line
+from repdiag.instrument.runner import ModelRunner, RunOptions
+from repdiag.runs.serialization import fingerprint
+from repdiag.stats.table.columns import listing
+from repdiag.workflows.pretrained.request import Request
+from repdiag.workflows.pretrained.table import Rows
+
+_CAUSAL = "a causal language model"
+_ENCODER_DECODER = "an encoder-decoder"
+_POOLS = {
+    "mean": "the mean over its positions",
+    "max": "the maximum over its positions",
+    "first": "that of its first position",
+    "last": "that of its last position",
+}
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The arguments of `repdiag.diagnose` for one model and table.
+
+    Attributes:
+        data, sites, pool, options: As for `diagnose`.
+        headline: The site whose HE is the run's.
+        sentences: All of this in words.
+    """
+
+    data: Compositions
+    sites: list[str]
+    pool: str
+    options: RunOptions
+    headline: str
+    sentences: list[str]
+
+    @property
+    def parts_as(self) -> str:
+        return "ids" if self.data.parts is None else "texts"
+
+    @property
+    def runs(self) -> int:
+        """How many inputs the model runs on: each row, and each distinct part."""
+        return len(self.data) + len({text for part in self.data.parts or () for text in part})
+
+    def fingerprint(self, model: Pretrained) -> str:
+        """A short hash that changes with the tokenizer, or with how images are prepared."""
+        if model.tokenizer is None:
+            return fingerprint({"first image": self.data.whole[0].numpy()})
+        tokens = ModelRunner(model.body, self.data.whole, options=self.options).tokens()
+        return fingerprint({"ids": np.concatenate([row.ids for row in tokens])})
+
+
+def choose(request: Request, rows: Rows, model: Pretrained) -> Choices:
+    """Make each choice that the request leaves open. None depends on a result. The model runs on two rows."""
+    options = RunOptions(tokenizer=model.tokenizer, prefix=request.prefix, batch_size=request.batch_size)
+    inputs = _inputs(request, rows, model)
+    fix = "If it needs other inputs, call repdiag.diagnose from Python."
+    with in_one_line(f"{request.model} does not run on the table's first rows", fix), collecting():
+        sites = _sites(request, model, inputs, options)
+        kind = _kind(model, inputs, sites[-1], options)
+
+    pool = request.pool or ("last" if kind == _CAUSAL else "mean")
+    headline = request.headline or _default_headline(model, sites)
+    require_choice("--headline", headline, sites)
+    reason_for_ids = _reason_for_ids(request, rows, kind)
+    part_texts = None if reason_for_ids else [rows.parts[name].tolist() for name in rows.parts]
+    data = Compositions(part_texts, inputs, rows.parts, heldout=rows.heldout)
+
+    names = listing(rows.parts)
+    about_parts = f"Each value of {names} is run alone, for its part's code (--parts-as texts)."
+    if reason_for_ids:
+        about_parts = f"One-hots of {names} stand for the parts{reason_for_ids} (--parts-as ids)."
+    sentences = [
+        f"{request.model} is {kind}.",
+        _sites_in_words(request, model, sites, headline),
+        f"A row's code is {_POOLS[pool]} (--pool {pool}).",
+        about_parts,
+    ]
+    return Choices(data, sites, pool, options, headline, sentences)
+
+
+def _inputs(request: Request, rows: Rows, model: Pretrained) -> Any:
+    if rows.files is not None and model.preprocess is not None:
+        return ImageFiles(rows.files, model.preprocess)
+    texts = rows.inputs.tolist()
+    if not request.chat:
+        return texts
+    if not model.tokenizer.chat_template:
+        raise InputError(f"{request.model} has no chat template. Leave --chat out.")
+    chats = [[{"role": "user", "content": text}] for text in texts]
+    return model.tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
+
+
+def _sites(request: Request, model: Pretrained, inputs: Any, options: RunOptions) -> list[str]:
+    """The sites in the order in which they run. A block that runs several times is a site for each."""
+    wanted = request.sites or block_names(model.body)
+    if not wanted:
+        layers = [name for name, layer in model.body.named_modules() if list(layer.parameters(recurse=False))]
+        raise InputError(
+            f"{request.model} has no blocks. Name layers with --sites, such as {some(layers, 4)}."
+        )
+    first_rows: Any = [inputs[0], inputs[1]]
+    if model.tokenizer is None:
+        first_rows = torch.stack(first_rows)
+    descriptions = ModelRunner(model.body, first_rows, wanted, options).describe()
+    sites = [description.site for description in descriptions if description.layout]
+    if not sites:
+        raise InputError(f"None of the sites {some(wanted)} gives a tensor. Name others with --sites.")
+    return sites
+
+
+def _kind(model: Pretrained, inputs: Any, last_site: str, options: RunOptions) -> str:
+    if model.tokenizer is None:
+        return "a model of images"
+    token_ids = _token_ids(model, inputs, options)
+    if model.has_decoder:
+        return _ENCODER_DECODER
+    # An earlier site, such as the embeddings, would pass for causal in any model
+    blocks = block_names(model.body)
+    site = f"{blocks[-1]}@-1" if blocks else last_site
+    return _CAUSAL if is_causal(model.body, site, token_ids) else "a text encoder"
+
+
+def _token_ids(model: Pretrained, texts: list[str], options: RunOptions) -> list[int]:
+    """The ordinary tokens in use. Tokenizing every text also refuses one that is too long."""
+    tokens = ModelRunner(model.body, texts, options=options).tokens()
+    used = {token for row in tokens for token in row.ids} - set(model.tokenizer.all_special_ids)
+    if len(used) < 2:
+        raise InputError("The tokenizer knows next to none of the table's words. Choose another model.")
+    return list(used)
+
+
+def _default_headline(model: Pretrained, sites: list[str]) -> str:
+    """The last site, or the encoder's last: only that has read the whole text at every position."""
+    in_encoder = [site for site in sites if model.has_decoder and site.startswith("encoder")]
+    return (in_encoder or sites)[-1]
+
+
+def _reason_for_ids(request: Request, rows: Rows, kind: str) -> str:
+    """Why the parts are not run alone, as the end of a sentence. Empty if they are."""
+    if request.parts_as is not None:
+        return ", as asked" if request.parts_as == "ids" else ""
+    if rows.files is not None:
+        return ", which cannot be shown alone"
+    texts = rows.inputs.str.casefold()
+    for name in rows.parts:
+        if not all(value.casefold() in text for value, text in zip(rows.parts[name], texts, strict=True)):
+            return f", since {name} is not always in its row's text"
+    if kind == _ENCODER_DECODER:
+        return ", since special tokens swamp such a model's code for a lone word"
+    if kind == _CAUSAL and not request.prefix:
+        return ", since such a model gives a word that stands first a huge code"
+    return ""
+
+
+def _sites_in_words(request: Request, model: Pretrained, sites: list[str], headline: str) -> str:
+    if len(sites) == 1:
+        return f"The site is {headline} (--sites)."
+    which = f"the {len(sites)} asked for" if request.sites else f"its {len(sites)} blocks"
+    text = f"The sites are {which}, from {sites[0]} to {sites[-1]} (--sites). The headline is {headline}."
+    if model.has_decoder and any(site.startswith("decoder") for site in sites):
+        text += " The decoder is read at the first step of its answer."
+    return text
