@@ -18,19 +18,31 @@ from repdiag.workflows.study.spec import read_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def run_examples(page):
+    """The variables that a page's examples leave behind."""
+    namespace = {}
+    with torch.random.fork_rng(devices=[]):
+        for example in blocks(page, "python"):
+            exec(compile(example, page.name, "exec"), namespace)
+    plt.close("all")
+    return namespace
+
+
 @pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page, "python") and page != TUTORIAL],
+    ids=lambda page: page.name,
 )
 def test_examples_run(page, tmp_path, monkeypatch):
-    examples = blocks(page, "python")
-    if "from_pretrained" in "".join(examples):
+    if "from_pretrained" in "".join(blocks(page, "python")):
         from huggingface_hub import hf_hub_download
 
         try:
@@ -38,12 +50,25 @@ def test_examples_run(page, tmp_path, monkeypatch):
         except Exception as error:  # the client raises unrelated types for a refusal and for no network
             pytest.skip(f"the hub is unreachable: {type(error).__name__}")
     monkeypatch.chdir(tmp_path)
-    namespace = {}
-    with torch.random.fork_rng(devices=[]):
-        for example in examples:
-            exec(compile(example, page.name, "exec"), namespace)
-    plt.close("all")
-    assert namespace["repdiag"] is repdiag
+    assert run_examples(page)["repdiag"] is repdiag
+
+
+@pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
+def test_the_tutorial_s_conclusions_hold():
+    left = run_examples(TUTORIAL)
+    diagnosis, adapted, scores = left["d"], left["a"], left["scores"]
+    assert diagnosis.he["early"].value < min(0.3, diagnosis.untrained["early"].value)
+    assert diagnosis.transfer["early"].value > 1.5 * diagnosis.he["early"].value
+
+    assert adapted.new_share == pytest.approx(0.25, abs=0.04)
+    assert adapted.accuracy == pytest.approx(scores["model"] @ [0.75, 0.25], abs=0.04)
+    assert scores.loc["held out", "model"] < 0.2
+    assert scores.loc["held out", "adapted"] > 0.45
+    assert scores.loc["trained", "model"] - scores.loc["trained", "adapted"] < 0.04
+    assert left["checked"].spot_check.gain.ci[0] > 0
+
+    gains = left["gains"].to_frame().set_index("level")["difference"]
+    assert max(gains["HE loss"], gains["recombination"]) < 0.2 < gains["more combinations"]
 
 
 def test_commands_parse():

@@ -3,8 +3,8 @@
     python experiments/benchmarks/adapt_speed.py [NAME ...]
 
 The codes are additive, with an interaction and correlated noise. The rival is fitted, with its defaults,
-to the trained combinations of the same labelled rows. Each measurement has a process of its own, whose peak
-includes the data. A line of JSON is printed for each.
+to the trained combinations of the same labelled rows: as they are, and standardized, which converges sooner.
+Each measurement has a process of its own, whose peak includes the data. Each prints a line of JSON.
 """
 
 import argparse
@@ -22,7 +22,7 @@ import repdiag
 WIDTH = 768
 # name: rows of each kind, values of each of two factors, the share of combinations trained, and what to time
 BENCHMARKS = {
-    "main": (20_000, 20, 0.5, ("adapt", "logistic_regression")),
+    "main": (20_000, 20, 0.5, ("adapt", "logistic_regression", "standardized_regression")),
     "tenth": (2_000, 20, 0.5, ("adapt",)),
     "tenfold": (200_000, 20, 0.5, ("adapt",)),
     "candidates": (20_000, 100, 0.1, ("adapt",)),
@@ -60,8 +60,8 @@ def measure(method, rows, values, trained_share):
         answers = adapt(codes, groups, new_codes, answers=truth).answers.to_numpy()
         figures = {"answers_kept": (answers == truth).all(axis=1).mean()}
     else:
-        # Standardized, as is usual, which also makes it converge sooner
-        fitted = LogisticRegression().fit(codes / codes.std(axis=0), groups @ [values, 1])
+        scale = codes.std(axis=0) if method == "standardized_regression" else 1
+        fitted = LogisticRegression().fit(codes / scale, groups @ [values, 1])
         figures = {"iterations": int(fitted.n_iter_[0])}
     seconds = time.perf_counter() - began
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -40,6 +40,14 @@ def each(function: Callable[[Item], Output], items: Sequence[Item], columns: int
         return list(counted(map(function, items)))
     with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
         return list(counted(pool.map(function, items)))
+
+
+@contextlib.contextmanager
+def own_threads(most: int) -> Iterator[int]:
+    """Keep BLAS to one thread, and give the number that it had, up to `most`, for the caller to use."""
+    threads = min([most, *_thread_counts()])
+    with _blas().limit(limits=1):
+        yield threads
 
 
 def _thread_counts() -> list[int]:

@@ -6,12 +6,15 @@ be fitted, so all of them are worked out from the labelled rows afterwards.
 """
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import optimize, sparse
 
 from repdiag.diagnostics.adaptation.candidates import Candidates
-from repdiag.diagnostics.adaptation.softmax import row_slices, softmax
+from repdiag.diagnostics.adaptation.row_slices import row_slices, summing_over
+from repdiag.diagnostics.adaptation.softmax import softmax
 
 PENALTY = 1e-3
 _MOST_ITERATIONS = 200
@@ -61,34 +64,37 @@ def _fit_softmax(
     combinations, values = trained.shape
     variances, directions = np.linalg.eigh((codes.T @ codes).astype(np.float64) / rows)
     curvatures = _CURVATURE * variances.clip(0) + 2 * PENALTY
-    unwhiten = (directions / np.sqrt(curvatures)).T
+    unwhiten = (directions / np.sqrt(curvatures)).T.astype(np.float32)
     log_shares = np.log(np.bincount(of_row) / rows)
     bias_scale = 1 / np.sqrt(_CURVATURE)
 
     def unpack(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        weights = point[combinations:].reshape(values, width) @ unwhiten
+        weights = point[combinations:].reshape(values, width).astype(np.float32) @ unwhiten
         offsets = log_shares - bias_scale * point[:combinations]
-        return weights.astype(np.float32), offsets.astype(np.float32)
+        return weights, offsets.astype(np.float32)
+
+    def cross_entropy(weights: np.ndarray, offsets: np.ndarray, piece: slice) -> tuple[Any, ...]:
+        """Summed over some rows, with its gradients for the weights and for the offsets."""
+        logits = trained @ (weights @ codes[piece].T) + offsets[:, None]
+        true = of_row[piece], np.arange(logits.shape[1])
+        errors, log_totals = softmax(logits)
+        errors[true] -= 1
+        loss = (log_totals - logits[true]).sum(dtype=np.float64)
+        return loss, (trained.T @ errors) @ codes[piece], errors.sum(axis=1)
 
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
         weights, offsets = unpack(point)
-        loss = PENALTY * np.square(weights).sum(dtype=np.float64)
-        weight_gradient = 2 * PENALTY * weights
-        offset_gradient = np.zeros(combinations)
-        for piece in row_slices(rows, combinations):
-            logits = trained @ (weights @ codes[piece].T) + offsets[:, None]
-            true = of_row[piece], np.arange(logits.shape[1])
-            errors, log_totals = softmax(logits)
-            errors[true] -= 1
-            loss += (log_totals - logits[true]).sum(dtype=np.float64) / rows
-            weight_gradient += (trained.T @ errors) @ codes[piece] / rows
-            offset_gradient += errors.sum(axis=1) / rows
-        gradient = [-bias_scale * offset_gradient, (weight_gradient @ unwhiten.T).ravel()]
-        return float(loss), np.concatenate(gradient)
+        loss, weight_gradient, offset_gradient = total(partial(cross_entropy, weights, offsets))
+        loss = loss / rows + PENALTY * np.square(weights).sum(dtype=np.float64)
+        weight_gradient = weight_gradient / rows + 2 * PENALTY * weights
+        gradient = [-bias_scale * offset_gradient / rows, (weight_gradient @ unwhiten.T).ravel()]
+        return float(loss), np.concatenate(gradient, dtype=np.float64)
 
     start = np.zeros(combinations + values * width)
     options = {"maxiter": _MOST_ITERATIONS, "ftol": _TOLERANCE}
-    return unpack(optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x)
+    with summing_over(row_slices(rows, combinations)) as total:
+        best = optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
+    return unpack(best.x)
 
 
 def _extrapolated_biases(value_scores: np.ndarray, offsets: np.ndarray, candidates: Candidates) -> np.ndarray:

@@ -9,7 +9,7 @@ from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.classifier import AdditiveClassifier, fit_classifier
 from repdiag.diagnostics.adaptation.geometry import Geometry, fit_geometry, whiten
 from repdiag.diagnostics.adaptation.mixture import Mixture, fit_mixture
-from repdiag.diagnostics.adaptation.softmax import row_slices
+from repdiag.diagnostics.adaptation.row_slices import row_slices
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from repdiag.core.arrays import ArrayLike, as_matrix, same_rows, to_numpy
 from repdiag.core.columns import as_column, as_table, named_columns
 from repdiag.core.errors import InputError, some
 from repdiag.diagnostics.adaptation.candidates import Candidates
-from repdiag.diagnostics.adaptation.softmax import row_slices
+from repdiag.diagnostics.adaptation.row_slices import row_slices
 from repdiag.diagnostics.factors.values import value_positions
 
 WIDEST = 1024  # wider codes are reduced to this many principal components

@@ -4,6 +4,7 @@ An untrained combination starts at its additive prediction, and moves towards th
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from repdiag.core.progress import counted
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.classifier import AdditiveClassifier
 from repdiag.diagnostics.adaptation.geometry import Geometry, additive_fit
-from repdiag.diagnostics.adaptation.softmax import row_slices, softmax
+from repdiag.diagnostics.adaptation.row_slices import row_slices, summing_over
+from repdiag.diagnostics.adaptation.softmax import softmax
 
 ROUNDS = 15
 CLASSIFIER_POWER = 3  # the classifier's probability enters the posterior to this power
@@ -54,22 +56,20 @@ def fit_mixture(
 ) -> Mixture:
     """Fit new rows, given as [n, d] whitened codes and as the classifier's [values, n] scores for them."""
 
-    def expected_rows(mixture: Mixture | None) -> tuple[np.ndarray, np.ndarray]:
-        """The E step: each candidate's share of the rows, as a count [c] and a sum [c, d]."""
-        counts = np.zeros(len(candidates), np.float32)
-        sums = np.zeros((len(candidates), whitened.shape[1]), np.float32)
-        for piece in row_slices(len(whitened), len(candidates)):
-            logits = classifier.logits(value_scores[:, piece], candidates)
-            if mixture is not None:
-                logits = mixture.logits(whitened[piece], logits)
-            posterior, _ = softmax(logits)
-            counts += posterior.sum(axis=1)
-            sums += posterior @ whitened[piece]
-        return counts, sums
+    def expected_rows(mixture: Mixture | None, piece: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The E step: each candidate's share of some rows, as a count [c] and a sum [c, d]."""
+        logits = classifier.logits(value_scores[:, piece], candidates)
+        if mixture is not None:
+            logits = mixture.logits(whitened[piece], logits)
+        posterior, _ = softmax(logits)
+        return posterior.sum(axis=1), posterior @ whitened[piece]
 
-    mixture = _components(*expected_rows(None), geometry, candidates, freedom=0)
-    for number in counted(range(1, ROUNDS)):
-        mixture = _components(*expected_rows(mixture), geometry, candidates, freedom=number / (ROUNDS - 1))
+    mixture = None  # so that the first round starts from the classifier alone
+    with summing_over(row_slices(len(whitened), len(candidates))) as total:
+        for number in counted(range(ROUNDS)):
+            counts, sums = total(partial(expected_rows, mixture))
+            mixture = _components(counts, sums, geometry, candidates, freedom=number / (ROUNDS - 1))
+    assert mixture is not None
     return mixture
 
 

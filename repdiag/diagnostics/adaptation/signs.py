@@ -8,7 +8,7 @@ from repdiag.diagnostics.adaptation.answers import Decoded
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.geometry import Geometry, additive_fit, whiten
 from repdiag.diagnostics.adaptation.mixture import Mixture
-from repdiag.diagnostics.adaptation.softmax import row_slices
+from repdiag.diagnostics.adaptation.row_slices import row_slices
 from repdiag.diagnostics.adaptation.spies import SpyReport
 
 _MOST_LEFT_OUT = 60  # combinations
