@@ -5,7 +5,7 @@
 
 The primary test is Spearman's ρ between the ratings and each compound's row error under the linear operator,
 averaged over the models. It supports the claim if its 95% interval lies above 0. Every score gets its layer
-on one half of the compounds, and is reported on the other. docs/real-data.md gives the reasons.
+on one half of the compounds, and is reported on the other. docs/concepts/real-data.md gives the reasons.
 """
 
 import argparse

@@ -82,7 +82,8 @@ def write_report(
         f"The reported ratings take {len(set(rated))} values, and {pd.Series(rated).value_counts().max():,} "
         f"have the commonest. With those ties, a score without ties can reach ρ = {ceiling:.2f} at most.",
         "Brackets hold 95% intervals, which are not corrected for their number. `experiments/compounds.py` "
-        "wrote this page, and `docs/real-data.md` gives the method, its limits and the data's credit.",
+        "wrote this page, and `docs/concepts/real-data.md` gives the method, its limits and the data's "
+        "credit.",
     ]
     for heading, (note, names) in TABLES.items():
         sections += [f"## {heading}", note, _table(results, names)]

@@ -17,7 +17,7 @@ from repdiag.cli.main import COMMANDS, Parser
 from repdiag.workflows.study.spec import read_study
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 
@@ -119,5 +119,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_api_page_lists_every_public_name():
-    listed = re.findall(r"`(\w+)[`(]", (ROOT / "docs" / "api.md").read_text())
+    listed = re.findall(r"`(\w+)[`(]", (ROOT / "docs" / "reference" / "api.md").read_text())
     assert set(repdiag.__all__) <= set(listed)

@@ -18,7 +18,7 @@ import repdiag
 from repdiag.workflows.sweeping import complete_run
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # Lightning has much advice for so small a model
-PAGE = (Path(__file__).parents[1] / "docs" / "your-own-experiment.md").read_text()
+PAGE = (Path(__file__).parents[1] / "docs" / "guides" / "your-own-experiment.md").read_text()
 CODE, STUDY = (re.search(rf"^```{kind}\n(.*?)^```", PAGE, re.S | re.M)[1] for kind in ("py", "toml"))
 
 

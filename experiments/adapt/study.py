@@ -2,7 +2,8 @@
 
     python experiments/adapt/study.py --speech RECORDINGS --verbs FILE --out reports/adapt
 
-docs/adapt.md says where to get the two data sets. Each run is saved as it ends, and a repeated command goes
+docs/guides/adapt.md says where to get the two data sets.
+Each run is saved as it ends, and a repeated command goes
 on from there. With all runs in --out/runs.csv, it only writes the report again, and needs no data.
 
 The settings below were fixed before these seeds ran. The method was developed on seeds 0 to 5.

@@ -40,7 +40,7 @@ _STORED = [item.name for item in dataclasses.fields(Record) if item.name not in 
 
 @dataclass(frozen=True)
 class Summary:
-    """The content of summary.json. docs/run-format.md describes the fields."""
+    """The content of summary.json. docs/reference/run-format.md describes the fields."""
 
     metrics_version: int
     definitions: dict[str, dict[str, Any]]

@@ -1,4 +1,6 @@
-"""The model runner: the one place where repdiag runs a user's model. docs/runner.md walks through it.
+"""The model runner: the one place where repdiag runs a user's model.
+
+docs/internals/runner.md walks through it.
 
 Make a `ModelRunner` with some `RunOptions`. The other names here are what its methods take and return, and
 the types of the options. Nothing outside this package imports from its modules.

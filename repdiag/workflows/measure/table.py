@@ -1,4 +1,4 @@
-"""Every diagnostic, once. docs/architecture.md shows how to add one."""
+"""Every diagnostic, once. docs/internals/architecture.md shows how to add one."""
 
 from repdiag.workflows.measure import binding, depth, geometry, he, probes, spectra
 from repdiag.workflows.measure.diagnostic import Diagnostic

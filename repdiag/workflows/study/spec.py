@@ -56,7 +56,7 @@ class Arm(_Options):
 
 
 class Study(_Options):
-    """The content of a study file. docs/sweeps.md describes it."""
+    """The content of a study file. docs/guides/sweeps.md describes it."""
 
     title: str = ""
     question: str = ""

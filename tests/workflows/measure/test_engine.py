@@ -30,8 +30,8 @@ def codes(noise=0.3, seed=0):
 
 @pytest.fixture
 def register():
-    """Adds the diagnostic that docs/architecture.md writes out."""
-    page = (Path(__file__).parents[3] / "docs" / "architecture.md").read_text()
+    """Adds the diagnostic that docs/internals/architecture.md writes out."""
+    page = (Path(__file__).parents[3] / "docs" / "internals" / "architecture.md").read_text()
     file, line = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
     namespace = {}
     exec(f"from repdiag.workflows.measure.diagnostic import Diagnostic\n{file}\nnew = {line}", namespace)

@@ -104,7 +104,7 @@ class SiteLayout:
 
     @functools.cached_property
     def _positions_and_doubt(self) -> tuple[tuple[int, ...], str | None]:
-        """The first rule that applies, in the order of the table in docs/sites.md."""
+        """The first rule that applies, in the order of the table in docs/concepts/sites.md."""
         if self.stated is not None:
             words = [word for axis in self.stated for word in axis if word != "rows"]
             return tuple(axis for axis, word in enumerate(words, start=1) if word == "positions"), None
