@@ -42,11 +42,13 @@ def write_report(runs: pd.DataFrame, out: Path) -> None:
 def _opening(runs: pd.DataFrame) -> list[str]:
     primary = gain(runs, "adapted", "rarest")
     low, high = primary.ci
+    by_goal = {goal: _points(gain(runs[runs["goal"] == goal], "adapted", "rarest")) for goal in GOALS}
     verdict = "beat" if low > 0 else "did worse than" if high < 0 else "were not shown to differ from"
     return [
         f"The primary test: at the same budget, the suggested cells {verdict} those with the rarest values. "
         f"Accuracy on new combinations after adapt differed by {_points(primary)} points, averaged over "
-        f"three families of data and two goals (p = {primary.p:.2g}, {primary.n_units} seeds).",
+        f"three families of data and two goals (p = {primary.p:.2g}, {primary.n_units} seeds). It was "
+        f"{by_goal['named']} for named targets, and {by_goal['all']} for all untrained cells.",
         f"Against random cells, the difference was {_points(gain(runs, 'adapted', 'random'))}. In the "
         f"model's own accuracy, it was {_points(gain(runs, 'accuracy', 'rarest'))} against the rarest values "
         f"and {_points(gain(runs, 'accuracy', 'random'))} against random cells.",
@@ -136,8 +138,8 @@ def _method(runs: pd.DataFrame) -> list[Bullets | Command]:
         "before the last hidden one.",
         f"The settings and the primary test were committed before seeds {runs['seed'].min()} to "
         f"{runs['seed'].max()} ran. The numbers of cells and the primary outcome were chosen on other seeds, "
-        "by the accuracy with random cells. One rule for suggesting was tried here; it comes from an "
-        "earlier prototype.",
+        "by the accuracy with random cells. Up to three sizes were tried for each family. One rule for "
+        "suggesting was tried here; it comes from an earlier prototype.",
         "The spoken digits are the Free Spoken Digit Dataset (Jakobovski/free-spoken-digit-dataset at "
         "26eb9aa, CC BY-SA 4.0). runs.csv has every run. This command makes it and this page again:",
     ]
