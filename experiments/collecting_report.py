@@ -138,7 +138,7 @@ def _method(runs: pd.DataFrame) -> list[Bullets | Command]:
         "before the last hidden one.",
         f"The settings and the primary test were committed before seeds {runs['seed'].min()} to "
         f"{runs['seed'].max()} ran. The numbers of cells and the primary outcome were chosen on other seeds, "
-        "by the accuracy with random cells. Up to three sizes were tried for each family. One rule for "
+        "by the accuracy with random cells. Up to five sizes were tried for each family. One rule for "
         "suggesting was tried here; it comes from an earlier prototype.",
         "The spoken digits are the Free Spoken Digit Dataset (Jakobovski/free-spoken-digit-dataset at "
         "26eb9aa, CC BY-SA 4.0). runs.csv has every run. This command makes it and this page again:",
