@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-gpu
+.PHONY: install demo docs test test-fast test-gpu
 
 install: .venv/installed
 
@@ -15,12 +15,19 @@ demo: install
 	$(BIN)/repdiag analyze runs/first
 	@echo "Open $(CURDIR)/runs/first/report.html in a browser."
 
-test: install
+docs: install
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+	@echo "Open $(CURDIR)/build/site/index.html in a browser."
+
+test: install docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+
+test-fast: install
+	$(BIN)/pytest -m "not slow" --numprocesses auto --dist loadfile
 
 test-gpu: install
 	$(BIN)/python scripts/check_gpu.py
