@@ -44,6 +44,11 @@ class Schedule:
         """The entry for a trainer's checkpoint. Each Tracker has a key of its own."""
         return {self._key: to_state(self.tracker._timeline.own_steps, None)}
 
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Go back to a state that the user restores by hand."""
+        self.tracker.load_state_dict(state)
+        self._step = None
+
     def begin(
         self, model: nn.Module, step: int, saved: Mapping[str, Any], log: Log, *, will_train: bool = True
     ) -> None:
