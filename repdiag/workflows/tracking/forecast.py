@@ -1,13 +1,13 @@
 """The adaptation and the forecast that `Tracker.finish` adds to a run whose data has held-out rows."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from torch import nn
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, collecting, require_choice, warn
-from repdiag.diagnostics.adaptation.heldout import mark_rows
+from repdiag.diagnostics.adaptation.heldout import MarkedRows, mark_rows
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.forecast import Forecast, forecast
 from repdiag.instrument.runner import RunOptions
@@ -19,6 +19,7 @@ from repdiag.workflows.tracking.isolation import apart_from_training
 
 # What `Tracker(forecast={...})` may hold, besides the options for running the model
 _ARGUMENTS = ("site", "logits", "parts", "where", "operator", "seed")
+T = TypeVar("T")
 
 
 def read_forecast_options(wanted: bool | Mapping[str, Any], **given: Any) -> dict[str, Any] | None:
@@ -45,20 +46,40 @@ def final_forecast(
     if isinstance(result, Forecast):
         warn(result.warnings)
         site = arguments["site"]
-        return adaptation_evaluation(result._rows, site) + forecast_evaluation(result, site)
+        return _adapted(lambda: result._rows, site) + forecast_evaluation(result, site)
+
+    def bare_rows() -> MarkedRows | None:
+        whole = codes.whole[headline.site]
+        return mark_rows(whole, codes.groups, codes.heldout, codes.part_names, seed=arguments["seed"])
 
     sentences = list(warn([f"There is no forecast. {result}"]))
-    rows = mark_rows(codes.whole[headline.site], codes.groups, codes.heldout, codes.part_names)
-    return adaptation_evaluation(rows, headline.site) + Evaluation({}, sentences=sentences)
+    return _adapted(bare_rows, headline.site) + Evaluation({}, sentences=sentences)
+
+
+def _adapted(rows: Callable[[], MarkedRows | None], site: str) -> Evaluation:
+    adapted = _result_or_reason(lambda: adaptation_evaluation(rows(), site))
+    if isinstance(adapted, Evaluation):
+        return adapted
+    return Evaluation({}, sentences=list(warn([f"There are no adapted answers. {adapted}"])))
 
 
 def _forecast_or_reason(model: nn.Module, data: Compositions, arguments: dict[str, Any]) -> Forecast | str:
     if is_sharded(model):  # its pass would wait for ranks that have gone on
         return "The model is sharded, and rank 0 cannot run it alone."
-    try:
-        with apart_from_training(model), collecting():  # its warnings are among its sentences
+
+    def make() -> Forecast:
+        with apart_from_training(model):
             return forecast(model, data, **arguments)
+
+    return _result_or_reason(make)
+
+
+def _result_or_reason(work: Callable[[], T]) -> T | str:
+    """Whatever goes wrong, also in the user's own functions, a training must not be lost to it."""
+    try:
+        with collecting():  # a result's warnings are among the run's sentences
+            return work()
     except InputError as error:
         return str(error)
-    except Exception as error:  # also from the user's own functions: a training must not be lost to it
+    except Exception as error:
         return f"{type(error).__name__}: {error}"

@@ -225,6 +225,21 @@ def test_a_model_that_allows_no_forecast_says_why_and_finishes(tmp_path):
     assert "There is no forecast. The model's output is not" in evaluation.sentences[-1]
 
 
+@pytest.mark.parametrize("outputs", [5, 1])  # with a forecast, and without
+def test_a_failure_in_adapting_costs_only_the_adapted_figures(tmp_path, monkeypatch, outputs):
+    def fail(*_):
+        raise MemoryError("too wide")
+
+    monkeypatch.setattr("repdiag.workflows.tracking.forecast.adaptation_evaluation", fail)
+    tracker = track(network(outputs=outputs), tmp_path, forecast=True)
+    tracker.record(0)
+    with pytest.warns(RepdiagWarning):
+        evaluation = tracker.finish({"error": 2}).evaluation()
+    assert tracker.finished
+    assert "There are no adapted answers. MemoryError: too wide" in evaluation.sentences
+    assert ("forecast" in evaluation.diagnostics) == (outputs == 5)
+
+
 def test_every_option_of_diagnose_is_taken(tmp_path):
     given = inspect.signature(repdiag.diagnose).parameters.values()
     options = {p.name: p.default for p in given if p.kind is p.KEYWORD_ONLY}
