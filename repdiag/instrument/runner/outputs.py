@@ -6,6 +6,7 @@ because it is a constant or because they were all in one batch. Otherwise None t
 """
 
 import dataclasses
+import enum
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -55,7 +56,8 @@ class Outputs:
 
     Attributes:
         heads: the decisions of each tensor of logits. Those are the output's item `logits` if it has one,
-            and otherwise each of its float tensors with rows and with two classes or more on its last axis.
+            and otherwise each of its float tensors with rows and with two classes or more on its last axis,
+            other than features: see `feature_routes`.
         head_warnings: reasons to doubt that these are the right heads, or that their padding is right.
         has_nan: [n] booleans, true where a row's logits, or its floats if there are none, hold NaN.
         value: the output in the model's own form, as if the rows that were kept had been one batch.
@@ -73,7 +75,14 @@ class Outputs:
 
     @property
     def value(self) -> Any:
-        return self._value_on(torch.device("cpu"))
+        movable = self._of_all_rows
+        if not self._model_is_on_cpu:
+            movable = {route: item for route, item in movable.items() if _is_plain(item)}
+        return dataclasses.replace(self, _of_all_rows=movable)._value_on(torch.device("cpu"))
+
+    @property
+    def _model_is_on_cpu(self) -> bool:
+        return self._model_device is None or self._model_device.type == "cpu"
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -93,14 +102,15 @@ class Outputs:
         """What a user's `function` makes of `value`.
 
         A function that joins it with tensors of its own on the model's GPU fails on the CPU. It then gets
-        the output on that GPU.
+        the output on that GPU. It also gets any object that `value` leaves out because it is on the GPU.
         """
         with torch.no_grad():
             try:
-                return function(self.value)
+                return function(self._value_on(torch.device("cpu")))
             except RuntimeError:
-                if self._model_device is None or self._model_device.type == "cpu":
+                if self._model_is_on_cpu:
                     raise
+            assert self._model_device is not None
             return function(self._value_on(self._model_device))
 
     def value_of(self, rows: np.ndarray) -> Any:
@@ -155,7 +165,9 @@ class OutputReader:
         self._has_nan = np.zeros(rows, bool)
         self._padding_warnings: list[str] = []
         self._batch_count = 0
-        self._is_one_plain_batch = False
+        self._feature_routes: set[Route] = set()
+        self._is_one_batch = False  # that holds all rows, and all of them are kept
+        self._is_one_plain_batch = False  # which also has them in order, and their tokens in place
 
     def add(self, batch: Batch, output: Any) -> None:
         if not self._passes.single_rows.passes:
@@ -163,15 +175,20 @@ class OutputReader:
         shift = self._passes.adapter.left_shift(batch)
         self._batch_count += 1
         is_in_order = self._places[batch.rows].tolist() == list(range(len(batch)))
-        self._is_one_plain_batch = len(batch) == self._rows and is_in_order and shift is None
+        self._is_one_batch = len(batch) == self._rows == self._kept_count
+        self._is_one_plain_batch = self._is_one_batch and is_in_order and shift is None
         self._logits_route = logits_route(output)
         outline = self._add_item(output, (), batch, shift)
         if self._outline is None:
             self._outline = outline
+        if self._logits_route == () and len(self._heads) > 1:
+            self._feature_routes = self._passes.feature_routes(batch)
 
     def finish(self) -> Outputs:
         complete = {route for route, count in self._rows_seen.items() if count == self._rows}
-        heads = tuple(reader.head() for route, reader in self._heads.items() if route in complete)
+        candidates = [route for route in self._heads if route in complete]
+        other_than_features = [route for route in candidates if route not in self._feature_routes]
+        heads = tuple(self._heads[route].head() for route in other_than_features or candidates)
         has_nan = self._has_nan
         if heads:
             undecided = [head.undecided.reshape(self._rows, -1).any(dim=1).numpy() for head in heads]
@@ -322,13 +339,12 @@ class OutputReader:
     def _rowless_items(self) -> tuple[dict[Route, Any], dict[Route, Any]]:
         """Of the items without rows: the constants, and the others that cover all rows."""
         constants, of_all_rows = {}, {}
-        on_cpu = self._passes.adapter.placement.device in (None, torch.device("cpu"))
         for route, items in self._rowless.items():
             alone = [one.output[route] for one in self._passes.single_rows.passes if route in one.output]
             first, *others = [*items, *alone]
             if len(items) == self._batch_count and others and all(_equal(first, other) for other in others):
                 constants[route] = first
-            elif self._is_one_plain_batch and (on_cpu or _is_plain(first)):
+            elif self._is_one_plain_batch or (self._is_one_batch and _is_scalar(first)):
                 of_all_rows[route] = first
         return constants, of_all_rows
 
@@ -353,7 +369,15 @@ def _mask_for(tensor: Tensor, masks: Mapping[int, Tensor]) -> Tensor:
 
 def _is_plain(item: Any) -> bool:
     """Whether `item` can be compared and moved, unlike an object such as a key-value cache."""
-    return item is None or isinstance(item, Tensor | np.ndarray | numbers.Number | str)
+    if isinstance(item, list | tuple | dict):
+        return not children(item)
+    kinds = (Tensor, np.ndarray, numbers.Number, str, enum.Enum, torch.dtype, torch.device)
+    return item is None or isinstance(item, kinds)
+
+
+def _is_scalar(item: Any) -> bool:
+    """Whether `item` is one number, such as a loss, which does not depend on the order of the rows."""
+    return isinstance(item, numbers.Number) or getattr(item, "ndim", None) == 0
 
 
 def _equal(first: Any, second: Any) -> bool:

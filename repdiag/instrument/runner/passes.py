@@ -10,8 +10,9 @@ from torch import Tensor
 from repdiag.core.errors import InputError
 from repdiag.instrument.capture import chosen_batch_dim
 from repdiag.instrument.hooks import hooked
-from repdiag.instrument.nested import NoTensor
+from repdiag.instrument.nested import NoTensor, Route
 from repdiag.instrument.runner.adapters import TorchAdapter
+from repdiag.instrument.runner.features import feature_routes
 from repdiag.instrument.runner.inputs.batch import Batch
 from repdiag.instrument.runner.layout.axes import (
     History,
@@ -87,6 +88,7 @@ class Passes:
         self._hooks_first = hooks_first
         self._observations: dict[Hashable, list[Observation]] = defaultdict(list)
         self._rows_varied = False
+        self._feature_routes: set[Route] | None = None
 
     def run(self, batch: Batch, listener: Listener, *, needs_positions: bool = False) -> ForwardPass:
         """Run `batch` once.
@@ -144,6 +146,12 @@ class Passes:
             earlier.append(now)
         every = [*self.single_rows.observations[key], *earlier, now]
         return [seen for seen in every if len(seen.shape) == tensor.ndim]
+
+    def feature_routes(self, batch: Batch) -> set[Route]:
+        """Where the output holds features. The first call runs one row of `batch` to find out."""
+        if self._feature_routes is None:
+            self._feature_routes = feature_routes(self.adapter, batch.row(0))
+        return self._feature_routes
 
     def _rows_in_doubt(
         self, site: Site, call: int, tensor: Tensor, batch: Batch, lengths: Tensor | None

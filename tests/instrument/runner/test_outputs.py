@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import types
 
 import numpy as np
 import pytest
@@ -57,6 +58,58 @@ def test_which_tensors_are_heads(function, names, warns):
     assert read.value is None
     assert_close(read.heads[0].decisions, X.argmax(dim=1))
     assert_close(read.heads[0].probabilities, X.softmax(dim=1).amax(dim=1))
+
+
+class Reader(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.site, self.lstm = nn.Identity(), nn.LSTM(2, 6, batch_first=True)
+        self.first, self.second, self.function = nn.Linear(6, 3), nn.Linear(6, 3), function
+
+    def forward(self, x):
+        features, state = self.lstm(self.site(x).unflatten(1, (2, 2)))
+        pooled = features.mean(dim=1)
+        return self.function(self.first(pooled[:, None])[:, 0], self.second(pooled), pooled, state)
+
+
+@pytest.mark.parametrize(
+    ("function", "names"),
+    [
+        (lambda first, second, pooled, state: (first, pooled), ["0"]),
+        (lambda first, second, pooled, state: (first, state), ["0"]),
+        (lambda first, second, pooled, state: {"z": pooled[:, :4], "a": first, "b": second}, ["a", "b"]),
+        (lambda first, second, pooled, state: (pooled, pooled), ["0", "1"]),  # there is nothing else
+    ],
+)
+def test_features_beside_the_logits_are_no_heads(function, names):
+    model = Reader(function)
+    read = ModelRunner(model, X, options=RunOptions(batch_size=3)).outputs()
+    assert [head.name for head in read.heads] == names
+    assert read.head_warnings
+    assert not any(module._forward_hooks for module in model.modules())
+
+
+def test_constants_that_are_no_numbers_are_kept():
+    assert outputs(lambda x: (x, [], {}, x.dtype)).value[1:] == ([], {}, torch.float32)
+
+
+def test_a_loss_of_texts_in_one_batch_is_kept_although_they_were_sorted(tokenizer):
+    class Scored(nn.Module):
+        main_input_name = config = None  # so that texts of unequal length share a batch
+
+        def forward(self, input_ids, attention_mask):
+            return {"loss": attention_mask.sum().float()}
+
+    runner = ModelRunner(Scored(), ["w1 w2 w3", "w4"], options=RunOptions(tokenizer=tokenizer))
+    assert runner.outputs().value["loss"] == 4
+
+
+@pytest.mark.cuda
+def test_a_users_function_gets_an_object_that_cannot_leave_the_gpu():
+    model = nn.Sequential(nn.Linear(4, 4), Returns(lambda x: types.SimpleNamespace(scores=x))).cuda()
+    read = ModelRunner(model, X).outputs()
+    assert read.value is None
+    assert_close(read.apply(lambda output: output.scores.cpu()), model(X.cuda()).scores.cpu())
 
 
 def everything(x):
