@@ -1,6 +1,6 @@
 """Which spatial frequencies does a classifier need?"""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +10,12 @@ import torch
 
 from repdiag.core.arrays import ArrayLike, as_numbers, same_rows
 from repdiag.core.columns import as_column
-from repdiag.core.errors import InputError, require_callable, require_count, warn
+from repdiag.core.errors import InputError, require_callable, warn
 from repdiag.core.plots import COLOURS, GREY
 from repdiag.core.result import Result
 from repdiag.diagnostics.spectrum import above, as_images, channel_warnings
-from repdiag.instrument.audits.images import ask, observing
+from repdiag.instrument.audits.images import ask, image_options, observing
+from repdiag.instrument.runner import only_logits
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,6 +34,16 @@ class FrequencyReliance(Result):
         unfiltered: the accuracy on the images as given.
         baseline: the commonest class's share.
         warnings: reasons to doubt the result.
+
+    Example:
+        >>> import torch, repdiag
+        >>> labels = torch.tensor([0, 1] * 10)
+        >>> images = labels[:, None, None] * torch.ones(20, 8, 8)
+        >>> def by_brightness(batch):
+        ...     return torch.stack([1 - batch, batch], dim=1).mean(dim=(2, 3))
+        >>> reliance = repdiag.frequency_reliance(by_brightness, images, labels)
+        >>> reliance.unfiltered, reliance.baseline
+        (1.0, 0.5)
     """
 
     cutoffs: tuple[float, ...]
@@ -43,6 +54,7 @@ class FrequencyReliance(Result):
     warnings: tuple[str, ...]
 
     def to_frame(self) -> "pd.DataFrame":
+        """A row for each cutoff."""
         import pandas as pd
 
         curves = {"cutoff": self.cutoffs, "low_pass": self.low_pass, "high_pass": self.high_pass}
@@ -65,6 +77,7 @@ def frequency_reliance(
     *,
     cutoffs: Sequence[float] = CUTOFFS,
     batch_size: int = 256,
+    **options: Any,
 ) -> FrequencyReliance:
     """The accuracy of `classifier` on low-passed and high-passed copies of `images`.
 
@@ -79,6 +92,7 @@ def frequency_reliance(
         labels: [n] indices of the right logits.
         cutoffs: in cycles per pixel.
         batch_size: the most images in one call.
+        **options: the other run options of `encode`. No site is read, so those about sites have no effect.
 
     Returns:
         A `FrequencyReliance`.
@@ -93,7 +107,7 @@ def frequency_reliance(
         (1.0,)
     """
     require_callable(classifier, "classifier")
-    require_count(batch_size, "batch_size")
+    run_options = image_options("frequency_reliance", batch_size=batch_size, **options)
     array, truth = as_images(images, "images"), as_column(labels, "labels")
     rows = same_rows({"images": array, "labels": truth})
     if truth.dtype.kind not in "biuf" or (truth < 0).any() or (truth % 1 != 0).any():
@@ -113,7 +127,8 @@ def frequency_reliance(
             transform = scipy.fft.fft2(block)
             for k, band in enumerate([None, *bands]):
                 shown = block if band is None else _like(scipy.fft.ifft2(transform * band).real, block.dtype)
-                hits[k] += _hits(ask(classifier, torch.from_numpy(shown.copy()).to(*form)), wanted)
+                batch = torch.from_numpy(shown.copy()).to(*form)
+                hits[k] += _hits(ask(classifier, batch, run_options), wanted)
 
     unfiltered, *filtered = (hits / rows).tolist()
     baseline = float(np.unique(truth, return_counts=True)[1].max() / rows)
@@ -135,9 +150,7 @@ def _like(filtered: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _hits(output: Any, wanted: np.ndarray) -> int:
-    if isinstance(output, Mapping) and "logits" in output:
-        output = output["logits"]
-    logits = as_numbers(output, "The classifier's output")
+    logits = as_numbers(only_logits(output, len(wanted)), "The classifier's output")
     if logits.ndim != 2 or len(logits) != len(wanted) or logits.shape[1] <= max(1, wanted.max()):
         raise InputError(
             f"classifier gave shape {logits.shape} for {len(wanted)} images with labels up to "

@@ -5,6 +5,7 @@ import numbers
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,8 +19,9 @@ from repdiag.core.plots import COLOURS, GREY, plain
 from repdiag.core.result import Result
 from repdiag.diagnostics.spectrum import as_images, channel_warnings
 from repdiag.instrument.audits.bands import make_bands
+from repdiag.instrument.audits.images import image_options
 from repdiag.instrument.capture import BatchDim
-from repdiag.instrument.runner import LayoutOption, ModelRunner, Pool, RunOptions
+from repdiag.instrument.runner import LayoutOption, MaskOption, ModelRunner, Pool, Tokenizer
 from repdiag.instrument.sites import Sites
 
 if TYPE_CHECKING:
@@ -48,6 +50,13 @@ class FrequencySensitivity(Result):
         cutoff, noise: as given.
         size: the images' height and width.
         warnings: reasons to doubt the result.
+
+    Example:
+        >>> import torch, repdiag
+        >>> images = torch.randn(16, 1, 16, 16, generator=torch.Generator().manual_seed(0))
+        >>> result = repdiag.frequency_sensitivity(torch.nn.Identity(), images, ".", bands=4)
+        >>> result.sensitivity["."].shape, round(result.texture_share["."], 1)
+        ((4,), 0.5)
     """
 
     texture_share: dict[str, float]
@@ -103,9 +112,13 @@ def frequency_sensitivity(
     bands: int = 8,
     noise: float = 0.001,
     pool: Pool = None,
+    mask: MaskOption = None,
     layout: LayoutOption = None,
+    tokenizer: Tokenizer | None = None,
+    prefix: str = "",
     batch_size: int = 64,
     batch_dim: BatchDim = None,
+    input_batch_dim: int | None = None,
     check: bool = True,
     seed: int = 0,
 ) -> FrequencySensitivity:
@@ -117,8 +130,8 @@ def frequency_sensitivity(
         model: a torch module.
         images: [n, h, w] or [n, c, h, w], in the model's units. Noisy copies are floats in the same units,
             neither rounded nor clipped, since either would spill into other bands.
-        sites, pool, layout, batch_size, batch_dim, check: as for `encode`. Without `pool`, a site's code is
-            its whole feature map.
+        sites, pool: as for `encode`. Without `pool`, a site's code is its whole feature map.
+        mask, layout, tokenizer, prefix, batch_size, batch_dim, input_batch_dim, check: as for `encode`.
         cutoff: in cycles per pixel of `images`. Frequencies above it count as texture.
         bands: how many of equal width lie between 0 and 0.5. One that holds `cutoff` is cut there, and one
             that holds no frequency of images this small joins a neighbour.
@@ -137,7 +150,16 @@ def frequency_sensitivity(
         True
     """
     require_count(bands, "bands", 2)
-    options = RunOptions(layout=layout, batch_size=batch_size, batch_dim=batch_dim)
+    options = image_options(
+        "frequency_sensitivity",
+        mask=mask,
+        layout=layout,
+        tokenizer=tokenizer,
+        prefix=prefix,
+        batch_size=batch_size,
+        batch_dim=batch_dim,
+        input_batch_dim=input_batch_dim,
+    )
     require_seed(seed)
     if not isinstance(noise, numbers.Real) or not 0 < float(noise) < math.inf:
         raise InputError(f"noise must be a positive share of the images' contrast, but is {noise!r}.")
@@ -150,16 +172,19 @@ def frequency_sensitivity(
     floats = np.float64 if array.dtype == np.float64 else np.float32
     amplitude = (noise * _contrast(blocks)).astype(floats)
 
-    def codes(block: np.ndarray, check: bool = False) -> dict[str, Tensor]:
-        return ModelRunner(model, block, sites, replace(options, check=check)).codes(pool)
+    def block_codes(number: int, block: np.ndarray, check: bool = False) -> dict[str, Tensor]:
+        rows = slice(number * batch_size, (number + 1) * batch_size)
+        of_block = replace(options.for_rows(rows, len(array)), check=check)
+        return ModelRunner(model, block, sites, of_block).codes(pool)
 
     generator, responses = np.random.default_rng(seed), defaultdict[str, _Response](_Response)
     # One more pass has minus half the noise, with each image in one of the bands.
     halved_band = np.arange(len(array)) % len(rings.masks)
     with collecting() as notes:
         if array.dtype.kind != "f":
-            _require_same_as_floats(codes, blocks[0])
+            _require_same_as_floats(partial(block_codes, 0), blocks[0])
         for k, block in enumerate(blocks):
+            codes = partial(block_codes, k)
             block = block.astype(floats)
             clean, halved = codes(block, check=check and k == 0), block.copy()
             changes, added_to = [], {site: code.clone() for site, code in clean.items()}

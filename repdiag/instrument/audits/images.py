@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -48,10 +49,23 @@ def stacked(items: Sequence[Any]) -> Any:
     return list(items)
 
 
-def ask(function: Any, batch: Any) -> Any:
-    """`function(batch)`. A module that gets an array is run by the model runner, in one pass."""
+def image_options(function: str, **keywords: Any) -> RunOptions:
+    """The run options of an audit. Its images have their rows first, and are no texts."""
+    options = RunOptions.from_keywords(function, keywords)
+    if options.input_batch_dim == 1:
+        raise InputError(f"{function} takes images with their rows first. Leave input_batch_dim out.")
+    if options.prefix:
+        raise InputError(f"prefix is for texts, but {function} takes images.")
+    return options
+
+
+def ask(function: Any, batch: Any, options: RunOptions) -> Any:
+    """`function(batch)`. A module that gets an array is run by the model runner, in one pass.
+
+    No site is read, so there is nothing for a mask to pool.
+    """
     if isinstance(function, nn.Module) and isinstance(batch, Tensor | np.ndarray):
-        options = RunOptions(batch_size=len(batch), input_batch_dim=0)
+        options = dataclasses.replace(options, mask=None, batch_size=len(batch), input_batch_dim=0)
         return ModelRunner(function, batch, options=options).call()
     return function(batch)
 

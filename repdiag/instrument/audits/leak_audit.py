@@ -20,6 +20,7 @@ from repdiag.diagnostics.factors.check_split import Split
 from repdiag.diagnostics.factors.table import Cell, as_cells, cell_name, factor_columns
 from repdiag.diagnostics.factors.values import value_positions
 from repdiag.instrument.audits import images as pictures
+from repdiag.instrument.runner import RunOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,6 +44,15 @@ class LeakAudit(Result):
         sensitivity: the share of `heldout_images` that were read as held out, if any were given.
         factors: the names of the factors in a cell.
         warnings: what was found, and reasons to doubt it.
+
+    Example:
+        >>> import torch, repdiag
+        >>> def read(images):  # is the first channel lit, and is the second?
+        ...     return images.amax(dim=(2, 3)).long()
+        >>> images = torch.eye(2)[:, :, None, None].repeat(10, 1, 4, 4) * torch.eye(4)
+        >>> audit = repdiag.leak_audit(lambda image: image.flip(-1), images, read, heldout=[(1, 1)])
+        >>> audit.rate, audit.reached
+        (0.0, {})
     """
 
     leaks: bool
@@ -83,6 +93,7 @@ def leak_audit(
     repeats: int = 4,
     batch_size: int = 256,
     seed: int = 0,
+    **options: Any,
 ) -> LeakAudit:
     """Augment training images, read their factors back from the pixels, and count the held-out cells.
 
@@ -98,6 +109,7 @@ def leak_audit(
         repeats: how many times each image is augmented.
         batch_size: the most images that are read at once.
         seed: for the global generators of torch, NumPy and Python, whose states are put back afterwards.
+        **options: the other run options of `encode`. No site is read, so those about sites have no effect.
 
     Returns:
         A `LeakAudit`.
@@ -112,11 +124,11 @@ def leak_audit(
     """
     for name, function in {"augment": augment, "read": read, "preprocess": preprocess or read}.items():
         require_callable(function, name)
-    for name, count in {"repeats": repeats, "batch_size": batch_size}.items():
-        require_count(count, name)
+    require_count(repeats, "repeats")
+    run_options = pictures.image_options("leak_audit", batch_size=batch_size, **options)
     require_seed(seed)
     rows = pictures.count_images(images, "images")
-    reader = _Reader(read, heldout.factors if isinstance(heldout, Split) else (), batched, batch_size)
+    reader = _Reader(read, heldout.factors if isinstance(heldout, Split) else (), batched, run_options)
     with _seeded(int(seed) % 2**32), pictures.observing(read):
         idle = not reader.changes(images, augment, preprocess)
         clean = reader.cells(images, preprocess)
@@ -183,14 +195,14 @@ class _Reader:
     read: Callable[[Any], Any]
     names: tuple[str, ...]
     batched: bool
-    batch_size: int
+    options: RunOptions
 
     def cells(self, images: Any, change: Callable[[Any], Any] | None) -> list[Cell]:
         """The cell that each image is read as, after `change`."""
         found: list[Cell] = []
-        for start in range(0, len(images), self.batch_size):
+        for start in range(0, len(images), self.options.batch_size):
             batch = self._batch(images, start, change)
-            columns = factor_columns(pictures.ask(self.read, batch), "read's output")
+            columns = factor_columns(pictures.ask(self.read, batch, self.options), "read's output")
             self.names = self.names or tuple(columns)
             shape = (len(next(iter(columns.values()))), len(columns))
             if shape != (len(batch), len(self.names)):
@@ -221,7 +233,7 @@ class _Reader:
         )
 
     def _batch(self, images: Any, start: int, change: Callable[[Any], Any] | None) -> Any:
-        items = pictures.copies(images, start, start + self.batch_size)
+        items = pictures.copies(images, start, start + self.options.batch_size)
         if change is None:
             return pictures.stacked(items)
         if not self.batched:

@@ -1,19 +1,20 @@
 """Shape bias: when shape and texture disagree, which does a classifier follow?"""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike, as_numbers, index_warnings, same_rows, to_numpy
-from repdiag.core.errors import InputError, require_callable, require_count, warn
+from repdiag.core.errors import InputError, require_callable, warn
 from repdiag.core.plots import GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.cell_accuracy import wilson
 from repdiag.diagnostics.factors.table import factor_columns
 from repdiag.instrument.audits import images as pictures
+from repdiag.instrument.runner import only_logits
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +33,14 @@ class ShapeBias(Result):
         shape_decisions, texture_decisions: how many images got their shape's class, or their texture's.
         other_decisions: how many were given neither.
         warnings: reasons to doubt the result.
+
+    Example:
+        >>> import torch, repdiag
+        >>> shapes = torch.tensor([0, 1] * 10)
+        >>> images = shapes[:, None, None].expand(20, 4, 4)
+        >>> bias = repdiag.shape_bias(lambda batch: batch[:, 0, 0], images, shapes, textures=1 - shapes)
+        >>> bias.shape_decisions, bias.texture_decisions
+        (20, 0)
     """
 
     value: float
@@ -69,6 +78,7 @@ def shape_bias(
     textures: ArrayLike,
     *,
     batch_size: int = 256,
+    **options: Any,
 ) -> ShapeBias:
     """How often `classifier` follows shape rather than texture, on images where the two disagree.
 
@@ -79,6 +89,7 @@ def shape_bias(
         shapes, textures: [n] classes that each image's shape and texture belong to; for logits, their
             indices. Images where they agree are left out.
         batch_size: the most images in one call.
+        **options: the other run options of `encode`. No site is read, so those about sites have no effect.
 
     Returns:
         A `ShapeBias`.
@@ -91,7 +102,7 @@ def shape_bias(
         1.0
     """
     require_callable(classifier, "classifier")
-    require_count(batch_size, "batch_size")
+    run_options = pictures.image_options("shape_bias", batch_size=batch_size, **options)
     rows = pictures.count_images(images, "images")
     shape, texture = factor_columns({"shapes": shapes, "textures": textures}, "labels").values()
     same_rows({"images": range(rows), "shapes": shape, "textures": texture})
@@ -108,7 +119,7 @@ def shape_bias(
     with pictures.observing(classifier):
         for start in range(0, rows, batch_size):
             batch = pictures.stacked(pictures.copies(images, start, start + batch_size))
-            answers.append(_decisions(pictures.ask(classifier, batch), len(batch), classes))
+            answers.append(_decisions(pictures.ask(classifier, batch, run_options), len(batch), classes))
     decision, shape, texture = np.concatenate(answers)[conflict], shape[conflict], texture[conflict]
 
     pairs, group = np.unique(
@@ -131,7 +142,7 @@ def shape_bias(
 
 def _decisions(output: Any, rows: int, classes: np.ndarray) -> np.ndarray:
     name = "The classifier's output"
-    array = to_numpy(output["logits"] if isinstance(output, Mapping) and "logits" in output else output, name)
+    array = to_numpy(only_logits(output, rows), name)
     named = classes.dtype.kind == "U"
     if array.shape == (rows,):
         if (array.dtype.kind in "OU") == named and (named or not (as_numbers(array, name) % 1.0).any()):

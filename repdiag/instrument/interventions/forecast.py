@@ -57,6 +57,16 @@ class Forecast(Result):
         repaired: the model's output for the held-out rows, with the operator's code at the site, on the CPU.
             None stands in for an item that has no entry for each row, such as a loss.
         warnings: reasons to doubt the forecast.
+
+    Example:
+        >>> import torch, repdiag
+        >>> ids = torch.cartesian_prod(torch.arange(5), torch.arange(5))
+        >>> inputs = torch.nn.functional.one_hot(ids).flatten(1).float()
+        >>> data = repdiag.Compositions(None, inputs, ids, heldout=ids[:, 0] == ids[:, 1])
+        >>> model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Unflatten(1, (2, 5)))
+        >>> result = repdiag.forecast(model, data, "0")
+        >>> result.by_row.index.tolist(), result.repaired.shape
+        ([0, 6, 12, 18, 24], torch.Size([5, 2, 5]))
     """
 
     accuracy: float

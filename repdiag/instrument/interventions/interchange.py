@@ -34,8 +34,16 @@ class Interchange(Result):
         source: on the source inputs.
         effect: (patched − original) / (source − original). 1 means that the site carries all of the
             difference between the two, 0 none. None if there is no difference.
-        output: what the patched model returned for all rows, on the CPU.
+        output: what the patched model returned for all rows, on the CPU. None stands in for an item that
+            cannot be joined from several batches, such as a loss. To keep it, raise `batch_size` to n.
         warnings: reasons to doubt the result.
+
+    Example:
+        >>> import torch, repdiag
+        >>> model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Softmax(dim=1))
+        >>> result = repdiag.interchange(model, torch.eye(8), "0", source=torch.eye(8).flip(0))
+        >>> result.original, result.patched, result.source
+        (0.0, 1.0, 1.0)
     """
 
     original: float
@@ -46,6 +54,7 @@ class Interchange(Result):
     warnings: tuple[str, ...]
 
     def to_frame(self) -> "pd.DataFrame":
+        """One row, with the three scores and the effect."""
         return _frame(self, ("original", "patched", "source", "effect"))
 
     def _draw(self, ax: "Axes") -> None:
@@ -64,6 +73,16 @@ class CausalHE(Result):
             the real code, 0 no better than the mean. None if the site makes no difference to the score.
         rows: how many rows the scores are of: those that HE would score.
         warnings: reasons to doubt the result.
+
+    Example:
+        >>> import torch, repdiag
+        >>> ids = torch.cartesian_prod(torch.arange(5), torch.arange(5))
+        >>> inputs = torch.nn.functional.one_hot(ids).flatten(1).float()
+        >>> data = repdiag.Compositions(None, inputs, ids, heldout=ids[:, 0] == ids[:, 1])
+        >>> model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Unflatten(1, (2, 5)))
+        >>> result = repdiag.causal_he(model, data, "0", score=lambda y: (y.argmax(-1) == ids).all(1))
+        >>> result.patched, result.rows
+        (1.0, 5)
     """
 
     original: float
@@ -74,6 +93,7 @@ class CausalHE(Result):
     warnings: tuple[str, ...]
 
     def to_frame(self) -> "pd.DataFrame":
+        """One row, with the three scores, the survival and the number of rows."""
         return _frame(self, ("original", "patched", "baseline", "survival", "rows"))
 
     def _draw(self, ax: "Axes") -> None:

@@ -34,6 +34,16 @@ class Simulation(Result):
         accuracy: the mean score of the simulated rows.
         by_group: each combination's `group` and `accuracy`.
         warnings: reasons to doubt the result.
+
+    Example:
+        >>> import torch, repdiag
+        >>> ids = torch.cartesian_prod(torch.arange(5), torch.arange(5))[1:]  # all but (0, 0)
+        >>> data = repdiag.Compositions(None, torch.nn.functional.one_hot(ids).flatten(1).float(), ids)
+        >>> model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Unflatten(1, (2, 5)))
+        >>> def named(logits, wanted):
+        ...     return (logits.argmax(dim=-1).numpy() == wanted).all(axis=1)
+        >>> repdiag.simulate(model, data, "0", [(0, 0)], named).by_group.to_dict("records")
+        [{'group': (0, 0), 'accuracy': 1.0}]
     """
 
     accuracy: float
@@ -41,6 +51,7 @@ class Simulation(Result):
     warnings: tuple[str, ...]
 
     def to_frame(self) -> pd.DataFrame:
+        """A copy of `by_group`."""
         return self.by_group.copy()
 
     def _draw(self, ax: "Axes") -> None:

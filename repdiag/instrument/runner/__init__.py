@@ -13,7 +13,7 @@ Three rules hold for every pass:
 """
 
 from repdiag.instrument.runner.generation import Generated
-from repdiag.instrument.runner.heads import MASKED_LOGIT, Head
+from repdiag.instrument.runner.heads import MASKED_LOGIT, Head, only_logits
 from repdiag.instrument.runner.inputs.texts import Tokenizer, Tokens
 from repdiag.instrument.runner.options import LayoutOption, MaskOption, RunOptions
 from repdiag.instrument.runner.outputs import Outputs
@@ -36,4 +36,5 @@ __all__ = [
     "SiteValues",
     "Tokenizer",
     "Tokens",
+    "only_logits",
 ]

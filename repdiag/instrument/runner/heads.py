@@ -91,6 +91,27 @@ def logits_route(output: Any) -> Route | None:
     return ()
 
 
+def only_logits(output: Any, rows: int) -> Any:
+    """The logits in the output of a classifier, which has one head.
+
+    Where no tensor can be those, it is what stands in their place, such as an array or a list of classes.
+    """
+    for key in logits_route(output) or ():
+        output = children(output)[key]
+    if logits_route(output) is None:
+        return output
+    heads = []
+    for _, tensor in tensors(output):
+        if isinstance(tensor, Tensor) and may_be_logits(tensor) and len(tensor) == rows:
+            heads.append(tensor)
+    if len(heads) > 1:
+        raise InputError(
+            f"The classifier returns {len(heads)} tensors that could be logits. Pass a function that "
+            "chooses one, such as lambda images: model(images)[0], with the model in eval mode."
+        )
+    return heads[0] if heads else output
+
+
 def may_be_logits(tensor: Tensor) -> bool:
     """Whether a tensor with its rows first has floats for two classes or more on its last axis."""
     return tensor.is_floating_point() and tensor.ndim > 1 and tensor.shape[-1] > 1

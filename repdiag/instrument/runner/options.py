@@ -5,7 +5,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from repdiag.core.arrays import ArrayLike
+import numpy as np
+
+from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
 from repdiag.core.errors import InputError, require_count, suggest
 from repdiag.instrument.capture import BatchDim, require_batch_dim
 from repdiag.instrument.runner.inputs.texts import Tokenizer
@@ -74,6 +76,20 @@ class RunOptions:
             if isinstance(by_site, Mapping):
                 changes[option] = {name: value for name, value in by_site.items() if name not in names}
         return dataclasses.replace(self, **changes)
+
+    def for_rows(self, rows: slice, count: int) -> "RunOptions":
+        """These options for some of `count` rows, where the caller cuts the inputs itself."""
+
+        def cut(mask: Any) -> Any:
+            if mask is None or isinstance(mask, str):
+                return mask
+            array = np.atleast_1d(to_numpy(mask, "mask"))
+            same_rows({"inputs": range(count), "mask": array})
+            return array[rows]
+
+        if isinstance(self.mask, Mapping):
+            return dataclasses.replace(self, mask={site: cut(mask) for site, mask in self.mask.items()})
+        return dataclasses.replace(self, mask=cut(self.mask))
 
     def layout_of(self, site: Site) -> Layout | None:
         """The layout that the user stated for `site`, if any."""

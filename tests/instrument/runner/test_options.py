@@ -1,5 +1,7 @@
 """Every function that runs a model takes the same options, and works whatever the default device."""
 
+import collections
+
 import pytest
 import torch
 from torch import nn
@@ -64,6 +66,62 @@ def test_the_default_device_is_not_used(name, tokenizer):
     with torch.device("meta"):
         result = FUNCTIONS[name](model, tokenizer=tokenizer)
     assert repr(result) == expected
+
+
+LABELS = torch.arange(12) % 2
+IMAGES = torch.randn(12, 6, 6, generator=torch.Generator().manual_seed(0)) + 9 * LABELS[:, None, None]
+AUDITS = {
+    "shape_bias": lambda model, **options: repdiag.shape_bias(model, IMAGES, LABELS, 1 - LABELS, **options),
+    "frequency_reliance": lambda model, **options: repdiag.frequency_reliance(
+        model, IMAGES, LABELS, **options
+    ),
+    "frequency_sensitivity": lambda model, **options: repdiag.frequency_sensitivity(
+        model, IMAGES, ".", **options
+    ),
+    "leak_audit": lambda model, **options: repdiag.leak_audit(
+        torch.fliplr, IMAGES, model, [(0.0, 0.0)], **options
+    ),
+}
+
+
+class Brightness(nn.Module):
+    def __init__(self, wrap=lambda logits: logits):
+        super().__init__()
+        self.wrap, self.sizes = wrap, []
+
+    def forward(self, images):
+        self.sizes.append(len(images))
+        return self.wrap(torch.stack([9 - images, images], dim=1).mean(dim=(2, 3)))
+
+
+@pytest.mark.parametrize("name", AUDITS)
+def test_each_audit_takes_every_option_and_names_one_that_images_cannot_have(name):
+    model = Brightness()
+    AUDITS[name](model, **RunOptions(batch_size=5).as_keywords())
+    assert max(model.sizes) == 5
+    for option, value in {"batchsize": 3, "prefix": "The ", "input_batch_dim": 1}.items():
+        with pytest.raises((InputError, TypeError), match=option):
+            AUDITS[name](model, **{option: value})
+
+
+@pytest.mark.parametrize("name", ["shape_bias", "frequency_reliance"])
+def test_audits_find_the_logits_where_the_runner_does(name):
+    pair = collections.namedtuple("Pair", "hidden logits")
+    expected = repr(AUDITS[name](Brightness()))
+    for wrap in (lambda y: pair(-y, y), lambda y: (y.sum(), y), lambda y: {"logits": y.numpy(), "z": -y}):
+        assert repr(AUDITS[name](Brightness(wrap))) == expected
+    with pytest.raises(InputError, match="2 tensors that could be logits"):
+        AUDITS[name](Brightness(lambda y: (y, -y)))
+
+
+def test_each_batch_of_frequency_sensitivity_gets_its_own_rows_of_the_mask():
+    mask = torch.eye(6, dtype=torch.bool).repeat(2, 1)
+    options = {"pool": "mean", "mask": mask, "layout": "rows positions features", "batch_size": 5}
+    masked = AUDITS["frequency_sensitivity"](nn.Identity(), **options)
+    whole = AUDITS["frequency_sensitivity"](nn.Identity(), **options | {"batch_size": 12})
+    unmasked = AUDITS["frequency_sensitivity"](nn.Identity(), **options | {"mask": None})
+    assert masked.texture_share == pytest.approx(whole.texture_share, rel=1e-3)
+    assert masked.texture_share != pytest.approx(unmasked.texture_share, rel=0.1)
 
 
 def test_list_sites_can_run_the_self_check(padded):
