@@ -26,28 +26,41 @@ def to_numpy(value: ArrayLike, name: str, *, objects: bool = False) -> np.ndarra
     objects: keep the type of each value in a list. NumPy would make text of the 3 in ("red", 3), and of NaN.
     """
     if is_tensor(value):
-        if value.is_nested or hasattr(value, "get_mask"):
-            raise InputError(f"{name} is a nested or masked tensor. Pool it, or pass a plain one.")
-        tensor = value.detach().cpu().to_dense()  # on the CPU before any cast: MPS has no float64
-        if tensor.is_floating_point() and str(tensor.dtype)[6:] not in ("float16", "float32", "float64"):
-            tensor = tensor.float()
-        return (tensor.dequantize() if tensor.is_quantized else tensor).numpy()
-    if np.ma.isMaskedArray(value) and (masked := np.count_nonzero(value.mask)):
-        raise InputError(f"{name} has {masked} masked values. Fill them in, or drop those rows.")
-    listed = isinstance(value, list | tuple)
-    if listed and all(hasattr(row, "ndim") for row in value):
-        value, objects = [to_numpy(row, name) for row in value], False
+        return _tensor_to_numpy(value, name)
+    if np.ma.isMaskedArray(value):
+        masked = np.count_nonzero(value.mask)
+        if masked:
+            raise InputError(f"{name} has {masked} masked values. Fill them in, or drop those rows.")
+
+    dtype = None
+    if isinstance(value, list | tuple):
+        if all(hasattr(row, "ndim") for row in value):
+            value = [to_numpy(row, name) for row in value]
+        elif objects:
+            dtype = object
+    is_sparse = hasattr(value, "toarray")
     try:
-        array = (
-            value.toarray()
-            if hasattr(value, "toarray")
-            else np.asarray(value, object if listed and objects else None)
-        )
+        array = value.toarray() if is_sparse else np.asarray(value, dtype)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{name} is not a rectangular array: {error}") from error
+
     if array.dtype.kind == "T":  # NumPy's variable-width text
         return array.astype(object)
-    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+    if array.dtype.name == "bfloat16":
+        return array.astype(np.float32)
+    return array
+
+
+def _tensor_to_numpy(tensor: Any, name: str) -> np.ndarray:
+    if tensor.is_nested or hasattr(tensor, "get_mask"):
+        raise InputError(f"{name} is a nested or masked tensor. Pool it, or pass a plain one.")
+    tensor = tensor.detach().cpu().to_dense()  # on the CPU before any cast: MPS has no float64
+    numpy_has_type = str(tensor.dtype) in ("torch.float16", "torch.float32", "torch.float64")
+    if tensor.is_floating_point() and not numpy_has_type:
+        tensor = tensor.float()
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    return tensor.numpy()
 
 
 def _unboxed(value: ArrayLike, name: str) -> np.ndarray:
@@ -81,15 +94,25 @@ def as_numbers(value: ArrayLike, name: str) -> np.ndarray:
         raise InputError(f"{name} must hold real numbers, but its type is {array.dtype}.")
     if array.ndim == 0 or array.size == 0:
         raise InputError(f"{name} must have rows and values, but its shape is {array.shape}.")
-    if array.dtype.kind == "f":
-        rows = max(1, _CHECKED_AT_ONCE // array[0].size)
-        blocks = (array[start : start + rows] for start in range(0, len(array), rows))
-        if bad := sum(block.size - np.count_nonzero(np.isfinite(block)) for block in blocks):
-            raise InputError(
-                f"{name} (shape {array.shape}) has {bad} NaN or infinite values. "
-                "Drop those rows or fix what produced them."
-            )
+    bad = _count_not_finite(array)
+    if bad:
+        raise InputError(
+            f"{name} (shape {array.shape}) has {bad} NaN or infinite values. "
+            "Drop those rows or fix what produced them."
+        )
     return array
+
+
+def _count_not_finite(array: np.ndarray) -> int:
+    """How many values are NaN or infinite. Rows are read in blocks, so that no large copy is made."""
+    if array.dtype.kind != "f":
+        return 0
+    block_rows = max(1, _CHECKED_AT_ONCE // array[0].size)
+    count = 0
+    for start in range(0, len(array), block_rows):
+        block = array[start : start + block_rows]
+        count += block.size - int(np.count_nonzero(np.isfinite(block)))
+    return count
 
 
 def as_matrix(value: ArrayLike, name: str) -> np.ndarray:
@@ -100,12 +123,12 @@ def as_matrix(value: ArrayLike, name: str) -> np.ndarray:
 
 def as_parts(parts: Sequence[ArrayLike], name: str) -> list[np.ndarray]:
     """A matrix for each part, all with the same number of rows."""
-    if not isinstance(parts, list | tuple) or not parts:
+    wanted = f"{name} must be a list with one [n, d] array for each part"
+    if not isinstance(parts, list | tuple):
         shape = f" of shape {tuple(parts.shape)}" if hasattr(parts, "shape") else ""
-        raise InputError(
-            f"{name} must be a list with one [n, d] array for each part, but is "
-            f"{'empty' if isinstance(parts, list | tuple) else type(parts).__name__}{shape}."
-        )
+        raise InputError(f"{wanted}, but is {type(parts).__name__}{shape}.")
+    if not parts:
+        raise InputError(f"{wanted}, but is empty.")
     matrices = {f"{name}[{k}]": as_matrix(part, f"{name}[{k}]") for k, part in enumerate(parts)}
     same_rows(matrices)
     return list(matrices.values())
@@ -122,7 +145,9 @@ def same_rows(arrays: Mapping[str, Sized]) -> int:
 
 def index_warnings(**arguments: Any) -> list[str]:
     """A warning if pandas objects among the arguments label the same rows, but at different positions."""
-    indexes = [found for name, value in arguments.items() for found in _indexes(value, name)]
+    indexes: list[tuple[str, Any]] = []
+    for name, value in arguments.items():
+        indexes += _indexes(value, name)
     for (name, index), (other_name, other) in itertools.combinations(indexes, 2):
         if index.equals(other):
             continue
@@ -138,9 +163,13 @@ def index_warnings(**arguments: Any) -> list[str]:
 
 
 def _indexes(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """The index of each pandas object in `value`, with how to name that object in a message."""
     if hasattr(value, "iloc"):
         yield name, value.index.to_flat_index()
-    elif isinstance(value, Mapping) or (isinstance(value, list | tuple) and len(value) <= _MOST_PARTS):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        return
+    if isinstance(value, list | tuple) and len(value) <= _MOST_PARTS:
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping):
+        for key, item in value.items():
             if not np.isscalar(item):
                 yield from _indexes(item, f"{name}[{key!r}]")

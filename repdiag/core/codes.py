@@ -73,38 +73,44 @@ class Codes:
         part_names: Sequence[str] | None = None,
         depth: ArrayLike | None = None,
     ) -> None:
-        given = _named(whole, "whole") if isinstance(whole, Mapping) else {ONLY_SITE: whole}
-        if not given:
+        given_wholes = _named(whole, "whole") if isinstance(whole, Mapping) else {ONLY_SITE: whole}
+        if not given_wholes:
             raise InputError("whole names no site. Pass an [n, d] array or {site: array}.")
-        parts = _named(parts, "parts") if isinstance(parts, Mapping) else parts
-        wholes = {site: as_matrix(array, f"whole[{site!r}]") for site, array in given.items()}
+        if isinstance(parts, Mapping):
+            parts = _named(parts, "parts")
+
+        wholes = {site: as_matrix(array, f"whole[{site!r}]") for site, array in given_wholes.items()}
         rows = same_rows({f"whole[{site!r}]": array for site, array in wholes.items()})
-        by_site = _parts_by_site(parts, list(wholes))
-        for site, matrices in by_site.items():
+        parts_by_site = _parts_by_site(parts, list(wholes))
+        for site, matrices in parts_by_site.items():
             same_rows({f"whole[{site!r}]": wholes[site], "parts": matrices[0]})
-        count = len(next(iter(by_site.values())))
-        ids = as_ids(as_groups(groups, rows, count), "groups")
+        n_parts = len(next(iter(parts_by_site.values())))
+        ids = as_ids(as_groups(groups, rows, n_parts), "groups")
         notes = index_warnings(
             parts=parts, whole=whole, groups=groups, labels=labels, heldout=heldout, depth=depth
         )
-        if labels is None and ids.ndim == 2 and count > 1 and column_names(groups):
+
+        if labels is None and ids.ndim == 2 and n_parts > 1 and column_names(groups):
             varies = (ids != ids[0]).any(axis=0)
             labels = dict(itertools.compress(named_columns(groups), varies))
-        named = {} if labels is None else _as_labels(labels, rows)
+        label_columns = {} if labels is None else _as_labels(labels, rows)
         mask = np.zeros(rows, bool) if heldout is None else as_heldout(heldout, "heldout", ids, rows)
-        names = name_parts(part_names, groups, count) or tuple(f"part {k}" for k in range(count))
-        spacing = {}
-        for site, array in given.items():
-            own_parts = parts[site] if isinstance(parts, Mapping) else parts
-            spacing[site] = max(map(resolution, [array, *own_parts]))
-        self.__dict__.update(
-            parts=by_site,
+        names = name_parts(part_names, groups, n_parts) or tuple(f"part {k}" for k in range(n_parts))
+
+        # From the arrays as given, since converting them can change their float type
+        resolutions = {}
+        for site, array in given_wholes.items():
+            given_parts = parts[site] if isinstance(parts, Mapping) else parts
+            resolutions[site] = max(map(resolution, [array, *given_parts]))
+
+        self.__dict__.update(  # the class is frozen
+            parts=parts_by_site,
             whole=wholes,
             groups=ids,
-            labels=named,
+            labels=label_columns,
             heldout=mask,
             part_names=names,
-            resolution=spacing,
+            resolution=resolutions,
             depth=None if depth is None else _as_depth(depth, rows),
             warnings=warn(notes),
         )
@@ -159,7 +165,8 @@ def _as_depth(depth: ArrayLike, rows: int) -> np.ndarray:
 def _named(mapping: Any, name: str) -> dict[str, Any]:
     """A mapping or a table's columns, with the keys as text."""
     columns = named_columns(mapping)
-    if not columns and not isinstance(mapping, Mapping) and getattr(mapping, "shape", ())[1:] != (0,):
+    is_empty_table = getattr(mapping, "shape", ())[1:] == (0,)
+    if not (columns or isinstance(mapping, Mapping) or is_empty_table):
         raise InputError(f"{name} must map names to values, but is a {type(mapping).__name__}.")
     return by_name(columns, name)
 

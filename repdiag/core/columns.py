@@ -16,31 +16,39 @@ def named_columns(table: Any) -> list[tuple[Any, Any]]:
         return list(table.items())
     if hasattr(table, "levels") and None not in table.names:
         return [(name, table.get_level_values(k)) for k, name in enumerate(table.names)]
-    return [(name, table[name]) for name in getattr(getattr(table, "dtype", None), "names", None) or ()]
+    dtype = getattr(table, "dtype", None)
+    field_names = getattr(dtype, "names", None) or ()
+    return [(name, table[name]) for name in field_names]
 
 
 def by_name(columns: list[tuple[Any, Any]], name: str) -> dict[str, Any]:
     """The columns by their names as text, none of which may hide another."""
-    if len(found := {str(key): column for key, column in columns}) < len(columns):
+    named = {str(key): column for key, column in columns}
+    if len(named) < len(columns):
         raise InputError(f"{name} has a column name twice: {[key for key, _ in columns]}. Rename one.")
-    return found
+    return named
 
 
 def column_names(table: Any) -> tuple[str, ...]:
     """What the user called the columns of `table`, if each has a name of its own."""
     names = tuple(name for name, _ in named_columns(table))
-    return names if len({name for name in names if isinstance(name, str)}) == len(names) else ()
+    all_text = all(isinstance(name, str) for name in names)
+    if all_text and len(set(names)) == len(names):
+        return names
+    return ()
 
 
 def is_categorical(values: ArrayLike) -> bool:
     """Whether pandas marks this one column as classes, whatever the type of its values."""
-    column = next((column for _, column in named_columns(values)), values)
+    columns = named_columns(values)
+    column = columns[0][1] if columns else values
     return str(getattr(column, "dtype", "")) == "category"
 
 
 def as_table(values: ArrayLike, name: str) -> np.ndarray:
     """Ids as an array in which each keeps its own type. A column of equally long tuples becomes [n, k]."""
-    if columns := named_columns(values):
+    columns = named_columns(values)
+    if columns:
         arrays = {f"{name}[{key!r}]": as_column(column, f"{name}[{key!r}]") for key, column in columns}
         same_rows(arrays)
         if hasattr(values, "iloc"):
@@ -81,26 +89,46 @@ def as_ids(values: ArrayLike, name: str) -> np.ndarray:
     if array.dtype.kind in "OfMm":
         import pandas as pd
 
-        if (missing := np.argwhere(pd.isna(array))).size:
+        missing = np.argwhere(pd.isna(array))
+        if missing.size:
             raise InputError(
                 f"{name} has {len(missing)} missing values in {len(array)} rows, the first in row "
                 f"{missing[0, 0]} (counting from 0). Fill in or drop those rows."
             )
     if array.dtype.kind == "S":
         return np.char.decode(array, "utf-8", "backslashreplace")
-    if array.dtype.kind != "O" or array.size == 0:
-        return array if array.dtype.kind in "biuf" else array.astype(str)
-    plain = [value.tolist() if hasattr(value, "tolist") else value for value in array.flat]
-    plain = [value if isinstance(value, int | float) else str(value) for value in plain]
-    ids = None if any(isinstance(value, str) for value in plain) else to_numpy(list(array.flat), name)
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind == "O" and array.size > 0:
+        return _with_one_type(array, name)
+    return array.astype(str)
+
+
+def _with_one_type(objects: np.ndarray, name: str) -> np.ndarray:
+    """An array of objects as numbers if all are numbers, and otherwise as text."""
+    values = [_number_or_text(value) for value in objects.flat]
+    ids = None
+    if not any(isinstance(value, str) for value in values):
+        ids = to_numpy(list(objects.flat), name)
     if ids is None or ids.dtype.kind not in "biuf":
-        ids = np.array([str(value) for value in plain])
-    width = array[:1].size
-    if any(len(set(ids[k::width].tolist())) < len(set(plain[k::width])) for k in range(width)):
-        raise InputError(
-            f"{name} mixes types, and different values would merge, as 1 does with '1'. Give them one type."
-        )
-    return ids.reshape(array.shape)
+        ids = np.array([str(value) for value in values])
+
+    n_columns = objects[:1].size
+    for column in range(n_columns):
+        distinct_before = set(values[column::n_columns])
+        distinct_after = set(ids[column::n_columns].tolist())
+        if len(distinct_after) < len(distinct_before):
+            raise InputError(
+                f"{name} mixes types, and different values would merge, as 1 does with '1'. "
+                "Give them one type."
+            )
+    return ids.reshape(objects.shape)
+
+
+def _number_or_text(value: Any) -> int | float | str:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return value if isinstance(value, int | float) else str(value)
 
 
 def as_column(values: ArrayLike, name: str) -> np.ndarray:
@@ -120,7 +148,8 @@ def as_mask(values: ArrayLike, name: str, rows: int) -> np.ndarray:
     wanted = f"{name} must be one true or false for each of the {rows} rows"
     if array.shape != (rows,):
         raise InputError(f"{wanted}, but has shape {array.shape}.")
-    if not np.isin(ids := as_ids(values, name), (0, 1)).all() or ids.dtype.kind == "U":
+    ids = as_ids(values, name)
+    if ids.dtype.kind == "U" or not np.isin(ids, (0, 1)).all():
         raise InputError(f"{wanted}, but starts with {array[:4].tolist()}.")
     return ids.astype(bool)
 
@@ -148,12 +177,12 @@ def as_heldout(values: ArrayLike, name: str, groups: ArrayLike, rows: int) -> np
                 f"{name} must be one true or false for each of the {rows} rows, or a list of combinations "
                 f"such as {_example(ids)!r}, but holds {item!r:.60}."
             )
-        has_it = np.all(
-            [_equal(column, part) for column, part in zip(ids.T, combination, strict=True)], axis=0
-        )
-        if not has_it.any():
+        matches = np.ones(rows, bool)
+        for column, part in zip(ids.T, combination, strict=True):
+            matches &= _equal(column, part)
+        if not matches.any():
             raise InputError(f"{name} names {item!r:.60}, but no row of groups has that combination.")
-        mask |= has_it
+        mask |= matches
     return mask
 
 

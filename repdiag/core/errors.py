@@ -31,7 +31,15 @@ class InputError(ValueError):
 
 
 class TrainingError(RuntimeError):
-    """Training cannot go on, for example because the loss is no longer finite."""
+    """Training cannot go on, for example because the loss is no longer finite.
+
+    `train` raises it. The options were valid, so it is no `InputError`: catch both to catch every failure.
+
+    Example:
+        >>> import repdiag
+        >>> issubclass(repdiag.TrainingError, RuntimeError), issubclass(repdiag.TrainingError, ValueError)
+        (True, False)
+    """
 
 
 class RepdiagWarning(UserWarning):
@@ -49,9 +57,11 @@ class RepdiagWarning(UserWarning):
 def warn(sentences: Iterable[str]) -> tuple[str, ...]:
     """Raise each distinct sentence as a RepdiagWarning at the user's own line, and return them all."""
     distinct = tuple(dict.fromkeys(sentences))
-    if (collected := _collected.get()) is not None:
+    collected = _collected.get()
+    if collected is not None:
         collected += distinct
         return distinct
+    # Climb the stack to the first frame outside the package
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
@@ -81,7 +91,8 @@ def attempt(measurement: Callable[[], T]) -> tuple[T | None, tuple[str, ...]]:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence with the known names nearest to `name`, or with some of them all if none is near."""
     names = [str(item) for item in known]
-    if nearest := difflib.get_close_matches(str(name), names, n=3):
+    nearest = difflib.get_close_matches(str(name), names, n=3)
+    if nearest:
         return f"Did you mean {' or '.join(map(repr, nearest))}?"
     if not names:
         return "There are none to choose from."
@@ -90,20 +101,23 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 def some(texts: Sequence[str], limit: int = 6) -> str:
     """The first few of `texts`, for a message."""
-    return ", ".join(texts[:limit]) + (f" and {len(texts) - limit} more" if len(texts) > limit else "")
+    shown = ", ".join(texts[:limit])
+    if len(texts) > limit:
+        return f"{shown} and {len(texts) - limit} more"
+    return shown
 
 
-def places_of(found: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+def places_of(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
     """From (place, sentence) pairs, each distinct sentence with its places, so that it is said once."""
     places: dict[str, list[str]] = {}
-    for place, sentence in dict.fromkeys(found):
+    for place, sentence in dict.fromkeys(pairs):
         places.setdefault(sentence, []).append(place)
     return places
 
 
-def at_sites(found: Iterable[tuple[str, str]]) -> list[str]:
+def at_sites(pairs: Iterable[tuple[str, str]]) -> list[str]:
     """From (site, clause) pairs, a sentence for each distinct clause."""
-    return [f"At {', '.join(map(repr, sites))}, {clause}" for clause, sites in places_of(found).items()]
+    return [f"At {', '.join(map(repr, sites))}, {clause}" for clause, sites in places_of(pairs).items()]
 
 
 def require_choice(argument: str, value: object, choices: Iterable[str]) -> None:

@@ -12,12 +12,13 @@ from repdiag.core.context import setting
 
 _SHOWN = contextvars.ContextVar("progress_shown", default=True)
 _WORK: contextvars.ContextVar[tqdm | None] = contextvars.ContextVar("work", default=None)
-_LONG = 2.0  # seconds
+_LONG = 2.0  # seconds of work before its line is shown
 
 T = TypeVar("T")
 
 
 def showing_progress(shown: bool) -> contextlib.AbstractContextManager[bool]:
+    """Turn progress bars on or off within a `with` block."""
     return setting(_SHOWN, shown)
 
 
@@ -40,8 +41,10 @@ def working(name: str) -> Iterator[None]:
 
     Work inside other work adds its name to the same line.
     """
-    if (bar := _WORK.get()) is not None:
-        outer, bar.desc = bar.desc, f"{bar.desc}, {name}"
+    bar = _WORK.get()
+    if bar is not None:
+        outer = bar.desc
+        bar.desc = f"{outer}, {name}"
         try:
             yield
         finally:
@@ -57,9 +60,11 @@ def counted(steps: Iterable[T]) -> Iterator[T]:
     """The same items, each of which is a step of the work under way."""
     for step in steps:
         yield step
-        if (bar := _WORK.get()) is not None:
+        bar = _WORK.get()
+        if bar is not None:
             bar.update()
 
 
 def _is_live() -> bool:
+    """Whether someone is watching: in a notebook or on a terminal."""
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

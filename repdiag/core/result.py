@@ -25,7 +25,14 @@ class Result:
         raise NotImplementedError
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the result on `ax`, or on a new figure, and return the axes."""
+        """Draw the result.
+
+        Args:
+            ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+        Returns:
+            The axes.
+        """
         if ax is None:
             import matplotlib.pyplot as plt
 
@@ -37,10 +44,16 @@ class Result:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        fields = dataclasses.fields(self)  # type: ignore[arg-type]
-        texts = {f.name: _brief(getattr(self, f.name)) for f in fields if f.repr and f.name != "warnings"}
-        shown = ", ".join(f"{name}={text}" for name, text in texts.items() if text is not None)
-        return "\n".join([f"{type(self).__name__}({shown})", *(f"  warning: {w}" for w in self.warnings)])
+        shown = []
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            if not field.repr or field.name == "warnings":
+                continue
+            text = _brief(getattr(self, field.name))
+            if text is not None:
+                shown.append(f"{field.name}={text}")
+        head = f"{type(self).__name__}({', '.join(shown)})"
+        notes = [f"  warning: {sentence}" for sentence in self.warnings]
+        return "\n".join([head, *notes])
 
     def _repr_with(self, frame: "pd.DataFrame") -> str:
         """The repr, with a table between its fields and its warnings."""
