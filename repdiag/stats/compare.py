@@ -102,24 +102,29 @@ class Comparison(Result):
 
     @property
     def difference(self) -> float | None:
+        """The mean of the other level minus that of the reference, where there are just two levels."""
         return self._only().difference
 
     @property
     def ci(self) -> Interval | None:
+        """The 95% interval of `difference`."""
         return self._only().ci
 
     @property
     def p(self) -> float | None:
+        """The p-value of the two-sided paired t-test of `difference`."""
         return self._only().p
 
     @property
     def p_exact(self) -> float | None:
+        """The p-value of the two-sided sign-flip test of `difference`."""
         return self._only().p_exact
 
     def __repr__(self) -> str:
         return self._repr_with(self.to_frame().drop(columns=["reference", "reason"]))
 
     def to_frame(self) -> pd.DataFrame:
+        """A row for each level but the reference, with its difference, interval and p-values."""
         frame = pd.DataFrame(map(dataclasses.asdict, self.levels))
         place = list(frame.columns).index("ci")
         for side, name in ((1, "ci_high"), (0, "ci_low")):
@@ -188,10 +193,13 @@ def paired_differences(
     means = cells.mean().unstack().reindex(columns=levels) if keep.any() else pd.DataFrame(columns=levels)
     sizes = cells.size().unstack().reindex(columns=levels) if keep.any() else means
     differences = []
-    for name in (name for name in levels if name != base):
+    for name in levels:
+        if name == base:
+            continue
         pairs = means[[name, base]].dropna()
         both = f"{by} = {name} and {base}"
-        if unpaired := len(means[[name, base]].dropna(how="all")) - len(pairs):
+        unpaired = len(means[[name, base]].dropna(how="all")) - len(pairs)
+        if unpaired:
             notes.append(f"Left out {units(unpaired, unit)} that had only one of {both}.")
         if (sizes.loc[pairs.index, name] != sizes.loc[pairs.index, base]).any():
             notes.append(
@@ -200,7 +208,8 @@ def paired_differences(
             )
         elif (sizes.loc[pairs.index, name] > 1).any():
             paired = table.drop(columns=find_column(table, outcome, "outcome"))[keep & seed.isin(pairs.index)]
-            if unmatched := _unmatched_settings(paired, level, seed, (name, base)):
+            unmatched = _unmatched_settings(paired, level, seed, (name, base))
+            if unmatched:
                 notes.append(
                     f"{both} were run with different values of {listing(unmatched)}, so the difference "
                     "mixes in their effect. Keep the runs whose settings both have."
@@ -218,19 +227,28 @@ def _unmatched_settings(
 
     A column counts as a setting if, at each level, it takes the same values with every seed.
     """
-    places = rows.groupby([level, seed], observed=True).indices
-    sides = [[runs for (at, _), runs in places.items() if at == name] for name in compared]
+    positions = rows.groupby([level, seed], observed=True).indices
+
+    def values_by_seed(codes: np.ndarray, name: str) -> set[tuple[int, ...]]:
+        """The distinct lists of a column's values that the seeds have at the level `name`."""
+        return {tuple(sorted(codes[runs])) for (at, _), runs in positions.items() if at == name}
+
     unmatched = []
     for column, values in rows.items():
         codes = pd.factorize(as_text(values) if values.dtype == object else values)[0]
-        first, second = ({tuple(sorted(codes[runs])) for runs in side} for side in sides)
+        first = values_by_seed(codes, compared[0])
+        second = values_by_seed(codes, compared[1])
         is_setting = len(first) == len(second) == 1 and len(set(codes)) <= MAX_LEVELS
-        if is_setting and first != second and len(set(*first)) + len(set(*second)) > 2:
+        if not is_setting or first == second:
+            continue
+        is_averaged_over = len(set(first.pop())) > 1 or len(set(second.pop())) > 1
+        if is_averaged_over:
             unmatched.append(str(column))
     return unmatched
 
 
 def _test(values: np.ndarray, base: np.ndarray, level: str, reference: str, by: str, unit: str) -> Difference:
+    """The paired tests of `values` against `base`, each with one mean for each unit."""
     n, gaps = len(values), values - base
     if n < 2:
         reason = (

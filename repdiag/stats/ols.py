@@ -77,7 +77,7 @@ def build_model(
     terms = [_control(table, name, unit) for name in controls]
     keep, notes = complete([y, x, unit, *terms])
     factors = [term for term in terms if isinstance(term.dtype, pd.CategoricalDtype)]
-    lines = [term for term in terms if not isinstance(term.dtype, pd.CategoricalDtype)]
+    linear = [term for term in terms if not isinstance(term.dtype, pd.CategoricalDtype)]
     categorical = tuple(str(term.name) for term in factors)
     _require_size(unit[keep], cluster, notes)
     if crossed and len(factors) > 1:
@@ -85,7 +85,8 @@ def build_model(
         factors = [cells.rename(" × ".join(categorical))]
     for factor in factors:
         # Leaving out the one cluster that has a level would leave that level with no estimate
-        lone = keep & ~_shared(factor[keep], unit[keep]).reindex(keep.index, fill_value=True)
+        is_shared = _shared(factor[keep], unit[keep]).reindex(keep.index, fill_value=True)
+        lone = keep & ~is_shared
         if lone.any():
             keep = keep & ~lone
             notes.append(
@@ -96,14 +97,19 @@ def build_model(
     notes += [
         f"The control {line.name} has {line[keep].nunique()} values, too many for categories, so it enters "
         "as a straight line. If its effect is curved, a predictor that follows it can look significant."
-        for line in lines
+        for line in linear
     ]
-    basis = _basis([factor[keep] for factor in factors], [line[keep] for line in lines], int(keep.sum()))
+    basis = _basis([factor[keep] for factor in factors], [line[keep] for line in linear], int(keep.sum()))
     notes += _require_spread(y[keep].to_numpy(), outcome, higher_is_better)
     model = Model(
-        keep.index[keep], y[keep].to_numpy(), x[keep].to_numpy(), basis,
-        pd.factorize(unit[keep], sort=True)[0], categorical, tuple(notes),
-    )  # fmt: skip
+        rows=keep.index[keep],
+        y=y[keep].to_numpy(),
+        x=x[keep].to_numpy(),
+        basis=basis,
+        clusters=pd.factorize(unit[keep], sort=True)[0],
+        categorical=categorical,
+        warnings=tuple(notes),
+    )
     _require_identified(model, outcome, predictor, controls)
     return model
 
@@ -118,9 +124,8 @@ def _control(table: pd.DataFrame, name: str, unit: pd.Series) -> pd.Series:
     """Categories for text, and for numbers that take a few repeated values. Otherwise floats."""
     levels = as_levels(table, name, "controls")
     size = levels.nunique()
-    if size <= min(MAX_LEVELS, len(levels) / 2) and (
-        size <= FEW_LEVELS or _shared(levels, unit).mean() >= 0.9
-    ):
+    values_repeat = size <= min(MAX_LEVELS, len(levels) / 2)
+    if values_repeat and (size <= FEW_LEVELS or _shared(levels, unit).mean() >= 0.9):
         return levels
     try:
         return as_numbers(table, name, "controls")
@@ -132,12 +137,14 @@ def _control(table: pd.DataFrame, name: str, unit: pd.Series) -> pd.Series:
         ) from None
 
 
-def _basis(factors: list[pd.Series], lines: list[pd.Series], n: int) -> np.ndarray:
+def _basis(factors: list[pd.Series], linear: list[pd.Series], n: int) -> np.ndarray:
     """An orthonormal basis, so that controls which repeat one another do no harm."""
-    if (terms := sum(factor.nunique() for factor in factors)) > MAX_TERMS:
+    terms = sum(factor.nunique() for factor in factors)
+    if terms > MAX_TERMS:
         raise Unanswerable(f"The controls have {terms} levels, and the limit is {MAX_TERMS}. Use fewer.")
     columns = [np.ones((n, 1)), *(pd.get_dummies(factor).to_numpy(float) for factor in factors)]
-    for values in (line.to_numpy() for line in lines):
+    for control in linear:
+        values = control.to_numpy()
         if not is_constant(values):
             columns.append(((values - values.mean()) / values.std())[:, None])
     vectors, sizes, _ = np.linalg.svd(np.hstack(columns), full_matrices=False)
@@ -168,12 +175,15 @@ def _require_spread(y: np.ndarray, outcome: str, higher_is_better: bool | None) 
         # Small values are a floor for an accuracy, but not for a loss
         if higher_is_better:
             ends["at 0.01 or less"] = y <= 0.01
-    end, stuck = max(((end, int(rows.sum())) for end, rows in ends.items()), key=lambda item: item[1])
+    runs_at = {end: int(rows.sum()) for end, rows in ends.items()}
+    end = max(runs_at, key=runs_at.__getitem__)
+    stuck = runs_at[end]
     if len(y) - stuck <= max(2, len(y) // 10):
         raise Unanswerable(f"{outcome} is saturated: {stuck} of {len(y)} runs are {end}, {advice}")
     if stuck > len(y) / 2:
         return [f"{outcome} is {end} in {stuck} of {len(y)} runs, so a straight line describes it poorly."]
-    if higher_is_better is None and y.min() >= 0 and (low := int((y <= 0.01).sum())) > len(y) / 2:
+    low = int((y <= 0.01).sum())
+    if higher_is_better is None and y.min() >= 0 and low > len(y) / 2:
         return [
             f"{outcome} is at 0.01 or less in {low} of {len(y)} runs. If it is an accuracy, it is at its "
             "floor and the fit means little. Declare its direction with higher_is_better."
@@ -203,7 +213,8 @@ def require_distinct(table: pd.DataFrame, roles: dict[str, Sequence[str]]) -> No
     seen: dict[str, str] = {}
     for argument, names in roles.items():
         for name in names:
-            if (column := find_column(table, name, argument)) in seen:
+            column = find_column(table, name, argument)
+            if column in seen:
                 raise InputError(
                     f"{column!r} is named in {seen[column]} and again in {argument}. Name it once."
                 )
@@ -253,6 +264,7 @@ class Effect(Result):
     warnings: tuple[str, ...] = ()
 
     def to_frame(self) -> pd.DataFrame:
+        """One row, with the slope, its interval and p-values, and the shares of variance explained."""
         low, high = self.ci or (None, None)
         row = {"predictor": self.predictor, "slope": self.slope, "ci_low": low, "ci_high": high}
         names = "p p_holm r2 r2_cv spearman r2_controls r2_added r2_partial n n_clusters reason".split()  # noqa: SIM905
@@ -267,11 +279,11 @@ class Effect(Result):
 def estimate(model: Model, outcome: str, predictor: str, cluster: str | None) -> Effect:
     """Fit the model. The predictor is standardised for the fit, and the slope is given in its own units."""
     n, scale = len(model.y), model.x.std()
-    left = model.beyond_controls(model.x)
+    residual = model.beyond_controls(model.x)
     # Taking the controls out of x changes neither its slope nor its error, and keeps the design orthonormal
-    design = np.column_stack([model.basis, left / np.linalg.norm(left)])
+    design = np.column_stack([model.basis, residual / np.linalg.norm(residual)])
     fit = robust_fit(model.y, design, model.clusters, cluster)
-    slope, low, high = np.array([fit.params[-1], *fit.conf_int()[-1]]) / np.linalg.norm(left)
+    slope, low, high = np.array([fit.params[-1], *fit.conf_int()[-1]]) / np.linalg.norm(residual)
     alone = np.column_stack([np.ones(n), (model.x - model.x.mean()) / scale])
     r2_controls = _r2_cv(model.y, model.basis, model.clusters) if model.basis.shape[1] > 1 else 0.0
     r2_added = _r2_cv(model.y, design, model.clusters) - r2_controls
@@ -315,6 +327,7 @@ def robust_fit(
 
 
 def _members(clusters: np.ndarray) -> list[np.ndarray]:
+    """The rows of each cluster."""
     return np.split(np.argsort(clusters, kind="stable"), np.cumsum(np.bincount(clusters))[:-1])
 
 
@@ -333,15 +346,19 @@ def _r2_cv(y: np.ndarray, design: np.ndarray, clusters: np.ndarray) -> float:
 def r2_interval(model: Model) -> Interval:
     """An interval for the predictor's own R², from a jackknife over clusters on Fisher's z."""
 
-    def z(rows: np.ndarray) -> float:
-        return float(
-            np.arctanh(np.clip(np.corrcoef(model.x[rows], model.y[rows])[0, 1], -1 + 1e-12, 1 - 1e-12))
-        )
+    def fisher_z(rows: np.ndarray) -> float:
+        correlation = np.corrcoef(model.x[rows], model.y[rows])[0, 1]
+        return float(np.arctanh(np.clip(correlation, -1 + 1e-12, 1 - 1e-12)))
 
-    groups, whole = model.n_clusters, z(model.clusters >= 0)
+    n_clusters = model.n_clusters
+    z = fisher_z(np.ones(len(model.y), bool))
     with np.errstate(invalid="ignore", divide="ignore"):
-        without = np.array([z(model.clusters != group) for group in range(groups)])
-    if not np.isfinite(without).all():  # one cluster holds all the variation
+        z_without = np.array([fisher_z(model.clusters != cluster) for cluster in range(n_clusters)])
+    if not np.isfinite(z_without).all():  # one cluster holds all the variation
         return 0.0, 1.0
-    low, high = np.tanh(t_interval(whole, np.sqrt((groups - 1) * np.mean((without - whole) ** 2)), groups))
-    return 0.0 if low < 0 < high else float(min(low**2, high**2)), float(max(low**2, high**2))
+    standard_error = np.sqrt((n_clusters - 1) * np.mean((z_without - z) ** 2))
+    low, high = np.tanh(t_interval(z, standard_error, n_clusters))  # of the correlation
+    smaller, larger = sorted([float(low**2), float(high**2)])
+    if low < 0 < high:
+        return 0.0, larger
+    return smaller, larger

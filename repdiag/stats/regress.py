@@ -60,6 +60,7 @@ class Regression(Result):
         return self._repr_with(self.to_frame().drop(columns="reason"))
 
     def to_frame(self) -> pd.DataFrame:
+        """A row for each predictor, as `Effect.to_frame` gives it."""
         return pd.DataFrame([effect.to_frame().iloc[0].to_dict() for effect in self.effects])
 
     def _draw(self, ax: "Axes") -> None:

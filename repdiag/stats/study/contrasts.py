@@ -15,6 +15,8 @@ from repdiag.stats.table.columns import as_levels, as_numbers, as_units, complet
 
 @dataclass(frozen=True)
 class Condition:
+    """The runs that share one level of each setting: their number, their seeds', and each column's mean."""
+
     levels: dict[str, str]
     n: int
     n_units: int
@@ -23,6 +25,8 @@ class Condition:
 
 @dataclass(frozen=True)
 class ConditionTable:
+    """A table of means, with a row for each condition, and the part of the design that asked for it."""
+
     design: Conditions
     rows: tuple[Condition, ...]
     warnings: tuple[str, ...]
@@ -30,6 +34,8 @@ class ConditionTable:
 
 @dataclass(frozen=True)
 class PairedTest:
+    """One level against the reference, on one outcome, among the runs that have the levels in `within`."""
+
     outcome: str
     within: dict[str, str]
     primary: bool
@@ -38,6 +44,8 @@ class PairedTest:
 
 @dataclass(frozen=True)
 class ContrastTable:
+    """The paired tests of one comparison, and the part of the design that asked for them."""
+
     design: Contrast
     rows: tuple[PairedTest, ...]
     warnings: tuple[str, ...]
@@ -58,8 +66,10 @@ def condition_table(table: pd.DataFrame, design: Conditions, cluster: str) -> Co
             notes += complete([columns[name], unit])[1]
         except InputError as error:
             notes.append(str(error))
+    if not columns:
+        return ConditionTable(design, (), tuple(notes))
     conditions = []
-    for levels, part in strata if columns else ():
+    for levels, part in strata:
         seeds = unit[part.index]
         means = {name: seed_mean(values[part.index], seeds) for name, values in columns.items()}
         conditions.append(Condition(levels, len(part), seeds.nunique(), means))
@@ -70,16 +80,18 @@ def contrast_tables(table: pd.DataFrame, design: Design) -> tuple[ContrastTable,
     """Every comparison, with Holm's correction over the primary tests and, apart, over all the others."""
     tables = [_contrast_table(table, contrast, design) for contrast in design.comparisons]
     tests = [test for item in tables for test in item.rows]
-    families = {
-        primary: iter(corrected([test.result for test in tests if test.primary == primary]))
-        for primary in (True, False)
-    }
-    return tuple(
-        dataclasses.replace(
-            item, rows=tuple(dataclasses.replace(t, result=next(families[t.primary])) for t in item.rows)
-        )
-        for item in tables
-    )
+    primary = iter(corrected([test.result for test in tests if test.primary]))
+    exploratory = iter(corrected([test.result for test in tests if not test.primary]))
+
+    # Each family keeps its order, so the corrected results go back to where they came from.
+    corrected_tables = []
+    for item in tables:
+        rows = []
+        for test in item.rows:
+            family = primary if test.primary else exploratory
+            rows.append(dataclasses.replace(test, result=next(family)))
+        corrected_tables.append(dataclasses.replace(item, rows=tuple(rows)))
+    return tuple(corrected_tables)
 
 
 def _contrast_table(table: pd.DataFrame, contrast: Contrast, design: Design) -> ContrastTable:
@@ -96,17 +108,18 @@ def _contrast_table(table: pd.DataFrame, contrast: Contrast, design: Design) -> 
         primary = contrast.primary and outcome == contrast.outcomes[0] and not design.exploratory
         for levels, part in strata:
             try:
-                results, said = paired_differences(part, outcome, contrast.by, design.cluster, reference)
+                results, remarks = paired_differences(part, outcome, contrast.by, design.cluster, reference)
             except InputError as error:
-                results, said = [], [str(error)]
+                results, remarks = [], [str(error)]
             tests += [PairedTest(outcome, levels, primary, result) for result in results]
-            notes += [f"With {describe_levels(levels)}: {note}" if levels else note for note in said]
+            notes += [f"With {describe_levels(levels)}: {note}" if levels else note for note in remarks]
     return ContrastTable(contrast, tuple(tests), tuple(dict.fromkeys(notes)))
 
 
 def _strata(
     rows: pd.DataFrame, names: Sequence[str], argument: str
 ) -> Iterator[tuple[dict[str, str], pd.DataFrame]]:
+    """Each combination of the levels of the columns `names`, with its rows."""
     if not names:
         yield {}, rows
         return

@@ -14,10 +14,13 @@ _MOST_COMPARED = 10  # levels of one setting
 
 def with_outcome(design: Design, roles: Columns) -> Design:
     """`design`, with the runs' own primary outcome if it leaves that to a default which they lack."""
-    own = roles.primary or (roles.outcomes if len(roles.outcomes) == 1 else ())
     default = Design.model_fields["outcome"].default
-    if own and design.outcome == default and default not in roles.outcomes:
-        return design.model_copy(update={"outcome": own[0]})
+    if design.outcome != default or default in roles.outcomes:
+        return design
+    if roles.primary:
+        return design.model_copy(update={"outcome": roles.primary[0]})
+    if len(roles.outcomes) == 1:
+        return design.model_copy(update={"outcome": roles.outcomes[0]})
     return design
 
 
@@ -29,36 +32,39 @@ def default_design(table: pd.DataFrame, roles: Columns) -> Design:
     diagnostics = [name for name in _measured(table, roles.diagnostics) if name != FAILURE_AUC]
     controls = [name for name in roles.config if _is_control(table, name)]
     seeded = "seed" in table.columns and table["seed"].notna().all()
-    notes = [] if seeded else ["Not every run records a seed, so each run counts as independent."]
-    if not (outcomes and diagnostics):
-        notes.append(
-            f"There is no regression: the runs record no {'diagnostics' if outcomes else 'outcomes'}."
-        )
-    columns = [*(["seen_exact"] if "seen_exact" in measured else []), *outcomes[:3], *diagnostics[:1]]
-    few = len(table[controls].astype(str).drop_duplicates()) <= MAX_LEVELS if controls else True
-    means = (
-        [Conditions(by=tuple(controls) if few else (), columns=tuple(dict.fromkeys(columns)))]
-        if columns
-        else []
-    )
-    tested: dict[str, object] = {}
-    if outcomes and diagnostics:
-        tested = {"outcome": outcomes[0], "outcomes": outcomes[1:], "controls": controls}
-        tested |= {"diagnostic": diagnostics[0], "diagnostics": diagnostics[1:]}
+
+    design: dict[str, object] = {"exploratory": True, "cluster": "seed" if seeded else "run"}
+    notes = []
+    if not seeded:
+        notes.append("Not every run records a seed, so each run counts as independent.")
+
+    design["regression"] = bool(outcomes and diagnostics)
+    if design["regression"]:
+        design |= {"outcome": outcomes[0], "outcomes": outcomes[1:], "controls": controls}
+        design |= {"diagnostic": diagnostics[0], "diagnostics": diagnostics[1:]}
+    else:
+        lacking = "diagnostics" if outcomes else "outcomes"
+        notes.append(f"There is no regression: the runs record no {lacking}.")
+
     compared = [*outcomes[:3], *diagnostics[:1]]
-    comparisons, remarks = _comparisons(table, controls, compared) if seeded and compared else ([], [])
-    cluster = "seed" if seeded else "run"
-    return Design.parse(
-        tested
-        | {
-            "regression": bool(tested),
-            "exploratory": True,
-            "cluster": cluster,
-            "conditions": means,
-            "comparisons": comparisons,
-            "notes": notes + remarks,
-        }
-    )
+    averaged = ["seen_exact", *compared] if "seen_exact" in measured else compared
+    design["conditions"] = _tables_of_means(table, controls, averaged)
+
+    comparisons: list[Contrast] = []
+    if seeded and compared:
+        comparisons, remarks = _comparisons(table, controls, compared)
+        notes += remarks
+    return Design.parse(design | {"comparisons": comparisons, "notes": notes})
+
+
+def _tables_of_means(table: pd.DataFrame, controls: list[str], columns: list[str]) -> list[Conditions]:
+    """One table of the columns' means: by condition, or over all runs if there are too many conditions."""
+    if not columns:
+        return []
+    by = tuple(controls)
+    if controls and len(table[controls].astype(str).drop_duplicates()) > MAX_LEVELS:
+        by = ()
+    return [Conditions(by=by, columns=tuple(dict.fromkeys(columns)))]
 
 
 def _comparisons(
@@ -66,40 +72,57 @@ def _comparisons(
 ) -> tuple[list[Contrast], list[str]]:
     """A comparison for each setting that varies while the others stay put, the largest effect first."""
     levels = labels(table[list(controls)])
-    kept: dict[tuple[int, ...], str] = {}
-    notes, left_out, contrasts = [], [], {}
+    notes, left_out = [], []
+
+    # Settings that divide the runs in the same way are one setting, under the first one's name.
+    setting_of_partition: dict[tuple[int, ...], str] = {}
     for name in controls:
-        if levels[name].nunique() > _MOST_COMPARED or levels[name].groupby(table["seed"]).nunique().max() < 2:
+        varies_within_a_seed = levels[name].groupby(table["seed"]).nunique().max() >= 2
+        if levels[name].nunique() > _MOST_COMPARED or not varies_within_a_seed:
             left_out.append(name)
-        elif (first := kept.setdefault(tuple(levels[name].factorize()[0]), name)) != name:
+            continue
+        partition = tuple(levels[name].factorize()[0])
+        first = setting_of_partition.setdefault(partition, name)
+        if first != name:
             notes.append(
                 f"{name} changes only together with {first}, so the comparison by {first} is of both."
             )
+    settings = list(setting_of_partition.values())
+
     values = pd.to_numeric(table[outcomes[0]], errors="coerce")
-    for name in kept.values():
-        others = [other for other in kept.values() if other != name]
+    contrasts, effect_sizes = [], {}
+    for name in settings:
+        others = [other for other in settings if other != name]
         strata = [levels[other] for other in others] or [pd.Series(0, table.index)]
-        present = levels[name].groupby(strata).transform("nunique")
-        if (present < 2).all():
+        levels_in_stratum = levels[name].groupby(strata).transform("nunique")
+        if (levels_in_stratum < 2).all():
             left_out.append(name)
             continue
         # In a full grid the other settings average out. In any other, only like is compared with like.
-        within = [] if (present == levels[name].nunique()).all() else others
-        where = {other: list(levels[other][present > 1].unique()) for other in within}
-        contrast = Contrast.parse({"outcomes": outcomes, "by": name, "within": within, "where": where})
-        means = values.groupby([*strata, levels[name]]).mean()
-        by_stratum = means.groupby(level=list(range(len(strata))))
-        contrasts[name] = (by_stratum.max() - by_stratum.min()).fillna(0).mean(), contrast
+        is_full_grid = (levels_in_stratum == levels[name].nunique()).all()
+        within = [] if is_full_grid else others
+        where = {other: list(levels[other][levels_in_stratum > 1].unique()) for other in within}
+        contrasts.append(Contrast.parse({"outcomes": outcomes, "by": name, "within": within, "where": where}))
+        effect_sizes[name] = _mean_range(values, levels[name], strata)
     if left_out:
         notes.append(
             f"There is no comparison by {listing(left_out)}. That takes up to {_MOST_COMPARED} values, "
             "run with the same seeds and the same other settings."
         )
-    return [contrast for _, contrast in sorted(contrasts.values(), key=lambda pair: -pair[0])], notes
+    return sorted(contrasts, key=lambda contrast: -effect_sizes[contrast.by]), notes
+
+
+def _mean_range(values: pd.Series, levels: pd.Series, strata: list[pd.Series]) -> float:
+    """The gap between the highest and the lowest level's mean value, averaged over the strata."""
+    means = values.groupby([*strata, levels]).mean()
+    by_stratum = means.groupby(level=list(range(len(strata))))
+    return (by_stratum.max() - by_stratum.min()).fillna(0).mean()
 
 
 def _measured(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
-    return [n for n in names if n in table.columns and pd.to_numeric(table[n], errors="coerce").notna().any()]
+    """Those of `names` that are columns with at least one number."""
+    columns = [name for name in names if name in table.columns]
+    return [name for name in columns if pd.to_numeric(table[name], errors="coerce").notna().any()]
 
 
 def _is_control(table: pd.DataFrame, name: str) -> bool:
@@ -108,10 +131,11 @@ def _is_control(table: pd.DataFrame, name: str) -> bool:
         return False
     column = table[name]
     levels = len(column.drop_duplicates())
-    if "seed" in table.columns and levels == table["seed"].nunique() == len(
-        table[["seed", name]].drop_duplicates()
-    ) < len(table):
-        return False
+    if "seed" in table.columns:
+        seeds = table["seed"].nunique()
+        pairs = len(table[["seed", name]].drop_duplicates())
+        if levels == seeds == pairs and pairs < len(table):  # one level for each seed
+            return False
     numeric = pd.to_numeric(column.dropna().map(str), errors="coerce").notna().all()
     names_runs = levels > len(table) / 2 and levels > 4
     return levels > 1 and (numeric or (levels <= MAX_LEVELS and not names_runs))

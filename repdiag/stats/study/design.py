@@ -143,8 +143,11 @@ class Design(Settings):
     def _check(self) -> Self:
         if sum(contrast.primary for contrast in self.comparisons) > 1:
             raise ValueError("Only one comparison can be primary.")
-        roles = ({self.outcome, *self.outcomes}, {self.diagnostic, *self.diagnostics}, set(self.controls))
-        if twice := roles[0] & roles[1] | roles[0] & roles[2] | roles[1] & roles[2]:
+        outcomes = {self.outcome, *self.outcomes}
+        diagnostics = {self.diagnostic, *self.diagnostics}
+        controls = set(self.controls)
+        twice = (outcomes & diagnostics) | (outcomes & controls) | (diagnostics & controls)
+        if twice:
             raise ValueError(f"{min(twice)!r} can be only one of an outcome, a diagnostic and a control.")
         return self
 

@@ -54,7 +54,11 @@ class Findings:
 
     def family(self, *, added: bool) -> list[Effect]:
         """The exploratory regressions that could be fitted: the declared ones, or those added later."""
-        return [e for e in self.effects if e.p_holm is not None and (e.predictor in self.added) == added]
+        return [
+            effect
+            for effect in self.effects
+            if effect.p_holm is not None and (effect.predictor in self.added) == added
+        ]
 
     def check(self, effect: Effect) -> Effect | None:
         """The same regression with crossed controls, where that is a different one."""
@@ -67,6 +71,7 @@ class Findings:
 
 
 def _plain(value: Any) -> Any:
+    """Nested records as dictionaries and lists, without the fields that a repr leaves out."""
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     if dataclasses.is_dataclass(value):
@@ -85,26 +90,40 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
         update={"higher_is_better": columns.higher_is_better | design.higher_is_better}
     )
     unit = as_units(table, design.cluster, "cluster")
-    outcomes = dict.fromkeys([design.outcome, *design.outcomes] if design.regression else ())
-    named = dict.fromkeys([design.diagnostic, *design.diagnostics] if design.regression else ())
-    others = [name for name in columns.diagnostics if name not in (*named, *outcomes, *design.controls)]
-    rows, reason = table.iloc[:0], None
+    outcomes: list[str] = []
+    declared: list[str] = []
+    if design.regression:
+        outcomes = list(dict.fromkeys([design.outcome, *design.outcomes]))
+        declared = list(dict.fromkeys([design.diagnostic, *design.diagnostics]))
+    in_design = {*declared, *outcomes, *design.controls}
+    others = [name for name in columns.diagnostics if name not in in_design]
     try:
-        rows = select(table, design.where)
+        rows, why_no_rows = select(table, design.where), None
     except InputError as error:
-        reason = str(error)
+        rows, why_no_rows = table.iloc[:0], str(error)
     added = [name for name in others if outcomes and name != FAILURE_AUC and rows[name].notna().any()]
-    pairs = [*itertools.product(outcomes, named), *itertools.product(outcomes, added)]
+
+    effects = []
     models: dict[tuple[str, str], Model] = {}
-    effects = [
-        Effect(*pair, reason=reason) if reason else _effect(rows, design, pair, design.crossed, models)
-        for pair in pairs
-    ]
+    for pair in [*itertools.product(outcomes, declared), *itertools.product(outcomes, added)]:
+        if why_no_rows:
+            effects.append(Effect(*pair, reason=why_no_rows))
+            continue
+        effect, model = _fit(rows, design, pair, crossed=design.crossed)
+        effects.append(effect)
+        if model is not None:
+            models[pair] = model
+
     rankings = tuple(find(table, _as_design(ranking, design), columns) for ranking in design.rankings)
-    ranked = {effect.predictor for effect in [*effects, *(e for item in rankings for e in item.effects)]}
-    primary, declared = 0 if design.exploratory else 1, len(outcomes) * len(named)
-    additive = [pair for pair, model in models.items() if len(model.categorical) > 1 and not design.crossed]
-    checks = [_effect(rows, design, pair, True, {}) for pair in additive]
+    ranked = {effect.predictor for effect in effects}
+    for findings in rankings:
+        ranked.update(effect.predictor for effect in findings.effects)
+
+    checks = []
+    for pair, model in models.items():
+        if len(model.categorical) > 1 and not design.crossed:
+            check, _ = _fit(rows, design, pair, crossed=True)
+            checks.append(check)
     auc = None
     if FAILURE_AUC in rows.columns and len(rows):
         auc = seed_mean(as_numbers(rows, FAILURE_AUC, "table"), unit[rows.index])
@@ -112,12 +131,7 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
         design=design,
         n_runs=len(table),
         n_units=unit.nunique(),
-        # The declared tests keep their own family. Those added later are corrected for them all.
-        effects=(
-            *effects[:primary],
-            *corrected(effects[primary:declared]),
-            *corrected(effects[primary:])[declared - primary :],
-        ),
+        effects=_corrected_by_family(effects, design, n_declared=len(outcomes) * len(declared)),
         added=tuple(added),
         unranked=tuple(name for name in (*others, *columns.by_site) if name not in ranked),
         crossed_checks=tuple(checks),
@@ -131,27 +145,42 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
     )
 
 
+def _corrected_by_family(effects: list[Effect], design: Design, n_declared: int) -> tuple[Effect, ...]:
+    """The effects with Holm's correction. The first `n_declared` are the design's own.
+
+    The primary test is not corrected. The other declared tests keep their own family, and those added later
+    are corrected for them all.
+    """
+    n_primary = 0 if design.exploratory else 1
+    declared = corrected(effects[n_primary:n_declared])
+    added = corrected(effects[n_primary:])[n_declared - n_primary :]
+    return (*effects[:n_primary], *declared, *added)
+
+
 def _as_design(ranking: Ranking, design: Design) -> Design:
+    """A ranking as an exploratory design of its own, with the study's outcome and clusters."""
     shared = design.model_dump(include={"outcome", "crossed", "cluster", "higher_is_better"})
     first, *others = ranking.diagnostics
     own = {"diagnostic": first, "diagnostics": others, "controls": ranking.controls, "where": ranking.where}
     return Design.parse(shared | own | {"exploratory": True}, "analysis.rankings")
 
 
-def _effect(
-    rows: pd.DataFrame,
-    design: Design,
-    pair: tuple[str, str],
-    crossed: bool,
-    models: dict[tuple[str, str], Model],
-) -> Effect:
+def _fit(
+    rows: pd.DataFrame, design: Design, pair: tuple[str, str], *, crossed: bool
+) -> tuple[Effect, Model | None]:
+    """The regression of an (outcome, diagnostic) pair. If it fails, the reason and no model."""
+    outcome, diagnostic = pair
+    better = design.higher_is_better.get(outcome)
     try:
-        better = design.higher_is_better.get(pair[0])
         model = build_model(
-            rows, *pair, design.controls, design.cluster, crossed=crossed, higher_is_better=better
+            rows,
+            outcome,
+            diagnostic,
+            design.controls,
+            design.cluster,
+            crossed=crossed,
+            higher_is_better=better,
         )
-        effect = estimate(model, *pair, design.cluster)
+        return estimate(model, outcome, diagnostic, design.cluster), model
     except InputError as error:
-        return Effect(*pair, reason=str(error))
-    models[pair] = model
-    return effect
+        return Effect(outcome, diagnostic, reason=str(error)), None

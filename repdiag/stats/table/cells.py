@@ -45,12 +45,15 @@ def read_rows(path: Path, wanted: set[str]) -> Sheet:
     if raw.startswith(b"PK\x03\x04"):
         return _workbook_sheet(raw, path)
     text = decode(raw, path).replace("\0", "").rstrip("\x1a")  # padding, and DOS's end of file
-    if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):  # Excel's own hint
+    declared = re.match(r'"?sep=(.)"?(?=[\r\n])', text)  # Excel's own hint
+    if declared:
         text, separator = text[declared.end() :], declared[1]
     elif re.search(r"[\x01-\x08\x0e-\x19]", text[:2000]):
         raise InputError(f"{path} is neither text nor an .xlsx workbook. Save it as CSV UTF-8 or as .xlsx.")
+    elif text.startswith("run,"):  # a study's runs.csv
+        separator = ","
     else:
-        separator = "," if text.startswith("run,") else max("\t;,", key=lambda mark: _fit(text, mark, wanted))
+        separator = max("\t;,", key=lambda candidate: _fit(text, candidate, wanted))
     return Sheet(_collect(_text_rows(text, separator, path), path), separator)
 
 
@@ -64,9 +67,11 @@ def require_shape(source: object, rows: int, columns: int) -> None:
 
 
 def _collect(rows: Iterable[Row], path: Path) -> list[Row]:
+    """The rows that are not empty. Reading stops as soon as the table is past the limits."""
     kept, width = [], 0
     for count, (line, cells) in enumerate(rows):
-        require_shape(path, count, width := max(width, len(cells)))
+        width = max(width, len(cells))
+        require_shape(path, count, width)
         if "".join(cells).strip():
             kept.append((line, cells))
     return kept
@@ -74,11 +79,14 @@ def _collect(rows: Iterable[Row], path: Path) -> list[Row]:
 
 def _text_rows(text: str, separator: str, path: Path) -> Iterator[Row]:
     lines = io.StringIO(text, newline="").readlines()
-    reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    start = 0
     for cells in reader:
         # A cell may hold line breaks, but not lines that are rows themselves
-        rows = sum(line.count(separator) >= max(1, len(cells) - 1) for line in lines[start : reader.line_num])
-        if rows > max(1, (reader.line_num - start) / 2):
+        spanned = lines[start : reader.line_num]
+        separators_in_a_row = max(1, len(cells) - 1)
+        like_rows = sum(line.count(separator) >= separators_in_a_row for line in spanned)
+        if like_rows > max(1, len(spanned) / 2):
             raise InputError(f"{path}, line {start + 1}: a stray quote swallows the rows below.")
         yield start + 1, cells
         start = reader.line_num
@@ -108,11 +116,14 @@ def _workbook_sheet(raw: bytes, path: Path) -> Sheet:
         with warnings.catch_warnings(action="ignore"):  # openpyxl's remarks on styles and extensions
             book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True, keep_links=False)
             sheets = {}
-            for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
+            for sheet in book.worksheets:
+                if sheet.sheet_state != "visible":
+                    continue
                 sheet.reset_dimensions()  # some programs write wrong ones
                 texts = (list(map(as_cell, row)) for row in sheet.values)
-                sheets[sheet.title] = rows = _collect(enumerate(texts, 1), path)
+                rows = _collect(enumerate(texts, 1), path)
                 _fill_merged(dict(rows), archive.read(sheet._worksheet_path))
+                sheets[sheet.title] = rows
             title = max(sheets, key=lambda name: sum(len(cells) for _, cells in sheets[name]))
     except InputError:
         raise

@@ -16,7 +16,9 @@ def find_column(table: pd.DataFrame, name: str, argument: str) -> str:
     """The column that `name` means. Unless one matches exactly, case, accents and spacing do not count."""
     if not isinstance(name, str):
         raise InputError(f"{argument} must be the name of a column, not {name!r:.60}.")
-    matches = [c for c in table if c == name] or [c for c in table if folded(str(c)) == folded(name)]
+    matches = [column for column in table if column == name]
+    if not matches:
+        matches = [column for column in table if folded(str(column)) == folded(name)]
     if len(matches) > 1:
         raise InputError(f"{argument}: {name!r} could be any of {matches}. Give each column its own name.")
     if not matches:
@@ -119,11 +121,18 @@ def find_level(value: object, levels: Iterable[str]) -> str:
 def as_levels(table: pd.DataFrame, name: str, argument: str) -> pd.Series:
     """A setting as categories: numbers in their order, then text in its order. Left unset, it is "none"."""
     names = as_text(table[find_column(table, name, argument)]).map(label)
-    order = sorted(set(names), key=lambda text: (_float(text) is None, _float(text) or 0, text))
-    values = pd.Series([_float(level.replace(",", ".")) for level in order], order, float).dropna()
-    if twins := list(values.index[values.duplicated(keep=False)]):
+    order = sorted(set(names), key=_numbers_first)
+    numbers = [_float(level.replace(",", ".")) for level in order]
+    number_of_level = pd.Series(numbers, order, float).dropna()
+    twins = list(number_of_level.index[number_of_level.duplicated(keep=False)])  # such as 1.1 and 1.10
+    if twins:
         warn([f"The levels {listing(twins)} of {name} are kept apart. If any are one, spell them alike."])
     return pd.Series(pd.Categorical(names, categories=order), index=table.index, name=name)
+
+
+def _numbers_first(level: str) -> tuple[bool, float, str]:
+    number = _float(level)
+    return number is None, number or 0, level
 
 
 def as_units(table: pd.DataFrame, name: str, argument: str) -> pd.Series:
@@ -179,8 +188,10 @@ def count(number: int, noun: str) -> str:
 
 def units(number: int, column: str | None) -> str:
     """'3 seeds' for the usual unit, and '3 values of lab' for any other."""
-    if column is None or column.lower() == "seed":
-        return count(number, "run" if column is None else "seed")
+    if column is None:
+        return count(number, "run")
+    if column.lower() == "seed":
+        return count(number, "seed")
     return f"{count(number, 'value')} of {column}"
 
 

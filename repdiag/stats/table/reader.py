@@ -33,18 +33,14 @@ def read_table(table: Table, measures: Sequence[str] = (), **units: str | None) 
     """
     wanted = {folded(str(name)) for name in measures}
     if isinstance(table, pd.DataFrame):
-        require_shape("The table", *table.shape)
-        named = [name for name in table.index.names if name is not None and name not in table.columns]
-        frame = table.reset_index(named) if named else table
-        frame, ours = frame.set_axis([str(name).strip() for name in frame.columns], axis=1), False
-        used = [folded(name) in wanted for name in frame]
-        frame, notes = runs_only(frame, used) if any(used) else (frame.reset_index(drop=True), [])
+        frame, notes = _read_frame(table, wanted)
+        is_runs_csv = False
     elif isinstance(table, str | os.PathLike):
-        frame, ours, notes = _read_file(Path(table).expanduser(), wanted)
+        frame, is_runs_csv, notes = _read_file(Path(table).expanduser(), wanted)
     else:
         raise InputError(f"table must be a DataFrame or the path of a file, not a {type(table).__name__}.")
     for argument, unit in units.items():
-        if unit is not None and not (ours and unit == "run"):  # a run's folder may have any name
+        if unit is not None and not (is_runs_csv and unit == "run"):  # a run's folder may have any name
             require_seeds(frame, unit, argument)
     warn(notes)
     return frame
@@ -72,12 +68,30 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
 
 def _cell(value: Any) -> str:
+    """A value as `write_table` spells it."""
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
     if isinstance(value, bool | int | float | np.bool_ | np.number):
         return str(value).lower()
-    text = f"'{value}" if _FORMULA.match(str(value)) else str(value)
-    return '"' + text.replace('"', '""') + '"' if re.search(r'[",\r\n]', text) else text
+    text = str(value)
+    if _FORMULA.match(text):
+        text = f"'{value}"
+    if re.search(r'[",\r\n]', text):
+        return '"' + text.replace('"', '""') + '"'
+    return text
+
+
+def _read_frame(frame: pd.DataFrame, wanted: set[str]) -> tuple[pd.DataFrame, list[str]]:
+    """A DataFrame's runs, with its named index as columns, and warnings about rows that may be no runs."""
+    require_shape("The table", *frame.shape)
+    index_names = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if index_names:
+        frame = frame.reset_index(index_names)
+    frame = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
+    is_measure = [folded(name) in wanted for name in frame]
+    if any(is_measure):
+        return runs_only(frame, is_measure)
+    return frame.reset_index(drop=True), []
 
 
 def _read_file(path: Path, wanted: set[str]) -> tuple[pd.DataFrame, bool, list[str]]:
@@ -85,16 +99,24 @@ def _read_file(path: Path, wanted: set[str]) -> tuple[pd.DataFrame, bool, list[s
     sheet = read_rows(path, wanted)
     text = _split(sheet.rows, path, wanted)
     names = list(text.columns)
-    ours = sheet.separator == "," and names[0] == "run" and names.count("he") == 1 and _written(text["he"])
-    # In ours, only a row that someone appended can be a statistic of every column of numbers
-    is_measure = [folded(str(name)) in wanted or (ours and _written(cells)) for name, cells in text.items()]
+    is_runs_csv = (
+        sheet.separator == ","
+        and names[0] == "run"
+        and names.count("he") == 1
+        and _as_we_write_numbers(text["he"])
+    )
+    # In a runs.csv, only a row that someone appended can be a statistic of every column of numbers
+    is_measure = [
+        folded(str(name)) in wanted or (is_runs_csv and _as_we_write_numbers(cells))
+        for name, cells in text.items()
+    ]
     if wanted:
         table_mark = _mark_of_measures(text, is_measure, sheet, path)
     else:
         table_mark = _shown_mark(set(text.to_numpy().flat), sheet)
     notes: list[str] = []
-    if wanted or not ours:
-        text, notes = runs_only(text, is_measure, table_mark or ".", ours)
+    if wanted or not is_runs_csv:
+        text, notes = runs_only(text, is_measure, table_mark or ".", is_runs_csv)
 
     columns = []
     for position, (name, cells) in enumerate(text.items()):
@@ -103,10 +125,12 @@ def _read_file(path: Path, wanted: set[str]) -> tuple[pd.DataFrame, bool, list[s
             continue
         mark = _mark_of_column(cells, is_measure[position], table_mark, sheet)
         values = numerals.reading(cells.tolist(), mark) if mark else None
-        if values and not is_measure[position] and (ours or numerals.are_names(values)):
+        if values and not is_measure[position] and (is_runs_csv or numerals.are_names(values)):
             values = None
-        columns.append(_typed(cells.tolist(), values, ours).rename(name or f"column {position + 1}"))
-    return pd.concat(columns, axis=1) if columns else text, ours, notes
+        columns.append(_typed(cells.tolist(), values, is_runs_csv).rename(name or f"column {position + 1}"))
+    if not columns:
+        return text, is_runs_csv, notes
+    return pd.concat(columns, axis=1), is_runs_csv, notes
 
 
 def _shown_mark(cells: Collection[str], sheet: Sheet) -> str | None:
@@ -121,19 +145,25 @@ def _mark_of_measures(text: pd.DataFrame, is_measure: list[bool], sheet: Sheet, 
     mark = _shown_mark(measures, sheet)
     doubt = f"The measures in {path} show no single decimal mark."
     if not mark:
-        # Decimals that are printed to three places have a point in every cell, so 1.200 beside 950 is open.
-        columns = (
-            cells.str.contains(".", regex=False)[cells.str.contains(r"\d")] for cells in measure_columns
-        )
-        open_point = any(has_point.any() and not has_point.all() for has_point in columns)
-        open_comma = "," in "".join(measures)
-        elsewhere = _mark_of_table(text, sheet) if open_comma or open_point else None
-        if elsewhere == "," or (elsewhere and open_comma):
+        ambiguous_point = any(_has_some_points(cells) for cells in measure_columns)
+        ambiguous_comma = "," in "".join(measures)
+        elsewhere = _mark_of_table(text, sheet) if ambiguous_comma or ambiguous_point else None
+        if elsewhere == "," or (elsewhere and ambiguous_comma):
             mark = elsewhere
             warn([f"{doubt} That of the other columns, {mark!r}, was used."])
     if not mark and sheet.separator == ";" and re.search("[.,]", "".join(measures)):
         warn([f"{doubt} Both 1.200 and 1,200 were read as 1.2."])
     return mark
+
+
+def _has_some_points(cells: pd.Series) -> bool:
+    """Whether some numbers have a point and others none, as 1.200 beside 950, which may mark thousands.
+
+    Decimals that are printed to three places have a point in every cell.
+    """
+    numbers = cells[cells.str.contains(r"\d")]
+    has_point = numbers.str.contains(".", regex=False)
+    return bool(has_point.any() and not has_point.all())
 
 
 def _mark_of_table(text: pd.DataFrame, sheet: Sheet) -> str | None:
@@ -157,53 +187,73 @@ def _mark_of_column(cells: pd.Series, is_measure: bool, table_mark: str | None, 
     return "," if sheet.separator == ";" else None
 
 
-def _written(cells: pd.Series) -> bool:
+def _as_we_write_numbers(cells: pd.Series) -> bool:
     """Whether every cell is empty or a number as `write_table` spells it."""
     values = numerals.reading(cells.tolist(), ".")
     return values is not None and all(_cell(x) in (cell, f"{cell}.0") for cell, x in values.items())
 
 
 def _clean(cell: str) -> str:
+    """A cell without invisible characters, or the apostrophe that keeps it from being a formula."""
     cell = unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).strip()
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def _split(rows: list[Row], path: Path, wanted: set[str]) -> pd.DataFrame:
     """The rows below the header, as text."""
-    rows = [(line, [*map(_clean, cells)]) for line, cells in rows]
-    rows = [(line, c) for line, c in rows if any(c[1:]) or (c[0] and not c[0].startswith(("# ", "```")))]
+    rows = [(line, list(map(_clean, cells))) for line, cells in rows]
+    rows = [(line, cells) for line, cells in rows if not _is_blank_or_comment(cells)]
     if not rows:
         raise InputError(f"{path} is empty. A table needs a row of column names and rows of values.")
-    # Titles above the header name fewer measures, or are less full. An index column counts without a name.
-    usual = statistics.median_high(sum(map(bool, cells)) for _, cells in rows)
-    top, header = max(
-        rows[:200],
-        key=lambda row: (len(wanted & set(map(folded, row[1]))), sum(map(bool, row[1][1:])) + 1 >= usual),
-    )
-    named = max(index for index, name in enumerate(header) if name) + 1
+    header_line, header = _header(rows, wanted)
+    width = max(index for index, name in enumerate(header) if name) + 1  # up to the last named column
+    last_line = rows[-1][0]
+
     body = []
     for line, cells in rows:
-        if line <= top or cells == header:  # the header recurs in files that were joined end to end
+        if line <= header_line or cells == header:  # the header recurs in files that were joined end to end
             continue
-        if len(cells) == 1 < named and "\n" not in cells[0] and line == rows[-1][0]:
+        is_footnote = line == last_line and len(cells) == 1 and width > 1 and "\n" not in cells[0]
+        if is_footnote:
             warn([f"{path}, line {line}: {cells[0]!r:.60} is not a row of the table and was left out."])
-        elif len(cells) < named or any(cells[len(header) :]):
+        elif len(cells) < width or any(cells[len(header) :]):
             raise InputError(
-                f"{path}, line {line} has {len(cells)} cells, but the header on line {top} has "
-                f"{named}. Look for a line that was cut short, or a separator or quote inside a value."
+                f"{path}, line {line} has {len(cells)} cells, but the header on line {header_line} has "
+                f"{width}. Look for a line that was cut short, or a separator or quote inside a value."
             )
         else:
-            body.append((cells + [""] * len(header))[: len(header)])
+            padded = cells + [""] * len(header)
+            body.append(padded[: len(header)])
     if not body:
-        raise InputError(f"{path} has column names on line {top} but no rows below them.")
+        raise InputError(f"{path} has column names on line {header_line} but no rows below them.")
     return pd.DataFrame(body, columns=header, dtype=object)
 
 
-def _typed(cells: list[str], values: dict[str, float] | None, ours: bool) -> pd.Series:
+def _is_blank_or_comment(cells: list[str]) -> bool:
+    if any(cells[1:]):
+        return False
+    return not cells[0] or cells[0].startswith(("# ", "```"))
+
+
+def _header(rows: list[Row], wanted: set[str]) -> Row:
+    """The row of column names. Titles above it name fewer of the `wanted` columns, or are less full."""
+    usual_filled = statistics.median_high(sum(map(bool, cells)) for _, cells in rows)
+
+    def likeness(row: Row) -> tuple[int, bool]:
+        _, cells = row
+        wanted_names = wanted & set(map(folded, cells))
+        filled = 1 + sum(map(bool, cells[1:]))  # an index column counts without a name
+        return len(wanted_names), filled >= usual_filled
+
+    return max(rows[:200], key=likeness)
+
+
+def _typed(cells: list[str], values: dict[str, float] | None, is_runs_csv: bool) -> pd.Series:
+    """A column as booleans, text, integers or floats. `values` has each cell's number, if all have one."""
     if any(cells) and {cell.lower() for cell in cells} <= {"true", "false", ""}:
         return pd.Series([cell.lower() == "true" if cell else np.nan for cell in cells])
     if not values or any(re.fullmatch(r"-?\d{16,}", cell) for cell in values):  # too long for a float
-        missing = [""] if ours else ["", "NA", "NaN", "#N/A"]
+        missing = [""] if is_runs_csv else ["", "NA", "NaN", "#N/A"]
         return pd.Series([np.nan if cell in missing else cell for cell in cells])
     whole = all(re.fullmatch(r"-?\d+", cell) for cell in values)
     return pd.Series([values[cell] for cell in cells], dtype="int64" if whole else "float64")

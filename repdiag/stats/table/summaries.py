@@ -26,14 +26,14 @@ _FEWEST_RUNS = 5  # above a summary that has no label
 
 
 def runs_only(
-    table: pd.DataFrame, measures: list[bool], mark: str = ".", ours: bool = False
+    table: pd.DataFrame, measures: list[bool], mark: str = ".", is_runs_csv: bool = False
 ) -> tuple[pd.DataFrame, list[str]]:
     """`table` without its summary rows, and warnings about those and about doubtful rows.
 
     Args:
         measures: Which columns hold the outcome and the predictors.
         mark: The decimal mark of cells that are text.
-        ours: Whether repdiag wrote the table, in which case a run may have any name.
+        is_runs_csv: Whether repdiag wrote the table, in which case a run may have any name.
     """
     index = as_text(table.index.to_series().reset_index(drop=True))
     table = table.reset_index(drop=True)
@@ -51,7 +51,7 @@ def runs_only(
         named = _named_statistics(labels)
         unlike = _unlike_the_others(labels, blanks=names_rows)
         summaries |= _summaries(labels, named, unlike, values)
-        if ours:
+        if is_runs_csv:
             continue
         last = len(table) - 1
         if last in named and (labels == labels[last]).sum() == 1:
