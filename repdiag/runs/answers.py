@@ -74,8 +74,10 @@ def _read_rows(values: ArrayLike | None, name: str, count: int, columns: Sequenc
     """Each row's answer. Of a table with named columns, `columns` are taken, in that order."""
     if values is None:
         return []
-    if table := dict(named_columns(values)):
-        if missing := [column for column in columns if column not in table]:
+    table = dict(named_columns(values))
+    if table:
+        missing = [column for column in columns if column not in table]
+        if missing:
             raise InputError(f"{name} has no column {missing[0]!r}, which the answers have. Add it.")
         by_column = [_entries(table[column], f"{name}[{column!r}]", count) for column in columns or table]
         entries: list[Any] = list(zip(*by_column, strict=True))
@@ -117,10 +119,11 @@ def _matches(given: list[Answer], truth: list[Answer], name: str) -> list[bool |
     """Whether each answer is the true one: the same values, or values that print alike, as 7 and "7" do."""
     if not given or not truth:
         return []
-    widths = [{len(row) for row in rows if row is not None} for rows in (given, truth)]
-    if len(widths[0]) == len(widths[1]) == 1 and widths[0] != widths[1]:
+    widths = {len(row) for row in given if row is not None}
+    true_widths = {len(row) for row in truth if row is not None}
+    if len(widths) == len(true_widths) == 1 and widths != true_widths:
         raise InputError(
-            f"{name} has {widths[0].pop()} values in each row, but truth has {widths[1].pop()}. "
+            f"{name} has {widths.pop()} values in each row, but truth has {true_widths.pop()}. "
             "Give them in the same form: classes, not logits."
         )
     matches: list[bool | None] = []

@@ -20,7 +20,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import safetensors
@@ -63,11 +63,7 @@ def _read_npz(path: Path) -> dict[str, Any]:
         sizes, stored = {}, {}
         for key, member in members.items():
             with archive.open(member) as file:
-                formats = np.lib.format
-                first = formats.read_magic(file) == (1, 0)
-                shape, _, dtype = (formats.read_array_header_1_0 if first else formats.read_array_header_2_0)(
-                    file
-                )
+                shape, dtype = _read_npy_header(file)
                 stored[key] = member.file_size - file.tell()
             if dtype.hasobject:
                 raise InputError(
@@ -84,10 +80,19 @@ def _read_npz(path: Path) -> dict[str, Any]:
                 raise EOFError(f"{key} declares the shape {shape} but holds {stored[key]} bytes")
             with archive.open(members[key]) as file:
                 array = np.lib.format.read_array(file, allow_pickle=False)
-            arrays[key] = (
-                np.char.decode(array, "utf-8", "backslashreplace") if array.dtype.kind == "S" else array
-            )
+            if array.dtype.kind == "S":
+                array = np.char.decode(array, "utf-8", "backslashreplace")
+            arrays[key] = array
     return arrays
+
+
+def _read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and type that an array declares, read without its data."""
+    if np.lib.format.read_magic(file) == (1, 0):
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    else:
+        shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+    return shape, dtype
 
 
 def _read_safetensors(path: Path) -> dict[str, Any]:
@@ -96,8 +101,10 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
         texts = {key: text for key, text in (file.metadata() or {}).items() if _OTHER_KEY.fullmatch(key)}
         _check_keys([*keys, *texts])
         types = {key: file.get_slice(key).get_dtype() for key in keys}
-        bits = {key: int(re.findall(r"\d+|$", kind)[0] or 8) for key, kind in types.items()}
-        _check_sizes({key: (tuple(file.get_slice(key).get_shape()), max(1, bits[key] // 8)) for key in keys})
+        sizes = {}
+        for key, kind in types.items():
+            sizes[key] = tuple(file.get_slice(key).get_shape()), _item_bytes(kind)
+        _check_sizes(sizes)
     # Only torch has the small float types, and the type is needed to warn about rounding.
     exotic = any(not re.fullmatch(r"BOOL|[IU]\d+|F(16|32|64)", kind) for kind in types.values())
     with safetensors.safe_open(path, framework="pt" if exotic else "numpy") as file:
@@ -110,6 +117,14 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
                 f"the metadata's {key} must be a JSON list, but is {texts[key]!r:.60}."
             ) from error
     return arrays
+
+
+def _item_bytes(kind: str) -> int:
+    """The size of one value of a safetensors type, whose name has its bits: F32, BF16, F8_E4M3, but BOOL."""
+    bits = re.search(r"\d+", kind)
+    if bits is None:
+        return 1
+    return max(1, int(bits[0]) // 8)
 
 
 def _check_keys(keys: list[str]) -> None:
@@ -128,6 +143,7 @@ def _check_keys(keys: list[str]) -> None:
 
 
 def _check_sizes(sizes: Mapping[str, tuple[tuple[int, ...], int]]) -> None:
+    """Refuse arrays past the limit, given each one's shape and the bytes of one value."""
     # An empty axis counts as 1, so that it cannot hide an absurd number of rows.
     needs = {key: math.prod(max(1, abs(n)) for n in shape) * item for key, (shape, item) in sizes.items()}
     if sum(needs.values()) > MOST_BYTES:
@@ -140,35 +156,46 @@ def _check_sizes(sizes: Mapping[str, tuple[tuple[int, ...], int]]) -> None:
 
 def _as_codes(arrays: Mapping[str, Any]) -> Codes:
     whole: dict[str, Any] = {}
-    slots: dict[str | None, dict[int, Any]] = {}
+    slots: dict[
+        str | None, dict[int, Any]
+    ] = {}  # each site's parts by number; under None, those of every site
     for key in sorted(arrays, key=_in_natural_order):
-        if not (match := _CODES_KEY.fullmatch(key)):
+        match = _CODES_KEY.fullmatch(key)
+        if match is None:
             continue
         if match["name"] == "whole":
             whole[match["site"] or ONLY_SITE] = arrays[key]
             continue
         given = {int(match["slot"]): arrays[key]} if match["slot"] else _unstacked(key, arrays[key])
-        if given.keys() & slots.setdefault(match["site"], {}).keys():
+        site_slots = slots.setdefault(match["site"], {})
+        if given.keys() & site_slots.keys():
             raise InputError(f"{key} repeats a part. Give either parts or part_0, part_1, ...")
-        slots[match["site"]] |= given
+        site_slots.update(given)
     if not whole:
         raise InputError(f"it has no key 'whole' or '<site>/whole', only {', '.join(list(arrays)[:12])}.")
     for site in slots.keys() - {None, *whole}:
         raise InputError(f"it has parts for the site {site!r}, but no '{site}/whole'.")
     parts = {}
     for site in whole:
-        found = slots.get(None, {}) | slots.get(site, {})
-        if (gap := next(k for k in range(len(found) + 1) if k not in found)) < max(1, len(found)):
-            raise InputError(f"it has no key 'part_{gap}' for the site {site!r}. Parts count from 0.")
-        parts[site] = [found[k] for k in range(len(found))]
-    groups, names = arrays["groups"], arrays.get("part_names")
+        by_number = slots.get(None, {}) | slots.get(site, {})
+        numbers = range(max(1, len(by_number)))
+        for number in numbers:
+            if number not in by_number:
+                raise InputError(f"it has no key 'part_{number}' for the site {site!r}. Parts count from 0.")
+        parts[site] = [by_number[number] for number in numbers]
+    labels = {}
+    for key, values in arrays.items():
+        if key.startswith("label_") and not _CODES_KEY.fullmatch(key):
+            labels[key.removeprefix("label_")] = values
+    groups = arrays["groups"]
+    if getattr(groups, "ndim", 1) == 0:  # the text "rows"
+        groups = groups.item()
+    names = arrays.get("part_names")
     return Codes(
         parts,
         whole,
-        groups.item() if getattr(groups, "ndim", 1) == 0 else groups,
-        labels={
-            key[6:]: v for key, v in arrays.items() if key[:6] == "label_" and not _CODES_KEY.fullmatch(key)
-        },
+        groups,
+        labels=labels,
         heldout=arrays.get("heldout"),
         depth=arrays.get("depth"),
         part_names=None if names is None else np.ravel(names).tolist(),

@@ -27,33 +27,45 @@ def signals_evaluation(
     estimates: Mapping[str, float | None], actual: float | None, aucs: Mapping[str, AUC | None]
 ) -> Evaluation:
     """Estimates are diagnostics. Their misses and AUCs are outcomes, since those take the labels."""
-    found = {name: value for name in SIGNALS if (value := estimates.get(name)) is not None}
-    outcomes = (
-        {} if actual is None else {f"{name}_miss": abs(value - actual) for name, value in found.items()}
-    )
-    outcomes |= {f"{name}_auc": area.value for name, area in aucs.items() if area is not None}
-    rows = []
-    for name, value in found.items():
-        rows.append({"signal": name, "is": SIGNALS[name], "held-out accuracy": f"{value:.1%}"})
+    diagnostics = {}
+    for name in SIGNALS:
+        estimate = estimates.get(name)
+        if estimate is not None:
+            diagnostics[name] = estimate
+
+    outcomes, rows = {}, []
+    for name, estimate in diagnostics.items():
+        row = {"signal": name, "is": SIGNALS[name], "held-out accuracy": f"{estimate:.1%}"}
         if actual is not None:
-            area = aucs.get(name)
-            rows[-1]["miss (points)"] = f"{100 * (value - actual):+.1f}"
-            rows[-1]["row AUC"] = (
-                "–" if area is None else "{:.2f} ({:.2f} to {:.2f})".format(area.value, *area.ci)
-            )
+            outcomes[f"{name}_miss"] = abs(estimate - actual)
+            row["miss (points)"] = f"{100 * (estimate - actual):+.1f}"
+            row["row AUC"] = _auc_text(aucs.get(name))
+        rows.append(row)
+    for name, area in aucs.items():
+        if area is not None:
+            outcomes[f"{name}_auc"] = area.value
     caption = "Estimates of held-out accuracy that use none of its labels."
     if actual is not None:
         caption += (
             f" It was {actual:.1%}. Row AUC, with its 95% interval, is how well a signal picks out the rows "
             "that fail; chance is 0.5."
         )
-    if "untrained_answers" in found:
+    if "untrained_answers" in diagnostics:
         caption += " untrained_answers needs to know that every test row is a new combination."
-    return Evaluation(outcomes, found, exhibits=[Table("Forecasts of held-out accuracy", caption, rows)])
+    return Evaluation(
+        outcomes, diagnostics, exhibits=[Table("Forecasts of held-out accuracy", caption, rows)]
+    )
+
+
+def _auc_text(area: AUC | None) -> str:
+    if area is None:
+        return "–"
+    low, high = area.ci
+    return f"{area.value:.2f} ({low:.2f} to {high:.2f})"
 
 
 def forecast_evaluation(forecast: "Forecast", site: str, **others: float | None) -> Evaluation:
-    """others: further estimates, such as `simulated`."""
+    """A forecast's figures, sentences and exhibits. `others` are further estimates, such as `simulated`."""
     rows = forecast.by_row
     text = f"From the operator at {site}, {rows['agrees'].sum():,} of the {len(rows):,} held-out rows "
     text += f"({forecast.accuracy:.1%}) were forecast to be right, without their labels."

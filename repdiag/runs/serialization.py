@@ -24,6 +24,7 @@ _KEY = "repdiag"
 
 
 def pack_arrays(arrays: Mapping[str, np.ndarray], note: Any = None) -> bytes:
+    """The bytes of a safetensors file with these arrays, the JSON value `note`, and a checksum of both."""
     # safetensors writes an array's buffer as it lies in memory, which would scramble a transposed one.
     ordered = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     return safetensors.numpy.save(ordered, metadata=_metadata(ordered, note))
@@ -50,6 +51,7 @@ def unpack_arrays(
 
 
 def pack_tensors(tensors: Mapping[str, "Tensor"], note: Any = None) -> bytes:
+    """`pack_arrays`, for torch tensors."""
     from safetensors.torch import save  # NumPy has no bfloat16
 
     # Copies, since safetensors refuses tied weights
@@ -58,6 +60,7 @@ def pack_tensors(tensors: Mapping[str, "Tensor"], note: Any = None) -> bytes:
 
 
 def unpack_tensors(content: bytes, source: object, remedy: str) -> tuple[dict[str, "Tensor"], Any]:
+    """`unpack_arrays`, for torch tensors."""
     from safetensors.torch import load
 
     tensors, note = unpack_arrays(content, source, remedy, load)
@@ -85,13 +88,15 @@ _EXHIBITS = {kind.__name__.lower(): kind for kind in get_args(Exhibit)}
 def encode_codes(codes: Codes) -> tuple[Arrays, dict[str, Any]]:
     """Parts that several sites share are stored once. Text ids go into the note."""
     arrays: Arrays = {}
-    names: dict[int, str] = {}
+    stored_under: dict[int, str] = {}  # by the array's id
 
     def put(name: str, array: np.ndarray) -> Any:
+        """Store an array, and return its entry in the note: its name in `arrays`, or else its text."""
         if array.dtype.kind == "U":
             return {"text": array.tolist()}
-        arrays[names.setdefault(id(array), name)] = array
-        return names[id(array)]
+        name = stored_under.setdefault(id(array), name)
+        arrays[name] = array
+        return name
 
     sites = [
         {
@@ -102,17 +107,21 @@ def encode_codes(codes: Codes) -> tuple[Arrays, dict[str, Any]]:
         }
         for site, whole in codes.whole.items()
     ]
-    return arrays, {
+    note = {
         "sites": sites,
         "groups": put("groups", codes.groups),
         "heldout": put("heldout", codes.heldout),
         "labels": {name: put(f"labels:{name}", values) for name, values in codes.labels.items()},
         "part_names": codes.part_names,
-        **({} if codes.depth is None else {"depth": put("depth", codes.depth)}),
     }
+    if codes.depth is not None:
+        note["depth"] = put("depth", codes.depth)
+    return arrays, note
 
 
 def decode_codes(arrays: Arrays, note: dict[str, Any]) -> Codes:
+    """The inverse of `encode_codes`."""
+
     def get(entry: Any) -> np.ndarray:
         return arrays[entry] if isinstance(entry, str) else np.array(entry["text"])
 
@@ -130,12 +139,17 @@ def decode_codes(arrays: Arrays, note: dict[str, Any]) -> Codes:
 
 
 def encode_evaluation(evaluation: Evaluation) -> tuple[Arrays, dict[str, Any]]:
+    """An evaluation as its arrays, and a JSON note with everything else."""
     arrays = {f"images/{name}": images for name, images in evaluation.images.items()}
     exhibits = []
     for index, exhibit in enumerate(evaluation.exhibits):
-        fields = {field.name: getattr(exhibit, field.name) for field in dataclasses.fields(exhibit)}
-        for name in [name for name, value in fields.items() if isinstance(value, np.ndarray)]:
-            arrays[f"exhibits/{index}/{name}"] = fields.pop(name)
+        fields = {}
+        for field in dataclasses.fields(exhibit):
+            value = getattr(exhibit, field.name)
+            if isinstance(value, np.ndarray):
+                arrays[f"exhibits/{index}/{field.name}"] = value
+            else:
+                fields[field.name] = value
         exhibits.append({"kind": type(exhibit).__name__.lower(), "fields": fields})
     note = {
         "outcomes": evaluation.outcomes,
@@ -158,6 +172,7 @@ def encode_evaluation(evaluation: Evaluation) -> tuple[Arrays, dict[str, Any]]:
 
 
 def decode_evaluation(arrays: Arrays, note: dict[str, Any]) -> Evaluation:
+    """The inverse of `encode_evaluation`."""
     exhibits = []
     for index, entry in enumerate(note["exhibits"]):
         prefix = f"exhibits/{index}/"

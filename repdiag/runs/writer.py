@@ -53,10 +53,10 @@ class RunWriter:
         networks: Mapping[str, "nn.Module"] | None = None,
     ) -> None:
         """Save the last files, and mark the run as complete."""
-        names = {network: f"weights-{_slug(network)}.safetensors" for network in networks or {}}
-        contents = {
-            names[name]: pack_tensors(module.state_dict()) for name, module in (networks or {}).items()
-        }
+        names, contents = {}, {}
+        for name, network in (networks or {}).items():
+            names[name] = f"weights-{_slug(name)}.safetensors"
+            contents[names[name]] = pack_tensors(network.state_dict())
         contents[layout.EVALUATION] = pack_arrays(*encode_evaluation(evaluation))
         contents[layout.HISTORY] = "".join(to_json(row, indent=None) for row in history).encode()
         self.update(files=self._add(contents), networks=names, status="complete", error=None)
@@ -64,10 +64,13 @@ class RunWriter:
             (self.folder / layout.RESUME).unlink(missing_ok=True)
 
     def _add(self, contents: Mapping[str, bytes]) -> dict[str, str]:
+        """Write the files, and return the checksums of all the run's files, by name."""
         require_held(self.folder)
+        checksums = dict(self.manifest.files)
         for name, content in contents.items():
             write_file(self.folder / name, content)
-        return self.manifest.files | {name: hashlib.sha256(c).hexdigest() for name, c in contents.items()}
+            checksums[name] = hashlib.sha256(content).hexdigest()
+        return checksums
 
 
 @contextlib.contextmanager
@@ -152,13 +155,13 @@ def write_codes_run(
     """
     folder, evaluation = Path(path), evaluation or Evaluation(outcomes={})
     options = plain_config(config)
-    snapshots = {step: item for step, item in enumerate((untrained, codes)) if item is not None}
+    snapshots = {1: codes} if untrained is None else {0: untrained, 1: codes}
     digest = hashlib.sha256(to_json([options, plan.measures()]).encode())
     for encoded in (*map(encode_codes, snapshots.values()), encode_evaluation(evaluation)):
         digest.update(pack_arrays(*encoded))
-    mark = digest.hexdigest()[:16]
+    fingerprint = digest.hexdigest()[:16]
     with open_run(folder, options) as writer:
-        if writer.manifest.plan is not None and writer.manifest.data_fingerprint != mark:
+        if writer.manifest.plan is not None and writer.manifest.data_fingerprint != fingerprint:
             require_same_config(folder, writer.manifest.config, options)
             raise InputError(f"{folder} holds a run with other codes or outcomes. Choose another folder.")
         if writer.manifest.status != "complete":
@@ -166,7 +169,7 @@ def write_codes_run(
                 # The user's outcomes stay those that measure generalization, and win where names are the same
                 plan = plan.model_copy(update={"primary": plan.primary or tuple(evaluation.outcomes)})
                 derived = dataclasses.replace(derived, outcomes=derived.outcomes | evaluation.outcomes)
-            writer.update(plan=plan, data_fingerprint=mark)
+            writer.update(plan=plan, data_fingerprint=fingerprint)
             for step, item in snapshots.items():
                 writer.add_codes(plan.he.composition, step, item, untrained=step == 0)
             writer.finish(evaluation if derived is None else evaluation + derived)

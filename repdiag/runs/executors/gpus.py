@@ -20,12 +20,16 @@ WORKER_BYTES = 3 * 2**29  # an allowance for CUDA's context, its libraries and a
 
 
 class Gpu(NamedTuple):
+    """One GPU: why it cannot be used, if it cannot, and how much of its memory is free."""
+
     name: str  # as CUDA_VISIBLE_DEVICES has it
     fault: str | None
     free_bytes: int
 
 
 class Placement(NamedTuple):
+    """Where a sweep's workers run."""
+
     auto: str  # the kind of device that "auto" stands for, in every run
     gpus: list[str]  # one entry for each worker that there is room for
 
@@ -33,21 +37,29 @@ class Placement(NamedTuple):
 def place_workers(
     asked: Collection[str | None], *, workers: int | None, threads: int, bf16: bool = False
 ) -> Placement:
-    """asked: the runs' `device` options, with None for a user's function, which picks its own."""
+    """Choose the CPU or the GPUs for a sweep, and give each worker a GPU that has room for it.
+
+    Args:
+        asked: The runs' `device` options, with None for a user's function, which picks its own.
+        workers: How many the user asked for, if they did.
+        threads: Of each worker.
+    """
     present = torch.cuda.is_available()
     for name in filter(None, asked):
         if not present or name == "mps":
             resolve_device(name, bf16=bf16)  # for its error or its warning
     if not present or set(asked) <= {"cpu", "mps"}:
         return Placement("cpu", [])
-    found = survey(bf16)
-    usable = [gpu for gpu in found if gpu.fault is None]
-    faults = [f"GPU {gpu.name} {gpu.fault}" for gpu in found if gpu.fault]
+    gpus = survey(bf16)
+    usable = [gpu for gpu in gpus if gpu.fault is None]
+    faults = [f"GPU {gpu.name} {gpu.fault}" for gpu in gpus if gpu.fault]
     if "cuda" in asked and not usable:
         raise InputError(f"device is 'cuda', but {'; '.join(faults)}. Use device 'cpu' or 'auto'.")
     warn(f"The sweep passes over a GPU: {fault}." for fault in faults)
     cores = workers_for_cores(threads)
-    seats = [gpu.name for turn in range(cores) for gpu in usable if turn < gpu.free_bytes // WORKER_BYTES]
+    seats = []  # a GPU's name for each worker that it has room for, taking the GPUs in turn
+    for turn in range(cores):
+        seats += [gpu.name for gpu in usable if turn < gpu.free_bytes // WORKER_BYTES]
     if usable and set(asked) <= {"auto", "cpu"} and workers is None and len(seats) < cores:
         # A step is many tiny operations, so a worker on a GPU cannot be counted on to outrun one on a core.
         warn(
@@ -63,6 +75,7 @@ def place_workers(
 
 
 def survey(bf16: bool) -> list[Gpu]:
+    """Try each visible GPU, in a process of its own."""
     with start_module(__name__, {}) as process:
         output, _ = process.communicate(json.dumps(bf16))
     if process.returncode:
@@ -79,11 +92,11 @@ def visible_gpus() -> list[str]:
 
 
 def main() -> None:
-    bf16, found = json.load(sys.stdin), []
+    bf16, gpus = json.load(sys.stdin), []
     for index, name in enumerate(visible_gpus()):
         fault = fault_of(torch.device("cuda", index), bf16)
-        found.append(Gpu(name, fault, 0 if fault else torch.cuda.mem_get_info(index)[0]))
-    print(json.dumps(found))
+        gpus.append(Gpu(name, fault, 0 if fault else torch.cuda.mem_get_info(index)[0]))
+    print(json.dumps(gpus))
 
 
 if __name__ == "__main__":

@@ -83,7 +83,8 @@ def _still_queued(folder: Path) -> dict[str, str]:
     except (ValueError, TypeError):
         ids = {}
     # Left by a command that was killed while it submitted. Nothing says which runs they are.
-    if unknown := queued - set(ids.values()):
+    unknown = queued - set(ids.values())
+    if unknown:
         _call("scancel", *sorted(unknown))
     # A new job that is given an old id could otherwise find the old job's arguments before its own.
     for path in folder.glob("*.pkl"):
@@ -130,6 +131,7 @@ def _submit(
 
 
 def _watch(ids: dict[str, str], folder: Path) -> Generator[Ended, None, None]:
+    """Each job's name and error, if any, as it ends. `ids` has the Slurm id of each job, by name."""
     began = answered = next_question = time.monotonic()
     over: dict[str, tuple[float, str]] = {}  # since when each job has been over, and how it ended
     while ids:
@@ -142,10 +144,12 @@ def _watch(ids: dict[str, str], folder: Path) -> Generator[Ended, None, None]:
                 if now - answered > _SECONDS_WITHOUT_ANSWER:
                     raise
             else:
-                latest = {name: states.get(number, _FORGOTTEN) for name, number in ids.items()}
-                over = {
-                    name: over.get(name, (now, state)) for name, state in latest.items() if state in _OVER
-                }
+                for name, number in ids.items():
+                    state = states.get(number, _FORGOTTEN)
+                    if state in _OVER:
+                        over.setdefault(name, (now, state))
+                    else:
+                        over.pop(name, None)  # it may have been requeued
         present = set(folder.glob("*.result.json"))
         for name, number in list(ids.items()):
             if _result_path(folder, name) in present:
@@ -201,6 +205,7 @@ def _requeue_if_preempted(number: str) -> None:
 
 
 def _states(folder: Path) -> dict[str, str]:
+    """The state of each of the folder's jobs that Slurm still lists, by its id."""
     flags = ("--me", "--all", "--array", "--noheader", "--states=all", "--format=%i %T")
     listing = _call("squeue", *flags, f"--name={queue_name(folder)}")
     return {words[0]: words[1] for words in map(str.split, listing.splitlines()) if len(words) == 2}

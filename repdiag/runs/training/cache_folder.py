@@ -8,7 +8,8 @@ from platformdirs import user_cache_path
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("REPDIAG_CACHE"):
+    chosen = os.environ.get("REPDIAG_CACHE")
+    if chosen:
         return Path(chosen).expanduser()
     if sys.platform == "darwin":  # there platformdirs would follow XDG_CACHE_HOME, away from existing caches
         return Path.home() / "Library" / "Caches" / "repdiag"

@@ -28,14 +28,16 @@ def resolve_device(name: str, *, bf16: bool = False) -> torch.device:
         raise InputError(
             f"device is {name!r}, but torch {torch.__version__} finds no {name.upper()} device here. {advice}"
         )
-    if fault := fault_of(torch.device(name), bf16):
+    fault = fault_of(torch.device(name), bf16)
+    if fault:
         raise InputError(f"device is {name!r}, but that device {fault}. {advice}")
     return torch.device("cuda", torch.cuda.current_device()) if name == "cuda" else torch.device(name)
 
 
 def _automatic(bf16: bool) -> torch.device:
     if torch.cuda.is_available():
-        if not (fault := fault_of(torch.device("cuda"), bf16)):
+        fault = fault_of(torch.device("cuda"), bf16)
+        if not fault:
             return torch.device("cuda", torch.cuda.current_device())
         warn([f"Training on the CPU, because the CUDA device {fault}."])
     elif torch.backends.mps.is_available():  # no trial here: a fault in Metal can end the process
@@ -53,12 +55,12 @@ def fault_of(device: torch.device, bf16: bool = False) -> str | None:
     expected = _trial(torch.device("cpu"), False)
     try:
         with deterministic(device):
-            found = _trial(device, bf16)
+            actual = _trial(device, bf16)
     except (RuntimeError, TypeError, AssertionError) as error:  # torch raises each, for what it lacks
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         return f"fails a trial step with torch {torch.__version__} ({reason:.200})"
     for name, right in expected.items():
-        if not (found[name] - right).norm() <= _TOLERANCE[bf16] * right.norm():
+        if not (actual[name] - right).norm() <= _TOLERANCE[bf16] * right.norm():
             return f"gets {name} wrong with torch {torch.__version__}"
     return None
 

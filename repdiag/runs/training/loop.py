@@ -38,7 +38,8 @@ def take_step(stage: Stage, step: int, context: Context) -> dict[str, Tensor]:
         for objective in stage.objectives:
             with torch.enable_grad(), _precision(context):
                 terms = objective.loss(step)
-            for parameter in (parameters := objective.optimizer.parameters):
+            parameters = objective.optimizer.parameters
+            for parameter in parameters:
                 parameter.grad = None
             terms["loss"].backward(inputs=[p for p in parameters if p.requires_grad])
             if objective.clip_norm is not None:
@@ -82,14 +83,14 @@ def run_stage(
         for done in range(len(history) + 1, stage.steps + 1):
             unread.append(take_step(stage, done - 1, context))
             bar.update()
-            due = bool(signals) or time.monotonic() - saved_at > CHECKPOINT_SECONDS
-            if due or done in pauses or done == stage.steps or len(unread) == _STEPS_BETWEEN_READS:
+            save_is_due = bool(signals) or time.monotonic() - saved_at > CHECKPOINT_SECONDS
+            if save_is_due or done in pauses or done == stage.steps or len(unread) == _STEPS_BETWEEN_READS:
                 _read_losses(stage, unread, history)
                 require_held(checkpoint.parent)
                 bar.set_postfix(loss=f"{history[-1]['loss']:.3g}", refresh=False)
                 on_history(history)
                 pause(done)
-                if due or signals:
+                if save_is_due or signals:
                     save_checkpoint(checkpoint, stage, history)
                     saved_at = time.monotonic()
                     if signals:
@@ -101,7 +102,10 @@ def run_stage(
 def _read_losses(stage: Stage, unread: list[dict[str, Tensor]], history: History) -> None:
     """Move `unread` into `history`. Nothing is saved without passing here, so no NaN is ever saved."""
     advice = "Nothing from after that was saved. Lower the learning rate or the HE weight, in a new folder."
-    values = iter(torch.stack([term.float() for terms in unread for term in terms.values()]).tolist())
+    every_term: list[Tensor] = []
+    for terms in unread:
+        every_term += [term.float() for term in terms.values()]
+    values = iter(torch.stack(every_term).tolist())  # one wait for the device
     for terms in unread:
         row = {name: next(values) for name in terms}
         step = len(history) + 1

@@ -28,7 +28,7 @@ def run_name(config: RunConfig, parent: Path) -> str:
             if parse(others).identity()[key] == changed[key]:
                 changed = others
     short = _spelled(config, changed)
-    with contextlib.suppress(InputError):
+    with contextlib.suppress(InputError):  # this very run may be there under format 1's name
         require_same_config(parent, defaults | read_manifest(parent / short).config, wanted)
         return short
     with contextlib.suppress(InputError):
@@ -38,6 +38,7 @@ def run_name(config: RunConfig, parent: Path) -> str:
 
 
 def _spelled(config: RunConfig, options: dict[str, Any]) -> str:
+    """The name with these options, made safe for a file system."""
     exact = "".join(f"-{key}={value}" for key, value in options.items())
     readable = re.sub(r"[^A-Za-z0-9_.=-]+", "_", exact)[:100]
     if readable != exact:  # two configs must not share a name

@@ -48,16 +48,19 @@ class AdamW:
         """Follow the gradients at this share of the peak learning rates."""
         first = 0
         for group, peak in self.groups:
-            moving = [
-                (p, p.grad, self.state_of(k, p)) for k, p in enumerate(group, first) if p.grad is not None
-            ]
+            parameters, gradients, states = [], [], []
+            for position, parameter in enumerate(group, first):
+                if parameter.grad is not None:
+                    parameters.append(parameter)
+                    gradients.append(parameter.grad)
+                    states.append(self.state_of(position, parameter))
             adamw(
-                [parameter for parameter, _, _ in moving],
-                [gradient for _, gradient, _ in moving],
-                exp_avgs=[state["exp_avg"] for *_, state in moving],
-                exp_avg_sqs=[state["exp_avg_sq"] for *_, state in moving],
+                parameters,
+                gradients,
+                exp_avgs=[state["exp_avg"] for state in states],
+                exp_avg_sqs=[state["exp_avg_sq"] for state in states],
                 max_exp_avg_sqs=[],
-                state_steps=[state["step"] for *_, state in moving],
+                state_steps=[state["step"] for state in states],
                 fused=self._fused,
                 amsgrad=False,
                 beta1=self._betas[0],

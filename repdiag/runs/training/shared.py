@@ -22,7 +22,9 @@ def once_per_process(measure: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(measure)
     def remembered(*args: P.args, **kwargs: P.kwargs) -> T:
-        if (key := (*map(_identity, (*args, *kwargs.values())), *kwargs)) not in results:
+        arguments = [*args, *kwargs.values()]
+        key = (*map(_identity, arguments), *kwargs.keys())
+        if key not in results:
             results[key] = measure(*args, **kwargs)
         return results[key]
 
