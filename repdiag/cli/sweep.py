@@ -41,7 +41,9 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
         args.study, out=args.out, report=args.report, workers=args.workers, executor=args.executor
     )
     result = analysis.summary | {"report": analysis.report}
-    text = str(analysis) + (f"\nPublished in {args.report}" if args.report else "")
+    text = str(analysis)
+    if args.report:
+        text += f"\nPublished in {args.report}"
     args.exit_status = 1 if result["problems"] else 0  # the result is still wanted, but a script must notice
     return result, text
 
@@ -59,7 +61,12 @@ def _list_runs(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
         }
         for name, run in plan.runs.items()
     ]
-    width = max(len(run["arm"]) + 2 if run["arm"] else 0 for run in runs)
-    lines = [f"{run['status']:<12}{run['arm'] or '':<{width}}{run['run']}" for run in runs]
-    counts = ", ".join(f"{count} {status}" for status, count in Counter(r["status"] for r in runs).items())
-    return {"out": plan.folder, "runs": runs}, "\n".join([*lines, f"Runs in {plan.folder}: {counts}."])
+    arm_width = max((len(run["arm"]) + 2 for run in runs if run["arm"]), default=0)
+    lines = []
+    for run in runs:
+        arm = run["arm"] or ""
+        lines.append(run["status"].ljust(12) + arm.ljust(arm_width) + run["run"])
+    statuses = Counter(run["status"] for run in runs)
+    counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
+    lines.append(f"Runs in {plan.folder}: {counts}.")
+    return {"out": plan.folder, "runs": runs}, "\n".join(lines)

@@ -40,6 +40,7 @@ class CKA(Result):
     warnings: tuple[str, ...]
 
     def to_frame(self) -> "pd.DataFrame":
+        """One row, with the value and the number of items compared."""
         import pandas as pd
 
         return pd.DataFrame([{"value": self.value, "items": self.items}])
@@ -88,7 +89,8 @@ def _prepare(x: np.ndarray, name: str, unit: str) -> tuple[np.ndarray, float]:
         raise InputError(f"{name} is the same in all {len(x)} {unit}, so its CKA is undefined.")
     centred = x - x.mean(axis=0, dtype=np.float64)
     centred /= np.linalg.norm(centred)
-    if (own := _hsic(centred, centred)) < 1e-12:
+    own = _hsic(centred, centred)
+    if own < 1e-12:
         raise InputError(
             f"{name} has no pattern of similarity among its {len(x)} {unit}: they are all equally far apart, "
             "or all but one are equal. Debiased CKA is undefined there."

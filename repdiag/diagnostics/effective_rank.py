@@ -27,6 +27,7 @@ class EffectiveRank(Result):
         value: From 1 to `columns`.
         columns: The codes' width.
         variance_share: Each principal direction's share of the variance, largest first.
+        warnings: Reasons to doubt the value.
 
     Example:
         >>> import numpy as np, repdiag
@@ -44,6 +45,7 @@ class EffectiveRank(Result):
         return self.value
 
     def to_frame(self) -> "pd.DataFrame":
+        """One row, with the effective rank and the codes' number of columns."""
         import pandas as pd
 
         return pd.DataFrame({"effective_rank": [self.value], "columns": [self.columns]})
@@ -93,7 +95,8 @@ def whitened(matrix: np.ndarray, index: np.ndarray, directions: int) -> np.ndarr
     """All rows, along the leading principal directions of those at `index`, each scaled to variance 1."""
     scatter, mean = _scatter(matrix, index, "whole")
     values, vectors = eigh(scatter)
-    if directions > (rank := np.count_nonzero(values > 1e-10 * values[-1])):
+    rank = np.count_nonzero(values > 1e-10 * values[-1])
+    if directions > rank:
         raise InputError(
             f"whiten is {directions}, but whole (shape {matrix.shape}) varies in only {rank} directions."
         )

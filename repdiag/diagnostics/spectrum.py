@@ -52,6 +52,7 @@ class Spectrum(Result):
     warnings: tuple[str, ...]
 
     def to_frame(self) -> "pd.DataFrame":
+        """A row for each frequency, with its mean power."""
         import pandas as pd
 
         return pd.DataFrame({"frequency": self.frequency, "power": self.power})
@@ -94,7 +95,8 @@ def spectrum(images: ArrayLike, cutoff: float = 0.25, reference: ArrayLike | Non
 
     slope = None
     fitted = frequency <= NYQUIST  # rings beyond it hold only the corners of the plane
-    if empty := int((power[fitted] < _EMPTY_RING * plane.mean()).sum()):
+    empty = int((power[fitted] < _EMPTY_RING * plane.mean()).sum())
+    if empty:
         notes.append(f"{empty} of {fitted.sum()} frequency rings hold no power, so there is no slope.")
     else:
         slope = float(np.polyfit(np.log(frequency[fitted]), np.log(power[fitted]), 1)[0])

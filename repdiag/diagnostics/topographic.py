@@ -56,6 +56,7 @@ class TopographicSimilarity(Result):
     warnings: tuple[str, ...]
 
     def to_frame(self) -> "pd.DataFrame":
+        """One row, with the value, its ceiling, the number of items and the metric."""
         import pandas as pd
 
         return pd.DataFrame([{name: getattr(self, name) for name in ("value", "ceiling", "items", "metric")}])
@@ -102,17 +103,17 @@ def topographic_similarity(
             "codes holds integers, which were taken as magnitudes. If they are symbols, call "
             "topographic_similarity with metric='hamming' or 'edit'. If not, pass them as floats."
         )
-    coded = isinstance(meanings, list | tuple) and len(meanings) > 0 and _is_matrix(meanings[0])
-    if coded:
+    has_part_codes = isinstance(meanings, list | tuple) and len(meanings) > 0 and _is_matrix(meanings[0])
+    if has_part_codes:
         parts = {f"meanings[{k}]": as_matrix(part, f"meanings[{k}]") for k, part in enumerate(meanings)}
     else:
         parts = {"meanings": _part_indices(meanings)}
     rows = same_rows(parts | {"codes": whole})
 
     if groups is None:
-        groups = "rows" if coded else parts["meanings"]
+        groups = "rows" if has_part_codes else parts["meanings"]
     grouping = read_groups(groups, rows, None, "codes")
-    index, count = grouping.of_row, len(grouping)
+    item_of_row, count = grouping.of_row, len(grouping)
     notes += grouping.copy_warnings([*parts.values()], "meanings", "pairs of copies raise the value")
     if count < _FEWEST:
         raise InputError(
@@ -125,23 +126,25 @@ def topographic_similarity(
     def distances(array: np.ndarray, name: str) -> np.ndarray:
         return _distances((grouping.means(array) + array[0])[chosen], name, metric)
 
-    if coded:
-        apart = sum(distances(part, name) for name, part in parts.items())
+    if has_part_codes:
+        meaning_distances = sum(distances(part, name) for name, part in parts.items())
     else:
-        ids = parts["meanings"][np.unique(index, return_index=True)[1]]
-        if (ids[index] != parts["meanings"]).any():
+        _, first_rows = np.unique(item_of_row, return_index=True)
+        ids = parts["meanings"][first_rows]
+        if (ids[item_of_row] != parts["meanings"]).any():
             raise InputError(f"groups ({count} ids) joins rows with different part ids. Leave groups out.")
-        apart = pdist(ids[chosen], "hamming")
-    ranks = _ranks(np.asarray(apart), "meanings", len(chosen))
+        meaning_distances = pdist(ids[chosen], "hamming")
+    ranks = _ranks(np.asarray(meaning_distances), "meanings", len(chosen))
     if metric in _SYMBOLIC:
         messages, varied = _commonest(whole, grouping)
         items, ceiling = messages[chosen].tolist(), 1.0
-        between = squareform(cdist(items, items, scorer=_SYMBOLIC[metric]))
+        code_distances = squareform(cdist(items, items, scorer=_SYMBOLIC[metric]))
         if varied:
             notes.append(f"{varied} of {count} items have several messages. Each counts by its commonest.")
     else:
-        between, ceiling = distances(whole, "codes"), ranks.std() / np.arange(len(ranks)).std()
-    value = np.corrcoef(ranks, _ranks(between, "codes", len(chosen)))[0, 1]
+        code_distances = distances(whole, "codes")
+        ceiling = ranks.std() / np.arange(len(ranks)).std()
+    value = np.corrcoef(ranks, _ranks(code_distances, "codes", len(chosen)))[0, 1]
     return TopographicSimilarity(float(value), float(ceiling), len(chosen), metric, warn(notes))
 
 
@@ -156,8 +159,8 @@ def _part_indices(meanings: ArrayLike) -> np.ndarray:
             f"meanings (shape {ids.shape}, type {ids.dtype}) must be [n, k] ids of two or more parts. "
             "Pass part codes as a list of [n, d] arrays."
         )
-    found = read_groups(meanings, len(ids), None, "meanings")
-    return found.ids[found.of_row]
+    grouping = read_groups(meanings, len(ids), None, "meanings")
+    return grouping.ids[grouping.of_row]
 
 
 def _messages(codes: ArrayLike) -> np.ndarray:
@@ -186,9 +189,12 @@ def _commonest(messages: np.ndarray, groups: Groups) -> tuple[np.ndarray, int]:
 
 def _distances(items: np.ndarray, name: str, metric: str) -> np.ndarray:
     """The distance within each pair of items, scaled to a mean of 1."""
-    if metric == "cosine" and (zeros := int((~items.any(axis=1)).sum())):
-        raise InputError(f"{name} is all zeros for {zeros} of {len(items)} items; use metric='euclidean'.")
     if metric == "cosine":
+        zeros = int((~items.any(axis=1)).sum())
+        if zeros:
+            raise InputError(
+                f"{name} is all zeros for {zeros} of {len(items)} items; use metric='euclidean'."
+            )
         distances = pdist(items, "cosine")
         distances[distances < 1e-14] = 0  # parallel items differ by rounding error alone
     else:

@@ -55,6 +55,7 @@ class TreeReconstructionError(Result):
         return self.value
 
     def to_frame(self) -> pd.DataFrame:
+        """One row, with the distance used, the value and its baseline."""
         return pd.DataFrame({"distance": [self.distance], "value": [self.value], "baseline": [self.baseline]})
 
     def _draw(self, ax: "Axes") -> None:
@@ -102,7 +103,8 @@ def tree_reconstruction_error(
             errors, baseline = np.einsum("ij,ij->i", y, y) / variance, 1.0
         else:
             lengths = np.linalg.norm(y, axis=1, keepdims=True)
-            if zeros := int((lengths == 0).sum()):
+            zeros = int((lengths == 0).sum())
+            if zeros:
                 raise InputError(
                     f"whole (shape {y.shape}) has {zeros} rows of zeros, which have no direction. "
                     'Use distance="squared".'
@@ -114,7 +116,8 @@ def tree_reconstruction_error(
             errors = np.maximum(0, 1 - np.einsum("ij,ij->i", y, sums[grouping.of_row]))
             baseline = float(1 - np.linalg.norm(y.mean(axis=0)))
     notes = index_warnings(whole=whole, groups=groups)
-    if (free := design.shape[1] - len(grouping.names) + 1) >= _NEAR_COMBINATIONS * len(grouping):
+    free = design.shape[1] - len(grouping.names) + 1
+    if free >= _NEAR_COMBINATIONS * len(grouping):
         notes.append(
             f"{free} free vectors are fitted to {len(grouping)} combinations, so even a lookup table gets a "
             "low tree reconstruction error. Add combinations that share parts."
@@ -143,10 +146,10 @@ def _least_squares(design: sparse.csr_matrix, counts: np.ndarray, totals: np.nda
         scale = sparse.diags(gram.diagonal() ** -0.5)
         scaled, solved = (scale @ gram @ scale).tocsr(), []
         for start in range(0, target.shape[1], _COLUMNS_AT_ONCE):
-            found = _conjugate_gradients(scaled, scale @ target[:, start : start + _COLUMNS_AT_ONCE])
-            if found is None:
+            block = _conjugate_gradients(scaled, scale @ target[:, start : start + _COLUMNS_AT_ONCE])
+            if block is None:
                 break
-            solved.append(scale @ found)
+            solved.append(scale @ block)
         else:
             return np.hstack(solved)
     return splu(gram).solve(target)
@@ -178,5 +181,5 @@ def _align(design: sparse.csr_matrix, directions: np.ndarray, start: np.ndarray)
         return 1 - cosines.sum(), (stretched.T @ sums).ravel()
 
     options = {"maxiter": _MOST_STEPS, "ftol": tolerance, "gtol": 1e-10}
-    found = optimize.minimize(loss, (start / step).ravel(), jac=True, method="L-BFGS-B", options=options)
-    return found.x.reshape(start.shape) * step
+    optimum = optimize.minimize(loss, (start / step).ravel(), jac=True, method="L-BFGS-B", options=options)
+    return optimum.x.reshape(start.shape) * step

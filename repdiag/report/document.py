@@ -38,6 +38,8 @@ VERDICT, CONTENTS = "Verdict", "Contents"
 
 @dataclass(frozen=True)
 class Paragraph:
+    """A paragraph of running text."""
+
     text: str
 
 

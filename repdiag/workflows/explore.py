@@ -30,6 +30,7 @@ from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.measure.engine import Engine
 
 _KINDS = {"he": "Homomorphism Error (HE)", "he_transfer": "Transfer HE"}
+_DRAWN_BY_THE_TRAINED_MODEL = "At every step, a row's image is what the trained model draws for it."
 
 
 class Explorer:
@@ -55,7 +56,14 @@ class Explorer:
         self._scene, self._html, self.notes = scene, render(scene), scene.notes
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the page as one HTML file, which needs no network, and return its path."""
+        """Write the page as one HTML file, which needs no network.
+
+        Args:
+            path: Where to write it. The name must end in .html or .htm.
+
+        Returns:
+            The file's path.
+        """
         file = Path(path).expanduser()
         if file.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"path must name an .html file, but is {str(file)!r}.")
@@ -176,9 +184,9 @@ def explore(
         texts, images, notes = _previews(opened, inputs, len(last), rows)
     if len(rows) < len(last):
         notes = (_sample_note(last, rows), *notes)
-    if (all_answers.model or all_answers.adapted) and not (
-        all_answers.correct or all_answers.adapted_correct
-    ):
+    has_answers = all_answers.model or all_answers.adapted
+    has_marks = all_answers.correct or all_answers.adapted_correct
+    if has_answers and not has_marks:
         notes += ("No row is marked right or wrong. Pass the true answers as truth, or pass correct.",)
 
     scene = Scene(
@@ -215,7 +223,9 @@ def _open(source: object, composition: str | None) -> _Source:
 def _answers(source: _Source, codes: Codes, **given: Any) -> Answers:
     """The user's answers in place of the stored ones. Adapted answers alone are added to those."""
     given = {name: value for name, value in given.items() if value is not None}
-    stored = (source.answers() if given.keys() <= {"adapted"} else None) or Answers()
+    stored = Answers()
+    if given.keys() <= {"adapted"}:
+        stored = source.answers() or stored
     if not given:
         return stored
     adds_to_stored = bool(stored.model or stored.correct)
@@ -226,9 +236,9 @@ def _answers(source: _Source, codes: Codes, **given: Any) -> Answers:
         elif adds_to_stored and stored.true:
             given["truth"] = stored.true
     own = row_answers(len(codes), **given)
-    return (
-        replace(stored, adapted=own.adapted, adapted_correct=own.adapted_correct) if adds_to_stored else own
-    )
+    if adds_to_stored:
+        return replace(stored, adapted=own.adapted, adapted_correct=own.adapted_correct)
+    return own
 
 
 def _views(
@@ -299,9 +309,7 @@ def _from_run(run: LoadedRun, composition: str | None) -> _Source:
         measure=functools.partial(run.plan.at, name),
         headline=run.plan.he.site,
         inputs=inputs,
-        about_inputs=("At every step, a row's image is what the trained model draws for it.",)
-        if draws
-        else (),
+        about_inputs=(_DRAWN_BY_THE_TRAINED_MODEL,) if draws else (),
         answers=lambda: run.evaluation().answers if name == run.plan.he.composition else None,
     )
 
@@ -324,9 +332,12 @@ def _errors(source: _Source, codes: Codes, site: str, step: int) -> tuple[np.nda
     for kind, scored in (("he", ~codes.heldout), ("he_transfer", codes.heldout)):
         if not scored.any():
             continue
-        if (result := source.measured.get((kind, step), {}).get(site)) is None:
-            record = next(r for r in engine.take(measure, step, [kind]) if r.column == kind)
-            if (result := record.result) is None:
+        result = source.measured.get((kind, step), {}).get(site)
+        if result is None:
+            records = engine.take(measure, step, [kind])
+            record = next(record for record in records if record.column == kind)
+            result = record.result
+            if result is None:
                 sentences.append(f"{_KINDS[kind]}: {record.warnings[0]}")
                 continue
         by_row = result.by_row["error"].to_numpy()  # transfer HE is given all rows, and HE only its own
@@ -369,8 +380,10 @@ def _labels(codes: Codes) -> dict[str, np.ndarray]:
 
 
 def _combinations(codes: Codes, rows: np.ndarray) -> list[str]:
+    """Each row's combination in words: "colour = red, shape = cube"."""
     names = codes.part_names if codes.groups.ndim == 2 else ("combination",)
-    return [
-        ", ".join(f"{name} = {shortened(str(value), 80)}" for name, value in zip(names, ids, strict=True))
-        for ids in codes.groups[rows].reshape(len(rows), -1).tolist()
-    ]
+    texts = []
+    for ids in codes.groups[rows].reshape(len(rows), -1).tolist():
+        parts = [f"{name} = {shortened(str(value), 80)}" for name, value in zip(names, ids, strict=True)]
+        texts.append(", ".join(parts))
+    return texts

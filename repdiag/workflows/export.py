@@ -11,13 +11,16 @@ from repdiag.core.files import read_file, write_file, writing_to
 
 def export(task: str, out: str | Path, *, split: str | None = None, seed: int = 0) -> dict[Path, int]:
     """The files written, each with its number of lines. A file with other content is never replaced."""
-    modules = {name: f"{tasks.__name__}.{name}.export" for name in tasks.TASKS}
-    require_choice("task", task, [name for name in modules if importlib.util.find_spec(modules[name])])
+    exporters = {}
+    for name in tasks.TASKS:
+        module = f"{tasks.__name__}.{name}.export"
+        if importlib.util.find_spec(module):
+            exporters[name] = module
+    require_choice("task", task, exporters)
+
     folder = Path(out).expanduser()
-    texts = {
-        folder / name: text
-        for name, text in importlib.import_module(modules[task]).files(split, seed).items()
-    }
+    files = importlib.import_module(exporters[task]).files(split, seed)
+    texts = {folder / name: text for name, text in files.items()}
     with writing_to(folder):
         for path, text in texts.items():
             if path.exists() and read_file(path) != text.encode():

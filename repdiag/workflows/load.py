@@ -17,13 +17,22 @@ class LoadedRun(Run):
     Its methods are `codes` and `state_dict`, and for a built-in task also `model` and `data`.
 
     Attributes:
-        path: the run's folder.
-        config: its options.
-        history: a table with a row for each step of its training.
-        summary: what `analyze` found, or None before it has run.
-        steps: the steps at which codes were recorded.
-        compositions: the kinds of composition that have codes.
-        networks: the names that `state_dict` takes.
+        path: The run's folder.
+        config: Its options.
+        history: A table with a row for each step of its training.
+        summary: What `analyze` found, or None before it has run.
+        steps: The steps at which codes were recorded.
+        compositions: The kinds of composition that have codes.
+        networks: The names that `state_dict` takes.
+
+    Example:
+        >>> import tempfile, numpy as np, repdiag
+        >>> left, right, noise = np.random.default_rng(0).normal(size=(3, 40, 2))
+        >>> diagnosis = repdiag.diagnose(repdiag.Codes([left, right], left + right + noise, "rows"))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     run = repdiag.load(diagnosis.save(folder))
+        ...     run.codes().whole["codes"].shape, run.built_in
+        ((40, 2), False)
     """
 
     def model(self) -> Any:
@@ -52,7 +61,8 @@ class LoadedRun(Run):
         from repdiag.instrument.compositions import Compositions
 
         live = tasks.live(self._require_built_in("inputs"))
-        composition = self.plan.he.composition if composition is None else composition
+        if composition is None:
+            composition = self.plan.he.composition
         require_choice("composition", composition, self.compositions)
         codes = self.codes(composition=composition)
         parts, whole = live.inputs(self, composition)
@@ -66,7 +76,7 @@ class LoadedRun(Run):
             return [block[row] for row in rows] if isinstance(block, list) else block[rows]
 
         return Compositions(
-            parts and list(map(kept, parts)),
+            parts and [kept(part) for part in parts],
             kept(whole),
             kept(codes.groups),
             labels={name: kept(values) for name, values in codes.labels.items()},
@@ -76,7 +86,8 @@ class LoadedRun(Run):
 
     @property
     def built_in(self) -> bool:
-        """A user's config may name any task, one of ours included, but their run holds no networks."""
+        """Whether this is a run of a built-in task, so that it has `model()` and `data()`."""
+        # A user's config may name any task, one of ours included, but their run holds no networks.
         return bool(self.networks) and self.config.get("task") in tasks.TASKS
 
     def _require_built_in(self, wanted: str) -> str:

@@ -33,27 +33,46 @@ def train(
     progress: bool = True,
     **options: Any,
 ) -> LoadedRun:
-    """Train one run, or resume it, and return it.
+    """Train one run of a built-in task, or resume it. A run that is finished is not trained again.
 
-    out: the run folder; by default one under runs/, named from the options.
-    config: a TOML file or a mapping of options, such as another run's config. Keywords take precedence.
-    options: what `repdiag train --help` lists, such as task="relational", teacher="adversarial", he_reg=0.1.
+    Args:
+        out: The run folder. By default, one under runs/, named from the options.
+        config: A TOML file or a mapping of options, such as another run's config. Keywords take precedence.
+        progress: Whether to show progress bars.
+        **options: What `repdiag train --help` lists, such as task="relational" or he_reg=0.1.
+
+    Returns:
+        The finished run, as `load` opens it.
+
+    Example:
+        >>> import tempfile, repdiag
+        >>> tiny = {"task": "scan", "layers": 1, "width": 8, "steps": 2, "commands": 200, "clauses": 1}
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     run = repdiag.train(out=folder, config=tiny, snapshots=2, progress=False)
+        ...     run.steps
+        [0, 2]
     """
-    given = dict(config) if isinstance(config, Mapping) else {} if config is None else read_toml(config)
-    resolved = tasks.parse_config(given | options)
-    folder = Path("runs", run_name(resolved, Path("runs"))) if out is None else Path(out).expanduser()
+    if config is None:
+        stored_options = {}
+    elif isinstance(config, Mapping):
+        stored_options = dict(config)
+    else:
+        stored_options = read_toml(config)
+    run_config = tasks.parse_config(stored_options | options)
+    folder = Path("runs", run_name(run_config, Path("runs"))) if out is None else Path(out).expanduser()
     with showing_progress(progress):
-        return train_config(resolved, folder)
+        return train_config(run_config, folder)
 
 
 def train_config(config: RunConfig, folder: Path) -> LoadedRun:
+    """`train`, for options that are already validated."""
     device = resolve_device(config.device, bf16=config.bf16)
     if config.tensorboard:
         require_tensorboard()
     with open_run(folder, config.model_dump(mode="json")) as writer, deterministic(device):
         # A run that predates an option was trained as that option's default has it.
-        saved = type(config).parse({}).identity() | {"task": None} | writer.manifest.config
-        require_same_config(folder, saved, config.identity())
+        defaults = type(config).parse({}).identity() | {"task": None}
+        require_same_config(folder, defaults | writer.manifest.config, config.identity())
         if writer.manifest.status != "complete":
             with _memory_errors_explained():
                 _train(config, device, writer)
@@ -65,23 +84,32 @@ def train_config(config: RunConfig, folder: Path) -> LoadedRun:
 
 
 def _build(config: RunConfig, device: torch.device, writer: RunWriter) -> Task:
+    """The task's data and networks. A run that has begun must get the data that it began with."""
+
     def build() -> Task:
         with seeded(device, config.seed, "build"):
             return tasks.build(config, device)
 
     begun = writer.manifest.status == "complete" or (writer.folder / RESUME).exists()
-    frozen = writer.manifest.frozen_fingerprint if begun else None
-    task = (_as_begun(build, device, frozen) if frozen else None) or build()
+    task = None
+    if begun and writer.manifest.frozen_fingerprint:
+        task = _with_same_frozen_networks(build, device, writer.manifest.frozen_fingerprint)
+    if task is None:
+        task = build()
     if writer.manifest.data_fingerprint not in (None, task.fingerprint):
         raise InputError(f"{writer.folder} was begun on other data. Use that data, or choose another folder.")
     return task
 
 
-def _as_begun(build: Callable[[], Task], device: torch.device, frozen: str) -> Task | None:
-    """A run that moves to another kind of device keeps the cached networks that it was trained against."""
+def _with_same_frozen_networks(build: Callable[[], Task], device: torch.device, frozen: str) -> Task | None:
+    """The task, built from whichever device's cached networks have the fingerprint `frozen`, if any do.
+
+    So a run that moves to another kind of device keeps the networks that it was trained against.
+    """
     for kind in dict.fromkeys((device.type, "cpu", "cuda", "mps")):
         with contextlib.suppress(NotCached), borrowing(kind):
-            if _frozen_fingerprint(task := build()) == frozen:
+            task = build()
+            if _frozen_fingerprint(task) == frozen:
                 return task
     return None
 
@@ -109,14 +137,14 @@ def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:
             for composition, codes in task.codes().items():
                 writer.add_codes(composition, step, codes, untrained=step == 0)
 
-    pauses = {round(task.stage.steps * k / (config.snapshots - 1)) for k in range(config.snapshots)}
+    snapshot_steps = {round(task.stage.steps * k / (config.snapshots - 1)) for k in range(config.snapshots)}
     context = Context(config.seed, device, config.bf16)
-    silent = contextlib.nullcontext(lambda history: None)
+    no_log = contextlib.nullcontext(lambda history: None)
     try:
-        with tensorboard_log(writer.folder / "tensorboard") if config.tensorboard else silent as log:
+        with tensorboard_log(writer.folder / "tensorboard") if config.tensorboard else no_log as log:
             checkpoint = writer.folder / RESUME
             history = run_stage(
-                task.stage, context, checkpoint, pauses=pauses, on_pause=record, on_history=log
+                task.stage, context, checkpoint, pauses=snapshot_steps, on_pause=record, on_history=log
             )
     except TrainingError as error:
         writer.update(status="failed", error=str(error))
@@ -129,14 +157,12 @@ def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:
 def _frozen_fingerprint(task: Task) -> str:
     """A hash of the networks that a checkpoint does not restore."""
     restored = set(task.stage.modules.modules())
-    return fingerprint(
-        {
-            f"{name}.{key}": tensor.cpu().numpy()
-            for name, network in task.networks.items()
-            if network not in restored
-            for key, tensor in network.state_dict().items()
-        }
-    )
+    weights = {}
+    for name, network in task.networks.items():
+        if network not in restored:
+            for key, tensor in network.state_dict().items():
+                weights[f"{name}.{key}"] = tensor.cpu().numpy()
+    return fingerprint(weights)
 
 
 @contextlib.contextmanager

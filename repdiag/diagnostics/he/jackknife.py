@@ -17,6 +17,8 @@ _FLOOR = 1e-12  # errors from Gram matrices are not resolved below this share of
 
 
 class _Term(NamedTuple):
+    """One jackknife estimate of variance, with its degrees of freedom."""
+
     variance: float
     freedom: int
 

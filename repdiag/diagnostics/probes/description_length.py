@@ -59,6 +59,7 @@ class DescriptionLength(Result):
     warnings: tuple[str, ...]
 
     def to_frame(self) -> "pd.DataFrame":
+        """One row, with the code's length in bits, the compression, and the baseline and control."""
         import pandas as pd
 
         names = ("kind", "bits", "uniform_bits", "compression", "baseline", "control")

@@ -64,6 +64,7 @@ class Probe(Result):
     warnings: tuple[str, ...]
 
     def to_frame(self) -> "pd.DataFrame":
+        """One row, with the score, its interval, and the baseline and control to read it against."""
         import pandas as pd
 
         low, high = self.ci or (np.nan, np.nan)

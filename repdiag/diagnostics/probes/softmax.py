@@ -48,6 +48,8 @@ class Vector(NamedTuple):
 
 
 class _Gradient(NamedTuple):
+    """The gradient of the loss with respect to the weights and to the bias."""
+
     weights: np.ndarray
     bias: np.ndarray
 

@@ -82,7 +82,8 @@ def accuracy_paragraph(accuracy: Accuracy, evaluation: Evaluation, plan: Plan) -
     if accuracy.seen is not None:
         text = f"The model is right on {show_share(accuracy.seen)} of the inputs that were scored."
         return f"{text} None of them is held out. {_worst(accuracy, 'combination')}".strip()
-    if outcomes := model_outcomes(evaluation):
+    outcomes = model_outcomes(evaluation)
+    if outcomes:
         return _outcomes(outcomes, plan)
     if accuracy.estimate is not None:
         return ""

@@ -166,7 +166,8 @@ def _worst_predicted(he: Record) -> Tabular:
         "This is not about the model's answers. A combination's HE is relative to its own "
         "distance from the mean code, unlike the explorer's row error, which is relative to all rows'."
     )
-    if unscored := he.details.get("unsupported"):
+    unscored = he.details.get("unsupported")
+    if unscored:
         names = "; ".join(map(comma_separated, unscored[:_WORST_GROUPS]))
         more = "; ..." if len(unscored) > _WORST_GROUPS else ""
         caption += (

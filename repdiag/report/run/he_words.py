@@ -40,7 +40,8 @@ def he_paragraph(run: Run, summary: Summary) -> str:
             f"Its floor, the variation among inputs of one combination, is {show(floor)}, "
             f"which leaves {show(interaction)} for how the parts combine."
         )
-    if (transfer := summary.diagnostics.get("he_transfer")) is not None:
+    transfer = summary.diagnostics.get("he_transfer")
+    if transfer is not None:
         sentences.append(f"On the held-out combinations (transfer HE) it is {show(transfer)}.")
     if run.config.get("he_reg"):
         sentences.append(
@@ -75,7 +76,8 @@ def controls_paragraph(run: Run, summary: Summary) -> str:
 
 def _controls(run: Run, summary: Summary, he: Record) -> list[_Control]:
     controls = []
-    if (untrained := summary.diagnostics.get("he_untrained")) is not None:
+    untrained = summary.diagnostics.get("he_untrained")
+    if untrained is not None:
         controls.append(_Control("with the network untrained", untrained, _if_untrained(run, summary, he)))
     random_parts = he.details.get("random_parts")
     # One-hots are identities and nothing more, so this control says nothing about them.

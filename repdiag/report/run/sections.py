@@ -69,7 +69,9 @@ def _headline_probes(run: Run, summary: Summary) -> list[Block]:
                 "metric": record.details.get("metric"),
                 "score": record.value,
                 "95% interval": Interval(record.ci),
-                **{name: record.details.get(name) for name in ("baseline", "control", "selectivity")},
+                "baseline": record.details.get("baseline"),
+                "control": record.details.get("control"),
+                "selectivity": record.details.get("selectivity"),
                 "untrained": untrained.value,
                 "held out": transfer.value,
             }
@@ -131,11 +133,8 @@ def other_diagnostics(run: Run, summary: Summary) -> Section:
             row: dict[str, Any] = {"site": f"{composition}: {site}" if len(run.compositions) > 1 else site}
             row |= dict.fromkeys(columns)
             for record in records:
-                if (
-                    record.column
-                    and record.composition in (composition, None)
-                    and record.site in (site, None)
-                ):
+                applies = record.composition in (composition, None) and record.site in (site, None)
+                if record.column and applies:
                     row[record.column] = record.value
             rows.append(row)
     measured_kinds = dict.fromkeys(record.kind for record in records if record.value is not None)

@@ -17,7 +17,7 @@ from repdiag.stats.study.design import Columns
 from repdiag.stats.table.columns import labels, listing
 
 # {run: {site: [(step, HE)]}}
-Courses = Mapping[str, Mapping[str, Sequence[tuple[int, float | None]]]]
+HECurves = Mapping[str, Mapping[str, Sequence[tuple[int, float | None]]]]
 _PANELS_ACROSS = 3
 
 
@@ -45,17 +45,18 @@ def figures(table: pd.DataFrame, columns: Columns, wanted: Sequence[str]) -> lis
 
 
 def sentences(table: pd.DataFrame, columns: Columns) -> list[str]:
-    said = ["They are set side by side. A difference between single runs may be due to the seed alone."]
+    summary = ["They are set side by side. A difference between single runs may be due to the seed alone."]
     main = [*(columns.primary or columns.outcomes)[:2], *columns.diagnostics[:1]]
     for row in figures(table, columns, main):
         name = spoken(row.pop("measure"))
-        said.append(f"{name}: {listing(f'{show(value)} ({run})' for run, value in row.items())}.")
-    return said
+        values = [f"{show(value)} ({run})" for run, value in row.items()]
+        summary.append(f"{name}: {listing(values)}.")
+    return summary
 
 
-def sections(table: pd.DataFrame, columns: Columns, courses: Courses) -> list[Section]:
+def sections(table: pd.DataFrame, columns: Columns, he_curves: HECurves) -> list[Section]:
     runs = names(table, columns)
-    courses = dict(zip(runs, courses.values(), strict=True))
+    he_curves = dict(zip(runs, he_curves.values(), strict=True))
     settings = pd.concat([table["run"], _settings(table, columns)], axis=1)
     differing = [{"setting": key} | dict(zip(runs, settings[key], strict=True)) for key in settings]
     by_site = []
@@ -67,31 +68,37 @@ def sections(table: pd.DataFrame, columns: Columns, courses: Courses) -> list[Se
     headline = figures(table, columns, [*columns.outcomes, *columns.diagnostics])
     return [
         Section("Side by side", [Tabular(differing, "What differs between the runs."), Tabular(headline)]),
-        Section("By site", [*_he_by_site(courses), Tabular(by_site, "At each run's last step.")]),
-        Section("By step", _by_step(courses)),
+        Section("By site", [*_he_by_site(he_curves), Tabular(by_site, "At each run's last step.")]),
+        Section("By step", _by_step(he_curves)),
     ]
 
 
-def _sites(courses: Courses) -> list[str]:
-    return list(dict.fromkeys(site for course in courses.values() for site in course))
+def _sites(he_curves: HECurves) -> list[str]:
+    """Every site that any run has, in order."""
+    sites: list[str] = []
+    for run_curves in he_curves.values():
+        sites += run_curves.keys()
+    return list(dict.fromkeys(sites))
 
 
-def _he_by_site(courses: Courses) -> list[Picture]:
+def _he_by_site(he_curves: HECurves) -> list[Picture]:
     """A curve for each run, over the sites, at the run's last step."""
-    sites = _sites(courses)
+    sites = _sites(he_curves)
+    if len(sites) < 2:
+        return []
     curves = []
-    for run, course in courses.items():
-        last = {site: points[-1][1] for site, points in course.items() if points}
+    for run, run_curves in he_curves.items():
+        last = {site: points[-1][1] for site, points in run_curves.items() if points}
         curves.append(SiteCurve(run, [last.get(site) for site in sites]))
-    return (
-        site_curves("by-site", "HE at each run's last step.", sites, curves, "HE") if len(sites) > 1 else []
-    )
+    return site_curves("by-site", "HE at each run's last step.", sites, curves, "HE")
 
 
-def _by_step(courses: Courses) -> list[Block]:
+def _by_step(he_curves: HECurves) -> list[Block]:
     """A panel for each site, with a line for each run; and the same as a table."""
-    sites = _sites(courses)
-    by_site = {site: {run: dict(course.get(site, ())) for run, course in courses.items()} for site in sites}
+    sites = _sites(he_curves)
+    by_site = {}  # {site: {run: {step: HE}}}
+    for site in sites:
+        by_site[site] = {run: dict(run_curves.get(site, ())) for run, run_curves in he_curves.items()}
     across = min(len(sites), _PANELS_ACROSS)
     lines = {}
     with canvas(NARROW if across == 1 else WIDE, 0.3 + 2.1 * math.ceil(len(sites) / across)) as drawing:

@@ -29,7 +29,8 @@ def verdict(findings: Findings) -> tuple[str, ...]:
         _exploratory_effects(findings, added=True),
     ]
     for ranking, ranked in zip(findings.design.rankings, findings.rankings, strict=True):
-        if text := _exploratory_effects(ranked, added=False):
+        text = _exploratory_effects(ranked, added=False)
+        if text:
             paragraphs.append(f"{ranking.title or 'Another ranking'}. {text}")
     if findings.design.regression:
         paragraphs.append(failure_forecast(findings))

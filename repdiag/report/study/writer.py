@@ -42,7 +42,7 @@ def write_study_report(
     question: str = "",
     problems: Sequence[str] = (),
     command: str = "",
-    courses: side_by_side.Courses | None = None,
+    he_curves: side_by_side.HECurves | None = None,
     export: Path | None = None,
 ) -> Findings:
     """Write report.html, README.md and its PNG figures into `out`.
@@ -53,7 +53,7 @@ def write_study_report(
         question: What the study asks, in words.
         problems: One line for each run that failed or did not finish.
         command: What regenerates the report.
-        courses: Each run's HE by site and step, to set the runs side by side in place of a regression.
+        he_curves: Each run's HE by site and step, to set the runs side by side in place of a regression.
         export: A folder for each figure as a PDF, and each table as CSV and LaTeX.
     """
     table = read_table(table)
@@ -62,11 +62,11 @@ def write_study_report(
     findings = dataclasses.replace(find(table, design, columns), problems=tuple(problems))
 
     sentences, opening = verdict(findings), short_verdict(findings)
-    if courses is None or columns is None:
+    if he_curves is None or columns is None:
         tests = _test_sections(findings)
     else:
         sentences = opening = (*sentences, *side_by_side.sentences(table, columns))
-        tests = side_by_side.sections(table, columns, courses)
+        tests = side_by_side.sections(table, columns, he_curves)
 
     further = [Paragraph(text) for text in sentences if text not in opening]
     sections = [

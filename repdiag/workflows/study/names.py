@@ -126,12 +126,15 @@ def _refuse_near_level(mention: Mention, values: Sequence[object], source: str) 
     """Refuse a word that no run has as its value, if it is nearly one that is not asked for too."""
     levels = dict.fromkeys(label("" if value is None else value) for value in values)
     not_asked_for = set(levels) - set(map(label, mention.levels))
-    for word in (label(level) for level in mention.levels if isinstance(level, str)):
-        if word not in levels and _nearest(word, not_asked_for):
+    for level in mention.levels:
+        word = label(level)
+        if isinstance(level, str) and word not in levels and _nearest(word, not_asked_for):
             problem = f"no run has {mention.name} = {word}. {suggest(word, levels)}"
             raise InputError(f"{source}: analysis.{mention.key}: {problem}")
 
 
 def _nearest(name: str, names: Collection[str]) -> str | None:
-    alike = sorted(other for other in names if abs(len(other) - len(name)) <= 1)
-    return next(iter(difflib.get_close_matches(name, alike, 1, _NEARLY)), None)
+    """The one of `names` that `name` could be a slip for, if any."""
+    about_as_long = sorted(other for other in names if abs(len(other) - len(name)) <= 1)
+    matches = difflib.get_close_matches(name, about_as_long, 1, _NEARLY)
+    return matches[0] if matches else None

@@ -55,7 +55,7 @@ class _Content:
     design: Design
     columns: Columns
     problems: Mapping[str, str]
-    curves: side_by_side.Courses | None
+    curves: side_by_side.HECurves | None
     title: str
     question: str = ""
     command: str = ""
@@ -200,7 +200,7 @@ def _report(out: Path, content: _Content, notes: Sequence[str], export: Path | N
         question=content.question,
         problems=left_out,
         command=content.command,
-        courses=content.curves,
+        he_curves=content.curves,
         export=export,
     )
     folders.remove(out, earlier_figures - folders.figures_in(out))

@@ -23,11 +23,15 @@ MOST_RUNS = 100_000
 
 
 class _SeedRange(Settings):
+    """Seeds given as a range: `count` of them, from `first` up."""
+
     first: StrictInt = Field(0, ge=0)
     count: StrictInt = Field(ge=1, le=MOST_RUNS)
 
 
 class _Options(Settings):
+    """The options of a study's runs, or of one arm's: those that are fixed, and those that vary."""
+
     config: dict[str, Any] = Field(default_factory=dict)
     """Options with one value."""
     grid: dict[str, Any] = Field(default_factory=dict)
