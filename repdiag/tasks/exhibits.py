@@ -22,7 +22,9 @@ def heldout_map(
     **labels: Any,
 ) -> Heatmap:
     """Each cell's accuracy: outlined if held out, in brackets if unused. `labels` are the Heatmap's."""
-    notes = {c: f"({text(share)})" if status(c) == "unused" else text(share) for c, share in exact.items()}
+    notes = {}
+    for cell, share in exact.items():
+        notes[cell] = f"({text(share)})" if status(cell) == "unused" else text(share)
     return Heatmap(
         values=np.array([[exact.get(cell, np.nan) for cell in row] for row in cells], float),
         notes=[[notes.get(cell, "") for cell in row] for row in cells],
@@ -39,13 +41,14 @@ def reliance_curves(
     place: Place = "outcomes",
 ) -> Curves:
     """A line for each named (result, warnings) and each of `bands`: {field: what it adds to the name}."""
-    caption += "".join(f" For {name}: {note}" for name, (_, notes) in results.items() for note in notes)
-    lines = {
-        name + suffix: list(zip(result.cutoffs, getattr(result, band), strict=True))
-        for name, (result, _) in results.items()
-        for band, suffix in bands.items()
-        if result is not None
-    }
+    lines = {}
+    for name, (result, notes) in results.items():
+        for note in notes:
+            caption += f" For {name}: {note}"
+        if result is None:
+            continue
+        for band, suffix in bands.items():
+            lines[name + suffix] = list(zip(result.cutoffs, getattr(result, band), strict=True))
     return Curves(title, caption, lines, "cutoff (cycles per pixel)", "accuracy", place)
 
 

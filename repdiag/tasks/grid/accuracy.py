@@ -26,33 +26,35 @@ def logits(model: Classifier, grid: Grid, rows: np.ndarray, device: torch.device
 
 
 def evaluate(model: Classifier, grid: Grid, config: Config, device: torch.device) -> Evaluation:
+    """The accuracy on each kind of cell and in each cell, with its sentences and exhibits."""
     rows, names = np.flatnonzero(grid.scored), grid.table.names
     heads = logits(model, grid, rows, device)
-    right = np.stack([head.argmax(dim=1).numpy() for head in heads], axis=1) == grid.table.codes[rows]
-    exact, cell_of = right.all(axis=1), grid.cell_of[rows]
-    sides = {status: side for status in _KINDS if (side := grid.status[cell_of] == status).any()}
+    answers = np.stack([head.argmax(dim=1).numpy() for head in heads], axis=1)
+    right = answers == grid.table.codes[rows]  # [rows, factors]
+    exact = right.all(axis=1)
+    cell_of = grid.cell_of[rows]
+
+    sides = {}  # for each kind of cell that has scored rows, their mask
+    for status in _KINDS:
+        side = grid.status[cell_of] == status
+        if side.any():
+            sides[status] = side
     both = sides["seen"] | sides["heldout"]
     result = cell_accuracy(grid.columns(rows[both]), exact[both], sides["heldout"][both])
 
-    outcomes = {
-        f"{status}_{name}": float(column[sides[status]].mean())
-        for status in ("seen", "heldout")
-        for name, column in zip(names, right.T, strict=True)
-    }
-    outcomes |= {f"{status}_exact": float(exact[side].mean()) for status, side in sides.items()}
+    outcomes = {}
+    for status in ("seen", "heldout"):
+        for name, column in zip(names, right.T, strict=True):
+            outcomes[f"{status}_{name}"] = float(column[sides[status]].mean())
+    for status, side in sides.items():
+        outcomes[f"{status}_exact"] = float(exact[side].mean())
     outcomes["gap_exact"] = result.gap
     counts = {status: int((grid.status == status).sum()) for status in _KINDS}
-    regularized = f", with the HE loss at weight {config.he_reg:g}" if config.he_reg else ""
-    if config.recombine:
-        regularized += (
-            f", with recombination at weight {config.recombine:g} into {config.recombine_into} cells"
-        )
-        regularized += ", which trains on the held-out cells' labels" * (config.recombine_into == "all")
     low, high = result.gap_ci
     known = len(grid.cells) - counts["novel"]
     sentences = [
         f"The {config.model} model was trained on {counts['seen']} of the {known} "
-        f"cells of {' × '.join(names)}{regularized}.",
+        f"cells of {' × '.join(names)}{_regularizers(config)}.",
         f"It names every factor of {result.seen:.1%} of new images from those cells and of "
         f"{result.heldout:.1%} from the {counts['heldout']} held out: a gap of {100 * result.gap:.1f} points "
         f"(95% interval for these cells: {100 * low:.1f} to {100 * high:.1f}).",
@@ -61,23 +63,30 @@ def evaluate(model: Classifier, grid: Grid, config: Config, device: torch.device
         sentences.append(
             "It is under 94% on seen cells, so the gap may reflect perception as well as recombination."
         )
-    if novel := find_novel(config.novel or "none", dict(zip(names, grid.table.levels, strict=True))):
-        k, side = names.index(novel[0]), sides["novel"]
-        outcomes["novel_others"] = float(np.delete(right[side], k, axis=1).all(axis=1).mean())
-        outcomes["novel_confidence"] = float(heads[k][side].softmax(dim=1).amax(dim=1).mean())
+    novel = find_novel(config.novel or "none", dict(zip(names, grid.table.levels, strict=True)))
+    if novel:
+        factor, side = names.index(novel[0]), sides["novel"]
+        outcomes["novel_others"] = float(np.delete(right[side], factor, axis=1).all(axis=1).mean())
+        outcomes["novel_confidence"] = float(heads[factor][side].softmax(dim=1).amax(dim=1).mean())
         sentences.append(
             f"On the never-seen {novel[0]} ({novel[1]}) it scores {outcomes['novel_exact']:.1%}, since "
             f"nothing taught it the name, and gets the other factors right in {outcomes['novel_others']:.1%}."
         )
 
     by_cell = {int(cell): float(exact[cell_of == cell].mean()) for cell in np.unique(cell_of)}
-    summary = [
-        {"cells": _KINDS[status], "number": counts[status], "images": int(side.sum())}
-        | {"exact": f"{exact[side].mean():.1%}"}
-        | {"95% interval": "{:.1%} to {:.1%}".format(*wilson(exact[side].sum(), side.sum()))}
-        | {f"{name} right": f"{column[side].mean():.1%}" for name, column in zip(names, right.T, strict=True)}
-        for status, side in sides.items()
-    ]
+    summary = []
+    for status, side in sides.items():
+        low, high = wilson(exact[side].sum(), side.sum())
+        line = {
+            "cells": _KINDS[status],
+            "number": counts[status],
+            "images": int(side.sum()),
+            "exact": f"{exact[side].mean():.1%}",
+            "95% interval": f"{low:.1%} to {high:.1%}",
+        }
+        for name, column in zip(names, right.T, strict=True):
+            line[f"{name} right"] = f"{column[side].mean():.1%}"
+        summary.append(line)
     caption = "Exact means that every factor is right."
     if "unused" in sides:
         caption += " Unused cells were left out to thin the training set."
@@ -94,6 +103,18 @@ def evaluate(model: Classifier, grid: Grid, config: Config, device: torch.device
         ],
         exhibits=[_gallery(grid, by_cell), Table("Accuracy by kind of cell", caption, summary)],
     )
+
+
+def _regularizers(config: Config) -> str:
+    """The end of a sentence that names the run's extra losses. Empty if it has none."""
+    text = ""
+    if config.he_reg:
+        text += f", with the HE loss at weight {config.he_reg:g}"
+    if config.recombine:
+        text += f", with recombination at weight {config.recombine:g} into {config.recombine_into} cells"
+        if config.recombine_into == "all":
+            text += ", which trains on the held-out cells' labels"
+    return text
 
 
 def _gallery(grid: Grid, by_cell: dict[int, float]) -> Gallery:

@@ -10,6 +10,8 @@ from repdiag.tasks.grid.render import from_hue
 
 @dataclass(frozen=True)
 class Augment:
+    """The random flips, shifts and changes of hue that training images get."""
+
     flip: bool
     shift: int
     hue_jitter: float

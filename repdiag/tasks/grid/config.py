@@ -22,6 +22,8 @@ MAX_IMAGE_BYTES = 2**32
 
 
 class Config(RunConfig):
+    """The options of the grid task: a classifier that names each factor of an image."""
+
     CIRCUMSTANCES: ClassVar[tuple[str, ...]] = (*RunConfig.CIRCUMSTANCES, "factors_file")
     HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = RunConfig.HIGHER_IS_BETTER | dict.fromkeys(
         (
@@ -81,7 +83,7 @@ class Config(RunConfig):
 
     @field_validator("heldout", "factors", mode="before")
     @classmethod
-    def _one_will_do(cls, value: Any) -> Any:
+    def _single_value_as_tuple(cls, value: Any) -> Any:
         return (value,) if isinstance(value, str) else value
 
     @model_validator(mode="after")
@@ -101,14 +103,16 @@ class Config(RunConfig):
         return self
 
     def _resolve_rendered(self) -> dict[str, Any]:
-        if (size := 60 * self.images_per_cell * 3 * self.image_size**2) > MAX_IMAGE_BYTES:
+        size = 60 * self.images_per_cell * 3 * self.image_size**2
+        if size > MAX_IMAGE_BYTES:
             raise ValueError(
                 f"The rendered images would take {size / 2**30:.0f} GB, and the limit is 4. "
                 "Lower images_per_cell or image_size."
             )
         novel = self.novel or "shape=star"
         levels = dict(LEVELS)
-        if never := find_novel(novel, LEVELS):
+        never = find_novel(novel, LEVELS)
+        if never:
             levels[never[0]] = tuple(value for value in LEVELS[never[0]] if value != never[1])
         cells = list(itertools.product(*levels.values()))
         held = self.heldout_count(cells, levels)
@@ -146,7 +150,7 @@ def find_cells(
     patterns: Sequence[str], cells: Sequence[tuple[str, ...]], levels: Mapping[str, Sequence[str]]
 ) -> list[tuple[str, ...]]:
     """The cells that the `heldout` option names."""
-    found: set[tuple[str, ...]] = set()
+    named: set[tuple[str, ...]] = set()
     for pattern in patterns:
         wanted = [value.strip() for value in pattern.split("/")]
         if len(wanted) != len(levels):
@@ -157,8 +161,8 @@ def find_cells(
         matches = {cell for cell in cells if all(w in ("*", v) for w, v in zip(wanted, cell, strict=True))}
         if not matches:
             raise InputError(f"heldout names {pattern!r}, but no image has that combination.")
-        found |= matches
-    return sorted(found)
+        named |= matches
+    return sorted(named)
 
 
 def _data_name(path: Path) -> str:

@@ -65,8 +65,9 @@ def cue_conflict(model: Classifier, grid: Grid, device: torch.device) -> Evaluat
     shapes, textures = shapes[:_SHOWN], textures[:_SHOWN]
     images = np.ones((len(textures), len(shapes), *grid.pixels.shape[1:]), np.float32)
     for i, j in np.ndindex(images.shape[:2]):
-        if (found := rows[(labels[rows] == (shapes[j], textures[i])).all(axis=1)]).size:
-            images[i, j] = grid.pixels[found[0]].numpy() / 255
+        in_cell = rows[(labels[rows] == (shapes[j], textures[i])).all(axis=1)]
+        if in_cell.size:
+            images[i, j] = grid.pixels[in_cell[0]].numpy() / 255
     caption = (
         "Shapes are paired with textures to make classes, and the model must give one class to an image "
         "with one class's shape and another's texture. Under each image is the share of such decisions that "

@@ -122,7 +122,8 @@ def assign_cells(grid: FactorTable, config: Config) -> np.ndarray:
     """Each cell's status. A seed holds out the same cells at every coverage, and its training sets nest."""
     status = np.full(len(grid.codes), "unused", dtype="U7")
     levels = dict(zip(grid.names, grid.levels, strict=True))
-    if novel := find_novel(config.novel or "none", levels):
+    novel = find_novel(config.novel or "none", levels)
+    if novel:
         k = grid.names.index(novel[0])
         status[grid.codes[:, k] == grid.levels[k].index(novel[1])] = "novel"
 

@@ -47,7 +47,8 @@ def read_factors(config: Config) -> tuple[list[Path], dict[str, np.ndarray]]:
 def read_images(paths: list[Path], config: Config) -> np.ndarray:
     """[n, size, size, 3] bytes. An image keeps its proportions, on black."""
     size, source = config.image_size, config.factors_file
-    if (needed := len(paths) * size * size * 3) > MAX_IMAGE_BYTES:
+    needed = len(paths) * size * size * 3
+    if needed > MAX_IMAGE_BYTES:
         raise InputError(
             f"{len(paths)} images would take {needed / 2**30:.0f} GB; the limit is 4. Lower image_size."
         )
@@ -89,15 +90,16 @@ def _rgb(image: Image.Image) -> Image.Image:
 def _image_column(table: pd.DataFrame, name: str | None, source: Path) -> str:
     if name is not None:
         return find_column(table, name, "image_column")
-    found = [
-        str(c) for c, cells in table.items() if as_text(cells).str.strip().str.fullmatch(_SUFFIXES).any()
-    ]
-    if len(found) != 1:
+    candidates = []
+    for column, cells in table.items():
+        if as_text(cells).str.strip().str.fullmatch(_SUFFIXES).any():
+            candidates.append(str(column))
+    if len(candidates) != 1:
         raise InputError(
-            f"{source} has {len(found)} columns of image files among {list(table.columns)}. "
+            f"{source} has {len(candidates)} columns of image files among {list(table.columns)}. "
             "Name the right one with image_column."
         )
-    return found[0]
+    return candidates[0]
 
 
 def _require_factor(name: str, column: pd.Series, source: Path) -> None:
@@ -110,7 +112,8 @@ def _require_factor(name: str, column: pd.Series, source: Path) -> None:
     spellings: dict[str, str] = {}
     for value in values:
         folded = " ".join(unicodedata.normalize("NFKC", value).casefold().rstrip(".").split())
-        if (other := spellings.setdefault(folded, value)) != value:
+        other = spellings.setdefault(folded, value)
+        if other != value:
             raise InputError(f"In {source}, the factor {name!r} has both {other!r} and {value!r}. Use one.")
 
 

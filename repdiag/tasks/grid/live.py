@@ -81,7 +81,8 @@ def _classes(run: Run) -> Mapping[str, Sequence[str]]:
         values = {str(combination.ids[k]) for combination in evaluation.combinations}
         if run.config["novel"].startswith(f"{factor}="):
             values.add(run.config["novel"].removeprefix(f"{factor}="))
-        if len(values) != (count := len(weights[f"heads.{k}.bias"])):
+        count = len(weights[f"heads.{k}.bias"])
+        if len(values) != count:
             raise InputError(
                 f"{run.path} is in format 1, and names only {len(values)} of the {count} values of "
                 f"{factor!r}, so its logits cannot be named. Train it again into an empty folder, or take "

@@ -18,6 +18,8 @@ _SPECTRUM_IMAGES = 96
 
 
 class GridTask:
+    """The grid task's data, classifier and training stage, with the codes and evaluation of a run."""
+
     def __init__(self, config: Config, device: torch.device) -> None:
         self.config, self.device = config, device
         self.grid = grid = load_grid(config)
@@ -40,8 +42,9 @@ class GridTask:
         with capture(self.model, SITES) as wholes:
             accuracy.logits(self.model, grid, rows, self.device)
         columns = grid.columns(rows)
+        one_hots = [(column[:, None] == np.unique(column)).astype(np.float32) for column in columns.values()]
         codes = Codes(
-            [(column[:, None] == np.unique(column)).astype(np.float32) for column in columns.values()],
+            one_hots,
             dict(wholes),
             np.stack(list(columns.values()), axis=1),
             labels=columns,
@@ -53,19 +56,22 @@ class GridTask:
     def evaluate(self) -> Evaluation:
         grid, device = self.grid, self.device
         with collecting():  # each part puts its warnings in the report
-            found = accuracy.evaluate(self.model, grid, self.config, device)
+            evaluation = accuracy.evaluate(self.model, grid, self.config, device)
             if self.config.forecast:
-                found += forecast.evaluate(self.model, grid)
+                evaluation += forecast.evaluate(self.model, grid)
             else:
-                found += Evaluation({}, answers=forecast.recorded_answers(self.model, grid))
-            if (reader := self.networks.get("reader")) is not None:
+                evaluation += Evaluation({}, answers=forecast.recorded_answers(self.model, grid))
+            reader = self.networks.get("reader")
+            if reader is not None:
                 train_reader(reader, grid, self.config, device)
-                found += audit.evaluate(reader, grid, self.augment, self.config.seed, device)
-            found += cues.cue_conflict(self.model, grid, device) + cues.frequencies(self.model, grid, device)
-            found += cues.sensitivity(self.model, grid, device)
+                evaluation += audit.evaluate(reader, grid, self.augment, self.config.seed, device)
+            evaluation += cues.cue_conflict(self.model, grid, device) + cues.frequencies(
+                self.model, grid, device
+            )
+            evaluation += cues.sensitivity(self.model, grid, device)
         shown = grid.sample(grid.test & grid.within("seen"), _SPECTRUM_IMAGES)
         names = dict(zip(grid.table.names, map(list, grid.table.levels), strict=True))
-        return found + Evaluation({}, images={"inputs": grid.images(shown).numpy()}, names=names)
+        return evaluation + Evaluation({}, images={"inputs": grid.images(shown).numpy()}, names=names)
 
 
 def build(config: Config, device: torch.device) -> GridTask:

@@ -12,6 +12,8 @@ _MINUS_STEPS = 400
 
 
 class Config(RunConfig):
+    """The options of the relational task, in which a network draws statements such as 7 > 3."""
+
     PRIMARY: ClassVar[tuple[str, ...]] = ("heldout_exact", "heldout_relation")
     HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = {
         **RunConfig.HIGHER_IS_BETTER,

@@ -18,6 +18,8 @@ _UNSEEN_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Images:
+    """Labelled images of digits, on the device, indexed for sampling by class."""
+
     pixels: Tensor  # [n, 1, 28, 28], bytes
     labels: Tensor
     by_class: Tensor  # the row numbers, sorted by label
@@ -39,6 +41,8 @@ class Images:
 
 @dataclass(frozen=True)
 class Digits:
+    """A set of real digits: those to train on, those to score with, and a hash of both."""
+
     train: Images
     unseen: Images  # no network is trained on these
     fingerprint: str

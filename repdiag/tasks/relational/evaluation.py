@@ -48,22 +48,19 @@ def evaluate(trial: Trial, wanted: Tensor, codes: Tensor) -> Evaluation:
     by_pair = (len(split.pairs), config.samples)
     displays = _drawn(trial, codes)
     wanted, codes = wanted.unflatten(0, by_pair), codes.unflatten(0, by_pair)
-    read = {
-        prefix: display.read(reader, displays).reshape(wanted.shape).cpu().numpy()
-        for prefix, reader in (("", trial.auditor), ("judge_", trial.judge))
-    }
-    scores = {
-        prefix: accuracies(values, wanted.cpu().numpy(), config.relation) for prefix, values in read.items()
-    }
     status = np.array([split.status(pair) for pair in split.pairs])
-    outcomes = {
-        f"{prefix}{kind}_{measure}": float(values[status == kind].mean())
-        for prefix in scores
-        for kind in ("seen", "heldout")
-        for measure, values in scores[prefix].items()
-    }
+
+    outcomes: dict[str, float] = {}
+    read, scores = {}, {}  # by reader
+    for name, reader, prefix in (("auditor", trial.auditor, ""), ("judge", trial.judge, "judge_")):
+        read[name] = display.read(reader, displays).reshape(wanted.shape).cpu().numpy()
+        scores[name] = accuracies(read[name], wanted.cpu().numpy(), config.relation)
+        for kind in ("seen", "heldout"):
+            for measure, values in scores[name].items():
+                outcomes[f"{prefix}{kind}_{measure}"] = float(values[status == kind].mean())
     outside = _outside(trial)
-    if familiar := [exact for pair, exact in outside.items() if split.familiar(pair)]:
+    familiar = [exact for pair, exact in outside.items() if split.familiar(pair)]
+    if familiar:
         outcomes["outside_exact"] = float(np.mean(familiar))
     outcomes["gap_exact"] = outcomes["seen_exact"] - outcomes["heldout_exact"]
 
@@ -82,19 +79,19 @@ def evaluate(trial: Trial, wanted: Tensor, codes: Tensor) -> Evaluation:
     }
     causal, survival = _causal_test(trial, wanted, codes)
     shown = displays.unflatten(0, by_pair)[:, :, 0].cpu().numpy()
-    found = Evaluation(
+    evaluation = Evaluation(
         outcomes=outcomes,
         diagnostics={"causal_survival": survival},
         sentences=wording.sentences(config, split, outcomes),
         warnings=wording.doubts(outcomes),
         combinations=[
             Combination.parse({"ids": pair, "status": split.status(pair), "exact": float(exact)})
-            for pair, exact in zip(split.pairs, scores[""]["exact"], strict=True)
+            for pair, exact in zip(split.pairs, scores["auditor"]["exact"], strict=True)
         ],
         exhibits=[
             exhibits.accuracy_table(config.relation, outcomes),
-            exhibits.displays(split, shown, read[""], display, real, real_labels),
-            exhibits.accuracy_map(split, scores[""]["exact"], outside),
+            exhibits.displays(split, shown, read["auditor"], display, real, real_labels),
+            exhibits.accuracy_map(split, scores["auditor"]["exact"], outside),
             causal,
             exhibits.frequencies(reliance),
         ],
@@ -105,10 +102,10 @@ def evaluate(trial: Trial, wanted: Tensor, codes: Tensor) -> Evaluation:
         real_images="real digits",
     )
     if config.forecast:
-        found += forecast.evaluate(split, trial.pipeline, trial.judge, trial.auditor, wanted, codes)
+        evaluation += forecast.evaluate(split, trial.pipeline, trial.judge, trial.auditor, wanted, codes)
     seen = displays.unflatten(0, by_pair)[np.flatnonzero(status == "seen").tolist(), :_NOISY_STYLES]
-    found += frequencies.evaluate(trial.judge, slots(seen.flatten(0, 1)))
-    return found + topology.evaluate(own, own_labels, trial.real, config.blur)
+    evaluation += frequencies.evaluate(trial.judge, slots(seen.flatten(0, 1)))
+    return evaluation + topology.evaluate(own, own_labels, trial.real, config.blur)
 
 
 def accuracies(read: np.ndarray, wanted: np.ndarray, relation: str) -> dict[str, np.ndarray]:
@@ -119,7 +116,9 @@ def accuracies(read: np.ndarray, wanted: np.ndarray, relation: str) -> dict[str,
         "digit": (right[..., :2] if relation == "compare" else right).mean(axis=(1, 2)),
         "exact": right.all(axis=2).mean(axis=1),
     }
-    return scores | ({"answer": right[..., 2].mean(axis=1)} if relation in ANSWERED else {})
+    if relation in ANSWERED:
+        scores["answer"] = right[..., 2].mean(axis=1)
+    return scores
 
 
 def _drawn(trial: Trial, codes: Tensor) -> Tensor:
@@ -128,7 +127,8 @@ def _drawn(trial: Trial, codes: Tensor) -> Tensor:
 
 def _outside(trial: Trial) -> dict[Pair, float]:
     """Exact accuracy on each pair that does not satisfy the relation."""
-    if not (pairs := trial.split.outside):
+    pairs = trial.split.outside
+    if not pairs:
         return {}
     weaver, samples = trial.pipeline.weaver, trial.config.samples // _FEWER_OUTSIDE
     digits = torch.tensor(pairs, device=weaver.embedding.device).repeat_interleave(samples, dim=0)
@@ -161,7 +161,8 @@ def _variety(images: Tensor, labels: Tensor) -> float:
 def _causal_test(trial: Trial, wanted: Tensor, codes: Tensor) -> tuple[Table, float]:
     """Put the linear operator's prediction in place of the splitter's output, on pairs not held out."""
     kept = [row for row, pair in enumerate(trial.split.pairs) if pair not in trial.split.heldout]
-    wanted, codes = (values[kept, :_CAUSAL_STYLES].flatten(0, 1) for values in (wanted, codes))
+    wanted = wanted[kept, :_CAUSAL_STYLES].flatten(0, 1)
+    codes = codes[kept, :_CAUSAL_STYLES].flatten(0, 1)
 
     def exact(displays: Tensor) -> Tensor:
         read = trial.pipeline.display.read(trial.auditor, displays.to(wanted.device))

@@ -21,12 +21,14 @@ _SHOWN_STYLES = 4
 
 def accuracy_table(relation: str, outcomes: Mapping[str, float]) -> Table:
     measures = [name for name in ("exact", "relation", "digit", "answer") if f"seen_{name}" in outcomes]
-    rows = [
-        {"pairs": label, "read by": reader}
-        | {measure: f"{outcomes[f'{prefix}{kind}_{measure}']:.1%}" for measure in measures}
-        for kind, label in (("heldout", "held out"), ("seen", "seen"))
-        for prefix, reader in (("", "auditor"), ("judge_", "judge"))
-    ]
+    rows = []
+    for kind, label in (("heldout", "held out"), ("seen", "seen")):
+        for prefix, reader in (("", "auditor"), ("judge_", "judge")):
+            row = {"pairs": label, "read by": reader}
+            for measure in measures:
+                accuracy = outcomes[f"{prefix}{kind}_{measure}"]
+                row[measure] = f"{accuracy:.1%}"
+            rows.append(row)
     caption = (
         f"Exact: {asked_for(relation)} are the ones asked for. Relation: what is read is true, as one "
         "fixed display would be too. The splitter is trained through the judge; the auditor only scores. "
@@ -41,19 +43,36 @@ def displays(
     split: PairSplit, drawn: np.ndarray, read: np.ndarray, display: Display, real: Tensor, labels: Tensor
 ) -> Gallery:
     """`drawn` is [pairs, samples, 28, width], and `read` the auditor's [pairs, samples, symbols]."""
-    pairs, relation = _spread(split.seen) + _spread(split.heldout), split.relation
-    rows, true = [split.pairs.index(pair) for pair in pairs], [statements(relation)[pair] for pair in pairs]
-    examples = torch.stack([real[labels == digit][0] for row in true for digit in row[: display.digits]])
-    signs = torch.eye(len(SIGNS)).to(real)[[row[2] for row in true]] if display.chooses_sign else None
+    relation = split.relation
+    pairs = _spread(split.seen) + _spread(split.heldout)
+    rows = [split.pairs.index(pair) for pair in pairs]
+    true = [statements(relation)[pair] for pair in pairs]
+
+    # The first column shows each statement in real digits: the first image of each class.
+    examples = []
+    for statement in true:
+        examples += [real[labels == digit][0] for digit in statement[: display.digits]]
+    signs = None
+    if display.chooses_sign:
+        signs = torch.eye(len(SIGNS)).to(real)[[statement[2] for statement in true]]
+    in_real_digits = display(torch.stack(examples), signs).cpu().numpy()
+
+    titles, notes, marked = [], [], []
+    for pair, row in zip(pairs, rows, strict=True):
+        is_heldout = pair in split.heldout
+        titles.append(f"{name(pair, relation)}\n{'held out' if is_heldout else 'seen'}")
+        readings = [f"read {written(relation, symbols)}" for symbols in read[row, :_SHOWN_STYLES]]
+        notes.append(["", *readings])
+        marked.append([False] + [is_heldout] * _SHOWN_STYLES)
     return Gallery(
         "Displays",
         "The first samples of evenly spaced pairs, beside real digits. Under each is what the auditor read. "
         "Held-out pairs are outlined.",
-        np.concatenate([display(examples, signs).cpu().numpy(), drawn[rows, :_SHOWN_STYLES]], axis=1),
-        rows=[f"{name(pair, relation)}\n{'held out' if pair in split.heldout else 'seen'}" for pair in pairs],
-        columns=["real digits", *["drawn"] * _SHOWN_STYLES],
-        notes=[["", *(f"read {written(relation, s)}" for s in read[row, :_SHOWN_STYLES])] for row in rows],
-        marked=[[False, *[pair in split.heldout] * _SHOWN_STYLES] for pair in pairs],
+        np.concatenate([in_real_digits, drawn[rows, :_SHOWN_STYLES]], axis=1),
+        rows=titles,
+        columns=["real digits"] + ["drawn"] * _SHOWN_STYLES,
+        notes=notes,
+        marked=marked,
     )
 
 
@@ -111,4 +130,6 @@ def frequencies(results: Mapping[str, tuple[FrequencyReliance | None, Sequence[s
 
 
 def _spread(pairs: list[Pair]) -> list[Pair]:
-    return [pairs[row] for row in np.unique(np.linspace(0, len(pairs) - 1, _SHOWN_PAIRS).round().astype(int))]
+    """A few of the pairs, evenly spaced."""
+    rows = np.linspace(0, len(pairs) - 1, _SHOWN_PAIRS).round().astype(int)
+    return [pairs[row] for row in np.unique(rows)]

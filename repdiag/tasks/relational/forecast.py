@@ -36,9 +36,12 @@ def evaluate(
     split: PairSplit, pipeline: Pipeline, judge: Reader, auditor: Reader, wanted: Tensor, codes: Tensor
 ) -> Evaluation:
     """`wanted` and `codes` are [pairs, samples, ...]: the statements and inputs that accuracy is of."""
-    status = np.array([split.status(pair) for pair in split.pairs])[:, None].repeat(wanted.shape[1], axis=1)
-    rows = (status == "heldout") | ((status == "seen") & (np.arange(wanted.shape[1]) < _TRAINED_STYLES))
-    wanted, codes = (values[torch.from_numpy(rows).to(values.device)] for values in (wanted, codes))
+    samples = wanted.shape[1]
+    status = np.array([split.status(pair) for pair in split.pairs])[:, None].repeat(samples, axis=1)
+    is_among_first = np.arange(samples) < _TRAINED_STYLES
+    rows = (status == "heldout") | ((status == "seen") & is_among_first)
+    mask = torch.from_numpy(rows)
+    wanted, codes = wanted[mask.to(wanted.device)], codes[mask.to(codes.device)]
     heldout = status[rows] == "heldout"
 
     def read(displays: Tensor) -> Tensor:
@@ -56,9 +59,10 @@ def evaluate(
     )
     if result is None:
         return Evaluation({}, sentences=[f"There is no forecast. {notes[0]}"])
-    found = forecast_evaluation(result, REGULARIZED_SITE)
-    if not len(shown := failing_examples(result, _EXAMPLES).tolist()):
-        return found
+    evaluation = forecast_evaluation(result, REGULARIZED_SITE)
+    shown = failing_examples(result, _EXAMPLES).tolist()
+    if not shown:
+        return evaluation
     chosen = np.flatnonzero(heldout)[shown].tolist()
     displays = [pipeline(codes[chosen]), result.repaired["displays"][shown].to(codes.device)]
     gallery = Gallery(
@@ -70,4 +74,4 @@ def evaluate(
         columns=[written(split.relation, symbols) for symbols in wanted[chosen].tolist()],
         notes=[[f"read {written(split.relation, s)}" for s in read(row).tolist()] for row in displays],
     )
-    return found + Evaluation({}, exhibits=[gallery])
+    return evaluation + Evaluation({}, exhibits=[gallery])

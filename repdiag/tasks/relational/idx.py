@@ -31,7 +31,8 @@ def read_set(name: str, folder: Path) -> dict[str, np.ndarray]:
         images, labels, path = arrays[f"{part}-images"], arrays[f"{part}-labels"], paths[f"{part}-labels"]
         if len(images) != len(labels):
             raise InputError(f"{path} has {len(labels)} labels for {len(images)} images.")
-        if (classes := np.unique(labels).tolist()) != list(range(10)):
+        classes = np.unique(labels).tolist()
+        if classes != list(range(10)):
             raise InputError(f"{path} must have the classes 0 to 9, but has {classes}.")
     for other, first in _FIRST_LABELS.items():
         if other != name and arrays["train-labels"][:10].tolist() == first:

@@ -28,11 +28,15 @@ class MaxPool(nn.Module):
 
 
 class FlattenMaps(nn.Module):
+    """From [n, channels, h, w] feature maps to rows, with the channels last."""
+
     def forward(self, maps: Tensor) -> Tensor:
         return maps.permute(0, 2, 3, 1).flatten(1)
 
 
 class UnflattenMaps(nn.Module):
+    """The inverse of `FlattenMaps`, for square maps with the given side."""
+
     def __init__(self, side: int) -> None:
         super().__init__()
         self.side = side

@@ -165,6 +165,8 @@ class Pipeline(nn.Module):
 
 
 class _PerSlot(nn.Module):
+    """A linear layer for each half of a row, so that the left and right digits never mix."""
+
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.left, self.right = nn.Linear(inputs // 2, outputs // 2), nn.Linear(inputs // 2, outputs // 2)
@@ -175,5 +177,7 @@ class _PerSlot(nn.Module):
 
 
 class _OnSpheres(nn.Module):
+    """Scales each class code in a row to the embeddings' norm."""
+
     def forward(self, both: Tensor) -> Tensor:
         return on_sphere(both.unflatten(1, (-1, CLASS_WIDTH))).flatten(1)

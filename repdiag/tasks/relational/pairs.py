@@ -12,6 +12,8 @@ _EQUAL_HELDOUT = ((3, 3), (7, 7))
 
 @dataclass(frozen=True)
 class PairSplit:
+    """A relation's pairs of digits that are trained on, and those held out. The rest are unused."""
+
     relation: str
     seen: list[Pair]
     heldout: list[Pair]
@@ -27,13 +29,19 @@ class PairSplit:
         return [] if self.relation in ANSWERED else sorted(set(EVERY_PAIR) - set(self.pairs))
 
     def status(self, pair: Pair) -> str:
-        return "seen" if pair in self.seen else "heldout" if pair in self.heldout else "unused"
+        if pair in self.seen:
+            return "seen"
+        if pair in self.heldout:
+            return "heldout"
+        return "unused"
 
     def familiar(self, pair: Pair) -> bool:
         """Whether each of its digits is trained on, on that side."""
-        return all(any(seen[side] == pair[side] for seen in self.seen) for side in (0, 1))
+        left, right = pair
+        return any(x == left for x, _ in self.seen) and any(y == right for _, y in self.seen)
 
     def recombined(self) -> list[Pair]:
+        """The pairs that are not held out, and whose digits are each trained on, on that side."""
         return [pair for pair in self.pairs if pair not in self.heldout and self.familiar(pair)]
 
 
@@ -41,9 +49,11 @@ def default_heldout(split: str, relation: str) -> list[Pair]:
     if split == "primitives":
         return [pair for pair in statements(relation) if min(pair) >= 5]
     mirrored = [(y, x) for x, y in POST_HELDOUT]
-    return {"<": mirrored, "compare": [*POST_HELDOUT, *mirrored, *_EQUAL_HELDOUT]}.get(
-        relation, list(POST_HELDOUT)
-    )
+    if relation == "<":
+        return mirrored
+    if relation == "compare":
+        return [*POST_HELDOUT, *mirrored, *_EQUAL_HELDOUT]
+    return list(POST_HELDOUT)
 
 
 def trainable(split: str, relation: str, heldout: list[Pair]) -> list[Pair]:
@@ -62,9 +72,11 @@ def make_split(split: str, relation: str, heldout: list[Pair], count: int, seed:
     generator = random.Random(seed)
     # random() is the one method whose sequence Python promises to keep across versions.
     order = sorted(trainable(split, relation, heldout), key=lambda _: generator.random())
+    # First come pairs that show each held-out symbol in its slot, so that thinning keeps them.
     missing, needed = symbols(relation, heldout), []
     for pair in order:
-        if (shown := symbols(relation, [pair])) & missing:
+        shown = symbols(relation, [pair])
+        if shown & missing:
             needed.append(pair)
             missing -= shown
     seen = (needed + [pair for pair in order if pair not in needed])[:count]

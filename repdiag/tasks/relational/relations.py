@@ -13,7 +13,10 @@ EVERY_PAIR = [(x, y) for x in range(10) for y in range(10)]
 
 
 def sign(pair: Pair) -> str:
-    return SIGNS[1 + (pair[0] > pair[1]) - (pair[0] < pair[1])]
+    left, right = pair
+    if left == right:
+        return "="
+    return ">" if left > right else "<"
 
 
 def statements(relation: str) -> dict[Pair, tuple[int, ...]]:

@@ -24,6 +24,8 @@ _STYLES_RECORDED = 12
 
 
 class Relational:
+    """The relational task's networks and training stage, with the codes and evaluation of a run."""
+
     plan = Plan(
         he=Measure(composition=_COMPOSITION, site=REGULARIZED_SITE),
         also={

@@ -30,28 +30,33 @@ def evaluate(own: Tensor, labels: Tensor, real: Digits, sigma: float) -> Evaluat
         "real": (unseen, unseen_labels),
         "blurred": (blur(unseen, torch.tensor(sigma, device=unseen.device)), unseen_labels),
     }
-    found = {name: _by_class(_shared_forms(x), y.tolist()) for name, (x, y) in sets.items()}
-    shares = {
-        name: {digit: sum(counts[f] for f in usual[digit]) / counts.total() for digit, counts in by.items()}
-        for name, by in found.items()
-    }
-    means = {name: float(np.mean(list(by.values()))) for name, by in shares.items()}
+    counts, shares, means = {}, {}, {}  # each by source of digits
+    for source, (pixels, digits) in sets.items():
+        counts[source] = _by_class(_shared_forms(pixels), digits.tolist())
+        shares[source] = _usual_shares(counts[source], usual)
+        means[source] = float(np.mean(list(shares[source].values())))
+
     titles = {"weaver": "the weaver's match", "real": "real match", "blurred": "blurred real match"}
-    rows = [
-        {
+    rows = []
+    for digit, own_counts in counts["weaver"].items():
+        commonest, _ = own_counts.most_common(1)[0]
+        row = {
             "class": str(digit),
             "usual pieces, holes": " or ".join(map(str, usual[digit])),
-            "the weaver's commonest": str(counts.most_common(1)[0][0]),
+            "the weaver's commonest": str(commonest),
         }
-        | {title: f"{shares[name][digit]:.0%}" for name, title in titles.items()}
-        for digit, counts in found["weaver"].items()
-    ]
-    rows.append(dict.fromkeys(rows[0], "") | {"class": "all"} | {titles[n]: f"{means[n]:.0%}" for n in means})
+        for source, title in titles.items():
+            row[title] = f"{shares[source][digit]:.0%}"
+        rows.append(row)
+    overall = {title: f"{means[source]:.0%}" for source, title in titles.items()}
+    rows.append(dict.fromkeys(rows[0], "") | {"class": "all"} | overall)
+
+    blot_score = np.mean([_BLOT in class_forms for class_forms in usual.values()])
     caption = (
         "A digit matches if its numbers of pieces and holes are usual for its class: at least half as common "
         "as the commonest among real training digits. Unseen real digits show what a faithful weaver would "
         f"score; one that draws only typical digits can score more. Blurring them by {sigma:g} pixels shows "
-        f"what blur alone does. A solid blot would score {np.mean([_BLOT in f for f in usual.values()]):.0%}."
+        f"what blur alone does. A solid blot would score {blot_score:.0%}."
     )
     outcomes = {f"{name}_topology": mean for name, mean in means.items()}
     return Evaluation(outcomes, exhibits=[Table("Pieces and holes", caption, rows)])
@@ -71,17 +76,27 @@ def forms(images: Tensor) -> list[Form]:
 _shared_forms = once_per_process(forms)
 
 
-def usual_forms(found: list[Form], labels: list[int]) -> dict[int, list[Form]]:
+def usual_forms(image_forms: list[Form], labels: list[int]) -> dict[int, list[Form]]:
     """For each class, the forms that are at least half as common as its commonest."""
-    return {
-        digit: [form for form, count in counts.most_common() if 2 * count >= max(counts.values())]
-        for digit, counts in _by_class(found, labels).items()
-    }
+    usual = {}
+    for digit, counts in _by_class(image_forms, labels).items():
+        most = max(counts.values())
+        usual[digit] = [form for form, count in counts.most_common() if 2 * count >= most]
+    return usual
 
 
-def _by_class(found: list[Form], labels: list[int]) -> dict[int, Counter[Form]]:
+def _usual_shares(by_class: dict[int, Counter[Form]], usual: dict[int, list[Form]]) -> dict[int, float]:
+    """For each class, the share of its images that have one of its usual forms."""
+    shares = {}
+    for digit, counts in by_class.items():
+        matching = sum(counts[form] for form in usual[digit])
+        shares[digit] = matching / counts.total()
+    return shares
+
+
+def _by_class(image_forms: list[Form], labels: list[int]) -> dict[int, Counter[Form]]:
     counts = {digit: Counter[Form]() for digit in sorted(set(labels))}
-    for form, digit in zip(found, labels, strict=True):
+    for form, digit in zip(image_forms, labels, strict=True):
         counts[digit][form] += 1
     return counts
 

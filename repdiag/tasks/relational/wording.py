@@ -23,10 +23,11 @@ def sentences(config: Config, split: PairSplit, outcomes: Mapping[str, float]) -
     if config.recombine:
         regularizer += f", recombination weight {config.recombine:g} into {config.recombine_into} pairs"
     heldout = "pairs" if len(split.heldout) > 1 else "pair"
-    heldout += (
-        " of the digits 5 to 9" if config.split == "primitives" else f" {', '.join(config.heldout_pairs)}"
-    )
-    said = [
+    if config.split == "primitives":
+        heldout += " of the digits 5 to 9"
+    else:
+        heldout += f" {', '.join(config.heldout_pairs)}"
+    description = [
         f"A {config.splitter} splitter was trained {state} {config.teacher} weaver on "
         f"{len(split.seen)} of the {len(split.pairs)} pairs of {FORMS[config.relation]} "
         f"({config.data}, seed {config.seed}, {regularizer}).",
@@ -35,39 +36,40 @@ def sentences(config: Config, split: PairSplit, outcomes: Mapping[str, float]) -
         f"On seen pairs it was {percent['seen_exact']} and {percent['seen_relation']}.",
     ]
     if "outside_exact" in outcomes:
-        said.append(
+        description.append(
             f"Outside the trained relation, on the {sum(map(split.familiar, split.outside))} pairs X "
             f"{'≤' if config.relation == '>' else '≥'} Y whose digits were each trained on that side, both "
             f"were right in {percent['outside_exact']}."
         )
     if _fooling(outcomes) is None:
-        said.append(
+        description.append(
             "The judge was not fooled: none of its exact or relation scores is more than "
             f"{100 * FOOLED_GAP:.0f} points above that of the auditor, which takes no part in training."
         )
-    return said + doubts(outcomes)
+    return description + doubts(outcomes)
 
 
 def doubts(outcomes: Mapping[str, float]) -> list[str]:
     """The reasons not to take the accuracies at face value."""
     percent = {name: f"{value:.1%}" for name, value in outcomes.items()}
-    said = []
-    if (fooling := _fooling(outcomes)) is not None:
-        said.append(fooling)
+    reasons = []
+    fooling = _fooling(outcomes)
+    if fooling is not None:
+        reasons.append(fooling)
     if outcomes["seen_exact"] < _LEARNED:
-        said.append(
+        reasons.append(
             "Seen pairs are drawn badly too, so the held-out figure is no measure of composition alone."
         )
     if outcomes["weaver_legibility"] < _LEGIBLE:
-        said.append(
+        reasons.append(
             f"The auditor reads only {percent['weaver_legibility']} of the weaver's own digits right."
         )
     if outcomes["auditor_real_accuracy"] < _RELIABLE:
-        said.append(
+        reasons.append(
             f"The auditor reads only {percent['auditor_real_accuracy']} of unseen real images right, so its "
             "own mistakes are part of these figures."
         )
-    return said
+    return reasons
 
 
 def _fooling(outcomes: Mapping[str, float]) -> str | None:

@@ -29,7 +29,7 @@ from repdiag.tasks.scan.splits import CommandSplit, stream
 from repdiag.tasks.scan.tokens import Vocabulary
 
 Readout = tuple[int, str]  # a layer and a pooling
-_FORCED = 5
+_FORCED = 5  # the right actions that are fed in, for the pooling "forced"
 _MOST_PAIRS = 150
 _SEQUENCE_PAIRS, _SEQUENCE_HELDOUT, _SEQUENCE_BARE = 12, 3, 2  # the clauses that fill each slot
 _CONTEXTS = 2
@@ -48,7 +48,9 @@ class Composition:
 
 
 def site_name(layer: int, pooling: str) -> str:
-    return f"layers.{layer}" + ("" if pooling == "separator" else f".{pooling}")
+    if pooling == "separator":
+        return f"layers.{layer}"
+    return f"layers.{layer}.{pooling}"
 
 
 def connective_of(split: CommandSplit) -> str:
@@ -63,7 +65,10 @@ def vocabulary_of(split: CommandSplit) -> Vocabulary:
 
 
 def compositions(split: CommandSplit, seed: int) -> dict[str, Composition]:
-    """They depend on the held-out pairs and the seed, but not on which of the others were trained on."""
+    """The expressions to record, for each kind of composition.
+
+    They depend on the held-out pairs and the seed, but not on which of the others were trained on.
+    """
     rng = stream(seed, "compositions")
     connective = connective_of(split)
     pairs = list(split.status)
@@ -71,42 +76,56 @@ def compositions(split: CommandSplit, seed: int) -> dict[str, Composition]:
         pairs = sorted(rng.sample(pairs, _MOST_PAIRS))
     heldout = set(split.pairs("heldout"))
 
-    def some(items: Sequence, count: int) -> list:
+    def sample(items: Sequence, count: int) -> list:
         return rng.sample(items, min(count, len(items)))
-
-    def modified(rows: list[tuple[Words, Pair]], labels: dict[str, list]) -> Composition:
-        parts = [((*before, verb), tuple(modifier.split())) for before, (verb, modifier) in rows]
-        groups = [pair for _, pair in rows]
-        labels = {"verb": [pair[0] for pair in groups], "modifier": [pair[1] for pair in groups]} | labels
-        mask = [pair in heldout for pair in groups]
-        return Composition(parts, [a + b for a, b in parts], groups, mask, labels, ("verb", "modifier"))
 
     free = [pair for pair in pairs if pair not in heldout]
     # Contexts are bare verbs where the language has them, since those are trained on at any coverage.
     clauses = sorted({clause for example in split.train for clause in clauses_of(example.command)})
     combining = {verb for verb, _ in split.pairs("seen")}  # not "jump", if it is only ever seen alone
     contexts = [clause for clause in clauses if len(clause) == 1 and clause[0] in combining] or clauses
-    befores: list[Words] = [(), *((*clause, connective) for clause in some(contexts, _CONTEXTS))]
-    in_context = list(product(befores, pairs))
+    prefixes: list[Words] = [(), *((*clause, connective) for clause in sample(contexts, _CONTEXTS))]
+    in_context = list(product(prefixes, pairs))
 
-    slots = some(free, _SEQUENCE_PAIRS) + some(sorted(heldout), _SEQUENCE_HELDOUT)
-    slot_clauses = [*map(clause_of, slots), *some(contexts, _SEQUENCE_BARE)]
-    sequences = list(product(dict.fromkeys(slot_clauses), dict.fromkeys(slot_clauses)))
-    wholes = [joined(both, connective) for both in sequences]
+    slots = sample(free, _SEQUENCE_PAIRS) + sample(sorted(heldout), _SEQUENCE_HELDOUT)
+    slot_clauses = [*map(clause_of, slots), *sample(contexts, _SEQUENCE_BARE)]
+    clause_counts = [2 if before else 1 for before, _ in in_context]
     return {
-        "modifier": modified([((), pair) for pair in pairs], {}),
-        "sequence": Composition(
-            sequences,
-            wholes,
-            [(" ".join(first), " ".join(second)) for first, second in sequences],
-            [not heldout.isdisjoint(pairs_of(whole)) for whole in wholes],
-            {"second_verb": [second[0] for _, second in sequences]},
-            ("first clause", "second clause"),
-        ),
-        "modifier_in_context": modified(
-            in_context, {"clauses": [2 if before else 1 for before, _ in in_context]}
-        ),
+        "modifier": _modified_verbs([((), pair) for pair in pairs], heldout, {}),
+        "sequence": _joined_clauses(list(dict.fromkeys(slot_clauses)), connective, heldout),
+        "modifier_in_context": _modified_verbs(in_context, heldout, {"clauses": clause_counts}),
     }
+
+
+def _modified_verbs(
+    rows: list[tuple[Words, Pair]], heldout: set[Pair], labels: dict[str, list]
+) -> Composition:
+    """A verb with a modifier. Each row is the words that come before the verb, and the pair."""
+    parts = [((*before, verb), tuple(modifier.split())) for before, (verb, modifier) in rows]
+    pairs = [pair for _, pair in rows]
+    own_labels = {"verb": [verb for verb, _ in pairs], "modifier": [modifier for _, modifier in pairs]}
+    return Composition(
+        parts=parts,
+        wholes=[first + second for first, second in parts],
+        groups=pairs,
+        heldout=[pair in heldout for pair in pairs],
+        labels=own_labels | labels,
+        part_names=("verb", "modifier"),
+    )
+
+
+def _joined_clauses(clauses: list[Words], connective: str, heldout: set[Pair]) -> Composition:
+    """Every clause followed by every clause. A row is held out if either has a held-out pair."""
+    parts = list(product(clauses, clauses))
+    wholes = [joined(both, connective) for both in parts]
+    return Composition(
+        parts=parts,
+        wholes=wholes,
+        groups=[(" ".join(first), " ".join(second)) for first, second in parts],
+        heldout=[not heldout.isdisjoint(pairs_of(whole)) for whole in wholes],
+        labels={"second_verb": [second[0] for _, second in parts]},
+        part_names=("first clause", "second clause"),
+    )
 
 
 class CodeReader:
@@ -123,7 +142,9 @@ class CodeReader:
         firsts, seconds = zip(*composition.parts, strict=True)
         distinct = list(dict.fromkeys([*firsts, *seconds, *composition.wholes]))
         row = {expression: k for k, expression in enumerate(distinct)}
-        first, second, whole = ([row[e] for e in column] for column in (firsts, seconds, composition.wholes))
+        first = [row[expression] for expression in firsts]
+        second = [row[expression] for expression in seconds]
+        whole = [row[expression] for expression in composition.wholes]
         states = {site: state.cpu() for site, state in self._states(distinct, readouts).items()}
         return Codes(
             {site: [state[first], state[second]] for site, state in states.items()},
@@ -141,16 +162,17 @@ class CodeReader:
         with capture(self._model, ["layers.*"], detach=False) as states:
             self._model(rows.tokens, rows.positions)
         offsets = {"separator": [0], "last_word": [-1], "forced": list(range(_FORCED + 1))}
-        every = torch.arange(len(examples), device=device)[:, None]
-        return {
-            site_name(layer, pooling): states[f"layers.{layer}"][
-                every, rows.separator[:, None] + torch.tensor(offsets[pooling], device=device)
-            ].flatten(1)
-            for layer, pooling in readouts
-        }
+        every_row = torch.arange(len(examples), device=device)[:, None]
+        codes = {}
+        for layer, pooling in readouts:
+            columns = rows.separator[:, None] + torch.tensor(offsets[pooling], device=device)
+            codes[site_name(layer, pooling)] = states[f"layers.{layer}"][every_row, columns].flatten(1)
+        return codes
 
     def actions(self, expression: Words) -> Words:
         """The right actions. A lone modifier has none, and END is forced in their place."""
         if not self._mini:
             return self._known.get(expression, ())
-        return () if expression[0] in REPEATS else mini_example(clauses_of(expression)).actions
+        if expression[0] in REPEATS:
+            return ()
+        return mini_example(clauses_of(expression)).actions

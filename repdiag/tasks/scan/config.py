@@ -24,6 +24,8 @@ _PIECE = re.compile(r"layer(\d+)(?:\.head(\d+))?")
 
 
 class Config(RunConfig):
+    """The options of the scan task: a Transformer that turns commands such as "jump twice" into actions."""
+
     CIRCUMSTANCES: ClassVar[tuple[str, ...]] = (*RunConfig.CIRCUMSTANCES, "train_file", "test_file")
     HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = RunConfig.HIGHER_IS_BETTER | dict.fromkeys(
         ("seen_token", "heldout_token"), True
@@ -142,10 +144,10 @@ class Config(RunConfig):
                         f"{name} is given, but grammar {self.grammar!r} reads no file. Drop one."
                     )
             return None
-        found = checksum(*read_split(*self.files()))
-        if self.files_checksum not in (None, found):
-            raise ValueError(f"files_checksum is {self.files_checksum}, but the files now give {found}.")
-        return found
+        current = checksum(*read_split(*self.files()))
+        if self.files_checksum not in (None, current):
+            raise ValueError(f"files_checksum is {self.files_checksum}, but the files now give {current}.")
+        return current
 
     def _train_pairs(self) -> int | None:
         if self.grammar != "mini":
@@ -181,11 +183,14 @@ class Config(RunConfig):
 
 def pieces(names: tuple[str, ...], option: str = "") -> list[tuple[int, int | None]]:
     """The layer and head that each name stands for; None for a whole layer."""
-    found = []
+    parsed = []
     for name in names:
-        if (match := _PIECE.fullmatch(name)) is None:
+        match = _PIECE.fullmatch(name)
+        if match is None:
             raise ValueError(
                 f"{option} cannot hold {name!r}. Write a layer as layer0, a head as layer1.head2."
             )
-        found.append((int(match[1]), None if match[2] is None else int(match[2])))
-    return found
+        layer = int(match[1])
+        head = None if match[2] is None else int(match[2])
+        parsed.append((layer, head))
+    return parsed

@@ -16,6 +16,8 @@ _BATCH = 512
 
 
 class Answer(NamedTuple):
+    """The actions that the model generated for a command, beside the right ones."""
+
     command: Words
     expected: Words
     generated: Words

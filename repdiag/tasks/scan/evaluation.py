@@ -15,7 +15,7 @@ from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.decoding import Answer, decode, decode_with_confidence
 from repdiag.tasks.scan.grammar import Example, Pair, clauses_of, pairs_of
 from repdiag.tasks.scan.model import Transformer
-from repdiag.tasks.scan.splits import CommandSplit, stream
+from repdiag.tasks.scan.splits import CommandSplit, Status, stream
 from repdiag.tasks.scan.tokens import Vocabulary
 
 _MOST_SEEN = 2000  # every held-out command is scored, but only this many training commands
@@ -34,7 +34,10 @@ def evaluate(
         generated = decode_with_confidence(
             model, vocabulary, [example.command for example in examples], limit
         )
-        return [Answer(*example, *found) for example, found in zip(examples, generated, strict=True)]
+        answers = []
+        for example, (actions, confidence) in zip(examples, generated, strict=True):
+            answers.append(Answer(example.command, example.actions, actions, confidence))
+        return answers
 
     answers = {"seen": answer(seen), "heldout": answer(split.test), "unused": answer(split.unused)}
     outcomes = {}
@@ -49,7 +52,7 @@ def evaluate(
         combinations = _by_clauses(split, answer(sequences))
     else:
         combinations = [Combination(ids=pair, status=split.status[pair], exact=exact[pair]) for pair in exact]
-    found = Evaluation(
+    evaluation = Evaluation(
         outcomes=outcomes,
         sentences=_sentences(config, split, outcomes, len(seen)),
         combinations=combinations,
@@ -61,8 +64,8 @@ def evaluate(
         ],
     )
     if config.forecast:
-        found += _baselines(answers["seen"], answers["heldout"])
-    return found
+        evaluation += _baselines(answers["seen"], answers["heldout"])
+    return evaluation
 
 
 def recorded_answers(
@@ -88,18 +91,21 @@ def _most_actions(examples: Sequence[Example]) -> int:
 
 def _baselines(seen: list[Answer], heldout: list[Answer]) -> Evaluation:
     """No one site holds the whole of a command, so there is no forecast by the operator: only its rivals."""
-    sure, confidence = (np.array([answer.confidence for answer in side]) for side in (seen, heldout))
-    right, exact = (np.array([answer.exact for answer in side]) for side in (seen, heldout))
+    seen_confidence = np.array([answer.confidence for answer in seen])
+    seen_exact = np.array([answer.exact for answer in seen])
+    confidence = np.array([answer.confidence for answer in heldout])
+    exact = np.array([answer.exact for answer in heldout])
     estimates = {
         "confidence": float(confidence.mean()),
-        "atc": average_thresholded_confidence(sure, right, confidence),
+        "atc": average_thresholded_confidence(seen_confidence, seen_exact, confidence),
     }
     sentence = "Without labels, its confidence forecasts {confidence:.1%} held out, and ATC {atc:.1%}."
-    found = signals_evaluation(estimates, float(exact.mean()), {"confidence": auc(-confidence, ~exact)})
-    return found + Evaluation({}, sentences=[sentence.format(**estimates)])
+    evaluation = signals_evaluation(estimates, float(exact.mean()), {"confidence": auc(-confidence, ~exact)})
+    return evaluation + Evaluation({}, sentences=[sentence.format(**estimates)])
 
 
 def _by_pair(answers: list[Answer]) -> dict[Pair, float]:
+    """For each verb-modifier pair, the exact accuracy of the commands that hold it."""
     scores = defaultdict(list)
     for answer in answers:
         for pair in set(pairs_of(answer.command)):
@@ -112,13 +118,13 @@ def _by_clauses(split: CommandSplit, answers: list[Answer]) -> list[Combination]
     combinations = []
     for answer in answers:
         statuses = {split.status[pair] for pair in pairs_of(answer.command)}
-        combinations.append(
-            Combination(
-                ids=tuple(" ".join(clause) for clause in clauses_of(answer.command)),
-                status="heldout" if "heldout" in statuses else "unused" if "unused" in statuses else "seen",
-                exact=answer.exact,
-            )
-        )
+        status: Status = "seen"
+        if "heldout" in statuses:
+            status = "heldout"
+        elif "unused" in statuses:
+            status = "unused"
+        ids = tuple(" ".join(clause) for clause in clauses_of(answer.command))
+        combinations.append(Combination(ids=ids, status=status, exact=answer.exact))
     return combinations
 
 
@@ -128,16 +134,8 @@ def _sentences(config: Config, split: CommandSplit, outcomes: dict[str, float], 
         "full": f"SCAN's {config.split} split",
         "files": f"{len(split.train):,} lines of your training file",
     }[config.grammar]
-    extras = [
-        config.noise and f"up to {config.noise} noise words in each training command",
-        config.curriculum and "a short-to-long curriculum",
-        config.he_reg and f"the HE loss at weight {config.he_reg:g}",
-        config.freeze and f"{', '.join(config.freeze)} frozen",
-        config.ablate
-        and f"{', '.join(config.ablate)} ablated" + " after training" * (config.ablate_when == "testing"),
-    ]
     shown = {name: f"{exhibits.percent(value, 1)}%" for name, value in outcomes.items()}
-    used = "; ".join(str(extra) for extra in extras if extra)
+    used = "; ".join(_extras(config))
     if split.tests_pairs():
         kind = f", which try {len(split.pairs('heldout'))} verb-modifier pairs that it never saw,"
     else:
@@ -155,3 +153,20 @@ def _sentences(config: Config, split: CommandSplit, outcomes: dict[str, float], 
             "It fails on training commands too, so held-out failures need not be about composition."
         )
     return sentences
+
+
+def _extras(config: Config) -> list[str]:
+    """A phrase for each option that sets the run apart from plain training."""
+    extras = []
+    if config.noise:
+        extras.append(f"up to {config.noise} noise words in each training command")
+    if config.curriculum:
+        extras.append("a short-to-long curriculum")
+    if config.he_reg:
+        extras.append(f"the HE loss at weight {config.he_reg:g}")
+    if config.freeze:
+        extras.append(f"{', '.join(config.freeze)} frozen")
+    if config.ablate:
+        when = " after training" if config.ablate_when == "testing" else ""
+        extras.append(f"{', '.join(config.ablate)} ablated{when}")
+    return extras

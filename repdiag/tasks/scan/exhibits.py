@@ -29,9 +29,8 @@ def percent(share: float, decimals: int) -> str:
 
 
 def by_combination(split: CommandSplit, exact: dict[Pair, float]) -> Heatmap:
-    verbs, modifiers = (
-        list(dict.fromkeys(column))[:_MOST_LABELS] for column in zip(*split.status, strict=True)
-    )
+    verbs = list(dict.fromkeys(verb for verb, _ in split.status))[:_MOST_LABELS]
+    modifiers = list(dict.fromkeys(modifier for _, modifier in split.status))[:_MOST_LABELS]
     caption = "Exact match, in percent, on held-out commands with each pair."
     if split.pairs("heldout"):
         caption = (
@@ -79,8 +78,13 @@ def failures(seen: list[Answer], heldout: list[Answer]) -> list[Table]:
         wrong = sorted((answer for answer in answers if not answer.exact), key=lambda a: len(a.expected))
         counts.append(len(wrong))
         shown = min(_FAILURES, len(wrong))
-        for command, expected, generated, _ in (wrong[k * len(wrong) // shown] for k in range(shown)):
-            row = {"command": " ".join(command), "expected": _runs(expected), "generated": _runs(generated)}
+        for k in range(shown):
+            command, expected, generated, _ = wrong[k * len(wrong) // shown]
+            row = {
+                "command": " ".join(command),
+                "expected": _run_length_text(expected),
+                "generated": _run_length_text(generated),
+            }
             rows.append({"side": side} | row)
     caption = (
         f"Drawn evenly, from short to long, from {counts[0]:,} held-out and {counts[1]:,} training failures."
@@ -94,9 +98,9 @@ def attention(model: Transformer, vocabulary: Vocabulary, examples: list[Example
     labels = [*example.command, "separator", *example.actions][:_MOST_LABELS]
     labels = [f"{k} {label}" for k, label in enumerate(labels)]
     rows = vocabulary.rows([example], model.frequencies.device)
-    maps = {
-        k: w[:, : len(labels), : len(labels)].cpu().numpy() for k, w in attention_weights(model, rows).items()
-    }
+    maps = {}  # [heads, from, to] for each layer
+    for layer, attended in attention_weights(model, rows).items():
+        maps[layer] = attended[:, : len(labels), : len(labels)].cpu().numpy()
     if not maps:
         return []
     command = " ".join(example.command)
@@ -139,11 +143,15 @@ def attention_weights(model: Transformer, rows: TokenRows) -> dict[int, Tensor]:
     for k in layers:
         queries, keys, _ = model.layer(k).split_heads(captured[f"layers.{k}.qkv"])
         scores = (queries @ keys.mT)[0] / queries.shape[-1] ** 0.5
-        weights[k] = (scores + torch.full_like(scores, -torch.inf).triu(1)).softmax(-1) * model.layer(k).gate
+        causal_mask = torch.full_like(scores, -torch.inf).triu(1)
+        weights[k] = (scores + causal_mask).softmax(-1) * model.layer(k).gate
     return weights
 
 
-def _runs(actions: Words) -> str:
+def _run_length_text(actions: Words) -> str:
     """I_JUMP I_JUMP I_WALK as "I_JUMP ×2, I_WALK"."""
-    counted = [(action, len(list(run))) for action, run in groupby(actions)]
-    return ", ".join(action + (f" ×{count}" if count > 1 else "") for action, count in counted) or "(nothing)"
+    texts = []
+    for action, repeats in groupby(actions):
+        count = len(list(repeats))
+        texts.append(f"{action} ×{count}" if count > 1 else action)
+    return ", ".join(texts) or "(nothing)"

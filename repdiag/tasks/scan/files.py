@@ -27,8 +27,10 @@ def checksum(train: Iterable[Example], test: Iterable[Example]) -> str:
 def read_split(train_file: Path, test_file: Path) -> tuple[list[Example], list[Example]]:
     """Both files' examples. A command may repeat within a file, but may not be in both."""
     train, test = _read(train_file), _read(test_file)
+    # Reversed, so that a command which repeats is given its first line
     trained = {example.command: number for number, example in reversed(train.items())}
-    if leaked := [number for number, example in test.items() if example.command in trained]:
+    leaked = [number for number, example in test.items() if example.command in trained]
+    if leaked:
         command = test[leaked[0]].command
         raise InputError(
             f"{test_file}, line {leaked[0]}: {' '.join(command)!r} is also on line {trained[command]} of "
@@ -42,9 +44,11 @@ def _read(path: Path) -> dict[int, Example]:
     examples: dict[int, Example] = {}
     first_line: dict[Words, int] = {}
     for number, line in enumerate(re.split(r"\r\n|\r|\n", _text(path)), start=1):
-        if not (tokens := line.split()):
+        tokens = line.split()
+        if not tokens:
             continue
-        if problem := _problem(tokens):
+        problem = _problem(tokens)
+        if problem:
             raise InputError(f"{path}, line {number}: {problem}")
         cut = tokens.index("OUT:")
         example = examples[number] = Example(tuple(tokens[1:cut]), tuple(tokens[cut + 1 :]))

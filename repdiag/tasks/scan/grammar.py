@@ -26,6 +26,8 @@ REPEATS = {
 
 
 class Example(NamedTuple):
+    """A command and the actions that it stands for."""
+
     command: Words
     actions: Words
 

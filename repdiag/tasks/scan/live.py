@@ -74,12 +74,12 @@ class ScanModel(Transformer):
 
 def names(vocabulary: Vocabulary, recorded: Mapping[str, Composition]) -> dict[str, list[str]]:
     """What a run stores so that it needs no data: the vocabulary, and the expressions behind its codes."""
-    found = {"words": vocabulary.words, "actions": vocabulary.actions[1:]}
+    stored_names = {"words": vocabulary.words, "actions": vocabulary.actions[1:]}
     for name, composition in recorded.items():
         for k, column in enumerate(zip(*composition.parts, strict=True)):
-            found[f"{name}/part{k}"] = list(map(" ".join, column))
-        found[f"{name}/whole"] = list(map(" ".join, composition.wholes))
-    return found
+            stored_names[f"{name}/part{k}"] = list(map(" ".join, column))
+        stored_names[f"{name}/whole"] = list(map(" ".join, composition.wholes))
+    return stored_names
 
 
 def restore(run: Run) -> ScanModel:
@@ -99,7 +99,8 @@ def inputs(run: Run, composition: str) -> tuple[list[Sequence[str]], Sequence[st
 
 def _names(run: Run) -> Mapping[str, Sequence[str]]:
     """Format 1 stored none, but a built-in grammar gives them again from the config."""
-    if stored := run.evaluation().names:
+    stored = run.evaluation().names
+    if stored:
         return stored
     if run.config.get("grammar") in ("mini", "full"):
         config = Config.parse(run.config, str(run.path))

@@ -29,6 +29,8 @@ class Cache:
 
 
 class Layer(nn.Module):
+    """One Transformer layer: causal self-attention, then an MLP. `gate` turns heads off for ablations."""
+
     gate: Tensor
 
     def __init__(self, width: int, heads: int) -> None:
@@ -71,6 +73,8 @@ class Layer(nn.Module):
 
 
 class Transformer(nn.Module):
+    """A decoder-only Transformer that reads a command and gives the logits of each next action."""
+
     frequencies: Tensor
 
     def __init__(self, tokens: int, outputs: int, *, layers: int, width: int, heads: int) -> None:

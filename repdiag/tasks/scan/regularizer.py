@@ -40,11 +40,11 @@ class Regularizer:
         connective = connective_of(split)
         # Random and length splits hold out commands whose pairs are all trained on.
         heldout = {example.command for example in split.test}
-        wholes = {
-            command: (*first, *second)
-            for first, second in product(pairs, repeat=2)
-            if (command := joined([clause_of(first), clause_of(second)], connective)) not in heldout
-        }
+        wholes = {}  # each two-clause command's four parts
+        for first, second in product(pairs, repeat=2):
+            command = joined([clause_of(first), clause_of(second)], connective)
+            if command not in heldout:
+                wholes[command] = (*first, *second)
         parts = sorted({part for pair in pairs for part in pair})
         self._rank = 2 * max(1, min(len(parts) - 2, len(pairs) - 1, 2 * config.width))
         self._size = _ROWS_PER_RANK * self._rank
@@ -66,15 +66,17 @@ class Regularizer:
     def __call__(self) -> Tensor:
         """The mean loss of the chosen layers, on a fresh draw of distinct commands."""
         chosen = torch.rand(len(self._slots), device=self._slots.device).topk(self._size).indices
-        wholes, parts = self._codes(self._wholes, chosen), self._codes(self._parts, slice(None))
+        wholes_by_layer = self._codes(self._wholes, chosen)
+        parts_by_layer = self._codes(self._parts, slice(None))
         slots = self._slots[chosen].unbind(1)
-        losses = [
-            he_loss([part.index_select(0, slot) for slot in slots], whole, rank=self._rank)
-            for part, whole in zip(parts, wholes, strict=True)
-        ]
+        losses = []
+        for part_codes, whole in zip(parts_by_layer, wholes_by_layer, strict=True):
+            parts = [part_codes.index_select(0, slot) for slot in slots]
+            losses.append(he_loss(parts, whole, rank=self._rank))
         return torch.stack(losses).mean()
 
     def _codes(self, rows: TokenRows, chosen: Tensor | slice) -> list[Tensor]:
+        """For each regularized layer, the chosen rows' states at the separator."""
         sites = [f"layers.{layer}" for layer in self._layers]
         with capture(self._model, sites, detach=False) as states:
             self._model.run_layers(rows.tokens[chosen], rows.positions[chosen], self._layers[-1])

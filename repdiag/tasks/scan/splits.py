@@ -28,6 +28,8 @@ _COMMANDS_PER_LENGTH = 300
 
 @dataclass(frozen=True)
 class CommandSplit:
+    """The commands to train and to test on, and the status of each verb-modifier pair."""
+
     train: list[Example]  # with repeats, and without noise
     test: list[Example]
     unused: list[Example]  # commands that try the pairs which are neither trained on nor held out
@@ -60,7 +62,8 @@ def check_combinations(split: CommandSplit) -> None:
     from repdiag.diagnostics.factors.table import as_factors
 
     trained = sorted({pair for example in split.train for pair in pairs_of(example.command)})
-    if heldout := split.pairs("heldout"):
+    heldout = split.pairs("heldout")
+    if heldout:
         verbs, modifiers = zip(*trained, *heldout, strict=True)
         mask = [False] * len(trained) + [True] * len(heldout)
         factors = as_factors({"verb": list(verbs), "modifier": list(modifiers)})
@@ -114,7 +117,10 @@ def _full_split(config: Config) -> tuple[list[Example], list[Example], list[Exam
     train = [example for example in examples if example not in test and example not in neither]
     if config.split == "add-jump":  # the bare verb makes up a tenth of the training lines
         train += [jump] * ((len(train) - 1) // 9 - 1)
-    return train, [e for e in examples if e in test], [e for e in examples if e in neither]
+    # In the grammar's order, since a set's differs between processes
+    ordered_test = [example for example in examples if example in test]
+    unused = [example for example in examples if example in neither]
+    return train, ordered_test, unused
 
 
 def _mini_split(config: Config) -> CommandSplit:
@@ -153,18 +159,25 @@ def _mini_status(config: Config) -> dict[Pair, Status]:
     """With one seed, the held-out pairs are the same at any coverage, and the trained ones are nested."""
     verbs, modifiers = VERBS[: config.verbs], list(REPEATS)[: config.max_repeat - 1]
     rng = stream(config.seed, "pairs")
-    some_verbs, some_modifiers = rng.sample(verbs, len(verbs)), rng.sample(modifiers, len(modifiers))
+    shuffled_verbs, shuffled_modifiers = rng.sample(verbs, len(verbs)), rng.sample(modifiers, len(modifiers))
 
     def diagonal(shift: int) -> list[Pair]:
-        return [(verb, some_modifiers[(k + shift) % len(modifiers)]) for k, verb in enumerate(some_verbs)]
+        return [
+            (verb, shuffled_modifiers[(k + shift) % len(modifiers)]) for k, verb in enumerate(shuffled_verbs)
+        ]
 
     heldout = diagonal(-1) if config.split == "combinations" else []
     free = [pair for pair in product(verbs, modifiers) if pair not in heldout]
     rng.shuffle(free)
     cover = diagonal(0)  # shows every verb; then come any modifiers that it missed
-    cover += [next(pair for pair in free if pair[1] == modifier) for modifier in some_modifiers[len(verbs) :]]
+    cover += [
+        next(pair for pair in free if pair[1] == modifier) for modifier in shuffled_modifiers[len(verbs) :]
+    ]
     seen = list(dict.fromkeys(cover + free))[: config.train_pairs]
-    return {
-        pair: "seen" if pair in seen else "heldout" if pair in heldout else "unused"
-        for pair in product(verbs, modifiers)
-    }
+
+    status: dict[Pair, Status] = dict.fromkeys(product(verbs, modifiers), "unused")
+    for pair in heldout:
+        status[pair] = "heldout"
+    for pair in seen:
+        status[pair] = "seen"
+    return status

@@ -25,6 +25,8 @@ _CURRICULUM = 0.5
 
 
 class ScanTask:
+    """The scan task's data, Transformer and training stage, with the codes and evaluation of a run."""
+
     def __init__(self, config: Config, device: torch.device) -> None:
         self.config = config
         self.split = split = make_split(config)
@@ -97,7 +99,8 @@ def build(config: Config, device: torch.device) -> ScanTask:
 def _plan(config: Config) -> Plan:
     site = site_name(config.he_layer, "separator")
     also = {f"he_{name}": Measure(composition=name, site=site) for name in ("modifier", "sequence")}
-    if untouched := [layer for layer in range(config.layers) if layer not in config.he_reg_layers]:
+    untouched = [layer for layer in range(config.layers) if layer not in config.he_reg_layers]
+    if untouched:
         also["he_untouched"] = Measure(composition="modifier", site=site_name(untouched[-1], "separator"))
     headline = Measure(
         composition=config.he_composition,
@@ -114,7 +117,15 @@ def _check_files(split: CommandSplit) -> None:
             "No training command has a clause of two or more words, so there is no composition to measure. "
             f"A clause is a verb and its modifier; {', '.join(map(repr, CONNECTIVES))} join clauses."
         )
-    trained = {token for example in split.train for tokens in example for token in tokens}
-    if new := sorted({token for example in split.test for tokens in example for token in tokens} - trained):
+    new = sorted(_tokens(split.test) - _tokens(split.train))
+    if new:
         listed = some(list(map(repr, new)), 8)
         warn([f"The test file has words or actions that the training file lacks: {listed}."])
+
+
+def _tokens(examples: list[Example]) -> set[str]:
+    """Every word and action in the examples."""
+    tokens: set[str] = set()
+    for command, actions in examples:
+        tokens.update(command, actions)
+    return tokens

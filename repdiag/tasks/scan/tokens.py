@@ -26,7 +26,7 @@ class TokenRows:
 
 
 class Vocabulary:
-    """END and the actions come first, since only they can be generated."""
+    """The token ids of actions and words. END and the actions come first, as only they are generated."""
 
     def __init__(self, examples: Sequence[Example], extra_words: Iterable[str] = ()) -> None:
         self.actions = ["end", *sorted({action for example in examples for action in example.actions})]
@@ -54,9 +54,13 @@ class Vocabulary:
             targets[row, len(command) : end] = [*ids, END]
         columns = np.arange(length)
         positions = columns - separator[:, None] * (columns >= separator[:, None])
-        arrays = (tokens, positions, targets, separator)
-        tokens_, positions_, targets_, separator_ = (torch.from_numpy(array).to(device) for array in arrays)
-        return TokenRows(tokens_, positions_, targets_, separator_, int(separator.min()))
+        return TokenRows(
+            tokens=torch.from_numpy(tokens).to(device),
+            positions=torch.from_numpy(positions).to(device),
+            targets=torch.from_numpy(targets).to(device),
+            separator=torch.from_numpy(separator).to(device),
+            first=int(separator.min()),
+        )
 
 
 class Batches:
@@ -76,8 +80,14 @@ class Batches:
         """A batch from the shortest `share` of the buckets."""
         admitted = min(len(self.buckets), int(share * len(self.buckets)) + 1)
         turn = step % admitted
-        bucket = self.buckets[admitted - 1 - turn // 2 if turn % 2 else turn // 2]
+        # Even turns count up from the shortest bucket, and odd ones down from the longest admitted.
+        from_end = turn // 2
+        bucket = self.buckets[admitted - 1 - from_end if turn % 2 else from_end]
         rows = torch.randint(len(bucket.tokens), (size,), device=bucket.tokens.device)
-        fields = (bucket.tokens, bucket.positions, bucket.targets, bucket.separator)
-        tokens, positions, targets, separator = (field.index_select(0, rows) for field in fields)
-        return TokenRows(tokens, positions, targets, separator, bucket.first)
+        return TokenRows(
+            tokens=bucket.tokens.index_select(0, rows),
+            positions=bucket.positions.index_select(0, rows),
+            targets=bucket.targets.index_select(0, rows),
+            separator=bucket.separator.index_select(0, rows),
+            first=bucket.first,
+        )
