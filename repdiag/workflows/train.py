@@ -50,7 +50,7 @@ def train(
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     run = repdiag.train(out=folder, config=tiny, snapshots=2, progress=False)
         ...     run.steps
-        [0, 2]
+        (0, 2)
     """
     if config is None:
         stored_options = {}
