@@ -47,7 +47,7 @@ def _add_model_options(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--headline",
         metavar="SITE",
-        help="The site of the verdict. (default: the last, or an encoder's last)",
+        help="The site of the verdict. (default: the last to run)",
     )
     group.add_argument(
         "--pool",

@@ -149,7 +149,10 @@ def accuracy_evaluation(rows: Rows, answered: Answered) -> Evaluation:
         outcomes["seen_exact"] = float(answered.correct[~rows.heldout].mean())
     answers = row_answers(len(rows), answers=answered.texts, truth=rows.truth, correct=answered.correct)
     exhibit = _by_combination(rows, answered.correct)
-    return Evaluation(outcomes, exhibits=[exhibit], answers=answers, warnings=answered.warnings)
+    next_step = "mend the form of the answers, as the warning below says." if answered.warnings else ""
+    return Evaluation(
+        outcomes, exhibits=[exhibit], answers=answers, warnings=answered.warnings, next_step=next_step
+    )
 
 
 def _by_combination(rows: Rows, correct: np.ndarray) -> Exhibit:

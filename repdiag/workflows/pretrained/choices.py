@@ -18,7 +18,7 @@ from repdiag.stats.table.columns import listing
 from repdiag.workflows.pretrained.request import Request
 from repdiag.workflows.pretrained.table import Rows
 
-_CAUSAL = "a causal language model"
+_CAUSAL = "a causal model of texts"
 _ENCODER_DECODER = "an encoder-decoder"
 _POOLS = {
     "mean": "the mean over its positions",
@@ -72,7 +72,7 @@ def choose(request: Request, rows: Rows, model: Pretrained) -> Choices:
         kind = _kind(model, inputs, sites[-1], options)
 
     pool = request.pool or ("last" if kind == _CAUSAL else "mean")
-    headline = request.headline or _default_headline(model, sites)
+    headline = request.headline or sites[-1]
     require_choice("--headline", headline, sites)
     reason_for_ids = _reason_for_ids(request, rows, kind)
     part_texts = None if reason_for_ids else [rows.parts[name].tolist() for name in rows.parts]
@@ -140,12 +140,6 @@ def _token_ids(model: Pretrained, texts: list[str], options: RunOptions) -> list
     if len(used) < 2:
         raise InputError("The tokenizer knows next to none of the table's words. Choose another model.")
     return list(used)
-
-
-def _default_headline(model: Pretrained, sites: list[str]) -> str:
-    """The last site, or the encoder's last: only that has read the whole text at every position."""
-    in_encoder = [site for site in sites if model.has_decoder and site.startswith("encoder")]
-    return (in_encoder or sites)[-1]
 
 
 def _reason_for_ids(request: Request, rows: Rows, kind: str) -> str:

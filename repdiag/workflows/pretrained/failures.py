@@ -39,7 +39,9 @@ def failures_evaluation(errors: pd.DataFrame, answered: Answered, combination: n
     try:
         comparison = compare_signals(signals, doubt, ~answered.correct[usable], combination[usable])
     except InputError as error:
-        return Evaluation({}, verdict=[f"Row error was not compared with the {_RIVAL}: {error}"])
+        reason = f"Row error was not compared with the {_RIVAL}: {error}"
+        next_step = "more combinations, or texts of which the model gets some right and some wrong."
+        return Evaluation({}, verdict=[reason], next_step=next_step)
 
     outcomes = {
         "row_error_auc": comparison.aucs[comparison.site].value,
@@ -47,7 +49,12 @@ def failures_evaluation(errors: pd.DataFrame, answered: Answered, combination: n
         "joint_auc": comparison.joint.value,
     }
     exhibits: list[Exhibit] = [_curves(comparison), _table(comparison, left_out=int((~usable).sum()))]
-    return Evaluation(outcomes, exhibits=exhibits, verdict=verdict(comparison))
+    next_step = f"pick out doubtful answers by their {_RIVAL}, and read the wrong ones in answers.csv."
+    if comparison.adds:
+        next_step = (
+            f"confirm it on another table, with --sites {comparison.site}. answers.csv has both signals."
+        )
+    return Evaluation(outcomes, exhibits=exhibits, verdict=verdict(comparison), next_step=next_step)
 
 
 def verdict(comparison: SignalComparison) -> list[str]:
@@ -110,7 +117,7 @@ def _table(comparison: SignalComparison, left_out: int) -> Table:
             "signal": signal,
             "AUC": auc.value,
             "95% interval": _ends(auc),
-            "less the probability's": None if difference is None else difference.value,
+            "difference": None if difference is None else difference.value,
             "paired 95% interval": None if difference is None else _ends(difference, "+"),
             "AUC on choosing rows": choosing,
         }
@@ -126,7 +133,8 @@ def _table(comparison: SignalComparison, left_out: int) -> Table:
         f"A third of the combinations ({choosing:,} rows) chose the site, and its weight of "
         f"{comparison.weight:.0%} in a mean of both signals' ranks. The other "
         f"{len(comparison.choosing) - choosing:,} rows give the figures, with the combination as the unit of "
-        "each interval. Quote the chosen site: the best of the others is partly luck."
+        "each interval. A difference is from the probability's AUC. "
+        "Quote the chosen site: the best of the others is partly luck."
     )
     if left_out:
         caption += f" Left out, for want of a row error or a probability: {left_out:,} rows."

@@ -58,9 +58,11 @@ def measure_and_save(
         diagnosis = diagnose(codes, untrained=untrained, probes=False)
     warnings += _floor_warnings(diagnosis, choices.headline)
     verdict = [_HELD_OUT] if rows.heldout.any() else []
-    extra = Evaluation({}, sentences=sentences, warnings=warnings, verdict=verdict)
+    extra = Evaluation({}, sentences=sentences, warnings=[*rows.warnings, *warnings], verdict=verdict)
     declared: dict[str, Any] = {}
-    if answered is not None:
+    if answered is None:
+        extra = _without_answers(rows, model, choices) + extra
+    else:
         errors = row_errors(diagnosis)
         accuracy = accuracy_evaluation(rows, answered)
         extra += failures_evaluation(errors, answered, rows.combination)
@@ -124,6 +126,20 @@ def _floor_warnings(diagnosis: Diagnosis, site: str) -> list[str]:
         "combination's rows differ in the same ways, as with a fixed set of templates. If so, give that "
         "a column, and add it to --parts."
     ]
+
+
+def _without_answers(rows: Rows, model: Pretrained, choices: Choices) -> Evaluation:
+    """What the adapted answers are, where the model gives none, and what to try next."""
+    verdict = []
+    next_step = "mark some combinations in a column for --heldout, to test on ones that no fit has seen."
+    if rows.heldout.any():
+        verdict = [
+            f"An adapted answer names a row's {listing(rows.parts)}, from its code at {choices.headline}."
+        ]
+        next_step = "another model on the same table, or another --pool, to compare with."
+    if model.can_generate:
+        next_step = "add a column of true answers for --answer, since HE does not say where the model fails."
+    return Evaluation({}, verdict=verdict, next_step=next_step)
 
 
 def _adapted_parts(codes: Codes, site: str) -> Evaluation:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from repdiag.core.errors import InputError
+from repdiag.core.errors import InputError, collecting, warn
 from repdiag.core.files import to_json
 from repdiag.core.progress import counted, working
 from repdiag.diagnostics.groups import read_groups
@@ -33,6 +33,7 @@ class Rows:
         truth: The true answers, if the table has them.
         files: The images, if the inputs name them.
         fingerprint: A short hash of all these, the images' pixels included.
+        warnings: Reasons to doubt that the table was read as it was meant.
     """
 
     inputs: pd.Series
@@ -41,6 +42,7 @@ class Rows:
     truth: list[str] | None
     files: list[Path] | None
     fingerprint: str
+    warnings: tuple[str, ...]
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -56,7 +58,8 @@ def read_rows_of(request: Request) -> Rows:
     path = Path(request.table).expanduser()
     input_flag, input_name = ("--text", request.text) if request.image is None else ("--image", request.image)
     names = [input_name, *request.parts, request.heldout, request.answer]
-    table = read_text_table(path, [name for name in names if name is not None])
+    with collecting() as warnings:
+        table = read_text_table(path, [name for name in names if name is not None])
 
     inputs = _filled_column(table, str(input_name), input_flag)
     parts = pd.concat([_filled_column(table, name, "--parts") for name in request.parts], axis=1)
@@ -77,7 +80,23 @@ def read_rows_of(request: Request) -> Rows:
         with working("checking the images"):
             for file in counted(files):
                 digest.update(read_image(file).tobytes())
-    return Rows(inputs, parts, heldout, truth, files, digest.hexdigest()[:16])
+    warnings += _near_twins(parts)
+    return Rows(inputs, parts, heldout, truth, files, digest.hexdigest()[:16], warn(warnings))
+
+
+def _near_twins(parts: pd.DataFrame) -> list[str]:
+    """A warning for each part with values such as "car", "CAR" and "car.", which may be slips of typing."""
+    warnings = []
+    for name, column in parts.items():
+        values = column.drop_duplicates()
+        spellings = values.groupby(values.map(folded).str.removesuffix(".")).agg(list)
+        twins = [alike for alike in spellings if len(alike) > 1]
+        if twins:
+            warnings.append(
+                f"The values {listing(map(repr, twins[0]))} of {name} are kept apart. "
+                "If they are one, spell them alike."
+            )
+    return warnings
 
 
 def _filled_column(table: pd.DataFrame, name: str, flag: str) -> pd.Series:

@@ -12,6 +12,8 @@ from PIL import Image
 
 import repdiag
 from repdiag.workflows.pretrained.measuring import _floor_warnings
+from repdiag.workflows.pretrained.request import Request
+from repdiag.workflows.pretrained.table import read_rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 
@@ -83,7 +85,7 @@ def test_a_causal_model_answers(folders, table, run_command):
     flags = "--answer truth --max-new-tokens 2 --heldout new --no-untrained --json"
     status, out, err = run_command(folders / "gpt2", *flags.split())
     assert status == 0
-    assert "is a causal language model" in err
+    assert "is a causal model" in err
     summary, heldout = json.loads(out), (table["new"] == "yes").to_numpy()
     written = pd.read_csv(summary["answers"], keep_default_na=False, dtype={"model_answer": str})
     assert written["model_answer"].tolist() == list(answers)
@@ -107,13 +109,15 @@ def test_a_causal_model_answers(folders, table, run_command):
     heatmap = evaluation.exhibits[0]
     by_cell = pd.Series(right).groupby([table["colour"], table["thing"]]).mean()
     assert heatmap.values.tolist() == [[by_cell[c, t] for t in heatmap.columns] for c in heatmap.rows]
-    assert "chosen on other rows" in Path("run/report.html").read_text()
+    report = Path("run/report.html").read_text()
+    assert "chosen on other rows" in report
+    assert "more accurate on seen" not in report  # advice for a model that the user trained
 
 
 def test_an_encoder_decoder_is_read_on_both_sides(folders, table, run_command):
     status, _, err = run_command(folders / "t5")
     assert status == 0
-    assert "The headline is encoder.block.0" in err
+    assert "The headline is decoder.block.0" in err
 
     model = transformers.AutoModel.from_pretrained(folders / "t5")
     ids = transformers.AutoTokenizer.from_pretrained(folders / "t5")(table["text"].tolist())["input_ids"]
@@ -187,6 +191,15 @@ def test_an_empty_cell_is_named(folders, table, run_command):
     table.loc[4, "thing"] = ""
     table.to_csv("table.csv", index=False)
     assert "'thing' is empty in 1 of 40 rows, first in row 5" in run_command(folders / "bert")[2]
+
+
+def test_a_value_that_may_be_a_slip_is_pointed_out(table):
+    table.loc[4, "thing"] = "Cup."
+    table.to_csv("table.csv", index=False)
+    rows = read_rows_of(Request(model="", table="table.csv", text="text", parts=["colour", "thing"]))
+    assert rows.warnings == (
+        "The values 'Cup.' and 'cup' of thing are kept apart. If they are one, spell them alike.",
+    )
 
 
 def test_a_missing_extra_is_named(folders, table, run_command, monkeypatch):
