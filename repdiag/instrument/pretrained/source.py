@@ -57,13 +57,13 @@ def find_model(name: str) -> Source:
 
 @contextlib.contextmanager
 def in_one_line(problem: str, fix: str) -> Iterator[None]:
-    """Turn a library's error, of whichever of its many types, into "problem (its first line). fix"."""
+    """Turn a library's error, of whichever of its many types, into "problem (its first sentence). fix"."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(". ")
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(". ")
         raise InputError(f"{problem} ({type(error).__name__}: {cause:.200}). {fix}") from error
 
 

@@ -49,12 +49,17 @@ def failures_evaluation(errors: pd.DataFrame, answered: Answered, combination: n
         "joint_auc": comparison.joint.value,
     }
     exhibits: list[Exhibit] = [_curves(comparison), _table(comparison, left_out=int((~usable).sum()))]
-    next_step = f"pick out doubtful answers by their {_RIVAL}, and read the wrong ones in answers.csv."
+    return Evaluation(
+        outcomes, exhibits=exhibits, verdict=verdict(comparison), next_step=_next_step(comparison)
+    )
+
+
+def _next_step(comparison: SignalComparison) -> str:
     if comparison.adds:
-        next_step = (
-            f"confirm it on another table, with --sites {comparison.site}. answers.csv has both signals."
-        )
-    return Evaluation(outcomes, exhibits=exhibits, verdict=verdict(comparison), next_step=next_step)
+        return f"confirm it on another table, with --sites {comparison.site}. answers.csv has both signals."
+    if comparison.rival.low > 0.5:
+        return f"pick out doubtful answers by their {_RIVAL}, and read the wrong ones in answers.csv."
+    return f"read the wrong answers in answers.csv. The {_RIVAL} is not shown to pick them out either."
 
 
 def verdict(comparison: SignalComparison) -> list[str]:

@@ -64,6 +64,8 @@ def test_the_verdict_follows_the_figures(error_shift, doubt_shift, conclusion, a
     probabilities = 1 / (1 + np.exp(doubt + doubt_shift * fails))
     evaluation = failures_evaluation(errors, Answered([], probabilities, ~fails, []), np.arange(1500) // 3)
     assert f"row error {conclusion} the model's" in evaluation.verdict[0]
+    recommends_probability = evaluation.next_step.startswith("pick out doubtful")
+    assert recommends_probability == (conclusion == "adds nothing to")
     assert alone in evaluation.verdict[2]
     assert evaluation.outcomes["sequence_probability_auc"] == pytest.approx(
         norm.cdf(doubt_shift / 2**0.5), abs=0.05
