@@ -159,6 +159,8 @@ class Captured(Mapping[str, Tensor]):
 
 
 class _UnknownSite(KeyError, InputError):
+    """A name that was not captured. It is a KeyError too, as `Mapping.get` needs."""
+
     __str__ = InputError.__str__  # KeyError would put the sentence in quotes
 
 

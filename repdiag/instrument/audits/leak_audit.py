@@ -192,6 +192,8 @@ def _as_read(cells: Sequence[Cell], readings: Sequence[Cell]) -> list[Cell]:
 
 @dataclass
 class _Reader:
+    """Reads images' cells with the user's function, a batch at a time."""
+
     read: Callable[[Any], Any]
     names: tuple[str, ...]
     batched: bool

@@ -45,7 +45,7 @@ def feature_routes(adapter: TorchAdapter, row: Batch) -> set[Route]:
 
 def _watched_layers(model: nn.Module) -> list[nn.Module]:
     """The linear and recurrent layers, but for those in torch's fused layer, which a hook would unfuse."""
-    fused = set()
+    fused: set[nn.Module] = set()
     for module in model.modules():
         if isinstance(module, nn.TransformerEncoderLayer):
             fused.update(module.modules())

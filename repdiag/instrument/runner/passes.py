@@ -78,11 +78,10 @@ class Passes:
         self, adapter: TorchAdapter, sites: Sequence[Site], options: RunOptions, *, hooks_first: bool = False
     ) -> None:
         """hooks_first: whether the sites are read before the model's other hooks run, as an edit is made."""
-        for name in ("layout", "batch_dim"):
-            if isinstance(by_site := getattr(options, name), Mapping):
-                require_known(name, by_site, sites)
         self.adapter = adapter
         self.sites = sites
+        for name in ("layout", "batch_dim"):
+            self._require_known(name, getattr(options, name))
         self.single_rows = SingleRows(adapter, sites, hooks_first=hooks_first)
         self._options = options
         self._hooks_first = hooks_first
@@ -99,7 +98,7 @@ class Passes:
 
         needs_positions: whether the axes of positions must be known even if there is no padding.
         """
-        require_known("mask", batch.site_masks, self.sites)
+        self._require_known("mask", batch.site_masks)
         if batch.padding and (needs_positions or batch.is_padded or batch.site_masks):
             self.single_rows.vary_lengths(batch)
         shift = self.adapter.left_shift(batch)
@@ -152,6 +151,11 @@ class Passes:
         if self._feature_routes is None:
             self._feature_routes = feature_routes(self.adapter, batch.row(0))
         return self._feature_routes
+
+    def _require_known(self, name: str, option: Any) -> None:
+        """Refuse an option that is given for an unknown site. Where only outputs are read, it is unused."""
+        if self.sites and isinstance(option, Mapping):
+            require_known(name, option, self.sites)
 
     def _rows_in_doubt(
         self, site: Site, call: int, tensor: Tensor, batch: Batch, lengths: Tensor | None

@@ -8,7 +8,7 @@ from torch import nn
 
 import repdiag
 from repdiag import InputError
-from repdiag.instrument.runner import RunOptions
+from repdiag.instrument.runner import ModelRunner, RunOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 FIRST, SECOND = ["w1", "w2", "w3", "w4 w9"], ["w5", "w6", "w7", "w8"]
@@ -66,6 +66,12 @@ def test_the_default_device_is_not_used(name, tokenizer):
     with torch.device("meta"):
         result = FUNCTIONS[name](model, tokenizer=tokenizer)
     assert repr(result) == expected
+
+
+def test_options_by_site_do_not_keep_the_outputs_from_being_read():
+    options = RunOptions(layout={"0": "rows features"}, batch_dim={"0": 0}, mask={"0": None})
+    (head,) = ModelRunner(nn.Sequential(nn.Identity()), torch.eye(3), options=options).outputs().heads
+    assert head.decisions.tolist() == [0, 1, 2]
 
 
 LABELS = torch.arange(12) % 2
