@@ -9,6 +9,7 @@ import atexit
 import contextlib
 import gc
 import importlib
+import os
 import signal
 import sys
 import warnings
@@ -29,9 +30,12 @@ COMMANDS = {
     "compare": "Compare conditions, paired by seed, for any table of runs.",
     "export": "Write a built-in task's data as text files.",
 }
+_CLOSED_PIPE = 141  # the status of a program that SIGPIPE ends
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser whose errors are InputErrors, so that they are shown like any other."""
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
@@ -42,7 +46,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            return _dispatch(list(sys.argv[1:] if argv is None else argv))
+            status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()  # here, so that a closed pipe is met below and not as Python exits
+        return status
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _CLOSED_PIPE
     except (InputError, TrainingError) as error:
         print(f"repdiag: {error}", file=sys.stderr)
         return 2

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import subprocess
 import sys
 
@@ -77,3 +78,11 @@ def test_output_survives_a_narrow_encoding(monkeypatch):
     assert main(["analyze", "anything"]) == 0
     sys.stdout.seek(0)
     assert sys.stdout.read() == "R² and ?\n"
+
+
+def test_a_closed_pipe_gives_no_traceback():
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([sys.executable, "-m", "repdiag", "--help"], stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
