@@ -66,7 +66,8 @@ class Groups:
             return []
         rows = np.arange(len(self.of_row))
         # A few columns can rule copies out, which spares most codes a whole pass.
-        for columns in ([array[:, :: 1 + array.shape[1] // 16] for array in arrays], arrays):
+        few_columns = [array[:, :: 1 + array.shape[1] // 16] for array in arrays]
+        for columns in (few_columns, arrays):
             pieces = batches(rows, sum(array.shape[1] for array in columns))
             keys = np.concatenate([fingerprints(side_by_side(columns, piece)) for piece in pieces])
             _, first, key = np.unique(keys, return_index=True, return_inverse=True)
@@ -109,12 +110,17 @@ class Groups:
 def read_groups(groups: ArrayLike, rows: int, parts: int | None, codes: str = "whole") -> Groups:
     """Number the `groups` argument, for the rows of `codes`. The arguments are those of `as_groups`."""
     array = as_groups(groups, rows, parts, codes)
-    slots = (np.unique(as_ids(column, "groups"), return_inverse=True) for column in array.reshape(rows, -1).T)
-    names, positions = zip(*slots, strict=True)
+    names, positions = [], []  # for each slot, its distinct ids, and each row's position among them
+    for column in array.reshape(rows, -1).T:
+        slot_names, slot = np.unique(as_ids(column, "groups"), return_inverse=True)
+        names.append(slot_names)
+        positions.append(slot)
+
+    # The slots join one at a time, and are numbered afresh after each, so that no number overflows.
     of_row = positions[0]
     for slot_names, slot in zip(names[1:], positions[1:], strict=True):
         of_row = np.unique(of_row * len(slot_names) + slot, return_inverse=True)[1]
     ids = np.empty((of_row.max() + 1, len(names)), np.intp)
     ids[of_row] = np.stack(positions, axis=1)
     # A lone part's id is the combination's id, and no combination could ever be supported.
-    return Groups(of_row, ids, names, has_parts=len(names) > 1)
+    return Groups(of_row, ids, tuple(names), has_parts=len(names) > 1)

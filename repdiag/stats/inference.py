@@ -40,27 +40,31 @@ def seed_mean(values: pd.Series, unit: pd.Series) -> Mean:
     """Average within each unit, then across units. Missing values are left out."""
     present = values.notna() & unit.notna()
     means = values[present].groupby(unit[present], observed=True).mean().to_numpy()
-    if len(means) < 2:
-        return Mean(float(means[0]) if len(means) else None, None, len(means), int(present.sum()))
+    n_units, n_runs = len(means), int(present.sum())
+    if n_units == 0:
+        return Mean(None, None, n_units, n_runs)
+    if n_units == 1:
+        return Mean(float(means[0]), None, n_units, n_runs)
     error = 0.0 if is_constant(means) else float(stats.sem(means))
-    return Mean(
-        float(means.mean()), t_interval(means.mean(), error, len(means)), len(means), int(present.sum())
-    )
+    return Mean(float(means.mean()), t_interval(means.mean(), error, n_units), n_units, n_runs)
 
 
 def sign_flip(differences: np.ndarray) -> float | None:
     """The exact two-sided p of the sign-flip test: the share of sign patterns with a sum as far from 0."""
     if len(differences) > MAX_EXACT:
         return None
-    reach = abs(differences.sum()) - 1e-12 * np.abs(differences).sum()  # ties count, despite rounding
-    if reach <= 0:
+    observed = abs(differences.sum()) - 1e-12 * np.abs(differences).sum()  # ties count, despite rounding
+    if observed <= 0:
         return 1.0
-    left, right = (np.sort(_signed_sums(half)) for half in np.array_split(differences, 2))
-    as_high = (len(right) - np.searchsorted(right, reach - left)).sum()
+    # Each pattern's sum is a sum of the left half plus a sum of the right, so only those are listed.
+    left_half, right_half = np.array_split(differences, 2)
+    left, right = np.sort(_signed_sums(left_half)), np.sort(_signed_sums(right_half))
+    as_high = (len(right) - np.searchsorted(right, observed - left)).sum()
     return float(2 * as_high / 2 ** len(differences))
 
 
 def _signed_sums(values: np.ndarray) -> np.ndarray:
+    """The sum of the values under each of their 2**n patterns of signs."""
     sums = np.zeros(1)
     for value in values:
         sums = np.concatenate([sums + value, sums - value])
@@ -80,5 +84,6 @@ def holm(ps: Sequence[float | None]) -> list[float | None]:
     adjusted: list[float | None] = [None] * len(ps)
     highest = 0.0
     for rank, (p, index) in enumerate(made):
-        adjusted[index] = highest = max(highest, min(1.0, p * (len(made) - rank)))
+        highest = max(highest, min(1.0, p * (len(made) - rank)))
+        adjusted[index] = highest
     return adjusted

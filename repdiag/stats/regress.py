@@ -145,8 +145,11 @@ def regress(
 
 
 def _names(value: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:
-    if value is not None and not isinstance(value, Iterable):
-        raise InputError(f"{argument} must be a list of column names, not {value!r}.")
+    """An argument that names no column, one or several, as a tuple."""
     if value is None:
         return ()
-    return (value,) if isinstance(value, str) else tuple(value)
+    if isinstance(value, str):
+        return (value,)
+    if not isinstance(value, Iterable):
+        raise InputError(f"{argument} must be a list of column names, not {value!r}.")
+    return tuple(value)

@@ -44,7 +44,8 @@ class FactorTable:
 
 def factor_columns(factors: ArrayLike, name: str = "factors") -> dict[str, np.ndarray]:
     """The columns of a DataFrame, a mapping of columns, or an [n, k] array, whose are called "factor k"."""
-    if not (given := named_columns(factors)) and not isinstance(factors, Mapping):
+    given = named_columns(factors)
+    if not given and not isinstance(factors, Mapping):
         rows = as_table(factors, name)
         if rows.ndim != 2:
             raise InputError(
@@ -74,15 +75,18 @@ def as_cells(cells: Any, names: Sequence[str], name: str) -> list[Cell]:
     form = f"{name} must list one or more cells, each with a value for {', '.join(map(repr, names))}"
     if hasattr(cells, "columns"):
         cells = cells.to_dict("records")
-    elif not isinstance(cells, Mapping) and sorted(given := column_names(cells)) == sorted(names):
-        cells = [dict(zip(given, cell, strict=True)) for cell in cells]
+    elif not isinstance(cells, Mapping):
+        given = column_names(cells)  # of a MultiIndex or a record array
+        if sorted(given) == sorted(names):
+            cells = [dict(zip(given, cell, strict=True)) for cell in cells]
     if isinstance(cells, str | Mapping) or not isinstance(cells, Iterable):
         raise InputError(f"{form}, but is {cells!r:.80}.")
     listed = []
     for cell in cells:
         values = cell.tolist() if hasattr(cell, "tolist") else cell
         if hasattr(cell, "keys") and sorted(map(str, cell.keys())) == sorted(names):
-            values = [value for _, value in sorted(cell.items(), key=lambda item: names.index(str(item[0])))]
+            by_factor = {str(key): value for key, value in cell.items()}
+            values = [by_factor[factor] for factor in names]
         if not isinstance(values, list | tuple) or len(values) != len(names):
             raise InputError(f"{form}, but has {cell!r:.80}.")
         plain = tuple(value.item() if hasattr(value, "item") else value for value in values)

@@ -41,8 +41,10 @@ class Classifier(nn.Module):
     def classify(self, features: Tensor) -> list[Tensor]:
         """The rest of the network, from the site `features` on."""
         inputs = features.chunk(self.branches, dim=1)
-        code = self.code(torch.cat([neck(x) for neck, x in zip(self.necks, inputs, strict=True)], dim=1))
-        return [head(x) for head, x in zip(self.heads, itertools.cycle(code.chunk(self.branches, dim=1)))]
+        outputs = [neck(x) for neck, x in zip(self.necks, inputs, strict=True)]
+        code = self.code(torch.cat(outputs, dim=1))
+        branch_codes = itertools.cycle(code.chunk(self.branches, dim=1))  # a lone branch serves every head
+        return [head(x) for head, x in zip(self.heads, branch_codes, strict=False)]
 
     def read(self, images: Tensor) -> Tensor:
         """[n, k]: the value that each head names."""
@@ -58,7 +60,8 @@ def dependence(code: Tensor, one_hots: Sequence[Tensor]) -> Tensor:
     count = len(one_hots)
     with without_autocast(code.device):
         branches = (code.float() - code.float().mean(dim=0)).unflatten(1, (count, -1))
-        scaled = (branches * (branches.square().sum(dim=(0, 2), keepdim=True) + 1e-8).rsqrt()).flatten(1)
+        energy = branches.square().sum(dim=(0, 2), keepdim=True)
+        scaled = (branches * (energy + 1e-8).rsqrt()).flatten(1)
         total = scaled.new_zeros(())
         for k, one_hot in enumerate(one_hots):
             means = one_hot.T @ scaled / one_hot.sum(dim=0).clamp_min(1)[:, None]

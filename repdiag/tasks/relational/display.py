@@ -19,8 +19,10 @@ class Display(nn.Module):
 
     def __init__(self, relation: str) -> None:
         super().__init__()
-        self.digits, self.chooses_sign = 3 if relation == "minus" else 2, relation == "compare"
-        glyphs = torch.stack([_glyph(s) for s in {"compare": SIGNS, "minus": "-="}.get(relation, relation)])
+        self.digits = 3 if relation == "minus" else 2
+        self.chooses_sign = relation == "compare"
+        signs = {"compare": SIGNS, "minus": "-="}.get(relation, relation)
+        glyphs = torch.stack([_glyph(sign) for sign in signs])
         self.register_buffer("glyphs", glyphs, persistent=False)
         self.register_buffer("unmixing", glyphs.flatten(1).double().pinverse().float(), persistent=False)
 
@@ -35,7 +37,10 @@ class Display(nn.Module):
         else:
             with without_autocast(signs.device):
                 between = [(signs.to(self.glyphs.dtype) @ self.glyphs.flatten(1)).view(first.shape)]
-        return torch.cat([first, *(slot for both in zip(between, others, strict=True) for slot in both)], -1)
+        row = [first]
+        for sign, digit in zip(between, others, strict=True):
+            row += [sign, digit]
+        return torch.cat(row, dim=-1)
 
     def read(self, reader: nn.Module, displays: Tensor) -> Tensor:
         """The [n, symbols] statements that `reader` sees."""
@@ -47,8 +52,10 @@ class Display(nn.Module):
         if not self.chooses_sign:
             return logits
         with without_autocast(displays.device):
-            signs = (displays[..., SIDE : 2 * SIDE].flatten(1) @ self.unmixing).clamp_min(1e-6).log()
-            return torch.cat([logits, F.pad(signs, (0, 10 - len(SIGNS)), value=_IMPOSSIBLE)[:, None]], dim=1)
+            sign_slot = displays[..., SIDE : 2 * SIDE].flatten(1)
+            blend = sign_slot @ self.unmixing  # each glyph's weight in the slot
+            sign_logits = F.pad(blend.clamp_min(1e-6).log(), (0, 10 - len(SIGNS)), value=_IMPOSSIBLE)
+            return torch.cat([logits, sign_logits[:, None]], dim=1)
 
 
 def slots(displays: Tensor) -> Tensor:
@@ -57,9 +64,13 @@ def slots(displays: Tensor) -> Tensor:
 
 
 def _glyph(sign: str) -> Tensor:
+    """The [28, 28] image of a sign."""
     row, column = torch.meshgrid(torch.arange(SIDE), torch.arange(SIDE), indexing="ij")
-    height = (row - 13.5).abs()
+    height = (row - 13.5).abs()  # above or below the middle
     if sign in "-=":  # one bar, or two
-        return ((height - (4 if sign == "=" else 0.5)).abs() < 1).float() * ((column - 13.5).abs() < 8)
-    stroke = (2.4 - (column - (21 - 1.9 * height)).abs()).clamp(0, 1) * (height < 8)
+        bar_height = 4 if sign == "=" else 0.5
+        on_bar = (height - bar_height).abs() < 1
+        return on_bar.float() * ((column - 13.5).abs() < 8)
+    stroke_column = 21 - 1.9 * height  # two slanted strokes that meet on the right
+    stroke = (2.4 - (column - stroke_column).abs()).clamp(0, 1) * (height < 8)
     return stroke if sign == ">" else stroke.flip(1)

@@ -39,7 +39,9 @@ def config_class(config: Mapping[str, Any]) -> type[RunConfig]:
     """The class that declares the outcomes of the task that `config` names."""
     if is_function(config.get("task")):
         return _Function
-    return tasks.config_class(config["task"]) if config.get("task") in tasks.TASKS else RunConfig
+    if config.get("task") in tasks.TASKS:
+        return tasks.config_class(config["task"])
+    return RunConfig
 
 
 def portable_config(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -70,7 +72,12 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Cells:
 
 def tabulate(runs: Sequence[Measured]) -> RunTable:
     """One row for each run."""
-    labels = [{"run": run.name} | ({} if run.arm is None else {"arm": run.arm}) for run in runs]
+    labels = []
+    for run in runs:
+        label = {"run": run.name}
+        if run.arm is not None:
+            label["arm"] = run.arm
+        labels.append(label)
     cells: dict[str, list[Cells]] = {  # where names clash, the earlier kind keeps its own
         "site": [run.summary.by_site for run in runs],
         "diagnostic": [run.summary.diagnostics for run in runs],
