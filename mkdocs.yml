@@ -67,7 +67,7 @@ nav:
       - docs/concepts/findings.md
       - docs/concepts/real-data.md
       - docs/concepts/sources.md
-  - Reference:  # the hook adds a page for each public name
+  - Reference:  # the hook adds a page for each public name and command
       - docs/reference/api.md
       - docs/reference/command-line.md
       - docs/reference/relational.md
@@ -75,6 +75,7 @@ nav:
       - docs/reference/factor-grid.md
       - docs/reference/run-format.md
       - docs/reference/tables.md
+      - docs/reference/calibration.md
       - docs/reference/benchmarks.md
       - CHANGELOG.md
   - Internals:

@@ -1,12 +1,14 @@
 """The MkDocs hooks that turn the repository into the manual's site.
 
 The site keeps the repository's layout, so one relative link works in both. It adds a reference page for each
-public name, and a search that works when the site is opened from disk.
+public name and each command, and a search that works when the site is opened from disk.
 """
 
 import json
 import posixpath
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import griffe
@@ -15,6 +17,8 @@ from mkdocs.structure.files import File, Files
 from pymdownx.slugs import slugify
 
 import repdiag
+from repdiag.cli.main import COMMANDS
+from repdiag.tasks import TASKS
 
 ROOT = Path(__file__).parents[1]
 PUBLISHED = [
@@ -32,8 +36,12 @@ API_PAGE = "docs/reference/api.md"
 # Functions and classes get a folder each, since some file systems cannot tell cka.md from CKA.md.
 FUNCTIONS = {name: f"docs/reference/functions/{name}.md" for name in repdiag.__all__ if name.islower()}
 CLASSES = {name: f"docs/reference/classes/{name}.md" for name in repdiag.__all__ if not name.islower()}
+for trainer in ("lightning", "pytorch_lightning", "transformers"):
+    CLASSES[f"callbacks.{trainer}.TrackerCallback"] = f"docs/reference/classes/{trainer}.md"
 REFERENCE = FUNCTIONS | CLASSES
-CONSTRUCTED = {"Codes", "Compositions", "Tracker"}  # the other classes' constructors are not public
+
+COMMAND_LINES = [name for name in COMMANDS if name != "train"] + [f"train --task {task}" for task in TASKS]
+HELP = {line: f"docs/reference/commands/{line.replace(' --task ', '-')}.md" for line in sorted(COMMAND_LINES)}
 
 # The theme fetches a script of this name from the network, unless the site has its own.
 SEARCH_SCRIPT = "assets/iframe-worker.js"
@@ -53,7 +61,7 @@ def on_config(config):
     config.extra["polyfills"] = [SEARCH_SCRIPT]
 
     reference = next(section["Reference"] for section in config.nav if "Reference" in section)
-    for title, pages in {"Functions": FUNCTIONS, "Classes": CLASSES}.items():
+    for title, pages in {"Functions": FUNCTIONS, "Classes": CLASSES, "Commands": HELP}.items():
         reference.append({title: [{name: path} for name, path in pages.items()]})
 
 
@@ -66,6 +74,8 @@ def on_files(files, config):
             site.append(File(relative, str(ROOT), config.site_dir, config.use_directory_urls))
     for name, path in REFERENCE.items():
         site.append(File.generated(config, path, content=reference_page(name)))
+    for line, path in HELP.items():
+        site.append(File.generated(config, path, content=help_page(line)))
     site.append(File.generated(config, SEARCH_SCRIPT, content=search_script(site)))
     return site
 
@@ -80,9 +90,16 @@ def on_page_markdown(markdown, page, **_):
 
 def reference_page(name):
     page = f"::: repdiag.{name}\n"
-    if name in CLASSES and name not in CONSTRUCTED:
+    is_constructed_by_users = name in ("Codes", "Compositions", "Tracker") or name.startswith("callbacks.")
+    if not is_constructed_by_users:
         page += "    options: {merge_init_into_class: false}\n"
     return page
+
+
+def help_page(line):
+    command = [sys.executable, "-m", "repdiag", *line.split(), "--help"]
+    text = subprocess.check_output(command, encoding="utf-8")
+    return f"# `repdiag {line}`\n\n```text\n{text}```\n"
 
 
 def link_to_reference(match):

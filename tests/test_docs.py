@@ -1,6 +1,7 @@
 """The manual's examples run, its commands parse, and its links lead somewhere."""
 
 import argparse
+import doctest
 import importlib
 import re
 import shlex
@@ -17,7 +18,7 @@ from repdiag.cli.main import COMMANDS, Parser
 from repdiag.workflows.study.spec import read_study
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 
@@ -54,7 +55,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
-def test_the_tutorial_s_conclusions_hold():
+def test_the_tutorial_s_conclusions_hold(tmp_path, monkeypatch, blank_figures):
+    monkeypatch.chdir(tmp_path)
     left = run_examples(TUTORIAL)
     diagnosis, adapted, scores = left["d"], left["a"], left["scores"]
     assert diagnosis.he["early"].value < min(0.3, diagnosis.untrained["early"].value)
@@ -66,6 +68,7 @@ def test_the_tutorial_s_conclusions_hold():
     assert scores.loc["held out", "adapted"] > 0.45
     assert scores.loc["trained", "model"] - scores.loc["trained", "adapted"] < 0.04
     assert left["checked"].spot_check.gain.ci[0] > 0
+    assert left["run"].summary["outcomes"]["adapted_exact"] > 0.3
 
     gains = left["gains"].to_frame().set_index("level")["difference"]
     assert max(gains["HE loss"], gains["recombination"]) < 0.2 < gains["more combinations"]
@@ -121,3 +124,9 @@ def test_links_lead_somewhere(page):
 def test_the_api_page_lists_every_public_name():
     listed = re.findall(r"`(\w+)[`(]", (ROOT / "docs" / "reference" / "api.md").read_text())
     assert set(repdiag.__all__) <= set(listed)
+
+
+@pytest.mark.parametrize("name", repdiag.__all__)
+def test_each_public_name_has_a_docstring_with_an_example(name):
+    docstring = getattr(repdiag, name).__doc__ or ""
+    assert doctest.DocTestParser().get_examples(docstring)
