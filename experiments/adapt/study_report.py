@@ -48,10 +48,8 @@ def write_report(runs: pd.DataFrame, out: Path) -> None:
     mixed = runs[runs["arm"] == "mixed"]
     adapted = runs[runs["method"] == "adapt"]
     sections = [
-        Section(
-            "Each family, with mixed rows",
-            [_methods(mixed[mixed["family"] == name], title) for name, title in FAMILIES.items()],
-        )
+        Section(title, [_methods(mixed[mixed["family"] == name], ARMS["mixed"])])
+        for name, title in FAMILIES.items()
     ]
     sections += [
         Section(f"All families: {arm}", [_methods(_shared(runs[runs["arm"] == arm]), text)])
@@ -125,7 +123,7 @@ def _methods(runs: pd.DataFrame, caption: str) -> Tabular:
                 "miss over 15, unwarned": f"{silent.sum()} of {len(estimates)}" if len(estimates) else "–",
             }
         )
-    return Tabular(rows, caption)
+    return Tabular(rows, f"{caption} The columns new and trained give the accuracy on such combinations.")
 
 
 def _warnings(adapted: pd.DataFrame) -> Tabular:

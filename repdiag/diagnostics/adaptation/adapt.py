@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, as_matrix, index_warnings
+from repdiag.core.columns import column_names
 from repdiag.core.errors import InputError, require_seed, warn
 from repdiag.core.progress import working
 from repdiag.diagnostics.adaptation import warnings
@@ -74,7 +75,7 @@ def adapt(
     require_seed(seed)
     labelled = as_matrix(codes, "codes")
     candidates, of_row = read_candidates(groups, len(labelled), combinations)
-    new = read_new_codes(new_codes, "new_codes", labelled.shape[1])
+    new = read_new_codes(new_codes, "new_codes", labelled.shape[1], column_names(codes))
     if not len(new) and (labels is not None or (answers is not None and new_codes is None)):
         raise InputError(
             "answers and labels are for the rows of new_codes, but there are none. Pass new_codes."
@@ -139,6 +140,7 @@ def adapt(
         warnings=warn(doubts),
         _decoder=decoder,
         _components=components,
+        _columns=column_names(codes),
         _checking_order=checking_order(first_stratum, seed),
     )
 

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from repdiag.core.arrays import ArrayLike
-from repdiag.core.columns import by_name, named_columns
+from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
+from repdiag.core.columns import as_table, by_name, named_columns
 from repdiag.core.errors import InputError, some, suggest
 from repdiag.diagnostics.factors.determined import determined, one_hots
 from repdiag.diagnostics.factors.table import FactorTable, as_cells, cell_name
-from repdiag.diagnostics.groups import read_groups
+from repdiag.diagnostics.groups import Groups, read_groups
 
 MOST_CANDIDATES = 50_000
 MOST_VALUES = 5_000  # of all factors together
@@ -26,12 +26,13 @@ class Candidates:
     """c combinations of k factors. The first `trained_count` of them are the trained ones.
 
     factors: the user's name for each factor, or its number where the columns had no names.
-    values: each factor's trained values, as the user wrote them.
+    values: each factor's trained values, as numbers or text. originals: the same as the user's own objects.
     cells: [c, k] positions among those values.
     """
 
     factors: tuple[Hashable, ...]
     values: tuple[np.ndarray, ...]
+    originals: tuple[np.ndarray, ...]
     cells: np.ndarray
     trained_count: int
 
@@ -60,7 +61,7 @@ class Candidates:
 
     def as_frame(self, cells: np.ndarray) -> pd.DataFrame:
         """[n, k] positions as a table in the user's own columns and values."""
-        columns = zip(self.factors, self.values, cells.T, strict=True)
+        columns = zip(self.factors, self.originals, cells.T, strict=True)
         return pd.DataFrame({factor: values[positions] for factor, values, positions in columns})
 
     def as_tuples(self) -> list[tuple[Any, ...]]:
@@ -77,7 +78,8 @@ def read_candidates(groups: ArrayLike, rows: int, combinations: Any) -> tuple[Ca
     """The candidates for the arguments of `adapt`, and [rows] the candidate of each labelled row."""
     if isinstance(groups, str):
         raise InputError(f"groups must be a table with a column for each factor, but is {groups!r:.60}.")
-    trained = read_groups(groups, rows, None, "codes")
+    table = _as_objects(groups)
+    trained = read_groups(table, rows, None, "codes")
     if len(trained) < 2:
         raise InputError("groups has one combination only. Give rows of two trained combinations or more.")
     factors = _factor_names(groups, len(trained.names))
@@ -88,15 +90,43 @@ def read_candidates(groups: ArrayLike, rows: int, combinations: Any) -> tuple[Ca
             "Leave out any column of groups that names rows or holds a quantity."
         )
 
+    originals = _originals(table, trained)
     if combinations is None:
         _require_few(math.prod(sizes))
         wanted = np.indices(sizes).reshape(len(sizes), -1).T
     else:
-        wanted = _listed_cells(combinations, factors, trained.names, trained.ids)
+        wanted = _listed_cells(combinations, factors, originals, trained.ids)
     together = pd.DataFrame(np.concatenate([trained.ids, wanted]))
     cells = together.drop_duplicates().to_numpy()
     _require_few(len(cells))
-    return Candidates(factors, trained.names, cells, len(trained)), trained.of_row
+    return Candidates(factors, trained.names, originals, cells, len(trained)), trained.of_row
+
+
+def column_objects(column: ArrayLike, name: str) -> np.ndarray:
+    """A column with each value as the object that it is, so that a date reads the same in every table."""
+    if getattr(getattr(column, "dtype", None), "kind", None) in ("M", "m"):
+        column = pd.Series(column)
+    return column.to_numpy(object) if hasattr(column, "iloc") else to_numpy(column, name, objects=True)
+
+
+def _as_objects(groups: ArrayLike) -> np.ndarray:
+    """[n, k] or [n] the values in `groups`."""
+    named = named_columns(groups)
+    if not named:
+        return as_table(column_objects(groups, "groups") if hasattr(groups, "iloc") else groups, "groups")
+    columns = {f"groups[{key!r}]": column_objects(column, "groups") for key, column in named}
+    same_rows(columns)
+    return np.column_stack([column.astype(object) for column in columns.values()])
+
+
+def _originals(table: np.ndarray, trained: Groups) -> tuple[np.ndarray, ...]:
+    """Each factor's values. Those that are compared as text, such as dates and intervals, are given back."""
+    originals = []
+    columns = table.reshape(len(table), -1).T
+    for column, values, positions in zip(columns, trained.names, trained.ids[trained.of_row].T, strict=True):
+        objects = column[np.unique(positions, return_index=True)[1]]
+        originals.append(values if values.tolist() == objects.tolist() else objects)
+    return tuple(originals)
 
 
 def _factor_names(groups: ArrayLike, count: int) -> tuple[Hashable, ...]:

@@ -16,10 +16,11 @@ from repdiag.diagnostics.adaptation.decoder import Decoder
 from repdiag.diagnostics.adaptation.mixture import Mixture
 from repdiag.diagnostics.adaptation.spot_check import SpotCheck
 from repdiag.diagnostics.adaptation.stratified import Estimate
+from repdiag.diagnostics.factors.values import value_positions
 
 FORMAT = 1
 _KIND = "adaptation"
-_PLAIN_FIELDS = ("accuracy", "new_share", "changed_share", "checks", "warnings")
+_PLAIN_FIELDS = ("accuracy", "new_share", "changed_share", "checks", "warnings", "_columns")
 
 
 def write_fields(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> None:
@@ -32,8 +33,8 @@ def write_fields(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> Non
     about["trained_count"] = candidates.trained_count
 
     answers = []
-    for factor, values in zip(candidates.factors, candidates.values, strict=True):
-        answers.append(pd.Index(values).get_indexer(fields["answers"][factor]))
+    for factor, values in zip(candidates.factors, candidates.originals, strict=True):
+        answers.append(value_positions(values.tolist(), fields["answers"][factor].tolist()))
     folders: dict[str, dict[Any, Any]] = {
         "values": dict(enumerate(candidates.values)),
         "classifier": vars(decoder.classifier),
@@ -67,12 +68,13 @@ def _as_fields(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     about = json.loads(arrays["about"].item())
     factors = tuple(tuple(name) if isinstance(name, list) else name for name in about["factors"])
     values = tuple(arrays[f"values.{number}"] for number in range(len(factors)))
-    candidates = Candidates(factors, values, arrays["cells"], about["trained_count"])
+    candidates = Candidates(factors, values, values, arrays["cells"], about["trained_count"])
     mixture = Mixture(**folder("mixture")) if len(arrays["answers"]) else None
 
     fields = {name: about[name] for name in _PLAIN_FIELDS}
     return fields | {
         "warnings": tuple(about["warnings"]),
+        "_columns": tuple(about["_columns"]),
         "spot_check": about["spot_check"] and _as_spot_check(about["spot_check"]),
         "answers": candidates.as_frame(arrays["answers"]),
         "by_row": pd.DataFrame(folder("by_row")),

@@ -60,7 +60,10 @@ class MarkedRows:
     def _adapt_to(self, new: np.ndarray) -> tuple[Adaptation | None, tuple[str, ...]]:
         answers = None if self.answers is None else self.answers[new]
         arguments = self.codes[~new], self.truth[~new], self.codes[new], answers
-        return attempt(lambda: adapt(*arguments, seed=self.seed))
+        try:
+            return attempt(lambda: adapt(*arguments, seed=self.seed))
+        except (MemoryError, np.linalg.LinAlgError) as error:  # the result that holds these rows still stands
+            return None, (f"Not measured: {type(error).__name__}: {error}",)
 
 
 def mark_rows(
@@ -88,7 +91,7 @@ def _as_answers(decisions: np.ndarray, trained: pd.DataFrame, is_trained: np.nda
     for column in decisions.T:
         meanings = {}
         for factor in trained.columns.difference(list(answers), sort=False):
-            meaning = _meaning(column[is_trained], trained[factor])
+            meaning = _meaning(column[is_trained], trained, factor)
             if meaning is not None:
                 meanings[factor] = meaning
         if not meanings:
@@ -101,13 +104,18 @@ def _as_answers(decisions: np.ndarray, trained: pd.DataFrame, is_trained: np.nda
     return pd.DataFrame(answers)
 
 
-def _meaning(decisions: np.ndarray, values: pd.Series) -> tuple[dict[Any, Any], float] | None:
-    """The value that each decision stands for, and the share of rows that bear that out.
+def _meaning(decisions: np.ndarray, rows: pd.DataFrame, factor: Any) -> tuple[dict[Any, Any], float] | None:
+    """The value of `factor` that each decision stands for, and the share of rows that bear that out.
 
-    Decisions name a factor if each of its values has a decision of its own, which most of its rows get.
+    Decisions name a factor if each of its values has a decision of its own, which half of the rows get in
+    every combination. A head for the sentiment of "not good" follows the adjective in most, but not in all.
     """
-    counts = pd.crosstab(values.to_numpy(), decisions)
-    commonest, most = counts.idxmax(axis=1), counts.max(axis=1)
-    if len(counts) < 2 or not commonest.is_unique or (2 * most <= counts.sum(axis=1)).any():
+    values = rows[factor]
+    commonest = pd.crosstab(values.to_numpy(), decisions).idxmax(axis=1)
+    if len(commonest) < 2 or not commonest.is_unique:
         return None
-    return dict(zip(commonest.tolist(), counts.index.tolist(), strict=True)), most.sum() / len(values)
+    follows = values.map(commonest) == decisions
+    by_combination = follows.groupby([column for _, column in rows.items()]).mean()
+    if by_combination.min() < 0.5:
+        return None
+    return dict(zip(commonest.tolist(), commonest.index.tolist(), strict=True)), follows.mean()

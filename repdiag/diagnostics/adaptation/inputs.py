@@ -8,18 +8,24 @@ import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, as_matrix, same_rows, to_numpy
-from repdiag.core.columns import as_column, as_table, named_columns
+from repdiag.core.columns import as_column, as_table, column_names, named_columns
 from repdiag.core.errors import InputError, some
-from repdiag.diagnostics.adaptation.candidates import Candidates
+from repdiag.diagnostics.adaptation.candidates import Candidates, column_objects
 from repdiag.diagnostics.adaptation.row_slices import row_slices
 from repdiag.diagnostics.factors.values import value_positions
 
 WIDEST = 1024  # wider codes are reduced to this many principal components
 _ROWS_FOR_COMPONENTS = 5000
+_ENOUGH_TO_JUDGE = 20  # rows, to tell a table in other terms from a few odd values
 
 
-def read_new_codes(codes: ArrayLike | None, name: str, width: int) -> np.ndarray:
-    """[n, width] codes, where n may be 0."""
+def read_new_codes(codes: ArrayLike | None, name: str, width: int, columns: tuple[str, ...]) -> np.ndarray:
+    """[n, width] codes, where n may be 0. columns: the names that the labelled codes' columns had, if any."""
+    if columns and column_names(codes) not in ((), columns):
+        raise InputError(
+            f"{name} has the columns {some(column_names(codes), 3)}, but the labelled codes have "
+            f"{some(columns, 3)}. Give the same ones, in the same order."
+        )
     if codes is None or to_numpy(codes, name).shape[:1] == (0,):
         return np.zeros((0, width), np.float32)
     matrix = as_matrix(codes, name)
@@ -125,7 +131,7 @@ def read_values(table: ArrayLike, name: str, candidates: Candidates, rows: int, 
         known = candidates.values[factor].tolist()
         given[present, place] = values
         positions[present, place] = value_positions(known, values)
-        if rows and (positions[present, place] < 0).mean() > 0.5:
+        if len(values) >= _ENOUGH_TO_JUDGE and (positions[present, place] < 0).mean() > 0.5:
             strangers = list(dict.fromkeys(given[present & (positions[:, place] < 0), place]))
             raise InputError(
                 f"Most of {name} for {candidates.factors[factor]!r} are values that groups lacks, such "
@@ -148,7 +154,7 @@ def _columns_by_factor(table: ArrayLike, name: str, factors: tuple[Hashable, ...
                     f"{name} may have each column of groups once, but has {key!r}. "
                     f"The columns are {some(list(map(repr, factors)))}."
                 )
-            columns[factors.index(key)] = to_numpy(column, f"{name}[{key!r}]", objects=True)
+            columns[factors.index(key)] = column_objects(column, f"{name}[{key!r}]")
         return dict(sorted(columns.items()))
 
     array = as_table(table, name)

@@ -17,6 +17,7 @@ from repdiag.diagnostics.adaptation.decoder import Decoder
 from repdiag.diagnostics.adaptation.file import read_fields, write_fields
 from repdiag.diagnostics.adaptation.inputs import read_new_codes, read_values, row_index, unit_rows
 from repdiag.diagnostics.adaptation.spot_check import SpotCheck
+from repdiag.diagnostics.adaptation.warnings import about_untrained_answers
 from repdiag.diagnostics.factors.table import cell_name
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ class Adaptation(Result):
     warnings: tuple[str, ...]
     _decoder: Decoder = field(repr=False)
     _components: np.ndarray | None = field(repr=False)
+    _columns: tuple[str, ...] = field(repr=False)
     _checking_order: np.ndarray = field(repr=False)
 
     def predict(self, codes: ArrayLike, answers: ArrayLike | None = None) -> pd.DataFrame:
@@ -82,10 +84,11 @@ class Adaptation(Result):
         """
         candidates = self._decoder.candidates
         width = len(self._decoder.classifier.centre if self._components is None else self._components)
-        later = unit_rows(read_new_codes(codes, "codes", width), self._components)
+        later = unit_rows(read_new_codes(codes, "codes", width, self._columns), self._components)
         given = None
         if answers is not None:
             given = read_values(answers, "answers", candidates, len(later), gaps=False)
+            warn(about_untrained_answers(given))
         warn(index_warnings(codes=codes, answers=answers))
         cells = decode(self._decoder, later, given).cells
         return candidates.as_frame(cells).set_axis(row_index(len(later), answers, codes))
@@ -166,7 +169,8 @@ def load_adaptation(path: str | os.PathLike[str]) -> Adaptation:
         path: The .npz file.
 
     Returns:
-        The result as it was, except that the rows of its tables are numbered from 0.
+        The result as it was, except that the rows of its tables are numbered from 0, and that values
+        other than numbers, such as dates, are text.
 
     Example:
         >>> import pathlib, tempfile, repdiag

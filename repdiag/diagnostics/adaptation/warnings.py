@@ -101,14 +101,19 @@ def about_the_new_rows(displaced: Displacement) -> Iterator[str]:
         )
 
 
-def about_the_answers(answers: Values, decoded: Decoded, candidates: Candidates) -> Iterator[str]:
-    """Signs that the model's answers were not given as meant."""
+def about_untrained_answers(answers: Values) -> Iterator[str]:
+    """Answers that no candidate can bear out."""
     if answers.untrained.any():
         yield (
             f"{answers.untrained.sum():,} of the model's answers have a value that no labelled row has, "
             f"such as {answers.examples_of_untrained()}. They count as wrong, and are replaced. If they can "
             "be right, add labelled rows with those values."
         )
+
+
+def about_the_answers(answers: Values, decoded: Decoded, candidates: Candidates) -> Iterator[str]:
+    """Signs that the model's answers were not given as meant."""
+    yield from about_untrained_answers(answers)
     likeliest = candidates.cells[decoded.likeliest][:, answers.factors]
     disagrees = (likeliest != answers.positions).any(axis=1)[~decoded.taken_for_new]
     if len(disagrees) >= FEWEST_SPIES and disagrees.mean() > DISAGREEMENT:

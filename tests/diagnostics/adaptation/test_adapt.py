@@ -215,3 +215,36 @@ def test_other_files_are_neither_loaded_nor_replaced(adapted, tmp_path):
     with pytest.raises(InputError, match="Choose another path"):
         adapted.save(path)
     assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda digits: pd.to_datetime(digits, unit="D"),
+        lambda digits: pd.cut(digits, range(-1, 6)),
+        lambda digits: digits.map(lambda digit: (digit, "x")),
+        lambda digits: digits / 10,
+    ],
+    ids=["dates", "intervals", "tuples", "floats"],
+)
+def test_answers_come_back_as_the_user_s_own_objects(world, convert, tmp_path):
+    groups, answers, truth = (
+        t.assign(digit=convert(t["digit"])) for t in (world.groups, world.answers, world.truth)
+    )
+    result = adapt(world.codes, groups, world.new, answers, combinations=truth, labels=truth)
+    assert result.answers.to_numpy().tolist() == truth.to_numpy().tolist()
+    assert result.spot_check.accuracy.value == 0.5
+    result.save(tmp_path / "a.npz")
+    later = repdiag.load_adaptation(tmp_path / "a.npz").predict(world.new, answers)
+    assert list(map(str, later["digit"])) == list(map(str, truth["digit"]))
+
+
+def test_named_columns_of_codes_must_be_in_one_order(world):
+    codes, new = (pd.DataFrame(array).add_prefix("unit ") for array in (world.codes, world.new))
+    with pytest.raises(InputError, match="in the same order"):
+        adapt(codes, world.groups).predict(new.iloc[:, ::-1])
+
+
+def test_one_later_row_with_an_untrained_answer_is_mended(world, adapted):
+    with pytest.warns(repdiag.RepdiagWarning, match="'mauve'"):
+        assert adapted.predict(world.new[:1], {"colour": ["mauve"]}).equals(world.truth[:1])

@@ -89,3 +89,9 @@ def test_decisions_that_name_no_factor_are_no_answers(world):
         world.new, ids, ~world.trained, decisions=np.where(world.trained, 5 - digits.T, 7).T
     ).answers
     assert answers[0].tolist() == np.where(world.trained, digits.ravel(), 6).tolist()
+
+
+def test_a_head_that_depends_on_both_parts_is_not_taken_to_name_one(world):
+    negated = (world.truth["digit"] < 2) & (world.truth["colour"] == "yellow")
+    decisions = np.where(negated, 5 - world.truth["digit"], world.truth["digit"])[:, None]
+    assert mark_rows(world.new, world.truth.to_numpy(), ~world.trained, decisions=decisions).answers is None
