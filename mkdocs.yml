@@ -38,6 +38,7 @@ plugins:
             show_source: false
 
 markdown_extensions:
+  - pymdownx.escapeall  # the reports write \< for <
   - pymdownx.highlight
   - pymdownx.superfences
   - toc:
