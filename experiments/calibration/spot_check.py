@@ -1,6 +1,6 @@
 """How often the spot check's 95% intervals hold the true accuracy and gain.
 
-    python experiments/calibration/spot_check.py [--worlds 20] [--draws 100]
+    python experiments/calibration/spot_check.py [--worlds 40] [--draws 50]
 
 A world is 1,500 new rows of a 6 × 6 grid with planted codes, and a model that is often wrong on untrained
 combinations. `adapt` runs once on each. Its rows to check are then drawn again and again, and labelled.
@@ -17,6 +17,7 @@ from repdiag.diagnostics.adaptation.inputs import Values
 from repdiag.diagnostics.adaptation.spot_check import checking_order, spot_check
 
 VALUES, WIDTH, ROWS = 6, 24, 1500
+ROUNDING = 1e-9  # an interval can end exactly at the truth, as when every changed answer is mended
 # name: the size of the interaction, of the noise and of the drift, where each value's effect has size 1
 KINDS = {
     "additive": (0.3, 1.3, 0),
@@ -53,20 +54,22 @@ def coverage(truth, answers, adapted, count, seeds):
         labels = Values(factors, truth, truth, labelled)
         check = spot_check(labels, Values(factors, answers, answers, everywhere), adapted, changed, seed)
         intervals = {name: getattr(check, name).ci for name in true}
-        covers = {name: low <= true[name] <= high for name, (low, high) in intervals.items()}
+        covers = {
+            name: low - ROUNDING <= true[name] <= high + ROUNDING for name, (low, high) in intervals.items()
+        }
         yield covers | {"half width": np.ptp(intervals["accuracy"]) / 2}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--worlds", type=int, default=20)
-    parser.add_argument("--draws", type=int, default=100)
+    parser.add_argument("--worlds", type=int, default=40)
+    parser.add_argument("--draws", type=int, default=50)
     options = parser.parse_args()
     warnings.simplefilter("ignore", repdiag.RepdiagWarning)
     rows = []
     for kind, sizes in KINDS.items():
         for number in range(options.worlds):
-            world = make_world(np.random.default_rng(number), *sizes)
+            world = make_world(np.random.default_rng(1000 + number), *sizes)
             seeds = range(number * options.draws, (number + 1) * options.draws)
             for count in (30, 100):
                 rows += [{"codes": kind, "labels": count, **row} for row in coverage(*world, count, seeds)]

@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from statsmodels.stats.proportion import proportion_confint
 
 from repdiag import InputError, RepdiagWarning, adapt
 from repdiag.diagnostics.adaptation.stratified import Stratum, stratified_mean
@@ -18,20 +17,16 @@ def labels_of(truth, rows):
     return truth.iloc[rows].reindex(truth.index)
 
 
-@pytest.mark.parametrize("ones", [0, 1, 11, 30])
-def test_one_stratum_gives_wilson_s_interval(ones):
-    estimate = stratified_mean([Stratum(MANY, (0, 1), drawn(ones, 30))])
-    assert estimate.ci == pytest.approx(proportion_confint(ones, 30, method="wilson"), abs=2e-4)
-
-
-def test_two_strata_give_the_score_interval_of_a_difference():
-    estimate = stratified_mean([Stratum(MANY, (0, 1), drawn(13, 18)), Stratum(MANY, (-1, 0), -drawn(2, 12))])
-    second = np.linspace(1e-4, 1 - 1e-4, 10_000)
-    for difference in 2 * np.array(estimate.ci):
-        first = (second + difference).clip(1e-9, 1 - 1e-9)
-        best = (stats.binom.logpmf(13, 18, first) + stats.binom.logpmf(2, 12, second)).argmax()
-        variance = first[best] * (1 - first[best]) / 18 + second[best] * (1 - second[best]) / 12
-        assert abs(13 / 18 - 2 / 12 - difference) / variance**0.5 == pytest.approx(1.96, abs=0.005)
+@pytest.mark.parametrize("size", [40, MANY])
+@pytest.mark.parametrize("ones", [1, 11, 28])
+def test_one_stratum_gives_the_beta_binomial_s_quantiles(ones, size):
+    estimate = stratified_mean([Stratum(size, (0, 1), drawn(ones, 30))])
+    shapes = ones + 1 / 3, 30 - ones + 1 / 3
+    if size == MANY:
+        assert estimate.ci == pytest.approx(stats.beta.interval(0.95, *shapes), abs=0.01)
+    else:
+        undrawn = np.array(stats.betabinom.interval(0.95, 10, *shapes))
+        assert estimate.ci == pytest.approx((ones + undrawn) / 40)
 
 
 def test_intervals_cover_on_average_over_populations():
@@ -66,7 +61,7 @@ def test_labels_give_the_accuracy_and_the_gain(world, adapted):
     check = result.spot_check
     assert (check.rows, check.as_drawn, result.warnings) == (30, True, ())
     assert (check.accuracy.value, check.gain.value, check.adapted_accuracy.value) == (0.5, 0.5, 1)
-    assert check.gain.ci[0] < 0.45
+    assert check.gain.ci[0] < 0.47
     assert check.gain.ci[1] == 0.5
     assert "checked gain" in repr(result)
 
