@@ -49,7 +49,7 @@ def encode(
             method requires. They go to the model's device and float type.
         sites: names and patterns, as for `capture`.
         pool: "mean", "max", "first" or "last" over a site's real positions or pixels; or a function of
-            (codes, mask). [n, d] codes pass unchanged.
+            (codes, mask). [n, d] codes pass unchanged, and None pools nothing.
         mask: [n, positions], true where pooling looks. By default each site is pooled without the padding of
             the sequence that it follows, as attention_mask, decoder_attention_mask and their like give it.
             If the inputs hold no mask and this one has the form of padding, the model gets it too.

@@ -121,27 +121,27 @@ def _put_first(handle: RemovableHandle, undo: contextlib.ExitStack) -> Removable
     return handle
 
 
-def _plain(found: Any, site: Site, packed: dict[Site, Tensor]) -> Tensor:
+def _plain(original: Any, site: Site, packed: dict[Site, Tensor]) -> Tensor:
     """What the model has at a site, as the tensor that a listener gets."""
     if (conversion := vars(site.module).get("hook_conversion")) is not None:
-        return conversion.convert(found)
-    if isinstance(found, PackedSequence):
-        tensor, packed[site] = pad_packed_sequence(found, batch_first=not site.packed_batch_dim)
+        return conversion.convert(original)
+    if isinstance(original, PackedSequence):
+        tensor, packed[site] = pad_packed_sequence(original, batch_first=not site.packed_batch_dim)
         return tensor
-    return found.dequantize() if found.is_quantized else found
+    return original.dequantize() if original.is_quantized else original
 
 
-def _like(found: Any, new: Tensor, site: Site) -> Any:
+def _like(original: Any, new: Tensor, site: Site) -> Any:
     """`new` in the form that the model had."""
     if (conversion := vars(site.module).get("hook_conversion")) is not None:
         return conversion.revert(new)
-    if isinstance(found, PackedSequence):
+    if isinstance(original, PackedSequence):
         rows = new.movedim(site.packed_batch_dim, 0)
-        rows = rows if found.sorted_indices is None else rows[found.sorted_indices]
-        lengths = (found.batch_sizes > torch.arange(len(rows), device="cpu")[:, None]).sum(dim=1)
-        return found._replace(data=pack_padded_sequence(rows, lengths, batch_first=True).data)
-    if found.is_quantized:
-        return torch.quantize_per_tensor(new, found.q_scale(), found.q_zero_point(), found.dtype)
+        rows = rows if original.sorted_indices is None else rows[original.sorted_indices]
+        lengths = (original.batch_sizes > torch.arange(len(rows), device="cpu")[:, None]).sum(dim=1)
+        return original._replace(data=pack_padded_sequence(rows, lengths, batch_first=True).data)
+    if original.is_quantized:
+        return torch.quantize_per_tensor(new, original.q_scale(), original.q_zero_point(), original.dtype)
     return new
 
 
@@ -155,13 +155,13 @@ def _attach(site: Site, passes: "_Passes", listener: Listener, packed: dict[Site
                 "Call model.module rather than the DataParallel wrapper."
             )
         try:
-            route, found = locate(value, site.keys, site.name)
-            new = listener(site, passes.count(site), _plain(found, site, packed))
+            route, original = locate(value, site.keys, site.name)
+            new = listener(site, passes.count(site), _plain(original, site, packed))
         except NoTensor:
             if site.from_pattern:
                 return None  # reported afterwards, with the pattern's other silent sites
             raise
-        return None if new is None else replaced(value, route, _like(found, new, site))
+        return None if new is None else replaced(value, route, _like(original, new, site))
 
     def before(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         new = on_tensor(module, dict(enumerate(args)) | kwargs)

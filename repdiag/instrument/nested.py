@@ -65,10 +65,10 @@ def locate(value: Any, keys: Sequence[str], site: str) -> tuple[Route, Any]:
         if name in value:
             return (*route, name), value[name]
     scalar = None
-    for found in tensors(value, route):
-        if isinstance(found[1], PackedSequence) or found[1].ndim:
-            return found
-        scalar = scalar or found
+    for item in tensors(value, route):
+        if isinstance(item[1], PackedSequence) or item[1].ndim:
+            return item
+        scalar = scalar or item
     if scalar is None:
         raise NoTensor(f"The site {site!r} holds no tensor: it is a {type(value).__name__}.")
     return scalar

@@ -139,17 +139,17 @@ def resolve(model: nn.Module, sites: Sites) -> list[Site]:
     if isinstance(requests, Mapping) or not hasattr(requests, "__iter__"):
         raise InputError(f"sites must be a name or a list of names, but is a {type(sites).__name__}.")
     table = lineages(model)
-    found: dict[tuple[str, object], Site] = {}
+    resolved: dict[tuple[str, object], Site] = {}
     for request in requests:
         for site in _expand(request, table, as_module(model)):
-            earlier = found.get((site.name, site.call))
+            earlier = resolved.get((site.name, site.call))
             if earlier is None:
-                found[site.name, site.call] = site
+                resolved[site.name, site.call] = site
             elif not site.from_pattern:  # asked for by name as well, so it may not go missing quietly
-                found[site.name, site.call] = dataclasses.replace(earlier, request=request)
-    if not found:
+                resolved[site.name, site.call] = dataclasses.replace(earlier, request=request)
+    if not resolved:
         raise InputError("sites is empty. repdiag.list_sites(model, inputs) shows what there is.")
-    return list(found.values())
+    return list(resolved.values())
 
 
 def _expand(request: str, table: Mapping[str, tuple[nn.Module, ...]], model: nn.Module) -> Iterator[Site]:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from repdiag.diagnostics.adaptation.heldout import MarkedRows
+from repdiag.diagnostics.adaptation.heldout import RowsForAdapt
 from repdiag.diagnostics.baselines import auc
 from repdiag.runs.answers import row_answers
 from repdiag.runs.evaluation import Evaluation, Heatmap
@@ -13,7 +13,7 @@ COLUMNS = ("adapted_estimate", "adapted_exact", "adapted_seen_exact")
 _SHOWN_COMBINATIONS = 24
 
 
-def adaptation_evaluation(rows: MarkedRows | None, site: str) -> Evaluation:
+def adaptation_evaluation(rows: RowsForAdapt | None, site: str) -> Evaluation:
     """Adapt to the held-out rows, and score the result on the factors that the model answers, or on all."""
     if rows is None:
         return Evaluation({})
@@ -40,9 +40,10 @@ def adaptation_evaluation(rows: MarkedRows | None, site: str) -> Evaluation:
             outcomes["adapted_estimate_auc"] = area.value
 
     sentence = (
-        f"repdiag.adapt read the codes at {site}: {np.count_nonzero(~rows.heldout):,} rows of seen "
-        f"combinations with their labels, and {np.count_nonzero(rows.heldout):,} held-out rows without. "
-        f"It was not told that those are all new, and took {adaptation.new_share:.0%} of them to be."
+        f"repdiag.adapt read the run's codes at {site}, with any pooling that they had: "
+        f"{np.count_nonzero(~rows.heldout):,} rows of seen combinations with their labels, and "
+        f"{np.count_nonzero(rows.heldout):,} held-out rows without. It was not told that those are all new, "
+        f"and took {adaptation.new_share:.0%} of them to be."
     )
     return Evaluation(
         outcomes,

@@ -10,7 +10,7 @@ from torch import nn
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, at_sites, attempt, require_choice, require_seed, warn
 from repdiag.core.progress import working
-from repdiag.diagnostics.adaptation.heldout import mark_rows
+from repdiag.diagnostics.adaptation.heldout import rows_for_adapt
 from repdiag.diagnostics.he.operators import OPERATORS
 from repdiag.diagnostics.he.problem import HOLDOUTS
 from repdiag.diagnostics.he.warnings import too_exact
@@ -125,7 +125,7 @@ def diagnose(
         diagnosis = _measure(codes, before, Plan(he=headline), probes, notes, seed)
     told += diagnosis.warnings
 
-    rows = mark_rows(
+    rows = rows_for_adapt(
         codes.whole[headline.site], codes.groups, codes.heldout, codes.part_names, decisions, seed
     )
     inputs = None if isinstance(data, Codes) else data.whole
@@ -151,7 +151,7 @@ def _measure(
 
     engine = Engine(codes_at, plan.he, Evaluation({}), seed=seed)
     kinds = [item.name for item in DIAGNOSTICS if probes or item.name not in ("probe", "probe_transfer")]
-    found: dict[str, list[Record]] = {}
+    measured: dict[str, list[Record]] = {}
     skipped = {}
     for number, site in enumerate(codes.sites, start=1):
         measure = plan.at(COMPOSITION, site)
@@ -164,18 +164,18 @@ def _measure(
                 if before is not None:
                     records += [engine.untrained(measure, _UNTRAINED)]
                     records += engine.untrained_binding(measure, _UNTRAINED)
-                found[site] = [record for record in records if record.value is not None and record.column]
+                measured[site] = [record for record in records if record.value is not None and record.column]
         notes += [
             (site, f"{_title(record)}: {sentence}") for record in records for sentence in _warnings(record)
         ]
-    if not found:
+    if not measured:
         site, reason = next(iter(skipped.items()))
         raise InputError(f"No site can be measured. At {site!r}: {reason.removeprefix('Not measured: ')}")
 
     def results(kind: str) -> dict[str, Any]:
         return {
             site: record.result
-            for site, records in found.items()
+            for site, records in measured.items()
             for record in records
             if record.kind == kind
         }
@@ -184,10 +184,10 @@ def _measure(
         results("he"),
         results("he_transfer"),
         results("he_untrained"),
-        {site: {str(r.label): r.result for r in found[site] if r.kind == "probe"} for site in found},
+        {site: {str(r.label): r.result for r in measured[site] if r.kind == "probe"} for site in measured},
         {
-            site: {str(r.column): float(r.value or 0) for r in found[site] if r.kind not in _OWN_FIELD}
-            for site in found
+            site: {str(r.column): float(r.value or 0) for r in measured[site] if r.kind not in _OWN_FIELD}
+            for site in measured
         },
         skipped,
         codes,

@@ -14,7 +14,7 @@ from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, require_choice, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.adaptation.heldout import MarkedRows
+from repdiag.diagnostics.adaptation.heldout import RowsForAdapt
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.binding import Binding
 from repdiag.diagnostics.he.measure import HomomorphismError
@@ -69,7 +69,7 @@ class Diagnosis(Result):
     by_depth: pd.DataFrame
     binding: dict[str, Binding] = field(default_factory=dict, kw_only=True)
     untrained_binding: dict[str, Binding] = field(default_factory=dict, kw_only=True)
-    _rows: MarkedRows | None = field(default=None, kw_only=True)  # at the last site
+    _rows: RowsForAdapt | None = field(default=None, kw_only=True)  # at the last site
     _inputs: Any = field(default=None, kw_only=True)  # the wholes as they were given, for `explore`
 
     @property
@@ -163,7 +163,7 @@ class Diagnosis(Result):
         if len(self.by_depth):
             text += "\n\n" + self.by_depth.to_string(float_format="{:.3g}".format, na_rep="", index=False)
         if self._rows is not None and (adaptation := self._rows.outcome[0]) is not None:
-            text = f"At {self.codes.sites[-1]}: {adaptation!r}\n\n{text}"
+            text = f"On the held-out rows, at {self.codes.sites[-1]}: {adaptation!r}\n\n{text}"
         return "\n".join(["Diagnosis", text, *(f"  warning: {sentence}" for sentence in self.warnings)])
 
 

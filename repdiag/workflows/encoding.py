@@ -17,8 +17,8 @@ from repdiag.instrument.untrained import WithoutWeightsOf, reinitialized
 _NORM_RATIO = 1.6
 _CAUSE_IN_ENCODER = "Special tokens weigh more in the mean of a short text, which may be why."
 _CAUSE_IN_DECODER = (
-    "A causal language model gives its first position a huge code, and tokenizes 'car' unlike ' car'. "
-    "Pass a prefix, such as prefix='The '."
+    "If this is a causal language model, it gives its first position a huge code, and tokenizes 'car' "
+    "unlike ' car'. Pass a prefix, such as prefix='The '."
 )
 
 

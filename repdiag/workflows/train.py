@@ -14,7 +14,7 @@ from repdiag.core.settings import read_toml
 from repdiag.runs.executors.jobs import OUT_OF_MEMORY
 from repdiag.runs.manifest import RESUME
 from repdiag.runs.serialization import fingerprint
-from repdiag.runs.training.cache import NotCached, borrowing
+from repdiag.runs.training.cache import NotCached, only_cached_from
 from repdiag.runs.training.cache_folder import cache_folder
 from repdiag.runs.training.config import RunConfig
 from repdiag.runs.training.devices import deterministic, resolve_device, seeded
@@ -70,14 +70,15 @@ def train_config(config: RunConfig, folder: Path) -> LoadedRun:
     if config.tensorboard:
         require_tensorboard()
     with open_run(folder, config.model_dump(mode="json")) as writer, deterministic(device):
-        # A run that predates an option was trained as that option's default has it.
+        # A run that predates an option was trained as that option's default has it. The task has no
+        # default here, so that a folder without one is not taken for this task's.
         defaults = type(config).parse({}).identity() | {"task": None}
         require_same_config(folder, defaults | writer.manifest.config, config.identity())
         if writer.manifest.status != "complete":
             with _memory_errors_explained():
                 _train(config, device, writer)
         elif config.reads_files():  # the same options can name other data
-            _build(config, device, writer)
+            _build(config, device, writer)  # only for its check of that data
     run = LoadedRun(folder)
     run.verify()
     return run
@@ -107,7 +108,7 @@ def _with_same_frozen_networks(build: Callable[[], Task], device: torch.device, 
     So a run that moves to another kind of device keeps the networks that it was trained against.
     """
     for kind in dict.fromkeys((device.type, "cpu", "cuda", "mps")):
-        with contextlib.suppress(NotCached), borrowing(kind):
+        with contextlib.suppress(NotCached), only_cached_from(kind):
             task = build()
             if _frozen_fingerprint(task) == frozen:
                 return task

@@ -83,7 +83,7 @@ def test_each_control_is_named_with_its_result(tmp_path):
 
 def test_one_hots_are_not_set_against_random_codes_and_a_run_may_give_its_own_advice(plain):
     text = words(*plain, Evaluation({}) + Evaluation({}, next_step="try another prompt."))
-    assert "HE beats every control: without colour" in text
+    assert "HE beats each of these controls: without colour" in text
     assert "random codes" not in text
     assert text.endswith("What to try next: try another prompt.")
 

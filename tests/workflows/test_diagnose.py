@@ -143,3 +143,16 @@ def test_the_buffers_that_a_reset_keeps_are_among_the_warnings():
     model.register_buffer("average", torch.linspace(0.1, 0.9, 8))
     found = repdiag.diagnose(model, phrases(4), "mixed", tokenizer=tokenizer, untrained="reset")
     assert any("kept the buffers 'average'" in sentence for sentence in found.warnings)
+
+
+def test_a_floor_that_templates_inflate_is_pointed_out():
+    ids = np.repeat(np.indices((8, 8)).reshape(2, -1).T, 4, axis=0)
+    rng = np.random.default_rng(0)
+    first, second, wordings = rng.normal(size=(3, 8, 30))
+    additive = first[ids[:, 0]] + second[ids[:, 1]]
+    wholes = {"templates": additive + wordings[np.arange(len(ids)) % 4], "draws": rng.normal(additive)}
+    codes = repdiag.Codes([np.eye(8)[column] for column in ids.T], wholes, ids)
+    with pytest.warns(repdiag.RepdiagWarning):
+        diagnosis = repdiag.diagnose(codes, probes=False)
+    (warning,) = [sentence for sentence in diagnosis.warnings if "The floor is above HE" in sentence]
+    assert warning.startswith("At 'templates', HE")

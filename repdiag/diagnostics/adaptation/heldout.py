@@ -14,7 +14,7 @@ from repdiag.diagnostics.adaptation.result import Adaptation
 
 
 @dataclass(frozen=True, eq=False)
-class MarkedRows:
+class RowsForAdapt:
     """n rows, of trained and of held-out combinations. A held-out row's values only ever score an answer.
 
     codes: [n, d]. truth: [n, k] each row's values. heldout: [n] booleans.
@@ -66,14 +66,14 @@ class MarkedRows:
             return None, (f"Not measured: {type(error).__name__}: {error}",)
 
 
-def mark_rows(
+def rows_for_adapt(
     codes: np.ndarray,
     ids: np.ndarray,
     heldout: np.ndarray,
     names: Sequence[Hashable] = (),
     decisions: np.ndarray | None = None,
     seed: int = 0,
-) -> MarkedRows | None:
+) -> RowsForAdapt | None:
     """The rows, or None unless they have ids for two parts or more, and some but not all are held out.
 
     ids: [n, k]. names: of those columns. decisions: [n, m] the model's, such as its heads' class numbers.
@@ -82,7 +82,7 @@ def mark_rows(
         return None
     truth = pd.DataFrame(ids.tolist(), columns=list(names) if len(set(names)) == ids.shape[1] else None)
     answers = None if decisions is None else _as_answers(decisions, truth[~heldout], ~heldout)
-    return MarkedRows(codes, truth, heldout, answers, seed)
+    return RowsForAdapt(codes, truth, heldout, answers, seed)
 
 
 def _as_answers(decisions: np.ndarray, trained: pd.DataFrame, is_trained: np.ndarray) -> pd.DataFrame | None:

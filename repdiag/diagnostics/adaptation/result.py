@@ -42,7 +42,11 @@ class Adaptation(Result):
         by_group: For each candidate, as `group`: whether it is `trained`, whether it is `determined` by the
             trained ones, its expected number of `rows`, and whether it has `turned_up` among them. With
             answers, also the model's estimated `accuracy` there.
-        checks: The figures behind the warnings, by name. One that could not be measured is NaN.
+        checks: The figures behind the warnings, or NaN. `interaction` is the share of the variance between
+            trained combinations that is not additive. `left_out_accuracy` is how often one that is left out
+            is recognised, and `recognised_spies` how often a labelled row is once its label is hidden.
+            `unfamiliar_share` estimates the new rows that only pass for trained ones, and by chance can be
+            below 0. `common_shift` is the squared shift of all new rows, over the variance between means.
         warnings: Reasons to doubt the result, each with what to do.
 
     Example:

@@ -23,7 +23,7 @@ COMMON_SHIFT = 0.07
 OUTLIER_SHARE = 0.05
 DISAGREEMENT = 0.3
 FEW_NEW_ROWS = 100
-_CHECK = "Label the rows that to_check names to find out."
+_CHECK = "A spot check of a few labels tells which: see Adaptation.to_check."
 
 
 def about_the_split(
@@ -97,7 +97,7 @@ def about_the_new_rows(displaced: Displacement) -> Iterator[str]:
         yield (
             f"{displaced.outliers.sum():,} of the {rows:,} new rows are unlike every candidate, so their "
             "answers are guesses. They may have a value that was never trained, or a combination that is "
-            "not listed. by_row marks them as outliers: look at their inputs."
+            "not listed, or this layer may place new combinations badly. Look at the outliers in by_row."
         )
 
 
@@ -119,8 +119,8 @@ def about_the_answers(answers: Values, decoded: Decoded, candidates: Candidates)
     if len(disagrees) >= FEWEST_SPIES and disagrees.mean() > DISAGREEMENT:
         yield (
             f"The model's answer is not what the code shows in {disagrees.mean():.0%} of the rows that "
-            "seem to be of trained combinations. Check that answers has the rows of new_codes in their "
-            "order, and the columns and values of groups."
+            "seem to be of trained combinations. The codes may lack what the model reads: try another layer, "
+            "or no pooling. If you passed answers, check that its rows are in their order in new_codes."
         )
 
 

@@ -201,7 +201,7 @@ class _Reader:
 
     def cells(self, images: Any, change: Callable[[Any], Any] | None) -> list[Cell]:
         """The cell that each image is read as, after `change`."""
-        found: list[Cell] = []
+        cells_read: list[Cell] = []
         for start in range(0, len(images), self.options.batch_size):
             batch = self._batch(images, start, change)
             columns = factor_columns(pictures.ask(self.read, batch, self.options), "read's output")
@@ -213,8 +213,8 @@ class _Reader:
                     f"a row for each image, with a value for each of the {len(self.names)} factors."
                 )
             order = self.names if set(columns) == set(self.names) else columns
-            found += zip(*(columns[name].tolist() for name in order), strict=True)
-        return found
+            cells_read += zip(*(columns[name].tolist() for name in order), strict=True)
+        return cells_read
 
     def changes(
         self, images: Any, augment: Callable[[Any], Any], preprocess: Callable[[Any], Any] | None

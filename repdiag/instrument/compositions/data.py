@@ -67,7 +67,7 @@ class Compositions:
             )
         if not isinstance(self.groups, str):
             blocks["groups"] = np.atleast_1d(as_table(self.groups, "groups"))
-        if sized := {name: found[0] for name, block in blocks.items() if (found := row_columns(block))}:
+        if sized := {name: columns[0] for name, block in blocks.items() if (columns := row_columns(block))}:
             # Checks groups, labels and heldout now, and not after the model has run
             blank = np.zeros(same_rows(sized))
             self._codes([blank] * self._count, blank)

@@ -57,13 +57,13 @@ class Template:
 
     def spans(self, parts: Sequence[str]) -> list[Span]:
         """Where each part is put, even if the same word stands elsewhere in the text."""
-        text, found = self._pieces[0], {}
+        text, span_of_slot = self._pieces[0], {}
         for slot, after in zip(map(int, self._pieces[1::2]), self._pieces[2::2], strict=True):
-            found[slot] = len(text), len(text) + len(parts[slot])
+            span_of_slot[slot] = len(text), len(text) + len(parts[slot])
             text += parts[slot] + after
         if len(self._pieces) // 2 != len(parts) or text != self.fill(parts):
             raise InputError(f"template must hold each part once, as a plain {{}}, but is {self.text!r}.")
-        return [found[slot] for slot in range(len(parts))]
+        return [span_of_slot[slot] for slot in range(len(parts))]
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from repdiag.core.columns import column_names
 from repdiag.core.errors import InputError, attempt, collecting, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.adaptation.heldout import MarkedRows, mark_rows
+from repdiag.diagnostics.adaptation.heldout import RowsForAdapt, rows_for_adapt
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.baselines import AUC, answers_of_groups, auc, average_thresholded_confidence
 from repdiag.diagnostics.groups import read_groups
@@ -80,7 +80,7 @@ class Forecast(Result):
     by_group: pd.DataFrame = field(repr=False)
     repaired: Any = field(repr=False)
     warnings: tuple[str, ...]
-    _rows: MarkedRows | None = field(default=None, kw_only=True, repr=False)
+    _rows: RowsForAdapt | None = field(default=None, kw_only=True, repr=False)
 
     @property
     def adaptation(self) -> Adaptation | None:
@@ -251,7 +251,7 @@ def forecast(
         by_group=_by_group(table, fitted.ids[heldout]),
         repaired=repaired,
         warnings=warn([*patcher.warnings, *_trust(site, agreement, control), *_support(fitted, table)]),
-        _rows=mark_rows(whole, fitted.ids, heldout, names, own.values, seed),
+        _rows=rows_for_adapt(whole, fitted.ids, heldout, names, own.values, seed),
     )
 
 
@@ -291,8 +291,11 @@ def _nearest(fitted: TrainedOperator) -> np.ndarray:
     best, distance = np.zeros(len(codes), int), np.full(len(codes), np.inf)
     for piece in batches(np.arange(count), sum(sizes) + codes.shape[1]):
         candidates = fitted.operator(fitted.one_hots(np.stack(np.unravel_index(piece, sizes), axis=1)))
-        index, found = pairwise_distances_argmin_min(codes, candidates)
-        best, distance = np.where(found < distance, piece[index], best), np.minimum(found, distance)
+        index, nearest_distance = pairwise_distances_argmin_min(codes, candidates)
+        best, distance = (
+            np.where(nearest_distance < distance, piece[index], best),
+            np.minimum(nearest_distance, distance),
+        )
     return np.stack(np.unravel_index(best, sizes), axis=1)
 
 
@@ -361,8 +364,8 @@ def _aucs(table: pd.DataFrame) -> dict[str, AUC]:
     if "untrained_answer" in rows:
         signals["untrained_answers"] = ~rows["untrained_answer"]
     fails = rows["correct"].to_numpy() == 0
-    found = {name: auc(values.to_numpy(), fails) for name, values in signals.items() if values.notna().all()}
-    return {name: area for name, area in found.items() if area is not None}
+    areas = {name: auc(values.to_numpy(), fails) for name, values in signals.items() if values.notna().all()}
+    return {name: area for name, area in areas.items() if area is not None}
 
 
 def _by_group(table: pd.DataFrame, ids: np.ndarray) -> pd.DataFrame:

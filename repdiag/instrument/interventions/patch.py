@@ -80,9 +80,9 @@ def patch(model: nn.Module, site: str, edit: Callable[[Tensor], Tensor]) -> Iter
             )
         new = edit(tensor.clone())  # an edit in place must not reach other readers of the tensor
         if not isinstance(new, Tensor) or new.shape != tensor.shape:
-            found = tuple(new.shape) if isinstance(new, Tensor) else type(new).__name__
+            returned = tuple(new.shape) if isinstance(new, Tensor) else type(new).__name__
             raise InputError(
-                f"edit must return a tensor of shape {tuple(tensor.shape)}, but returned {found}."
+                f"edit must return a tensor of shape {tuple(tensor.shape)}, but returned {returned}."
             )
         edits += 1
         return new.to(tensor, copy=True)  # or a later layer that works in place would overwrite it

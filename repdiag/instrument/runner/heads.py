@@ -49,7 +49,8 @@ class Head:
             raise InputError(
                 f"'next_token' needs [{len(self.real)}, positions, tokens] logits. Leave it out."
             )
-        last = self.real.cumsum(dim=1).argmax(dim=1, keepdim=True)
+        real_so_far = self.real.cumsum(dim=1)
+        last = real_so_far.argmax(dim=1, keepdim=True)  # the first position at which the count is complete
         decisions, probabilities, real = (
             tensor.gather(1, last)[:, 0] for tensor in (self.decisions, self.probabilities, self.real)
         )
@@ -57,7 +58,10 @@ class Head:
 
     @classmethod
     def all_in(cls, output: Any, rows: int) -> "list[Head]":
-        """The heads in `output`, which has all `rows` first and no padding. Empty if it has other tensors."""
+        """The heads in `output`, which has all `rows` first and no padding.
+
+        Empty if a tensor in the logits' place cannot be logits. Scalars and other items are skipped.
+        """
         named = logits_route(output)
         heads = []
         for route, tensor in tensors(output):
@@ -98,7 +102,8 @@ def only_logits(output: Any, rows: int) -> Any:
     """
     for key in logits_route(output) or ():
         output = children(output)[key]
-    if logits_route(output) is None:
+    has_no_logits = logits_route(output) is None  # an empty route means that they are the output itself
+    if has_no_logits:
         return output
     heads = []
     for _, tensor in tensors(output):

@@ -6,6 +6,7 @@ import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import PercentFormatter
 
 from repdiag.core.plots import COLOURS
 from repdiag.report.canvas import CHARACTER, LINE, NARROW, WIDE, Canvas, canvas
@@ -100,7 +101,7 @@ def _heatmap(heatmap: Heatmap) -> Canvas:
             linewidths=0.5,
             xticklabels=False,
             yticklabels=False,
-            cbar_kws={"label": label(heatmap.value_title)},
+            cbar_kws={"label": label(heatmap.value_title), "format": PercentFormatter(1, decimals=0)},
         )
         for row, column in np.argwhere(heatmap.marked) if heatmap.marked else ():
             _outline(ax, column, row, 1, 1)

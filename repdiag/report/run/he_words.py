@@ -68,7 +68,7 @@ def controls_paragraph(run: Run, summary: Summary) -> str:
     if beaten:
         which = "the controls" if len(beaten) > 1 else "the control"
         if len(beaten) > 1 and not sentences:
-            which = "every control:"
+            which = "each of these controls:"
         verb = "beats" if he.ci else "has no interval, but is lower than"
         sentences.insert(0, f"HE {verb} {which} {listing(beaten)}.")
     return " ".join(sentences)
@@ -87,7 +87,7 @@ def _controls(run: Run, summary: Summary, he: Record) -> list[_Control]:
     for part, without in he.details.get("without", {}).items():
         if without is not None:
             controls.append(
-                _Control(f"without {part}", without, f", so {part} adds little to the prediction")
+                _Control(f"without {part}", without, f", so {part} is not shown to help the prediction")
             )
     return controls
 

@@ -23,11 +23,11 @@ _borrowed: ContextVar[str | None] = ContextVar("borrowed", default=None)
 
 
 class NotCached(Exception):
-    """Within `borrowing`, the cache lacks a network."""
+    """Within `only_cached_from`, the cache lacks a network."""
 
 
 @contextlib.contextmanager
-def borrowing(kind: str) -> Iterator[None]:
+def only_cached_from(kind: str) -> Iterator[None]:
     """Have `train_once` read what this kind of device trained, and train nothing."""
     token = _borrowed.set(kind)
     try:

@@ -54,7 +54,7 @@ class Task(Protocol):
     stage: Stage
     networks: Mapping[str, nn.Module]  # every network whose weights belong in the run folder
     fingerprint: str  # of the data
-    plan: Plan
+    plan: Plan  # what `analyze` is to measure, and what the outcomes mean
 
     def codes(self) -> Mapping[str, Codes]:
         """The current codes for each composition, on one set of combinations whatever the coverage."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from repdiag.core.errors import attempt
-from repdiag.diagnostics.adaptation.heldout import MarkedRows
+from repdiag.diagnostics.adaptation.heldout import RowsForAdapt
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.instrument.capture import capture
 from repdiag.instrument.compositions import Compositions
@@ -33,7 +33,7 @@ def evaluate(model: Classifier, grid: Grid) -> Evaluation:
 
     codes, answers = _read(model, grid, rows)
     heldout = np.arange(len(rows)) >= len(trained)
-    marked = MarkedRows(codes, pd.DataFrame(grid.columns(rows)), heldout, answers, seed=0)
+    marked = RowsForAdapt(codes, pd.DataFrame(grid.columns(rows)), heldout, answers, seed=0)
     adapted = adaptation_evaluation(marked, OPERATOR_SITE)
     adapted = dataclasses.replace(adapted, answers=recorded_answers(model, grid, marked.outcome[0]))
     return adapted + _forecast(model, grid, trained, rows)
@@ -75,12 +75,14 @@ def _forecast(model: Classifier, grid: Grid, trained: np.ndarray, rows: np.ndarr
     seen = Compositions(None, data.whole[: len(trained)], ids[~heldout])
     cells = np.unique(ids[heldout], axis=0)
     simulation, _ = attempt(lambda: simulate(model, seen, OPERATOR_SITE, cells, exact))
-    found = forecast_evaluation(result, OPERATOR_SITE, simulated=simulation.accuracy if simulation else None)
+    evaluation = forecast_evaluation(
+        result, OPERATOR_SITE, simulated=simulation.accuracy if simulation else None
+    )
     nearest = float((np.array(result.by_row["nearest"].tolist()) == ids[heldout]).all(axis=1).mean())
     sentence = f"Naming the cell whose predicted code is nearest, in place of the heads, gives {nearest:.1%}."
-    found += Evaluation({"nearest_exact": nearest}, sentences=[sentence])
+    evaluation += Evaluation({"nearest_exact": nearest}, sentences=[sentence])
     if not len(shown := failing_examples(result, _EXAMPLES)):
-        return found
+        return evaluation
     images = data.whole[len(trained) + shown]
     answers = (
         named(model(images.to(model.heads[0].get_parameter("bias").device))),
@@ -97,4 +99,4 @@ def _forecast(model: Classifier, grid: Grid, trained: np.ndarray, rows: np.ndarr
         notes=[["\n".join(cell) for cell in row] for row in answers],
         marked=[(row == ids[heldout][shown]).all(axis=1).tolist() for row in answers],
     )
-    return found + Evaluation({}, exhibits=[gallery])
+    return evaluation + Evaluation({}, exhibits=[gallery])

@@ -63,7 +63,9 @@ def full_examples() -> list[Example]:
 
 
 def joined(clauses: Iterable[Words], connective: str) -> Words:
-    return tuple(word for clause in clauses for word in (connective, *clause))[1:]
+    """One command of these clauses, with `connective` between them."""
+    each_after_connective = [word for clause in clauses for word in (connective, *clause)]
+    return tuple(each_after_connective[1:])
 
 
 def clauses_of(command: Words) -> list[Words]:

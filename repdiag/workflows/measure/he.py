@@ -16,6 +16,11 @@ from repdiag.runs.summary import Record
 from repdiag.workflows.measure.diagnostic import Options, kept_rows, record
 
 FAILURE = 0.5  # a combination fails when its exact accuracy is below this
+_FLOOR_OVER_HE = 1.1  # a smaller excess passes for noise
+_FLOOR_TOO_HIGH = (
+    "The floor is above HE, so it is too high, and the interaction too low. That happens when every "
+    "combination's rows differ in the same ways, as with a fixed set of templates. If so, make that a part."
+)
 _ALL_ROWS = slice(None)
 
 
@@ -32,6 +37,8 @@ def he(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     if result is not None and options.controls:
         measured.details["without"] = dict(zip(codes.part_names, result.without, strict=False))
         measured.details["by_group"] = result.by_group[["group", "rows", "error"]].to_dict("records")
+    if result is not None and result.floor is not None and result.floor > _FLOOR_OVER_HE * result.value:
+        measured = dataclasses.replace(measured, warnings=(*measured.warnings, _FLOOR_TOO_HIGH))
     yield measured
     if result is not None and result.floor is not None:
         yield Record(kind="floor", column="floor", value=result.floor, **fit)

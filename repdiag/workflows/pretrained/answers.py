@@ -26,7 +26,7 @@ _TITLE = "Accuracy by combination"
 
 
 @dataclass(frozen=True)
-class Rules:
+class AnswerRules:
     """When an answer ends, and when it is right.
 
     Attributes:
@@ -65,7 +65,7 @@ class Answered:
     warnings: list[str]
 
 
-def rules_for(request: Request, truth: list[str], model: Pretrained) -> Rules:
+def rules_for(request: Request, truth: list[str], model: Pretrained) -> AnswerRules:
     """The rules that were asked for, or else ones under which every true answer can be given."""
     if not model.can_generate:
         raise InputError(
@@ -76,14 +76,14 @@ def rules_for(request: Request, truth: list[str], model: Pretrained) -> Rules:
     if stop is None and not any("\n" in answer for answer in truth):
         stop = "\n"
     longest = max(map(len, model.tokenizer(truth, add_special_tokens=False)["input_ids"]))
-    rules = Rules(stop or None, request.max_new_tokens or longest + _SPARE_TOKENS, request.strict)
+    rules = AnswerRules(stop or None, request.max_new_tokens or longest + _SPARE_TOKENS, request.strict)
     for answer in truth if stop else ():
         if rules.comparable(answer.partition(str(stop))[0]) != rules.comparable(answer):
             raise InputError(f"--stop {stop!r} would cut the true answer {answer!r:.60}. Choose another.")
     return rules
 
 
-def require_room(model: Pretrained, choices: Choices, rules: Rules) -> None:
+def require_room(model: Pretrained, choices: Choices, rules: AnswerRules) -> None:
     """A causal model's answer shares its positions with the prompt."""
     positions = getattr(model.whole.config, "max_position_embeddings", None)
     if model.has_decoder or positions is None:
@@ -96,7 +96,7 @@ def require_room(model: Pretrained, choices: Choices, rules: Rules) -> None:
         )
 
 
-def generate_answers(model: Pretrained, choices: Choices, truth: list[str], rules: Rules) -> Answered:
+def generate_answers(model: Pretrained, choices: Choices, truth: list[str], rules: AnswerRules) -> Answered:
     """Let the model answer every row."""
     prompts = choices.data.whole
     by_length = np.argsort([len(prompt) for prompt in prompts], kind="stable")  # like lengths share a batch

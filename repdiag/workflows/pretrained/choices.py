@@ -50,7 +50,7 @@ class Choices:
         return "ids" if self.data.parts is None else "texts"
 
     @property
-    def runs(self) -> int:
+    def input_count(self) -> int:
         """How many inputs the model runs on: each row, and each distinct part."""
         return len(self.data) + len({text for part in self.data.parts or () for text in part})
 

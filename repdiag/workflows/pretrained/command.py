@@ -17,7 +17,7 @@ from repdiag.runs.writer import open_run, require_same_config
 from repdiag.workflows.analysis import Analysis
 from repdiag.workflows.analyze import analyze
 from repdiag.workflows.explore import explore
-from repdiag.workflows.pretrained.answers import Rules, require_room, rules_for
+from repdiag.workflows.pretrained.answers import AnswerRules, require_room, rules_for
 from repdiag.workflows.pretrained.choices import Choices, choose
 from repdiag.workflows.pretrained.measuring import ANSWERS, measure_and_save
 from repdiag.workflows.pretrained.request import Request
@@ -94,7 +94,7 @@ def _table_config(request: Request, rows: Rows) -> dict[str, Any]:
 
 
 def _model_config(
-    request: Request, model: Pretrained, choices: Choices, rules: Rules | None
+    request: Request, model: Pretrained, choices: Choices, rules: AnswerRules | None
 ) -> dict[str, Any]:
     return {
         "weights_fingerprint": model.fingerprint(),

@@ -12,25 +12,24 @@ from torch import nn
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, at_sites, collecting
 from repdiag.core.progress import progress_bar
-from repdiag.diagnostics.adaptation.heldout import mark_rows
+from repdiag.diagnostics.adaptation.heldout import rows_for_adapt
 from repdiag.instrument.pretrained.load import Pretrained, start_decoder
-from repdiag.instrument.untrained import reinitialized
+from repdiag.instrument.untrained import WithoutWeightsOf, reinitialized
 from repdiag.report.cells import show_share
 from repdiag.runs.adaptations import adaptation_evaluation
 from repdiag.runs.evaluation import Evaluation
 from repdiag.stats.table.columns import listing
 from repdiag.stats.table.reader import write_table
 from repdiag.workflows.diagnose import diagnose
-from repdiag.workflows.diagnosis import Diagnosis, save_diagnosis
+from repdiag.workflows.diagnosis import save_diagnosis
 from repdiag.workflows.encoding import Encoder
-from repdiag.workflows.pretrained.answers import Answered, Rules, accuracy_evaluation, generate_answers
+from repdiag.workflows.pretrained.answers import Answered, AnswerRules, accuracy_evaluation, generate_answers
 from repdiag.workflows.pretrained.choices import Choices
 from repdiag.workflows.pretrained.failures import failures_evaluation, row_errors
 from repdiag.workflows.pretrained.request import Request
 from repdiag.workflows.pretrained.table import Rows
 
 ANSWERS = "answers.csv"
-_FLOOR_OVER_HE = 1.02  # a smaller excess passes for noise
 _HELD_OUT = (
     "The held-out combinations are kept from the operator, the probes and adapt. "
     "The model may well have met them in its own training."
@@ -42,7 +41,7 @@ def measure_and_save(
     rows: Rows,
     model: Pretrained,
     choices: Choices,
-    rules: Rules | None,
+    rules: AnswerRules | None,
     *,
     config: dict[str, Any],
     sentences: list[str],
@@ -56,7 +55,6 @@ def measure_and_save(
     print("Measuring each site.", file=sys.stderr)
     with collecting():  # the report measures the saved codes in full, and gives the same warnings
         diagnosis = diagnose(codes, untrained=untrained, probes=False)
-    warnings += _floor_warnings(diagnosis, choices.headline)
     verdict = [_HELD_OUT] if rows.heldout.any() else []
     extra = Evaluation({}, sentences=sentences, warnings=[*rows.warnings, *warnings], verdict=verdict)
     declared: dict[str, Any] = {}
@@ -83,24 +81,27 @@ def measure_and_save(
 
 def _codes(model: Pretrained, choices: Choices, with_control: bool) -> tuple[Codes, Codes | None, list[str]]:
     """The model's codes, those of a copy with fresh weights, and the warnings of running them."""
-    encoder = Encoder(choices.data, choices.sites, "combinations", choices.options, pool=choices.pool)
-    networks = {"codes": model.body}
-    with collecting() as warnings:
-        try:
-            if with_control:
-                networks["untrained codes"] = reinitialized(model.body)
-        except InputError as error:
-            warnings.append(f"There is no untrained control: {error}")
-    if model.has_decoder and "untrained codes" in networks:
-        start_decoder(networks["untrained codes"])
+    encoder = Encoder(
+        choices.data, choices.sites, holdout="combinations", options=choices.options, pool=choices.pool
+    )
+    with _counting_rows(model.body, "codes", choices.input_count):
+        codes, _, warnings = encoder.codes(model.body, untrained=None)
+    warnings += at_sites(encoder.check_norms(codes, model.body))
+    if not with_control:
+        return codes, None, warnings
 
-    codes = {}
-    for name, network in networks.items():
-        with _counting_rows(network, name, choices.runs):
-            codes[name], _, notes = encoder.codes(network, None)
-        warnings += notes
-    warnings += at_sites(encoder.check_norms(codes["codes"], model.body))
-    return codes["codes"], codes.get("untrained codes"), list(dict.fromkeys(warnings))
+    # The control is made here, and not by the encoder, since it needs a bar and a started decoder too
+    try:
+        with collecting() as notes:
+            control = reinitialized(model.body)
+        if model.has_decoder:
+            start_decoder(control)
+        with _counting_rows(control, "untrained codes", choices.input_count), WithoutWeightsOf(model.body):
+            control_codes, _, control_warnings = encoder.codes(control, untrained=None)
+    except InputError as error:
+        return codes, None, [*warnings, f"There is no untrained control: {error}"]
+    notes += [f"Untrained model: {text}" for text in control_warnings if text not in warnings]
+    return codes, control_codes, warnings + notes
 
 
 @contextlib.contextmanager
@@ -114,18 +115,6 @@ def _counting_rows(network: nn.Module, name: str, total: int) -> Iterator[None]:
 
         with network.register_forward_hook(count, with_kwargs=True):
             yield
-
-
-def _floor_warnings(diagnosis: Diagnosis, site: str) -> list[str]:
-    """The floor takes a combination's rows for independent draws. Tables are often made from templates."""
-    he = diagnosis.he.get(site)
-    if he is None or he.floor is None or he.floor <= _FLOOR_OVER_HE * he.value:
-        return []
-    return [
-        "The floor is above HE, so it is too high, and the interaction too low. That happens when every "
-        "combination's rows differ in the same ways, as with a fixed set of templates. If so, give that "
-        "a column, and add it to --parts."
-    ]
 
 
 def _without_answers(rows: Rows, model: Pretrained, choices: Choices) -> Evaluation:
@@ -143,8 +132,8 @@ def _without_answers(rows: Rows, model: Pretrained, choices: Choices) -> Evaluat
 
 
 def _adapted_parts(codes: Codes, site: str) -> Evaluation:
-    """`adapt` beside generated answers. It names the parts, which must not pass for mending those."""
-    marked = mark_rows(codes.whole[site], codes.groups, codes.heldout, codes.part_names)
+    """`adapt` beside generated answers. Its accuracy is at naming the parts, not at mending the answers."""
+    marked = rows_for_adapt(codes.whole[site], codes.groups, codes.heldout, codes.part_names)
     adapted = adaptation_evaluation(marked, site)
     verdict = []
     if "adapted_exact" in adapted.outcomes:

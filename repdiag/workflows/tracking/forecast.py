@@ -7,7 +7,7 @@ from torch import nn
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, collecting, require_choice, warn
-from repdiag.diagnostics.adaptation.heldout import MarkedRows, mark_rows
+from repdiag.diagnostics.adaptation.heldout import RowsForAdapt, rows_for_adapt
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.forecast import Forecast, forecast
 from repdiag.instrument.runner import RunOptions
@@ -48,15 +48,15 @@ def final_forecast(
         site = arguments["site"]
         return _adapted(lambda: result._rows, site) + forecast_evaluation(result, site)
 
-    def bare_rows() -> MarkedRows | None:
+    def bare_rows() -> RowsForAdapt | None:
         whole = codes.whole[headline.site]
-        return mark_rows(whole, codes.groups, codes.heldout, codes.part_names, seed=arguments["seed"])
+        return rows_for_adapt(whole, codes.groups, codes.heldout, codes.part_names, seed=arguments["seed"])
 
     sentences = list(warn([f"There is no forecast. {result}"]))
     return _adapted(bare_rows, headline.site) + Evaluation({}, sentences=sentences)
 
 
-def _adapted(rows: Callable[[], MarkedRows | None], site: str) -> Evaluation:
+def _adapted(rows: Callable[[], RowsForAdapt | None], site: str) -> Evaluation:
     adapted = _result_or_reason(lambda: adaptation_evaluation(rows(), site))
     if isinstance(adapted, Evaluation):
         return adapted

@@ -115,7 +115,7 @@ class Tracker:
             step: a whole number, no lower than the one before, such as the count of optimizer steps.
 
         Returns:
-            {"<name>@<site>": value} for your logger: HE, transfer HE and the probes' scores, wherever they
+            `{"he@<site>": value, ...}` for your logger: HE, transfer HE and probe scores, wherever they
             can be measured. If training has made the codes NaN or infinite, the step is skipped with a
             warning, and this is empty.
         """

@@ -30,7 +30,7 @@ def hash_weights(model: nn.Module, *, for_casts: bool = True) -> Weights | None:
     for index, parameter in enumerate(model.parameters()):
         if _is_readable(parameter):
             tensors.append(parameter.detach())
-            if type(parameter) is nn.Parameter:  # as in format 2, whose runs are compared by the sample
+            if type(parameter) is nn.Parameter:  # as in run format 2, whose runs are compared by the sample
                 samples[str(index)] = _sample(parameter.detach()).numpy()
     if not tensors:
         return None
@@ -45,7 +45,7 @@ def hash_weights(model: nn.Module, *, for_casts: bool = True) -> Weights | None:
 
 
 def known_to_match(first: Weights | None, second: Weights | None) -> bool:
-    """Whether both are known, and are of the same parameters."""
+    """Whether both are known, and the parameters have the same values."""
     if first is None or second is None:
         return False
     if first.exact is None or second.exact is None:
@@ -57,7 +57,7 @@ def known_to_match(first: Weights | None, second: Weights | None) -> bool:
 
 
 def known_to_differ(first: Weights | None, second: Weights | None) -> bool:
-    """Whether both are known, and are of different parameters."""
+    """Whether both are known, and some parameter's value differs."""
     return first is not None and second is not None and not known_to_match(first, second)
 
 
@@ -114,6 +114,8 @@ def _sum_of_bits(values: Tensor, dtype: torch.dtype) -> Tensor:
     total = torch.zeros((), dtype=torch.int64, device=values.device)
     for start in range(0, len(values), size):
         bits = values[start : start + size].to(dtype).view(_INTEGERS_BY_BYTES[dtype.itemsize])
+        if dtype.itemsize == 8:  # two changes of the top bit would cancel, so it is copied into the low half
+            bits = bits ^ ((bits >> 32) & 0xFFFFFFFF)
         stop = start + len(bits)
         factors = torch.arange(2 * start + 1, 2 * stop + 1, 2, device=values.device)
         total += factors.mul_(bits).sum()

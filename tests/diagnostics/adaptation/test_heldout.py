@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import repdiag
-from repdiag.diagnostics.adaptation.heldout import mark_rows
+from repdiag.diagnostics.adaptation.heldout import rows_for_adapt
 
 pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 
@@ -83,9 +83,9 @@ def test_bare_codes_are_adapted_without_an_estimate(world):
 
 def test_decisions_that_name_no_factor_are_no_answers(world):
     ids, digits = world.truth.to_numpy(), world.truth[["digit"]].to_numpy()
-    assert mark_rows(world.new, ids, ~world.trained, decisions=digits % 2).answers is None
-    assert mark_rows(world.new, ids, ~world.trained, decisions=np.c_[digits, digits]).answers is None
-    answers = mark_rows(
+    assert rows_for_adapt(world.new, ids, ~world.trained, decisions=digits % 2).answers is None
+    assert rows_for_adapt(world.new, ids, ~world.trained, decisions=np.c_[digits, digits]).answers is None
+    answers = rows_for_adapt(
         world.new, ids, ~world.trained, decisions=np.where(world.trained, 5 - digits.T, 7).T
     ).answers
     assert answers[0].tolist() == np.where(world.trained, digits.ravel(), 6).tolist()
@@ -94,4 +94,6 @@ def test_decisions_that_name_no_factor_are_no_answers(world):
 def test_a_head_that_depends_on_both_parts_is_not_taken_to_name_one(world):
     negated = (world.truth["digit"] < 2) & (world.truth["colour"] == "yellow")
     decisions = np.where(negated, 5 - world.truth["digit"], world.truth["digit"])[:, None]
-    assert mark_rows(world.new, world.truth.to_numpy(), ~world.trained, decisions=decisions).answers is None
+    assert (
+        rows_for_adapt(world.new, world.truth.to_numpy(), ~world.trained, decisions=decisions).answers is None
+    )

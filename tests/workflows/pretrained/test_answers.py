@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from repdiag.workflows.pretrained.answers import Answered, Rules, _form_warnings, accuracy_evaluation
+from repdiag.workflows.pretrained.answers import Answered, AnswerRules, _form_warnings, accuracy_evaluation
 from repdiag.workflows.pretrained.failures import failures_evaluation
 from repdiag.workflows.pretrained.request import Request
 from repdiag.workflows.pretrained.table import read_rows_of
@@ -23,7 +23,10 @@ EXAMPLE = Path(__file__).parents[3] / "examples" / "animals.csv"
     ],
 )
 def test_what_counts_as_right(given, true, lenient, strict):
-    for rules, expected in ((Rules(None, 1, strict=False), lenient), (Rules(None, 1, strict=True), strict)):
+    for rules, expected in (
+        (AnswerRules(None, 1, strict=False), lenient),
+        (AnswerRules(None, 1, strict=True), strict),
+    ):
         assert (rules.comparable(given) == rules.comparable(true)) == expected
 
 

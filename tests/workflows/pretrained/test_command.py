@@ -11,7 +11,6 @@ import transformers
 from PIL import Image
 
 import repdiag
-from repdiag.workflows.pretrained.measuring import _floor_warnings
 from repdiag.workflows.pretrained.request import Request
 from repdiag.workflows.pretrained.table import read_rows_of
 
@@ -236,14 +235,3 @@ def test_a_model_that_the_library_cannot_build_is_refused(changes, message, fold
 def test_a_folder_without_its_tokenizer_is_refused(folders, table, run_command):
     shutil.copytree(folders / "bert", "bert", ignore=shutil.ignore_patterns("*token*"))
     assert "Save the tokenizer in the same folder" in run_command("bert")[2]
-
-
-def test_a_floor_that_templates_inflate_is_pointed_out():
-    ids = np.repeat(np.indices((8, 8)).reshape(2, -1).T, 4, axis=0)
-    rng = np.random.default_rng(0)
-    first, second, wordings = rng.normal(size=(3, 8, 30))
-    additive = first[ids[:, 0]] + second[ids[:, 1]]
-    wholes = {"templates": additive + wordings[np.arange(len(ids)) % 4], "draws": rng.normal(additive)}
-    codes = repdiag.Codes([np.eye(8)[column] for column in ids.T], wholes, ids)
-    diagnosis = repdiag.diagnose(codes, probes=False)
-    assert [len(_floor_warnings(diagnosis, site)) for site in wholes] == [1, 0]

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from repdiag.workflows.tracking import weights
-from repdiag.workflows.tracking.weights import has_changed, hash_weights
+from repdiag.workflows.tracking.weights import has_changed, hash_weights, known_to_differ
 
 
 @pytest.fixture
@@ -67,3 +67,10 @@ def test_the_hash_does_not_depend_on_how_a_device_cuts_the_sum(model, monkeypatc
 def test_a_gpu_gives_the_hash_that_the_cpu_does(model, dtype):
     table = model[0].weight.detach()
     assert weights._hash_values([table.cuda()], dtype) == weights._hash_values([table], dtype)
+
+
+def test_two_changes_of_sign_in_float64_do_not_cancel():
+    model = torch.nn.Linear(2, 1, bias=False).double().requires_grad_(False)
+    before = hash_weights(model)
+    model.weight.neg_()
+    assert known_to_differ(before, hash_weights(model))
