@@ -39,11 +39,11 @@ def adaptation_evaluation(rows: RowsForAdapt | None, site: str) -> Evaluation:
         if (area := auc(-adaptation.by_row["p_right"].to_numpy(), fails)) is not None:
             outcomes["adapted_estimate_auc"] = area.value
 
+    seen_rows, heldout_rows = np.bincount(rows.heldout)
     sentence = (
-        f"repdiag.adapt read the run's codes at {site}, with any pooling that they had: "
-        f"{np.count_nonzero(~rows.heldout):,} rows of seen combinations with their labels, and "
-        f"{np.count_nonzero(rows.heldout):,} held-out rows without. It was not told that those are all new, "
-        f"and took {adaptation.new_share:.0%} of them to be."
+        f"repdiag.adapt read the codes at {site}: {seen_rows:,} rows of seen combinations with their labels, "
+        f"and {heldout_rows:,} held-out rows without. It was not told that those are all new, and took "
+        f"{adaptation.new_share:.0%} of them to be."
     )
     return Evaluation(
         outcomes,
