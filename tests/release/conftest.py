@@ -20,6 +20,11 @@ def program_2():
     return SimpleNamespace(**runpy.run_path(str(HERE / "program_2.py")))
 
 
+@pytest.fixture(scope="session")
+def program_3():
+    return SimpleNamespace(**runpy.run_path(str(HERE / "program_3.py")))
+
+
 @pytest.fixture
 def no_workers(monkeypatch):
     """Do a sweep's jobs in this process, which saves starting one that imports torch."""
@@ -32,7 +37,7 @@ def no_workers(monkeypatch):
     monkeypatch.setattr("repdiag.workflows.study.sweep.run_locally", run)
 
 
-@pytest.fixture(params=["format-1", "format-2"])
+@pytest.fixture(params=["format-1", "format-2", "format-3"])
 def stored(request, tmp_path, blank_figures):
     """The folders that a release wrote, without their HTML and PNG files."""
     with tarfile.open(HERE / f"{request.param}.tar.xz") as archive:

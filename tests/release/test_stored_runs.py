@@ -15,7 +15,8 @@ NETWORKS = {
     "relational": {"splitter", "weaver", "judge", "auditor"},
     "diagnosis": set(),
 }
-since_format_2 = pytest.mark.parametrize("stored", ["format-2"], indirect=True)
+since_format_2 = pytest.mark.parametrize("stored", ["format-2", "format-3"], indirect=True)
+since_format_3 = pytest.mark.parametrize("stored", ["format-3"], indirect=True)
 
 
 def contents(folder):
@@ -144,3 +145,19 @@ def test_a_saved_operator_predicts_as_it_did(stored, program_2):
         expected = json.loads((stored / f"{kind}.json").read_text())
         assert operator.operator == kind
         np.testing.assert_allclose(operator(program_2.new_parts()), expected, rtol=1e-9, atol=1e-12)
+
+
+@since_format_3
+def test_a_diagnosis_with_answers_opens_whole_and_is_recognised(stored, program_3):
+    run = repdiag.load(stored / "answers")
+    assert run.evaluation().answers.true[:2] == ["red, 0", "red, 1"]
+    assert_measures_the_same(run)
+    files = contents(run.path)
+    program_3.save_answers(run.path)
+    assert contents(run.path) == files
+
+
+@since_format_3
+def test_a_saved_adaptation_holds_and_predicts_what_it_did(stored, program_3):
+    expected = json.loads((stored / "adaptation.json").read_text())
+    assert_kept(expected, program_3.contents_of(repdiag.load_adaptation(stored / "adaptation.npz")))
