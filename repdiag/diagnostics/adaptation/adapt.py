@@ -26,7 +26,14 @@ from repdiag.diagnostics.adaptation.spies import absent_combinations, handicap, 
 from repdiag.diagnostics.adaptation.spot_check import checking_order, spot_check
 from repdiag.diagnostics.threads import threads_for
 
-CHECKS = ("interaction", "left_out_accuracy", "recognised_spies", "unfamiliar_share", "common_shift")
+CHECKS = (
+    "interaction",
+    "left_out_accuracy",
+    "recognised_spies",
+    "recognised_answers",
+    "unfamiliar_share",
+    "common_shift",
+)
 
 
 def adapt(
@@ -37,6 +44,7 @@ def adapt(
     combinations: Any = None,
     labels: ArrayLike | None = None,
     *,
+    all_new: bool = False,
     seed: int = 0,
 ) -> Adaptation:
     """Answer rows of combinations that a model was not trained on, and estimate how often it is right.
@@ -56,6 +64,8 @@ def adapt(
             combination of trained values.
         labels: True values for the rows that `to_check` named: a table like `answers`, with None or NaN in
             the other rows. They give `spot_check`, and change no answer.
+        all_new: True if you know that no new row is of a trained combination, as in a held-out test set. An
+            answer that names a trained one is then wrong, which makes the estimate and the answers better.
         seed: Chooses the rows that the checks use, and those that `to_check` names.
 
     Returns:
@@ -80,6 +90,8 @@ def adapt(
         raise InputError(
             "answers and labels are for the rows of new_codes, but there are none. Pass new_codes."
         )
+    if all_new and candidates.trained.all():
+        raise InputError("all_new says that the new rows are untrained, but every candidate is trained.")
     given = truth = None
     if answers is not None and len(new):
         given = read_values(answers, "answers", candidates, len(new), gaps=False)
@@ -97,14 +109,19 @@ def adapt(
         checks = {"interaction": geometry.interaction, "left_out_accuracy": left_out}
         doubts += warnings.about_the_split(candidates, geometry.interaction, left_out)
 
-        spies = send_spies(labelled, of_row, new, candidates, seed) if len(new) else None
+        may_be_trained = new[:0] if all_new else new
+        spies = send_spies(labelled, of_row, may_be_trained, candidates, seed) if len(new) else None
         absent = np.zeros(len(candidates), bool)
         if spies is not None:
+            answered = slice(None) if given is None else given.factors
+            checks["recognised_spies"] = spies.recognised
+            checks["recognised_answers"] = spies.named[:, answered].all(axis=1).mean()
+        if spies is not None and not all_new:
             absent = absent_combinations(spies, decode(decoder, new).rows, candidates)
             decoder = decoder.with_handicaps(handicap(spies) * absent)
-            checks |= {"recognised_spies": spies.recognised, "unfamiliar_share": spies.unfamiliar_share}
+            checks["unfamiliar_share"] = spies.unfamiliar_share
 
-        decoded = decode(decoder, new, given)
+        decoded = decode(decoder, new, given, all_new=all_new)
         outliers = np.zeros(len(new), bool)
         if decoder.mixture is not None:
             displaced = displacement(new, decoded, decoder.mixture, geometry, candidates, spies)

@@ -8,6 +8,8 @@ from repdiag.diagnostics.adaptation.decoder import Decoder
 from repdiag.diagnostics.adaptation.inputs import Values
 from repdiag.diagnostics.adaptation.softmax import softmax
 
+_RULED_OUT = -1e30  # a logit; minus infinity would give NaN odds
+
 
 @dataclass(frozen=True, eq=False)
 class Decoded:
@@ -36,10 +38,14 @@ class Decoded:
         return self.new_odds > 0
 
 
-def decode(decoder: Decoder, codes: np.ndarray, answers: Values | None = None) -> Decoded:
+def decode(
+    decoder: Decoder, codes: np.ndarray, answers: Values | None = None, *, all_new: bool = False
+) -> Decoded:
     """Answer [n, d] codes of unit length.
 
     A row that is likelier trained than new keeps the model's answer. Any other gets its likeliest candidate.
+
+    all_new: whether the rows are known to be of untrained combinations, so that no other is a candidate.
     """
     candidates = decoder.candidates
     trained = candidates.trained_count
@@ -48,6 +54,8 @@ def decode(decoder: Decoder, codes: np.ndarray, answers: Values | None = None) -
     p_model = np.full(len(codes), np.nan)
     rows, right_rows = np.zeros((2, len(candidates)))
     for piece, logits in decoder.logits(codes):
+        if all_new:
+            logits[:trained] = _RULED_OUT
         posterior, _ = softmax(logits)
         likeliest[piece] = logits.argmax(axis=0)
         rows += posterior.sum(axis=1)

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from repdiag.core.array_files import load_arrays, save_arrays
+from repdiag.core.estimate import Estimate
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.classifier import AdditiveClassifier
 from repdiag.diagnostics.adaptation.decoder import Decoder
 from repdiag.diagnostics.adaptation.mixture import Mixture
 from repdiag.diagnostics.adaptation.spot_check import SpotCheck
-from repdiag.diagnostics.adaptation.stratified import Estimate
 from repdiag.diagnostics.factors.values import value_positions
 
 FORMAT = 1

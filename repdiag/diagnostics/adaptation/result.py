@@ -44,7 +44,8 @@ class Adaptation(Result):
             answers, also the model's estimated `accuracy` there.
         checks: The figures behind the warnings, or NaN. `interaction` is the share of the variance between
             trained combinations that is not additive. `left_out_accuracy` is how often one that is left out
-            is recognised, and `recognised_spies` how often a labelled row is once its label is hidden.
+            is recognised, and `recognised_spies` how often a labelled row is once its label is hidden;
+            `recognised_answers` counts only the factors that the model answers.
             `unfamiliar_share` estimates the new rows that only pass for trained ones, and by chance can be
             below 0. `common_shift` is the squared shift of all new rows, over the variance between means.
         warnings: Reasons to doubt the result, each with what to do.
@@ -73,7 +74,9 @@ class Adaptation(Result):
     _columns: tuple[str, ...] = field(repr=False)
     _checking_order: np.ndarray = field(repr=False)
 
-    def predict(self, codes: ArrayLike, answers: ArrayLike | None = None) -> pd.DataFrame:
+    def predict(
+        self, codes: ArrayLike, answers: ArrayLike | None = None, *, all_new: bool = False
+    ) -> pd.DataFrame:
         """Answer later rows, with what was learnt from the earlier ones.
 
         Nothing is learnt from these rows, and they are not checked for drift. For that, call `adapt` again.
@@ -82,6 +85,7 @@ class Adaptation(Result):
             codes: [m, d] from the same layer as before.
             answers: The model's answers for them, as for `adapt`. Give them if you have them: rows of
                 trained combinations then keep theirs.
+            all_new: As for `adapt`, but about these rows.
 
         Returns:
             [m, k] answers, in the columns and values of `groups`.
@@ -94,7 +98,7 @@ class Adaptation(Result):
             given = read_values(answers, "answers", candidates, len(later), gaps=False)
             warn(about_untrained_answers(given))
         warn(index_warnings(codes=codes, answers=answers))
-        cells = decode(self._decoder, later, given).cells
+        cells = decode(self._decoder, later, given, all_new=all_new).cells
         return candidates.as_frame(cells).set_axis(row_index(len(later), answers, codes))
 
     def to_check(self, count: int = 30) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any
 from repdiag.diagnostics.threads import own_threads
 
 _SCORES_AT_ONCE = 1 << 17
+_FEWEST_ROWS = 64  # in a slice; with fewer, matrix products are slow
 _LANES = 8  # fixed, so that sums are taken in the same order on any number of threads
 
 Terms = Callable[[slice], Sequence[Any]]
@@ -16,7 +17,7 @@ Terms = Callable[[slice], Sequence[Any]]
 
 def row_slices(rows: int, candidates: int) -> list[slice]:
     """Slices of the rows whose scores stay in the processor's cache."""
-    step = max(512, _SCORES_AT_ONCE // candidates)
+    step = max(_FEWEST_ROWS, _SCORES_AT_ONCE // candidates)
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 

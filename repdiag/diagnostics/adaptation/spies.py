@@ -32,20 +32,24 @@ _SPIES_KEPT = 0.99  # the share of spies that an absent combination must leave a
 class SpyReport:
     """How the spies fared, over all folds.
 
-    count: their number. recognised: the share whose likeliest candidate was their own.
+    named: [count, k] whether each one's likeliest candidate had its own value of each factor.
     drawn: [c] the share of them that each candidate drew. new_odds: [count] as in `Decoded`.
     unfamiliar_share, unfamiliar_error: the share of new rows that were taken for a trained combination
         but do not lie among its labelled rows, and the standard error of that.
     outlier_distance: the distance from its likeliest candidate that only 1% of spies exceed.
     """
 
-    count: int
-    recognised: float
+    named: np.ndarray
     drawn: np.ndarray
     new_odds: np.ndarray
     unfamiliar_share: float
     unfamiliar_error: float
     outlier_distance: float
+
+    @property
+    def recognised(self) -> float:
+        """The share whose likeliest candidate was their own."""
+        return float(self.named.all(axis=1).mean())
 
 
 def send_spies(
@@ -62,7 +66,7 @@ def send_spies(
     new = new[rng.permutation(len(new))[:_MOST_ROWS]]
 
     drawn = np.zeros(len(candidates))
-    new_odds, recognised, distances, unfamiliar, variances = [], [], [], [], []
+    new_odds, named, distances, unfamiliar, variances = [], [], [], [], []
     for spies in folds:
         others = np.delete(np.arange(len(labelled)), spies)
         unlabelled = np.concatenate([new, labelled[spies]])
@@ -73,7 +77,7 @@ def send_spies(
 
         drawn += decode(decoder, labelled[spies]).rows
         new_odds.append(decoded.new_odds[is_spy])
-        recognised.append(decoded.likeliest[is_spy] == of_row[spies])
+        named.append(decoded.cells[is_spy] == candidates.cells[of_row[spies]])
 
         whitened = whiten(unlabelled, geometry.centre, geometry.basis)
         residuals = whitened[is_spy] - decoder.mixture.means[decoded.likeliest[is_spy]]
@@ -85,8 +89,7 @@ def send_spies(
         variances.append(variance)
 
     return SpyReport(
-        count,
-        float(np.concatenate(recognised).mean()),
+        np.concatenate(named),
         drawn / count,
         np.concatenate(new_odds),
         float(np.mean(unfamiliar)),
@@ -141,7 +144,7 @@ def _unfamiliar_share(isolation: np.ndarray, decoded: Decoded, is_spy: np.ndarra
         if len(spies):
             total += np.sign(rows[:, None] - spies).mean(axis=1).sum()
             variance += len(rows) * (len(rows) + len(spies) + 1) / (3 * len(spies))  # Mann and Whitney's
-    new_rows = np.count_nonzero(~is_spy)
+    new_rows = max(1, np.count_nonzero(~is_spy))
     return total / new_rows, variance / new_rows**2
 
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from repdiag.core.errors import InputError
+from repdiag.core.estimate import Estimate
 from repdiag.diagnostics.adaptation.inputs import Values
-from repdiag.diagnostics.adaptation.stratified import Estimate, Stratum, stratified_mean
+from repdiag.diagnostics.adaptation.stratified import Stratum, stratified_mean
 
 CHANGED_SHARE = 0.6  # of the rows to check
 

@@ -8,19 +8,13 @@ Wilson's and Jeffreys's are too wide where a few rows nearly all agree, as they 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
+from repdiag.core.estimate import Estimate
+
 _PRIOR_ROWS = 1 / 3  # for each score
 _SIMULATIONS = 4000
-
-
-class Estimate(NamedTuple):
-    """A figure, with its 95% interval."""
-
-    value: float
-    ci: tuple[float, float]
 
 
 @dataclass(frozen=True)

@@ -67,9 +67,9 @@ def about_the_spies(spies: SpyReport | None) -> Iterator[str]:
         return
     if spies.recognised < RECOGNISED_SPIES:
         yield (
-            f"The codes hardly tell the combinations apart: of {spies.count:,} labelled rows whose labels "
-            f"were hidden, {spies.recognised:.0%} were recognised. Trained combinations may lose what new "
-            "ones gain. Try another layer, or give more labelled rows."
+            f"The codes hardly tell the combinations apart: of {len(spies.named):,} labelled rows whose "
+            f"labels were hidden, {spies.recognised:.0%} were recognised. Trained combinations may lose what "
+            "new ones gain. Try another layer, or give more labelled rows."
         )
     if spies.unfamiliar_share > max(UNFAMILIAR_SHARE, STANDARD_ERRORS * spies.unfamiliar_error):
         yield (

@@ -248,3 +248,16 @@ def test_named_columns_of_codes_must_be_in_one_order(world):
 def test_one_later_row_with_an_untrained_answer_is_mended(world, adapted):
     with pytest.warns(repdiag.RepdiagWarning, match="'mauve'"):
         assert adapted.predict(world.new[:1], {"colour": ["mauve"]}).equals(world.truth[:1])
+
+
+@pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
+def test_rows_known_to_be_new_get_no_trained_answer_and_no_credit_for_one(world):
+    """These new rows lie among trained ones, and the model names those."""
+    folded = world.new[world.trained], world.truth[world.trained]
+    assert repdiag.adapt(world.codes, world.groups, *folded).accuracy > 0.95
+    told = repdiag.adapt(world.codes, world.groups, *folded, all_new=True)
+    assert (told.accuracy, told.new_share) == (pytest.approx(0, abs=1e-9), 1)
+    assert told.answers.merge(world.groups).empty
+    assert told.predict(*folded, all_new=True).equals(told.answers)
+    with pytest.raises(repdiag.InputError, match="every candidate is trained"):
+        repdiag.adapt(world.new, world.truth, world.new, all_new=True)
