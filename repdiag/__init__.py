@@ -58,7 +58,7 @@ _MODULES = {
     "combine": "instrument.compositions",
     "encode": "instrument.encode",
     "list_sites": "instrument.encode",
-    "Forecast": "instrument.interventions.forecast",
+    "Forecast": "diagnostics.forecast",
     "forecast": "instrument.interventions.forecast",
     "CausalHE": "instrument.interventions.interchange",
     "Interchange": "instrument.interventions.interchange",
@@ -110,6 +110,7 @@ if TYPE_CHECKING:
     from repdiag.diagnostics.factors.split_factors import split_factors as split_factors
     from repdiag.diagnostics.factors.suggest_combinations import Suggestions as Suggestions
     from repdiag.diagnostics.factors.suggest_combinations import suggest_combinations as suggest_combinations
+    from repdiag.diagnostics.forecast import Forecast as Forecast
     from repdiag.diagnostics.he.fit_operator import Operator as Operator
     from repdiag.diagnostics.he.fit_operator import fit_operator as fit_operator
     from repdiag.diagnostics.he.fit_operator import load_operator as load_operator
@@ -138,7 +139,6 @@ if TYPE_CHECKING:
     from repdiag.instrument.compositions import combine as combine
     from repdiag.instrument.encode import encode as encode
     from repdiag.instrument.encode import list_sites as list_sites
-    from repdiag.instrument.interventions.forecast import Forecast as Forecast
     from repdiag.instrument.interventions.forecast import forecast as forecast
     from repdiag.instrument.interventions.interchange import CausalHE as CausalHE
     from repdiag.instrument.interventions.interchange import Interchange as Interchange

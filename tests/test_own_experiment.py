@@ -60,7 +60,7 @@ def test_the_example_reports_on_he_against_ood_accuracy(example):
     assert len(ours) + len(STUDY.splitlines()) <= 15
     table = pd.read_csv(out / "runs.csv")
     assert table[["width", "seed"]].values.tolist() == [[w, seed] for w in (16, 64) for seed in range(4)]
-    assert table["forecast"].between(0, 1).all()
+    assert table["adapted_estimate"].between(0, 1).all()
     assert (table["he"] != table["he_untrained"]).all()
     effect = analysis.summary["effects"][0]
     assert (effect["outcome"], effect["predictor"], effect["n"]) == ("ood_accuracy", "he", 8)

@@ -6,13 +6,15 @@ import numpy as np
 import torch
 from families import Family, within
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import pairwise_distances_argmin
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 
 import repdiag
 from repdiag.diagnostics.adaptation.inputs import unit_rows
-from repdiag.diagnostics.baselines import auc, average_thresholded_confidence
+from repdiag.diagnostics.auc import auc
+from repdiag.diagnostics.estimates import average_thresholded_confidence
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def rivals(model: nn.Module, family: Family, labelled: Pass, ids: np.ndarray, ne
     """The methods that treat each new row alone. `ids` [n, k] are those of the labelled rows."""
     known_right = (labelled.answers == ids).all(axis=1)
     confident = [average_thresholded_confidence(labelled.confidence, known_right, c) for c in new.confidence]
-    repaired, nearest = _forecast(model, family, labelled, ids, new)
+    repaired, nearest = _nearest_code(model, family, labelled, ids, new)
     return {
         "the model, and its confidence": Output(new.answers, new.confidence),
         "ATC": Output(None, np.array(confident), new.confidence),
@@ -71,18 +73,25 @@ def rivals(model: nn.Module, family: Family, labelled: Pass, ids: np.ndarray, ne
     }
 
 
-def _forecast(
+def _nearest_code(
     model: nn.Module, family: Family, labelled: Pass, ids: np.ndarray, new: Pass
 ) -> tuple[Output, Output]:
-    heldout = np.arange(len(ids) + len(new.inputs)) >= len(ids)
-    unread = np.zeros_like(new.answers)  # the new rows' ids would only sort the forecast's table
-    inputs = torch.cat([labelled.inputs, new.inputs])
-    data = repdiag.Compositions(None, inputs, np.concatenate([ids, unread]), heldout=heldout)
-    forecast = repdiag.forecast(model, data, family.site, logits=list)
-    repaired = np.stack([head.argmax(dim=1).numpy() for head in forecast.repaired], axis=1)
-    nearest = np.array(forecast.by_row["nearest"].tolist())
-    agrees = forecast.by_row["agrees"].to_numpy(float)
-    return Output(repaired, agrees), Output(nearest, (nearest == new.answers).all(axis=1).astype(float))
+    """Take a row for the combination whose predicted code is nearest: patch that code in, or just name it."""
+    sizes = family.ids.max(axis=0) + 1
+    cells = np.indices(sizes).reshape(len(sizes), -1).T
+
+    def one_hots(rows: np.ndarray) -> list[np.ndarray]:
+        return [np.eye(size)[column] for size, column in zip(sizes, rows.T, strict=True)]
+
+    predicted = repdiag.fit_operator(one_hots(ids), labelled.codes, groups=ids)(one_hots(cells))
+    nearest = pairwise_distances_argmin(new.codes.astype(float), predicted)
+    with repdiag.patch(model, family.site, lambda code: torch.tensor(predicted[nearest]).to(code)):
+        repaired = run(model, family, new.inputs).answers
+    outputs = [
+        Output(answers, (answers == new.answers).all(axis=1).astype(float))
+        for answers in (repaired, cells[nearest])
+    ]
+    return outputs[0], outputs[1]
 
 
 def _refitted(labelled: Pass, ids: np.ndarray, new: Pass) -> Output:

@@ -36,13 +36,15 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     options = {name: value for name, value in vars(args).items() if name not in ("json", "out", "config")}
     tasks.parse_config(_over_config_file(options, args.config))  # fail before torch loads
 
+    from repdiag.report.run.findings import words_of
     from repdiag.workflows.train import train
 
     trained = train(out=args.out, config=args.config, **options)
     evaluation = trained.evaluation()
     result = {"path": trained.path, "config": trained.config, "outcomes": evaluation.outcomes}
     next_step = f"Saved in {trained.path}. Next: repdiag analyze {shlex.quote(str(trained.path))}"
-    return result, "\n".join([*evaluation.sentences, next_step])
+    words = words_of(evaluation, trained.config)
+    return result, "\n".join([*words.about, *words.estimate, *words.warnings, next_step])
 
 
 def _over_config_file(flags: dict[str, Any], path: str | None) -> dict[str, Any]:

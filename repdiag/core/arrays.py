@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from repdiag.core.errors import InputError
+from repdiag.core.errors import InputError, NotFinite
 
 ArrayLike = Any
 _CHECKED_AT_ONCE = 1 << 22
@@ -96,7 +96,7 @@ def as_numbers(value: ArrayLike, name: str) -> np.ndarray:
         raise InputError(f"{name} must have rows and values, but its shape is {array.shape}.")
     bad = _count_not_finite(array)
     if bad:
-        raise InputError(
+        raise NotFinite(
             f"{name} (shape {array.shape}) has {bad} NaN or infinite values. "
             "Drop those rows or fix what produced them."
         )

@@ -1,5 +1,6 @@
-"""The Codes record: one kind of composition, as seen at one or more sites of a network."""
+"""The Codes record: one kind of composition, as seen at some sites of a network, with its answers."""
 
+import copy
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,12 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, as_matrix, as_parts, index_warnings, resolution, same_rows
+from repdiag.core.arrays import (
+    ArrayLike,
+    as_matrix,
+    as_parts,
+    index_warnings,
+    resolution,
+    same_rows,
+    to_numpy,
+)
 from repdiag.core.columns import (
     as_column,
     as_groups,
     as_heldout,
     as_ids,
+    as_table,
     by_name,
     column_names,
     is_categorical,
@@ -37,10 +47,16 @@ class Codes:
             booleans, or a list of combinations such as [("red", "car")].
         part_names: What to call each part in tables and figures.
         depth: [n] whole numbers, if the rows are nodes of trees. It gives HE by depth.
+        answers: The model's own: [n] or [n, m] decisions, such as each head's class. If they name the parts,
+            its accuracy is known from `groups`. Columns that have the parts' names hold their values.
+        confidence: [n] the probability that the model gave each row's answer.
+        correct: Which rows the model gets right, whatever its task: [n] booleans, with NaN where that is not
+            known, or one for each held-out row.
 
     Attributes:
         parts, whole: Always dictionaries by site, of NumPy matrices.
         heldout: Always [n] booleans.
+        answers, answer_names, confidence, correct: [n, m] and any names of its columns; [n]; [n] floats.
         resolution: For each site, the relative spacing of the coarsest float type that its codes arrived in.
         warnings: About how the rows were paired.
 
@@ -61,6 +77,10 @@ class Codes:
     resolution: dict[str, float]
     warnings: tuple[str, ...]
     depth: np.ndarray | None
+    answers: np.ndarray | None = None
+    answer_names: tuple[str, ...] = ()
+    confidence: np.ndarray | None = None
+    correct: np.ndarray | None = None
 
     def __init__(
         self,
@@ -72,6 +92,9 @@ class Codes:
         heldout: ArrayLike | None = None,
         part_names: Sequence[str] | None = None,
         depth: ArrayLike | None = None,
+        answers: ArrayLike | None = None,
+        confidence: ArrayLike | None = None,
+        correct: ArrayLike | None = None,
     ) -> None:
         given_wholes = _named(whole, "whole") if isinstance(whole, Mapping) else {ONLY_SITE: whole}
         if not given_wholes:
@@ -114,6 +137,33 @@ class Codes:
             depth=None if depth is None else _as_depth(depth, rows),
             warnings=warn(notes),
         )
+        warn(index_warnings(groups=groups, answers=answers, confidence=confidence, correct=correct))
+        self.__dict__.update(vars(self.with_answers(answers, confidence, correct)))
+
+    def with_answers(
+        self,
+        answers: ArrayLike | None = None,
+        confidence: ArrayLike | None = None,
+        correct: ArrayLike | None = None,
+    ) -> "Codes":
+        """These codes, with what a model made of the same rows.
+
+        Args:
+            answers, confidence, correct: As for `Codes`. One that is left out stays as it is.
+
+        Returns:
+            New Codes, which share the arrays of these.
+        """
+        answered = copy.copy(self)
+        if answers is not None:
+            table = as_ids(as_table(answers, "answers"), "answers")
+            same_rows({"whole": self.groups, "answers": table})
+            vars(answered).update(answers=table.reshape(len(self), -1), answer_names=column_names(answers))
+        if confidence is not None:
+            vars(answered).update(confidence=_as_confidence(confidence, len(self)))
+        if correct is not None:
+            vars(answered).update(correct=as_correct(correct, self.heldout))
+        return answered
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -141,6 +191,32 @@ def name_parts(part_names: Sequence[str] | None, groups: ArrayLike, count: int) 
     if len(names) != count:
         raise InputError(f"part_names has {len(names)} names for {count} parts.")
     return names
+
+
+def as_correct(correct: ArrayLike, heldout: np.ndarray) -> np.ndarray:
+    """[n] floats from the `correct` argument: 1 where a row is right, 0 where not, and NaN where unknown."""
+    import pandas as pd
+
+    given = to_numpy(correct, "correct")
+    is_missing = pd.isna(given)
+    has_rows = given.shape in (heldout.shape, (heldout.sum(),))
+    if not has_rows or not set(given[~is_missing].tolist()) <= {0, 1}:
+        raise InputError(
+            f"correct must be one true or false for each of the {len(heldout)} rows, or for each of the "
+            f"{heldout.sum()} held out, but is {given.dtype} {given.shape}, starting with "
+            f"{given.ravel()[:3].tolist()}."
+        )
+    right = np.full(len(heldout), np.nan)
+    right[heldout if len(given) < len(right) else slice(None)] = np.where(is_missing, np.nan, given)
+    return right
+
+
+def _as_confidence(confidence: ArrayLike, rows: int) -> np.ndarray:
+    column = as_column(confidence, "confidence")
+    same_rows({"whole": range(rows), "confidence": column})
+    if column.dtype.kind == "U" or not ((column >= 0) & (column < 1.01)).all():  # rounding can pass 1
+        raise InputError(f"confidence must be probabilities, but starts with {column[:4].tolist()}.")
+    return column.astype(np.float64)
 
 
 def _as_labels(labels: Any, rows: int) -> dict[str, np.ndarray]:

@@ -30,6 +30,10 @@ class InputError(ValueError):
     """
 
 
+class NotFinite(InputError):
+    """Numbers are NaN or infinite, as a model's codes are once its training has diverged."""
+
+
 class TrainingError(RuntimeError):
     """Training cannot go on, for example because the loss is no longer finite.
 

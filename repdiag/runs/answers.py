@@ -1,4 +1,4 @@
-"""Turning arrays and tables of answers into the record that a run stores for its rows."""
+"""What a run stores of a model's answers: a record for its rows, and the accuracies that they add up to."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,12 +7,52 @@ import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, to_numpy
+from repdiag.core.codes import Codes
 from repdiag.core.columns import named_columns
 from repdiag.core.errors import InputError
-from repdiag.runs.evaluation import Answers
+from repdiag.diagnostics.estimates import named_answers, part_values
+from repdiag.diagnostics.forecast import Forecast
+from repdiag.diagnostics.groups import read_groups
+from repdiag.diagnostics.heldout import adapted_answers
+from repdiag.runs.evaluation import Answers, Combination, Evaluation, finding
 
 # One row's answer: a value for each of its columns. None is a row without an answer.
 Answer = tuple[Any, ...] | None
+
+
+def accuracy_evaluation(codes: Codes) -> Evaluation:
+    """The accuracy overall and in each combination, if the codes know which rows are right."""
+    if codes.correct is None:
+        return Evaluation()
+    correct, heldout = pd.Series(codes.correct), codes.heldout
+    shares = {"exact": correct.mean() if correct[~heldout].notna().any() else np.nan}
+    if heldout.any():
+        shares |= {"heldout_exact": correct[heldout].mean(), "seen_exact": correct[~heldout].mean()}
+
+    groups = read_groups(codes.groups, len(codes), None)
+    is_seen = np.bincount(groups.of_row, ~heldout) > 0
+    ids = groups.labels(np.ones(len(groups), bool))
+    combinations = []
+    for group, exact in correct.groupby(groups.of_row).mean().dropna().items():
+        own_ids = ids[group] if groups.has_parts else (ids[group],)
+        combinations.append(
+            Combination(ids=own_ids, status="seen" if is_seen[group] else "heldout", exact=exact)
+        )
+    outcomes = {name: float(share) for name, share in shares.items() if not np.isnan(share)}
+    return Evaluation(outcomes, combinations=combinations) + finding("scored_rows")
+
+
+def answers_record(codes: Codes, forecast: Forecast | None) -> Answers:
+    """The record of the answers that the codes carry, with the adapted ones if `forecast` has any."""
+    values = part_values(codes)
+    answers = named_answers(codes, values)
+    if answers is None:
+        return row_answers(len(codes), correct=codes.correct)
+    adapted = None
+    if forecast is not None and forecast.adaptation is not None and forecast.accuracy is not None:
+        adapted = answers.astype(object)  # rows that are known to be trained keep the model's
+        adapted[codes.heldout] = adapted_answers(forecast)[answers.columns].to_numpy(object)
+    return row_answers(len(codes), answers=answers, truth=values, correct=codes.correct, adapted=adapted)
 
 
 def row_answers(

@@ -8,6 +8,7 @@
     label_<name>                 optional: [n] values to probe for
     part_names                   optional: [k] texts
     depth                        optional: [n] depths, if the rows are nodes of trees
+    answers, confidence, correct optional: the model's, for each row
 
 safetensors holds no text, so there such a key goes into the metadata, as JSON.
 """
@@ -32,7 +33,7 @@ from repdiag.core.files import reading
 MOST_BYTES = 8 * 2**30
 MOST_ARRAYS = 10_000
 _CODES_KEY = re.compile(r"(?:(?P<site>.+)/)?(?:(?P<name>whole|parts)|part_(?P<slot>0|[1-9][0-9]{0,3}))")
-_OTHER_KEY = re.compile(r"groups|heldout|depth|part_names|label_.+")
+_OTHER_KEY = re.compile(r"groups|heldout|depth|answers|confidence|correct|part_names|label_.+")
 _EXAMPLES = ("whole", "part_0", "part_1", "parts", "groups", "heldout", "depth", "part_names", "label_<name>")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, safetensors.SafetensorError, tokenize.TokenError, EOFError)
 
@@ -196,8 +197,7 @@ def _as_codes(arrays: Mapping[str, Any]) -> Codes:
         whole,
         groups,
         labels=labels,
-        heldout=arrays.get("heldout"),
-        depth=arrays.get("depth"),
+        **{name: arrays.get(name) for name in ("heldout", "depth", "answers", "confidence", "correct")},
         part_names=None if names is None else np.ravel(names).tolist(),
     )
 

@@ -1,6 +1,7 @@
 """What a task leaves behind for `analyze`: its evaluation, and which measurements are the headline ones.
 
-Exhibits are plain data, which the report draws without knowing the task. Stored runs hold their class names.
+Exhibits are plain data, which the report draws without knowing the task. Findings are named facts, which it
+puts into words. Stored runs hold the exhibits' class names and the findings' names.
 """
 
 from dataclasses import dataclass, field
@@ -11,7 +12,17 @@ import numpy as np
 from repdiag.core.settings import Settings
 
 # The part of the report where an exhibit goes
-Place = Literal["outcomes", "he", "spectra"]
+Place = Literal["outcomes", "he", "baselines", "spectra"]
+# For each method, the columns of its estimate of held-out accuracy, and of the accuracy after mending
+ESTIMATE_COLUMNS = {
+    "operator": ("forecast", "repaired_exact"),
+    "adapt": ("adapted_estimate", "adapted_exact"),
+}
+# The accuracies that any run may have, and their estimates
+HIGHER_IS_BETTER = (
+    *("exact", "seen_exact", "heldout_exact", "repaired_exact", "adapted_exact", "adapted_parts_exact"),
+    *("forecast", "adapted_estimate", "simulated", "confidence", "atc", "untrained_answers"),
+)
 
 
 @dataclass(frozen=True)
@@ -90,6 +101,8 @@ class Plan(Settings):
     """The outcomes that measure generalization, the main one first."""
     higher_is_better: dict[str, bool] = {}
     """For each outcome whose direction was declared."""
+    seed: int = 0
+    """Fixes the folds and the controls of every measurement."""
 
     def at(self, composition: str, site: str) -> Measure:
         """The headline's composition is measured the headline's way at every site, so that sites compare."""
@@ -99,14 +112,14 @@ class Plan(Settings):
         )
 
     def measures(self) -> dict[str, Any]:
-        """The part that figures depend on. Saved runs are recognised by a hash of it."""
+        """The part that figures depend on, but for the seed. Saved runs are recognised by a hash of it."""
         return self.model_dump(include={"he", "also", "operators"})
 
 
 class Combination(Settings):
     """How the trained model does on one combination of the headline composition."""
 
-    ids: tuple[int | str, ...]
+    ids: tuple[int | float | bool | str, ...]
     """Its row of `Codes.groups`."""
     status: Literal["seen", "unused", "heldout"]
     """Trained on; left out of training to thin it; or reserved for testing."""
@@ -129,12 +142,20 @@ class Answers:
 
 
 @dataclass(frozen=True)
+class Finding:
+    """Something to tell the reader of a run. report/run/findings has the words for each name."""
+
+    name: str
+    facts: dict[str, Any]  # JSON values
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """Everything about a trained model that takes the model to find out."""
 
-    outcomes: dict[str, float]  # a built-in task gives seen_exact and heldout_exact at least
+    outcomes: dict[str, float] = field(default_factory=dict)  # a built-in task's include heldout_exact
     diagnostics: dict[str, float] = field(default_factory=dict)  # joins those that analyze computes
-    sentences: list[str] = field(default_factory=list)  # what was trained and how it did, in full
+    findings: list[Finding] = field(default_factory=list)
     combinations: list[Combination] = field(default_factory=list)
     exhibits: list[Exhibit] = field(default_factory=list)
     # Sets of [n, h, w] or [n, c, h, w] images for the spectra. The first gives texture_share.
@@ -143,23 +164,26 @@ class Evaluation:
     # Lists of text, such as a vocabulary, without which the task could not use its networks again
     names: dict[str, list[str]] = field(default_factory=dict)
     answers: Answers | None = None  # for the explorer
-    verdict: list[str] = field(default_factory=list)  # joins the report's verdict, after the accuracies
-    warnings: list[str] = field(default_factory=list)  # reasons to doubt the verdict, shown right under it
-    next_step: str = ""  # follows "What to try next: ", in place of the report's own advice
 
     def __add__(self, other: "Evaluation") -> "Evaluation":
         """Both together, this one first."""
         return Evaluation(
             outcomes=self.outcomes | other.outcomes,
             diagnostics=self.diagnostics | other.diagnostics,
-            sentences=self.sentences + other.sentences,
+            findings=self.findings + other.findings,
             combinations=self.combinations + other.combinations,
             exhibits=self.exhibits + other.exhibits,
             images=self.images | other.images,
             real_images=self.real_images or other.real_images,
             names=self.names | other.names,
             answers=self.answers or other.answers,
-            verdict=self.verdict + other.verdict,
-            warnings=self.warnings + other.warnings,
-            next_step=self.next_step or other.next_step,
         )
+
+    def facts(self, name: str) -> dict[str, Any] | None:
+        """Those of the first finding with this name, if there is one."""
+        return next((item.facts for item in self.findings if item.name == name), None)
+
+
+def finding(name: str, /, **facts: Any) -> Evaluation:
+    """An evaluation that holds one finding, to add to another."""
+    return Evaluation(findings=[Finding(name, facts)])

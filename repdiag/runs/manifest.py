@@ -16,11 +16,12 @@ from repdiag.core.version import __version__
 from repdiag.runs.evaluation import Plan
 from repdiag.runs.migrations import migrated
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "run.json"
 JOURNAL = "repdiag-steps.jsonl"
 HISTORY = "history.jsonl"
 EVALUATION = "evaluation.safetensors"
+MEASURED = "measured.json"
 RESUME = "resume.safetensors"
 SUMMARY = "summary.json"
 REPORT = "report.html"

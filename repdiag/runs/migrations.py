@@ -25,11 +25,29 @@ def _describe_tracked_steps(manifest: Content) -> Content:
     return manifest
 
 
+def _keep_sentences(note: Content) -> Content:
+    """Up to format 3 a run held finished sentences, and estimates by methods that proved wrong."""
+    verdict, warnings = note.get("verdict", []), note.get("warnings", [])
+    texts = {
+        "note": [text for text in note["sentences"] if text not in verdict + warnings],
+        "verdict": verdict,
+        "warning": warnings,
+        "next_step": [note["next_step"]] if "next_step" in note else [],
+    }
+    findings = []
+    if "adapted_exact" in note["outcomes"] or "forecast" in note["diagnostics"]:
+        findings.append({"name": "earlier_estimates", "facts": {}})
+    for name, sentences in texts.items():
+        findings += [{"name": name, "facts": {"text": text}} for text in sentences]
+    return note | {"findings": findings}
+
+
 # What turns a "manifest", or the note of "codes" or an "evaluation", into the next format's.
 # Where a format only added something that has a default, it needs no step.
 _STEPS: list[tuple[int, str, Callable[[Content], Content]]] = [
     (1, "evaluation", _name_real_images),
     (2, "manifest", _describe_tracked_steps),
+    (3, "evaluation", _keep_sentences),
 ]
 
 

@@ -121,8 +121,12 @@ class Run:
             ) from error
 
     def evaluation(self) -> Evaluation:
-        """What took the live model to find out: outcomes, sentences and exhibits."""
+        """What took the live model to find out: outcomes, findings and exhibits."""
         return self._decode("evaluation", layout.EVALUATION, decode_evaluation)
+
+    def measured(self) -> list[dict[str, Any]]:
+        """The measurements that were taken before the run was saved, if any."""
+        return json.loads(self._read(layout.MEASURED)) if layout.MEASURED in self.manifest.files else []
 
     def verify(self) -> None:
         """Raise InputError if any file differs from what was written."""
@@ -135,7 +139,9 @@ class Run:
     def _decode(self, kind: str, name: str, decode: Callable[[Arrays, Any], T]) -> T:
         arrays, note = unpack_arrays(self._read(name), self.path / name, layout.RESTORE)
         try:
-            return decode(arrays, migrated(kind, note, self.manifest.format))
+            # Declaring a finished run's outcomes writes its run.json again, but not its other files
+            written_as = self.manifest.format if "sentences" not in note else min(self.manifest.format, 3)
+            return decode(arrays, migrated(kind, note, written_as))
         except (KeyError, TypeError) as error:
             raise InputError(f"{self.path / name} is not laid out as its run format requires.") from error
 

@@ -14,7 +14,7 @@ from repdiag.core.arrays import to_numpy
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError
 from repdiag.core.files import to_json
-from repdiag.runs.evaluation import Answers, Combination, Evaluation, Exhibit
+from repdiag.runs.evaluation import Answers, Combination, Evaluation, Exhibit, Finding
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -82,6 +82,8 @@ def _checksum(arrays: Mapping[str, Any], text: str) -> str:
 
 
 Arrays = dict[str, np.ndarray]
+ANSWER_FIELDS = ("answers", "answer_names", "confidence", "correct")
+_OPTIONAL_ARRAYS = ("depth", "answers", "confidence", "correct")  # of Codes
 _EXHIBITS = {kind.__name__.lower(): kind for kind in get_args(Exhibit)}
 
 
@@ -114,8 +116,11 @@ def encode_codes(codes: Codes) -> tuple[Arrays, dict[str, Any]]:
         "labels": {name: put(f"labels:{name}", values) for name, values in codes.labels.items()},
         "part_names": codes.part_names,
     }
-    if codes.depth is not None:
-        note["depth"] = put("depth", codes.depth)
+    for name in _OPTIONAL_ARRAYS:
+        if getattr(codes, name) is not None:
+            note[name] = put(name, getattr(codes, name))
+    if codes.answer_names:
+        note["answer_names"] = codes.answer_names
     return arrays, note
 
 
@@ -132,8 +137,9 @@ def decode_codes(arrays: Arrays, note: dict[str, Any]) -> Codes:
         labels={name: get(entry) for name, entry in note["labels"].items()},
         heldout=get(note["heldout"]),
         part_names=note["part_names"],
-        depth=get(note["depth"]) if "depth" in note else None,
+        **{name: get(note[name]) for name in _OPTIONAL_ARRAYS if name in note},
     )
+    vars(codes)["answer_names"] = tuple(note.get("answer_names", ()))
     codes.resolution.update({site["name"]: site["resolution"] for site in note["sites"]})
     return codes
 
@@ -154,21 +160,15 @@ def encode_evaluation(evaluation: Evaluation) -> tuple[Arrays, dict[str, Any]]:
     note = {
         "outcomes": evaluation.outcomes,
         "diagnostics": evaluation.diagnostics,
-        "sentences": evaluation.sentences,
+        "findings": list(map(vars, evaluation.findings)),
         "combinations": [combination.model_dump() for combination in evaluation.combinations],
         "exhibits": exhibits,
         "images": list(evaluation.images),
-    }
-    optional = {
         "real_images": evaluation.real_images,
         "names": evaluation.names,
         "answers": evaluation.answers and vars(evaluation.answers),
-        "verdict": evaluation.verdict,
-        "warnings": evaluation.warnings,
-        "next_step": evaluation.next_step,
     }
-    # Left out when unset, so that a saved diagnosis keeps the bytes by which it is recognised
-    return arrays, note | {name: value for name, value in optional.items() if value}
+    return arrays, note
 
 
 def decode_evaluation(arrays: Arrays, note: dict[str, Any]) -> Evaluation:
@@ -181,14 +181,11 @@ def decode_evaluation(arrays: Arrays, note: dict[str, Any]) -> Evaluation:
     return Evaluation(
         outcomes=note["outcomes"],
         diagnostics=note["diagnostics"],
-        sentences=note["sentences"],
+        findings=[Finding(**entry) for entry in note["findings"]],
         combinations=[Combination.parse(entry) for entry in note["combinations"]],
         exhibits=exhibits,
         images={name: arrays[f"images/{name}"] for name in note["images"]},
         real_images=note.get("real_images"),
         names=note.get("names", {}),
-        answers=Answers(**note["answers"]) if "answers" in note else None,
-        verdict=note.get("verdict", []),
-        warnings=note.get("warnings", []),
-        next_step=note.get("next_step", ""),
+        answers=Answers(**note["answers"]) if note.get("answers") else None,
     )

@@ -52,6 +52,7 @@ class Summary:
     higher_is_better: dict[str, bool]
     records: list[Record]
     steps: list[int] = field(default_factory=list)
+    findings: list[dict[str, Any]] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return json_ready(vars(self) | {"records": [record.to_json() for record in self.records]})

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +12,12 @@ from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError
 from repdiag.core.files import TEMPORARY, json_ready, to_json, write_file
 from repdiag.runs import manifest as layout
-from repdiag.runs.evaluation import Evaluation, Plan
+from repdiag.runs.evaluation import HIGHER_IS_BETTER, Evaluation, Plan
 from repdiag.runs.locks import LOCK, exclusive, require_held
 from repdiag.runs.manifest import Manifest, Snapshot
 from repdiag.runs.reader import Run
 from repdiag.runs.serialization import (
+    ANSWER_FIELDS,
     encode_codes,
     encode_evaluation,
     pack_arrays,
@@ -51,6 +52,7 @@ class RunWriter:
         evaluation: Evaluation,
         history: Sequence[Mapping[str, Any]] = (),
         networks: Mapping[str, "nn.Module"] | None = None,
+        measured: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         """Save the last files, and mark the run as complete."""
         names, contents = {}, {}
@@ -58,6 +60,8 @@ class RunWriter:
             names[name] = f"weights-{_slug(name)}.safetensors"
             contents[names[name]] = pack_tensors(network.state_dict())
         contents[layout.EVALUATION] = pack_arrays(*encode_evaluation(evaluation))
+        if measured:
+            contents[layout.MEASURED] = to_json(measured, indent=None).encode()
         contents[layout.HISTORY] = "".join(to_json(row, indent=None) for row in history).encode()
         self.update(files=self._add(contents), networks=names, status="complete", error=None)
         if networks:  # in a user's run, a file of that name is the user's
@@ -144,38 +148,80 @@ def write_codes_run(
     *,
     untrained: Codes | None = None,
     config: Mapping[str, Any] | None = None,
-    evaluation: Evaluation | None = None,
-    derived: Evaluation | None = None,
+    outcomes: Mapping[str, float] | None = None,
+    derived: Callable[[], tuple[Evaluation, Sequence[Mapping[str, Any]]]] = lambda: (Evaluation(), ()),
+    before_finishing: Callable[[], None] = lambda: None,
 ) -> Run:
     """Save codes that were not trained here as a run: the untrained ones as step 0, the others as step 1.
 
     Saving the same thing again changes nothing. Anything else that is in the folder is never replaced.
 
-    derived: what repdiag adds to the user's own `evaluation`. It plays no part in recognising the run.
+    Args:
+        outcomes: the user's own.
+        derived: gives what repdiag adds to those, and the measurements that `analyze` need not take again.
+            Neither plays a part in recognising the run.
+        before_finishing: writes any further files, without which the run is not complete.
     """
-    folder, evaluation = Path(path), evaluation or Evaluation(outcomes={})
-    options = plain_config(config)
+    folder, options, own = Path(path), plain_config(config), dict(outcomes or {})
     snapshots = {1: codes} if untrained is None else {0: untrained, 1: codes}
-    digest = hashlib.sha256(to_json([options, plan.measures()]).encode())
-    for encoded in (*map(encode_codes, snapshots.values()), encode_evaluation(evaluation)):
-        digest.update(pack_arrays(*encoded))
-    fingerprint = digest.hexdigest()[:16]
+    fingerprints = _fingerprints(options, plan, list(snapshots.values()), own)
     with open_run(folder, options) as writer:
-        if writer.manifest.plan is not None and writer.manifest.data_fingerprint != fingerprint:
+        if writer.manifest.plan is not None and writer.manifest.data_fingerprint not in fingerprints:
             require_same_config(folder, writer.manifest.config, options)
             raise InputError(f"{folder} holds a run with other codes or outcomes. Choose another folder.")
         if writer.manifest.status != "complete":
-            if derived is not None and derived.outcomes:
-                # The user's outcomes stay those that measure generalization, and win where names are the same
-                plan = plan.model_copy(update={"primary": plan.primary or tuple(evaluation.outcomes)})
-                derived = dataclasses.replace(derived, outcomes=derived.outcomes | evaluation.outcomes)
-            writer.update(plan=plan, data_fingerprint=fingerprint)
+            evaluation, measured = derived()
+            evaluation, plan = with_own_outcomes(evaluation, plan, own)
+            writer.update(plan=plan, data_fingerprint=fingerprints[0])
             for step, item in snapshots.items():
                 writer.add_codes(plan.he.composition, step, item, untrained=step == 0)
-            writer.finish(evaluation if derived is None else evaluation + derived)
-        elif (plan.primary or plan.higher_is_better) and writer.manifest.plan != plan:
-            writer.update(plan=plan)  # declared afterwards; no figure depends on it
+            before_finishing()
+            writer.finish(evaluation, measured=measured)
+        elif (stored := writer.manifest.plan) != (declared := redeclared(stored, plan)):
+            writer.update(plan=declared)
     return Run(folder)
+
+
+def with_own_outcomes(derived: Evaluation, plan: Plan, own: dict[str, float]) -> tuple[Evaluation, Plan]:
+    """A user's outcomes come first, win where names are the same, and are what measures generalization."""
+    primary = plan.primary or (tuple(own) if derived.outcomes else ())
+    directions = {name: True for name in HIGHER_IS_BETTER if name in derived.outcomes | derived.diagnostics}
+    declared = {"primary": primary, "higher_is_better": directions | plan.higher_is_better}
+    return dataclasses.replace(derived, outcomes=own | derived.outcomes | own), plan.model_copy(
+        update=declared
+    )
+
+
+def redeclared(stored: Plan | None, plan: Plan) -> Plan:
+    """A finished run's plan, with what `plan` newly declares of its outcomes. No figure depends on that."""
+    stored = stored or plan
+    directions = stored.higher_is_better | plan.higher_is_better
+    return stored.model_copy(
+        update={"primary": plan.primary or stored.primary, "higher_is_better": directions}
+    )
+
+
+def _fingerprints(options: Any, plan: Plan, snapshots: list[Codes], outcomes: Any) -> tuple[str, str]:
+    """The hash by which a saved run is recognised, and the one that formats up to 3 knew it by."""
+    digest, answers = hashlib.sha256(to_json([options, plan.measures()]).encode()), []
+    for codes in snapshots:
+        arrays, note = encode_codes(codes)
+        of_answers = {name: note.pop(name) for name in ANSWER_FIELDS if name in note}
+        answers.append(
+            pack_arrays({name: arrays.pop(name) for name in of_answers if name in arrays}, of_answers)
+        )
+        digest.update(pack_arrays(arrays, note))
+    empty: dict[str, Any] = {
+        "diagnostics": {},
+        "sentences": [],
+        "combinations": [],
+        "exhibits": [],
+        "images": [],
+    }
+    digest.update(pack_arrays({}, {"outcomes": outcomes} | empty))
+    earlier = digest.hexdigest()[:16]
+    digest.update(b"".join([*answers, str(plan.seed).encode()]))
+    return digest.hexdigest()[:16], earlier
 
 
 def codes_file_name(composition: str, step: int) -> str:

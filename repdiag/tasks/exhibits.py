@@ -75,4 +75,4 @@ def model_texture(
         )
     titles = sensitivity.X_TITLE, sensitivity.Y_TITLE
     curves = Curves("Frequency sensitivity", " ".join([*caption, *notes]), lines, *titles, "spectra")
-    return Evaluation({}, {"model_texture_share": share}, exhibits=[curves])
+    return Evaluation(diagnostics={"model_texture_share": share}, exhibits=[curves])

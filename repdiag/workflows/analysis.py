@@ -1,5 +1,6 @@
 """What `analyze` and `sweep` return."""
 
+import html
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ import pandas as pd
 
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
+from repdiag.report.terminal import Brief, table_lines
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,7 +23,7 @@ class Analysis(Result):
         report: The HTML file.
         summary: Everything that was measured, as JSON values.
         sentences: The findings in words.
-        rows: The headline figures, which `to_frame` gives as a table.
+        rows: The figures at the headline site, which `to_frame` gives as a table.
         warnings: Reasons to doubt them, and the runs that were left out.
 
     Example:
@@ -39,6 +41,7 @@ class Analysis(Result):
     sentences: tuple[str, ...]
     rows: tuple[dict[str, Any], ...]
     warnings: tuple[str, ...] = ()
+    _brief: Brief | None = None  # what to print, if not the first sentences and rows
 
     def to_frame(self) -> pd.DataFrame:
         """The headline figures: a row for each measure of a run, or for each regression of a study."""
@@ -53,7 +56,8 @@ class Analysis(Result):
             bars(ax, names, list(numbers.iloc[:, 0]), xlabel=numbers.columns[0])
 
     def __repr__(self) -> str:
-        paragraphs = ["\n".join(self.sentences)]
-        if self.rows:
-            paragraphs.append(self.to_frame().to_string(index=False, float_format="{:.3g}".format, na_rep=""))
-        return "\n\n".join([*paragraphs, f"Report: {self.report}"])
+        brief = self._brief or Brief(self.sentences, table_lines(self.to_frame()))
+        return brief.text(f"Report: {self.report}")
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"

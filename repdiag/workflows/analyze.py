@@ -9,26 +9,17 @@ from repdiag.core.errors import InputError, warn
 from repdiag.core.files import read_file
 from repdiag.report.document import write_html
 from repdiag.report.export import export_document, export_folder
+from repdiag.report.run.brief import run_brief, steps_sentence
 from repdiag.report.run.page import run_document
-from repdiag.runs.evaluation import Measure, Plan
+from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.locks import exclusive
 from repdiag.runs.manifest import REPORT, SUMMARY, is_run
 from repdiag.runs.reader import Run
 from repdiag.runs.writer import write_codes_run
 from repdiag.workflows.analysis import Analysis
+from repdiag.workflows.measure.engine import Engine
+from repdiag.workflows.measure.evaluation import evaluate_answers
 from repdiag.workflows.measure.summary import summarize
-
-# Of a built-in task's many outcomes, those that the terminal shows
-_SHORT_OUTCOMES = (
-    "heldout_exact",
-    "adapted_exact",
-    "repaired_exact",
-    "heldout_relation",
-    "seen_exact",
-    "adapted_seen_exact",
-    "seen_relation",
-    "judge_heldout_exact",
-)
 
 
 def analyze(
@@ -92,17 +83,14 @@ def _analyze_run(run: Run, out: Path, all_steps: bool, export: Path | None) -> A
         if export is not None:
             export_document(document, export)
     sentences = [*document.opening, *document.warnings]
+    brief = run_brief(run, summary)
     if len(summary.steps) < len(run.steps):
-        sentences.append(
-            f"HE over training was measured at {len(summary.steps)} of the {len(run.steps):,} recorded "
-            "steps, evenly spaced. Ask for all with --all-steps, or all_steps=True."
-        )
-    short = {name: summary.outcomes[name] for name in _SHORT_OUTCOMES if name in summary.outcomes}
-    figures = (short or summary.outcomes) | summary.diagnostics
-    rows = tuple({"measure": name, "value": value} for name, value in figures.items())
-    return Analysis(
-        out / REPORT, summary.to_json(), tuple(sentences), rows, warn(summary.headline_warnings())
+        sentences.append(steps_sentence(run, summary))
+    rows = tuple(
+        {"measure": name, "value": value} for name, value in (summary.outcomes | summary.diagnostics).items()
     )
+    warnings = warn(summary.headline_warnings())
+    return Analysis(out / REPORT, summary.to_json(), tuple(sentences), rows, warnings, brief)
 
 
 def _require_free(folder: Path) -> None:
@@ -123,4 +111,11 @@ def _run_from_file(file: Path, folder: Path) -> Run:
 
     codes = read_codes_file(file)
     plan = Plan(he=Measure(composition="whole", site=codes.sites[-1]))
-    return write_codes_run(folder, codes, plan, config={"source": file.name})
+
+    def evaluate() -> tuple[Evaluation, list[dict[str, Any]]]:
+        engine = Engine(lambda *_: codes, plan)
+        has_answers = codes.answers is not None or codes.correct is not None
+        estimates = engine.take(plan.he, 1, ["estimate"]) if has_answers else []
+        return evaluate_answers(engine, 1, estimates[0].result if estimates else None), []
+
+    return write_codes_run(folder, codes, plan, config={"source": file.name}, derived=evaluate)

@@ -1,34 +1,28 @@
 """`diagnose`: from a model and composed inputs to every site's diagnostics."""
 
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from torch import nn
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, at_sites, attempt, require_choice, require_seed, warn
+from repdiag.core.errors import InputError, at_sites, collecting, require_choice, require_seed, warn
 from repdiag.core.progress import working
-from repdiag.diagnostics.adaptation.heldout import rows_for_adapt
+from repdiag.diagnostics.estimates import named_answers, part_values
 from repdiag.diagnostics.he.operators import OPERATORS
 from repdiag.diagnostics.he.problem import HOLDOUTS
 from repdiag.diagnostics.he.warnings import too_exact
 from repdiag.diagnostics.linalg import choose_device, computing_on
-from repdiag.instrument.capture import BatchDim
 from repdiag.instrument.compositions import Compositions
-from repdiag.instrument.interventions.decisions import Decisions
-from repdiag.instrument.runner import LayoutOption, MaskOption, ModelRunner, Pool, RunOptions, Tokenizer
+from repdiag.instrument.observe import Observer, check_untrained, require_alike
+from repdiag.instrument.runner import Pool, RunOptions
 from repdiag.instrument.sites import Sites, as_module
 from repdiag.runs.depth_table import DEPTH_COLUMNS, DEPTH_KINDS, depth_table
-from repdiag.runs.evaluation import Evaluation, Measure, Plan
+from repdiag.runs.evaluation import Measure, Plan
 from repdiag.runs.summary import Record
-from repdiag.workflows.diagnosis import COMPOSITION, Diagnosis
-from repdiag.workflows.encoding import Encoder, require_alike
-from repdiag.workflows.measure.engine import Engine
+from repdiag.workflows.diagnosis import COMPOSITION, TRAINED, UNTRAINED, Diagnosis, engine_for
 from repdiag.workflows.measure.table import DIAGNOSTICS
 
-_UNTRAINED, _TRAINED = 0, 1  # the steps that stand for the two models
 # The diagnostics with a field of Diagnosis to themselves; the others are its neighbours
 _OWN_FIELD = ("he", "he_transfer", "he_untrained", "probe", "binding", "binding_untrained", *DEPTH_KINDS)
 
@@ -43,19 +37,13 @@ def diagnose(
     holdout: str = "combinations",
     probes: bool = True,
     pool: Pool = "mean",
-    mask: MaskOption = None,
-    layout: LayoutOption = None,
-    tokenizer: Tokenizer | None = None,
-    prefix: str = "",
-    batch_size: int = 64,
-    batch_dim: BatchDim = None,
-    input_batch_dim: int | None = None,
-    check: bool = True,
     device: Any = None,
     seed: int = 0,
+    **options: Any,
 ) -> Diagnosis:
     """HE with its interval and controls, probes, and the neighbouring measures, at each of `sites`.
 
+    The model runs once. If its answers name the parts, its held-out accuracy is estimated too.
     A site that cannot be measured, such as a constant one, is marked, and the others are still analyzed.
 
     Args:
@@ -66,10 +54,11 @@ def diagnose(
             Codes.
         operator, holdout: as for `homomorphism_error`.
         probes: whether to probe for each of the data's labels.
-        pool, mask, layout, tokenizer, prefix, batch_size, batch_dim, input_batch_dim, check: as for `encode`.
+        pool: as for `encode`.
         device: where HE and the probes compute, as for `homomorphism_error`. By default the model's GPU, if
             it is on one.
         seed: fixes the folds, the random controls, and the fresh weights of `untrained="reset"`.
+        **options: the run options of `encode`, such as `tokenizer`.
 
     Returns:
         A `Diagnosis`.
@@ -84,93 +73,67 @@ def diagnose(
         True
     """
     require_seed(seed)
+    run_options = RunOptions.from_keywords("diagnose", options)
+    check_untrained(untrained)
     model = as_module(model)
     require_choice("operator", operator, OPERATORS)
     require_choice("holdout", holdout, HOLDOUTS)
     if isinstance(model, Codes) and data is None:
         model, data = None, model
     chosen = choose_device(device, list(model.parameters()) if isinstance(model, nn.Module) else [])
-    notes: list[tuple[str, str]] = []  # warnings, each with its site
     warnings: list[str] = []  # those about the codes themselves
-    decisions = None
     if isinstance(data, Codes):
         if sites is not None or not isinstance(untrained, Codes | None):
             raise InputError("With ready Codes, leave sites out and give untrained as Codes too.")
         codes, before = data, untrained
+        if before is not None:
+            require_alike(codes, before)
     else:
         if not isinstance(model, nn.Module) or not isinstance(data, Compositions) or sites is None:
             raise InputError(
                 "diagnose takes a torch.nn.Module, data from combine or Compositions, and sites; or Codes. "
                 f"It got model: {type(model).__name__}, data: {type(data).__name__}, sites: {sites!r:.60}."
             )
-        options = RunOptions(
-            mask=mask,
-            layout=layout,
-            tokenizer=tokenizer,
-            prefix=prefix,
-            batch_size=batch_size,
-            batch_dim=batch_dim,
-            input_batch_dim=input_batch_dim,
-            check=check,
+        observer = Observer(
+            data._with_part_ids() if holdout == "parts" else data, sites, run_options, pool, seed
         )
-        encoder = Encoder(data, sites, holdout, options, pool=pool, seed=seed)
-        codes, before, warnings = encoder.codes(model, untrained)
-        notes += encoder.check_norms(codes, model)
-        decisions = _decisions(model, data, codes, options)
-    if before is not None:
-        require_alike(codes, before)
+        with collecting() as warnings:
+            codes = observer.codes(model, with_answers=True)
+            before = observer.control(model, untrained, codes, warnings)
     headline = Measure(composition=COMPOSITION, site=codes.sites[-1], operator=operator, holdout=holdout)
     told = warn(warnings)  # before measuring, since they may explain an error there
-    with computing_on(chosen), working("diagnose"):
-        diagnosis = _measure(codes, before, Plan(he=headline), probes, notes, seed)
-    told += diagnosis.warnings
-
-    rows = rows_for_adapt(
-        codes.whole[headline.site], codes.groups, codes.heldout, codes.part_names, decisions, seed
-    )
     inputs = None if isinstance(data, Codes) else data.whole
-    return replace(diagnosis, warnings=tuple(dict.fromkeys(told)), _rows=rows, _inputs=inputs)
-
-
-def _decisions(model: nn.Module, data: Compositions, codes: Codes, options: RunOptions) -> np.ndarray | None:
-    """[n, m] what the model's heads decide, if it has any and there are held-out rows to adapt to."""
-    if not codes.heldout.any() or codes.groups.ndim < 2:
-        return None
-    outputs, _ = attempt(lambda: ModelRunner(model, data.whole, options=options).outputs(keep=False))
-    if outputs is None or not outputs.heads:
-        return None
-    decisions = Decisions.of(outputs.heads).values
-    return decisions if len(decisions) == len(codes) else None
+    with computing_on(chosen), working("diagnose"):
+        return _measure(codes, before, Plan(he=headline, seed=seed), probes, told, inputs)
 
 
 def _measure(
-    codes: Codes, before: Codes | None, plan: Plan, probes: bool, notes: list[tuple[str, str]], seed: int
+    codes: Codes, before: Codes | None, plan: Plan, probes: bool, told: tuple[str, ...], inputs: Any
 ) -> Diagnosis:
-    def codes_at(composition: str, step: int) -> Codes:
-        return codes if step == _TRAINED or before is None else before
-
-    engine = Engine(codes_at, plan.he, Evaluation({}), seed=seed)
-    kinds = [item.name for item in DIAGNOSTICS if probes or item.name not in ("probe", "probe_transfer")]
+    engine = engine_for(codes, before, plan)
+    kinds = [item.name for item in DIAGNOSTICS if not item.on_request]
+    kinds = [kind for kind in kinds if probes or kind not in ("probe", "probe_transfer")]
     measured: dict[str, list[Record]] = {}
-    skipped = {}
+    skipped, notes = {}, []
     for number, site in enumerate(codes.sites, start=1):
         measure = plan.at(COMPOSITION, site)
         with working(f"site {number} of {len(codes.sites)}"):
-            records = engine.take(measure, _TRAINED, ["he"], interval=True, controls=True)
+            records = engine.take(measure, TRAINED, ["he"], interval=True, controls=True)
             if records[0].value is None:
                 skipped[site] = records[0].warnings[0]
             else:
-                records = engine.take(measure, _TRAINED, kinds, interval=True, controls=True)
+                records = engine.take(measure, TRAINED, kinds, interval=True, controls=True)
                 if before is not None:
-                    records += [engine.untrained(measure, _UNTRAINED)]
-                    records += engine.untrained_binding(measure, _UNTRAINED)
+                    records += [engine.untrained(measure, UNTRAINED, interval=records[0].ci is not None)]
+                    records += engine.untrained_binding(measure, UNTRAINED)
                 measured[site] = [record for record in records if record.value is not None and record.column]
-        notes += [
-            (site, f"{_title(record)}: {sentence}") for record in records for sentence in _warnings(record)
-        ]
+        for record in records:
+            notes += [(site, f"{_title(record)}: {sentence}") for sentence in _warnings(record)]
     if not measured:
         site, reason = next(iter(skipped.items()))
-        raise InputError(f"No site can be measured. At {site!r}: {reason.removeprefix('Not measured: ')}")
+        raise InputError(f"No site can be measured, such as {site!r}. {reason}")
+    if named_answers(codes, part_values(codes)) is not None:
+        engine.take(plan.he, TRAINED, ["estimate"])
 
     def results(kind: str) -> dict[str, Any]:
         return {
@@ -192,12 +155,15 @@ def _measure(
         skipped,
         codes,
         before,
-        codes.warnings + warn(at_sites(notes)),
+        tuple(dict.fromkeys(told + codes.warnings + warn(at_sites(notes)))),
         pd.DataFrame(depth_table(engine.records), columns=DEPTH_COLUMNS).astype(
             dict.fromkeys(DEPTH_COLUMNS[3:], float)
         ),
         binding=results("binding"),
         untrained_binding=results("binding_untrained"),
+        _plan=plan,
+        _taken=engine.taken,
+        _inputs=inputs,
     )
 
 

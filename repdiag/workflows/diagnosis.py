@@ -3,31 +3,35 @@
 import math
 import numbers
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from repdiag.core.arrays import ArrayLike
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, require_choice, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.adaptation.heldout import RowsForAdapt
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.binding import Binding
+from repdiag.diagnostics.forecast import Forecast
 from repdiag.diagnostics.he.measure import HomomorphismError
+from repdiag.diagnostics.heldout import scored_by_ids
 from repdiag.diagnostics.probes.probe import Probe
-from repdiag.runs.adaptations import adaptation_evaluation
-from repdiag.runs.evaluation import Evaluation, Measure, Plan
+from repdiag.runs.evaluation import Evaluation, Plan
 from repdiag.runs.writer import write_codes_run
 from repdiag.workflows.load import LoadedRun
+from repdiag.workflows.measure.engine import Engine, Taken, to_stored
+from repdiag.workflows.measure.evaluation import evaluate_answers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 COMPOSITION = "whole"
+UNTRAINED, TRAINED = 0, 1  # the steps that stand for the two models
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,14 +44,14 @@ class Diagnosis(Result):
         neighbours: {site: {name: value}} for every other diagnostic: `tre` (with the squared distance, so on
             HE's scale), `topographic`, `cka` between the parts and the whole, and `effective_rank`.
         skipped: {site: why it has no HE}.
-        codes, untrained_codes: what was measured, for further analysis.
+        codes, untrained_codes: what was measured, with the model's answers, for further analysis.
         warnings: reasons to doubt a figure.
         by_depth: for trees, a row for each site and depth: `nodes`, `he`, and `he_transfer` from the
             shallower nodes, with its interval. Empty for other data.
         binding, untrained_binding: {site: result}, where slots share their values and some of those occur in
             two orders.
-        adaptation: where rows are held out and each part has an id, the result of `adapt` on them at the last
-            site. It has the model's answers if each of its heads names a part.
+        forecast: where rows are held out, the estimate of the model's accuracy on them, at the last site.
+        adaptation: the result of `adapt` that it rests on, with the mended answers.
 
     Example:
         >>> import numpy as np, repdiag
@@ -69,13 +73,27 @@ class Diagnosis(Result):
     by_depth: pd.DataFrame
     binding: dict[str, Binding] = field(default_factory=dict, kw_only=True)
     untrained_binding: dict[str, Binding] = field(default_factory=dict, kw_only=True)
-    _rows: RowsForAdapt | None = field(default=None, kw_only=True)  # at the last site
+    _plan: Plan = field(kw_only=True)
+    _taken: Taken = field(kw_only=True)  # every measurement so far
     _inputs: Any = field(default=None, kw_only=True)  # the wholes as they were given, for `explore`
 
     @property
+    def forecast(self) -> Forecast | None:
+        """The estimate of held-out accuracy at the last site. Asking for it raises its warnings."""
+        forecast = _forecast(self._engine())
+        warn(() if forecast is None else forecast.warnings)
+        return forecast
+
+    @property
     def adaptation(self) -> Adaptation | None:
-        """`adapt` on the held-out rows at the last site. It runs, and warns, when asked for."""
-        return None if self._rows is None else self._rows.adaptation()
+        """`adapt` on the held-out rows at the last site. Asking for it raises its warnings."""
+        forecast = _forecast(self._engine())
+        if forecast is not None:
+            warn((forecast.adaptation or forecast).warnings)
+        return None if forecast is None else forecast.adaptation
+
+    def _engine(self) -> Engine:
+        return engine_for(self.codes, self.untrained_codes, self._plan, self._taken)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_inputs": None}  # a data set may be large, or refuse to be pickled
@@ -113,11 +131,12 @@ class Diagnosis(Result):
         headline: str | None = None,
         primary: str | None = None,
         higher_is_better: Mapping[str, bool] | None = None,
+        correct: ArrayLike | None = None,
     ) -> LoadedRun:
         """Write a run folder that `analyze` and `load` read, and return the run.
 
-        The folder holds the codes. `analyze` measures them again, with seed 0. If rows are held out, the
-        run also gets the figures of `adapt` at the headline site.
+        The folder holds the codes and these figures, which `analyze` reports as they are. If rows are held
+        out, the run also gets the forecast at the headline site.
 
         Args:
             path: the folder.
@@ -130,19 +149,19 @@ class Diagnosis(Result):
                 default it is the first.
             higher_is_better: {outcome: True or False}. A report calls a slope contrary to the hypothesis only
                 for outcomes whose direction it has been told.
+            correct: which rows the model gets right, as for `Codes`. It gives the accuracy by combination,
+                and shows how well HE picks out failures. Answers that name the parts need none.
 
         Returns:
             The run, as `load` gives it.
         """
-        return save_diagnosis(
-            self,
-            path,
-            config=config,
-            outcomes=outcomes,
-            headline=headline,
-            primary=primary,
-            higher_is_better=higher_is_better,
-        )
+        if callable(correct):
+            raise InputError(
+                "The model's output is not kept, so give correct as one true or false for each row."
+            )
+        values, declared = read_outcomes(outcomes, primary, higher_is_better)
+        codes = self.codes.with_answers(correct=correct)
+        return save_diagnosis(self, codes, path, headline, declared, config=config, outcomes=values)
 
     def _draw(self, ax: "Axes") -> None:
         frame = self.to_frame()
@@ -162,47 +181,63 @@ class Diagnosis(Result):
         text = table.to_string(float_format="{:.3g}".format, na_rep="", line_width=110)
         if len(self.by_depth):
             text += "\n\n" + self.by_depth.to_string(float_format="{:.3g}".format, na_rep="", index=False)
-        if self._rows is not None and (adaptation := self._rows.outcome[0]) is not None:
-            text = f"On the held-out rows, at {self.codes.sites[-1]}: {adaptation!r}\n\n{text}"
+        for record in self._taken.get(("estimate", self._plan.he, TRAINED), ()):  # only if it was measured
+            text = f"On the held-out rows, at {record.site}: {record.result!r}\n\n{text}"
         return "\n".join(["Diagnosis", text, *(f"  warning: {sentence}" for sentence in self.warnings)])
+
+
+def engine_for(codes: Codes, untrained: Codes | None, plan: Plan, taken: Taken | None = None) -> Engine:
+    return Engine(lambda _, step: untrained if untrained and step == UNTRAINED else codes, plan, taken=taken)
+
+
+def _forecast(engine: Engine) -> Forecast | None:
+    return next((record.result for record in engine.take(engine.plan.he, TRAINED, ["estimate"])), None)
 
 
 def save_diagnosis(
     diagnosis: Diagnosis,
+    codes: Codes,
     path: str | os.PathLike[str],
+    headline: str | None,
+    declared: Mapping[str, Any],
     *,
-    config: Mapping[str, Any] | None = None,
-    outcomes: Mapping[str, float] | None = None,
-    headline: str | None = None,
-    primary: str | None = None,
-    higher_is_better: Mapping[str, bool] | None = None,
     extra: Evaluation | None = None,
-    adapt: bool = True,
+    rival: str = "confidence",
+    before_finishing: Callable[[Engine], None] = lambda _: None,
+    **for_the_run: Any,
 ) -> LoadedRun:
-    """`Diagnosis.save`, with `extra` sentences, exhibits or answers for the report.
+    """`Diagnosis.save`.
 
-    adapt: False if the answers in `extra` do not name the parts, so that adapted ones cannot replace them.
+    Args:
+        codes: the diagnosis's, with whatever more is known of the model's answers.
+        declared: the Plan's fields about the outcomes.
+        extra: further findings or answers. rival: as for `evaluate_answers`.
+        before_finishing, for_the_run: as for `write_codes_run`.
     """
-    codes = diagnosis.codes
     site = codes.sites[-1] if headline is None else headline
     require_choice("headline", site, codes.sites)
-    values, declared = read_outcomes(outcomes, primary, higher_is_better)
     if site in diagnosis.skipped:
         warn([f"The headline site {site!r} has no HE, so neither will the run. Pass another as headline."])
-    he = next(iter(diagnosis.he.values()))
-    measure = Measure(composition=COMPOSITION, site=site, operator=he.operator, holdout=he.holdout)
+    plan = Plan(he=diagnosis._plan.at(COMPOSITION, site), seed=diagnosis._plan.seed, **declared)
+    engine = engine_for(codes, diagnosis.untrained_codes, plan, dict(diagnosis._taken))
 
-    rows = diagnosis._rows if adapt else None
-    if rows is not None and site != codes.sites[-1]:
-        rows = replace(rows, codes=codes.whole[site])
+    def evaluate() -> tuple[Evaluation, list[dict[str, Any]]]:
+        forecast = _forecast(engine_for(diagnosis.codes, None, plan, diagnosis._taken))
+        if forecast is not None and codes.correct is not diagnosis.codes.correct:
+            forecast = scored_by_ids(forecast, codes)
+        engine.evaluation = (extra or Evaluation()) + evaluate_answers(engine, TRAINED, forecast, rival)
+        for name in diagnosis.he:
+            engine.take(plan.at(COMPOSITION, name), TRAINED, ["failure_auc"])
+        return engine.evaluation, to_stored(engine.taken)
+
     run = write_codes_run(
         Path(path).expanduser(),
         codes,
-        Plan(he=measure, **declared),
+        plan,
         untrained=diagnosis.untrained_codes,
-        config=config,
-        evaluation=Evaluation(values),
-        derived=(extra or Evaluation({})) + adaptation_evaluation(rows, site),
+        derived=evaluate,
+        before_finishing=lambda: before_finishing(engine),
+        **for_the_run,
     )
     return LoadedRun(run.path)
 

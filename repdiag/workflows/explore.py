@@ -1,12 +1,11 @@
 """`explore`: an interactive view of a run's or a diagnosis's latents."""
 
-import functools
 import html
 import importlib.util
 import numbers
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +16,16 @@ import torch
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.codes import Codes
 from repdiag.core.columns import column_names
-from repdiag.core.errors import InputError, require_choice, require_count
+from repdiag.core.errors import InputError, collecting, require_choice, require_count
 from repdiag.core.files import write_file
+from repdiag.diagnostics.estimates import named_answers, part_values
+from repdiag.diagnostics.heldout import with_correctness
 from repdiag.report.explorer.inputs import previews, shortened
 from repdiag.report.explorer.scene import Scene, View, answers_of, choose_rows
 from repdiag.report.projection import project
-from repdiag.runs.adaptations import adaptation_evaluation
-from repdiag.runs.answers import row_answers
-from repdiag.runs.evaluation import Answers, Evaluation, Measure
-from repdiag.workflows.diagnosis import Diagnosis
+from repdiag.runs.answers import answers_record, row_answers
+from repdiag.runs.evaluation import Answers
+from repdiag.workflows.diagnosis import COMPOSITION, TRAINED, UNTRAINED, Diagnosis
 from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.measure.engine import Engine
 
@@ -114,13 +114,15 @@ class _Source:
 
     title: str
     steps: dict[int, str]  # what to call each
-    codes: Callable[[int], Codes]  # at a step
-    measure: Callable[[str], Measure]  # at a site
+    composition: str
+    engine: Engine
     headline: str | None  # the site to show first
     inputs: Callable[[], Any]  # gives None if there are none
     answers: Callable[[], Answers | None]  # likewise
     about_inputs: tuple[str, ...] = ()
-    measured: dict[tuple[str, int], dict[str, Any]] = field(default_factory=dict)  # {(kind, step): by site}
+
+    def codes(self, step: int) -> Codes:
+        return self.engine.codes(self.composition, step)
 
 
 def explore(
@@ -267,26 +269,19 @@ def _sample_note(codes: Codes, rows: np.ndarray) -> str:
 
 
 def _from_diagnosis(diagnosis: Diagnosis) -> _Source:
-    he = next(iter(diagnosis.he.values()))
-    codes, steps = {1: diagnosis.codes}, {1: "trained"}
+    steps = {TRAINED: "trained"}
     if diagnosis.untrained_codes is not None:
-        codes[0] = diagnosis.untrained_codes
-        steps = {0: "untrained", **steps}
+        steps = {UNTRAINED: "untrained", **steps}
+
+    def answers() -> Answers:
+        with collecting():
+            has_estimate = named_answers(diagnosis.codes, part_values(diagnosis.codes)) is not None
+            return answers_record(
+                with_correctness(diagnosis.codes), diagnosis.forecast if has_estimate else None
+            )
+
     return _Source(
-        title="Latents",
-        steps=steps,
-        codes=codes.__getitem__,
-        measure=lambda site: Measure(
-            composition="whole", site=site, operator=he.operator, holdout=he.holdout
-        ),
-        headline=None,
-        inputs=lambda: diagnosis._inputs,
-        answers=lambda: adaptation_evaluation(diagnosis._rows, diagnosis.codes.sites[-1]).answers,
-        measured={
-            ("he", 0): diagnosis.untrained,
-            ("he", 1): diagnosis.he,
-            ("he_transfer", 1): diagnosis.transfer,
-        },
+        "Latents", steps, COMPOSITION, diagnosis._engine(), None, lambda: diagnosis._inputs, answers
     )
 
 
@@ -305,8 +300,8 @@ def _from_run(run: LoadedRun, composition: str | None) -> _Source:
     return _Source(
         title=f"Latents of {run.path.resolve().name}",
         steps={step: f"{step} (untrained)" if untrained else str(step) for step, untrained in snapshots},
-        codes=functools.partial(run.codes, composition=name),
-        measure=functools.partial(run.plan.at, name),
+        composition=name,
+        engine=Engine(lambda _, step: run.codes(step, composition=name), run.plan),
         headline=run.plan.he.site,
         inputs=inputs,
         about_inputs=(_DRAWN_BY_THE_TRAINED_MODEL,) if draws else (),
@@ -326,20 +321,15 @@ def _chosen(argument: str, wanted: Any, known: list[Any]) -> list[Any]:
 
 def _errors(source: _Source, codes: Codes, site: str, step: int) -> tuple[np.ndarray, str]:
     """Each row's error, from HE or, if it is held out, from transfer HE; and a caption with those two."""
-    measure = source.measure(site)
-    engine = Engine(lambda *_: codes, measure, Evaluation({}))
+    measure = source.engine.plan.at(source.composition, site)
     errors, sentences = np.full(len(codes), np.nan, np.float32), []
     for kind, scored in (("he", ~codes.heldout), ("he_transfer", codes.heldout)):
         if not scored.any():
             continue
-        result = source.measured.get((kind, step), {}).get(site)
-        if result is None:
-            records = engine.take(measure, step, [kind])
-            record = next(record for record in records if record.column == kind)
-            result = record.result
-            if result is None:
-                sentences.append(f"{_KINDS[kind]}: {record.warnings[0]}")
-                continue
+        record = source.engine.take(measure, step, [kind])[0]
+        if (result := record.result) is None:
+            sentences.append(f"{_KINDS[kind]}: {record.warnings[0]}")
+            continue
         by_row = result.by_row["error"].to_numpy()  # transfer HE is given all rows, and HE only its own
         errors[scored] = by_row[scored] if kind == "he_transfer" else by_row
         sentences.append(f"{_KINDS[kind]} is {result.value:.3g}.")

@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch import nn
 
 import repdiag
+from repdiag.report.run.findings import words_of
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore", "error:.*(restart|no longer|changed):repdiag.RepdiagWarning"
@@ -258,7 +259,7 @@ def test_a_failed_record_is_named_and_the_training_is_that_without_a_tracker(tmp
     assert re.search("at step 2, .*No space left.*at step 4, .*Out of memory", messages)
     run = tracker.finish()
     assert run.steps == (0, 6)
-    assert "These steps could not be recorded: 2, 4." in run.evaluation().warnings
+    assert "These steps could not be recorded: 2, 4." in words_of(run.evaluation()).warnings
     untracked = driver(tmp_path / "b")
     untracked.train([])
     torch.testing.assert_close(tracked.model.state_dict(), untracked.model.state_dict(), rtol=0, atol=0)

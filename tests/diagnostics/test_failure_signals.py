@@ -5,7 +5,8 @@ from scipy.stats import t as student
 from sklearn.metrics import roc_auc_score
 
 from repdiag.core.errors import InputError
-from repdiag.diagnostics.failure_signals import Scorer, compare_signals
+from repdiag.diagnostics.auc import Scorer
+from repdiag.diagnostics.failure_signals import compare_signals
 
 
 def simulate(rng, shifts, combinations=45, rows=6, shared=0.6):
@@ -35,9 +36,8 @@ def test_the_interval_is_that_of_a_jackknife_by_brute_force_with_ties():
     units = min(len(set(combination[fails])), len(set(combination[~fails])))
     half = student.ppf(0.975, units - 1) * np.sqrt(14 / 15 * ((replicates - replicates.mean()) ** 2).sum())
     value = difference(slice(None))
-    assert Scorer(fails, combination).difference(signal, rival) == pytest.approx(
-        (value, value - half, value + half)
-    )
+    found, ends = Scorer(fails, combination).difference(signal, rival)
+    assert (found, *ends) == pytest.approx((value, value - half, value + half))
 
 
 def test_the_interval_is_paired():
@@ -46,7 +46,7 @@ def test_the_interval_is_paired():
     scorer = Scorer(fails, combination)
     difference = scorer.difference(rival + rng.normal(0, 0.05, len(rival)), rival)
     alone = scorer.auc(rival)
-    assert difference.high - difference.low < 0.1 * (alone.high - alone.low)
+    assert difference.ci[1] - difference.ci[0] < 0.1 * (alone.ci[1] - alone.ci[0])
 
 
 def test_intervals_cover_the_known_figures_although_rows_of_a_combination_are_alike():
@@ -57,7 +57,7 @@ def test_intervals_cover_the_known_figures_although_rows_of_a_combination_are_al
         scorer = Scorer(fails, combination)
         auc, difference = scorer.auc(signal), scorer.difference(signal, rival)
         truth = true_auc(0.7) - true_auc(1.5)
-        covered.append([auc.low < true_auc(0.7) < auc.high, difference.low < truth < difference.high])
+        covered.append([auc.ci[0] < true_auc(0.7) < auc.ci[1], difference.ci[0] < truth < difference.ci[1]])
     assert np.mean(covered, axis=0) == pytest.approx(0.955, abs=0.03)
 
 
@@ -99,7 +99,7 @@ def test_a_blurred_copy_of_the_rival_adds_nothing():
     rng = np.random.default_rng(5)
     (rival, noise), fails, combination = simulate(rng, [1.5, 0], combinations=600)
     result = compare_signals({"site": rival + noise}, rival, fails, combination)
-    assert result.aucs["site"].low > 0.7
+    assert result.aucs["site"].ci[0] > 0.7
     assert not result.adds
 
 

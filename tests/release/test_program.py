@@ -1,4 +1,7 @@
-"""A program written against a release gets the figures that it got then."""
+"""A program written against a release gets the figures that it got then.
+
+Figures that the changelog lists as corrected are left out of the recorded ones.
+"""
 
 import json
 import re

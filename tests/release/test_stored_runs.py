@@ -152,6 +152,11 @@ def test_a_diagnosis_with_answers_opens_whole_and_is_recognised(stored, program_
     run = repdiag.load(stored / "answers")
     assert run.evaluation().answers.true[:2] == ["red, 0", "red, 1"]
     assert_measures_the_same(run)
+    analysis = repdiag.analyze(run)
+    assert "adapted_estimate" in analysis.summary["diagnostics"]
+    assert "estimates" not in " ".join(analysis.sentences)
+    page = analysis.report.read_text()
+    assert page.index("Do not quote adapted_estimate") < page.index("It was not told that those are all new")
     files = contents(run.path)
     program_3.save_answers(run.path)
     assert contents(run.path) == files
@@ -161,3 +166,12 @@ def test_a_diagnosis_with_answers_opens_whole_and_is_recognised(stored, program_
 def test_a_saved_adaptation_holds_and_predicts_what_it_did(stored, program_3):
     expected = json.loads((stored / "adaptation.json").read_text())
     assert_kept(expected, program_3.contents_of(repdiag.load_adaptation(stored / "adaptation.npz")))
+
+
+def test_declaring_an_old_runs_outcomes_keeps_it_whole(stored, program):
+    before = repdiag.load(stored / "diagnosis").evaluation()
+    diagnosis = repdiag.diagnose(program.exact_codes(0), untrained=program.exact_codes(8))
+    given = {"config": {"seed": 3}, "outcomes": {"ood_accuracy": 0.75}, "headline": "early"}
+    run = diagnosis.save(stored / "diagnosis", **given, higher_is_better={"ood_accuracy": True})
+    assert run.plan.higher_is_better == {"ood_accuracy": True}
+    assert (run.evaluation().outcomes, run.evaluation().findings) == (before.outcomes, before.findings)

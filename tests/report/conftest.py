@@ -17,6 +17,7 @@ from repdiag.core.errors import collecting
 from repdiag.report.run.page import run_document
 from repdiag.runs.answers import row_answers
 from repdiag.runs.evaluation import Evaluation, Heatmap, Measure, Plan, Table
+from repdiag.runs.forecasts import estimate_evaluation
 from repdiag.runs.writer import write_codes_run
 from repdiag.workflows.measure.summary import summarize
 
@@ -119,20 +120,22 @@ def awkward_run(tmp_path_factory):
     answers[[0, 1, 10], 0] = adapted[0, 0] = things[2]
     table = [{"name": thing, things[2]: -1.27e-06, "p (Holm)": 1.27e-06, "@note": "-x"} for thing in things]
     evaluation = Evaluation(
-        {},
-        diagnostics={"adapted_estimate": 0.3},
         answers=row_answers(96, answers=answers, truth=ids, adapted=adapted),
-        warnings=["Only 4 rows are new."],
         exhibits=[
             Table("Names", f"Such as {things[2]} and {things[1]}.", table),
             Heatmap("A map", "", rng.random((4, 12)), colours, things, *names[::-1], "share"),
         ],
     )
+    estimates = {"forecast": 0.3, "confidence": 0.9}
+    facts = {"site": sites[-1], "warnings": ["Only 4 rows are new."]}
+    evaluation += estimate_evaluation("adapt", estimates, 0.25, {}, mended=0.75, **facts)
     folder = tmp_path_factory.mktemp("awkward") / "a_run_whose_folder_has_a_very_long_name_without_any_space"
     plan = Plan(he=Measure(composition="whole", site=sites[-1]))
     config = {"data": "/a/long/path" * 12}
     return load(
-        write_codes_run(folder, codes(0.3), plan, untrained=codes(1), config=config, evaluation=evaluation)
+        write_codes_run(
+            folder, codes(0.3), plan, untrained=codes(1), config=config, derived=lambda: (evaluation, ())
+        )
     )
 
 

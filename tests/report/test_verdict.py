@@ -11,7 +11,8 @@ from repdiag.report.document import Picture, Tabular, write_html
 from repdiag.report.run.he_sections import failure_auc_words
 from repdiag.report.run.page import run_document
 from repdiag.report.run.verdict import run_verdict
-from repdiag.runs.evaluation import Evaluation, Measure, Plan
+from repdiag.runs.evaluation import Evaluation, Measure, Plan, finding
+from repdiag.runs.forecasts import estimate_evaluation
 from repdiag.runs.summary import Record
 from repdiag.runs.writer import write_codes_run
 from repdiag.workflows.measure.summary import summarize
@@ -59,10 +60,11 @@ def test_the_page_opens_with_accuracy_adaptation_and_warnings_and_then_the_conte
     accuracy, adaptation = document.opening[:2]
     assert "right on 25.0% of inputs from held-out combinations, and on 100.0% from seen ones" in accuracy
     assert "are (a_b, green) at 0.0% and (50%, red) at 50.0%." in accuracy
-    assert "estimates the model's accuracy there at 30.0%" in adaptation
-    assert (
-        "held-out combinations rises from 25.0% to 75.0%; accuracy on seen combinations stays" in adaptation
-    )
+    assert "estimates held-out accuracy at 30.0%" in adaptation
+    assert "it rises from 25.0% to 75.0%" in adaptation
+    assert "90.0%" not in " ".join(document.opening)  # a baseline
+    titles = [section.title for section in document.shown_sections()]
+    assert titles.index("Baselines of the estimate") > titles.index("Probes")
     write_html(document, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
     order = ["Verdict", "use the answers of repdiag.adapt", "Only 4 rows are new.", "Contents", "<img"]
@@ -82,7 +84,7 @@ def test_each_control_is_named_with_its_result(tmp_path):
 
 
 def test_one_hots_are_not_set_against_random_codes_and_a_run_may_give_its_own_advice(plain):
-    text = words(*plain, Evaluation({}) + Evaluation({}, next_step="try another prompt."))
+    text = words(*plain, finding("next_step", text="try another prompt."))
     assert "HE beats each of these controls: without colour" in text
     assert "random codes" not in text
     assert text.endswith("What to try next: try another prompt.")
@@ -119,19 +121,29 @@ def test_binding_is_stated_where_slots_share_their_values(tmp_path, blank_figure
     ("outcomes", "expected"),
     [
         ({}, "does not say how accurate"),
-        ({"adapted_exact": 0.9}, "does not say how accurate that is. With the adapted answers"),
+        ({"adapted_exact": 0.9}, "does not say how accurate that is. Homomorphism"),
         ({"ood": 12.5}, "scores 12.5 on ood"),
         ({"heldout_exact": 41.0}, "scores 41 on heldout_exact"),
         ({"seen_exact": 0.99999, "heldout_exact": 0.98}, "99.9% from seen ones"),
         ({"seen_exact": 0.99, "heldout_exact": 0.98}, "next: a harder split"),
         ({"seen_exact": 0.5, "heldout_exact": 0.1}, "next: make the model more accurate on seen"),
         ({"seen_exact": 0.99, "heldout_exact": 0.4}, "try repdiag.adapt"),
-        ({"seen_exact": 0.99, "heldout_exact": 0.4, "adapted_exact": 0.3}, "falls from 40.0% to 30.0%"),
-        ({"seen_exact": 0.99, "heldout_exact": 0.4, "adapted_exact": 0.3}, "next: train on more"),
     ],
 )
 def test_the_accuracy_and_the_advice_follow_the_outcomes(split, outcomes, expected):
     assert expected in words(*split, Evaluation(outcomes))
+
+
+def test_a_loss_by_mending_is_said_and_an_untrusted_estimate_is_not(split):
+    accuracy = Evaluation({"seen_exact": 0.99, "heldout_exact": 0.4})
+    text = words(*split, accuracy + estimate_evaluation("adapt", {"forecast": 0.5}, 0.4, {}, mended=0.3))
+    assert "falls from 40.0% to 30.0%" in text
+    assert "next: train on more" in text
+    doubted = {"mended": 0.9, "trusted": False, "warnings": ["It cannot be trusted."]}
+    text = words(*split, accuracy + estimate_evaluation("operator", {"forecast": 0.5}, 0.4, {}, **doubted))
+    assert "It cannot be trusted." in text
+    assert "50.0%" not in text
+    assert "90.0%" not in text
 
 
 def test_a_split_that_holds_out_no_combination_is_not_said_to(plain):

@@ -5,7 +5,7 @@ import torch
 
 from repdiag import InputError
 from repdiag.runs.answers import row_answers
-from repdiag.runs.evaluation import Evaluation
+from repdiag.runs.evaluation import Evaluation, finding
 from repdiag.runs.serialization import decode_evaluation, encode_evaluation, pack_arrays, unpack_arrays
 
 
@@ -51,12 +51,11 @@ def test_answers_that_do_not_fit_are_refused(arguments, message):
         row_answers(2, **arguments)
 
 
-def test_answers_and_the_verdict_are_stored_only_when_there_are_any():
+def test_answers_and_findings_are_read_as_they_were_stored():
     answers = row_answers(2, answers=["007", None], truth=["007", "8"])
-    full = Evaluation({"a": 1.0}) + Evaluation(
-        {}, answers=answers, verdict=["Good."], next_step="go on.", warnings=["Few rows."]
-    )
-    assert decode_evaluation(*unpack_arrays(pack_arrays(*encode_evaluation(full)), "", "")) == full
-    bare = encode_evaluation(Evaluation({}))[1]
-    assert list(bare) == ["outcomes", "diagnostics", "sentences", "combinations", "exhibits", "images"]
-    assert decode_evaluation({}, bare) == Evaluation({})
+    full = Evaluation({"a": 1.0}, answers=answers) + finding("missed_steps", steps=[2, 4])
+    for evaluation in (full, Evaluation()):
+        assert (
+            decode_evaluation(*unpack_arrays(pack_arrays(*encode_evaluation(evaluation)), "", ""))
+            == evaluation
+        )

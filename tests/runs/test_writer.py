@@ -7,7 +7,7 @@ import pytest
 
 import repdiag
 from repdiag import Codes, InputError
-from repdiag.runs.evaluation import Evaluation, Measure, Plan
+from repdiag.runs.evaluation import Measure, Plan
 from repdiag.runs.locks import exclusive
 from repdiag.runs.writer import write_codes_run
 
@@ -59,7 +59,7 @@ def test_saving_again_is_harmless_but_never_replaces(tmp_path):
     with pytest.raises(InputError, match="other codes or outcomes"):
         write_codes_run(tmp_path, make_codes(1), PLAN, config={"seed": 0})
     with pytest.raises(InputError, match="other codes or outcomes"):
-        write_codes_run(tmp_path, make_codes(), PLAN, config={"seed": 0}, evaluation=Evaluation({"ood": 1}))
+        write_codes_run(tmp_path, make_codes(), PLAN, config={"seed": 0}, outcomes={"ood": 1})
     np.testing.assert_array_equal(repdiag.load(tmp_path).codes().whole["codes"], make_codes().whole["codes"])
 
 

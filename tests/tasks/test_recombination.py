@@ -66,16 +66,12 @@ def test_relational_refuses_to_recombine_into_held_out_pairs():
 
 @pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 def test_a_run_records_its_forecast_on_the_rows_that_it_scores(tiny_run, tmp_path):
-    grid = repdiag.train(out=tmp_path, progress=False, **GRID).evaluation()
-    assert "simulated" in grid.diagnostics
-    for evaluation in (tiny_run.evaluation(), grid):
-        outcomes, diagnostics = evaluation.outcomes, evaluation.diagnostics
-        for signal in ("forecast", "confidence", "atc"):
+    grid = repdiag.train(out=tmp_path, progress=False, **GRID)
+    assert "simulated" in grid.evaluation().diagnostics
+    for run in (tiny_run, grid):
+        outcomes, diagnostics = run.evaluation().outcomes, run.evaluation().diagnostics
+        for signal in ("confidence", "atc"):
             assert outcomes[f"{signal}_miss"] == pytest.approx(
                 abs(diagnostics[signal] - outcomes["heldout_exact"])
             )
-        figures = diagnostics["forecast"], outcomes["heldout_exact"], outcomes["repaired_exact"]
-        (sentence,) = (text for text in evaluation.sentences if "forecast to be right" in text)
-        assert all(f"({figure:.1%})" in sentence for figure in figures)
-        titles = {exhibit.title for exhibit in evaluation.exhibits}
-        assert {"Failures and their repairs", "Forecast for each held-out combination"} < titles
+        assert run.evaluation().facts("estimate")["actual"] == pytest.approx(outcomes["heldout_exact"])

@@ -26,8 +26,9 @@ def synthetic(broken=HELDOUT):
     return parts, whole + 3 * broken[:, None] * rng.normal(size=whole.shape)
 
 
-def save(folder, codes, site="codes", **options):
-    return write_codes_run(folder, codes, Plan(he=Measure(composition="whole", site=site)), **options)
+def save(folder, codes, site="codes", evaluation=None, **options):
+    plan = Plan(he=Measure(composition="whole", site=site))
+    return write_codes_run(folder, codes, plan, derived=lambda: (evaluation or Evaluation(), ()), **options)
 
 
 @pytest.fixture(scope="module")
@@ -161,9 +162,8 @@ def test_a_doubt_about_transfer_he_reaches_the_user(tmp_path):
 def test_runs_whose_he_was_measured_differently_are_told_apart(tmp_path):
     for seed, holdout in enumerate(["combinations", "parts"]):
         plan = Plan(he=Measure(composition="whole", site="codes", holdout=holdout))
-        evaluation = Evaluation({"ood": seed})
         write_codes_run(
-            tmp_path / holdout, Codes(*synthetic(), IDS), plan, config={"seed": seed}, evaluation=evaluation
+            tmp_path / holdout, Codes(*synthetic(), IDS), plan, config={"seed": seed}, outcomes={"ood": seed}
         )
     with pytest.warns(RepdiagWarning, match=r"different choices of holdout \(combinations, parts\)"):
         repdiag.analyze(tmp_path)

@@ -150,11 +150,18 @@ def test_a_users_answers_are_judged_against_the_truth_or_the_parts(diagnosis):
     assert "Pass the true answers" in repdiag.explore(diagnosis, sites="2", steps=1, answers=said).notes[0]
 
 
-def test_a_diagnosis_with_held_out_rows_shows_its_adapted_answers(diagnosis, explorer):
-    table = explorer.to_frame().query("site == '2' and step == 1 and heldout")
-    adapted = diagnosis.adaptation.answers.to_numpy()
-    assert table["adapted"].tolist() == [f"{red}, {green}" for red, green in adapted]
-    assert table["adapted_correct"].tolist() == (adapted == IDS[HELDOUT]).all(axis=1).tolist()
+def test_a_diagnosis_whose_answers_name_the_parts_shows_them_mended():
+    ids = torch.cartesian_prod(torch.arange(4), torch.arange(4)).repeat(8, 1)
+    heldout = ids[:, 0] == ids[:, 1]
+    said = torch.where(heldout[:, None], ids.roll(1, dims=0), ids)
+    parts = list(np.eye(4)[ids.T])
+    whole = np.hstack(parts) + np.random.default_rng(0).normal(0, 0.1, (len(ids), 8))
+    diagnosis = repdiag.diagnose(
+        repdiag.Codes(parts, whole, ids, heldout=heldout, answers=said), probes=False
+    )
+    table = repdiag.explore(diagnosis).to_frame()
+    assert table["correct"].tolist() == (~heldout).tolist()
+    assert table["adapted_correct"].all()
 
 
 def test_adapted_answers_join_a_runs_own_and_other_answers_replace_them(tiny_run):

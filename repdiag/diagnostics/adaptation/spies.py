@@ -144,7 +144,7 @@ def _unfamiliar_share(isolation: np.ndarray, decoded: Decoded, is_spy: np.ndarra
         if len(spies):
             total += np.sign(rows[:, None] - spies).mean(axis=1).sum()
             variance += len(rows) * (len(rows) + len(spies) + 1) / (3 * len(spies))  # Mann and Whitney's
-    new_rows = max(1, np.count_nonzero(~is_spy))
+    new_rows = max(1, int(np.count_nonzero(~is_spy)))
     return total / new_rows, variance / new_rows**2
 
 

@@ -242,9 +242,10 @@ class Compositions:
         return Codes(parts, whole, self.groups, depth=self.depth, **extras)  # type: ignore[arg-type]
 
     def __len__(self) -> int:
-        return len(
-            row_columns(self.whole)[0] if isinstance(self.groups, str) else as_table(self.groups, "groups")
-        )
+        """The number of rows, or 0 where only running a loader would tell."""
+        if isinstance(self.groups, str):
+            return next(map(len, row_columns(self.whole)), 0)
+        return len(as_table(self.groups, "groups"))
 
     def __repr__(self) -> str:
         example = f", such as {texts[0]!r}" if (texts := as_texts(self.whole)) else ""

@@ -18,19 +18,29 @@ from repdiag.instrument.compositions.context import encode_spans
 from repdiag.instrument.compositions.data import Compositions, row_columns
 from repdiag.instrument.compositions.part_sites import PartSites
 from repdiag.instrument.input_forms import as_texts, is_padding_mask, may_be_shared
-from repdiag.instrument.runner import MaskOption, ModelRunner, Pool, RunOptions
+from repdiag.instrument.runner import Head, MaskOption, ModelRunner, Pool, RunOptions
 from repdiag.instrument.sites import Sites
 
 _Encode = Callable[[Any], dict[str, Tensor]]  # from a block of inputs to its codes
 
 
 def encode_compositions(
-    model: nn.Module, data: Compositions, sites: Sites, options: RunOptions, pool: Pool
-) -> Codes:
-    """The codes of the wholes and of the parts at each site. Each distinct part is run once."""
-    codes = _encode(model, data, PartSites(model, sites, data.part_site), options, pool)
+    model: nn.Module,
+    data: Compositions,
+    sites: Sites,
+    options: RunOptions,
+    pool: Pool,
+    *,
+    with_heads: bool = False,
+) -> tuple[Codes, Sequence[Head]]:
+    """The codes of the wholes and of the parts at each site. Each distinct part is run once.
+
+    with_heads: whether to read the model's heads too, as it runs on the wholes.
+    """
+    rows = len(data) if with_heads else 0
+    codes, heads = _encode(model, data, PartSites(model, sites, data.part_site), options, pool, rows)
     warn(tokenized_alike(model, data, options))
-    return codes
+    return codes, heads
 
 
 def one_hot_parts(data: Compositions) -> list[np.ndarray]:
@@ -75,18 +85,24 @@ def _texts_by_slot(data: Compositions) -> dict[str, list[str]]:
     return slots
 
 
-def _encode(model: nn.Module, data: Compositions, sites: PartSites, options: RunOptions, pool: Pool) -> Codes:
-    if data.spans is not None:
-        texts = as_texts(data.whole) or []
-        return data._codes(*encode_spans(model, texts, data.spans, data.whole_spans, sites, options, pool))
+def _encode(
+    model: nn.Module, data: Compositions, sites: PartSites, options: RunOptions, pool: Pool, rows: int
+) -> tuple[Codes, Sequence[Head]]:
     whole_options = sites.options(options, for_parts=False)
-    if data.whole_spans is not None:
+    runner = ModelRunner(model, data.whole, sites.requests, whole_options)
+    if data.spans is None and data.whole_spans is None:
+        whole, heads = runner.codes_and_heads(pool, rows)
+    else:  # a text then runs once for each of its spans, and once more if its answer is wanted
         texts = as_texts(data.whole) or []
-        _, whole = encode_spans(model, texts, None, data.whole_spans, sites, whole_options, pool)
-    else:
-        whole = ModelRunner(model, data.whole, sites.requests, whole_options).codes(pool)
+        span_options = whole_options if data.spans is None else options
+        in_context, whole = encode_spans(
+            model, texts, data.spans, data.whole_spans, sites, span_options, pool
+        )
+        heads = runner.codes_and_heads(pool, rows)[1] if rows and data.heldout is not None else ()
+        if data.spans is not None:
+            return data._codes(in_context, whole), heads
     if data.parts is None:
-        return data._codes(one_hot_parts(data), whole)
+        return data._codes(one_hot_parts(data), whole), heads
 
     part_options = sites.options(options, for_parts=True)
     _require_no_mask_arrays(part_options.mask)
@@ -95,7 +111,7 @@ def _encode(model: nn.Module, data: Compositions, sites: PartSites, options: Run
     )
     if data.part_site is not None:
         parts = {site: parts[sites.source(site)] for site in whole}
-    return data._codes(parts, whole)
+    return data._codes(parts, whole), heads
 
 
 def _require_no_mask_arrays(mask: MaskOption) -> None:

@@ -7,11 +7,13 @@ import numpy as np
 import torch
 
 from repdiag.core.arrays import to_numpy
+from repdiag.core.codes import Codes, as_correct
 from repdiag.core.errors import InputError, require_choice
 from repdiag.instrument.runner import Head, Outputs
 
 Read = Callable[[Any], Any]
 NEXT_TOKEN = "next_token"
+NAN_DISAGREES = "Those rows count as wrong."
 OWN_POSITION = "Texts are padded on the right, whatever the tokenizer's side: choose each row's own position."
 _PASS_READ = "Pass read=, a function from the model's output to each row's decisions, such as class numbers."
 _PASS_LOGITS = "To choose, pass logits=, such as lambda output: output[0], or lambda output: output for all."
@@ -33,6 +35,11 @@ class Decisions(NamedTuple):
         confidence = np.prod([head.confidence.numpy() for head in heads], axis=0)
         return cls(values.numpy(), confidence, undecided.any(dim=1).numpy())
 
+    def onto(self, codes: Codes) -> Codes:
+        """`codes` with these answers. A row without a decision has no confidence."""
+        confidence = None if self.confidence is None else np.where(self.has_nan, 0, self.confidence)
+        return codes.with_answers(self.values, confidence)
+
     def agree(self, other: "Decisions") -> np.ndarray:
         """[n] booleans: whether all of a row's decisions are the same. A row with NaN agrees with nothing."""
         if self.values.shape != other.values.shape:
@@ -46,6 +53,15 @@ class Decisions(NamedTuple):
 def needs_output(*arguments: object) -> bool:
     """Whether any of a user's `arguments` is a function, which takes the model's output for all rows."""
     return any(map(callable, arguments))
+
+
+def read_correct(correct: Any, outputs: Outputs, heldout: np.ndarray) -> np.ndarray:
+    """The `correct` argument as [n] floats. A function cannot find an output of NaN right."""
+    if not callable(correct):
+        return np.full(len(heldout), np.nan) if correct is None else as_correct(correct, heldout)
+    right = as_correct(outputs.apply(correct), heldout)
+    right[outputs.has_nan & (right == 1)] = 0
+    return right
 
 
 def reads_padding(name: str) -> str:
@@ -68,12 +84,13 @@ class DecisionReader:
         if read is not None and not callable(read):
             require_choice("read", read, [NEXT_TOKEN])
         self.warnings: list[str] = []
+        self.needs_output = needs_output(read, logits)
         self._read = read
         self._logits = logits
         self._rows = len(original.has_nan)
         self._head_padding: dict[int, np.ndarray] = {}  # by the number of a head that `logits` gives
         self._read_padding: np.ndarray | None = None
-        if needs_output(read, logits):
+        if self.needs_output:
             self._find_padding(original)
         else:
             self.warnings += [f"{sentence} {_PASS_LOGITS}" for sentence in original.head_warnings]

@@ -8,16 +8,15 @@ import numpy as np
 from torch import Tensor, nn
 
 from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
-from repdiag.core.errors import InputError, collecting, warn
+from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.he.problem import Problem
-from repdiag.instrument.capture import BatchDim
 from repdiag.instrument.compositions import Compositions, one_hot_parts
 from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher, count_by_row
 from repdiag.instrument.interventions.scoring import Score, Scorer
 from repdiag.instrument.interventions.trained import part_codes
-from repdiag.instrument.runner import LayoutOption, MaskOption, RunOptions, Tokenizer
+from repdiag.instrument.runner import RunOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -108,14 +107,7 @@ def interchange(
     *,
     score: Score | str | None = None,
     where: ArrayLike | None = None,
-    mask: MaskOption = None,
-    layout: LayoutOption = None,
-    tokenizer: Tokenizer | None = None,
-    prefix: str = "",
-    batch_size: int = DEFAULT_BATCH_SIZE,
-    batch_dim: BatchDim = None,
-    input_batch_dim: int | None = None,
-    check: bool = True,
+    **options: Any,
 ) -> Interchange:
     """Run `inputs` with the activation at `site` taken, row by row, from a run on `source`.
 
@@ -127,8 +119,8 @@ def interchange(
             the share of every head's decisions that are the source's. "next_token" is that at each run's own
             last real position.
         where: booleans that broadcast to the [n, ...] activation, to swap only some positions or units.
-        mask, layout, tokenizer, prefix, batch_size, batch_dim, input_batch_dim, check: as for `encode`, on
-            both inputs and source. Only the positions that `mask` chooses are swapped.
+        **options: the run options of `encode`, on both inputs and source. Here `batch_size` defaults to 256.
+            Only the positions that `mask` chooses are swapped.
 
     Returns:
         An `Interchange`.
@@ -139,25 +131,16 @@ def interchange(
         >>> repdiag.interchange(model, torch.eye(8), "0", source=torch.eye(8).flip(0)).effect
         1.0
     """
-    options = RunOptions(
-        mask=mask,
-        layout=layout,
-        tokenizer=tokenizer,
-        prefix=prefix,
-        batch_size=batch_size,
-        batch_dim=batch_dim,
-        input_batch_dim=input_batch_dim,
-        check=check,
-    )
-    base = Patcher(model, inputs, site, options, keep_output=callable(score))
-    donor = Patcher(model, source, site, options, keep_output=callable(score))
+    run_options = RunOptions.from_keywords("interchange", {"batch_size": DEFAULT_BATCH_SIZE, **options})
+    base = Patcher(model, inputs, site, run_options, where, keep=callable(score))
+    donor = Patcher(model, source, site, run_options, None, keep=callable(score))
     same_rows({"inputs": base.codes, "source": donor.codes})
     if donor.codes.shape != base.codes.shape:
         raise InputError(
             f"The site {site!r} has shape {tuple(base.codes.shape)} on inputs and "
             f"{tuple(donor.codes.shape)} on source. Pad both to one length."
         )
-    swapped = _swapped_values(base, donor, where)
+    swapped = _swapped_values(base, donor)
 
     scorer = Scorer(score, base, reference=donor.original)
     original = scorer(base.original, "On inputs")
@@ -178,17 +161,16 @@ def interchange(
     )
 
 
-def _swapped_values(base: Patcher, donor: Patcher, where: ArrayLike | None) -> Tensor:
+def _swapped_values(base: Patcher, donor: Patcher) -> Tensor:
     """The values that come from the source: those that were chosen, but never its padding for a token."""
-    chosen = base.chosen(where)
-    unpaired_rows = np.count_nonzero(count_by_row(chosen & (base.real != donor.real)))
+    unpaired_rows = np.count_nonzero(count_by_row(base.chosen & (base.real != donor.real)))
     if unpaired_rows:
         base.warnings.append(
             f"In {unpaired_rows} of {len(base)} rows, inputs and source have their padding at different "
             "positions. Only those that are real in both were swapped, so effect understates what the site "
             "carries. Pair rows of one length, or choose positions that both have with where=."
         )
-    return chosen & (donor.real | ~base.real)
+    return base.chosen & (donor.real | ~base.real)
 
 
 def causal_he(
@@ -202,15 +184,8 @@ def causal_he(
     test: ArrayLike | None = None,
     where: ArrayLike | None = None,
     operator: str = "linear",
-    mask: MaskOption = None,
-    layout: LayoutOption = None,
-    tokenizer: Tokenizer | None = None,
-    prefix: str = "",
-    batch_size: int = DEFAULT_BATCH_SIZE,
-    batch_dim: BatchDim = None,
-    input_batch_dim: int | None = None,
-    check: bool = True,
     seed: int = 0,
+    **options: Any,
 ) -> CausalHE:
     """Put the operator's prediction in place of the whole's code, and measure how much behaviour survives.
 
@@ -229,8 +204,7 @@ def causal_he(
             model's. "next_token" is that at each row's last real position.
         where: booleans that broadcast to the [n, ...] activation and choose equally many values in each row.
             Only those are the whole, and the rest keep their own values.
-        mask, layout, tokenizer, prefix, batch_size, batch_dim, input_batch_dim, check: as for `encode`. Only
-            the positions that `mask` chooses are the whole.
+        **options: as for `interchange`. Only the positions that `mask` chooses are the whole.
 
     Returns:
         A `CausalHE`.
@@ -243,29 +217,18 @@ def causal_he(
         >>> repdiag.causal_he(model, data, "0", score=lambda y: (y.argmax(-1) == ids).all(1)).survival
         1.0
     """
-    options = RunOptions(
-        mask=mask,
-        layout=layout,
-        tokenizer=tokenizer,
-        prefix=prefix,
-        batch_size=batch_size,
-        batch_dim=batch_dim,
-        input_batch_dim=input_batch_dim,
-        check=check,
-    )
+    run_options = RunOptions.from_keywords("causal_he", {"batch_size": DEFAULT_BATCH_SIZE, **options})
     data = inputs if isinstance(inputs, Compositions) else None
     if data is None and (parts is None or groups is None):
         raise InputError(
             "causal_he needs parts and groups, unless inputs comes from combine or Compositions."
         )
     patcher = Patcher(
-        model, inputs if data is None else data.whole, site, options, keep_output=callable(score)
+        model, inputs if data is None else data.whole, site, run_options, where, callable(score)
     )
     if data is not None:
         if parts is None:
-            with collecting() as warnings:
-                parts = part_codes(model, data, site, options, where) or one_hot_parts(data)
-            patcher.warnings += warnings
+            parts = part_codes(patcher, model, data, site, run_options, where) or one_hot_parts(data)
         if groups is None:
             groups = data.groups
         if test is None and data.heldout is not None and to_numpy(data.heldout, "heldout").any():
@@ -273,19 +236,14 @@ def causal_he(
     assert parts is not None
 
     scorer = Scorer(score, patcher, reference=patcher.original)
-    chosen = patcher.chosen(where)
     unpatched = scorer(patcher.original, "Unpatched")
     patcher.free_original()
-    wholes = patcher.wholes(chosen)
-    problem = Problem(parts, wholes, groups, operator=operator, test=test, seed=seed)
+    problem = Problem(parts, patcher.whole, groups, operator=operator, test=test, seed=seed)
     predicted, mean, scored = problem.predictions()
 
     def scores_with(codes: np.ndarray, run: str) -> np.ndarray:
         """Of the scored rows, with `codes` in place of their own."""
-        outputs = patcher.run_with_wholes(
-            np.where(scored[:, None], codes, wholes), chosen, keep=callable(score)
-        )
-        return scorer(outputs, run)[scored]
+        return scorer(patcher.run_with_wholes(scored, codes[scored], callable(score)), run)[scored]
 
     original = unpatched[scored]
     patched = scores_with(predicted, "With the operator's code")

@@ -1,6 +1,7 @@
 """Run a model several times on the same inputs, with other codes at one site."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from repdiag.core.arrays import ArrayLike, as_matrix, to_numpy
 from repdiag.core.errors import InputError, collecting
 from repdiag.instrument.interventions.decisions import reads_padding
 from repdiag.instrument.interventions.patch import one_site
-from repdiag.instrument.runner import Edit, ModelRunner, Outputs, RunOptions
+from repdiag.instrument.runner import Edit, Keep, ModelRunner, Outputs, RunOptions
 
 DEFAULT_BATCH_SIZE = 256
 
@@ -19,46 +20,46 @@ DEFAULT_BATCH_SIZE = 256
 class Patcher:
     """One site of one model on fixed inputs. Making it runs the model once, unpatched.
 
+    Args:
+        where: the argument of that name, which chooses the values to patch.
+        keep: whose output `original` holds, beside every row's decisions: all, none, or some row numbers.
+
     Attributes:
         codes: the site's activation, [n, ...].
         real: false where that is padding.
+        chosen: true at the values that both `where` and the `mask` option choose.
         original: the model's own outputs.
         warnings: those of all the runs so far, yet to be raised.
     """
 
     def __init__(
-        self, model: nn.Module, inputs: Any, site: str, options: RunOptions, *, keep_output: bool
+        self,
+        model: nn.Module,
+        inputs: Any,
+        site: str,
+        options: RunOptions,
+        where: ArrayLike | None,
+        keep: Keep,
     ) -> None:
-        """keep_output: whether `original` has the output itself, and not only its heads' decisions."""
         with collecting() as self.warnings:
             if one_site(model, site).call == "*":
                 raise InputError(f"site must name one activation, but {site!r} names several.")
             self._runner = ModelRunner(model, inputs, site, options)
-            sites, self.original = self._runner.trace(keep=keep_output)
+            sites, self.original = self._runner.trace(keep=keep)
         if len(sites) != 1:
             raise InputError(f"site must name one activation. Choose from {', '.join(map(repr, sites))}.")
         ((self._name, values),) = sites.items()
         self.codes = values.values
         self.real = values.real
-        self._chosen_by_mask = values.chosen
+        self.chosen = _as_mask(where, tuple(self.codes.shape)) & values.chosen
 
     def __len__(self) -> int:
         return len(self.codes)
 
-    def chosen(self, where: ArrayLike | None) -> Tensor:
-        """The values that both the `where` argument and the `mask` option choose, in the shape of `codes`."""
-        mask = to_numpy(True if where is None else where, "where")
-        shape = tuple(self.codes.shape)
-        trailing_sizes = zip(reversed(mask.shape), reversed(shape), strict=False)
-        broadcasts = mask.ndim <= len(shape) and all(own in (1, size) for own, size in trailing_sizes)
-        if mask.dtype != bool or not broadcasts:
-            raise InputError(
-                f"where must be booleans that broadcast to {shape}, but is {mask.dtype} {mask.shape}."
-            )
-        return torch.from_numpy(mask.copy()) & self._chosen_by_mask
-
-    def wholes(self, chosen: Tensor) -> np.ndarray:
-        """[n, d]: each row's `chosen` values, for an operator to predict."""
+    @cached_property
+    def whole(self) -> np.ndarray:
+        """[n, d]: each row's chosen values, for an operator to predict."""
+        chosen = self.chosen
         counts = count_by_row(chosen)
         if counts.min() == 0 or counts.min() != counts.max():
             raise InputError(
@@ -74,14 +75,15 @@ class Patcher:
             )
         return as_matrix(self.codes[chosen].reshape(len(self), -1), "The site's activation")
 
-    def run_with(self, codes: Tensor, where: Tensor, *, keep: bool | np.ndarray) -> Outputs:
-        """The outputs when the activation is `codes` wherever `where` is true. `keep` is the runner's."""
+    def run_with(self, codes: Tensor, where: Tensor, keep: Keep) -> Outputs:
+        """The outputs when the activation is `codes` wherever `where` is true."""
         return self._runner.outputs({self._name: Edit(codes, where)}, keep=keep)
 
-    def run_with_wholes(self, wholes: np.ndarray, chosen: Tensor, *, keep: bool | np.ndarray) -> Outputs:
-        """The same for [n, d] values in the form that `wholes` gave them."""
-        values = torch.tensor(wholes, device="cpu").to(self.codes.dtype)
-        return self.run_with(self.codes.masked_scatter(chosen, values), chosen, keep=keep)
+    def run_with_wholes(self, rows: np.ndarray, wholes: np.ndarray, keep: Keep) -> Outputs:
+        """The outputs when some `rows`, a mask or their numbers, have these [m, d] codes as `whole`."""
+        values = torch.tensor(self.whole, device="cpu").to(self.codes.dtype)
+        values[torch.tensor(rows, device="cpu")] = torch.tensor(wholes, device="cpu").to(values)
+        return self.run_with(self.codes.masked_scatter(self.chosen, values), self.chosen, keep)
 
     def free_original(self) -> None:
         """Let go of the original output, which for a language model is large, and keep its decisions."""
@@ -106,6 +108,17 @@ class Patcher:
                 f"{run}, the model's output is NaN or infinite in {has_nan.sum()} of {len(has_nan)} rows, "
                 f"as after an overflow in half precision. {consequence}"
             )
+
+
+def _as_mask(where: ArrayLike | None, shape: tuple[int, ...]) -> Tensor:
+    mask = to_numpy(True if where is None else where, "where")
+    trailing_sizes = zip(reversed(mask.shape), reversed(shape), strict=False)
+    broadcasts = mask.ndim <= len(shape) and all(own in (1, size) for own, size in trailing_sizes)
+    if mask.dtype != bool or not broadcasts:
+        raise InputError(
+            f"where must be booleans that broadcast to {shape}, but is {mask.dtype} {mask.shape}."
+        )
+    return torch.from_numpy(mask.copy())
 
 
 def count_by_row(mask: Tensor) -> np.ndarray:

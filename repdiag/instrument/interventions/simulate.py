@@ -18,8 +18,8 @@ from repdiag.core.result import Result
 from repdiag.diagnostics.factors.values import value_positions
 from repdiag.diagnostics.groups import Groups
 from repdiag.instrument.compositions import Compositions
-from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE
-from repdiag.instrument.interventions.trained import TrainedOperator, require_compositions
+from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher
+from repdiag.instrument.interventions.trained import TrainedOperator, part_codes, require_compositions
 from repdiag.instrument.runner import MASKED_LOGIT, Outputs, RunOptions
 
 if TYPE_CHECKING:
@@ -101,48 +101,40 @@ def simulate(
     require_compositions(data)
     require_callable(score, "score")
     require_count(samples, "samples")
-    fitted = TrainedOperator(
-        model,
-        data,
-        site,
-        run_options,
-        parts=parts,
-        where=None,
-        operator=operator,
-        seed=seed,
-        keep_output=True,
-    )
+    patcher = Patcher(model, data.whole, site, run_options, None, keep=True)
+    if parts is None:
+        parts = part_codes(patcher, model, data, site, run_options, None)
+    fitted = TrainedOperator(patcher, data, site, parts, operator, seed)
+    carriers = np.flatnonzero(fitted.trained)  # the rows whose codes the simulated ones replace
     names = column_names(data.groups)
     if names and set(names) == set(column_names(combinations)):
         combinations = {name: combinations[name] for name in names}
     wanted = _positions(as_table(combinations, "combinations"), fitted.groups)
     rng = np.random.default_rng(seed)
-    _require_bottleneck(fitted, site, rng)
-    fitted.patcher.free_original()
+    _require_bottleneck(patcher, carriers, site, rng)
+    patcher.free_original()
 
     labels = _labels(wanted.repeat(samples, axis=0), fitted.groups)
     new_parts = _sampled_parts(fitted, wanted, samples, rng)
-    carriers = np.flatnonzero(fitted.trained)  # the rows whose codes the simulated ones replace
-    residuals = fitted.whole[carriers] - fitted.operator(fitted.trained_parts)
+    residuals = patcher.whole[carriers] - fitted.operator(fitted.parts)
     scores = np.zeros(len(labels))
     has_nan = np.zeros(len(labels), bool)
     for start in range(0, len(labels), len(carriers)):
         rows = carriers[: len(labels) - start]
         piece = slice(start, start + len(rows))
-        wholes = fitted.whole.astype(float)
-        wholes[rows] = fitted.operator([part[piece] for part in new_parts]) + rng.choice(residuals, len(rows))
-        outputs = fitted.run_with(wholes, keep=rows)
+        wholes = fitted.operator([part[piece] for part in new_parts]) + rng.choice(residuals, len(rows))
+        outputs = patcher.run_with_wholes(rows, wholes, keep=rows)
         scores[piece] = _scores(score, outputs, labels[piece])
         has_nan[piece] = outputs.has_nan[rows]
     scores[has_nan] = 0
-    fitted.patcher.note_nan(has_nan, "With the simulated codes", "Those rows score 0.")
+    patcher.note_nan(has_nan, "With the simulated codes", "Those rows score 0.")
 
     accuracy = scores.reshape(-1, samples).mean(axis=1)
     group = pd.Series(list(map(tuple, labels[::samples].tolist())), dtype=object)
     return Simulation(
         accuracy=float(accuracy.mean()),
         by_group=pd.DataFrame({"group": group, "accuracy": accuracy}),
-        warnings=warn([*fitted.patcher.warnings, *_undetermined(fitted.groups, wanted)]),
+        warnings=warn([*patcher.warnings, *_undetermined(fitted.groups, wanted)]),
     )
 
 
@@ -160,7 +152,7 @@ def _sampled_parts(
     """Each simulated row's parts. A part's code is that of a random trained row with its id in its slot."""
     trained_ids = fitted.groups.ids[fitted.groups.of_row]
     parts = []
-    for slot, codes in enumerate(fitted.trained_parts):
+    for slot, codes in enumerate(fitted.parts):
         rows = [
             rng.choice(np.flatnonzero(trained_ids[:, slot] == value), samples) for value in wanted[:, slot]
         ]
@@ -210,14 +202,11 @@ def _undetermined(groups: Groups, wanted: np.ndarray) -> Iterator[str]:
         )
 
 
-def _require_bottleneck(fitted: TrainedOperator, site: str, rng: np.random.Generator) -> None:
+def _require_bottleneck(patcher: Patcher, rows: np.ndarray, site: str, rng: np.random.Generator) -> None:
     """With another row's code at the site, a row must give that row's output."""
-    rows = np.flatnonzero(fitted.trained)
     donors = rng.permutation(rows)
-    wholes = fitted.whole.copy()
-    wholes[rows] = wholes[donors]
-    swapped = fitted.run_with(wholes, keep=rows)
-    for got, original in zip(swapped.tensors, fitted.patcher.original.tensors, strict=True):
+    swapped = patcher.run_with_wholes(rows, patcher.whole[donors], keep=rows)
+    for got, original in zip(swapped.tensors, patcher.original.tensors, strict=True):
         if not _same_but_for_rounding(got, original[torch.from_numpy(donors)]):
             raise InputError(
                 f"Some of the input bypasses {site!r}: with another row's code there, the output is not "

@@ -1,4 +1,4 @@
-"""What `forecast` and `simulate` share: a site's codes, and the operator of the trained combinations."""
+"""What the interventions share: the parts' codes, and the operator of the trained combinations."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,93 +13,67 @@ from repdiag.diagnostics.groups import Groups, read_groups
 from repdiag.diagnostics.he.cross_validation import FEWEST_GROUPS
 from repdiag.diagnostics.he.fit_operator import fit_operator
 from repdiag.instrument.compositions import Compositions, encode_compositions
-from repdiag.instrument.interventions.decisions import OWN_POSITION
-from repdiag.instrument.interventions.patching import Patcher, count_by_row
-from repdiag.instrument.runner import Outputs, RunOptions
+from repdiag.instrument.interventions.patching import Patcher
+from repdiag.instrument.runner import RunOptions
 
 
 class TrainedOperator:
-    """The operator from parts to whole at one site, fitted on the rows that are not held out.
+    """The operator from parts to whole at a patcher's site, fitted on the rows that are not held out.
+
+    Args:
+        parts: every row's, or None for one-hots of the trained rows' ids.
 
     Attributes:
-        patcher: runs the model on all the wholes.
-        whole: [n, d] codes of every row.
-        heldout, trained: [n] booleans, each the other's opposite.
-        ids: every row's groups, as given.
-        parts: every row's, or None where they are labels, which a held-out row must not give away.
-        groups, trained_parts, operator: from the trained rows, and from no others.
+        trained: [n] booleans, true for those rows.
+        groups, parts, operator: from those rows, and from no others.
     """
 
     def __init__(
         self,
-        model: nn.Module,
+        patcher: Patcher,
         data: Compositions,
         site: str,
-        options: RunOptions,
-        *,
         parts: Sequence[ArrayLike] | None,
-        where: ArrayLike | None,
         operator: str,
         seed: int,
-        keep_output: bool,
     ) -> None:
-        self.patcher = Patcher(model, data.whole, site, options, keep_output=keep_output)
-        self._chosen = self.patcher.chosen(where)
-        self.whole = self.patcher.wholes(self._chosen)
-        rows = len(self.whole)
-        only_padding = np.count_nonzero(count_by_row(self._chosen & self.patcher.real) == 0)
-        if only_padding:
-            raise InputError(
-                f"where chooses only padding in {only_padding} of {rows} rows, which would agree with any "
-                f"code. {OWN_POSITION}"
-            )
-        self.heldout = np.zeros(rows, bool)
-        if data.heldout is not None:
-            self.heldout = as_mask(data.heldout, "heldout", rows)
-        self.trained = ~self.heldout
-
+        self.trained = ~heldout_rows(data, len(patcher))
+        whole = patcher.whole[self.trained]
+        ids = as_groups(data.groups, len(patcher), None if parts is None else len(parts))[self.trained]
+        self.groups = _trained_groups(ids)
         if parts is None:
-            with collecting() as warnings:
-                parts = part_codes(model, data, site, options, where)
-            self.patcher.warnings += warnings
-        self.parts = None if parts is None else as_parts(parts, "parts")
-        self.ids = as_groups(data.groups, rows, None if self.parts is None else len(self.parts))
-        self.groups = _trained_groups(self.ids[self.trained])
-        if self.parts is None:
-            self.trained_parts = self.one_hots(self.groups.ids[self.groups.of_row])
+            slots = zip(self.groups.ids[self.groups.of_row].T, self.groups.names, strict=True)
+            self.parts = [slot[:, None] == np.arange(len(names)) for slot, names in slots]
         else:
-            same_rows({"parts[0]": self.parts[0], "whole": self.whole})
-            self.trained_parts = [part[self.trained] for part in self.parts]
-
-        if not np.ptp(self.whole[self.trained], axis=0).any():
+            matrices = as_parts(parts, "parts")
+            same_rows({"parts[0]": matrices[0], "whole": patcher.whole})
+            self.parts = [part[self.trained] for part in matrices]
+        if not np.ptp(whole, axis=0).any():
             raise InputError(f"The code at {site!r} is the same in every trained row. Choose another site.")
-        self.operator = fit_operator(
-            self.trained_parts,
-            self.whole[self.trained],
-            groups=self.ids[self.trained],
-            operator=operator,
-            seed=seed,
-        )
+        self.operator = fit_operator(self.parts, whole, groups=ids, operator=operator, seed=seed)
 
-    def one_hots(self, ids: np.ndarray) -> list[np.ndarray]:
-        """The parts for [m, k] positions among each slot's trained values."""
-        slots = zip(ids.T, self.groups.names, strict=True)
-        return [slot[:, None] == np.arange(len(names)) for slot, names in slots]
 
-    def run_with(self, wholes: np.ndarray, *, keep: bool | np.ndarray) -> Outputs:
-        """The outputs with these [n, d] codes in place of `whole`. `keep` is the runner's."""
-        return self.patcher.run_with_wholes(wholes, self._chosen, keep=keep)
+def heldout_rows(data: Compositions, rows: int) -> np.ndarray:
+    return np.zeros(rows, bool) if data.heldout is None else as_mask(data.heldout, "heldout", rows)
 
 
 def part_codes(
-    model: nn.Module, data: Compositions, site: str, options: RunOptions, where: ArrayLike | None
+    patcher: Patcher,
+    model: nn.Module,
+    data: Compositions,
+    site: str,
+    options: RunOptions,
+    where: ArrayLike | None,
 ) -> Sequence[np.ndarray] | None:
     """The mean-pooled codes of each of the data's parts for the whole at `site`. None if they are labels."""
     if data.parts is None and data.spans is None:
         return None
     if data.whole_spans is not None and where is None:
         raise InputError("whole_spans does not say what to patch. Pass the whole's position as where.")
-    (parts,) = encode_compositions(model, data, site, options, "mean").parts.values()
+    with collecting() as warnings:
+        codes, _ = encode_compositions(model, data, site, options, "mean")
+    patcher.warnings += warnings
+    (parts,) = codes.parts.values()
     return parts
 
 

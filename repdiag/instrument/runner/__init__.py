@@ -19,13 +19,14 @@ from repdiag.instrument.runner.options import LayoutOption, MaskOption, RunOptio
 from repdiag.instrument.runner.outputs import Outputs
 from repdiag.instrument.runner.pooling import Pool
 from repdiag.instrument.runner.recording import SiteValues
-from repdiag.instrument.runner.runner import Edit, ModelRunner, SiteDescription
+from repdiag.instrument.runner.runner import Edit, Keep, ModelRunner, SiteDescription
 
 __all__ = [
     "MASKED_LOGIT",
     "Edit",
     "Generated",
     "Head",
+    "Keep",
     "LayoutOption",
     "MaskOption",
     "ModelRunner",

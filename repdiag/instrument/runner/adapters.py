@@ -44,6 +44,7 @@ class TorchAdapter:
     ignores_padding = False  # whether padding on the right should leave the model's answer as it is
     takes_longer_rows = False  # whether a row may be made longer than its batch, to find a site's axes
     attention_window = 1  # the multiple to which the model pads its inputs itself
+    decides = True  # whether one pass gives the model's answer, which it does not for one that generates
 
     def __init__(self, model: nn.Module, input_batch_dim: int | None) -> None:
         self.model = model
@@ -226,6 +227,10 @@ class HuggingFaceAdapter(TorchAdapter):
         config = getattr(model, "config", None)
         self._has_decoder = getattr(config, "is_encoder_decoder", False)
         self._decoder_is_unread = False
+        generates = hasattr(model, "can_generate") and model.can_generate()  # type: ignore[operator]
+        self.decides = not generates and not (
+            self._has_decoder and getattr(model, "base_model", None) is model
+        )
         is_block_sparse = getattr(config, "attention_type", None) == "block_sparse"
         window = getattr(config, "block_size" if is_block_sparse else "attention_window", None)
         self.attention_window = int(np.max(window or 1))
@@ -318,6 +323,10 @@ class HuggingFaceAdapter(TorchAdapter):
 
 class LensAdapter(HuggingFaceAdapter):
     """Runs a TransformerLens model. It treats padding as the Hugging Face model that it stands for does."""
+
+    def __init__(self, model: nn.Module, input_batch_dim: int | None) -> None:
+        super().__init__(model, input_batch_dim)
+        self.decides = False
 
     def all_sites(self) -> list[str]:
         return [*hook_points(self.model), ROOT]

@@ -113,12 +113,30 @@ class Outputs:
             assert self._model_device is not None
             return function(self._value_on(self._model_device))
 
-    def value_of(self, rows: np.ndarray) -> Any:
-        """`value`, as if the model had been given only these of the rows that were kept."""
+    def of_rows(self, rows: np.ndarray) -> "Outputs":
+        """With a `value` as if the model had been given only these of the rows that were kept."""
         index = torch.from_numpy(rows)
         tensors = {route: one._replace(values=one.values[index]) for route, one in self._tensors.items()}
         lists = {route: _like(items, [items[row] for row in rows]) for route, items in self._lists.items()}
-        return dataclasses.replace(self, _tensors=tensors, _lists=lists, _of_all_rows={}).value
+        return dataclasses.replace(self, _tensors=tensors, _lists=lists, _of_all_rows={})
+
+    def with_decisions(self, decisions: np.ndarray) -> "Outputs":
+        """This output, with logits swapped so that its heads make these [rows, m] decisions, side by side.
+
+        If that changes any, lists with an item for each row are left out, since they may hold the old ones.
+        """
+        routes = {".".join(map(str, route)): route for route in self._tensors}
+        columns = torch.from_numpy(decisions).split([head.decisions[0].numel() for head in self.heads], dim=1)
+        tensors, lists = dict(self._tensors), self._lists
+        for head, wanted in zip(self.heads, columns, strict=True):
+            tensor = tensors[routes[head.name]]
+            own = tensor.values.argmax(dim=-1, keepdim=True)
+            wanted = wanted.reshape(own.shape)
+            swapped = tensor.values.scatter(-1, own, tensor.values.gather(-1, wanted))
+            swapped.scatter_(-1, wanted, tensor.values.gather(-1, own))
+            tensors[routes[head.name]] = tensor._replace(values=swapped)
+            lists = lists if torch.equal(own, wanted) else {}
+        return dataclasses.replace(self, _tensors=tensors, _lists=lists)
 
     def without_value(self) -> "Outputs":
         """Only the heads, so that the logits can be freed."""

@@ -14,6 +14,7 @@ from repdiag.instrument.input_forms import as_texts
 from repdiag.instrument.nested import NoTensor, moved
 from repdiag.instrument.runner.adapters import TorchAdapter, adapter_for
 from repdiag.instrument.runner.generation import Generated, generate
+from repdiag.instrument.runner.heads import Head
 from repdiag.instrument.runner.inputs.batch import Batch
 from repdiag.instrument.runner.inputs.batching import Batcher
 from repdiag.instrument.runner.inputs.texts import Tokens, tokenize, unpadded
@@ -94,23 +95,37 @@ class ModelRunner:
 
     def codes(self, pool: Pool = None) -> dict[str, Tensor]:
         """{site: [n, ...] codes}, pooled as `repdiag.encode` describes. No batch of inputs is kept."""
+        return self.codes_and_heads(pool, rows=0)[0]
+
+    def codes_and_heads(self, pool: Pool, rows: int) -> tuple[dict[str, Tensor], tuple[Head, ...]]:
+        """The codes, and from the same passes the decisions of the model's heads, if it has any.
+
+        rows: how many the inputs hold. With 0, no head is read.
+        """
         require_pool(pool)
         adapter = self._adapter()
-        adapter.skip_output(self._sites)
+        reads_heads = rows > 0 and adapter.decides
+        if not reads_heads:
+            adapter.skip_output(self._sites)
 
-        def record(mix_lengths: bool) -> Recorded:
+        def record(mix_lengths: bool) -> tuple[Recorded, OutputReader]:
             batcher = Batcher(adapter, self.options, mix_lengths, full_width=pool is None)
-            recorder = Recorder(Passes(adapter, self._sites, self.options), pool, check=self.options.check)
+            passes = Passes(adapter, self._sites, self.options)
+            recorder = Recorder(passes, pool, check=self.options.check)
+            reader = OutputReader(passes, rows, np.arange(0), None)
             for batch in batcher.batches(self._inputs):
-                recorder.run(batch)
-            return recorder.finish()
+                done = recorder.run(batch)
+                if reads_heads and batch.rows.max() < rows:  # too many rows are for the caller to refuse
+                    reader.add(batch, done.output)
+                del done  # before the next batch's output is made
+            return recorder.finish(), reader
 
         with leaving_no_trace(self._model, self._inputs):
-            recorded = record(mix_lengths=adapter.ignores_padding)
+            recorded, reader = record(mix_lengths=adapter.ignores_padding)
             if self._should_drop_padding(recorded, adapter):
-                recorded = record(mix_lengths=False)
+                recorded, reader = record(mix_lengths=False)
         warn(recorded.warnings)
-        return recorded.codes()
+        return recorded.codes(), reader.finish().heads
 
     def trace(self, *, keep: Keep = True) -> tuple[dict[str, SiteValues], Outputs]:
         """The sites' unpooled activations and the model's outputs, from the same passes.

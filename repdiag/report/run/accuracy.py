@@ -1,4 +1,4 @@
-"""How accurate a run's model is, before and after adaptation, in figures and in words."""
+"""How accurate a run's model is, overall and in each combination."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,14 +7,18 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from repdiag.core.codes import Codes
 from repdiag.report.cells import is_missing, show, show_share
-from repdiag.runs.evaluation import Answers, Evaluation, Plan
+from repdiag.runs.evaluation import Answers, Evaluation, Exhibit, Heatmap, Plan, Table
 from repdiag.stats.table.columns import listing
 
 _WORST_NAMED = 3
 _OUTCOMES_NAMED = 3
+_BY_COMBINATION = "Accuracy by combination"
+_LARGEST_GRID = (30, 14)  # rows and columns of a heat map whose numbers can still be read
+_MOST_LISTED = 50
 
 
 @dataclass(frozen=True)
@@ -23,9 +27,8 @@ class Accuracy:
 
     seen: float | None  # on the combinations that are not held out
     heldout: float | None
-    adapted_seen: float | None
-    adapted_heldout: float | None
     estimate: float | None  # of `heldout`, made without its labels
+    mended: float | None
     holds_out_combinations: bool  # and not, say, the longest inputs
     by_combination: dict[tuple[Any, ...], float]  # of the held-out combinations or, with none, of all
     part_names: tuple[str, ...]  # what the ids of a combination stand for, if it has several
@@ -33,7 +36,8 @@ class Accuracy:
 
 def accuracy_of(evaluation: Evaluation, codes: Codes) -> Accuracy:
     """The run's own outcomes where it has them, and otherwise what its rows' answers add up to."""
-    answers = evaluation.answers or Answers()
+    answers, facts = evaluation.answers or Answers(), evaluation.facts("estimate") or {}
+    has_estimate = facts.get("method") is not None and facts.get("trusted", True)
 
     def share(outcome: str, correct: Sequence[bool | None], rows: np.ndarray) -> float | None:
         if outcome in evaluation.outcomes:
@@ -44,9 +48,8 @@ def accuracy_of(evaluation: Evaluation, codes: Codes) -> Accuracy:
     return Accuracy(
         seen=share("seen_exact", answers.correct, ~codes.heldout),
         heldout=share("heldout_exact", answers.correct, codes.heldout),
-        adapted_seen=share("adapted_seen_exact", answers.adapted_correct, ~codes.heldout),
-        adapted_heldout=share("adapted_exact", answers.adapted_correct, codes.heldout),
-        estimate=_as_share(evaluation.diagnostics.get("adapted_estimate")),
+        estimate=facts["signals"]["forecast"]["value"] if has_estimate else None,
+        mended=facts["mended"] if has_estimate else None,
         holds_out_combinations=bool(codes.heldout.any()),
         by_combination=_by_combination(evaluation, answers, codes),
         part_names=codes.part_names if codes.groups.ndim == 2 else (),
@@ -60,7 +63,8 @@ def _as_share(value: float | None) -> float | None:
 
 def _by_combination(evaluation: Evaluation, answers: Answers, codes: Codes) -> dict[tuple[Any, ...], float]:
     if evaluation.combinations:
-        return {item.ids: item.exact for item in evaluation.combinations if item.status == "heldout"}
+        status = "heldout" if codes.heldout.any() or evaluation.facts("scored_rows") is None else "seen"
+        return {item.ids: item.exact for item in evaluation.combinations if item.status == status}
     chosen = codes.heldout if codes.heldout.any() else ~codes.heldout
     ids = codes.groups.reshape(len(codes), -1).tolist()
     scores = defaultdict(list)
@@ -70,7 +74,7 @@ def _by_combination(evaluation: Evaluation, answers: Answers, codes: Codes) -> d
     return {combination: fmean(rights) for combination, rights in scores.items()}
 
 
-def accuracy_paragraph(accuracy: Accuracy, evaluation: Evaluation, plan: Plan) -> str:
+def accuracy_sentence(accuracy: Accuracy, evaluation: Evaluation, plan: Plan) -> str:
     if accuracy.heldout is not None:
         heldout, seen = "of held-out inputs", "of seen ones"
         if accuracy.holds_out_combinations:
@@ -78,15 +82,13 @@ def accuracy_paragraph(accuracy: Accuracy, evaluation: Evaluation, plan: Plan) -
         text = f"The model is right on {show_share(accuracy.heldout)} {heldout}"
         if accuracy.seen is not None:
             text += f", and on {show_share(accuracy.seen)} {seen}"
-        return f"{text}. {_worst(accuracy, 'held-out combination')}".strip()
+        return f"{text}."
     if accuracy.seen is not None:
         text = f"The model is right on {show_share(accuracy.seen)} of the inputs that were scored."
-        return f"{text} None of them is held out. {_worst(accuracy, 'combination')}".strip()
+        return f"{text} None of them is held out."
     outcomes = model_outcomes(evaluation)
     if outcomes:
         return _outcomes(outcomes, plan)
-    if accuracy.estimate is not None:
-        return ""
     return "This run has no scored answers of the model, so it does not say how accurate that is."
 
 
@@ -95,8 +97,11 @@ def model_outcomes(evaluation: Evaluation) -> dict[str, float]:
     return {name: value for name, value in evaluation.outcomes.items() if not name.startswith("adapted_")}
 
 
-def _worst(accuracy: Accuracy, noun: str) -> str:
-    scores = accuracy.by_combination
+def worst_combinations(accuracy: Accuracy) -> str:
+    scores, noun = (
+        accuracy.by_combination,
+        "combination" if accuracy.heldout is None else "held-out combination",
+    )
     if len(scores) < 2:
         return ""
     lowest = min(scores.values())
@@ -121,31 +126,37 @@ def _outcomes(outcomes: Mapping[str, float], plan: Plan) -> str:
     return f"The model scores {listing(figures)}." if figures else ""
 
 
-def adaptation_paragraph(accuracy: Accuracy) -> str:
-    sentences = []
-    if accuracy.estimate is not None:
-        sentences.append(
-            "Without the held-out labels, repdiag.adapt estimates the model's accuracy there at "
-            f"{show_share(accuracy.estimate)}."
+def by_combination(evaluation: Evaluation, codes: Codes) -> list[Exhibit]:
+    """Where rows were scored: a heat map of two parts if that can be read, or else a list."""
+    if evaluation.facts("scored_rows") is None or len(evaluation.combinations) < 2:
+        return []
+    names = list(codes.part_names) if codes.groups.ndim == 2 else ["combination"]
+    index = pd.MultiIndex.from_tuples([item.ids for item in evaluation.combinations])
+    accuracy = pd.Series([item.exact for item in evaluation.combinations], index)
+    heldout = pd.Series([item.status == "heldout" for item in evaluation.combinations], index)
+    sizes = index.levshape
+    if len(sizes) == 2 and max(sizes) <= _LARGEST_GRID[0] and min(sizes) <= _LARGEST_GRID[1]:
+        across = int(sizes[1] <= sizes[0])
+        table = accuracy.unstack(across)
+        heatmap = Heatmap(
+            _BY_COMBINATION,
+            "Right answers in percent." + (" Held-out combinations are outlined." if heldout.any() else ""),
+            table.to_numpy(np.float64),
+            rows=list(map(str, table.index)),
+            columns=list(map(str, table.columns)),
+            row_title=names[1 - across],
+            column_title=names[across],
+            value_title="accuracy",
+            marked=heldout.unstack(across, fill_value=False).to_numpy(bool).tolist(),
         )
-    changes = [
-        _change(before, after, where)
-        for before, after, where in (
-            (accuracy.heldout, accuracy.adapted_heldout, "held-out"),
-            (accuracy.seen, accuracy.adapted_seen, "seen"),
-        )
-        if after is not None
-    ]
-    if changes:
-        sentences.append(f"With the adapted answers, read afresh from the codes, {'; '.join(changes)}.")
-    return " ".join(sentences)
+        return [heatmap]
 
-
-def _change(before: float | None, after: float, where: str) -> str:
-    subject = f"accuracy on {where} combinations"
-    if before is None:
-        return f"{subject} is {show_share(after)}"
-    if show_share(before) == show_share(after):
-        return f"{subject} stays at {show_share(after)}"
-    verb = "rises" if after > before else "falls"
-    return f"{subject} {verb} from {show_share(before)} to {show_share(after)}"
+    rows = []
+    for ids, share in accuracy.sort_values(kind="stable").head(_MOST_LISTED).items():
+        rows.append({"combination": ", ".join(map(str, ids)), "accuracy": share})
+        if heldout.any():
+            rows[-1]["held out"] = "yes" if heldout[ids] else "no"
+    caption = "The share of right answers in each combination, from the worst up."
+    if len(rows) < len(accuracy):
+        caption += f" Shown: {len(rows)} of {len(accuracy):,}."
+    return [Table(_BY_COMBINATION, caption, rows)]

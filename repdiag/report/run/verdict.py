@@ -4,10 +4,11 @@ from repdiag.report.cells import show_share
 from repdiag.report.run.accuracy import (
     Accuracy,
     accuracy_of,
-    accuracy_paragraph,
-    adaptation_paragraph,
+    accuracy_sentence,
     model_outcomes,
+    worst_combinations,
 )
+from repdiag.report.run.findings import Words, words_of
 from repdiag.report.run.he_words import binding_paragraph, controls_paragraph, he_paragraph
 from repdiag.runs.evaluation import Evaluation
 from repdiag.runs.reader import Run
@@ -19,25 +20,31 @@ _NOTABLE = 0.05  # a difference in accuracy that is worth acting on
 
 def run_verdict(run: Run, evaluation: Evaluation, summary: Summary) -> list[str]:
     """The verdict's paragraphs. Each says only what this run has the figures for."""
-    accuracy = accuracy_of(evaluation, run.codes())
+    accuracy, words = accuracy_of(evaluation, run.codes()), words_of(evaluation, run.config)
     paragraphs = [
-        accuracy_paragraph(accuracy, evaluation, run.plan),
-        adaptation_paragraph(accuracy),
-        " ".join(evaluation.verdict),
+        f"{accuracy_sentence(accuracy, evaluation, run.plan)} {worst_combinations(accuracy)}".strip(),
+        " ".join(words.estimate),
+        " ".join(words.verdict),
         he_paragraph(run, summary),
         controls_paragraph(run, summary),
         binding_paragraph(run, summary),
-        f"What to try next: {evaluation.next_step or _next_step(accuracy, run, evaluation)}",
+        next_step(run, evaluation, accuracy, words),
     ]
     if summary.headline_warnings():
         paragraphs.append("Read the warnings under Homomorphism Error before relying on these figures.")
     return [paragraph for paragraph in paragraphs if paragraph]
 
 
-def _next_step(accuracy: Accuracy, run: Run, evaluation: Evaluation) -> str:
-    seen, heldout, adapted = accuracy.seen, accuracy.heldout, accuracy.adapted_heldout
+def next_step(run: Run, evaluation: Evaluation, accuracy: Accuracy, words: Words) -> str:
+    return (
+        f"What to try next: {words.next_steps[0] if words.next_steps else _advice(accuracy, run, evaluation)}"
+    )
+
+
+def _advice(accuracy: Accuracy, run: Run, evaluation: Evaluation) -> str:
+    seen, heldout, facts = accuracy.seen, accuracy.heldout, evaluation.facts("estimate")
     if heldout is None:
-        return _next_step_without_accuracy(accuracy, run, evaluation)
+        return _advice_without_accuracy(run, evaluation)
     if seen is not None and seen < _LEARNED:
         return (
             "make the model more accurate on seen combinations first. "
@@ -49,18 +56,16 @@ def _next_step(accuracy: Accuracy, run: Run, evaluation: Evaluation) -> str:
         return "hold out whole combinations, to learn whether these failures are about composition."
 
     collect = "train on more combinations, which repdiag.suggest_combinations helps to choose."
-    if adapted is None:
+    if facts is None:
         return f"{collect} If the model's job is to name the parts, try repdiag.adapt, which needs no labels."
-    if adapted > heldout + _NOTABLE:
+    if facts["method"] == "adapt" and (accuracy.mended or 0) > heldout + _NOTABLE:
         return f"use the answers of repdiag.adapt on new combinations. To mend the model itself, {collect}"
     return collect
 
 
-def _next_step_without_accuracy(accuracy: Accuracy, run: Run, evaluation: Evaluation) -> str:
-    if accuracy.estimate is not None:
-        return "label the few rows that the adaptation's to_check picks, to test its estimate."
+def _advice_without_accuracy(run: Run, evaluation: Evaluation) -> str:
     if run.untrained_step is None:
         return "measure the same network untrained, since untrained networks often have a low HE too."
     if model_outcomes(evaluation):
         return "run other seeds, and analyze their folder to see whether HE predicts the outcome."
-    return "score the model on held-out combinations, since a low HE does not show that it gets them right."
+    return "score each row, and pass that as correct, since a low HE does not show that the model is right."

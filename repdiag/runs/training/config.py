@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from repdiag.core.settings import Settings
+from repdiag.runs.evaluation import HIGHER_IS_BETTER
 
 
 class RunConfig(Settings):
@@ -15,13 +16,7 @@ class RunConfig(Settings):
     CIRCUMSTANCES: ClassVar[tuple[str, ...]] = ("device", "data_dir", "tensorboard")
     # The outcomes that measure generalization, and the direction of each figure that the task records
     PRIMARY: ClassVar[tuple[str, ...]] = ("heldout_exact",)
-    HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = {
-        "seen_exact": True,
-        "heldout_exact": True,
-        "gap_exact": False,
-    } | dict.fromkeys(
-        ("repaired_exact", "forecast", "simulated", "confidence", "atc", "untrained_answers"), True
-    )
+    HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = dict.fromkeys(HIGHER_IS_BETTER, True) | {"gap_exact": False}
 
     task: str
     """The built-in task."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from repdiag.diagnostics.factors.cell_accuracy import cell_accuracy, wilson
-from repdiag.runs.evaluation import Combination, Evaluation, Gallery, Table
+from repdiag.runs.evaluation import Combination, Evaluation, Finding, Gallery, Table
 from repdiag.tasks.grid.config import Config, find_novel
 from repdiag.tasks.grid.data import Grid
 from repdiag.tasks.grid.models import Classifier
@@ -26,7 +26,7 @@ def logits(model: Classifier, grid: Grid, rows: np.ndarray, device: torch.device
 
 
 def evaluate(model: Classifier, grid: Grid, config: Config, device: torch.device) -> Evaluation:
-    """The accuracy on each kind of cell and in each cell, with its sentences and exhibits."""
+    """The accuracy on each kind of cell and in each cell, with its exhibits."""
     rows, names = np.flatnonzero(grid.scored), grid.table.names
     heads = logits(model, grid, rows, device)
     answers = np.stack([head.argmax(dim=1).numpy() for head in heads], axis=1)
@@ -50,28 +50,11 @@ def evaluate(model: Classifier, grid: Grid, config: Config, device: torch.device
         outcomes[f"{status}_exact"] = float(exact[side].mean())
     outcomes["gap_exact"] = result.gap
     counts = {status: int((grid.status == status).sum()) for status in _KINDS}
-    low, high = result.gap_ci
-    known = len(grid.cells) - counts["novel"]
-    sentences = [
-        f"The {config.model} model was trained on {counts['seen']} of the {known} "
-        f"cells of {' × '.join(names)}{_regularizers(config)}.",
-        f"It names every factor of {result.seen:.1%} of new images from those cells and of "
-        f"{result.heldout:.1%} from the {counts['heldout']} held out: a gap of {100 * result.gap:.1f} points "
-        f"(95% interval for these cells: {100 * low:.1f} to {100 * high:.1f}).",
-    ]
-    if result.seen < 0.94:
-        sentences.append(
-            "It is under 94% on seen cells, so the gap may reflect perception as well as recombination."
-        )
     novel = find_novel(config.novel or "none", dict(zip(names, grid.table.levels, strict=True)))
     if novel:
         factor, side = names.index(novel[0]), sides["novel"]
         outcomes["novel_others"] = float(np.delete(right[side], factor, axis=1).all(axis=1).mean())
         outcomes["novel_confidence"] = float(heads[factor][side].softmax(dim=1).amax(dim=1).mean())
-        sentences.append(
-            f"On the never-seen {novel[0]} ({novel[1]}) it scores {outcomes['novel_exact']:.1%}, since "
-            f"nothing taught it the name, and gets the other factors right in {outcomes['novel_others']:.1%}."
-        )
 
     by_cell = {int(cell): float(exact[cell_of == cell].mean()) for cell in np.unique(cell_of)}
     summary = []
@@ -95,7 +78,11 @@ def evaluate(model: Classifier, grid: Grid, config: Config, device: torch.device
         caption += f" For other cells like these, the gap's 95% interval is {low:.0%} to {high:.0%}."
     return Evaluation(
         outcomes=outcomes,
-        sentences=sentences,
+        findings=[
+            Finding(
+                "grid_model", {"factors": names, "cells": counts, "gap_ci": result.gap_ci, "novel": novel}
+            )
+        ],
         combinations=[
             Combination(ids=grid.table.values(grid.cells[cell]), status=grid.status[cell].item(), exact=share)
             for cell, share in by_cell.items()
@@ -103,18 +90,6 @@ def evaluate(model: Classifier, grid: Grid, config: Config, device: torch.device
         ],
         exhibits=[_gallery(grid, by_cell), Table("Accuracy by kind of cell", caption, summary)],
     )
-
-
-def _regularizers(config: Config) -> str:
-    """The end of a sentence that names the run's extra losses. Empty if it has none."""
-    text = ""
-    if config.he_reg:
-        text += f", with the HE loss at weight {config.he_reg:g}"
-    if config.recombine:
-        text += f", with recombination at weight {config.recombine:g} into {config.recombine_into} cells"
-        if config.recombine_into == "all":
-            text += ", which trains on the held-out cells' labels"
-    return text
 
 
 def _gallery(grid: Grid, by_cell: dict[int, float]) -> Gallery:

@@ -4,7 +4,7 @@ import torch
 
 from repdiag.diagnostics.factors.table import cell_name
 from repdiag.instrument.audits.leak_audit import leak_audit
-from repdiag.runs.evaluation import Evaluation, Table
+from repdiag.runs.evaluation import Evaluation, Finding, Table
 from repdiag.tasks.grid.augment import Augment
 from repdiag.tasks.grid.data import Grid
 from repdiag.tasks.grid.models import Classifier
@@ -28,18 +28,7 @@ def evaluate(reader: Classifier, grid: Grid, augment: Augment, seed: int, device
         seed=seed,
     )
     assert audit.sensitivity is not None
-    figures = (
-        f"{audit.rate:.1%} of augmented images are read as held-out cells, "
-        f"against {audit.baseline:.1%} without augmentation"
-    )
     poor_reader = audit.sensitivity < 0.8 or audit.baseline > 0.05
-    if audit.leaks:
-        verdict = f"The augmentations ({augment.describe()}) leak, which spoils the held-out score"
-    elif poor_reader:
-        verdict = "The leak audit's reader is too poor to clear the augmentations"
-    else:
-        verdict = f"The audit finds no leak in the augmentations ({augment.describe()})"
-    sentence = f"{verdict}: {figures}."
     caption = (
         "A separate network, trained on every cell, reads the factors of images from the training cells "
         f"before and after augmentation. It recognises {audit.sensitivity:.0%} of true held-out images as "
@@ -55,13 +44,11 @@ def evaluate(reader: Classifier, grid: Grid, augment: Augment, seed: int, device
         for cell, (rate, baseline) in zip(cells, shares, strict=True)
     ]
     return Evaluation(
-        outcomes={},
         diagnostics={
             "leak_rate": audit.rate,
             "leak_baseline": audit.baseline,
             "leak_found": float(audit.leaks),
         },
-        sentences=[sentence],
-        warnings=[sentence] if audit.leaks or poor_reader else [],
+        findings=[Finding("leak_audit", {"augmentations": augment.describe(), "poor_reader": poor_reader})],
         exhibits=[Table("Leak audit", caption, rows)],
     )

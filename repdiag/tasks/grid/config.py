@@ -26,15 +26,7 @@ class Config(RunConfig):
 
     CIRCUMSTANCES: ClassVar[tuple[str, ...]] = (*RunConfig.CIRCUMSTANCES, "factors_file")
     HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = RunConfig.HIGHER_IS_BETTER | dict.fromkeys(
-        (
-            "unused_exact",
-            "novel_exact",
-            "nearest_exact",
-            "adapted_exact",
-            "adapted_seen_exact",
-            "adapted_estimate",
-        ),
-        True,
+        ("unused_exact", "novel_exact"), True
     )
 
     task: Literal["grid"] = "grid"

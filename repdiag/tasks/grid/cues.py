@@ -10,7 +10,7 @@ from torch import Tensor
 from repdiag.diagnostics.factors.cell_accuracy import wilson
 from repdiag.instrument.audits.frequency_reliance import frequency_reliance
 from repdiag.instrument.audits.shape_bias import shape_bias
-from repdiag.runs.evaluation import Evaluation, Exhibit, Gallery
+from repdiag.runs.evaluation import Evaluation, Exhibit, Gallery, finding
 from repdiag.tasks.exhibits import model_texture, reliance_curves
 from repdiag.tasks.grid.data import Grid
 from repdiag.tasks.grid.models import SITES, Classifier
@@ -32,7 +32,7 @@ def cue_conflict(model: Classifier, grid: Grid, device: torch.device) -> Evaluat
     """
     shape, texture = grid.factor("shape"), grid.factor("texture")
     if shape is None or texture is None:
-        return Evaluation({})
+        return Evaluation()
     rows = grid.sample(grid.test & grid.within("seen", "unused"), _CONFLICT_IMAGES)
     labels = grid.table.codes[:, [shape, texture]]
     shapes, textures = (np.unique(column) for column in labels[rows].T)
@@ -59,7 +59,7 @@ def cue_conflict(model: Classifier, grid: Grid, device: torch.device) -> Evaluat
                 followed[pairs[0, a], pairs[1, b]] += for_shape
                 decided[pairs[0, a], pairs[1, b]] += for_shape + for_texture
     if not decided.total():
-        return Evaluation({})
+        return Evaluation()
 
     bias, (low, high) = followed.total() / decided.total(), wilson(followed.total(), decided.total())
     shapes, textures = shapes[:_SHOWN], textures[:_SHOWN]
@@ -85,8 +85,7 @@ def cue_conflict(model: Classifier, grid: Grid, device: torch.device) -> Evaluat
             for t in textures
         ],
     )
-    sentence = f"When shape and texture conflict, it follows shape in {bias:.0%} of its decisions."
-    return Evaluation({}, {"shape_bias": bias}, [sentence], exhibits=[gallery])
+    return Evaluation(diagnostics={"shape_bias": bias}, exhibits=[gallery]) + finding("shape_bias")
 
 
 def frequencies(model: Classifier, grid: Grid, device: torch.device) -> Evaluation:
@@ -108,7 +107,7 @@ def frequencies(model: Classifier, grid: Grid, device: torch.device) -> Evaluati
         )
         for band, kept in (("low", "up to"), ("high", "above"))
     ]
-    return Evaluation({}, exhibits=exhibits)
+    return Evaluation(exhibits=exhibits)
 
 
 def sensitivity(model: Classifier, grid: Grid, device: torch.device) -> Evaluation:

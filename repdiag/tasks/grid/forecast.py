@@ -1,102 +1,102 @@
-"""The adaptation, the forecast, the repair and the simulation of a trained classifier."""
-
-import dataclasses
+"""The estimate of a trained classifier's held-out accuracy, and its mended answers."""
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from repdiag.core.codes import Codes
 from repdiag.core.errors import attempt
-from repdiag.diagnostics.adaptation.heldout import RowsForAdapt
-from repdiag.diagnostics.adaptation.result import Adaptation
+from repdiag.diagnostics.forecast import Forecast
+from repdiag.diagnostics.heldout import adapted_answers, forecast_by_adapt, scored_by_ids
 from repdiag.instrument.capture import capture
 from repdiag.instrument.compositions import Compositions
-from repdiag.instrument.interventions.forecast import forecast
 from repdiag.instrument.interventions.simulate import simulate
-from repdiag.runs.adaptations import adaptation_evaluation
 from repdiag.runs.answers import row_answers
-from repdiag.runs.evaluation import Answers, Evaluation, Gallery
+from repdiag.runs.evaluation import Answers, Evaluation, Exhibit, Gallery
 from repdiag.runs.forecasts import failing_examples, forecast_evaluation
 from repdiag.tasks.grid.accuracy import logits
 from repdiag.tasks.grid.data import Grid
-from repdiag.tasks.grid.models import OPERATOR_SITE, Classifier
+from repdiag.tasks.grid.models import OPERATOR_SITE, SITES, Classifier
 
 _TRAINED_ROWS = 768
 _EXAMPLES = 8
 
 
+def observe(model: Classifier, grid: Grid, rows: np.ndarray, *, with_answers: bool = False) -> Codes:
+    """The codes of the images with these indices, and if wanted the values that the model names."""
+    with capture(model, SITES) as wholes:
+        heads = logits(model, grid, rows, next(model.parameters()).device)
+    columns = grid.columns(rows)
+    codes = Codes(
+        [(column[:, None] == np.unique(column)).astype(np.float32) for column in columns.values()],
+        dict(wholes),
+        np.stack(list(columns.values()), axis=1),
+        labels=columns,
+        heldout=grid.within("heldout")[rows],
+        part_names=grid.table.names,
+    )
+    if not with_answers:
+        return codes
+    confidence = np.prod([head.double().softmax(dim=1).amax(dim=1).numpy() for head in heads], axis=0)
+    return codes.with_answers(_named(grid, heads), confidence)
+
+
+def _named(grid: Grid, heads: list[Tensor]) -> pd.DataFrame:
+    factors = zip(grid.table.names, grid.table.levels, heads, strict=True)
+    return pd.DataFrame(
+        {name: np.array(values)[head.argmax(dim=1).cpu().numpy()] for name, values, head in factors}
+    )
+
+
 def evaluate(model: Classifier, grid: Grid) -> Evaluation:
     """Everything is fitted on test images of the seen cells, and applied to every scored held-out one."""
     trained = grid.sample(grid.test & grid.within("seen"), _TRAINED_ROWS)
-    rows = np.concatenate([trained, np.flatnonzero(grid.scored & grid.within("heldout"))])
+    heldout = np.flatnonzero(grid.scored & grid.within("heldout"))
+    codes = observe(model, grid, np.concatenate([trained, heldout]), with_answers=True)
+    forecast = scored_by_ids(forecast_by_adapt(codes, OPERATOR_SITE))
 
-    codes, answers = _read(model, grid, rows)
-    heldout = np.arange(len(rows)) >= len(trained)
-    marked = RowsForAdapt(codes, pd.DataFrame(grid.columns(rows)), heldout, answers, seed=0)
-    adapted = adaptation_evaluation(marked, OPERATOR_SITE)
-    adapted = dataclasses.replace(adapted, answers=recorded_answers(model, grid, marked.outcome[0]))
-    return adapted + _forecast(model, grid, trained, rows)
+    def exact(heads: list[Tensor], wanted: np.ndarray) -> np.ndarray:
+        return (_named(grid, heads).to_numpy() == wanted).all(axis=1)
 
-
-def recorded_answers(model: Classifier, grid: Grid, adaptation: Adaptation | None = None) -> Answers:
-    """The answers for the rows whose codes the run records."""
-    codes, answers = _read(model, grid, grid.recorded)
-    adapted = None if adaptation is None else adaptation.predict(codes, answers)
-    return row_answers(len(codes), answers=answers, truth=grid.columns(grid.recorded), adapted=adapted)
-
-
-def _read(model: Classifier, grid: Grid, rows: np.ndarray) -> tuple[np.ndarray, pd.DataFrame]:
-    """The codes of the images with these indices, and the values that the model names."""
-    with capture(model, OPERATOR_SITE) as codes:
-        heads = logits(model, grid, rows, next(model.parameters()).device)
-    factors = zip(grid.table.names, grid.table.levels, heads, strict=True)
-    answers = {name: np.array(values)[head.argmax(dim=1).numpy()] for name, values, head in factors}
-    return codes[OPERATOR_SITE].numpy(), pd.DataFrame(answers)
-
-
-def _forecast(model: Classifier, grid: Grid, trained: np.ndarray, rows: np.ndarray) -> Evaluation:
-    """rows: indices of images. The first of them are `trained`, and the others are held out."""
-    ids, heldout = np.stack(list(grid.columns(rows).values()), axis=1), np.arange(len(rows)) >= len(trained)
-
-    def named(heads: list[Tensor]) -> np.ndarray:
-        pairs = zip(grid.table.levels, heads, strict=True)
-        return np.stack(
-            [np.array(values)[head.argmax(dim=1).cpu().numpy()] for values, head in pairs], axis=1
-        )
-
-    def exact(heads: list[Tensor], wanted: np.ndarray = ids) -> np.ndarray:
-        return (named(heads) == wanted).all(axis=1)
-
-    data = Compositions(None, grid.images(rows), ids, heldout=heldout)
-    result, notes = attempt(lambda: forecast(model, data, OPERATOR_SITE, correct=exact, logits=list))
-    if result is None:
-        return Evaluation({}, sentences=[f"There is no forecast. {notes[0]}"])
-    seen = Compositions(None, data.whole[: len(trained)], ids[~heldout])
-    cells = np.unique(ids[heldout], axis=0)
+    seen = Compositions(None, grid.images(trained), codes.groups[~codes.heldout])
+    cells = np.unique(codes.groups[codes.heldout], axis=0)
     simulation, _ = attempt(lambda: simulate(model, seen, OPERATOR_SITE, cells, exact))
-    evaluation = forecast_evaluation(
-        result, OPERATOR_SITE, simulated=simulation.accuracy if simulation else None
+    evaluation = forecast_evaluation(forecast, simulated=simulation.accuracy if simulation else None)
+    return evaluation + Evaluation(
+        exhibits=_failures(grid, heldout, forecast), answers=recorded_answers(model, grid, forecast)
     )
-    nearest = float((np.array(result.by_row["nearest"].tolist()) == ids[heldout]).all(axis=1).mean())
-    sentence = f"Naming the cell whose predicted code is nearest, in place of the heads, gives {nearest:.1%}."
-    evaluation += Evaluation({"nearest_exact": nearest}, sentences=[sentence])
-    if not len(shown := failing_examples(result, _EXAMPLES)):
-        return evaluation
-    images = data.whole[len(trained) + shown]
-    answers = (
-        named(model(images.to(model.heads[0].get_parameter("bias").device))),
-        named(result.repaired)[shown],
-    )
+
+
+def recorded_answers(model: Classifier, grid: Grid, forecast: Forecast | None = None) -> Answers:
+    """The answers for the rows whose codes the run records. Those of seen cells need no mending."""
+    codes = observe(model, grid, grid.recorded, with_answers=True)
+    answers, adapted = pd.DataFrame(codes.answers, columns=list(codes.answer_names)), None
+    if forecast is not None and forecast.adaptation is not None and forecast.accuracy is not None:
+        adapted, new = answers.copy(), ~grid.within("seen")[grid.recorded]
+        adapted[new] = forecast.adaptation.predict(
+            codes.whole[OPERATOR_SITE][new], answers[new], all_new=True
+        )
+    return row_answers(len(codes), answers=answers, truth=codes.labels, adapted=adapted)
+
+
+def _failures(grid: Grid, heldout: np.ndarray, forecast: Forecast) -> list[Exhibit]:
+    """heldout: the indices of the forecast's images."""
+    shown = failing_examples(forecast, _EXAMPLES)
+    if forecast.accuracy is None or not len(shown):
+        return []
+    codes = forecast.codes
+    assert codes.answers is not None
+    truth = codes.groups[codes.heldout][shown]
+    answers = codes.answers[codes.heldout][shown], adapted_answers(forecast).to_numpy()[shown]
     gallery = Gallery(
         "Failures and their repairs",
         "Held-out images that the model misnamed, evenly spaced, under their true cells. Below each is its "
-        "answer, and its answer with the operator's code for the nearest cell. Repairs that are right are "
-        "outlined.",
-        torch.stack([images.permute(0, 2, 3, 1)] * 2).numpy(),
-        rows=["answer", "repaired"],
-        columns=["\n".join(cell) for cell in ids[heldout][shown]],
+        "answer, and then the mended one. Those that are right are outlined.",
+        torch.stack([grid.images(heldout[shown]).permute(0, 2, 3, 1)] * 2).numpy(),
+        rows=["answer", "mended"],
+        columns=["\n".join(cell) for cell in truth],
         notes=[["\n".join(cell) for cell in row] for row in answers],
-        marked=[(row == ids[heldout][shown]).all(axis=1).tolist() for row in answers],
+        marked=[(row == truth).all(axis=1).tolist() for row in answers],
     )
-    return evaluation + Evaluation({}, exhibits=[gallery])
+    return [gallery]

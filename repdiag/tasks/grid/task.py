@@ -1,17 +1,15 @@
 """The grid task, as the shared loop sees it."""
 
-import numpy as np
 import torch
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import collecting
-from repdiag.instrument.capture import capture
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.tasks.grid import accuracy, audit, cues, forecast
 from repdiag.tasks.grid.augment import Augment
 from repdiag.tasks.grid.config import Config
 from repdiag.tasks.grid.data import load_grid
-from repdiag.tasks.grid.models import SITES, Classifier
+from repdiag.tasks.grid.models import Classifier
 from repdiag.tasks.grid.training import model_stage, new_reader, train_reader
 
 _SPECTRUM_IMAGES = 96
@@ -37,21 +35,7 @@ class GridTask:
         )
 
     def codes(self) -> dict[str, Codes]:
-        grid = self.grid
-        rows = grid.recorded
-        with capture(self.model, SITES) as wholes:
-            accuracy.logits(self.model, grid, rows, self.device)
-        columns = grid.columns(rows)
-        one_hots = [(column[:, None] == np.unique(column)).astype(np.float32) for column in columns.values()]
-        codes = Codes(
-            one_hots,
-            dict(wholes),
-            np.stack(list(columns.values()), axis=1),
-            labels=columns,
-            heldout=grid.within("heldout")[rows],
-            part_names=grid.table.names,
-        )
-        return {"cell": codes}
+        return {"cell": forecast.observe(self.model, self.grid, self.grid.recorded)}
 
     def evaluate(self) -> Evaluation:
         grid, device = self.grid, self.device
@@ -60,7 +44,7 @@ class GridTask:
             if self.config.forecast:
                 evaluation += forecast.evaluate(self.model, grid)
             else:
-                evaluation += Evaluation({}, answers=forecast.recorded_answers(self.model, grid))
+                evaluation += Evaluation(answers=forecast.recorded_answers(self.model, grid))
             reader = self.networks.get("reader")
             if reader is not None:
                 train_reader(reader, grid, self.config, device)
@@ -71,7 +55,7 @@ class GridTask:
             evaluation += cues.sensitivity(self.model, grid, device)
         shown = grid.sample(grid.test & grid.within("seen"), _SPECTRUM_IMAGES)
         names = dict(zip(grid.table.names, map(list, grid.table.levels), strict=True))
-        return evaluation + Evaluation({}, images={"inputs": grid.images(shown).numpy()}, names=names)
+        return evaluation + Evaluation(images={"inputs": grid.images(shown).numpy()}, names=names)
 
 
 def build(config: Config, device: torch.device) -> GridTask:

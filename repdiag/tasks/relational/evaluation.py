@@ -10,17 +10,17 @@ from torch import Tensor
 from repdiag.core.errors import attempt
 from repdiag.instrument.audits.frequency_reliance import FrequencyReliance, frequency_reliance
 from repdiag.instrument.interventions.interchange import causal_he
-from repdiag.runs.evaluation import Combination, Evaluation, Table
+from repdiag.runs.evaluation import Combination, Evaluation, Table, finding
 from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.shared import once_per_process
-from repdiag.tasks.relational import exhibits, forecast, frequencies, topology, wording
+from repdiag.tasks.relational import exhibits, forecast, frequencies, topology
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import Digits
 from repdiag.tasks.relational.display import slots
 from repdiag.tasks.relational.networks import Pipeline, Reader
 from repdiag.tasks.relational.objective import REGULARIZED_SITE
 from repdiag.tasks.relational.pairs import PairSplit
-from repdiag.tasks.relational.relations import ANSWERED, Pair, statements
+from repdiag.tasks.relational.relations import ANSWERED, FORMS, Pair, asked_for, statements
 
 ROWS_AT_ONCE = 128
 _OWN_DIGITS = 1000
@@ -82,8 +82,6 @@ def evaluate(trial: Trial, wanted: Tensor, codes: Tensor) -> Evaluation:
     evaluation = Evaluation(
         outcomes=outcomes,
         diagnostics={"causal_survival": survival},
-        sentences=wording.sentences(config, split, outcomes),
-        warnings=wording.doubts(outcomes),
         combinations=[
             Combination.parse({"ids": pair, "status": split.status(pair), "exact": float(exact)})
             for pair, exact in zip(split.pairs, scores["auditor"]["exact"], strict=True)
@@ -100,6 +98,15 @@ def evaluate(trial: Trial, wanted: Tensor, codes: Tensor) -> Evaluation:
             "real digits": real[:500, 0].cpu().numpy(),
         },
         real_images="real digits",
+    )
+    pairs = {
+        "all": len(split.pairs),
+        "seen": len(split.seen),
+        "heldout": len(split.heldout),
+        "familiar": len(familiar),
+    }
+    evaluation += finding(
+        "relational_model", form=FORMS[config.relation], asked_for=asked_for(config.relation), pairs=pairs
     )
     if config.forecast:
         evaluation += forecast.evaluate(split, trial.pipeline, trial.judge, trial.auditor, wanted, codes)

@@ -12,8 +12,7 @@ from repdiag.runs.evaluation import Curves, Gallery, Heatmap, Table
 from repdiag.tasks.exhibits import heldout_map, reliance_curves
 from repdiag.tasks.relational.display import Display
 from repdiag.tasks.relational.pairs import PairSplit, name
-from repdiag.tasks.relational.relations import SIGNS, Pair, statements, written
-from repdiag.tasks.relational.wording import asked_for
+from repdiag.tasks.relational.relations import SIGNS, Pair, asked_for, statements, written
 
 _SHOWN_PAIRS = 4
 _SHOWN_STYLES = 4

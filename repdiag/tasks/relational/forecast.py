@@ -5,9 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from repdiag.core.errors import attempt
+from repdiag.diagnostics.forecast import NO_ESTIMATE
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.forecast import forecast
-from repdiag.runs.evaluation import Evaluation, Gallery
+from repdiag.runs.evaluation import Evaluation, Gallery, finding
 from repdiag.runs.forecasts import failing_examples, forecast_evaluation
 from repdiag.tasks.relational.networks import Pipeline, Reader
 from repdiag.tasks.relational.objective import REGULARIZED_SITE
@@ -58,10 +59,10 @@ def evaluate(
         )
     )
     if result is None:
-        return Evaluation({}, sentences=[f"There is no forecast. {notes[0]}"])
-    evaluation = forecast_evaluation(result, REGULARIZED_SITE)
+        return finding("note", text=f"{NO_ESTIMATE}. {notes[0]}")
+    evaluation = forecast_evaluation(result)
     shown = failing_examples(result, _EXAMPLES).tolist()
-    if not shown:
+    if not shown or not result.trusted:
         return evaluation
     chosen = np.flatnonzero(heldout)[shown].tolist()
     displays = [pipeline(codes[chosen]), result.repaired["displays"][shown].to(codes.device)]
@@ -74,4 +75,4 @@ def evaluate(
         columns=[written(split.relation, symbols) for symbols in wanted[chosen].tolist()],
         notes=[[f"read {written(split.relation, s)}" for s in read(row).tolist()] for row in displays],
     )
-    return evaluation + Evaluation({}, exhibits=[gallery])
+    return evaluation + Evaluation(exhibits=[gallery])

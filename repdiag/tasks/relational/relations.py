@@ -12,6 +12,10 @@ FORMS = {">": "X > Y", "<": "X < Y", "compare": "X <, = or > Y", "minus": "X −
 EVERY_PAIR = [(x, y) for x in range(10) for y in range(10)]
 
 
+def asked_for(relation: str) -> str:
+    return {"compare": "both digits and the sign", "minus": "all three digits"}.get(relation, "both digits")
+
+
 def sign(pair: Pair) -> str:
     left, right = pair
     if left == right:

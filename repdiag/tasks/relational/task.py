@@ -81,7 +81,7 @@ class Relational:
         trial = evaluation.Trial(
             self.config, self.split, self.pipeline, self.judge, self.auditor, self.digits
         )
-        return evaluation.evaluate(trial, wanted, codes) + Evaluation({}, answers=self._answers())
+        return evaluation.evaluate(trial, wanted, codes) + Evaluation(answers=self._answers())
 
     def _answers(self) -> Answers:
         """What the auditor reads in the display of each recorded row."""

@@ -1,4 +1,4 @@
-"""Accuracy under greedy decoding, and the sentences that describe the run."""
+"""Accuracy under greedy decoding."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,10 +6,11 @@ from statistics import fmean
 
 import numpy as np
 
-from repdiag.diagnostics.baselines import auc, average_thresholded_confidence
+from repdiag.diagnostics.auc import auc
+from repdiag.diagnostics.estimates import average_thresholded_confidence
 from repdiag.runs.answers import row_answers
-from repdiag.runs.evaluation import Answers, Combination, Evaluation
-from repdiag.runs.forecasts import signals_evaluation
+from repdiag.runs.evaluation import Answers, Combination, Evaluation, finding
+from repdiag.runs.forecasts import estimate_evaluation
 from repdiag.tasks.scan import exhibits
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.decoding import Answer, decode, decode_with_confidence
@@ -54,7 +55,6 @@ def evaluate(
         combinations = [Combination(ids=pair, status=split.status[pair], exact=exact[pair]) for pair in exact]
     evaluation = Evaluation(
         outcomes=outcomes,
-        sentences=_sentences(config, split, outcomes, len(seen)),
         combinations=combinations,
         exhibits=[
             exhibits.by_combination(split, exact if split.pairs("heldout") else by_side["heldout"]),
@@ -63,6 +63,9 @@ def evaluate(
             *exhibits.attention(model, vocabulary, split.test),
         ],
     )
+    new_pairs = len(split.pairs("heldout")) if split.tests_pairs() else 0
+    commands = {"train": len(split.train), "scored": len(seen), "test": len(split.test)}
+    evaluation += finding("scan_model", pairs=len(split.status), new_pairs=new_pairs, **commands)
     if config.forecast:
         evaluation += _baselines(answers["seen"], answers["heldout"])
     return evaluation
@@ -99,9 +102,7 @@ def _baselines(seen: list[Answer], heldout: list[Answer]) -> Evaluation:
         "confidence": float(confidence.mean()),
         "atc": average_thresholded_confidence(seen_confidence, seen_exact, confidence),
     }
-    sentence = "Without labels, its confidence forecasts {confidence:.1%} held out, and ATC {atc:.1%}."
-    evaluation = signals_evaluation(estimates, float(exact.mean()), {"confidence": auc(-confidence, ~exact)})
-    return evaluation + Evaluation({}, sentences=[sentence.format(**estimates)])
+    return estimate_evaluation(None, estimates, float(exact.mean()), {"confidence": auc(-confidence, ~exact)})
 
 
 def _by_pair(answers: list[Answer]) -> dict[Pair, float]:
@@ -126,47 +127,3 @@ def _by_clauses(split: CommandSplit, answers: list[Answer]) -> list[Combination]
         ids = tuple(" ".join(clause) for clause in clauses_of(answer.command))
         combinations.append(Combination(ids=ids, status=status, exact=answer.exact))
     return combinations
-
-
-def _sentences(config: Config, split: CommandSplit, outcomes: dict[str, float], scored: int) -> list[str]:
-    language = {
-        "mini": f"the mini grammar, with {config.train_pairs} of its {len(split.status)} verb-modifier pairs",
-        "full": f"SCAN's {config.split} split",
-        "files": f"{len(split.train):,} lines of your training file",
-    }[config.grammar]
-    shown = {name: f"{exhibits.percent(value, 1)}%" for name, value in outcomes.items()}
-    used = "; ".join(_extras(config))
-    if split.tests_pairs():
-        kind = f", which try {len(split.pairs('heldout'))} verb-modifier pairs that it never saw,"
-    else:
-        kind = ", which are longer," if config.split == "length" else ""
-    sentences = [
-        f"A {config.layers}-layer Transformer of width {config.width} was trained for {config.steps:,} steps "
-        f"on {language}." + (f" This run has {used}." if used else ""),
-        f"It gets {shown['seen_exact']} of {scored:,} training commands exactly right "
-        f"(token accuracy {shown['seen_token']}).",
-        f"Of {len(split.test):,} held-out commands{kind} it gets {shown['heldout_exact']} exactly "
-        f"right (token accuracy {shown['heldout_token']}).",
-    ]
-    if outcomes["seen_exact"] < 0.9:
-        sentences.append(
-            "It fails on training commands too, so held-out failures need not be about composition."
-        )
-    return sentences
-
-
-def _extras(config: Config) -> list[str]:
-    """A phrase for each option that sets the run apart from plain training."""
-    extras = []
-    if config.noise:
-        extras.append(f"up to {config.noise} noise words in each training command")
-    if config.curriculum:
-        extras.append("a short-to-long curriculum")
-    if config.he_reg:
-        extras.append(f"the HE loss at weight {config.he_reg:g}")
-    if config.freeze:
-        extras.append(f"{', '.join(config.freeze)} frozen")
-    if config.ablate:
-        when = " after training" if config.ablate_when == "testing" else ""
-        extras.append(f"{', '.join(config.ablate)} ablated{when}")
-    return extras

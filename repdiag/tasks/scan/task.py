@@ -70,7 +70,6 @@ class ScanTask:
         commands = self.compositions[self.config.he_composition].wholes
         recorded = [Example(command, self.reader.actions(command)) for command in commands]
         return evaluation + Evaluation(
-            {},
             names=names(self.vocabulary, self.compositions),
             answers=recorded_answers(self.split, self.vocabulary, self.model, recorded),
         )

@@ -4,13 +4,11 @@ import dataclasses
 from collections.abc import Iterator
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import attempt
 from repdiag.diagnostics.binding import measure, plan
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.orders import shares_values
 from repdiag.runs.summary import Record
 from repdiag.workflows.measure.diagnostic import Options, kept_rows, record
-from repdiag.workflows.measure.he import he_of_rows
 
 LOW_HE = 0.2
 
@@ -32,16 +30,15 @@ def binding(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     if measured.result is None:
         yield measured
         return
-    bag = _bag_of_parts(codes, site, options, measured) if measured.result.at_chance else ()
+    bag = _bag_of_parts(site, options, measured) if measured.result.at_chance else ()
     measured.details["bag_of_parts"] = bool(bag)
     yield dataclasses.replace(measured, warnings=bag + measured.warnings)
 
 
-def _bag_of_parts(codes: Codes, site: str, options: Options, measured: Record) -> tuple[str, ...]:
+def _bag_of_parts(site: str, options: Options, measured: Record) -> tuple[str, ...]:
     """The warning, if HE is low. It has no measured figure, so that it is said once for all its sites."""
-    fit = {"operator": options.operator, "holdout": options.holdout, "seed": options.seed}
-    he, _ = attempt(lambda: he_of_rows(codes, site, kept_rows(codes), interval=False, controls=False, **fit))
-    if he is None or he.value >= LOW_HE:
+    he = options.take("he", site)[0]
+    if he.value is None or he.value >= LOW_HE:
         return ()
     return (
         f"The code is a bag of parts: HE is under {LOW_HE}, but binding is at chance. It says which values "

@@ -21,7 +21,7 @@ class Options:
         interval, controls: Whether those are worth their time. Neither changes a value.
         evaluation: What was found out with the live model, such as each combination's accuracy.
         seed: Fixes the folds and the controls.
-        he: HE's record for the same codes and site, if it has been taken, to spare doing its work again.
+        take: From a diagnostic's name and a site to its records for the same codes, each measured only once.
     """
 
     operator: str
@@ -29,8 +29,8 @@ class Options:
     interval: bool
     controls: bool
     evaluation: Evaluation
-    seed: int = 0
-    he: Record | None = None
+    seed: int
+    take: Callable[[str, str], list[Record]]
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Diagnostic:
         higher_is_better: For generalization, by hypothesis. None where nothing is expected.
         about: A sentence for the report.
         per_site: False if it describes the run, and is taken once.
+        on_request: True if it is taken only when it is named, as a run is saved.
     """
 
     name: str
@@ -52,6 +53,7 @@ class Diagnostic:
     higher_is_better: bool | None
     about: str
     per_site: bool = True
+    on_request: bool = False
 
 
 def record(

@@ -1,16 +1,18 @@
 """Take the table's diagnostics on sets of codes, each measurement once."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from repdiag.core.codes import Codes
-from repdiag.runs.evaluation import Evaluation, Measure
+from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.summary import Record
 from repdiag.workflows.measure.diagnostic import Diagnostic, Options
 from repdiag.workflows.measure.table import DIAGNOSTICS
 
-Taken = dict[tuple[str, Measure, int], list[Record]]  # by diagnostic, measure and step
+Key = tuple[str, Measure, int]  # a diagnostic's name, where it is taken, and the step
+Taken = dict[Key, list[Record]]
 _CODES_IN_MEMORY = 3  # the trained network's, the untrained one's, and those of a step between
 
 
@@ -19,24 +21,28 @@ class Engine:
 
     Args:
         codes: Gives the codes of a composition at a step.
-        headline: The composition and site that stand for the run.
+        plan: Has the composition and site that stand for the run, and the seed.
         evaluation: Is about the headline composition.
-        seed: Fixes the folds and the controls.
+        taken: What has been measured on these codes. New records are added to it.
     """
 
     def __init__(
-        self, codes: Callable[[str, int], Codes], headline: Measure, evaluation: Evaluation, *, seed: int = 0
+        self,
+        codes: Callable[[str, int], Codes],
+        plan: Plan,
+        evaluation: Evaluation | None = None,
+        taken: Taken | None = None,
     ) -> None:
         self.codes = functools.lru_cache(_CODES_IN_MEMORY)(codes)
-        self._headline = headline
-        self._evaluation = evaluation
-        self._seed = seed
-        self._taken: Taken = {}
+        self.plan = plan
+        self.evaluation = evaluation or Evaluation()
+        self.taken = {} if taken is None else taken
+        self._asked: Taken = {}
 
     @property
     def records(self) -> list[Record]:
-        """All that has been measured, in the order in which it was first asked for."""
-        return [record for records in self._taken.values() for record in records]
+        """All that has been asked for, in that order."""
+        return [record for records in self._asked.values() for record in records]
 
     def take(
         self,
@@ -47,28 +53,32 @@ class Engine:
         interval: bool = False,
         controls: bool = False,
     ) -> list[Record]:
-        """The records of the diagnostics named in `kinds`, by default all, at one site.
+        """The records of the diagnostics named in `kinds`, by default all that need no request, at one site.
 
         A diagnostic that was taken before is not taken again, so ask for its interval and controls first.
         """
-        is_headline_composition = measure.composition == self._headline.composition
-        evaluation = self._evaluation if is_headline_composition else Evaluation({})
-        options = Options(measure.operator, measure.holdout, interval, controls, evaluation, self._seed)
+
+        def take_other(kind: str, site: str) -> list[Record]:
+            there = measure.model_copy(update={"site": site})
+            return self.take(there, step, [kind], interval=interval, controls=controls)
+
+        is_headline_composition = measure.composition == self.plan.he.composition
+        evaluation = self.evaluation if is_headline_composition else Evaluation()
+        fit = measure.operator, measure.holdout
+        options = Options(*fit, interval, controls, evaluation, self.plan.seed, take_other)
         records = []
         for diagnostic in DIAGNOSTICS:
-            wanted = kinds is None or diagnostic.name in kinds
-            applies = diagnostic.per_site or measure == self._headline
-            if wanted and applies:
+            wanted = not diagnostic.on_request if kinds is None else diagnostic.name in kinds
+            if wanted and (diagnostic.per_site or measure == self.plan.he):
                 key = (diagnostic.name, measure, step)
-                if key not in self._taken:
-                    self._taken[key] = self._measure(diagnostic, measure, step, options)
-                records += self._taken[key]
+                if not self.taken.get(key):  # one that gave nothing may give more with today's evaluation
+                    self.taken[key] = self._measure(diagnostic, measure, step, options)
+                self._asked[key] = self.taken[key]
+                records += self.taken[key]
         return records
 
     def _measure(self, diagnostic: Diagnostic, measure: Measure, step: int, options: Options) -> list[Record]:
         """The diagnostic's records, each marked with where and when it was taken."""
-        if ("he", measure, step) in self._taken:
-            options = replace(options, he=self._taken["he", measure, step][0])
         records = []
         for record in diagnostic.measure(self.codes(measure.composition, step), measure.site, options):
             record = replace(record, kind=record.kind or diagnostic.name, step=step)
@@ -77,24 +87,35 @@ class Engine:
             records.append(record)
         return records
 
-    def untrained(
-        self, measure: Measure, step: int, *, interval: bool = False, known: Taken | None = None
-    ) -> Record:
-        """HE of the untrained network: a control, of which no direction is expected.
-
-        Args:
-            known: What other engines have taken on the same codes, with the same `interval`. This is added.
-        """
-        key = ("he", measure, step)
-        if known is not None and key in known:
-            self._taken.setdefault(key, known[key])
-        records = self.take(measure, step, ["he"], interval=interval)
-        if known is not None:
-            known[key] = records
-        return replace(records[0], kind="he_untrained", column="he_untrained")
+    def untrained(self, measure: Measure, step: int, *, interval: bool = False) -> Record:
+        """HE of the untrained network: a control, of which no direction is expected."""
+        he = self.take(measure, step, ["he"], interval=interval)[0]
+        return replace(he, kind="he_untrained", column="he_untrained")
 
     def untrained_binding(self, measure: Measure, step: int) -> list[Record]:
         """Binding in the untrained network, if the data allows it: a control, and often above chance."""
         name = "binding_untrained"
         records = self.take(measure, step, ["binding"])
         return [replace(record, kind=name, column=name, warnings=()) for record in records]
+
+
+def to_stored(taken: Taken) -> list[dict[str, Any]]:
+    """The records that `analyze` would otherwise take again, as JSON values."""
+    versions = {item.name: item.version for item in DIAGNOSTICS if not item.on_request}
+    stored = []
+    for (name, measure, step), records in taken.items():
+        if records and name in versions:
+            place = {"kind": name, "version": versions[name], "measure": measure.model_dump(), "step": step}
+            stored.append(place | {"records": [record.to_json() for record in records]})
+    return stored
+
+
+def from_stored(stored: Iterable[Mapping[str, Any]]) -> Taken:
+    """The inverse of `to_stored`, less the diagnostics that have since changed their meaning."""
+    versions = {item.name: item.version for item in DIAGNOSTICS}
+    taken = {}
+    for entry in stored:
+        if entry["version"] == versions.get(entry["kind"]):
+            key = entry["kind"], Measure.parse(entry["measure"]), entry["step"]
+            taken[key] = list(map(Record.from_json, entry["records"]))
+    return taken

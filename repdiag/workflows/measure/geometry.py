@@ -45,8 +45,9 @@ def alignment(codes: Codes, site: str, options: Options) -> Iterator[Record]:
 
 def rank(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     """The wholes' effective rank, which HE has computed too."""
-    if options.he is not None and options.he.result is not None:
-        yield Record(column="effective_rank", value=options.he.result.effective_rank)
+    rank = options.take("he", site)[0].details.get("effective_rank")
+    if rank is not None:
+        yield Record(column="effective_rank", value=rank)
     else:
         yield record("effective_rank", lambda: effective_rank(codes.whole[site][kept_rows(codes)]))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from repdiag.core.codes import Codes
-from repdiag.diagnostics.baselines import roc_area
+from repdiag.diagnostics.auc import roc_area
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he.jackknife import FEWEST_FOR_INTERVAL
 from repdiag.diagnostics.he.measure import HomomorphismError, homomorphism_error
@@ -58,14 +58,17 @@ def failure_auc(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     mispredicted on the rest, where models also tend to fail, so counting them would measure coverage.
     """
     combinations = options.evaluation.combinations
-    if not combinations:
+    if all(item.status == "seen" for item in combinations):
         return
     groups = read_groups(codes.groups, len(codes), None)
     ids = [_as_tuple(group) for group in groups.labels(np.ones(len(groups), bool))]
     seen = {item.ids for item in combinations if item.status == "seen"}
     trained = np.array([group in seen for group in ids])
-    without_interval = dataclasses.replace(options, interval=False)
-    measured = transfer_record("failure_auc", codes, site, ~trained[groups.of_row], without_interval)
+    untrained = ~trained[groups.of_row]
+    measured = options.take("he_transfer", site)[0] if np.array_equal(untrained, codes.heldout) else Record()
+    if measured.result is None:
+        measured = transfer_record("", codes, site, untrained, dataclasses.replace(options, interval=False))
+    measured = dataclasses.replace(measured, kind="", column="failure_auc", ci=None)
     if measured.result is None:
         yield measured
         return

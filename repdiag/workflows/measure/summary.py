@@ -13,7 +13,7 @@ from repdiag.runs.evaluation import Measure
 from repdiag.runs.manifest import SUMMARY, read_listed
 from repdiag.runs.reader import Run
 from repdiag.runs.summary import Record, Summary
-from repdiag.workflows.measure.engine import Engine, Taken
+from repdiag.workflows.measure.engine import Engine, Taken, from_stored
 from repdiag.workflows.measure.table import DIAGNOSTICS
 
 MOST_STEPS = 25  # at which HE is measured over training, unless all are asked for
@@ -24,20 +24,27 @@ def summarize(
 ) -> Summary:
     """Measure `run` and write summary.json into `out`, by default the run's own folder.
 
+    Nothing is measured again that the run was saved with, or if its summary.json will do.
+
     Args:
         full: Measure every composition, and HE over training, with intervals and controls. Otherwise only the
-            columns of runs.csv are measured, which come out the same, and a saved summary will do.
+            columns of runs.csv are measured, which come out the same.
         all_sites: Without `full`, whether runs.csv is to have columns for each site, or the headline's alone.
         all_steps: With `full`, whether to measure every recorded step, however many.
     """
     steps = chosen_steps(run, all_steps)
     _verify(run, steps)
-    saved = None if full else current_summary(run, all_sites)
-    if saved is not None:
+    saved = current_summary(run, all_sites)
+    if saved is not None and not full:
+        return saved
+    if saved is not None and (saved.scope, saved.steps) == ("full", steps) and out in (None, run.path):
         return saved
 
     headline, last, evaluation = run.plan.he, run.steps[-1], run.evaluation()
-    engine = Engine(lambda composition, step: run.codes(step, composition=composition), headline, evaluation)
+    taken = from_stored(run.measured())
+    engine = Engine(
+        lambda composition, step: run.codes(step, composition=composition), run.plan, evaluation, taken
+    )
     at_headline = _columns(run, engine, headline, full)
     for name, measure in run.plan.also.items():
         at_headline[name] = engine.take(measure, last, ["he"], interval=full, controls=full)[0]
@@ -58,6 +65,7 @@ def summarize(
         higher_is_better=_directions(at_headline | by_site),
         records=engine.records,
         steps=steps if full else [last],
+        findings=list(map(vars, evaluation.findings)),
     )
     stored = summary.to_json()
     write_file((out or run.path) / SUMMARY, to_json(stored))
@@ -98,8 +106,11 @@ def _columns(run: Run, engine: Engine, measure: Measure, full: bool) -> dict[str
     records = engine.take(measure, last, ["he", "he_transfer"], interval=full, controls=full)
     if untrained is not None:
         checksums = [run.manifest.files[item.file] for item in run.manifest.snapshots if item.untrained]
-        known = _known_of_untrained(tuple(checksums), full)
-        records.append(engine.untrained(measure, untrained, interval=full, known=known))
+        known, key = _known_of_untrained(tuple(checksums), run.plan.seed, full), ("he", measure, untrained)
+        if key in known:
+            engine.taken.setdefault(key, known[key])
+        records.append(engine.untrained(measure, untrained, interval=full))
+        known[key] = engine.taken[key]
     records += engine.take(measure, last, interval=full, controls=full)
     if untrained is not None:
         records += engine.untrained_binding(measure, untrained)
@@ -107,7 +118,7 @@ def _columns(run: Run, engine: Engine, measure: Measure, full: bool) -> dict[str
 
 
 @functools.lru_cache(maxsize=64)
-def _known_of_untrained(checksums: tuple[str, ...], full: bool) -> Taken:
+def _known_of_untrained(checksums: tuple[str, ...], seed: int, full: bool) -> Taken:
     """What this process has measured on these untrained codes, which runs of one seed often share."""
     return {}
 
@@ -137,7 +148,7 @@ def _directions(columns: dict[str, Record]) -> dict[str, bool]:
 
 def _stamp(run: Run) -> dict[str, Any]:
     """The fields by which a saved summary is known to be of these files and these definitions."""
-    measured = to_json([run.manifest.files, run.plan.measures()])
+    measured = to_json([run.manifest.files, run.plan.measures(), run.plan.seed])
     return {
         "metrics_version": 1 + sum(item.version - 1 for item in DIAGNOSTICS),
         "definitions": {item.name: {"version": item.version, "about": item.about} for item in DIAGNOSTICS},

@@ -1,6 +1,6 @@
 """Every diagnostic, once. docs/internals/architecture.md shows how to add one."""
 
-from repdiag.workflows.measure import binding, depth, geometry, he, probes, spectra
+from repdiag.workflows.measure import answers, binding, depth, geometry, he, probes, spectra
 from repdiag.workflows.measure.diagnostic import Diagnostic
 
 DIAGNOSTICS = [
@@ -17,4 +17,9 @@ DIAGNOSTICS = [
     Diagnostic("effective_rank", 1, geometry.rank, None, "How many directions the wholes use."),
     Diagnostic("spectrum", 1, spectra.spectra, None, "The images' share of fine texture.", per_site=False),
     Diagnostic("failure_auc", 2, he.failure_auc, None, "Whether transfer HE ranks failures first."),
+    Diagnostic("estimate", 1, answers.estimate, None, "Held-out accuracy, without labels.", on_request=True),
+    Diagnostic("row_error", 1, answers.row_errors, None, "Each row's share of HE.", on_request=True),
+    Diagnostic(
+        "failure_signals", 1, answers.failure_signals, None, "Whether that finds errors.", on_request=True
+    ),
 ]

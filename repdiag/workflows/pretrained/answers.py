@@ -1,28 +1,21 @@
-"""A language model's generated answers, and how many are right in each combination."""
+"""A language model's generated answers, and which of them are right."""
 
 import re
 import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from repdiag.core.errors import InputError
 from repdiag.core.progress import progress_bar
 from repdiag.instrument.pretrained.load import Pretrained
 from repdiag.instrument.runner import ModelRunner
-from repdiag.runs.answers import row_answers
-from repdiag.runs.evaluation import Evaluation, Exhibit, Heatmap, Table
 from repdiag.workflows.pretrained.choices import Choices
 from repdiag.workflows.pretrained.request import Request
-from repdiag.workflows.pretrained.table import Rows
 
 _SPARE_TOKENS = 8  # beyond the longest true answer
 _BATCHES_AT_ONCE = 4  # between two updates of the progress bar
-_LARGEST_GRID = (30, 14)  # rows and columns of a heat map whose numbers can still be read
-_MOST_LISTED = 200
 _NOTABLE_SHARE = 0.05
-_TITLE = "Accuracy by combination"
 
 
 @dataclass(frozen=True)
@@ -139,60 +132,3 @@ def _form_warnings(pairs: list[tuple[str, str]]) -> list[str]:
 
 def _has_words(text: str, words: str) -> bool:
     return re.search(rf"(?<!\w){re.escape(words)}(?!\w)", text) is not None
-
-
-def accuracy_evaluation(rows: Rows, answered: Answered) -> Evaluation:
-    """The answers as a run keeps them, with the accuracy overall and in each combination."""
-    outcomes = {"exact": float(answered.correct.mean())}
-    if rows.heldout.any():
-        outcomes["heldout_exact"] = float(answered.correct[rows.heldout].mean())
-        outcomes["seen_exact"] = float(answered.correct[~rows.heldout].mean())
-    answers = row_answers(len(rows), answers=answered.texts, truth=rows.truth, correct=answered.correct)
-    exhibit = _by_combination(rows, answered.correct)
-    next_step = "mend the form of the answers, as the warning below says." if answered.warnings else ""
-    return Evaluation(
-        outcomes, exhibits=[exhibit], answers=answers, warnings=answered.warnings, next_step=next_step
-    )
-
-
-def _by_combination(rows: Rows, correct: np.ndarray) -> Exhibit:
-    """A heat map of two parts where that can be read, and otherwise a list from the worst up."""
-    scores = pd.DataFrame({"right": correct, "heldout": rows.heldout})
-    cells = scores.groupby([rows.parts[name] for name in rows.parts]).agg(
-        rows=("right", "size"), accuracy=("right", "mean"), heldout=("heldout", "any")
-    )
-    sizes = rows.parts.nunique().sort_values(ascending=False, kind="stable")
-    if len(sizes) == 2 and (sizes <= _LARGEST_GRID).all():
-        return _heatmap(cells, *sizes.index)
-
-    worst = cells.sort_values("accuracy", kind="stable").head(_MOST_LISTED)
-    listed = []
-    for values, count, accuracy, heldout in worst.itertuples():
-        listed.append({"combination": ", ".join(values), "rows": int(count), "accuracy": float(accuracy)})
-        if rows.heldout.any():
-            listed[-1]["held out"] = "yes" if heldout else "no"
-    caption = f"The share of right answers in each combination of {', '.join(rows.parts)}, from the worst up."
-    if len(worst) < len(cells):
-        caption += f" Shown: {len(worst)} of {len(cells):,}. answers.csv has every row."
-    return Table(_TITLE, caption, listed)
-
-
-def _heatmap(cells: pd.DataFrame, down: str, across: str) -> Heatmap:
-    accuracy = cells["accuracy"].unstack(across)
-    heldout = cells["heldout"].unstack(across, fill_value=False)
-    fewest, most = cells["rows"].min(), cells["rows"].max()
-    count = f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}"
-    caption = f"Right answers in percent, of {count} {'row' if most == 1 else 'rows'} in each combination."
-    if heldout.any(axis=None):
-        caption += " Held-out combinations are outlined."
-    return Heatmap(
-        _TITLE,
-        caption,
-        accuracy.to_numpy(np.float64),
-        rows=accuracy.index.tolist(),
-        columns=accuracy.columns.tolist(),
-        row_title=down,
-        column_title=across,
-        value_title="accuracy",
-        marked=heldout.to_numpy(bool).tolist(),
-    )

@@ -3,37 +3,29 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from torch import nn
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, at_sites, collecting
+from repdiag.core.errors import InputError, collecting, warn
 from repdiag.core.progress import progress_bar
-from repdiag.diagnostics.adaptation.heldout import rows_for_adapt
+from repdiag.instrument.observe import Observer
 from repdiag.instrument.pretrained.load import Pretrained, start_decoder
-from repdiag.instrument.untrained import WithoutWeightsOf, reinitialized
-from repdiag.report.cells import show_share
-from repdiag.runs.adaptations import adaptation_evaluation
-from repdiag.runs.evaluation import Evaluation
-from repdiag.stats.table.columns import listing
+from repdiag.runs.answers import row_answers
+from repdiag.runs.evaluation import Evaluation, finding
 from repdiag.stats.table.reader import write_table
 from repdiag.workflows.diagnose import diagnose
-from repdiag.workflows.diagnosis import save_diagnosis
-from repdiag.workflows.encoding import Encoder
-from repdiag.workflows.pretrained.answers import Answered, AnswerRules, accuracy_evaluation, generate_answers
+from repdiag.workflows.diagnosis import COMPOSITION, TRAINED, save_diagnosis
+from repdiag.workflows.measure.engine import Engine
+from repdiag.workflows.pretrained.answers import Answered, AnswerRules, generate_answers
 from repdiag.workflows.pretrained.choices import Choices
-from repdiag.workflows.pretrained.failures import failures_evaluation, row_errors
 from repdiag.workflows.pretrained.request import Request
 from repdiag.workflows.pretrained.table import Rows
 
 ANSWERS = "answers.csv"
-_HELD_OUT = (
-    "The held-out combinations are kept from the operator, the probes and adapt. "
-    "The model may well have met them in its own training."
-)
 
 
 def measure_and_save(
@@ -47,61 +39,67 @@ def measure_and_save(
     sentences: list[str],
 ) -> None:
     """Write the run's folder. `config` and `sentences` say how it was made."""
-    codes, untrained, warnings = _codes(model, choices, with_control=request.untrained)
-    answered = None
+    with collecting() as warnings:
+        codes, untrained = _codes(model, choices, request.untrained, warnings)
+    extra, declared, answered = Evaluation(), {}, None
     if rules is not None and rows.truth is not None:
         answered = generate_answers(model, choices, rows.truth, rules)
+        codes = codes.with_answers(confidence=np.nan_to_num(answered.probabilities), correct=answered.correct)
+        record = row_answers(len(rows), answers=answered.texts, truth=rows.truth, correct=answered.correct)
+        extra, declared = (
+            Evaluation(answers=record),
+            {"primary": ("heldout_exact" if rows.heldout.any() else "exact",)},
+        )
+
+    form_warnings = [] if answered is None else answered.warnings
+    extra += finding(
+        "pretrained",
+        choices=sentences,
+        warnings=[*form_warnings, *rows.warnings, *warnings],
+        has_heldout=rows.heldout.any(),
+        can_answer=model.can_generate and answered is None,
+        answers="none" if answered is None else "misshapen" if form_warnings else "scored",
+    )
+
+    def write_answers(engine: Engine) -> None:
+        if answered is not None:
+            write_table(_answers_table(rows, answered, engine), request.folder / ANSWERS)
 
     print("Measuring each site.", file=sys.stderr)
-    with collecting():  # the report measures the saved codes in full, and gives the same warnings
-        diagnosis = diagnose(codes, untrained=untrained, probes=False)
-    verdict = [_HELD_OUT] if rows.heldout.any() else []
-    extra = Evaluation({}, sentences=sentences, warnings=[*rows.warnings, *warnings], verdict=verdict)
-    declared: dict[str, Any] = {}
-    if answered is None:
-        extra = _without_answers(rows, model, choices) + extra
-    else:
-        errors = row_errors(diagnosis)
-        accuracy = accuracy_evaluation(rows, answered)
-        extra += failures_evaluation(errors, answered, rows.combination)
-        extra = accuracy + extra + _adapted_parts(codes, choices.headline)
-        declared = {
-            "adapt": False,
-            "outcomes": accuracy.outcomes,
-            "primary": "heldout_exact" if rows.heldout.any() else "exact",
-            "higher_is_better": dict.fromkeys(accuracy.outcomes, True),
-        }
-
+    with collecting():  # the report gives these warnings
+        diagnosis = diagnose(codes, untrained=untrained)
     save_diagnosis(
-        diagnosis, request.folder, config=config, headline=choices.headline, extra=extra, **declared
+        diagnosis,
+        codes,
+        request.folder,
+        choices.headline,
+        declared,
+        config=config,
+        extra=extra,
+        rival="sequence_probability",
+        before_finishing=write_answers,
     )
-    if answered is not None:
-        write_table(_answers_table(rows, answered, errors), request.folder / ANSWERS)
 
 
-def _codes(model: Pretrained, choices: Choices, with_control: bool) -> tuple[Codes, Codes | None, list[str]]:
-    """The model's codes, those of a copy with fresh weights, and the warnings of running them."""
-    encoder = Encoder(
-        choices.data, choices.sites, holdout="combinations", options=choices.options, pool=choices.pool
-    )
-    with _counting_rows(model.body, "codes", choices.input_count):
-        codes, _, warnings = encoder.codes(model.body, untrained=None)
-    warnings += at_sites(encoder.check_norms(codes, model.body))
-    if not with_control:
-        return codes, None, warnings
+def _codes(
+    model: Pretrained, choices: Choices, with_control: bool, told: list[str]
+) -> tuple[Codes, Codes | None]:
+    """The model's codes, and those of a copy with fresh weights if there can be one."""
 
-    # The control is made here, and not by the encoder, since it needs a bar and a started decoder too
+    def around(network: nn.Module) -> contextlib.AbstractContextManager[None]:
+        if network is not model.body and model.has_decoder:
+            start_decoder(network)
+        return _counting_rows(
+            network, "codes" if network is model.body else "untrained codes", choices.input_count
+        )
+
+    observer = Observer(choices.data, choices.sites, choices.options, choices.pool, around=around)
+    codes = observer.codes(model.body)
     try:
-        with collecting() as notes:
-            control = reinitialized(model.body)
-        if model.has_decoder:
-            start_decoder(control)
-        with _counting_rows(control, "untrained codes", choices.input_count), WithoutWeightsOf(model.body):
-            control_codes, _, control_warnings = encoder.codes(control, untrained=None)
+        return codes, observer.control(model.body, "reset", codes, told) if with_control else None
     except InputError as error:
-        return codes, None, [*warnings, f"There is no untrained control: {error}"]
-    notes += [f"Untrained model: {text}" for text in control_warnings if text not in warnings]
-    return codes, control_codes, warnings + notes
+        warn([f"There is no untrained control: {error}"])
+        return codes, None
 
 
 @contextlib.contextmanager
@@ -117,39 +115,7 @@ def _counting_rows(network: nn.Module, name: str, total: int) -> Iterator[None]:
             yield
 
 
-def _without_answers(rows: Rows, model: Pretrained, choices: Choices) -> Evaluation:
-    """What the adapted answers are, where the model gives none, and what to try next."""
-    verdict = []
-    next_step = "mark some combinations in a column for --heldout, to test on ones that no fit has seen."
-    if rows.heldout.any():
-        verdict = [
-            f"An adapted answer names a row's {listing(rows.parts)}, from its code at {choices.headline}."
-        ]
-        next_step = "another model on the same table, or another --pool, to compare with."
-    if model.can_generate:
-        next_step = "add a column of true answers for --answer, since HE does not say where the model fails."
-    return Evaluation({}, verdict=verdict, next_step=next_step)
-
-
-def _adapted_parts(codes: Codes, site: str) -> Evaluation:
-    """`adapt` beside generated answers. Its accuracy is at naming the parts, not at mending the answers."""
-    marked = rows_for_adapt(codes.whole[site], codes.groups, codes.heldout, codes.part_names)
-    adapted = adaptation_evaluation(marked, site)
-    verdict = []
-    if "adapted_exact" in adapted.outcomes:
-        shares = f"{show_share(adapted.outcomes['adapted_exact'])} of the held-out rows"
-        if "adapted_seen_exact" in adapted.outcomes:
-            shares += f" and {show_share(adapted.outcomes['adapted_seen_exact'])} of the seen ones"
-        verdict.append(
-            f"As a separate task, repdiag.adapt reads {listing(codes.part_names)} from the codes at {site}, "
-            f"and is right on {shares}."
-        )
-    outcomes = {name.replace("adapted", "adapted_parts"): value for name, value in adapted.outcomes.items()}
-    exhibits = [replace(item, title="The parts as adapt names them") for item in adapted.exhibits]
-    return replace(adapted, outcomes=outcomes, verdict=verdict, exhibits=exhibits, answers=None)
-
-
-def _answers_table(rows: Rows, answered: Answered, errors: pd.DataFrame) -> pd.DataFrame:
+def _answers_table(rows: Rows, answered: Answered, engine: Engine) -> pd.DataFrame:
     results = pd.DataFrame(
         {
             "heldout": rows.heldout,
@@ -159,4 +125,7 @@ def _answers_table(rows: Rows, answered: Answered, errors: pd.DataFrame) -> pd.D
             "sequence_probability": answered.probabilities,
         }
     )
-    return pd.concat([rows.inputs, rows.parts, results, errors.add_prefix("row_error@")], axis=1)
+    for site in engine.codes(COMPOSITION, TRAINED).sites:
+        for record in engine.take(engine.plan.at(COMPOSITION, site), TRAINED, ["row_error"]):
+            results[f"row_error@{site}"] = record.result
+    return pd.concat([rows.inputs, rows.parts, results], axis=1)

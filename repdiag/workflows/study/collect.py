@@ -11,12 +11,12 @@ from typing import Any
 from repdiag.core.errors import InputError, collecting
 from repdiag.core.files import to_json
 from repdiag.core.progress import progress_bar
-from repdiag.runs.evaluation import Evaluation, Plan
+from repdiag.runs.evaluation import Plan
 from repdiag.runs.manifest import MANIFEST, SUMMARY, read_manifest
 from repdiag.runs.reader import Run
 from repdiag.runs.summary import Summary
 from repdiag.runs.training.cache_folder import cache_folder
-from repdiag.workflows.measure.engine import Engine
+from repdiag.workflows.measure.engine import Engine, from_stored
 from repdiag.workflows.measure.summary import chosen_steps, summarize
 
 _PATH_START = r"(?<![^\s'\"(=])"  # at the start of a message, or after a space, a quote, ( or =
@@ -96,7 +96,7 @@ def headline_summary(run: Run, all_sites: bool = True) -> Summary:
 def he_by_step(run: Run, all_sites: bool, all_steps: bool) -> dict[str, list[tuple[int, float | None]]]:
     """HE of the headline composition over training: (step, HE) pairs for each site."""
     headline = run.plan.he
-    engine = Engine(lambda _, step: run.codes(step), headline, Evaluation({}))
+    engine = Engine(lambda _, step: run.codes(step), run.plan, taken=from_stored(run.measured()))
     curves: dict[str, list[tuple[int, float | None]]] = {}
     for step in chosen_steps(run, all_steps):
         sites = engine.codes(headline.composition, step).sites if all_sites else [headline.site]

@@ -86,7 +86,7 @@ def tabulate(runs: Sequence[Measured]) -> RunTable:
     }
     warnings = _mark_unlike_headlines(runs, cells["config"])
     names, clashes = _name_columns(cells, taken={key for row in labels for key in row})
-    warnings += clashes + _doubts_about_he(runs) + _seed_ignored(runs)
+    warnings += clashes + _doubts_about_he(runs) + _seed_ignored(runs) + _earlier_estimates(runs)
 
     columns = {}
     for kind in ("config", "outcome", "diagnostic", "site"):
@@ -139,6 +139,21 @@ def _doubts_about_he(runs: Sequence[Measured]) -> list[str]:
         return []
     example = f"In {doubted[0].name}: {doubted[0].summary.headline_warnings()[0]}"
     return [f"HE comes with a warning in {len(doubted)} of the {len(runs)} runs. {example}"]
+
+
+def _earlier_estimates(runs: Sequence[Measured]) -> list[str]:
+    earlier = []
+    for run in runs:
+        names = [finding["name"] for finding in run.summary.findings]
+        if "earlier_estimates" in names and run.config.get("task") != "relational":
+            earlier.append(run)
+    if not earlier:
+        return []
+    return [
+        f"An earlier version of repdiag wrote {len(earlier)} of the {len(runs)} runs, such as "
+        f"{earlier[0].name}. Their adapted_estimate, and their forecast if the parts are labels, are often "
+        "far too high."
+    ]
 
 
 def _seed_ignored(runs: Sequence[Measured]) -> list[str]:

@@ -7,22 +7,18 @@ from typing import Any
 from torch import nn
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, at_sites, collecting
+from repdiag.core.errors import collecting
 from repdiag.core.files import to_json
 from repdiag.diagnostics.linalg import choose_device, computing_on
 from repdiag.instrument.compositions import Compositions
+from repdiag.instrument.observe import Observer
 from repdiag.instrument.runner import RunOptions
 from repdiag.instrument.sites import Sites
-from repdiag.runs.evaluation import Evaluation, Measure, Plan
+from repdiag.runs.evaluation import Measure, Plan
 from repdiag.workflows.diagnosis import COMPOSITION
-from repdiag.workflows.encoding import Encoder, require_alike
 from repdiag.workflows.measure.engine import Engine
 from repdiag.workflows.tracking.isolation import apart_from_training
 from repdiag.workflows.tracking.options import MeasureOptions
-
-
-class NotFinite(InputError):
-    """The model's codes are NaN or infinite, as after a training has diverged."""
 
 
 @dataclass(frozen=True)
@@ -52,29 +48,25 @@ class Measurer:
     ) -> None:
         self._options = options
         self._untrained = options.untrained
-        self._encoder = Encoder(
-            data, sites, options.holdout, run_options, pool=options.pool, seed=options.seed
-        )
-
-    @property
-    def data(self) -> Compositions:
-        return self._encoder.data
+        data = data._with_part_ids() if options.holdout == "parts" else data
+        self.observer = Observer(data, sites, run_options, options.pool, options.seed)
 
     def measure(self, model: nn.Module, step: int, *, with_control: bool) -> Measured:
         """Run the model over the data, and measure each site. It raises no warnings, but returns them."""
         options = self._options
         diagnostics = ["he", "he_transfer", "probe"] if options.probes else ["he", "he_transfer"]
-        with apart_from_training(model), collecting():
-            codes, control, warnings = self._encode(model, step, with_control)
-            warnings += at_sites(self._encoder.check_norms(codes, model))
+        with apart_from_training(model), collecting() as warnings:
+            codes = self.observer.codes(model)
+            control = self.observer.control(model, self._untrained if with_control else None, codes, warnings)
+            self._untrained = control or self._untrained  # so that it is run only once
             headline = Measure(
                 composition=COMPOSITION,
                 site=codes.sites[-1],
                 operator=options.operator,
                 holdout=options.holdout,
             )
-            plan = Plan(he=headline)
-            engine = Engine(lambda *_: codes, headline, Evaluation({}), seed=options.seed)
+            plan = Plan(he=headline, seed=options.seed)
+            engine = Engine(lambda *_: codes, plan)
             with computing_on(choose_device(options.device, list(model.parameters()))):
                 for site in codes.sites:
                     engine.take(plan.at(COMPOSITION, site), step, diagnostics)
@@ -94,28 +86,11 @@ class Measurer:
         if options.seed:
             fit["seed"] = options.seed
         shapes = {site: whole.shape for site, whole in codes.whole.items()}
-        texts = [text for text in (options.pool, self._encoder.run_options.prefix) if isinstance(text, str)]
+        texts = [text for text in (options.pool, self.observer.options.prefix) if isinstance(text, str)]
         description = to_json([fit, shapes, texts, codes.groups, codes.heldout], indent=None)
         return hashlib.sha256(description.encode()).hexdigest()[:16]
 
     def options_for_forecast(self) -> dict[str, Any]:
         """How the model is run. A forecast replaces a site's whole output, so it takes no mask to pool by."""
-        run_options = replace(self._encoder.run_options, mask=None)
+        run_options = replace(self.observer.options, mask=None)
         return run_options.as_keywords() | {"seed": self._options.seed}
-
-    def _encode(
-        self, model: nn.Module, step: int, with_control: bool
-    ) -> tuple[Codes, Codes | None, list[str]]:
-        try:
-            codes, control, warnings = self._encoder.codes(model, self._untrained if with_control else None)
-        except InputError as error:
-            if "NaN or infinite" not in str(error):
-                raise
-            raise NotFinite(
-                f"Step {step} was not recorded: the model's codes are NaN or infinite. "
-                "Its training may have diverged, or the inputs may hold such values."
-            ) from error
-        if control is not None:
-            require_alike(codes, control)
-            self._untrained = control  # so that it is run only once
-        return codes, control, warnings

@@ -12,8 +12,8 @@ from repdiag.core.errors import require_choice, require_seed
 from repdiag.diagnostics.he.operators import OPERATORS
 from repdiag.diagnostics.he.problem import HOLDOUTS
 from repdiag.diagnostics.linalg import choose_device
+from repdiag.instrument.observe import check_untrained
 from repdiag.instrument.runner import Pool, RunOptions
-from repdiag.workflows.encoding import check_untrained
 
 _NAMED_BY_TRACKER = ("out", "config", "read", "correct", "forecast")  # to suggest after a typing mistake
 

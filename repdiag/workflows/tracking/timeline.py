@@ -25,7 +25,8 @@ from pathlib import Path
 from typing import Any
 
 from repdiag.core.errors import InputError, some, warn
-from repdiag.runs.evaluation import Plan
+from repdiag.report.run.findings import words_of
+from repdiag.runs.evaluation import Plan, finding
 from repdiag.runs.journal import Change, Contents, Journal, checksum_of, read_contents
 from repdiag.runs.manifest import CONTROL_STEP, Snapshot, Tracked, Weights, is_run, read_manifest
 from repdiag.runs.writer import codes_file_name, require_same_config
@@ -205,7 +206,7 @@ class Timeline:
             warnings += self._lost_steps(lost)
         elif kept and not self._continues_from(max(kept), step, checksum):
             restarted_after = max(kept)
-            warnings.append(restart_sentence(restarted_after, step))
+            warnings += words_of(finding("restarted", before=restarted_after, after=step)).warnings
 
         dropped = [other for other in contents.steps if other not in kept]
         is_same_training = bool(trusted) and contents.data_fingerprint == recording.setup
@@ -314,15 +315,6 @@ class Timeline:
             return []
         listed = some([str(step) for step in steps])
         return [f"{self.folder} no longer holds the checkpoint's steps [{listed}], so the run lacks them."]
-
-
-def restart_sentence(before: int, after: int) -> str:
-    """What the user is told under rule 4."""
-    return (
-        f"The steps up to {before} were recorded before a restart, and nothing shows that the training from "
-        f"step {after} on continues them. If it does not, the curves over training join two trainings. To be "
-        "sure, keep tracker.state_dict() in your checkpoints."
-    )
 
 
 def _restarted_after(contents: Contents, step: int) -> int | None:

@@ -10,7 +10,7 @@ from torch import nn
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, require_choice, warn
+from repdiag.core.errors import InputError, NotFinite, require_choice, warn
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.decisions import Read
 from repdiag.instrument.sites import Sites, as_module
@@ -20,12 +20,12 @@ from repdiag.runs.serialization import decode_codes, encode_codes, pack_arrays, 
 from repdiag.runs.writer import plain_config
 from repdiag.workflows.diagnosis import COMPOSITION, read_outcomes
 from repdiag.workflows.load import LoadedRun
+from repdiag.workflows.tracking.answers import final_answers, read_forecast_options
 from repdiag.workflows.tracking.checkpoint import Checkpoint, to_state
 from repdiag.workflows.tracking.distributed import is_other_rank
 from repdiag.workflows.tracking.finishing import complete, complete_again, describe_steps
-from repdiag.workflows.tracking.forecast import final_forecast, read_forecast_options
 from repdiag.workflows.tracking.isolation import lazy_layers, repeatable
-from repdiag.workflows.tracking.measuring import Measurer, NotFinite
+from repdiag.workflows.tracking.measuring import Measurer
 from repdiag.workflows.tracking.options import read_options
 from repdiag.workflows.tracking.timeline import Recording, Timeline
 from repdiag.workflows.tracking.weights import has_changed, hash_weights
@@ -44,7 +44,8 @@ class Tracker:
         out: the run folder, which may also hold your checkpoints and logs.
         config: what sets this run apart, such as {"seed": 0}.
         read: as for `forecast`, which `finish` records if `data` has held-out rows.
-        correct: as for `forecast`.
+        correct: which rows the model gets right, as for `forecast`. With any task, it gives the accuracy by
+            combination, and shows how well HE picks out failures.
         forecast: False for no forecast, or further arguments of it, such as {"site": "features"}.
         **options: those of `diagnose`. Without `untrained`, step 0 is the untrained control.
 
@@ -89,7 +90,8 @@ class Tracker:
         if not isinstance(out, str | os.PathLike):
             raise InputError(f"out must be a folder's path, but is a {type(out).__name__}.")
         self.model = model
-        self._forecast_options = read_forecast_options(forecast, read=read, correct=correct)
+        self._forecast_options = read_forecast_options(forecast)
+        self._scoring = {"read": read, "correct": correct}
         self._measurer = Measurer(repeatable(data, model), sites, *read_options(options))
         # A lazy layer gets its first weights later, which is no training.
         initial_weights = None if lazy_layers(model) else hash_weights(model)
@@ -150,12 +152,12 @@ class Tracker:
             site = codes.sites[-1] if headline is None else headline
             require_choice("headline", site, codes.sites)
             assert contents.plan is not None
-            plan = Plan(he=contents.plan.at(COMPOSITION, site), **declared)
+            plan = Plan(he=contents.plan.at(COMPOSITION, site), seed=contents.plan.seed, **declared)
             if contents.is_finished:
                 complete_again(self._timeline, plan, values)
             else:
                 description = describe_steps(contents, hash_weights(self.model), self._missed_steps)
-                complete(self._timeline, plan, values, description, self._forecast(plan, codes))
+                complete(self._timeline, plan, values, description + self._answers(plan, codes))
         return LoadedRun(self._timeline.folder)
 
     def state_dict(self) -> dict[str, Any]:
@@ -187,9 +189,13 @@ class Tracker:
         try:
             measured = self._measurer.measure(self.model, step, with_control=is_first)
         except NotFinite as error:
+            sentence = (
+                f"Step {step} was not recorded: the model's codes are NaN or infinite. "
+                "Its training may have diverged, or the inputs may hold such values."
+            )
             if step == 0:  # no training is to blame, or at stake
-                raise
-            warn([str(error)])
+                raise InputError(sentence) from error
+            warn([sentence])
             return {}
         if self._is_writer():
             if is_first:  # once, and while there is still time to put it right
@@ -241,11 +247,10 @@ class Tracker:
         arrays, note = unpack_arrays(journal.read(snapshot), journal.folder / snapshot.file, RESTORE)
         return decode_codes(arrays, note)
 
-    def _forecast(self, plan: Plan, codes: Codes) -> Evaluation:
-        if self._forecast_options is None or not codes.heldout.any():
-            return Evaluation({})
-        options = self._measurer.options_for_forecast() | self._forecast_options
-        return final_forecast(self.model, self._measurer.data, codes, plan.he, options)
+    def _answers(self, plan: Plan, codes: Codes) -> Evaluation:
+        arguments = self._measurer.options_for_forecast() | self._scoring | (self._forecast_options or {})
+        data = self._measurer.observer.data
+        return final_answers(self.model, data, codes, plan, arguments, self._forecast_options is not None)
 
 
 def _packed(codes: Codes) -> bytes:

@@ -11,7 +11,7 @@ def codes_of():
     """Gives the codes of some Compositions, with the options as keywords."""
 
     def encode(model, data, sites, pool=None, **options):
-        return encode_compositions(model, data, sites, RunOptions(**options), pool)
+        return encode_compositions(model, data, sites, RunOptions(**options), pool)[0]
 
     return encode
 

@@ -52,10 +52,13 @@ def alone(slot):
     ).float()
 
 
+PARTS = [alone(0), alone(1)]
+
+
 @pytest.mark.parametrize(
     ("given", "options"),
-    [(data(), {}), (data(parts=[alone(0), alone(1)]), {}), (data(), {"parts": [alone(0), alone(1)]})],
-    ids=["labels", "inputs", "codes"],
+    [(data(parts=PARTS), {}), (data(), {"parts": PARTS})],
+    ids=["inputs", "codes"],
 )
 def test_it_finds_exactly_the_planted_failures_and_mends_them(given, options):
     found = repdiag.forecast(Planted(), given, "code", correct=right, batch_size=50, **options)
@@ -76,38 +79,48 @@ def test_it_finds_exactly_the_planted_failures_and_mends_them(given, options):
     assert found.baselines["confidence"] == pytest.approx(confidence.mean())
     assert found.baselines["untrained_answers"] == 0.7
     assert found.to_frame()["miss"][0] == 0
-    signals = [label.get_text().split()[0] for label in found.plot().get_yticklabels()]
-    assert signals[: signals.index("forecast")] == (
-        [] if found._shown_adaptation() is None else ["adapted_estimate"]
-    )
+    assert (found.method, found.adaptation) == ("operator", None)
+    assert found.plot().get_yticklabels()[0].get_text() == "forecast"
+
+
+def test_tokens_that_name_the_parts_are_read_from_the_input_and_not_from_the_ids():
+    class FromTokens(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = Planted()
+
+        def forward(self, tokens):
+            second, flag, first = tokens.T
+            return self.model(
+                torch.cat([one_hot(first, 6), one_hot(second - 10, 6), flag[:, None]], 1).float()
+            )
+
+    tokens = torch.stack([IDS[:, 1] + 10, PLANTED.long(), IDS[:, 0]], dim=1)
+    swapped = torch.where(HELDOUT[:, None], IDS.flip(0), IDS)
+    found = repdiag.forecast(FromTokens(), Compositions(None, tokens, swapped, heldout=HELDOUT), "model.code")
+    assert (found.method, found.accuracy) == ("operator", 0.7)
+    assert torch.equal(found.repaired.argmax(dim=-1), IDS[HELDOUT])
 
 
 def test_no_held_out_label_reaches_a_forecast():
-    rng, scrambled = np.random.default_rng(0), IDS.clone()
-    scrambled[HELDOUT] = torch.tensor(rng.integers(-3, 9, size=(30, 2)))
     correct = right(Planted()(data().whole))
-    plain = repdiag.forecast(Planted(), data(), "code")
-    for given, told in ((data(scrambled), None), (data(), correct ^ HELDOUT), (data(), ~correct[HELDOUT])):
-        other = repdiag.forecast(Planted(), given, "code", correct=told)
+    plain = repdiag.forecast(Planted(), data(parts=PARTS), "code")
+    for told in (correct ^ HELDOUT, ~correct[HELDOUT]):
+        other = repdiag.forecast(Planted(), data(parts=PARTS), "code", correct=told)
         pd.testing.assert_frame_equal(other.by_row[plain.by_row.columns], plain.by_row, check_exact=True)
         assert (other.accuracy, other.baselines) == (plain.accuracy, plain.baselines)
         assert torch.equal(other.repaired, plain.repaired)
 
 
-@pytest.mark.parametrize(
-    ("model", "site", "reason"),
-    [(Planted(scrambled=True), "code", "does not compose"), (Planted(), "idle", "nearly any code agrees")],
-)
-def test_it_says_when_it_cannot_be_trusted(model, site, reason):
-    with pytest.warns(RepdiagWarning, match=f"cannot be trusted.*{reason}"):
-        assert repdiag.forecast(model, data(), site).warnings
+def test_it_says_when_it_cannot_be_trusted():
+    with pytest.warns(RepdiagWarning, match="cannot be trusted.*does not compose"):
+        assert not repdiag.forecast(Planted(scrambled=True), data(), "code", parts=PARTS).trusted
 
 
-def test_it_says_when_held_out_rows_pass_for_trained_ones():
-    x = data().whole
-    x[HELDOUT & (IDS[:, 0] == 5)] = x[5].clone()
-    with pytest.warns(RepdiagWarning, match="too high.*17% of them.*it is 53%"):
-        assert repdiag.forecast(Planted(), dataclasses.replace(data(), whole=x), "code").accuracy == 0.7
+def test_a_site_that_the_model_does_not_read_gives_no_estimate_and_no_gain():
+    with pytest.warns(RepdiagWarning, match="no estimate.*hardly reads idle"):
+        found = repdiag.forecast(Planted(), data(), "idle", parts=PARTS, correct=right)
+    assert (found.accuracy, found.repaired_accuracy, found.actual) == (None, None, 0.7)
 
 
 @pytest.mark.parametrize(
@@ -141,8 +154,8 @@ class Output(nn.Module):
     ],
 )
 def test_confidence_is_that_of_the_decisions_or_absent(change, options, confident):
-    plain = repdiag.forecast(Planted(), data(), "code")
-    found = repdiag.forecast(Output(change), data(), "model.code", **options)
+    plain = repdiag.forecast(Planted(), data(), "code", parts=PARTS)
+    found = repdiag.forecast(Output(change), data(), "model.code", parts=PARTS, **options)
     assert found.by_row["agrees"].equals(plain.by_row["agrees"])
     assert found.baselines["confidence"] == (
         pytest.approx(plain.baselines["confidence"]) if confident else None
@@ -151,14 +164,16 @@ def test_confidence_is_that_of_the_decisions_or_absent(change, options, confiden
 
 def test_several_tensors_are_taken_for_heads_with_a_warning():
     with pytest.warns(RepdiagWarning, match="2 tensors.*logits="):
-        assert repdiag.forecast(Output(lambda y: y.unbind(1)), data(), "model.code").accuracy == 0.7
+        assert (
+            repdiag.forecast(Output(lambda y: y.unbind(1)), data(), "model.code", parts=PARTS).accuracy == 0.7
+        )
 
 
 @pytest.mark.parametrize(
     ("change", "changes", "options", "message"),
     [
         (lambda y: y, {"heldout": None}, {}, "no held-out rows.*heldout="),
-        (lambda y: y, {"heldout": torch.arange(180) >= 10}, {}, "too few rows.*Add rows"),
+        (lambda y: y, {"heldout": torch.arange(180) >= 10}, {"parts": PARTS}, "too few rows.*Add rows"),
         (lambda y: y[:, 0, :1], {}, {}, "not .* logits.*Pass read="),
         (lambda y: y, {}, {"read": lambda y: y.logits}, "read cannot handle"),
         (lambda y: y.softmax(-1), {}, {"read": lambda y: y}, "Take the argmax"),
@@ -221,11 +236,14 @@ def test_correct_in_another_order_or_with_gaps_is_noticed():
     given = data(pd.DataFrame(IDS.numpy(), index=1000 + np.arange(len(IDS))))
     correct = pd.Series(~PLANTED.numpy(), index=given.groups.index, dtype="boolean")
     for column in (correct, correct[HELDOUT.numpy()]):
-        assert repdiag.forecast(Planted(), given, "code", correct=column).actual == 0.7
+        assert repdiag.forecast(Planted(), given, "code", parts=PARTS, correct=column).actual == 0.7
         with pytest.warns(RepdiagWarning, match="indexes of correct and groups"):
-            repdiag.forecast(Planted(), given, "code", correct=column.iloc[::-1])
+            repdiag.forecast(Planted(), given, "code", parts=PARTS, correct=column.iloc[::-1])
     with pytest.warns(RepdiagWarning, match="missing for 9 of 30"):
-        assert repdiag.forecast(Planted(), given, "code", correct=correct.where(correct)).actual == 1
+        assert (
+            repdiag.forecast(Planted(), given, "code", parts=PARTS, correct=correct.where(correct)).actual
+            == 1
+        )
 
 
 def test_simulation_says_when_the_trained_combinations_do_not_determine_a_code():

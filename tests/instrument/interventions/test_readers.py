@@ -33,7 +33,12 @@ def test_rows_of_nan_are_neither_forecast_nor_found_to_be_right(options):
     data = Compositions(None, X, IDS, heldout=HELDOUT)
     with pytest.warns(RepdiagWarning, match="NaN or infinite in 20 of 100 rows"):
         found = repdiag.forecast(
-            model, data, "site", correct=lambda y: y[:, 0].argmax(-1) == IDS[:, 0], **options
+            model,
+            data,
+            "site",
+            correct=lambda y: y[:, 0].argmax(-1) == IDS[:, 0],
+            parts=X.chunk(2, dim=1),
+            **options,
         )
     assert found.by_row["agrees"].tolist() == (IDS[HELDOUT, 0] > 0).tolist()
     assert (found.accuracy, found.actual) == (0.8, 0.8)
@@ -83,7 +88,8 @@ def test_a_site_that_hardly_matters_is_blamed_and_not_the_operator():
     found = repdiag.forecast(Rarely(), data, "site", parts=[X[:, :5], X[:, 5:]])
     assert 0.8 < found.control_agreement < found.trained_agreement < 0.95
     (sentence,) = found.warnings
-    assert "the site hardly matters" in sentence
+    assert "the model hardly reads site" in sentence
+    assert found.accuracy is None
 
 
 def test_the_next_token_is_read_at_each_rows_own_end(language_model, tokenizer):

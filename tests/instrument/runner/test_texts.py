@@ -71,7 +71,7 @@ def test_a_token_that_only_marks_a_space_is_left_out_unless_it_ends_the_text():
 def test_such_a_token_is_in_no_span():
     model = nn.Sequential(nn.Embedding.from_pretrained(torch.eye(6)), nn.Linear(6, 6))
     data = repdiag.combine(["car", "hat"], ["red", "car"], in_context=True, part_site="0")
-    codes = encode_compositions(model, data, "1", RunOptions(tokenizer=metaspace()), "first")
+    codes, _ = encode_compositions(model, data, "1", RunOptions(tokenizer=metaspace()), "first")
     tokens = [[METASPACE[k] for k in part.argmax(axis=1)] for part in codes.parts["1"]]
     assert tokens == [["car", "car", "hat", "hat"], ["▁red", "car", "▁red", "car"]]
 

@@ -57,7 +57,7 @@ def test_a_run_follows_its_table_when_it_moves_and_refuses_another(table, tiny, 
     evaluation = repdiag.train(factors_file=table, **options).evaluation()
     assert {"seen_exact", "heldout_exact", "gap_exact", "novel_others"} <= set(evaluation.outcomes)
     assert "shape_bias" not in evaluation.diagnostics
-    assert any("too poor" in sentence for sentence in evaluation.sentences)
+    assert evaluation.facts("leak_audit")["poor_reader"]
     moved = shutil.move(table.parent, tmp_path / "moved") / table.name
     assert repdiag.train(factors_file=moved, **options).evaluation().outcomes == evaluation.outcomes
     write(moved, ROWS[1:])

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import repdiag
+from repdiag.report.run.findings import words_of
 from repdiag.runs.evaluation import Gallery
 from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.loop import Context, take_step
@@ -121,7 +122,7 @@ def test_the_trained_reader_flags_hue_jitter_and_passes_flips_and_shifts(build):
     with seeded(CPU, 0), pytest.warns(repdiag.RepdiagWarning, match="leaks"):
         safe, leaky = (audit.evaluate(reader, task.grid, Augment(True, 1, hue), 0, CPU) for hue in (0, 0.5))
     assert (safe.diagnostics["leak_found"], leaky.diagnostics["leak_found"]) == (0, 1)
-    assert "no leak" in safe.sentences[0]
+    assert "no leak" in words_of(safe).about[0]
 
 
 @pytest.mark.filterwarnings("ignore:HE is .* without parts")
@@ -136,7 +137,14 @@ def test_a_run_learns_and_is_analyzed(tiny, tmp_path):
         "Failures and their repairs",
         "Cue conflict",
     ]
-    repdiag.analyze(run)
+    printed = str(repdiag.analyze(run))
+    estimate = run.summary["diagnostics"]["adapted_estimate"]
+    assert estimate == pytest.approx(outcomes["heldout_exact"], abs=0.1)
+    assert outcomes["adapted_exact"] > outcomes["heldout_exact"]
+    assert not {"forecast", "repaired_exact", "nearest_exact"} & {*outcomes, *run.summary["diagnostics"]}
+    assert f"estimated without labels {estimate:.1%}" in " ".join(printed.split())
+    assert len(printed.splitlines()) <= 25
+    assert "confidence" not in printed
     assert {"he", "he_transfer", "he_untouched", "probe_shape", "shape_bias", "model_texture_share"} <= set(
         run.summary["diagnostics"]
     )

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import repdiag
-from repdiag.tasks.relational import wording
-from repdiag.tasks.relational.config import Config
+from repdiag.report.run.findings import words_of
 from repdiag.tasks.relational.evaluation import accuracies
 
 
@@ -32,9 +31,10 @@ def test_always_drawing_nine_and_zero_satisfies_the_relation_only():
     ],
 )
 def test_the_opening_follows_the_outcomes(tiny_run, changes, phrase):
-    config = Config.parse({})
-    outcomes = dict.fromkeys(tiny_run.evaluation().outcomes, 0.99) | changes
-    assert phrase in " ".join(wording.sentences(config, config.make_split(), outcomes))
+    evaluation = tiny_run.evaluation()
+    evaluation.outcomes.update(dict.fromkeys(evaluation.outcomes, 0.99) | changes)
+    words = words_of(evaluation, tiny_run.config)
+    assert phrase in " ".join(words.about + words.warnings)
 
 
 def test_a_short_schedule_learns_and_the_untrained_weaver_does_not(tmp_path):

@@ -7,6 +7,7 @@ from torch import nn
 
 import repdiag
 from repdiag import InputError
+from repdiag.report.run.findings import words_of
 from repdiag.runs.training.loop import Context, take_step
 from repdiag.tasks.relational import evaluation
 from repdiag.tasks.relational.config import Config
@@ -156,4 +157,4 @@ def test_the_map_and_the_outcome_agree_on_pairs_outside(tiny_run):
     x, y = np.indices((10, 10))
     np.testing.assert_array_equal(stars, (x <= y) * (1 + ((x == 0) | (y == 9))))
     assert found.outcomes["outside_exact"] == pytest.approx(heatmap.values[stars == 1].mean())
-    assert "on the 36 pairs X ≤ Y" in " ".join(found.sentences)
+    assert "on the 36 pairs X ≤ Y" in " ".join(words_of(found, tiny_run.config).about)

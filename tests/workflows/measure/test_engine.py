@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import repdiag
-from repdiag.runs.evaluation import Evaluation, Measure
+from repdiag.runs.evaluation import Measure, Plan
 from repdiag.workflows.measure.engine import Engine
 from repdiag.workflows.measure.summary import summarize
 from repdiag.workflows.measure.table import DIAGNOSTICS
@@ -129,7 +129,7 @@ def test_the_seed_reaches_each_measure_that_takes_one():
     parts = [np.eye(8)[slot] for slot in ids.T]
     given = repdiag.Codes(parts, whole, ids, labels={"a": ids[:, 0]})
     headline = Measure(composition="whole", site="codes")
-    engine = Engine(lambda *_: given, headline, Evaluation({}), seed=3)
+    engine = Engine(lambda *_: given, Plan(he=headline, seed=3))
     he, probe = (record.value for record in engine.take(headline, 0, ["he", "probe"]))
     assert he == repdiag.homomorphism_error(parts, whole, groups=ids, seed=3).value
     assert he != repdiag.homomorphism_error(parts, whole, groups=ids).value

@@ -11,6 +11,7 @@ import transformers
 from PIL import Image
 
 import repdiag
+from repdiag.report.run.accuracy import by_combination
 from repdiag.workflows.pretrained.request import Request
 from repdiag.workflows.pretrained.table import read_rows_of
 
@@ -40,7 +41,7 @@ def test_an_encoder_gives_the_he_of_the_python_call_and_is_recognised(folders, t
     assert_same_he(summary, expected)
     assert {"he_untrained", "he_transfer", "probe_colour"} <= summary["diagnostics"].keys()
     adapted = (expected.adaptation.answers.to_numpy() == parts[data.heldout].to_numpy()).all(axis=1)
-    assert summary["outcomes"]["adapted_exact"] == adapted.mean()
+    assert summary["outcomes"]["adapted_parts_exact"] == adapted.mean()
     assert set(repdiag.load("run").codes().groups[:, 0]) == {"red", "blue", "007", "7", "NA"}
     assert "the NA cup" in Path(summary["explorer"]).read_text()
 
@@ -105,7 +106,7 @@ def test_a_causal_model_answers(folders, table, run_command):
 
     evaluation = repdiag.load("run").evaluation()
     assert evaluation.answers.correct == right.tolist()
-    heatmap = evaluation.exhibits[0]
+    (heatmap,) = by_combination(evaluation, repdiag.load("run").codes())
     by_cell = pd.Series(right).groupby([table["colour"], table["thing"]]).mean()
     assert heatmap.values.tolist() == [[by_cell[c, t] for t in heatmap.columns] for c in heatmap.rows]
     report = Path("run/report.html").read_text()

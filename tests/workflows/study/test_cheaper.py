@@ -50,7 +50,7 @@ def test_the_headline_site_alone_gives_the_same_figures_from_the_same_runs(tmp_p
     assert (run.path / "history.jsonl").stat().st_mtime_ns == trained
 
 
-@pytest.mark.parametrize(("config", "skipped"), [(SCAN, "atc"), (GRID, "forecast")], ids=["scan", "grid"])
+@pytest.mark.parametrize(("config", "skipped"), [(SCAN, "atc"), (GRID, "confidence")], ids=["scan", "grid"])
 def test_no_forecast_leaves_the_other_figures_as_they_are(tmp_path, config, skipped):
     default = table_of(tmp_path / "default", config=config, sites="headline")
     without = table_of(tmp_path / "without", config=config, sites="headline", forecast=False)

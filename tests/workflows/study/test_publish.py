@@ -10,7 +10,7 @@ from scipy import stats
 
 from repdiag import Codes, InputError, RepdiagWarning, analyze
 from repdiag.cli.main import main
-from repdiag.runs.evaluation import Evaluation, Measure, Plan
+from repdiag.runs.evaluation import Measure, Plan
 from repdiag.runs.summary import Summary
 from repdiag.runs.writer import write_codes_run
 from repdiag.workflows.study.collect import Measured, find_runs, without_paths
@@ -28,7 +28,7 @@ def save(path, noise=0.5, **config):
         Codes({"layer": parts}, {"layer": whole}, groups),
         Plan(he=Measure(composition="pair", site="layer")),
         config=config,
-        evaluation=Evaluation(outcomes={"val/ood acc": 1 - noise / 2}),
+        outcomes={"val/ood acc": 1 - noise / 2},
     )
 
 

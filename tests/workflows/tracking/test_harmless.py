@@ -7,6 +7,7 @@ from torch.utils.data import DataLoader
 
 import repdiag
 from repdiag import InputError, RepdiagWarning, Tracker
+from repdiag.report.run.findings import words_of
 
 pytestmark = pytest.mark.filterwarnings("ignore", "error:.*(changed|control):repdiag.RepdiagWarning")
 IDS = torch.cartesian_prod(torch.arange(4), torch.arange(4))
@@ -72,7 +73,7 @@ def trained(first_layer, out, *, shares_generator=False):
         if tracker:
             tracker.record(step)
     if tracker:
-        assert "forecast" in tracker.finish().evaluation().diagnostics
+        assert tracker.finish().evaluation().facts("estimate")
     return model.state_dict()
 
 
@@ -146,4 +147,4 @@ def test_a_step_with_nan_is_skipped_and_named(tmp_path):
     tracker.record(6)
     run = tracker.finish()
     assert run.steps == (0, 6)
-    assert "These steps could not be recorded: 5." in run.evaluation().warnings
+    assert "These steps could not be recorded: 5." in words_of(run.evaluation()).warnings

@@ -17,6 +17,7 @@ import torch
 from torch import nn
 
 import repdiag
+from repdiag.report.run.findings import words_of
 from repdiag.runs.journal import read_contents
 
 pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
@@ -181,5 +182,5 @@ def test_the_run_has_the_steps_that_the_rules_keep_and_the_training_is_unchanged
     for step, version in life.rules.run.items():
         np.testing.assert_allclose(run.codes(step).whole["3"], life.codes[version], atol=1e-6)
     ends_on_the_model = life.rules.run[run.steps[-1]] == life.version
-    assert any("weights changed" in text for text in run.evaluation().warnings) != ends_on_the_model
+    assert any("weights changed" in text for text in words_of(run.evaluation()).warnings) != ends_on_the_model
     assert {path.name for path in tmp_path.iterdir()} <= {*run.manifest.files, "run.json", ".lock"}

@@ -16,12 +16,14 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
 import repdiag
 from repdiag import InputError, RepdiagWarning, Tracker
-from repdiag.instrument.runner import RunOptions
+from repdiag.report.run.findings import words_of
 from repdiag.workflows.tracking.options import MeasureOptions
 
 pytestmark = [
     pytest.mark.filterwarnings("error::repdiag.RepdiagWarning"),
-    pytest.mark.filterwarnings("ignore:.*(HE|operator|agree):repdiag.RepdiagWarning"),
+    pytest.mark.filterwarnings(
+        "ignore:.*(HE|operator|agree|estimate|adapt|new rows|trained):repdiag.RepdiagWarning"
+    ),
 ]
 IDS = torch.cartesian_prod(torch.arange(5), torch.arange(5)).repeat(2, 1)
 INPUTS = nn.functional.one_hot(IDS, 5).flatten(1) + 0.1 * torch.randn(
@@ -80,7 +82,10 @@ def test_each_step_has_the_figures_of_diagnose_and_the_report_shows_them(tmp_pat
     def correct(output):
         return output.argmax(1) == IDS[:, 0]
 
-    tracker = Tracker(model, data, SITES, out=tmp_path, correct=correct, holdout="combinations")
+    by_operator = {"parts": INPUTS.chunk(2, dim=1)}
+    tracker = Tracker(
+        model, data, SITES, out=tmp_path, correct=correct, forecast=by_operator, holdout="combinations"
+    )
     for step in (0, 5, 30):
         train(model, range(step))
         figures, expected[step] = tracker.record(np.int64(step)), repdiag.diagnose(model, DATA, SITES)
@@ -91,7 +96,10 @@ def test_each_step_has_the_figures_of_diagnose_and_the_report_shows_them(tmp_pat
     assert run.history.iloc[-1].to_dict() == {"step": 30} | figures
     assert run.plan.primary == ("loss", "ood")
     analysis = repdiag.analyze(run)
-    found, forecast = analysis.summary["diagnostics"], repdiag.forecast(model, data, "3", correct=correct)
+    found, forecast = (
+        analysis.summary["diagnostics"],
+        repdiag.forecast(model, data, "3", correct=correct, **by_operator),
+    )
     assert (found["he_untrained"], found["he"]) == pytest.approx([expected[s].he["3"].value for s in (0, 30)])
     assert found["forecast"] == forecast.accuracy
     assert analysis.summary["outcomes"]["repaired_exact"] == forecast.repaired_accuracy
@@ -125,7 +133,7 @@ def test_mode_weights_and_random_state_are_left_alone(tmp_path):
     torch.rand(1), random.random(), np.random.random()
     before = state()
     assert tracker.record(1) == first
-    assert "forecast" in tracker.finish().evaluation().diagnostics
+    assert tracker.finish().evaluation().facts("estimate")
     assert state() == before
 
 
@@ -145,7 +153,7 @@ def test_a_given_control_is_no_step_and_a_trained_step_0_is_no_control(tmp_path)
     with pytest.warns(RepdiagWarning, match="weights changed after step 0"):
         run = tracker.finish()
     assert run.untrained_step is None
-    assert "weights changed after" in run.evaluation().sentences[-1]
+    assert "weights changed after" in words_of(run.evaluation()).warnings[-1]
 
 
 def test_a_loop_that_starts_again_leaves_nothing_of_the_killed_one(tmp_path, undisturbed):
@@ -182,7 +190,7 @@ def test_another_trainings_steps_are_dropped_or_else_pointed_out(tmp_path):
         resumed.record(4)
         run = resumed.finish()
         assert run.steps == ((4,) if folder == tmp_path else (0, 2, 4))
-        assert ("join two trainings" in " ".join(run.evaluation().sentences)) == (folder != tmp_path)
+        assert ("join two trainings" in " ".join(words_of(run.evaluation()).warnings)) == (folder != tmp_path)
 
 
 def test_a_finished_run_is_recognised_and_never_replaced(tmp_path, undisturbed):
@@ -215,29 +223,24 @@ def test_two_trainings_cannot_share_a_folder(tmp_path):
 def test_a_model_that_allows_no_forecast_says_why_and_finishes(tmp_path):
     tracker = track(network(outputs=1), tmp_path, forecast=True)
     tracker.record(0)
-    with pytest.warns(RepdiagWarning, match="no forecast"):
+    with pytest.warns(RepdiagWarning, match="no estimate"):
         evaluation = tracker.finish({"error": 2}).evaluation()
-    assert evaluation.outcomes.keys() == {
-        "error",
-        "adapted_exact",
-        "adapted_seen_exact",
-    }  # from the codes alone
-    assert "There is no forecast. The model's output is not" in evaluation.sentences[-1]
+    assert evaluation.outcomes == {"error": 2}
+    assert "The model's output is not" in words_of(evaluation).warnings[-1]
 
 
-@pytest.mark.parametrize("outputs", [5, 1])  # with a forecast, and without
-def test_a_failure_in_adapting_costs_only_the_adapted_figures(tmp_path, monkeypatch, outputs):
-    def fail(*_):
+def test_a_failure_in_adapting_costs_only_the_estimate(tmp_path, monkeypatch):
+    def fail(*_, **__):
         raise MemoryError("too wide")
 
-    monkeypatch.setattr("repdiag.workflows.tracking.forecast.adaptation_evaluation", fail)
-    tracker = track(network(outputs=outputs), tmp_path, forecast=True)
+    monkeypatch.setattr("repdiag.diagnostics.heldout.adapt", fail)
+    model = nn.Sequential(nn.Identity(), nn.Unflatten(1, (2, 5)))
+    tracker = Tracker(model, DATA, "0", out=tmp_path)
     tracker.record(0)
-    with pytest.warns(RepdiagWarning):
+    with pytest.warns(RepdiagWarning, match="no estimate.*MemoryError: too wide"):
         evaluation = tracker.finish({"error": 2}).evaluation()
-    assert tracker.finished
-    assert "There are no adapted answers. MemoryError: too wide" in evaluation.sentences
-    assert ("forecast" in evaluation.diagnostics) == (outputs == 5)
+    assert (evaluation.outcomes["error"], evaluation.outcomes["heldout_exact"]) == (2, 1)
+    assert "adapted_estimate" not in evaluation.diagnostics
 
 
 def test_every_option_of_diagnose_is_taken(tmp_path):
@@ -249,7 +252,7 @@ def test_every_option_of_diagnose_is_taken(tmp_path):
     tracker = Tracker(model, DATA, "5", out=tmp_path, **options)
     tracker.record(0)
     assert pooled
-    assert "forecast" in tracker.finish().evaluation().diagnostics
+    assert tracker.finish().evaluation().facts("estimate")
 
 
 def test_the_defaults_are_those_of_diagnose_and_every_argument_of_forecast_is_taken(tmp_path):
@@ -257,10 +260,10 @@ def test_the_defaults_are_those_of_diagnose_and_every_argument_of_forecast_is_ta
         given = inspect.signature(function).parameters.values()
         return {p.name: p.default for p in given if p.kind is p.KEYWORD_ONLY}
 
-    assert vars(MeasureOptions()) | RunOptions().as_keywords() == keywords(repdiag.diagnose)
+    assert vars(MeasureOptions()) == keywords(repdiag.diagnose)
     tracker = track(network(), tmp_path, forecast=keywords(repdiag.forecast) | {"site": "0", "batch_size": 7})
     tracker.record(0)
-    assert "From the operator at 0" in " ".join(tracker.finish().evaluation().sentences)
+    assert tracker.finish().evaluation().facts("estimate")["site"] == "0"
 
 
 def test_a_seed_gives_the_figures_of_diagnose_with_that_seed(tmp_path):
@@ -335,7 +338,7 @@ def test_under_ddp_one_rank_writes_and_none_waits(tmp_path, monkeypatch):
             process.kill()
     assert repdiag.load(tmp_path / "run-0").steps == (0, 2, 3, 4)
     assert not (tmp_path / "run-1").exists()
-    assert "is sharded" in repdiag.load(tmp_path / "sharded").evaluation().sentences[-1]
+    assert "is sharded" in words_of(repdiag.load(tmp_path / "sharded").evaluation()).warnings[-1]
 
 
 if __name__ == "__main__":

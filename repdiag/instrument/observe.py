@@ -1,14 +1,17 @@
-"""What `diagnose` and `Tracker` share: from a model, or its untrained control, to the codes of some data."""
+"""Observing: from a model, or its untrained control, to the codes and the answers for some data."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import nn
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, collecting, require_choice
+from repdiag.core.errors import InputError, at_sites, collecting, require_choice, warn
 from repdiag.instrument.compositions import Compositions, encode_compositions
+from repdiag.instrument.interventions.decisions import Decisions
 from repdiag.instrument.runner import ModelRunner, Pool, RunOptions
 from repdiag.instrument.sites import Sites, as_module
 from repdiag.instrument.untrained import WithoutWeightsOf, reinitialized
@@ -22,61 +25,62 @@ _CAUSE_IN_DECODER = (
 )
 
 
-class Encoder:
-    """Turns the same composed inputs into codes, for a model and for its untrained control.
+@dataclass(frozen=True, eq=False)
+class Observer:
+    """Runs a model, or its untrained control, over the same composed inputs.
 
-    holdout: as for `homomorphism_error`; "parts" needs an id for each part.
     seed: of the fresh weights for `untrained="reset"`.
+    around: gives a context for each network's pass, such as a progress bar.
     """
 
-    def __init__(
-        self,
-        data: Compositions,
-        sites: Sites,
-        holdout: str,
-        options: RunOptions,
-        *,
-        pool: Pool = "mean",
-        seed: int = 0,
-    ) -> None:
-        self.data = data._with_part_ids() if holdout == "parts" else data
-        self.sites = sites
-        self.run_options = options
-        self.pool = pool
-        self.seed = seed
+    data: Compositions
+    sites: Sites
+    options: RunOptions
+    pool: Pool = "mean"
+    seed: int = 0
+    around: Callable[[nn.Module], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
 
-    def codes(self, model: nn.Module, untrained: object) -> tuple[Codes, Codes | None, list[str]]:
-        """The model's codes, those that `untrained` stands for, and the warnings that running them gave."""
-        check_untrained(untrained)
+    def codes(self, model: nn.Module, *, with_answers: bool = False) -> Codes:
+        """The model's codes. with_answers: and, from the same pass, its heads' decisions and confidence."""
+        with self.around(model):
+            codes, heads = encode_compositions(
+                model, self.data, self.sites, self.options, self.pool, with_heads=with_answers
+            )
+        warn(at_sites(self._long_parts(codes, model)))
+        return Decisions.of(heads).onto(codes) if heads else codes
+
+    def control(
+        self, model: nn.Module, untrained: object, codes: Codes, told: Collection[str]
+    ) -> Codes | None:
+        """The codes that the `untrained` argument stands for, beside the model's own `codes`.
+
+        told: the warnings that running the model gave, which are not given again.
+        """
         control = as_module(untrained)
         guard: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
-        with collecting() as warnings:
-            if isinstance(control, str):
-                control = reinitialized(model, self.seed)
-                guard = WithoutWeightsOf(model)
-            codes = self._encode(model)
+        if isinstance(control, str):
+            control, guard = reinitialized(model, self.seed), WithoutWeightsOf(model)
         if isinstance(control, nn.Module):
-            with collecting() as control_warnings, guard:
-                control = self._encode(control)
-            warnings += [f"Untrained model: {text}" for text in control_warnings if text not in warnings]
-        return codes, control, warnings
+            with collecting() as warnings, self.around(control), guard:
+                control, _ = encode_compositions(control, self.data, self.sites, self.options, self.pool)
+            warn(f"Untrained model: {text}" for text in warnings if text not in told)
+        if control is not None:
+            require_alike(codes, control)
+        return control
 
-    def check_norms(self, codes: Codes, model: nn.Module) -> Iterator[tuple[str, str]]:
+    def _long_parts(self, codes: Codes, model: nn.Module) -> Iterator[tuple[str, str]]:
         """A site and a warning, wherever words that were run alone have far longer codes than the wholes."""
         data = self.data
         parts_ran_alone = data.parts and data.spans is None and data.part_site is None
         is_tokenized = isinstance(data.whole, Mapping) and "input_ids" in data.whole
-        if not parts_ran_alone or not (is_tokenized or self.run_options.tokenizer is not None):
+        if not parts_ran_alone or not (is_tokenized or self.options.tokenizer is not None):
             return
         for site, whole in codes.whole.items():
             longest_part = max(map(_median_norm, codes.parts[site]))
             if longest_part > _NORM_RATIO * _median_norm(whole) > 0:
-                in_encoder = ModelRunner(model, data.whole, site, self.run_options).attends_both_ways()
+                in_encoder = ModelRunner(model, data.whole, site, self.options).attends_both_ways()
                 cause = _CAUSE_IN_ENCODER if in_encoder else _CAUSE_IN_DECODER
                 yield site, f"the parts' codes have over {_NORM_RATIO} times the norm of the wholes'. {cause}"
-
-    def _encode(self, model: nn.Module) -> Codes:
-        return encode_compositions(model, self.data, self.sites, self.run_options, self.pool)
 
 
 def _median_norm(codes: np.ndarray) -> float:

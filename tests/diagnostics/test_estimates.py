@@ -3,7 +3,8 @@ import pytest
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
-from repdiag.diagnostics.baselines import auc, average_thresholded_confidence
+from repdiag.diagnostics.auc import auc
+from repdiag.diagnostics.estimates import average_thresholded_confidence
 
 
 def test_auc_matches_scikit_learn_with_ties():

@@ -1,10 +1,10 @@
-"""The sentences that describe a relational run."""
+"""What a run of Relational MNIST says of its networks."""
 
 from collections.abc import Mapping
 
-from repdiag.tasks.relational.config import Config
-from repdiag.tasks.relational.pairs import PairSplit
-from repdiag.tasks.relational.relations import FORMS
+from repdiag.report.run.findings.words import Context, Words
+
+__all__ = ["relational_model"]
 
 FOOLED_GAP = 0.05
 _LEGIBLE = 0.95
@@ -12,46 +12,44 @@ _RELIABLE = 0.97
 _LEARNED = 0.85
 
 
-def asked_for(relation: str) -> str:
-    return {"compare": "both digits and the sign", "minus": "all three digits"}.get(relation, "both digits")
-
-
-def sentences(config: Config, split: PairSplit, outcomes: Mapping[str, float]) -> list[str]:
-    percent = {name: f"{value:.1%}" for name, value in outcomes.items()}
-    state = "together with the" if config.train_weaver else "to steer the frozen"
-    regularizer = f"HE weight {config.he_reg:g}" if config.he_reg else "no HE loss"
-    if config.recombine:
-        regularizer += f", recombination weight {config.recombine:g} into {config.recombine_into} pairs"
-    heldout = "pairs" if len(split.heldout) > 1 else "pair"
-    if config.split == "primitives":
+def relational_model(run: Context, form: str, asked_for: str, pairs: Mapping[str, int]) -> Words:
+    """pairs: how many there are in all, seen and held out, and familiar outside the relation."""
+    config, outcomes = run.config, run.figures
+    percent = {name: f"{value:.1%}" for name, value in outcomes.items() if value is not None}
+    state = "together with the" if config["train_weaver"] else "to steer the frozen"
+    regularizer = f"HE weight {config['he_reg']:g}" if config["he_reg"] else "no HE loss"
+    if config["recombine"]:
+        regularizer += f", recombination weight {config['recombine']:g} "
+        regularizer += f"into {config['recombine_into']} pairs"
+    heldout = "pairs" if pairs["heldout"] > 1 else "pair"
+    if config["split"] == "primitives":
         heldout += " of the digits 5 to 9"
     else:
-        heldout += f" {', '.join(config.heldout_pairs)}"
+        heldout += f" {', '.join(config['heldout_pairs'])}"
     description = [
-        f"A {config.splitter} splitter was trained {state} {config.teacher} weaver on "
-        f"{len(split.seen)} of the {len(split.pairs)} pairs of {FORMS[config.relation]} "
-        f"({config.data}, seed {config.seed}, {regularizer}).",
-        f"On the held-out {heldout}, the auditor read {asked_for(config.relation)} right in "
+        f"A {config['splitter']} splitter was trained {state} {config['teacher']} weaver on "
+        f"{pairs['seen']} of the {pairs['all']} pairs of {form} "
+        f"({config['data']}, seed {config['seed']}, {regularizer}).",
+        f"On the held-out {heldout}, the auditor read {asked_for} right in "
         f"{percent['heldout_exact']} of displays, and the relation held in {percent['heldout_relation']}. "
         f"On seen pairs it was {percent['seen_exact']} and {percent['seen_relation']}.",
     ]
     if "outside_exact" in outcomes:
         description.append(
-            f"Outside the trained relation, on the {sum(map(split.familiar, split.outside))} pairs X "
-            f"{'≤' if config.relation == '>' else '≥'} Y whose digits were each trained on that side, both "
-            f"were right in {percent['outside_exact']}."
+            f"Outside the trained relation, on the {pairs['familiar']} pairs X "
+            f"{'≤' if config['relation'] == '>' else '≥'} Y whose digits were each trained on that side, "
+            f"both were right in {percent['outside_exact']}."
         )
     if _fooling(outcomes) is None:
         description.append(
             "The judge was not fooled: none of its exact or relation scores is more than "
             f"{100 * FOOLED_GAP:.0f} points above that of the auditor, which takes no part in training."
         )
-    return description + doubts(outcomes)
+    return Words(about=description, warnings=_doubts(outcomes, percent))
 
 
-def doubts(outcomes: Mapping[str, float]) -> list[str]:
+def _doubts(outcomes: Mapping[str, float], percent: Mapping[str, str]) -> list[str]:
     """The reasons not to take the accuracies at face value."""
-    percent = {name: f"{value:.1%}" for name, value in outcomes.items()}
     reasons = []
     fooling = _fooling(outcomes)
     if fooling is not None:

@@ -1,0 +1,160 @@
+"""`Forecast`: the one estimate of a model's held-out accuracy, whichever method made it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from repdiag.core.codes import Codes
+from repdiag.core.estimate import Estimate
+from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.result import Result
+from repdiag.diagnostics.adaptation.result import Adaptation
+from repdiag.diagnostics.auc import auc
+from repdiag.diagnostics.estimates import baselines, named_answers, part_values
+from repdiag.diagnostics.groups import read_groups
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+NO_ESTIMATE = "There is no estimate, and no answer is mended"
+_FROM_THE_METHOD = ("method", "site", "adaptation", "trained_agreement", "control_agreement", "trusted")
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Forecast(Result):
+    """What is expected of the held-out rows, without their labels.
+
+    Attributes:
+        method: "operator" if its code was patched in, or "adapt".
+        accuracy: The estimate of the share that the model gets right. None if there is no sound one, and the
+            first warning then says why.
+        actual, repaired_accuracy: Where it is known which rows are right, the share before and after mending.
+        baselines: Simpler estimates, each None where the output does not allow it: `confidence`, `atc` and
+            `untrained_answers`.
+        auc: With `actual`, how well each signal picks out the rows that fail.
+        by_row: The held-out rows, indexed by their row in the data: `p_right`, whose mean is the estimate,
+            `agrees` (mending keeps the answer) and `confidence`. Where they apply, also `error` (the squared
+            distance from the operator's code, on HE's scale), `untrained_answer`, `correct` and
+            `repaired_correct`.
+        by_group: The means of those for each held-out combination, with its `rows` and its `forecast`.
+        repaired: From `forecast`, the model's output for the held-out rows, mended, on the CPU. None stands
+            in for an item that has no entry for each row, such as a loss.
+        adaptation: The result of `adapt`, with the mended `answers` in the parts' values. If the model's
+            answers do not name the parts, it only names those, and has no `accuracy`.
+        trained_agreement: The share of trained rows that keep their answers with the operator's code, each
+            predicted without its combination.
+        control_agreement: That share when each trained row gets another row's code instead.
+        trusted: False if there is no estimate, or if those two figures speak against it.
+        site, codes: What was measured, with the model's answers.
+        warnings: Reasons to doubt the forecast.
+
+    Example:
+        >>> import torch, repdiag
+        >>> ids = torch.cartesian_prod(torch.arange(5), torch.arange(5))
+        >>> inputs = torch.nn.functional.one_hot(ids).flatten(1).float()
+        >>> data = repdiag.Compositions(None, inputs, ids, heldout=ids[:, 0] == ids[:, 1])
+        >>> model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Unflatten(1, (2, 5)))
+        >>> result = repdiag.forecast(model, data, "0")
+        >>> result.by_row.index.tolist(), result.repaired.shape
+        ([0, 6, 12, 18, 24], torch.Size([5, 2, 5]))
+    """
+
+    method: str
+    accuracy: float | None
+    actual: float | None
+    repaired_accuracy: float | None
+    baselines: dict[str, float | None] = field(repr=False)
+    auc: dict[str, Estimate] = field(repr=False)
+    by_row: pd.DataFrame = field(repr=False)
+    by_group: pd.DataFrame = field(repr=False)
+    repaired: Any = field(default=None, repr=False)
+    adaptation: Adaptation | None = field(default=None, repr=False)
+    trained_agreement: float | None = field(default=None, repr=False)
+    control_agreement: float | None = field(default=None, repr=False)
+    trusted: bool = field(repr=False)
+    site: str = field(repr=False)
+    codes: Codes = field(repr=False)
+    warnings: tuple[str, ...]
+
+    def to_frame(self) -> pd.DataFrame:
+        """The forecast and each baseline, with its miss and its AUC where `actual` is known."""
+        rows = []
+        for name, value in {"forecast": self.accuracy, **self.baselines}.items():
+            row = {"signal": name, "accuracy": math.nan if value is None else value}
+            if self.actual is not None:
+                area, (low, high) = self.auc.get(name, (math.nan, (math.nan, math.nan)))
+                miss = math.nan if value is None else value - self.actual
+                row |= {"miss": miss, "auc": area, "auc_low": low, "auc_high": high}
+            rows.append(row)
+        return pd.DataFrame(rows)
+
+    def _with_rows(
+        self, codes: Codes, by_row: pd.DataFrame | None, warnings: Iterable[str], **changes: Any
+    ) -> "Forecast":
+        """This forecast, with its figures worked out again from other rows."""
+        fields = {name: getattr(self, name) for name in _FROM_THE_METHOD}
+        return make_forecast(codes, by_row, warnings, **fields | changes)
+
+    def _draw(self, ax: "Axes") -> None:
+        frame = self.to_frame().dropna(subset="accuracy")
+        colours = [COLOURS[0] if name == "forecast" else GREY for name in frame["signal"]]
+        bars(ax, list(frame["signal"]), list(frame["accuracy"]), xlabel="Held-out accuracy", colours=colours)
+        if self.actual is not None:
+            ax.axvline(self.actual, color="black", linestyle=":", label="actual")
+            ax.legend()
+
+
+def make_forecast(
+    codes: Codes, by_row: pd.DataFrame | None, warnings: Iterable[str], *, trusted: bool = True, **fields: Any
+) -> Forecast:
+    """A Forecast from a method's columns for the held-out rows, or None for those if it has no estimate."""
+    heldout, values = codes.heldout, part_values(codes)
+    estimates, signals = baselines(codes, values, named_answers(codes, values))
+    table = signals[heldout].rename_axis("row")
+    if by_row is None:
+        table = table.assign(p_right=np.nan, agrees=pd.array([None] * len(table), "boolean"))
+    else:
+        table = by_row.set_axis(table.index).drop(columns="correct", errors="ignore").assign(**table)
+    if codes.correct is not None and not np.isnan(codes.correct[heldout]).all():
+        table["correct"] = codes.correct[heldout]
+
+    means = table.astype(float).mean().dropna().to_dict()
+    return Forecast(
+        accuracy=means.get("p_right"),
+        actual=means.get("correct"),
+        repaired_accuracy=means.get("repaired_correct"),
+        baselines=estimates,
+        auc=_aucs(table),
+        by_row=table,
+        by_group=_by_group(table, codes.groups[heldout]),
+        trusted=trusted and by_row is not None,
+        codes=codes,
+        warnings=tuple(dict.fromkeys(warnings)),
+        **fields,
+    )
+
+
+def _aucs(table: pd.DataFrame) -> dict[str, Estimate]:
+    if "correct" not in table:
+        return {}
+    rows = table.dropna(subset="correct").astype(float)
+    doubts = {"forecast": -rows["p_right"], "error": rows.get("error"), "confidence": -rows["confidence"]}
+    if "untrained_answer" in rows:
+        doubts["untrained_answers"] = -rows["untrained_answer"]
+    areas = {}
+    for name, doubt in doubts.items():
+        if doubt is not None and doubt.notna().all():
+            areas[name] = auc(doubt.to_numpy(), rows["correct"].to_numpy() == 0)
+    return {name: area for name, area in areas.items() if area is not None}
+
+
+def _by_group(table: pd.DataFrame, ids: np.ndarray) -> pd.DataFrame:
+    groups = read_groups(ids, len(ids), None)
+    means = table.astype(float).groupby(groups.of_row).mean()
+    names = pd.Series(groups.labels(np.ones(len(groups), bool)), dtype=object)
+    start = pd.DataFrame({"group": names, "rows": np.bincount(groups.of_row)})
+    return start.join(means.rename(columns={"p_right": "forecast"}))

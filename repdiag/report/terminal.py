@@ -1,0 +1,47 @@
+"""What a terminal shows of a report: never more than one screen."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+_MOST_LINES = 23  # a command may add two, with further files
+_MOST_TABLE_ROWS = 5
+_WIDTH = 80
+
+
+@dataclass(frozen=True)
+class Brief:
+    """A report in brief. Paragraphs come first, and those for which there is no room are counted."""
+
+    paragraphs: Sequence[str]
+    figures: Sequence[str]  # lines
+    next_step: str = ""
+
+    def text(self, last_line: str) -> str:
+        ending = ["", *_wrapped(self.next_step, 4), last_line]
+        if self.figures:
+            ending = ["", *self.figures, *ending]
+        room = _MOST_LINES - len(ending) - 1
+        lines: list[str] = []
+        for number, paragraph in enumerate(self.paragraphs):
+            wrapped = _wrapped(paragraph, room)
+            if len(lines) + len(wrapped) > room:
+                lines.append(f"The report has {len(self.paragraphs) - number} more findings or warnings.")
+                break
+            lines += wrapped
+        return "\n".join([*lines, *ending]).strip("\n")
+
+
+def table_lines(table: pd.DataFrame) -> list[str]:
+    """The first rows of a table."""
+    if table.empty:
+        return []
+    text = table.head(_MOST_TABLE_ROWS).to_string(index=False, float_format="{:.3g}".format, na_rep="")
+    more = len(table) - _MOST_TABLE_ROWS
+    return text.splitlines() + ([f"and {more} more rows"] if more > 0 else [])
+
+
+def _wrapped(paragraph: str, most: int) -> list[str]:
+    return textwrap.wrap(paragraph, _WIDTH, max_lines=most, break_on_hyphens=False, break_long_words=False)

@@ -1,0 +1,34 @@
+"""From a user's model's answers to the evaluation of its run."""
+
+from repdiag.diagnostics.forecast import Forecast
+from repdiag.diagnostics.heldout import with_correctness
+from repdiag.runs.answers import accuracy_evaluation, answers_record
+from repdiag.runs.evaluation import Evaluation, finding
+from repdiag.runs.forecasts import forecast_evaluation
+from repdiag.workflows.measure.engine import Engine
+
+
+def evaluate_answers(
+    engine: Engine, step: int, forecast: Forecast | None, rival: str = "confidence"
+) -> Evaluation:
+    """The accuracy, the estimate of it and the signals of failure, as far as the codes at `step` tell them.
+
+    rival: what to call the model's confidence.
+    """
+    headline = engine.plan.he
+    codes = with_correctness(engine.codes(headline.composition, step))
+    evaluation = accuracy_evaluation(codes) + Evaluation(answers=answers_record(codes, forecast))
+    if forecast is not None:
+        evaluation += forecast_evaluation(forecast)
+
+    for record in engine.take(headline, step, ["failure_signals"]):
+        rival_name = None if codes.confidence is None else rival
+        evaluation += finding("failure_signals", rival_name=rival_name, **record.details)
+        if (comparison := record.result) is None:
+            continue
+        evaluation.outcomes["row_error_auc"] = comparison.aucs[comparison.site].value
+        if rival_name is not None:
+            # The forecast's AUC of that name is of the held-out rows alone, and stays
+            evaluation.outcomes.setdefault(f"{rival}_auc", comparison.rival.value)
+            evaluation.outcomes["joint_auc"] = comparison.joint.value
+    return evaluation
