@@ -131,7 +131,7 @@ def make_forecast(
         auc=_aucs(table),
         by_row=table,
         by_group=_by_group(table, codes.groups[heldout]),
-        trusted=trusted and by_row is not None,
+        trusted=trusted and "p_right" in means,
         codes=codes,
         warnings=tuple(dict.fromkeys(warnings)),
         **fields,

@@ -3,6 +3,8 @@
 Of those rows' ids it uses one fact: whether all of them are untrained. Otherwise they only score its result.
 """
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -12,7 +14,9 @@ from repdiag.diagnostics.adaptation.adapt import adapt
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.estimates import are_true, are_untrained, named_answers, part_values
 from repdiag.diagnostics.forecast import NO_ESTIMATE, Forecast, make_forecast
+from repdiag.diagnostics.probes.probe import probe
 
+_PROBED_ROWS = 2000
 _HOLDS_WHAT_IS_READ = 0.85  # how often a site must name trained rows, as a share of how often the model does
 _SAME_TASK = 0.95  # of the rows, in which `correct` must say whether the answers name the true parts
 _OTHER_TASK = f"{NO_ESTIMATE}: by `correct`, the model's task is not to name the parts."
@@ -30,28 +34,37 @@ def forecast_by_adapt(codes: Codes, site: str, seed: int = 0, values: pd.DataFra
         reason = f"{NO_ESTIMATE}: the model gives no answers that name the parts in the trained combinations."
     elif _is_other_task(codes, are_true(answers, values), ~heldout):
         answers, reason = None, _OTHER_TASK
+    elif lack := _what_the_site_lacks(whole[~heldout], answers[~heldout], values[~heldout], site, seed):
+        return make_forecast(codes, None, [lack], method="adapt", site=site)
 
-    adaptation = None
-    warnings: tuple[str, ...] = ()
-    if values.shape[1] and not heldout.all():
-        new = whole[heldout], None if answers is None else answers[heldout]
-        all_new = bool(are_untrained(values[heldout], values[~heldout]).all())
-        try:
-            adaptation, warnings = attempt(
-                lambda: adapt(whole[~heldout], values[~heldout], *new, all_new=all_new, seed=seed)
-            )
-        except (MemoryError, np.linalg.LinAlgError) as error:  # what else was measured still stands
-            warnings = (f"{type(error).__name__}: {error}",)
+    adaptation, warnings = _adapted(whole, values, heldout, answers, seed)
     by_row = None
-    if answers is None:
+    if reason:
         warnings = (reason,)
     elif adaptation is None:
         warnings = (f"{NO_ESTIMATE}. {warnings[0]}",)
-    elif reason := _what_the_site_lacks(adaptation, are_true(answers, values)[~heldout].mean(), site):
-        adaptation, warnings = None, (reason,)
     else:
         by_row = adaptation.by_row[["p_right"]].assign(agrees=~adaptation.by_row["changed"])
     return make_forecast(codes, by_row, warnings, method="adapt", site=site, adaptation=adaptation)
+
+
+def _adapted(
+    whole: np.ndarray, values: pd.DataFrame, heldout: np.ndarray, answers: pd.DataFrame | None, seed: int
+) -> tuple[Adaptation | None, tuple[str, ...]]:
+    """The adaptation and its warnings, or None and the reason."""
+    if values.empty or heldout.all():
+        return None, ("That takes an id for each part, and rows that are not held out.",)
+    arguments = (
+        whole[~heldout],
+        values[~heldout],
+        whole[heldout],
+        None if answers is None else answers[heldout],
+    )
+    all_new = bool(are_untrained(values[heldout], values[~heldout]).all())
+    try:
+        return attempt(lambda: adapt(*arguments, all_new=all_new, seed=seed))
+    except (MemoryError, np.linalg.LinAlgError) as error:  # what else was measured still stands
+        return None, (f"{type(error).__name__}: {error}",)
 
 
 def _is_other_task(codes: Codes, names_the_parts: np.ndarray, rows: np.ndarray) -> bool:
@@ -61,19 +74,26 @@ def _is_other_task(codes: Codes, names_the_parts: np.ndarray, rows: np.ndarray) 
     return bool(told.any() and np.mean(names_the_parts[told] == codes.correct[told]) < _SAME_TASK)
 
 
-def _what_the_site_lacks(adaptation: Adaptation, models_accuracy: float, site: str) -> str:
-    """A sentence if the site's codes do not show, on trained rows, what the model's answers do."""
-    recognised = adaptation.checks["recognised_answers"]
-    if np.isnan(recognised):  # there were no rows to spare, so whole combinations were left out
-        recognised = adaptation.checks["left_out_accuracy"]
-    if np.isnan(recognised):
-        return (
-            f"{NO_ESTIMATE}: there are too few trained rows to show that {site} holds what the model reads."
+def _what_the_site_lacks(
+    whole: np.ndarray, answers: pd.DataFrame, values: pd.DataFrame, site: str, seed: int
+) -> str:
+    """A sentence if probes cannot read from the trained rows' codes what the model's answers get right."""
+    rows = np.random.default_rng(seed).permutation(len(whole))[
+        : max(_PROBED_ROWS, 20 * values.nunique().max())
+    ]
+    readable, accuracy = 1.0, are_true(answers, values).mean()
+    for part in answers:
+        read = partial(
+            probe, whole[rows], values[part].to_numpy()[rows], "rows", target="classes", controls=False
         )
-    if recognised < _HOLDS_WHAT_IS_READ * models_accuracy:
+        result, reasons = attempt(read)
+        if result is None:
+            return f"{NO_ESTIMATE}, since no probe shows that {site} holds what the model reads. {reasons[0]}"
+        readable *= result.score
+    if readable < _HOLDS_WHAT_IS_READ * accuracy:
         return (
-            f"{NO_ESTIMATE}: the codes at {site} lack what the model reads, since they name {recognised:.0%} "
-            f"of the trained rows and the model {models_accuracy:.0%}, so try another site or pool=None."
+            f"{NO_ESTIMATE}: the codes at {site} lack what the model reads, since probes name {readable:.0%} "
+            f"of the trained rows and the model {accuracy:.0%}, so try another site or pool=None."
         )
     return ""
 
@@ -92,8 +112,8 @@ def scored_by_ids(forecast: Forecast, codes: Codes | None = None) -> Forecast:
     codes: its own, where more has become known of which rows are right.
     """
     codes = with_correctness(codes or forecast.codes)
-    by_row = None if forecast.accuracy is None else forecast.by_row
-    if by_row is not None and forecast.adaptation is not None:
+    by_row = forecast.by_row
+    if forecast.accuracy is not None and forecast.adaptation is not None:
         values = part_values(codes)
         answers = named_answers(codes, values)
         assert answers is not None

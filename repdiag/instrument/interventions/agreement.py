@@ -51,14 +51,16 @@ def forecast_by_operator(
     agreement = float(agrees[scored].mean()) if scored.any() else None
 
     error = np.square(whole - predicted).sum(axis=1) / whole[trained].var(axis=0, dtype=float).sum()
-    by_row = pd.DataFrame({"p_right": agrees.astype(float), "agrees": agrees, "error": error})[heldout]
     falls_short = agreement is not None and agreement - control < TRUSTED * (1 - control)
     # With so high a control, a few rows decide whether the operator falls short. The fault is the site's.
     is_idle = control > _IDLE or (falls_short and control > TRUSTED)
     doubts = list(_doubts(site, agreement, control, is_idle, falls_short))
+    by_row = pd.DataFrame(
+        {"p_right": np.nan if is_idle else agrees.astype(float), "agrees": agrees, "error": error}
+    )
     forecast = make_forecast(
         codes,
-        None if is_idle else by_row,
+        by_row[heldout],
         [*doubts, *_undetermined(codes, fitted.groups)],
         method="operator",
         site=site,

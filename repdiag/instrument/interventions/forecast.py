@@ -120,8 +120,8 @@ def forecast(
         fitted = TrainedOperator(patcher, data, site, parts, operator, seed)
         result, mended = forecast_by_operator(patcher, fitted, codes, decide, own, keep, seed)
 
-    by_row = None if result.accuracy is None else result.by_row
-    if by_row is not None and mended is not None and callable(correct):
+    by_row = result.by_row
+    if result.accuracy is not None and mended is not None and callable(correct):
         by_row = by_row.assign(repaired_correct=read_correct(correct, mended, heldout)[heldout])
     if mended is not None and keep is True:
         mended = mended.of_rows(np.flatnonzero(heldout))

@@ -15,7 +15,7 @@ def run_brief(run: Run, summary: Summary) -> Brief:
     shares = {
         "Accuracy on seen combinations" if accuracy.heldout is not None else "Accuracy": accuracy.seen,
         "Held-out accuracy": accuracy.heldout,
-        "  estimated without labels": accuracy.estimate,
+        "  estimated without labels": accuracy.estimate and round(accuracy.estimate, 3),
         "  after mending": accuracy.mended,
     }
     figures = {name: show_share(share) for name, share in shares.items() if share is not None}

@@ -169,12 +169,7 @@ def test_twenty_thousand_rows_of_more(show):
         small.groups[many],
         heldout=small.heldout[many],
     )
-    unmeasured = {"transfer": {}, "untrained": {}, "untrained_codes": None, "_rows": None}
-    kept = ~codes.heldout
-    he = repdiag.homomorphism_error(
-        [part[kept] for part in codes.parts["spread"]], codes.whole["spread"][kept], groups=codes.groups[kept]
-    )
-    page = show(repdiag.explore(dataclasses.replace(diagnosis, codes=codes, he={"spread": he}, **unmeasured)))
+    page = show(repdiag.explore(dataclasses.replace(diagnosis, codes=codes, untrained_codes=None, _taken={})))
     note = "random sample of 20,000 of the 25,000 rows, with 1,000 of the 1,000 held out"
     expect(page.frame.get_by_text(note)).to_be_visible()
     rows = page.column("row")

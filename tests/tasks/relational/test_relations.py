@@ -110,7 +110,11 @@ def test_held_out_pairs_reach_no_loss(tiny_options, relation):
 def test_a_run_is_forecast_and_its_networks_give_its_codes(tiny_options, tmp_path, relation, width):
     run = repdiag.train(out=tmp_path / "run", relation=relation, progress=False, **tiny_options)
     found, model = run.evaluation(), run.model()
-    assert {"heldout_answer", "repaired_exact"} <= found.outcomes.keys()
+    assert "heldout_answer" in found.outcomes
+    assert (found.facts("estimate")["method"], found.facts("estimate")["site"]) == (
+        "operator",
+        "splitter.out",
+    )
     assert "outside_exact" not in found.outcomes
     assert model.draw(7, 3).shape == (28, width)
     assert model.read(model.draw(7, 3)).shape == (3,)

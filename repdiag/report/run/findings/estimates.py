@@ -42,8 +42,8 @@ def estimate(
     words = Words(warnings=list(warnings))
     if method is not None and trusted:
         who, whence = _METHODS[method]
-        value = show_share(signals["forecast"]["value"])
-        text = f"Without the held-out labels, {who} estimates held-out accuracy at {value}."
+        value = signals["forecast"]["value"]
+        text = f"Without the held-out labels, {who} estimates held-out accuracy at {value:.1%}."
         if actual is not None and mended is not None:
             text += f" With the mended answers, {whence.format(site=site)}, it {_change(actual, mended)}."
         words.estimate.append(text)
@@ -96,7 +96,7 @@ def _baselines(method: str | None, signals: Mapping[str, Mapping[str, Any]], act
     for name in filter(signals.__contains__, meanings):
         value, area = signals[name]["value"], signals[name]["auc"]
         row = {"signal": "estimate" if name == "forecast" else name, "is": meanings[name]}
-        row["held-out accuracy"] = show_share(value)
+        row["held-out accuracy"] = f"{value:.1%}"
         if actual is not None:
             row["miss (points)"] = f"{100 * (value - actual):+z.1f}"
             row["row AUC"] = (
