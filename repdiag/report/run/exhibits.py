@@ -104,7 +104,7 @@ def _heatmap(heatmap: Heatmap) -> Canvas:
             cbar_kws={"label": label(heatmap.value_title), "format": PercentFormatter(1, decimals=0)},
         )
         for row, column in np.argwhere(heatmap.marked) if heatmap.marked else ():
-            _outline(ax, column, row, 1, 1)
+            _outline(ax, column + 0.08, row + 0.08, 0.84, 0.84)  # inset, or neighbours would box in a cell
         ax.set_yticks(np.arange(len(row_labels)) + 0.5, row_labels, rotation=0)
         ax.set_xticks(np.arange(len(column_labels)) + 0.5, column_labels)
         if slanted:

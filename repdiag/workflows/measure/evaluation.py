@@ -28,7 +28,8 @@ def evaluate_answers(
             continue
         evaluation.outcomes["row_error_auc"] = comparison.aucs[comparison.site].value
         if rival_name is not None:
-            # The forecast's AUC of that name is of the held-out rows alone, and stays
-            evaluation.outcomes.setdefault(f"{rival}_auc", comparison.rival.value)
             evaluation.outcomes["joint_auc"] = comparison.joint.value
+        # With a forecast, confidence_auc is its baseline's, which is of the held-out rows alone
+        if rival_name is not None and (forecast is None or rival != "confidence"):
+            evaluation.outcomes[f"{rival}_auc"] = comparison.rival.value
     return evaluation

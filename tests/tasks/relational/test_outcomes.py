@@ -57,7 +57,9 @@ def test_a_short_schedule_learns_and_the_untrained_weaver_does_not(tmp_path):
     assert trained.diagnostics["model_texture_share"] < 0.5
     assert trained.outcomes["weaver_topology"] > 0.5 > untrained.outcomes["weaver_topology"]
     assert max(untrained.outcomes["seen_exact"], untrained.outcomes["heldout_exact"]) < 0.1
-    assert "drawn badly too" in " ".join(words_of(untrained, repdiag.load(tmp_path / "untrained").config).warnings)
+    assert "drawn badly too" in " ".join(
+        words_of(untrained, repdiag.load(tmp_path / "untrained").config).warnings
+    )
 
     run = repdiag.load(tmp_path / "pedagogical")
     model, pairs = run.model(), run.codes().groups

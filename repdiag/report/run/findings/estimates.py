@@ -48,7 +48,7 @@ def estimate(
             text += f" With the mended answers, {whence.format(site=site)}, it {_change(actual, mended)}."
         words.estimate.append(text)
         if all_new:
-            words.estimate.append("It is told only that every held-out input is new.")
+            words.estimate.append(f"All that {who} is told of those inputs is that they are new.")
         words.exhibits += _by_combination(worst, combinations)
     elif method is not None:
         words.estimate.append(words.warnings.pop(0))
@@ -72,7 +72,7 @@ def _by_combination(worst: Sequence[Mapping[str, Any]], count: int) -> list[Heat
     if not worst:
         return []
     columns = [name for name in _COLUMNS if name in worst[0]]
-    caption = "Accuracy in percent, from the lowest estimate up. Only the actual one used a held-out label."
+    caption = "Accuracy in percent, from the lowest estimate up. Held-out labels only score the answers."
     if len(worst) < count:
         caption += f" Shown: {len(worst)} of {count:,} combinations."
     heatmap = Heatmap(

@@ -33,7 +33,9 @@ def failure_signals(run: Context, rival_name: str | None, reason: str = "", **co
         ]
     else:
         sentences = _comparison(rival, aucs[site], **comparison)
-    words = Words(exhibits=[_curves(rival, aucs, comparison["rival"][0]), _table(rival, **comparison)])
+    words = Words(exhibits=[_table(rival, **comparison)])
+    if len(aucs) > 1:
+        words.exhibits.insert(0, _curves(rival, aucs, comparison["rival"][0]))
     if not is_main:
         words.about.append(" ".join(sentences))
         return words
@@ -86,7 +88,7 @@ def _comparison(
 
 
 def _ends(ci: Sequence[float], sign: str = "") -> str:
-    return f"{ci[0]:{sign}.2f} to {ci[1]:{sign}.2f}"
+    return f"{ci[0]:{sign}z.2f} to {ci[1]:{sign}z.2f}"
 
 
 def _shown(figure: Estimate, sign: str = "") -> str:
@@ -100,12 +102,7 @@ def _curves(rival: str, aucs: Mapping[str, Estimate], rivals_auc: float) -> Curv
         rival: [(number, rivals_auc) for number in numbers],
         "chance": [(number, 0.5) for number in numbers],
     }
-    caption = (
-        "The AUC is the chance that a wrong answer has a higher row error, or a lower probability, than a "
-        "right one. Row error is how far a row's code is from the operator's prediction."
-    )
-    if rival != "chance":
-        caption += f" The {rival} is the product of the probabilities of the answer's tokens or classes."
+    caption = "How well each site's row error picks out the wrong answers. The next table has the figures."
     return Curves("Picking out wrong answers", caption, lines, "site, as numbered in the next table", "AUC")
 
 
@@ -128,7 +125,11 @@ def _table(
     for number, (other, auc) in enumerate(figures["aucs"].items(), start=1):
         signal = f"{number}: {other}" + (" (chosen)" if other == site else "")
         rows.append(row(signal, auc, figures["differences"][other], figures["choosing_aucs"][other]))
-    caption = f"A third of the combinations ({choosing:,} rows) chose the site"
+    caption = (
+        "The AUC is the chance that a wrong answer has a higher row error, or a lower probability, than a "
+        "right one. Row error is how far a row's code is from the operator's prediction. "
+        f"A third of the combinations ({choosing:,} rows) chose the site"
+    )
     if name != "chance":
         rows = [row(name, figures["rival"]), *rows, row("both together", figures["joint"], figures["gain"])]
         caption += f", and its weight of {weight:.0%} in a mean of both signals' ranks"
