@@ -4,32 +4,42 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, ImageOps
+from PIL import Image
 from torch.utils.data import Dataset
 
 from repdiag.core.errors import InputError
-from repdiag.instrument.pretrained.source import in_one_line
+from repdiag.core.images import on_background, open_image
 
 
 class ImageFiles(Dataset[Any]):
-    """Each file's image after `preprocess`. A file is read when it is asked for, so none is kept."""
+    """Each file's image, on `background`, after `preprocess`. A file is read when it is asked for.
 
-    def __init__(self, files: Sequence[Path], preprocess: Callable[[Image.Image], Any]) -> None:
+    side: If given, an image may come smaller, down to this many pixels a side.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[Path],
+        background: str,
+        preprocess: Callable[[Image.Image], Any],
+        side: int | None = None,
+    ) -> None:
         self._files = files
+        self._background = background
         self._preprocess = preprocess
+        self._side = side
 
     def __len__(self) -> int:
         return len(self._files)
 
     def __getitem__(self, row: int) -> Any:
-        return self._preprocess(read_image(self._files[row]))
+        image = read_image(self._files[row], self._side)
+        return self._preprocess(on_background(image, self._background))
 
 
-def read_image(file: Path) -> Image.Image:
-    """The image in RGB as a viewer shows it: upright, and on white where it is transparent."""
-    with in_one_line(f"Cannot read the image {file}", "Save it as PNG or JPEG."), Image.open(file) as image:
-        if image.mode.startswith(("I", "F")):  # converting would clip it to white
-            raise InputError(f"The image {file} has over 8 bits a pixel. Save it with 8 bits a channel.")
-        upright = ImageOps.exif_transpose(image).convert("RGBA")
-    white = Image.new("RGBA", upright.size, "white")
-    return Image.alpha_composite(white, upright).convert("RGB")
+def read_image(file: Path, side: int | None = None) -> Image.Image:
+    """`open_image`, with an error that names the file."""
+    try:
+        return open_image(file, side)
+    except ValueError as error:
+        raise InputError(f"Cannot read the image {file}: {error}. Fix or drop its row.") from error

@@ -13,7 +13,7 @@ from repdiag.core.arrays import to_numpy
 from repdiag.core.errors import InputError
 
 _LONGEST_TEXT = 300
-_SIDE = 96
+SIDE = 96  # of a preview, in pixels
 _MOST_IMAGE_BYTES = 25_000_000
 _ROWS_FOR_RANGE = 256
 _KEYS = ("image", "pixel_values", "text")  # of a batch or of a data set's item
@@ -60,12 +60,14 @@ def _images(items: Any, rows: np.ndarray, stated: bool) -> list[str]:
     # One scale for all, so that brightness can be compared. Normalized images are stretched to fit.
     order = np.random.default_rng(0).permutation(len(rows))
     low, high = 0.0, 1.0
-    for image in map(pixels, order[:_ROWS_FOR_RANGE]):
+    first = {place: pixels(place) for place in order[:_ROWS_FOR_RANGE]}
+    for image in first.values():
         low, high = min(low, image.min()), max(high, image.max())
 
     urls, size = [""] * len(rows), 0
     for place in order:
-        urls[place] = _data_url((pixels(place) - low) / (high - low))
+        image = first[place] if place in first else pixels(place)
+        urls[place] = _data_url((image - low) / (high - low))
         size += len(urls[place])
         if size > _MOST_IMAGE_BYTES:
             break
@@ -84,7 +86,7 @@ def _main(value: Any) -> Any:
 
 
 def _pixels(item: Any, stated: bool) -> np.ndarray:
-    """[h, w, 3] floats, in [0, 1] if they were bytes."""
+    """[h, w, 3] floats of the size that is shown, in [0, 1] if they were bytes."""
     array = to_numpy(np.asarray(item.convert("RGB")) if isinstance(item, Image.Image) else item, "inputs")
     if array.ndim == 2 and stated:
         array = array[None]
@@ -96,12 +98,19 @@ def _pixels(item: Any, stated: bool) -> np.ndarray:
             f"but has a {type(item).__name__} of shape {np.shape(item)}."
         )
     white = 255 if array.dtype == np.uint8 else 1
-    scaled = np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0) / white
-    return np.broadcast_to(np.moveaxis(scaled, 0, -1), (*array.shape[1:], 3))
+    small = np.stack([_shrunk(channel) for channel in array], axis=-1) / white
+    return np.broadcast_to(small, (*small.shape[:2], 3))
+
+
+def _shrunk(channel: np.ndarray) -> np.ndarray:
+    if channel.dtype != np.uint8:
+        channel = np.nan_to_num(channel.astype(np.float32), copy=False, posinf=0, neginf=0)
+    image = Image.fromarray(channel)
+    image.thumbnail((SIDE, SIDE), Image.Resampling.BILINEAR)
+    return np.asarray(image, np.float32)
 
 
 def _data_url(pixels: np.ndarray) -> str:
     image, file = Image.fromarray(np.rint(255 * pixels.clip(0, 1)).astype(np.uint8)), io.BytesIO()
-    image.thumbnail((_SIDE, _SIDE))
     image.save(file, "JPEG", quality=90, subsampling=0, optimize=True)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -1,5 +1,6 @@
 """Numbers as people write them: decimal commas, thousands marks, percent signs."""
 
+import datetime
 import math
 import re
 import unicodedata
@@ -71,3 +72,22 @@ def are_names(values: dict[str, float]) -> bool:
     if spellings > len(with_trailing_zero):
         return True
     return any(re.fullmatch(r"(?i)0\d+|none", cell) for cell in values)
+
+
+def as_typed(value: object, number_format: str) -> str | None:
+    """What was typed into a workbook's cell that holds a number or a date. None if its format hides that."""
+    form = number_format.lower().replace("\\", "").removesuffix(";@")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, datetime.date) and re.fullmatch(r"(yyyy|mm|dd|[-/.]){5}", form):
+        return value.strftime(form.replace("yyyy", "%Y").replace("mm", "%m").replace("dd", "%d"))
+    if not isinstance(value, int | float):
+        return None
+    if re.fullmatch(r"0(\.0+)?%", form):
+        return f"{100 * value:.15g}%"
+    if re.fullmatch(r"general|@|0+", form):
+        return str(value).zfill(form.count("0"))
+    if re.fullmatch(r"0\.0+", form):
+        shown = f"{value:.{len(form) - 2}f}"
+        return shown if float(shown) == value else str(value)
+    return None

@@ -23,6 +23,7 @@ Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 # What a spreadsheet would run. Apostrophes count, so that text which starts with one survives a round trip.
 _FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]|'*[\t\r]")
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\ufeff\u200b]")  # terminal colours, zero-width marks
+_NOT_UNICODE = "The file does not name its encoding, so such letters are a guess. Save it as CSV UTF-8."
 
 
 def read_table(table: Table, measures: Sequence[str] = (), **units: str | None) -> pd.DataFrame:
@@ -55,10 +56,32 @@ def read_with_warnings(
     return frame, warn(sentences)
 
 
-def read_text_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:
-    """A file's cells as text, so that "007" and "NA" are values. The `columns` help to find the header."""
+def read_text_table(path: Path, columns: Sequence[str], *, as_typed: Sequence[str] = ()) -> pd.DataFrame:
+    """A file's cells as text, so that "007" and "NA" are values.
+
+    Args:
+        columns: Names that help to find the header.
+        as_typed: The columns that a model will read or write. Their cells are not tidied in any way.
+    """
     wanted = {folded(name) for name in columns}
-    return _split(read_rows(path, wanted).rows, path, wanted)
+    typed = {folded(name) for name in as_typed}
+    sheet = read_rows(path, wanted, as_text=True)
+    table = _split(sheet, path, wanted, typed)
+    for name, cells in table.items():
+        if folded(str(name)) in typed:
+            _require_known_spelling(cells, sheet, path)
+    return table
+
+
+def _require_known_spelling(cells: pd.Series, sheet: Sheet, path: Path) -> None:
+    for row, cell in enumerate(cells, start=1):
+        if sheet.is_code_page and not cell.isascii():
+            raise InputError(f"{path}: row {row} of {cells.name!r} may be {cell!r:.60}. {_NOT_UNICODE}")
+        if cell in sheet.respelt:
+            raise InputError(
+                f"{path}: row {row} of {cells.name!r} is stored as the date or number {cell}, which does not "
+                "say how it was typed. Format the column as text and type it again, or save the sheet as CSV."
+            )
 
 
 def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
@@ -97,7 +120,7 @@ def _read_frame(frame: pd.DataFrame, wanted: set[str]) -> tuple[pd.DataFrame, li
 def _read_file(path: Path, wanted: set[str]) -> tuple[pd.DataFrame, bool, list[str]]:
     """The table, whether it is a runs.csv of ours, and warnings about rows that may be no runs."""
     sheet = read_rows(path, wanted)
-    text = _split(sheet.rows, path, wanted)
+    text = _split(sheet, path, wanted)
     names = list(text.columns)
     is_runs_csv = (
         sheet.separator == ","
@@ -143,17 +166,30 @@ def _mark_of_measures(text: pd.DataFrame, is_measure: list[bool], sheet: Sheet, 
     measure_columns = [cells for _, cells in text.loc[:, is_measure].items()]
     measures = set().union(*measure_columns)
     mark = _shown_mark(measures, sheet)
-    doubt = f"The measures in {path} show no single decimal mark."
-    if not mark:
-        ambiguous_point = any(_has_some_points(cells) for cells in measure_columns)
-        ambiguous_comma = "," in "".join(measures)
-        elsewhere = _mark_of_table(text, sheet) if ambiguous_comma or ambiguous_point else None
-        if elsewhere == "," or (elsewhere and ambiguous_comma):
-            mark = elsewhere
-            warn([f"{doubt} That of the other columns, {mark!r}, was used."])
-    if not mark and sheet.separator == ";" and re.search("[.,]", "".join(measures)):
-        warn([f"{doubt} Both 1.200 and 1,200 were read as 1.2."])
-    return mark
+    if mark:
+        return mark
+    ambiguous_point = any(_has_some_points(cells) for cells in measure_columns)
+    ambiguous_comma = "," in "".join(measures)
+    undecided = [cells for cells in measure_columns if not _shown_mark(set(cells), sheet)]
+    doubtful = [cell for cells in undecided for cell in cells if _has_two_readings(cell)]
+    if not doubtful:
+        return None
+    elsewhere = _mark_of_table(text, sheet)
+    if not elsewhere and sheet.separator == ";":
+        raise InputError(
+            f"{path}: {doubtful[0]!r} can be read in two ways, and no other number shows the decimal mark. "
+            "Leave out thousands marks, or write a fourth decimal."
+        )
+    if (elsewhere and ambiguous_comma) or (elsewhere == "," and ambiguous_point):
+        warn([f"{path}: {doubtful[0]!r} was read with the decimal mark of the other columns, {elsewhere!r}."])
+        return elsewhere
+    return None
+
+
+def _has_two_readings(cell: str) -> bool:
+    """As 1,200 has, which may be a thousand or a decimal."""
+    point, comma = numerals.number(cell, "."), numerals.number(cell, ",")
+    return point is not None and comma is not None and abs(point - comma) > 0
 
 
 def _has_some_points(cells: pd.Series) -> bool:
@@ -199,15 +235,22 @@ def _clean(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def _split(rows: list[Row], path: Path, wanted: set[str]) -> pd.DataFrame:
-    """The rows below the header, as text."""
-    rows = [(line, list(map(_clean, cells))) for line, cells in rows]
+def _split(sheet: Sheet, path: Path, wanted: set[str], typed: Collection[str] = ()) -> pd.DataFrame:
+    """The rows below the header, as text. It is tidied, except in the `typed` columns."""
+    rows = [(line, list(map(_clean, cells))) for line, cells in sheet.rows]
     rows = [(line, cells) for line, cells in rows if not _is_blank_or_comment(cells)]
     if not rows:
         raise InputError(f"{path} is empty. A table needs a row of column names and rows of values.")
     header_line, header = _header(rows, wanted)
     width = max(index for index, name in enumerate(header) if name) + 1  # up to the last named column
     last_line = rows[-1][0]
+    missing = wanted - set(map(folded, header))
+    if sheet.is_code_page and not "".join(missing).isascii():
+        raise InputError(f"{path} seems to have no column {max(missing)!r}. {_NOT_UNICODE}")
+    untidied = dict(sheet.rows)
+    typed_positions = [position for position, name in enumerate(header) if folded(name) in typed]
+    # Spaces beside the header's separators show that the file is laid out with them
+    padding = " " if any(name != name.strip(" ") for name in untidied[header_line]) else ""
 
     body = []
     for line, cells in rows:
@@ -222,6 +265,8 @@ def _split(rows: list[Row], path: Path, wanted: set[str]) -> pd.DataFrame:
                 f"{width}. Look for a line that was cut short, or a separator or quote inside a value."
             )
         else:
+            for position in typed_positions:
+                cells[position] = untidied[line][position].replace("\r\n", "\n").strip(padding)
             padded = cells + [""] * len(header)
             body.append(padded[: len(header)])
     if not body:

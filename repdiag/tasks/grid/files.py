@@ -1,5 +1,6 @@
 """A user's own images, listed in a table with their factors."""
 
+import os
 import unicodedata
 from pathlib import Path
 
@@ -8,12 +9,11 @@ import pandas as pd
 from PIL import Image, ImageOps
 
 from repdiag.core.errors import InputError
+from repdiag.core.images import find_files, on_background, open_image
 from repdiag.stats.table.columns import as_text, as_units, find_column
 from repdiag.stats.table.reader import read_table
 from repdiag.tasks.grid.config import MAX_IMAGE_BYTES, Config
 
-# Pillow can also hand a file to Ghostscript, which no image set needs
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _SUFFIXES = r"(?i).*\.(png|jpe?g|bmp|gif|tiff?|webp|p[bgp]m)"
 
 
@@ -34,7 +34,7 @@ def read_factors(config: Config) -> tuple[list[Path], dict[str, np.ndarray]]:
         _require_factor(name, column, source)
 
     folder = config.data_dir.expanduser() if config.data_dir else source.parent
-    paths = [folder / str(name).strip().replace("\\", "/") for name in table[files]]
+    paths = find_files(as_text(table[files]).str.strip(), folder)
     first: dict[Path, int] = {}
     for row, path in enumerate(paths):
         if first.setdefault(path, row) != row:  # it could land among both the training and the test images
@@ -54,35 +54,20 @@ def read_images(paths: list[Path], config: Config) -> np.ndarray:
         )
     images = np.empty((len(paths), size, size, 3), np.uint8)
     for row, path in enumerate(paths):
+        listed = f"{_row(source, row)} lists {path}"
+        if not os.path.exists(path):
+            raise InputError(f"{listed}, which does not exist. Fix the row, or set data_dir.")
         try:
-            with Image.open(path, formats=_FORMATS) as image:
-                images[row] = np.asarray(ImageOps.pad(_rgb(image), (size, size), Image.Resampling.BILINEAR))
-        except FileNotFoundError as error:
-            raise InputError(
-                f"{_row(source, row)} lists {path}, which does not exist. Fix the row, or set data_dir."
-            ) from error
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            reason = (
-                "it is not a known kind of image"
-                if isinstance(error, Image.UnidentifiedImageError)
-                else error
-            )
-            raise InputError(
-                f"{_row(source, row)} lists {path}, which cannot be read: {reason}. Fix or drop the row."
-            ) from error
+            image = _on_black(open_image(path))
+        except ValueError as error:
+            raise InputError(f"{listed}, which cannot be read: {error}. Fix or drop the row.") from error
+        images[row] = np.asarray(ImageOps.pad(image, (size, size), Image.Resampling.BILINEAR))
     return images
 
 
-def _rgb(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image) or image
-    if image.mode[0] in "IF":  # converting would clip these to 255 instead of scaling them
-        pixels, full = np.asarray(image), 1.0 if image.mode == "F" else 65535
-        if not 0 <= pixels.min() <= pixels.max() <= full:
-            raise ValueError(f"its values are not between 0 and {full:g}")
-        image = Image.fromarray(np.rint(pixels / full * 255).astype(np.uint8))
-    image = image.convert("RGBA")
-    flat = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image).convert("RGB")
-    if flat.getbbox() is None and np.ptp(np.asarray(image.getchannel("A"))):
+def _on_black(image: Image.Image) -> Image.Image:
+    flat = on_background(image, "black")
+    if flat.getbbox() is None and image.mode == "RGBA" and np.ptp(np.asarray(image.getchannel("A"))):
         raise ValueError("it is black on a transparent background, which is read as black too")
     return flat
 

@@ -4,12 +4,14 @@ import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from repdiag.core.errors import InputError, collecting, warn
 from repdiag.core.files import to_json
+from repdiag.core.images import blends_into, find_files, on_background
 from repdiag.core.progress import counted, working
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he.cross_validation import FEWEST_GROUPS, plan_combinations
@@ -18,8 +20,10 @@ from repdiag.stats.table.columns import find_column, folded, listing
 from repdiag.stats.table.reader import read_text_table
 from repdiag.workflows.pretrained.request import Request
 
-_HELD_OUT = ("yes", "true", "1", "test", "heldout")
-_NOT_HELD_OUT = ("no", "false", "0", "train", "seen", "")
+_HELD_OUT = ("yes", "y", "true", "t", "1", "test", "heldout", "holdout")
+_NOT_HELD_OUT = ("no", "n", "false", "f", "0", "train", "seen", "")
+_TICKS = ("x", "*", "✓", "✔")  # among blanks. Beside anything else, a cross may mean no.
+_BACKGROUNDS = ("white", "black", "grey")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Rows:
         heldout: [n] booleans.
         truth: The true answers, if the table has them.
         files: The images, if the inputs name them.
+        background: The colour of whatever is transparent in them.
         fingerprint: A short hash of all these, the images' pixels included.
         warnings: Reasons to doubt that the table was read as it was meant.
     """
@@ -41,6 +46,7 @@ class Rows:
     heldout: np.ndarray
     truth: list[str] | None
     files: list[Path] | None
+    background: str
     fingerprint: str
     warnings: tuple[str, ...]
 
@@ -58,11 +64,13 @@ def read_rows_of(request: Request) -> Rows:
     path = Path(request.table).expanduser()
     input_flag, input_name = ("--text", request.text) if request.image is None else ("--image", request.image)
     names = [input_name, *request.parts, request.heldout, request.answer]
+    texts = [name for name in (request.text, request.answer) if name is not None]
     with collecting() as warnings:
-        table = read_text_table(path, [name for name in names if name is not None])
+        table = read_text_table(path, [name for name in names if name is not None], as_typed=texts)
 
     inputs = _filled_column(table, str(input_name), input_flag)
     parts = pd.concat([_filled_column(table, name, "--parts") for name in request.parts], axis=1)
+    parts = parts.map(str.strip)  # a part may be the column of answers too
     heldout = np.zeros(len(table), bool)
     if request.heldout is not None:
         heldout = _heldout_rows(table[find_column(table, request.heldout, "--heldout")])
@@ -72,16 +80,32 @@ def read_rows_of(request: Request) -> Rows:
         truth = _filled_column(table, request.answer, "--answer").tolist()
 
     digest = hashlib.sha256(to_json([parts.to_numpy(), heldout, truth]).encode())
-    files = None
+    files, background = None, _BACKGROUNDS[0]
     if request.image is None:
         digest.update(to_json(inputs).encode())
     else:
         files = _image_files(inputs, path.parent)
-        with working("checking the images"):
-            for file in counted(files):
-                digest.update(read_image(file).tobytes())
+        background = _check_images(files, digest)
     warnings += _near_twins(parts)
-    return Rows(inputs, parts, heldout, truth, files, digest.hexdigest()[:16], warn(warnings))
+    return Rows(inputs, parts, heldout, truth, files, background, digest.hexdigest()[:16], warn(warnings))
+
+
+def _check_images(files: list[Path], digest: Any) -> str:
+    """Add each image to `digest`, and return a background on which all of them show."""
+    lost_on: dict[str, Path] = {}
+    with working("checking the images"):
+        for file in counted(files):
+            image = read_image(file)
+            lost_on |= {colour: file for colour in _BACKGROUNDS if blends_into(image, colour)}
+            shown = image if lost_on.get("white") == file else on_background(image, "white")
+            digest.update(shown.tobytes())
+    for colour in _BACKGROUNDS:
+        if colour not in lost_on:
+            return colour
+    raise InputError(
+        f"--image: {listing(map(str, lost_on.values()))} are {listing(lost_on)} on a transparent background, "
+        "so one would vanish on each of these colours. Save the images with a background."
+    )
 
 
 def _near_twins(parts: pd.DataFrame) -> list[str]:
@@ -101,7 +125,7 @@ def _near_twins(parts: pd.DataFrame) -> list[str]:
 
 def _filled_column(table: pd.DataFrame, name: str, flag: str) -> pd.Series:
     column = table[find_column(table, name, flag)]
-    empty = np.flatnonzero(column == "")
+    empty = np.flatnonzero(column.str.strip() == "")
     if len(empty):
         raise InputError(
             f"{flag}: {column.name!r} is empty in {len(empty):,} of {len(column):,} rows, first in row "
@@ -112,11 +136,13 @@ def _filled_column(table: pd.DataFrame, name: str, flag: str) -> pd.Series:
 
 def _heldout_rows(column: pd.Series) -> np.ndarray:
     words = column.map(lambda cell: folded(cell).replace("-", "").removesuffix(".0"))
+    if words[words != ""].isin(_TICKS).all() and words.nunique() == 2:
+        words = words.mask(words != "", "yes")
     unknown = np.flatnonzero(~words.isin(_HELD_OUT + _NOT_HELD_OUT))
     if len(unknown):
         raise InputError(
             f"--heldout: row {unknown[0] + 1} of {column.name!r} holds {column[unknown[0]]!r:.60}. "
-            "Write yes or no, true or false, 1 or 0, or test or train."
+            "Write yes or no, true or false, 1 or 0, test or train, or x or nothing."
         )
     heldout = words.isin(_HELD_OUT).to_numpy()
     if heldout.all() or not heldout.any():
@@ -151,9 +177,8 @@ def _require_combinations(parts: pd.DataFrame, heldout: np.ndarray) -> None:
 
 def _image_files(names: pd.Series, folder: Path) -> list[Path]:
     """The files, which are all looked for from the table's folder, or else all from the current one."""
-    paths = [Path(os.path.expanduser(name)) for name in names]
-    beside_table = [folder / path for path in paths]
-    files = max(beside_table, paths, key=lambda candidates: sum(map(os.path.isfile, candidates)))
+    candidates = [find_files(names, folder), find_files(names, Path())]
+    files = max(candidates, key=lambda paths: sum(map(os.path.isfile, paths)))
     missing = [row for row, file in enumerate(files) if not os.path.isfile(file)]
     if missing:
         raise InputError(

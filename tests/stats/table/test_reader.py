@@ -61,15 +61,23 @@ def test_each_form_gives_the_clean_table(read, form):
     pd.testing.assert_frame_equal(read(SAVED[form], "val/acc", "he (layer 2)"), EXPECTED, check_exact=True)
 
 
-def test_workbook_with_a_title_and_a_second_sheet(tmp_path):
+@pytest.mark.filterwarnings("error")
+def test_workbook_with_a_title_and_other_sheets(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Read me"])
     sheet = book.create_sheet("runs")
     for row in [["Results"], [], list(EXPECTED), *EXPECTED.to_numpy().tolist()]:
         sheet.append([None, *row])
     book.save(tmp_path / "a.xlsx")
-    with pytest.warns(RepdiagWarning, match="2 sheets.*'runs'"):
-        pd.testing.assert_frame_equal(read_table(tmp_path / "a.xlsx"), EXPECTED)
+    pd.testing.assert_frame_equal(read_table(tmp_path / "a.xlsx"), EXPECTED)
+
+    ratings = book.create_sheet("ratings")
+    for row in [["rater", "seed"], *([rater, 1] for rater in range(50))]:
+        ratings.append(row)
+    book.save(tmp_path / "a.xlsx")
+    pd.testing.assert_frame_equal(read_table(tmp_path / "a.xlsx", ["seed", "val/acc"]), EXPECTED)
+    with pytest.warns(RepdiagWarning, match="2 sheets that could be the table.*'ratings'"):
+        assert len(read_table(tmp_path / "a.xlsx", ["seed"])) == 50
 
 
 @pytest.mark.parametrize(
@@ -115,10 +123,15 @@ def test_numbers_have_one_reading_or_a_message(read, content, expected):
         np.testing.assert_array_equal(as_numbers(read(content, "x", "y"), "x", "outcome"), expected)
 
 
-@pytest.mark.parametrize("content", ["x;y\n1.200;1\n", "x;y\n1,200;1\n", "x;y\n1,2;0.5\n"])
-def test_between_semicolons_a_doubtful_mark_is_decimal_with_a_warning(read, content):
-    with pytest.warns(RepdiagWarning, match="no single decimal mark"):
-        assert read(content, "x", "y").x.tolist() == [1.2]
+@pytest.mark.parametrize("cell", ["1.200", "1,200"])
+def test_between_semicolons_a_mark_that_nothing_settles_is_refused(read, cell):
+    with pytest.raises(InputError, match=f"'{cell}' can be read in two ways"):
+        read(f"x;y\n{cell};1\n", "x", "y")
+
+
+@pytest.mark.filterwarnings("error")
+def test_columns_that_each_show_their_own_mark_raise_no_doubt(read):
+    assert read("x;y\n1,2;0.5\n", "x", "y").to_numpy().tolist() == [[1.2, 0.5]]
 
 
 @pytest.mark.parametrize(
@@ -131,12 +144,12 @@ def test_between_semicolons_a_doubtful_mark_is_decimal_with_a_warning(read, cont
     ],
 )
 def test_a_comma_that_the_measures_leave_open_takes_the_other_columns_mark(read, content, expected):
-    with pytest.warns(RepdiagWarning, match="That of the other columns"):
+    with pytest.warns(RepdiagWarning, match="decimal mark of the other columns"):
         assert read(content, "x").x.tolist() == [expected]
 
 
 def test_a_point_beside_whole_numbers_takes_the_other_columns_mark(read):
-    with pytest.warns(RepdiagWarning, match="That of the other columns"):
+    with pytest.warns(RepdiagWarning, match="decimal mark of the other columns"):
         assert read("x;lr\n950;0,01\n1.200;0,1\n", "x").x.tolist() == [950, 1200]
 
 
