@@ -92,9 +92,11 @@ def _add_answer_options(group: argparse._ArgumentGroup) -> None:
         "--max-new-tokens",
         metavar="N",
         type=int,
-        help="The most tokens in an answer. (default: 8 more than in the longest true one)",
+        help="The most tokens in an answer, after any reasoning. (default: the longest true one's, and 8)",
     )
-    group.add_argument("--strict", action="store_true", help="Let case, spacing and a final full stop count.")
+    group.add_argument(
+        "--strict", action="store_true", help="Let case, spacing, a final full stop and 4.0 for 4 count."
+    )
 
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:

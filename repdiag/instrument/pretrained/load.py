@@ -53,21 +53,36 @@ class Pretrained:
 
 
 def load_pretrained(source: Source, *, for_images: bool, device: torch.device) -> Pretrained:
-    """Load the model onto `device`. On the CPU it computes in float32, whatever type it was saved in."""
+    """Load the model onto `device`. It computes in float32, whatever type it was saved in."""
     load = _from_timm if source.library == "timm" else _from_transformers
     with in_one_line(f"Cannot load {source.name}", _CHECK_THE_FILES), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # for a layer that the files lack and no site reads
         pretrained = load(source, for_images)
     with in_one_line(f"Cannot put {source.name} on {device}", "Use --device cpu."):
-        pretrained.whole.eval().to(device, torch.float32 if device.type == "cpu" else None)
+        pretrained.whole.eval().to(device)
     if pretrained.has_decoder:
+        config: Any = pretrained.body.config
+        config.decoder_start_token_id = _start_token(pretrained.whole)
         start_decoder(pretrained.body)
     return pretrained
 
 
+def _start_token(model: Any) -> int:
+    """The token with which `generate` starts an encoder-decoder's decoder."""
+    configs = [getattr(model, "generation_config", None), model.config]
+    configs.append(getattr(model.config, "decoder", None))
+    for config in configs:
+        for name in ("decoder_start_token_id", "bos_token_id"):
+            token = getattr(config, name, None)
+            if token is not None:
+                return token
+    return getattr(model.config, "pad_token_id", None) or 0  # as T5 has it
+
+
 def start_decoder(body: nn.Module) -> None:
     """Let an encoder-decoder run on its source alone: its decoder then takes the first step of an answer."""
-    start = getattr(body.config, "decoder_start_token_id", None) or 0
+    config: Any = body.config
+    start = config.decoder_start_token_id
 
     def add_start(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         if kwargs.get("decoder_input_ids") is None and kwargs.get("input_ids") is not None:
@@ -84,7 +99,12 @@ def _from_timm(source: Source, for_images: bool) -> Pretrained:
         raise InputError(f"{source.name} is a model of images. Name a column of image files with --image.")
     scheme = "local-dir" if source.is_folder else "hf-hub"
     model = timm.create_model(f"{scheme}:{source.name}", pretrained=True)
-    preprocess = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    mode = _image_mode(model)
+
+    def preprocess(image: Image) -> Tensor:
+        return transform(image.convert(mode))
+
     return Pretrained(model, model, preprocess=preprocess)
 
 
@@ -94,15 +114,18 @@ def _from_transformers(source: Source, for_images: bool) -> Pretrained:
     _require_library_code(source)
     with _without_chatter():
         model, loading = _model_class(source).from_pretrained(
-            source.name, trust_remote_code=False, output_loading_info=True
+            source.name, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
         )
         _require_weights(source, loading["missing_keys"])
         body = _body(model, source, for_images)
         if for_images:
             processor = transformers.AutoImageProcessor.from_pretrained(source.name, trust_remote_code=False)
 
+            mode = _image_mode(body)
+
             def preprocess(image: Image) -> Tensor:
-                return processor(image, return_tensors="pt")["pixel_values"][0]
+                inputs = processor(image.convert(mode), do_convert_rgb=False, return_tensors="pt")
+                return inputs["pixel_values"][0]
 
             return Pretrained(body, model, preprocess=preprocess)
 
@@ -112,6 +135,14 @@ def _from_transformers(source: Source, for_images: bool) -> Pretrained:
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # what the library makes up without the files
         raise InputError(f"{source.name} has no tokenizer's vocabulary. {fix}")
     return Pretrained(body, model, tokenizer=tokenizer)
+
+
+def _image_mode(model: nn.Module) -> str:
+    """Pillow's name for the images that the model's first convolution takes: grey ones, or RGB."""
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d):
+            return "L" if module.in_channels == 1 else "RGB"
+    return "RGB"
 
 
 def _require_library_code(source: Source) -> None:

@@ -12,7 +12,8 @@ Three rules hold for every pass:
 - What comes back is on the CPU and covers all rows, or is left out.
 """
 
-from repdiag.instrument.runner.generation import Generated
+from repdiag.instrument.runner.answer import spell
+from repdiag.instrument.runner.generation import Generated, room_for_answer
 from repdiag.instrument.runner.heads import MASKED_LOGIT, Head, only_logits
 from repdiag.instrument.runner.inputs.texts import Tokenizer, Tokens
 from repdiag.instrument.runner.options import LayoutOption, MaskOption, RunOptions
@@ -38,4 +39,6 @@ __all__ = [
     "Tokenizer",
     "Tokens",
     "only_logits",
+    "room_for_answer",
+    "spell",
 ]

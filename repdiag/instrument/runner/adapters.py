@@ -141,17 +141,9 @@ class TorchAdapter:
             error.add_note(f"repdiag gave the model {_describe(args, kwargs)}.")
             raise
 
-    def generate(self, batch: Batch, max_new_tokens: int) -> tuple[list[list[int]], Tensor]:
-        """For a batch without padding: each row's new tokens, and their [rows, steps] log-probabilities."""
-        raise InputError(
-            f"A {type(self.model).__name__} cannot generate text. Pass a Hugging Face model that can, such "
-            "as one from AutoModelForCausalLM or AutoModelForSeq2SeqLM."
-        )
-
-    @property
-    def end_ids(self) -> list[int]:
-        """The tokens that end a generated text."""
-        return []
+    def can_generate(self) -> bool:
+        """Whether the model has the `generate` of transformers."""
+        return False
 
     def _given_names(self, batch: Batch) -> set[str]:
         return {self.argument_name(key) for key in batch.values}
@@ -267,31 +259,8 @@ class HuggingFaceAdapter(TorchAdapter):
             return None
         return batch.padding[MAIN].real.long().argmax(dim=1)
 
-    def generate(self, batch: Batch, max_new_tokens: int) -> tuple[list[list[int]], Tensor]:
-        model: Any = self.model
-        if not model.can_generate():
-            return super().generate(batch, max_new_tokens)
-        log_probabilities = []
-
-        def note_the_best(_: Tensor, scores: Tensor) -> Tensor:
-            log_probabilities.append(scores.float().log_softmax(dim=-1).amax(dim=-1).cpu())
-            return scores
-
-        prompts = {name: batch.values[name] for name in ("input_ids", "attention_mask")}
-        sequences = model.generate(
-            **self.placement.copy_of(prompts, "inputs"),
-            max_new_tokens=max_new_tokens,
-            logits_processor=[note_the_best],
-            pad_token_id=next(iter(self.end_ids), 0),  # only fills the rows that have ended
-            **_GREEDY,
-        )
-        steps = len(log_probabilities)
-        return sequences[:, -steps:].tolist(), torch.stack(log_probabilities, dim=1)
-
-    @property
-    def end_ids(self) -> list[int]:
-        ids = getattr(getattr(self.model, "generation_config", None), "eos_token_id", None)
-        return [] if ids is None else np.ravel(ids).tolist()
+    def can_generate(self) -> bool:
+        return self.model.can_generate()  # type: ignore[operator]
 
     def _added_values(self, batch: Batch, shift: Tensor | None) -> dict[Key, Any]:
         added = super()._added_values(batch, shift)
@@ -334,21 +303,8 @@ class LensAdapter(HuggingFaceAdapter):
     def skip_output(self, sites: Sequence[Site]) -> None:
         """It makes up its decoder's inputs itself."""
 
-    def generate(self, batch: Batch, max_new_tokens: int) -> tuple[list[list[int]], Tensor]:
-        return TorchAdapter.generate(self, batch, max_new_tokens)
-
-
-# Turns off whatever in a model's generation config would choose another token than the likeliest.
-_GREEDY = {
-    "do_sample": False,
-    "num_beams": 1,
-    "num_return_sequences": 1,
-    "repetition_penalty": 1.0,
-    "no_repeat_ngram_size": 0,
-    "min_length": 0,
-    "forced_eos_token_id": None,
-    "return_dict_in_generate": False,
-}
+    def can_generate(self) -> bool:
+        return False
 
 
 def _is_hugging_face(module: nn.Module) -> bool:

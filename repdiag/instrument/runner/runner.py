@@ -1,7 +1,7 @@
 """`ModelRunner`: one model, its inputs and some of its sites, and the things that can be asked of them."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -210,18 +210,21 @@ class ModelRunner:
             warn(check.verdict(without_note).warnings)
         return descriptions
 
-    def generate(self, max_new_tokens: int = 32, *, stop: str | None = None) -> Generated:
+    def generate(
+        self, max_new_tokens: int = 32, *, stop: str | None = None, spelt: Collection[int] = ()
+    ) -> Generated:
         """Each prompt's greedy answer from a Hugging Face model, as it would be for that prompt alone.
 
         The inputs are texts, or a tokenizer's output with padding on either side.
 
-        max_new_tokens: the most tokens in an answer.
+        max_new_tokens: the most tokens in an answer. Reasoning before it does not count.
         stop: a text that ends an answer as the model's own end token does, such as a line break.
+        spelt: the special tokens that belong in an answer's text, as the unknown token always does.
         """
         require_count(max_new_tokens, "max_new_tokens")
         prompts = self.tokens()
         with leaving_no_trace(self._model, self._inputs):
-            return generate(self._adapter(), prompts, self.options, max_new_tokens, stop)
+            return generate(self._adapter(), prompts, self.options, max_new_tokens, stop, spelt)
 
     def tokens(self, *, with_offsets: bool = False) -> list[Tokens]:
         """Each row's tokens as the model gets them. The inputs must be texts, or a tokenizer's output."""

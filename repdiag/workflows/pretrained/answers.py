@@ -1,7 +1,6 @@
 """A language model's generated answers, and which of them are right."""
 
 import re
-import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +8,9 @@ import numpy as np
 from repdiag.core.errors import InputError
 from repdiag.core.progress import progress_bar
 from repdiag.instrument.pretrained.load import Pretrained
-from repdiag.instrument.runner import ModelRunner
+from repdiag.instrument.runner import ModelRunner, room_for_answer
 from repdiag.workflows.pretrained.choices import Choices
+from repdiag.workflows.pretrained.marking import AnswerKey, comparable
 from repdiag.workflows.pretrained.request import Request
 
 _SPARE_TOKENS = 8  # beyond the longest true answer
@@ -24,27 +24,20 @@ class AnswerRules:
 
     Attributes:
         stop: A text that ends an answer, as the model's own end token does.
-        max_new_tokens: The most tokens in an answer.
-        strict: Whether case, spacing and a final full stop count.
+        max_new_tokens: The most tokens in an answer, after any reasoning.
+        strict: Whether an answer's form counts, as `comparable` has it.
     """
 
     stop: str | None
     max_new_tokens: int
     strict: bool
 
-    def comparable(self, answer: str) -> str:
-        """The answer without what does not count."""
-        answer = unicodedata.normalize("NFC", answer).strip()
-        if self.strict:
-            return answer
-        return " ".join(answer.removesuffix(".").casefold().split()) or answer
-
     def __str__(self) -> str:
         ends = "the model's end token" + (f", at {self.stop!r}" if self.stop else "")
-        leeway = "exactly" if self.strict else "but for case, spacing and a final full stop"
+        leeway = "exactly" if self.strict else "but for case, spacing, a final full stop and 4.0 for 4"
         return (
             f"Answers are generated greedily, and end at {ends} or after {self.max_new_tokens} tokens. "
-            f"One is right if it equals the true answer {leeway}."
+            f"One is right if it equals the true answer, as the tokenizer spells that, {leeway}."
         )
 
 
@@ -65,67 +58,78 @@ def rules_for(request: Request, truth: list[str], model: Pretrained) -> AnswerRu
             f"{request.model} is a {type(model.whole).__name__}, which cannot generate answers. "
             "Leave --answer out, or choose a causal or an encoder-decoder language model."
         )
+    key = AnswerKey(truth, model.tokenizer, strict=request.strict)
     stop = request.stop
-    if stop is None and not any("\n" in answer for answer in truth):
+    if stop is None and not any("\n" in answer.strip() for answer in truth):
         stop = "\n"
-    longest = max(map(len, model.tokenizer(truth, add_special_tokens=False)["input_ids"]))
-    rules = AnswerRules(stop or None, request.max_new_tokens or longest + _SPARE_TOKENS, request.strict)
-    for answer in truth if stop else ():
-        if rules.comparable(answer.partition(str(stop))[0]) != rules.comparable(answer):
+    for answer in dict.fromkeys(truth):
+        cut = answer.strip().partition(stop)[0] if stop else answer
+        if comparable(cut, strict=request.strict) != comparable(answer, strict=request.strict):
             raise InputError(f"--stop {stop!r} would cut the true answer {answer!r:.60}. Choose another.")
-    return rules
+        if request.max_new_tokens and key.fewest_tokens(answer) > request.max_new_tokens:
+            raise InputError(f"--max-new-tokens would cut the true answer {answer!r:.60}. Raise it.")
+    return AnswerRules(stop or None, request.max_new_tokens or key.longest + _SPARE_TOKENS, request.strict)
 
 
 def require_room(model: Pretrained, choices: Choices, rules: AnswerRules) -> None:
-    """A causal model's answer shares its positions with the prompt."""
-    positions = getattr(model.whole.config, "max_position_embeddings", None)
-    if model.has_decoder or positions is None:
-        return
+    """Refuse an answer for which the model has too few positions. In a causal model, the text takes some."""
     longest = max(map(len, ModelRunner(model.whole, choices.data.whole, options=choices.options).tokens()))
-    if longest + rules.max_new_tokens > positions + 1:  # the last token is never read
+    room = room_for_answer(model.whole, longest)
+    if rules.max_new_tokens > room:
         raise InputError(
-            f"A text of {longest} tokens and an answer of {rules.max_new_tokens} do not fit the model's "
-            f"{positions} positions. Shorten the text, or lower --max-new-tokens."
+            f"After a text of {longest} tokens, the model has room for an answer of {max(room, 0)}, and not "
+            f"of {rules.max_new_tokens}. Shorten the text, or lower --max-new-tokens."
         )
 
 
 def generate_answers(model: Pretrained, choices: Choices, truth: list[str], rules: AnswerRules) -> Answered:
-    """Let the model answer every row."""
+    """Let the model answer every row, and mark its answers."""
     prompts = choices.data.whole
+    key = AnswerKey(truth, model.tokenizer, strict=rules.strict)
     by_length = np.argsort([len(prompt) for prompt in prompts], kind="stable")  # like lengths share a batch
     step = _BATCHES_AT_ONCE * choices.options.batch_size
-    texts, probabilities = np.empty(len(prompts), object), np.empty(len(prompts))
+    texts = np.empty(len(prompts), object)
+    probabilities = np.empty(len(prompts))
+    correct, still_reasoning = np.empty((2, len(prompts)), bool)
     with progress_bar("answers", len(prompts), unit="row") as bar:
         for start in range(0, len(prompts), step):
             chunk = by_length[start : start + step]
             runner = ModelRunner(model.whole, [prompts[row] for row in chunk], options=choices.options)
-            generated = runner.generate(rules.max_new_tokens, stop=rules.stop)
+            generated = runner.generate(rules.max_new_tokens, stop=rules.stop, spelt=key.tokens)
             texts[chunk] = [text.strip() for text in generated.texts]
             probabilities[chunk] = generated.probabilities
+            still_reasoning[chunk] = generated.still_reasoning
+            correct[chunk] = [key.is_right(texts[row], truth[row]) for row in chunk]
             bar.update(len(chunk))
 
-    pairs = [
-        (rules.comparable(text), rules.comparable(true)) for text, true in zip(texts, truth, strict=True)
-    ]
-    correct = np.array([given == true for given, true in pairs])
-    return Answered(texts.tolist(), probabilities, correct, _form_warnings(pairs))
-
-
-def _form_warnings(pairs: list[tuple[str, str]]) -> list[str]:
-    """Signs that answers are wrong in their form alone. Each pair is an answer and the true one."""
-    warnings = []
-    wordy = [(given, true) for given, true in pairs if given != true and _has_words(given, true)]
-    if len(wordy) > _NOTABLE_SHARE * len(pairs):
+    wrong = []
+    for row in np.flatnonzero(~correct & ~still_reasoning):
+        wrong.append((comparable(texts[row], strict=False), comparable(truth[row], strict=False)))
+    warnings = _form_warnings(wrong, truth)
+    if still_reasoning.any():
         warnings.append(
-            f"{len(wordy):,} of the {len(pairs):,} answers count as wrong, but hold the true one among other "
+            f"In {still_reasoning.sum():,} of the {len(truth):,} rows the model never came to the end of its "
+            "reasoning, and they count as wrong. A higher --max-new-tokens lets it reason for longer."
+        )
+    return Answered(texts.tolist(), probabilities, correct, warnings)
+
+
+def _form_warnings(wrong: list[tuple[str, str]], truth: list[str]) -> list[str]:
+    """Signs that the prompts do not get a bare answer. Each pair is a wrong answer and the true one."""
+    warnings = []
+    bare_answers = {comparable(true, strict=False) for true in truth}
+    wordy = [(given, true) for given, true in wrong if given not in bare_answers and _has_words(given, true)]
+    if len(wordy) > _NOTABLE_SHARE * len(truth):
+        warnings.append(
+            f"{len(wordy):,} of the {len(truth):,} answers count as wrong, but hold the true one among other "
             f"words, as {wordy[0][0]!r:.80} holds {wordy[0][1]!r:.60}. To end them sooner, set --stop or "
             "--max-new-tokens, or ask for a short answer in the text."
         )
-    empty = sum(not given for given, _ in pairs)
-    if empty > _NOTABLE_SHARE * len(pairs):
+    empty = sum(not given for given, _ in wrong)
+    if empty > _NOTABLE_SHARE * len(truth):
         warnings.append(
-            f"{empty:,} of the {len(pairs):,} answers are empty, because the model ended them at once. "
-            "Reword the texts, or set --stop."
+            f"{empty:,} of the {len(truth):,} answers are empty: the model wrote no visible text. "
+            "Reword the texts or, for a chat model, use --chat."
         )
     return warnings
 

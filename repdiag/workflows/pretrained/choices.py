@@ -11,6 +11,7 @@ from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.pretrained.blocks import block_names, is_causal
 from repdiag.instrument.pretrained.images import ImageFiles
 from repdiag.instrument.pretrained.load import Pretrained
+from repdiag.instrument.pretrained.prompts import ChatTokenizer, OpenEndedTokenizer
 from repdiag.instrument.pretrained.source import in_one_line
 from repdiag.instrument.runner import ModelRunner, RunOptions
 from repdiag.runs.serialization import fingerprint
@@ -64,8 +65,9 @@ class Choices:
 
 def choose(request: Request, rows: Rows, model: Pretrained) -> Choices:
     """Make each choice that the request leaves open. None depends on a result. The model runs on two rows."""
-    options = RunOptions(tokenizer=model.tokenizer, prefix=request.prefix, batch_size=request.batch_size)
-    inputs = _inputs(request, rows, model)
+    tokenizer = _tokenizer(request, model)
+    options = RunOptions(tokenizer=tokenizer, prefix=request.prefix, batch_size=request.batch_size)
+    inputs = _inputs(rows, model)
     fix = "If it needs other inputs, call repdiag.diagnose from Python."
     with in_one_line(f"{request.model} does not run on the table's first rows", fix), collecting():
         sites = _sites(request, model, inputs, options)
@@ -91,16 +93,19 @@ def choose(request: Request, rows: Rows, model: Pretrained) -> Choices:
     return Choices(data, sites, pool, options, headline, sentences)
 
 
-def _inputs(request: Request, rows: Rows, model: Pretrained) -> Any:
+def _tokenizer(request: Request, model: Pretrained) -> Any:
+    """The codes are those of the very tokens that the model answers."""
+    if request.chat:
+        return ChatTokenizer(model.tokenizer)
+    if request.answer is not None and not model.has_decoder:
+        return OpenEndedTokenizer(model.tokenizer)
+    return model.tokenizer
+
+
+def _inputs(rows: Rows, model: Pretrained) -> Any:
     if rows.files is not None and model.preprocess is not None:
-        return ImageFiles(rows.files, model.preprocess)
-    texts = rows.inputs.tolist()
-    if not request.chat:
-        return texts
-    if not model.tokenizer.chat_template:
-        raise InputError(f"{request.model} has no chat template. Leave --chat out.")
-    chats = [[{"role": "user", "content": text}] for text in texts]
-    return model.tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
+        return ImageFiles(rows.files, rows.background, model.preprocess)
+    return rows.inputs.tolist()
 
 
 def _sites(request: Request, model: Pretrained, inputs: Any, options: RunOptions) -> list[str]:
@@ -148,7 +153,7 @@ def _reason_for_ids(request: Request, rows: Rows, kind: str) -> str:
         return ", as asked" if request.parts_as == "ids" else ""
     if rows.files is not None:
         return ", which cannot be shown alone"
-    texts = rows.inputs.str.casefold()
+    texts = rows.inputs.str.normalize("NFC").str.casefold()
     for name in rows.parts:
         if not all(value.casefold() in text for value, text in zip(rows.parts[name], texts, strict=True)):
             return f", since {name} is not always in its row's text"

@@ -6,6 +6,7 @@ from torch import nn
 
 from repdiag import InputError
 from repdiag.instrument.runner import ModelRunner, RunOptions
+from repdiag.instrument.runner.inputs.texts import Tokens, token_batches
 
 PROMPTS = ["w1 w2 w3 w4", "w5", "w6 w7", "w8 w9 w1", "w2 w2", "w3", "w9 w4", "w7 w1 w5"]
 STEPS = 5
@@ -41,7 +42,10 @@ def model(request, tiny):
 def test_answers_are_those_of_each_prompt_alone(model, tokenizer, side):
     rows = tokenizer(PROMPTS)["input_ids"]
     end = greedy_alone(model, rows[2], None)[0][1]
+    first = greedy_alone(model, rows[0], None)[0][0]
     model.generation_config.update(eos_token_id=end, do_sample=True, num_beams=3, repetition_penalty=1.7)
+    model.generation_config.update(min_new_tokens=4, suppress_tokens=[first], max_time=1e-9)
+    saved = model.generation_config.to_dict()
     inputs = PROMPTS
     if side:
         ids = nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_side=side)
@@ -53,6 +57,7 @@ def test_answers_are_those_of_each_prompt_alone(model, tokenizer, side):
     tokens, probabilities = zip(*(greedy_alone(model, row, end) for row in rows), strict=True)
     assert len(set(map(tuple, tokens))) > 1
     assert generated.tokens == list(tokens)
+    assert model.generation_config.to_dict() == saved
     assert generated.probabilities == pytest.approx(probabilities, rel=1e-3)
     assert generated.finished.tolist() == [end in answer for answer in tokens]
     assert generated.texts == [tokenizer.decode([token for token in row if token != end]) for row in tokens]
@@ -75,3 +80,13 @@ def test_a_model_that_cannot_generate_is_refused(tiny, tokenizer):
     for model in (tiny("bert"), nn.Embedding(22, 3)):
         with pytest.raises(InputError, match="cannot generate text"):
             ModelRunner(model, PROMPTS, options=RunOptions(tokenizer=tokenizer)).generate()
+
+
+@pytest.mark.parametrize(
+    ("full_width", "shapes"), [(False, [(8, 2), (2, 2), (1, 1500)]), (True, [(1, 1500)] * 11)]
+)
+def test_a_long_text_does_not_pad_a_whole_batch(full_width, shapes):
+    rows = [Tokens({"input_ids": [1] * length}) for length in [2] * 5 + [1500] + [2] * 5]
+    batches = list(token_batches(rows, 8, 0, mix_lengths=True, full_width=full_width))
+    assert [batch.values["input_ids"].shape for batch in batches] == shapes
+    assert sorted(torch.cat([batch.rows for batch in batches]).tolist()) == list(range(11))

@@ -15,6 +15,7 @@ from repdiag.instrument.runner.inputs.batch import Batch, Key
 
 Tokenizer = Callable[[list[str]], Any]
 _SPACE_MARKERS = ("▁", "Ġ", " ")  # SentencePiece's, byte-level BPE's, and a plain one
+_USUAL_LENGTH = 512  # tokens. Longer rows come in smaller batches.
 _NEEDS_OFFSETS = (
     "Spans need a tokenizer= that gives each token's offsets when it is called with "
     "return_offsets_mapping=True, as the fast tokenizers of transformers do."
@@ -105,6 +106,8 @@ def token_batches(
 ) -> Iterator[Batch]:
     """Batches that are padded on the right. The rows are sorted by length, which saves padding.
 
+    Attention's memory grows with rows × tokens², so no batch needs more than `size` rows of the usual length.
+
     mix_lengths: whether a batch may hold rows of unequal length. If not, there is no padding at all.
     full_width: whether batches of mixed lengths are all padded to the longest row.
     """
@@ -113,11 +116,20 @@ def token_batches(
     groups = [order]
     if not mix_lengths:
         groups = [list(group) for _, group in itertools.groupby(order, key=lengths.__getitem__)]
+    budget = size * _USUAL_LENGTH**2
     for group in groups:
-        for start in range(0, len(group), size):
-            numbers = group[start : start + size]
-            longest = group[-1] if full_width else numbers[-1]
-            yield _padded_batch(rows, numbers, lengths[longest], pad_id)
+        numbers: list[int] = []
+        width = 0
+        for number in group:
+            next_width = lengths[group[-1] if full_width else number]
+            is_full = len(numbers) == size or (len(numbers) + 1) * next_width**2 > budget
+            if numbers and is_full:
+                yield _padded_batch(rows, numbers, width, pad_id)
+                numbers = []
+            numbers.append(number)
+            width = next_width
+        if numbers:
+            yield _padded_batch(rows, numbers, width, pad_id)
 
 
 def _padded_batch(rows: Sequence[Tokens], numbers: list[int], width: int, pad_id: int) -> Batch:
