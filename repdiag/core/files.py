@@ -11,7 +11,7 @@ from typing import Any
 
 from repdiag.core.errors import InputError
 
-TEMPORARY = ".partial"
+_TEMPORARY = f".*.{8 * '[0-9a-f]'}.partial"
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
@@ -22,25 +22,40 @@ def writing_to(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(
-            f"Cannot write to {path}: {error.strerror or error}. Earlier results are untouched; "
+            f"Cannot write to {path}: {error.strerror or error}. Earlier files are whole; "
             "fix that or choose another folder, then repeat the command."
         ) from error
 
 
 def write_file(path: Path, content: bytes | str) -> None:
-    """Write under a temporary name, then rename. The file's mode follows the umask."""
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{TEMPORARY}")
+    write_files({path: content})
+
+
+def write_files(contents: Mapping[Path, bytes | str]) -> None:
+    """Write all under temporary names, then rename them in order. The files' mode follows the umask."""
+    temporaries = {path: path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial") for path in contents}
     try:
-        with writing_to(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with open(temporary, "xb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(temporary, path)
+        for path, content in contents.items():
+            with writing_to(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with open(temporaries[path], "xb") as file:
+                    file.write(content.encode() if isinstance(content, str) else content)
+                    file.flush()
+                    os.fsync(file.fileno())
+        for path, temporary in temporaries.items():
+            with writing_to(path):
+                os.replace(temporary, path)
     finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
+        for temporary in temporaries.values():
+            with contextlib.suppress(OSError):
+                temporary.unlink()
+
+
+def remove_temporaries(folder: Path) -> None:
+    """Delete what a killed `write_files` left in `folder`."""
+    with writing_to(folder):
+        for path in folder.glob(_TEMPORARY):
+            path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -85,7 +100,7 @@ def decode(raw: bytes, path: str | Path) -> str:
     ).best()
     if match is None:
         raise InputError(f"{path} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8.")
-    return str(match)
+    return str(match).replace("\ufeff", "")  # files that were joined end to end have a mark each
 
 
 def json_ready(value: Any) -> Any:

@@ -10,7 +10,7 @@ class Interrupted(KeyboardInterrupt):
     """A signal stopped the work. All that was finished is saved."""
 
     def __init__(self, number: int = signal.SIGINT) -> None:
-        super().__init__("Stopped. Progress is saved; repeat the same command to resume.")
+        super().__init__("Stopped. What was saved is whole; repeat the same command to finish.")
         self.number = number
 
 

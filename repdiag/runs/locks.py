@@ -8,18 +8,22 @@ import contextlib
 import errno
 import sys
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
+from repdiag.core.context import setting
 from repdiag.core.errors import InputError
-from repdiag.core.files import TEMPORARY, writing_to
+from repdiag.core.files import remove_temporaries, writing_to
 
 LOCK = ".lock"  # the names of a lease's files begin with it too
 LEASE_SECONDS = 30.0  # every version that may share a folder must agree on it
 _LEASE = f"{LOCK}-lease"
 _NO_FLOCK = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP}
 _leases: dict[Path, SoftFileLease] = {}  # those that this process holds, by folder
+_lent: ContextVar[Path | None] = ContextVar("lent", default=None)
 
 
 @contextlib.contextmanager
@@ -29,6 +33,10 @@ def exclusive(folder: Path, *, wait: bool = False, tidy: bool = True) -> Iterato
     wait: whether to wait for another holder, and not to raise InputError.
     tidy: whether to delete what a killed writer left half written, which takes a listing of the folder.
     """
+    if folder.resolve() == _lent.get():
+        yield
+        require_held(folder)
+        return
     for path in (folder / LOCK, folder / _LEASE):
         if path.is_symlink():
             raise InputError(f"{path} is a link, which repdiag does not follow. Delete it.")
@@ -48,10 +56,14 @@ def exclusive(folder: Path, *, wait: bool = False, tidy: bool = True) -> Iterato
                 _leases[folder] = lease
                 held.callback(_leases.pop, folder, None)
             if tidy:
-                for leftover in folder.glob(f".*{TEMPORARY}"):
-                    leftover.unlink()
+                remove_temporaries(folder)
         yield
         require_held(folder)
+
+
+def lending(folder: Path) -> AbstractContextManager[object]:
+    """Let the steps of a command that holds `folder` take it too, so that it is never free between them."""
+    return setting(_lent, folder.resolve())
 
 
 def require_held(folder: Path) -> None:

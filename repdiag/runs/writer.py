@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError
-from repdiag.core.files import TEMPORARY, json_ready, to_json, write_file
+from repdiag.core.files import json_ready, to_json, write_file
 from repdiag.runs import manifest as layout
 from repdiag.runs.evaluation import HIGHER_IS_BETTER, Evaluation, Plan
 from repdiag.runs.locks import LOCK, exclusive, require_held
@@ -27,6 +27,8 @@ from repdiag.runs.serialization import (
 if TYPE_CHECKING:
     from torch import nn
 
+_SYSTEM_FILES = ("Thumbs.db", "desktop.ini")  # which, like those with a leading dot, users do not see
+
 
 class RunWriter:
     """Adds files to a folder that `open_run` holds. Each is in place before run.json lists it."""
@@ -39,6 +41,11 @@ class RunWriter:
         require_held(self.folder)
         self.manifest = self.manifest.model_copy(update=changes | {"format": layout.FORMAT})
         write_file(self.folder / layout.MANIFEST, to_json(self.manifest.model_dump(mode="json")))
+
+    def begin_again(self, config: Mapping[str, Any]) -> None:
+        """Forget an unfinished run's files, so that another attempt can replace them."""
+        fresh = Manifest(config=dict(config), order=self.manifest.order, versions=layout.package_versions())
+        self.update(**dict(fresh))
 
     def add_codes(self, composition: str, step: int, codes: Codes, *, untrained: bool) -> None:
         """Save one composition's codes at `step`, in place of any that it had there."""
@@ -112,7 +119,7 @@ def _files_in_the_way(folder: Path, shared: bool) -> list[str]:
     """The files that keep a new run from beginning in `folder`."""
     if not shared:
         names = [path.name for path in folder.iterdir()]
-        return [name for name in names if not name.startswith(LOCK) and not name.endswith(TEMPORARY)]
+        return [name for name in names if not name.startswith(".") and name not in _SYSTEM_FILES]
     own_names = (layout.HISTORY, layout.EVALUATION, layout.SUMMARY, layout.REPORT, layout.JOURNAL, "codes-*")
     patterns = (*own_names, f"**/{layout.MANIFEST}")
     return [str(path.relative_to(folder)) for pattern in patterns for path in folder.glob(pattern)]

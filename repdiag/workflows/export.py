@@ -6,7 +6,7 @@ from pathlib import Path
 
 from repdiag import tasks
 from repdiag.core.errors import InputError, require_choice
-from repdiag.core.files import read_file, write_file, writing_to
+from repdiag.core.files import read_file, remove_temporaries, write_files, writing_to
 
 
 def export(task: str, out: str | Path, *, split: str | None = None, seed: int = 0) -> dict[Path, int]:
@@ -25,6 +25,6 @@ def export(task: str, out: str | Path, *, split: str | None = None, seed: int = 
         for path, text in texts.items():
             if path.exists() and read_file(path) != text.encode():
                 raise InputError(f"{path} exists, with other content. Remove it, or choose another --out.")
-    for path, text in texts.items():
-        write_file(path, text)
+    remove_temporaries(folder)
+    write_files(texts)
     return {path: text.count("\n") for path, text in texts.items()}

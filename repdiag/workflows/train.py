@@ -1,17 +1,18 @@
 """Train a built-in task into a run folder."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from repdiag import tasks
-from repdiag.core.errors import InputError, TrainingError
+from repdiag.core.errors import InputError
+from repdiag.core.files import writing_to
 from repdiag.core.progress import showing_progress
 from repdiag.core.settings import read_toml
-from repdiag.runs.executors.jobs import OUT_OF_MEMORY
+from repdiag.runs.failures import explaining_memory_errors, marking_failure
 from repdiag.runs.manifest import RESUME
 from repdiag.runs.serialization import fingerprint
 from repdiag.runs.training.cache import NotCached, only_cached_from
@@ -73,15 +74,27 @@ def train_config(config: RunConfig, folder: Path) -> LoadedRun:
         # A run that predates an option was trained as that option's default has it. The task has no
         # default here, so that a folder without one is not taken for this task's.
         defaults = type(config).parse({}).identity() | {"task": None}
-        require_same_config(folder, defaults | writer.manifest.config, config.identity())
+        saved = defaults | writer.manifest.config
+        if saved["batch_size"] != config.batch_size and _may_begin_again(writer):
+            require_same_config(folder, saved | {"batch_size": config.batch_size}, config.identity())
+            with writing_to(folder):
+                (folder / RESUME).unlink(missing_ok=True)
+            writer.begin_again(config.model_dump(mode="json"))
+        else:
+            require_same_config(folder, saved, config.identity())
         if writer.manifest.status != "complete":
-            with _memory_errors_explained():
-                _train(config, device, writer)
+            _train(config, device, writer)
         elif config.reads_files():  # the same options can name other data
             _build(config, device, writer)  # only for its check of that data
     run = LoadedRun(folder)
     run.verify()
     return run
+
+
+def _may_begin_again(writer: RunWriter) -> bool:
+    """Whether the run has failed, or has no saved step. One that was only stopped is kept for resuming."""
+    status = writer.manifest.status
+    return status == "failed" or (status == "training" and not (writer.folder / RESUME).exists())
 
 
 def _build(config: RunConfig, device: torch.device, writer: RunWriter) -> Task:
@@ -116,7 +129,8 @@ def _with_same_frozen_networks(build: Callable[[], Task], device: torch.device, 
 
 
 def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:
-    task = _build(config, device, writer)
+    with explaining_memory_errors():
+        task = _build(config, device, writer)
     frozen = _frozen_fingerprint(task)
     if (writer.folder / RESUME).exists() and writer.manifest.frozen_fingerprint not in (None, frozen):
         raise InputError(
@@ -141,18 +155,15 @@ def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:
     snapshot_steps = {round(task.stage.steps * k / (config.snapshots - 1)) for k in range(config.snapshots)}
     context = Context(config.seed, device, config.bf16)
     no_log = contextlib.nullcontext(lambda history: None)
-    try:
+    with marking_failure(writer.folder):
         with tensorboard_log(writer.folder / "tensorboard") if config.tensorboard else no_log as log:
             checkpoint = writer.folder / RESUME
             history = run_stage(
                 task.stage, context, checkpoint, pauses=snapshot_steps, on_pause=record, on_history=log
             )
-    except TrainingError as error:
-        writer.update(status="failed", error=str(error))
-        raise
-    with seeded(device, config.seed, "evaluate"), torch.no_grad():
-        evaluation = task.evaluate()
-    writer.finish(evaluation, history, task.networks)
+        with seeded(device, config.seed, "evaluate"), torch.no_grad():
+            evaluation = task.evaluate()
+        writer.finish(evaluation, history, task.networks)
 
 
 def _frozen_fingerprint(task: Task) -> str:
@@ -164,15 +175,3 @@ def _frozen_fingerprint(task: Task) -> str:
             for key, tensor in network.state_dict().items():
                 weights[f"{name}.{key}"] = tensor.cpu().numpy()
     return fingerprint(weights)
-
-
-@contextlib.contextmanager
-def _memory_errors_explained() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error)):
-            raise TrainingError(
-                "The device ran out of memory. Lower the batch size or the model's size."
-            ) from error
-        raise

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -118,6 +119,18 @@ def test_an_export_replaces_an_earlier_one_and_nothing_else(tmp_path):
     assert (tmp_path / "table-second.csv").exists()
     with pytest.raises(InputError, match="is a file"):
         export_folder(tmp_path / "table-mine.csv")
+
+
+def test_an_export_that_meets_a_full_disk_changes_nothing(tmp_path, monkeypatch):
+    def export(title):
+        export_document(Document("", [], [Section(title, [Tabular([{title: 1}])])]), tmp_path)
+
+    export("First")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    monkeypatch.setattr("os.fsync", mock.Mock(side_effect=[None, None, OSError(28, "No space left")]))
+    with pytest.raises(InputError, match="No space left"):
+        export("Second")
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_the_command_exports_a_run_and_a_published_study(tmp_path, blank_figures, capsys):

@@ -101,3 +101,11 @@ def test_a_run_that_never_began_leaves_no_folder(tmp_path):
     with pytest.raises(KeyError), open_run(tmp_path / "run", {}):
         raise KeyError
     assert not (tmp_path / "run").exists()
+
+
+def test_only_our_own_temporary_files_are_tidied_away(tmp_path):
+    theirs = {".thesis.partial", ".DS_Store", "Thumbs.db"}
+    for name in (*theirs, ".run.json.0123abcd.partial"):
+        (tmp_path / name).touch()
+    with open_run(tmp_path, {}):
+        assert {path.name for path in tmp_path.iterdir() if not path.name.startswith(".lock")} == theirs

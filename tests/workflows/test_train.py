@@ -102,9 +102,19 @@ def test_a_run_keeps_its_networks_on_another_device_and_a_new_run_does_not_take_
     assert len(list((tmp_path / "cache").iterdir())) == 6
 
 
-def test_running_out_of_memory_is_explained(tiny_options, tmp_path):
+def test_a_run_that_runs_out_of_memory_says_so_and_begins_again_with_smaller_batches(tiny_options, tmp_path):
     with pytest.raises(TrainingError, match="ran out of memory"):
-        repdiag.train(out=tmp_path, batch_size=10**17, **tiny_options)
+        repdiag.train(out=tmp_path / "run", batch_size=10**17, **tiny_options)
+    with pytest.raises(InputError, match="failed: The device ran out of memory"):
+        repdiag.load(tmp_path / "run")
+    with pytest.raises(InputError, match="seed is 0 there"):
+        repdiag.train(out=tmp_path / "run", batch_size=4, **tiny_options | {"seed": 1})
+
+    repdiag.train(out=tmp_path / "run", batch_size=4, **tiny_options)
+    repdiag.train(out=tmp_path / "fresh", batch_size=4, **tiny_options)
+    assert (tmp_path / "run/run.json").read_text() == (tmp_path / "fresh/run.json").read_text()
+    with pytest.raises(InputError, match="batch_size is 4 there"):
+        repdiag.train(out=tmp_path / "run", batch_size=2, **tiny_options)
 
 
 def test_default_folders_are_named_from_the_options(tmp_path):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from repdiag.core.errors import InputError
-from repdiag.core.files import read_file, write_file, writing_to
+from repdiag.core.files import read_file, remove_temporaries, write_file, write_files, writing_to
 from repdiag.report.document import Document, Picture, Section, Tabular, numbered_repeats
 from repdiag.report.export import latex
 from repdiag.report.export.spreadsheet import ENCODING, as_csv
@@ -56,12 +56,16 @@ def export_document(document: Document, folder: Path) -> None:
                 f"{folder / name} is not part of an earlier export, and would be replaced. "
                 "Move it, or export to another folder."
             )
-    with writing_to(folder):
-        for name in earlier:
-            (folder / name).unlink(missing_ok=True)
-    write_file(folder / INDEX, as_csv(index))  # first, so that a repeat after an interruption knows its files
-    for name, content in contents.items():
-        write_file(folder / name, content)
+    outdated = sorted(earlier - contents.keys())
+    # The index comes first, and lists the outdated files until they are gone, so a repeat knows all as ours
+    leaving = [{"file": name, "section": "", "caption": "From an earlier export."} for name in outdated]
+    remove_temporaries(folder)
+    write_files({folder / name: data for name, data in ({INDEX: as_csv(index + leaving)} | contents).items()})
+    if outdated:
+        with writing_to(folder):
+            for name in outdated:
+                (folder / name).unlink(missing_ok=True)
+        write_file(folder / INDEX, as_csv(index))
 
 
 def _named_blocks(document: Document) -> Iterator[tuple[str, str, Picture | Tabular]]:

@@ -39,7 +39,7 @@ def _automatic(bf16: bool) -> torch.device:
         fault = fault_of(torch.device("cuda"), bf16)
         if not fault:
             return torch.device("cuda", torch.cuda.current_device())
-        warn([f"Training on the CPU, because the CUDA device {fault}."])
+        warn([f"Running on the CPU, because the CUDA device {fault}."])
     elif torch.backends.mps.is_available():  # no trial here: a fault in Metal can end the process
         warn(
             [

@@ -12,6 +12,10 @@ from repdiag.core.errors import InputError
 from repdiag.instrument.pretrained.images import ImageFiles
 from repdiag.instrument.pretrained.load import Pretrained, load_pretrained
 from repdiag.instrument.pretrained.source import find_model
+from repdiag.report.explorer.inputs import SIDE
+from repdiag.runs.failures import marking_failure
+from repdiag.runs.locks import lending
+from repdiag.runs.manifest import is_run
 from repdiag.runs.training.devices import resolve_device
 from repdiag.runs.writer import open_run, require_same_config
 from repdiag.workflows.analysis import Analysis
@@ -26,6 +30,7 @@ from repdiag.workflows.pretrained.table import Rows, read_rows_of
 EXPLORER = "explorer.html"
 # Fingerprints tell a model and a table apart, so either may be moved, or saved in another format
 _ONLY_NAMES = ("model", "table")
+_MARKING = 2  # raise it when the same model and table would get other answers or marks
 
 
 def diagnose_table(request: Request) -> tuple[Analysis, dict[str, Path]]:
@@ -35,7 +40,24 @@ def diagnose_table(request: Request) -> tuple[Analysis, dict[str, Path]]:
         The analysis, and the paths of the further files for people to open: `answers` and `explorer`.
     """
     folder = request.folder
-    rows = read_rows_of(request)
+    with open_run(folder, {}), lending(folder):
+        rows = read_rows_of(request)
+        _measure(request, rows)
+
+        _say("Writing the report.")
+        analysis = analyze(folder)
+        files = {}
+        if (folder / ANSWERS).exists():
+            files["answers"] = folder / ANSWERS
+        if _can_explore():
+            _say("Writing the explorer.")
+            files["explorer"] = explore(folder, inputs=_previews(rows)).save(folder / EXPLORER)
+    return analysis, files
+
+
+def _measure(request: Request, rows: Rows) -> None:
+    """Leave the finished run in the request's folder."""
+    folder = request.folder
     config = _table_config(request, rows)
     _is_finished(folder, config)  # a folder that is taken need not wait for a download
     source = find_model(request.model)
@@ -51,22 +73,19 @@ def diagnose_table(request: Request) -> tuple[Analysis, dict[str, Path]]:
 
     if _is_finished(folder, config):
         _say(f"{folder} holds this run already.")
-    else:
-        sentences = choices.sentences + ([] if rules is None else [str(rules)])
-        _say("\n".join(sentences))
+        return
+    sentences = choices.sentences + ([] if rules is None else [str(rules)])
+    _say("\n".join(sentences))
+    with open_run(folder, config) as writer, marking_failure(folder):
+        if is_run(folder):  # with another batch size or device, its codes would differ in their last digits
+            writer.begin_again(config)
         measure_and_save(request, rows, model, choices, rules, config=config, sentences=sentences)
-    del model, choices
 
-    _say("Writing the report.")
-    analysis = analyze(folder)
-    files = {}
-    if (folder / ANSWERS).exists():
-        files["answers"] = folder / ANSWERS
-    if _can_explore():
-        _say("Writing the explorer.")
-        inputs = rows.inputs.tolist() if rows.files is None else ImageFiles(rows.files, np.asarray)
-        files["explorer"] = explore(folder, inputs=inputs).save(folder / EXPLORER)
-    return analysis, files
+
+def _previews(rows: Rows) -> Any:
+    if rows.files is None:
+        return rows.inputs.tolist()
+    return ImageFiles(rows.files, rows.background, np.asarray, SIDE)
 
 
 def _can_explore() -> bool:
@@ -78,8 +97,8 @@ def _say(text: str) -> None:
 
 
 def _device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "auto" and not torch.cuda.is_available():  # without the warning about training on MPS
+        return torch.device("cpu")
     return resolve_device(name)
 
 
@@ -106,7 +125,7 @@ def _model_config(
         "prefix": request.prefix,
         "chat": request.chat,
         "untrained": request.untrained,
-        **({} if rules is None else vars(rules)),
+        **({} if rules is None else vars(rules) | {"marking": _MARKING}),
     }
 
 
@@ -121,6 +140,11 @@ def _is_finished(folder: Path, config: dict[str, Any]) -> bool:
     if config.get("weights_fingerprint") not in (None, saved.config.get("weights_fingerprint")):
         raise InputError(
             f"{folder} holds a run of other weights, from {saved.config['model']}. "
+            "Choose another folder with --out."
+        )
+    if config.get("marking") not in (None, saved.config.get("marking")):
+        raise InputError(
+            f"{folder} holds answers that another version of repdiag marked by other rules. "
             "Choose another folder with --out."
         )
     settings = {name: value for name, value in config.items() if name not in _ONLY_NAMES}
