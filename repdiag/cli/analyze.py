@@ -38,4 +38,4 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
         args.path, out=args.out, analysis=args.analysis, all_steps=args.all_steps, export=args.export
     )
     text = str(analysis) + (f"\nFigures and tables: {args.export}" if args.export else "")
-    return analysis.summary | {"report": analysis.report}, text
+    return {"sentences": analysis.sentences} | analysis.summary | {"report": analysis.report}, text

@@ -105,6 +105,7 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from repdiag.workflows.pretrained.command import diagnose_table
 
     analysis, pages = diagnose_table(request)
-    result = analysis.summary | {"path": request.folder, "report": analysis.report} | pages
+    result = analysis.summary | {"sentences": analysis.sentences}
+    result |= {"path": request.folder, "report": analysis.report} | pages
     lines = [f"{name.capitalize()}: {path}" for name, path in pages.items()]
     return result, "\n".join([str(analysis), *lines])

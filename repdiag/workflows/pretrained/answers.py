@@ -9,6 +9,7 @@ from repdiag.core.errors import InputError
 from repdiag.core.progress import progress_bar
 from repdiag.instrument.pretrained.load import Pretrained
 from repdiag.instrument.runner import ModelRunner, room_for_answer
+from repdiag.runs.evaluation import Evaluation, finding
 from repdiag.workflows.pretrained.choices import Choices
 from repdiag.workflows.pretrained.marking import AnswerKey, comparable
 from repdiag.workflows.pretrained.request import Request
@@ -43,12 +44,16 @@ class AnswerRules:
 
 @dataclass(frozen=True)
 class Answered:
-    """For each of n rows: the model's answer, its sequence probability, and whether it is right."""
+    """For each of n rows: the model's answer, its sequence probability, and whether it is right.
+
+    Attributes:
+        signs: Findings that answers are wrong for another reason than their content.
+    """
 
     texts: list[str]
     probabilities: np.ndarray
     correct: np.ndarray
-    warnings: list[str]
+    signs: Evaluation
 
 
 def rules_for(request: Request, truth: list[str], model: Pretrained) -> AnswerRules:
@@ -105,33 +110,23 @@ def generate_answers(model: Pretrained, choices: Choices, truth: list[str], rule
     wrong = []
     for row in np.flatnonzero(~correct & ~still_reasoning):
         wrong.append((comparable(texts[row], strict=False), comparable(truth[row], strict=False)))
-    warnings = _form_warnings(wrong, truth)
+    signs = _signs_of_form(wrong, truth)
     if still_reasoning.any():
-        warnings.append(
-            f"In {still_reasoning.sum():,} of the {len(truth):,} rows the model never came to the end of its "
-            "reasoning, and they count as wrong. A higher --max-new-tokens lets it reason for longer."
-        )
-    return Answered(texts.tolist(), probabilities, correct, warnings)
+        signs += finding("endless_reasoning", count=int(still_reasoning.sum()), total=len(truth))
+    return Answered(texts.tolist(), probabilities, correct, signs)
 
 
-def _form_warnings(wrong: list[tuple[str, str]], truth: list[str]) -> list[str]:
+def _signs_of_form(wrong: list[tuple[str, str]], truth: list[str]) -> Evaluation:
     """Signs that the prompts do not get a bare answer. Each pair is a wrong answer and the true one."""
-    warnings = []
+    signs, total = Evaluation(), len(truth)
     bare_answers = {comparable(true, strict=False) for true in truth}
     wordy = [(given, true) for given, true in wrong if given not in bare_answers and _has_words(given, true)]
-    if len(wordy) > _NOTABLE_SHARE * len(truth):
-        warnings.append(
-            f"{len(wordy):,} of the {len(truth):,} answers count as wrong, but hold the true one among other "
-            f"words, as {wordy[0][0]!r:.80} holds {wordy[0][1]!r:.60}. To end them sooner, set --stop or "
-            "--max-new-tokens, or ask for a short answer in the text."
-        )
+    if len(wordy) > _NOTABLE_SHARE * total:
+        signs += finding("wordy_answers", count=len(wordy), total=total, given=wordy[0][0], true=wordy[0][1])
     empty = sum(not given for given, _ in wrong)
-    if empty > _NOTABLE_SHARE * len(truth):
-        warnings.append(
-            f"{empty:,} of the {len(truth):,} answers are empty: the model wrote no visible text. "
-            "Reword the texts or, for a chat model, use --chat."
-        )
-    return warnings
+    if empty > _NOTABLE_SHARE * total:
+        signs += finding("empty_answers", count=empty, total=total)
+    return signs
 
 
 def _has_words(text: str, words: str) -> bool:

@@ -47,18 +47,17 @@ def measure_and_save(
         codes = codes.with_answers(confidence=np.nan_to_num(answered.probabilities), correct=answered.correct)
         record = row_answers(len(rows), answers=answered.texts, truth=rows.truth, correct=answered.correct)
         extra, declared = (
-            Evaluation(answers=record),
+            Evaluation(answers=record) + answered.signs,
             {"primary": ("heldout_exact" if rows.heldout.any() else "exact",)},
         )
 
-    form_warnings = [] if answered is None else answered.warnings
     extra += finding(
         "pretrained",
         choices=sentences,
-        warnings=[*form_warnings, *rows.warnings, *warnings],
+        warnings=[*rows.warnings, *warnings],
         has_heldout=rows.heldout.any(),
         can_answer=model.can_generate and answered is None,
-        answers="none" if answered is None else "misshapen" if form_warnings else "scored",
+        answers="none" if answered is None else "scored",
     )
 
     def write_answers(engine: Engine) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from repdiag.workflows.pretrained.answers import AnswerRules, _form_warnings
+from repdiag.workflows.pretrained.marking import comparable
 
 
 @pytest.mark.parametrize(
@@ -9,18 +9,11 @@ from repdiag.workflows.pretrained.answers import AnswerRules, _form_warnings
         (" fox", "fox", True, True),
         ("Red  fox.", "red fox", True, False),
         ("7", "007", False, False),
+        ("7", "7.0", True, False),
+        ("1.1", "1.10", False, False),
         ("", ".", False, False),
     ],
 )
 def test_what_counts_as_right(given, true, lenient, strict):
-    for rules, expected in (
-        (AnswerRules(None, 1, strict=False), lenient),
-        (AnswerRules(None, 1, strict=True), strict),
-    ):
-        assert (rules.comparable(given) == rules.comparable(true)) == expected
-
-
-def test_answers_that_are_wrong_in_form_alone_are_pointed_out():
-    wordy, empty = _form_warnings([("fox did it", "fox"), ("", "fox"), ("foxes", "fox"), ("fox", "fox")])
-    assert wordy.startswith("1 of the 4 answers count as wrong")
-    assert empty.startswith("1 of the 4 answers are empty")
+    for is_strict, expected in ((False, lenient), (True, strict)):
+        assert (comparable(given, strict=is_strict) == comparable(true, strict=is_strict)) == expected

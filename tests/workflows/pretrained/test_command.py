@@ -1,17 +1,21 @@
+import contextvars
 import json
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 import transformers
-from PIL import Image
+from PIL import Image, ImageOps
 
 import repdiag
 from repdiag.report.run.accuracy import by_combination
+from repdiag.runs.locks import exclusive
+from repdiag.workflows.pretrained.command import _device
 from repdiag.workflows.pretrained.request import Request
 from repdiag.workflows.pretrained.table import read_rows_of
 
@@ -174,7 +178,7 @@ def test_a_timm_folder_on_images(table, run_command):
         ("bert", "--out table.csv", "is a file"),
         ("bert", "--out .", "holds other files"),
         ("gpt2", "--answer text --stop e", "would cut the true answer"),
-        ("gpt2", "--answer thing --max-new-tokens 15", "do not fit the model's 16 positions"),
+        ("gpt2", "--answer thing --max-new-tokens 15", "has room for an answer of 14, and not of 15"),
         ("nowhere", "", "does not exist"),
         (".", "", "has no config.json"),
     ],
@@ -185,6 +189,48 @@ def test_a_mistake_is_one_line_and_leaves_nothing(model, flags, message, folders
     assert message in err.splitlines()[-1]
     assert "codes:" not in err  # the first progress bar
     assert [path.name for path in Path().iterdir()] == ["table.csv"]
+
+
+def test_the_folder_is_held_throughout_and_a_failed_run_is_begun_again(folders, table, run_command):
+    def another_command(*_):
+        with pytest.raises(repdiag.InputError, match="Another repdiag command"), exclusive(Path("run")):
+            pass
+        raise MemoryError
+
+    def in_its_own_context(*_):
+        contextvars.Context().run(another_command)
+
+    with mock.patch("repdiag.workflows.pretrained.measuring._codes", in_its_own_context):
+        assert "ran out of memory" in run_command(folders / "bert")[2]
+    with mock.patch("repdiag.runs.writer.RunWriter.finish", side_effect=MemoryError):
+        assert run_command(folders / "bert", "--no-untrained", "--batch-size", "1")[0] == 2
+    assert json.loads(Path("run/run.json").read_text())["status"] == "failed"
+    status, out, _ = run_command(folders / "bert", "--no-untrained", "--json")
+    assert status == 0
+    assert any("HE" in sentence for sentence in json.loads(out)["sentences"])
+
+
+@pytest.mark.parametrize(("yes", "no"), [("Y", "n"), ("x", ""), ("TRUE", "FALSE")])
+def test_held_out_rows_as_people_mark_them(table, yes, no):
+    table.assign(new=table["new"].map({"yes": yes, "no": no})).to_csv("table.csv", index=False)
+    request = Request(model="", table="table.csv", text="text", parts=["colour", "thing"], heldout="new")
+    assert read_rows_of(request).heldout.tolist() == (table["new"] == "yes").tolist()
+
+
+@pytest.mark.parametrize(("colours", "background"), [(["red"], "white"), (["white", "black"], "grey")])
+def test_transparent_images_get_a_background_on_which_all_show(table, colours, background):
+    for colour in colours:
+        ImageOps.expand(Image.new("RGBA", (2, 2), colour), 1, (0, 0, 0, 0)).save(f"{colour}.png")
+    table.assign(file=[f"{colour}.png" for colour in colours] * (40 // len(colours))).to_csv("table.csv")
+    request = Request(model="", table="table.csv", image="file", parts=["colour", "thing"])
+    assert read_rows_of(request).background == background
+
+
+def test_a_gpu_that_fails_its_trial_is_not_used(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("repdiag.runs.training.devices.fault_of", lambda *_: "gets sums wrong")
+    with pytest.warns(repdiag.RepdiagWarning, match="gets sums wrong"):
+        assert _device("auto") == torch.device("cpu")
 
 
 def test_an_empty_cell_is_named(folders, table, run_command):

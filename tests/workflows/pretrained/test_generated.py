@@ -11,6 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from repdiag import InputError
 from repdiag.instrument.pretrained.load import Pretrained, load_pretrained
 from repdiag.instrument.pretrained.source import find_model
+from repdiag.report.run.findings import words_of
 from repdiag.workflows.pretrained.answers import generate_answers, rules_for
 from repdiag.workflows.pretrained.choices import choose
 from repdiag.workflows.pretrained.request import Request
@@ -105,8 +106,8 @@ def test_reasoning_is_no_part_of_the_probability(answer):
 def test_reasoning_without_an_end_is_no_answer(answer):
     answered = answer(": <think> yes yes", "yes")
     assert answered.texts == [""] * 9
-    (warning,) = answered.warnings
-    assert warning.startswith("In 9 of the 9 rows the model never came to the end of its reasoning")
+    (warning,) = words_of(answered.signs).warnings
+    assert warning.startswith("In 9 of the 9 rows the model never ended its reasoning")
 
 
 def test_true_answers_that_the_tokenizer_cannot_tell_apart_are_not_marked(answer):
@@ -121,9 +122,14 @@ def test_a_limit_that_no_true_answer_fits_is_refused(answer):
         answer(": yes no", "yes no", max_new_tokens=1)
 
 
-def test_only_a_wordy_answer_is_pointed_out_as_one(answer):
-    assert "9 of the 9 answers count as wrong, but hold" in answer(": yes no", "yes").warnings[0]
-    assert not answer(": yes no", ["yes", "yes no", "no"] * 3).warnings
+def test_wordy_and_empty_answers_are_pointed_out(answer):
+    def warnings(script, truth):
+        return " ".join(words_of(answer(script, truth).signs).warnings)
+
+    assert warnings(": yes no", "yes").startswith("9 of the 9 answers count as wrong, but hold")
+    assert warnings(": </s>", "yes").startswith("9 of the 9 answers are empty")
+    assert warnings(": yes no", ["yes", "yes no", "no"] * 3) == ""
+    assert warnings(": <unk> <unk>", "yes") == ""
 
 
 def test_a_decoder_is_read_at_the_start_that_generate_takes_and_in_float32(folders, tmp_path):

@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from repdiag.core.errors import some
 from repdiag.report.run.findings.words import Context, Words
 
-__all__ = ["changed_after", "missed_steps", "pretrained", "restarted", "tracked_steps"]
+__all__ = [
+    "changed_after",
+    "empty_answers",
+    "endless_reasoning",
+    "missed_steps",
+    "pretrained",
+    "restarted",
+    "tracked_steps",
+    "wordy_answers",
+]
 
 
 def tracked_steps(run: Context, count: int, first: int, last: int, first_is_control: bool) -> Words:
@@ -51,16 +60,14 @@ def pretrained(
     can_answer: bool,
     answers: str,
 ) -> Words:
-    """choices: as the command printed them. answers: "none", "scored" or "misshapen"."""
+    """choices: as the command printed them. answers: "none" or "scored"."""
     words = Words(about=list(choices), warnings=list(warnings))
     if has_heldout:
         words.about.append(
             "The held-out combinations are kept from the operator, the probes and adapt. "
             "The model may well have met them in its own training."
         )
-    if answers == "misshapen":
-        words.next_steps.append("mend the form of the answers, as the warning says.")
-    elif can_answer:
+    if can_answer:
         words.next_steps.append(
             "add a column of true answers for --answer, since HE does not say where the model fails."
         )
@@ -71,3 +78,21 @@ def pretrained(
             "mark some combinations in a column for --heldout, to test on ones that no fit has seen."
         )
     return words
+
+
+def wordy_answers(run: Context, count: int, total: int, given: str, true: str) -> Words:
+    text = (
+        f"{count:,} of the {total:,} answers count as wrong, but hold the true one among other words, "
+        f"as {given!r:.80} holds {true!r:.60}."
+    )
+    return Words(warnings=[text], next_steps=["ask for a bare answer in the text, or end it with --stop."])
+
+
+def empty_answers(run: Context, count: int, total: int) -> Words:
+    text = f"{count:,} of the {total:,} answers are empty: the model wrote no visible text."
+    return Words(warnings=[text], next_steps=["reword the texts or, for a chat model, use --chat."])
+
+
+def endless_reasoning(run: Context, count: int, total: int) -> Words:
+    text = f"In {count:,} of the {total:,} rows the model never ended its reasoning. They count as wrong."
+    return Words(warnings=[text], next_steps=["a higher --max-new-tokens, which lets it reason for longer."])
