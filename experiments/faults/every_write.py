@@ -5,7 +5,8 @@
 A write is a call that flushes, renames or deletes a file. At each in turn, the command is either killed
 (SIGKILL), or finds that this call and every later flush or rename fails for lack of space. Then:
 
-- Every file that was there before must be as it was, or as an undisturbed command leaves it.
+- Every file that was there before must be as it was, or as an undisturbed command leaves it. An export's
+  index may also still list the files that are to be deleted.
 - Repeating the command must give the undisturbed files, byte for byte. `diagnose` gets another batch size
   if it was stopped before it finished its run, so its first attempt has codes that differ by rounding.
 
@@ -13,10 +14,12 @@ Figures are built but not drawn, which saves most of the time. Needs a system wi
 """
 
 import argparse
+import contextlib
 import errno
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -44,6 +47,7 @@ COMMANDS = {
     "analyze-folder": "analyze runs --out study",
     "export": "export scan --split simple --out scan",
 }
+INDEX = "work/paper/repdiag-index.csv"
 FAULTS = ("kill", "full disk")
 
 
@@ -152,6 +156,7 @@ def check(name: str) -> dict[str, object]:
                 break
             stops[fault] += 1
             left = files()
+            left[INDEX] = re.sub(rb".*,,From an earlier export\.\r\n", b"", left[INDEX])
             damaged = [path for path in before if left.get(path) not in (before[path], expected.get(path))]
             if damaged or status not in (-signal.SIGKILL, 2):
                 problems.append(f"{fault} at {at}: status {status}, damaged {damaged}")
@@ -172,7 +177,8 @@ if __name__ == "__main__":
         os.chdir(home)
         prepare()
         if "diagnose" in names:  # once here, so that no fork has to import anything
-            main(COMMANDS["diagnose"].replace("../", "").split())
+            with contextlib.redirect_stdout(sys.stderr):
+                main(COMMANDS["diagnose"].replace("../", "").split())
         for name in names:
             result = check(name)
             print(json.dumps(result), flush=True)
