@@ -50,3 +50,7 @@ def test_text_that_looks_nothing_like_prose_is_decoded_right(word):
         for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"):
             if word.encode(encoding, "replace").decode(encoding) == word:
                 assert decode(text.encode(encoding), "file") == text
+
+
+def test_files_that_were_joined_lose_all_their_byte_order_marks():
+    assert decode("a\n".encode("utf-8-sig") + "b\n".encode("utf-8-sig"), "file") == "a\nb\n"
