@@ -132,7 +132,7 @@ def test_an_item_covers_the_rows_that_were_kept_or_is_left_out(batch_size):
     expected = everything(X[rows]) | {"loss": None, "similarities": None}
     for value in (
         outputs(everything, batch_size, keep=rows).value,
-        outputs(everything, batch_size).value_of(rows),
+        outputs(everything, batch_size).of_rows(rows).value,
     ):
         assert list(value) == list(expected)
         for name, item in expected.items():
