@@ -1,65 +1,120 @@
-"""How often does `regress` call a diagnostic significant, with and without a real effect?
+"""How often do `regress` and `compare`, at their defaults, find an effect where there is none?
 
 Each simulated study has two teachers and five coverage levels for each seed. Accuracy rises with coverage
 along a curve, and the diagnostic falls along another. Seeds shift both, and have slopes of their own.
+Unless a scenario plants an effect, the diagnostic says nothing more, and `he_reg` changes nothing.
 """
 
 import argparse
-import json
 import warnings
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 import repdiag
+from repdiag.stats.study.defaults import default_design
+from repdiag.stats.study.design import Columns
+from repdiag.stats.study.findings import find
 
-COVERAGE = np.array([12, 16, 22, 30, 41])
-
-
-def simulate(rng: np.random.Generator, seeds: int, slope: float = 0, interaction: float = 0) -> pd.DataFrame:
-    """`slope` is HE's own effect. With `interaction`, the teacher scales the coverage curve."""
-    seed, teacher, pairs = (a.ravel() for a in np.meshgrid(np.arange(seeds), [0, 1], COVERAGE, indexing="ij"))
-    curve = 1 - np.exp(-(pairs - 10) / 8)
-    curve *= 1 - interaction * teacher
-    own = rng.normal(0, 0.02, seeds)[seed] + rng.normal(0, 0.03, len(seed))
-    noise = rng.normal(0, 0.03, seeds)[seed] + rng.normal(0, 0.03, seeds)[seed] * curve
-    noise += rng.normal(0, 0.06 - 0.04 * curve)
-    he = 0.6 - 0.4 * curve**2 + 0.05 * teacher + own
-    accuracy = 0.2 + 0.6 * curve - 0.1 * teacher + slope * own + noise
-    return pd.DataFrame({"seed": seed, "teacher": teacher, "pairs": pairs, "he": he, "accuracy": accuracy})
+COVERAGE = [12, 16, 22, 30, 41]
 
 
-def rate(
-    studies: int, seeds: int, *, slope: float = 0, interaction: float = 0, rng_seed: int = 0, **options
-) -> float:
+@dataclass(frozen=True)
+class Scenario:
+    """One kind of study."""
+
+    seeds: int = 10
+    steps: int = 1  # rows for each run
+    interaction: float = 0  # by how much the second teacher shrinks the coverage curve
+    unbalanced: bool = False  # runs are lost: at low coverage with the loss, and at high coverage without
+    continuous: bool = False  # each run draws its own coverage
+    effect: float = 0  # of the diagnostic's own noise, and a fiftieth as much of he_reg
+
+
+SCENARIOS = {
+    "A full grid": Scenario(),
+    "Six seeds": Scenario(seeds=6),
+    "Four rows for a run": Scenario(steps=4),
+    "Settings that interact": Scenario(interaction=0.4),
+    "An unbalanced grid": Scenario(unbalanced=True),
+    "All three": Scenario(steps=4, interaction=0.4, unbalanced=True),
+    "A real effect": Scenario(effect=-1),
+}
+
+
+def simulate(rng: np.random.Generator, scenario: Scenario) -> pd.DataFrame:
+    """The table of one study."""
+    grid = {"seed": range(scenario.seeds), "teacher": [0, 1], "pairs": COVERAGE, "he_reg": [0, 1]}
+    runs = pd.MultiIndex.from_product(grid.values(), names=grid).to_frame(index=False)
+    if scenario.continuous:
+        runs["pairs"] = rng.uniform(12, 41, len(runs))
+    curve = 1 - np.exp(-(runs.pairs - 10) / 8)
+    curve *= 1 - scenario.interaction * runs.teacher
+    of_seed = rng.normal(0, [[0.02], [0.03], [0.03]], (3, scenario.seeds))[:, runs.seed]
+    own = of_seed[0] + rng.normal(0, 0.03, len(runs))
+    noise = of_seed[1] + of_seed[2] * curve + rng.normal(0, 0.06 - 0.04 * curve)
+    planted = scenario.effect * (own + runs.he_reg / 50)
+    runs["he"] = 0.6 - 0.4 * curve**2 + 0.05 * runs.teacher + own
+    runs["accuracy"] = 0.2 + 0.6 * curve - 0.1 * runs.teacher + planted + noise
+    if scenario.unbalanced:
+        at_risk = np.where(runs.he_reg == 1, runs.pairs < 22, runs.pairs > 22)
+        runs = runs[rng.random(len(runs)) > np.where(at_risk, 0.7, 0.1)]
+    return with_steps(rng, runs, scenario.steps)
+
+
+def with_steps(rng: np.random.Generator, runs: pd.DataFrame, steps: int) -> pd.DataFrame:
+    """Several rows for each run, which differ little."""
+    table = runs.rename_axis("run").reset_index().merge(pd.DataFrame({"step": range(steps)}), how="cross")
+    table[["he", "accuracy"]] += rng.normal(0, 0.005, (len(table), 2))
+    return table
+
+
+def regress(table: pd.DataFrame) -> float:
+    controls = ["teacher", "pairs", "he_reg"]
+    return repdiag.regress(table, outcome="accuracy", predictors="he", controls=controls)["he"].p
+
+
+def regress_without_seeds(table: pd.DataFrame) -> float:
+    """On ten runs that share nothing, with twenty rows each."""
+    alike = table.query("teacher == 0 and pairs == 22 and he_reg == 0 and step == 0")[["he", "accuracy"]]
+    rng = np.random.default_rng(alike.he.to_numpy().view(np.uint32))
+    return repdiag.regress(with_steps(rng, alike, 20), outcome="accuracy", predictors="he")["he"].p
+
+
+def compare(table: pd.DataFrame) -> float:
+    return repdiag.compare(table, outcome="accuracy", by="he_reg", unit="seed").p
+
+
+def default_analysis(table: pd.DataFrame) -> float:
+    """The regression of a folder of runs that has no study file."""
+    columns = Columns(config=["seed", "teacher", "pairs", "he_reg"], outcomes="accuracy", diagnostics="he")
+    design = default_design(table, columns).model_copy(update={"comparisons": (), "conditions": ()})
+    return find(table, design, columns).effects[0].p
+
+
+def rate(test, scenario: Scenario, studies: int, seed: int = 0) -> float:
     """The share of studies with p < 0.05."""
-    rng = np.random.default_rng(rng_seed)
-    options = {"controls": ["teacher", "pairs"], "cluster": "seed"} | options
-    found = 0
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", repdiag.RepdiagWarning)
-        for _ in range(studies):
-            table = simulate(rng, seeds, slope, interaction)
-            found += repdiag.regress(table, outcome="accuracy", predictors=["he"], **options)["he"].p < 0.05
-    return found / studies
+    rng = np.random.default_rng(seed)
+    with warnings.catch_warnings(action="ignore", category=repdiag.RepdiagWarning):
+        return np.mean([test(simulate(rng, scenario)) < 0.05 for _ in range(studies)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--studies", type=int, default=1000, help="For the rates near 5%%; the others get a quarter."
+        "--studies", type=int, default=1000, help="For each rate; a real effect gets a tenth."
     )
-    many = parser.parse_args().studies
-    some = max(1, many // 4)
-    rates = {
-        "no effect, 10 seeds": rate(many, 10, rng_seed=100),
-        "no effect, 6 seeds": rate(many, 6, rng_seed=101),
-        "planted slope of -1, 10 seeds": rate(some, 10, slope=-1, rng_seed=102),
-        "no effect, coverage not controlled": rate(some, 10, rng_seed=103, controls=["teacher"]),
-        "no effect, controls interact, additive": rate(some, 10, interaction=0.4, rng_seed=104),
-        "no effect, controls interact, crossed": rate(many, 10, interaction=0.4, rng_seed=104, crossed=True),
-    }
-    print(json.dumps(rates, indent=2))
+    studies = parser.parse_args().studies
+    cases = [(name, test, scenario) for name, scenario in SCENARIOS.items() for test in (regress, compare)]
+    cases += [
+        ("Ten runs of twenty rows", regress_without_seeds, Scenario()),
+        ("Coverage drawn for each run", regress, Scenario(interaction=0.4, continuous=True)),
+        ("Interacting and unbalanced", default_analysis, Scenario(interaction=0.4, unbalanced=True)),
+    ]
+    for seed, (name, test, scenario) in enumerate(cases, start=100):
+        count = studies // 10 if scenario.effect else studies
+        print(f"{name:<30}{test.__name__:<24}{rate(test, scenario, count, seed):.1%}", flush=True)
 
 
 if __name__ == "__main__":

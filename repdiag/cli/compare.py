@@ -15,12 +15,22 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument(
         "--reference", metavar="LEVEL", help="The level that is subtracted. (default: first in sort order)"
     )
+    parser.add_argument(
+        "--controls", metavar="COL", nargs="*", help="The other settings, to hold fixed. (default: found)"
+    )
 
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from repdiag.stats.compare import compare
 
-    result = compare(args.table, outcome=args.outcome, by=args.by, unit=args.unit, reference=args.reference)
+    result = compare(
+        args.table,
+        outcome=args.outcome,
+        by=args.by,
+        unit=args.unit,
+        reference=args.reference,
+        controls=args.controls,
+    )
     rows = [
         {
             "level": item.level,

@@ -13,9 +13,14 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     several: dict[str, Any] = {"metavar": "COL", "nargs": "+", "action": "extend"}
     parser.add_argument("--predictors", required=True, help="Each gets its own regression.", **several)
     parser.add_argument("--controls", default=[], help="What was varied on purpose.", **several)
-    parser.add_argument("--cluster", metavar="COL", help="What dependent runs share, usually seed.")
     parser.add_argument(
-        "--crossed", action="store_true", help="Give each combination of the controls its own level."
+        "--cluster", metavar="COL", help="What dependent rows share. (default: the seed or run)"
+    )
+    parser.add_argument(
+        "--crossed",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="Give each combination of the controls its own level, or assume that their effects add up.",
     )
     parser.add_argument(
         "--higher-is-better",
@@ -53,7 +58,7 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
         }
         for effect in result.effects
     ]
-    controls = [f"{c} ({'categorical' if c in result.categorical else 'linear'})" for c in result.controls]
+    controls = [f"{c} ({'categorical' if c in result.categorical else 'a curve'})" for c in result.controls]
     lines = [
         f"Outcome: {result.outcome}. Controls: {', '.join(controls) or 'none'}. "
         f"Clusters: {result.cluster or 'none'}.",

@@ -1,6 +1,7 @@
 """Compare the levels of a column, paired by seed."""
 
 import dataclasses
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -12,13 +13,14 @@ from repdiag.core.errors import InputError, suggest, warn
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
 from repdiag.stats.inference import MAX_EXACT, Interval, corrected, is_constant, sign_flip, t_interval
-from repdiag.stats.ols import MAX_LEVELS, require_distinct
+from repdiag.stats.ols import MAX_LEVELS, Unanswerable, column_names, require_distinct
+from repdiag.stats.settings import is_matched, other_settings
 from repdiag.stats.table.columns import (
     as_levels,
     as_numbers,
-    as_text,
     as_units,
     complete,
+    count,
     find_column,
     find_level,
     listing,
@@ -139,8 +141,16 @@ class Comparison(Result):
         )
 
 
-def compare(table: Table, *, outcome: str, by: str, unit: str, reference: object = None) -> Comparison:
-    """Average `outcome` within each unit and level, then test each level against the reference, in pairs.
+def compare(
+    table: Table,
+    *,
+    outcome: str,
+    by: str,
+    unit: str,
+    reference: object = None,
+    controls: str | Iterable[str] | None = None,
+) -> Comparison:
+    """Test each level against the reference, among runs that have the same unit and other settings.
 
     Args:
         table: One row a run: a DataFrame, or the path of a CSV, TSV or .xlsx file.
@@ -148,6 +158,7 @@ def compare(table: Table, *, outcome: str, by: str, unit: str, reference: object
         by: The column whose levels are compared.
         unit: The independent unit, usually "seed".
         reference: The level that is subtracted. Default: the first in sort order.
+        controls: The other settings. Default: the columns that tell apart a unit's runs at one level.
 
     Returns:
         A `Comparison`. A level that cannot be tested has a `reason`. If no level has two pairs, that is an
@@ -161,7 +172,8 @@ def compare(table: Table, *, outcome: str, by: str, unit: str, reference: object
         0.2
     """
     frame, about_table = read_with_warnings(table, [outcome], unit=unit)
-    differences, notes = paired_differences(frame, outcome, by, unit, reference)
+    named = None if controls is None else column_names(controls, "controls")
+    differences, notes = paired_differences(frame, outcome, by, unit, reference, named)
     if all(item.difference is None for item in differences):
         raise InputError(" ".join([str(differences[0].reason), *notes]))
     notes += [item.reason for item in differences if item.reason]
@@ -172,10 +184,15 @@ def compare(table: Table, *, outcome: str, by: str, unit: str, reference: object
 
 
 def paired_differences(
-    table: pd.DataFrame, outcome: str, by: str, unit: str, reference: object
+    table: pd.DataFrame,
+    outcome: str,
+    by: str,
+    unit: str,
+    reference: object,
+    controls: Sequence[str] | None = None,
 ) -> tuple[list[Difference], list[str]]:
     """Each level's uncorrected Difference, and sentences on the rows that were left out."""
-    require_distinct(table, {"outcome": [outcome], "by": [by], "unit": [unit]})
+    require_distinct(table, {"outcome": [outcome], "by": [by], "unit": [unit], "controls": controls or ()})
     y, level, seed = (
         as_numbers(table, outcome, "outcome"),
         as_levels(table, by, "by"),
@@ -189,62 +206,41 @@ def paired_differences(
     base = levels[0] if reference is None else find_level(reference, levels)
     if base not in levels:
         raise InputError(f"reference: no run has {by} = {base}. {suggest(base, levels)}")
-    cells = y[keep].groupby([seed[keep], level[keep]], observed=True)
-    means = cells.mean().unstack().reindex(columns=levels) if keep.any() else pd.DataFrame(columns=levels)
-    sizes = cells.size().unstack().reindex(columns=levels) if keep.any() else means
+    candidates = table.drop(columns=[find_column(table, name, "table") for name in (outcome, by, unit)])
     differences = []
     for name in levels:
         if name == base:
             continue
-        pairs = means[[name, base]].dropna()
         both = f"{by} = {name} and {base}"
-        unpaired = len(means[[name, base]].dropna(how="all")) - len(pairs)
+        runs = pd.DataFrame({"y": y, "unit": seed.cat.codes, "is_base": level == base})
+        runs = runs[keep & level.isin([name, base])]
+        paired = runs[is_matched(runs["unit"], runs["is_base"], [])]
+        unpaired = runs["unit"].nunique() - paired["unit"].nunique()
         if unpaired:
             notes.append(f"Left out {units(unpaired, unit)} that had only one of {both}.")
-        if (sizes.loc[pairs.index, name] != sizes.loc[pairs.index, base]).any():
+        try:
+            fixed = controls
+            if fixed is None:
+                fixed = other_settings(candidates.loc[paired.index], paired["unit"], paired["is_base"])
+        except Unanswerable as error:
+            differences.append(Difference(name, base, 0, reason=str(error)))
+            continue
+        settings = [as_levels(table, setting, "controls").cat.codes[paired.index] for setting in fixed]
+        matched = paired[is_matched(paired["unit"], paired["is_base"], settings)]
+        if len(matched) < len(paired):
             notes.append(
-                f"Within a {unit}, {both} have unequal numbers of runs. If those runs differ in other "
-                "settings too, the difference mixes in their effect."
+                f"Left out {count(len(paired) - len(matched), 'run')} whose {listing(fixed)} had only one "
+                f"of {both} with that {unit}."
             )
-        elif (sizes.loc[pairs.index, name] > 1).any():
-            paired = table.drop(columns=find_column(table, outcome, "outcome"))[keep & seed.isin(pairs.index)]
-            unmatched = _unmatched_settings(paired, level, seed, (name, base))
-            if unmatched:
-                notes.append(
-                    f"{both} were run with different values of {listing(unmatched)}, so the difference "
-                    "mixes in their effect. Keep the runs whose settings both have."
-                )
-        differences.append(
-            _test(pairs[name].to_numpy(float), pairs[base].to_numpy(float), name, base, by, unit)
-        )
+        differences.append(_test(*_unit_means(matched, settings), name, base, by, unit))
     return differences, notes
 
 
-def _unmatched_settings(
-    rows: pd.DataFrame, level: pd.Series, seed: pd.Series, compared: tuple[str, str]
-) -> list[str]:
-    """The columns that both levels average over, but with other values.
-
-    A column counts as a setting if, at each level, it takes the same values with every seed.
-    """
-    positions = rows.groupby([level, seed], observed=True).indices
-
-    def values_by_seed(codes: np.ndarray, name: str) -> set[tuple[int, ...]]:
-        """The distinct lists of a column's values that the seeds have at the level `name`."""
-        return {tuple(sorted(codes[runs])) for (at, _), runs in positions.items() if at == name}
-
-    unmatched = []
-    for column, values in rows.items():
-        codes = pd.factorize(as_text(values) if values.dtype == object else values)[0]
-        first = values_by_seed(codes, compared[0])
-        second = values_by_seed(codes, compared[1])
-        is_setting = len(first) == len(second) == 1 and len(set(codes)) <= MAX_LEVELS
-        if not is_setting or first == second:
-            continue
-        is_averaged_over = len(set(first.pop())) > 1 or len(set(second.pop())) > 1
-        if is_averaged_over:
-            unmatched.append(str(column))
-    return unmatched
+def _unit_means(runs: pd.DataFrame, settings: list[pd.Series]) -> tuple[np.ndarray, np.ndarray]:
+    """Each unit's mean at the level, and at the reference. Each combination of the settings counts once."""
+    cells = runs["y"].groupby([runs["unit"], runs["is_base"], *settings]).mean()
+    means = cells.groupby(["unit", "is_base"]).mean().unstack().reindex(columns=[False, True])
+    return means[False].to_numpy(float), means[True].to_numpy(float)
 
 
 def _test(values: np.ndarray, base: np.ndarray, level: str, reference: str, by: str, unit: str) -> Difference:

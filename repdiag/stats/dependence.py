@@ -1,4 +1,4 @@
-"""Signs that the rows of a regression are not independent, such as a row for each step of each run."""
+"""The independent unit of a table whose user named none, as where it has a row for each step of each run."""
 
 from collections.abc import Sequence
 
@@ -6,55 +6,65 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from repdiag.core.errors import InputError
 from repdiag.stats.ols import MIN_CLUSTERS, Model
 from repdiag.stats.table.columns import as_text, find_column, folded
 
 _NAMES_OF_RUNS = ("run", "runid", "runname")
 _BEYOND_CHANCE = 1e-3
-_HARMFUL_INFLATION = 2.0
+_HARMFUL_INFLATION = 1.5
 
 
-def dependence_warnings(
+def named_unit(table: pd.DataFrame, measures: Sequence[str], controls: Sequence[str]) -> str | None:
+    """A column whose values repeat, and whose name says that it holds seeds or, failing that, runs."""
+    seeds, runs = [], []
+    for name, column in _without(table, measures).items():
+        values = column.dropna()
+        if 1 < values.nunique() < len(values):
+            if folded(str(name)).endswith("seed"):
+                seeds.append(str(name))
+            elif folded(str(name)) in _NAMES_OF_RUNS:
+                runs.append(str(name))
+    free = _without(table, controls).columns
+    for name in [*sorted(seeds, key=len), *runs]:
+        if name in free:
+            return name
+    if runs:
+        raise InputError(
+            f"controls has {runs[0]!r}, but a run's rows are not independent. Make it the cluster."
+        )
+    return None
+
+
+def unit_of_alike_rows(
     table: pd.DataFrame, models: Sequence[Model], measures: Sequence[str], controls: Sequence[str]
-) -> list[str]:
-    """For regressions without clusters: a warning if one of the other columns ties rows together.
+) -> str | None:
+    """A column that joins rows so alike that the models' slopes are much less certain than they appear.
 
-    It does if it names seeds or runs and repeats, or if the rows that it joins are so alike that the slope
-    is much less certain than it appears.
+    Raises InputError if there are such rows, but no column names them.
     """
-    for name, column in table.items():
-        if str(name).lower() == "seed" and column.dropna().duplicated().any():
-            return [
-                f"Some runs share a seed, yet all were treated as independent. Set cluster to {name!r}, "
-                "or the p-values may be too small."
-            ]
-    measured = {find_column(table, name, "predictors") for name in measures}
-    controlled = {find_column(table, name, "controls") for name in controls}
-    inflations = {}  # by a phrase for the rows that belong together
 
     def inflation(clusters: pd.Series) -> float:
         return max(_variance_inflation(model, clusters[model.rows]) for model in models)
 
-    others = [(name, column) for name, column in table.items() if name not in measured]
-    for name, column in others:
-        if name not in controlled:
-            values = as_text(column)
-            repeats_runs = folded(str(name)) in _NAMES_OF_RUNS and values[values != ""].duplicated().any()
-            inflations[f"that share a value of {name!r}"] = np.inf if repeats_runs else inflation(values)
-    if max(inflations.values(), default=1) < _HARMFUL_INFLATION:
-        # No column names the run, but its steps may count up and start again.
-        for name, column in others:
-            if column.dtype.kind in "iuf" and column.nunique() <= len(column) / MIN_CLUSTERS:
-                restarts = (column.astype(float).diff() <= 0).cumsum()
-                inflations[f"in which {name!r} counts up"] = inflation(restarts)
-    worst = max(inflations, key=inflations.__getitem__, default=None)
-    if worst is None or inflations[worst] < _HARMFUL_INFLATION:
-        return []
-    return [
-        f"Rows {worst} belong together, yet all were treated as independent runs, so the p-values may be far "
-        "too small. If they are steps of one run, keep one row for each run, or set cluster to a column that "
-        "names the run. If they share a setting that was varied on purpose, make it a control."
-    ]
+    inflations = {}
+    for name, column in _without(table, [*measures, *controls]).items():
+        inflations[str(name)] = inflation(as_text(column))
+    if max(inflations.values(), default=1) >= _HARMFUL_INFLATION:
+        return max(inflations, key=inflations.__getitem__)
+    for name, column in _without(table, measures).items():
+        if column.dtype.kind in "iuf" and column.nunique() <= len(column) / MIN_CLUSTERS:
+            restarts = (column.astype(float).diff() <= 0).cumsum()
+            if inflation(restarts) >= _HARMFUL_INFLATION:
+                raise InputError(
+                    f"Rows in which {name!r} counts up belong together, as the steps of one run do, but no "
+                    "column says which they are. Add one that names the run, or keep one row for each run."
+                )
+    return None
+
+
+def _without(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    return table.drop(columns=[find_column(table, name, "table") for name in names])
 
 
 def _variance_inflation(model: Model, values: pd.Series) -> float:

@@ -1,6 +1,7 @@
 """What one predictor says about one outcome, alone and beyond the controls; or why it cannot be fitted."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,8 @@ MIN_CLUSTERS = 3
 FEW_LEVELS = 10
 MAX_LEVELS = 50
 MAX_TERMS = 500
+_MOST_DEGREES = 6  # of a curve
+_ROWS_PER_DEGREE = 6
 
 
 class Unanswerable(InputError):
@@ -68,7 +71,7 @@ def build_model(
     controls: Sequence[str],
     cluster: str | None,
     *,
-    crossed: bool = False,
+    crossed: bool = True,
     higher_is_better: bool | None = None,
 ) -> Model:
     """Raises Unanswerable where a fit would give a number that means nothing."""
@@ -77,7 +80,7 @@ def build_model(
     terms = [_control(table, name, unit) for name in controls]
     keep, notes = complete([y, x, unit, *terms])
     factors = [term for term in terms if isinstance(term.dtype, pd.CategoricalDtype)]
-    linear = [term for term in terms if not isinstance(term.dtype, pd.CategoricalDtype)]
+    continuous = [term for term in terms if not isinstance(term.dtype, pd.CategoricalDtype)]
     categorical = tuple(str(term.name) for term in factors)
     _require_size(unit[keep], cluster, notes)
     if crossed and len(factors) > 1:
@@ -93,13 +96,14 @@ def build_model(
                 f"Dropped {count(lone.sum(), 'row')} whose level of {factor.name} occurs with only "
                 f"{units(1, cluster)}."
             )
-    _require_size(unit[keep], cluster, notes)
-    notes += [
-        f"The control {line.name} has {line[keep].nunique()} values, too many for categories, so it enters "
-        "as a straight line. If its effect is curved, a predictor that follows it can look significant."
-        for line in linear
-    ]
-    basis = _basis([factor[keep] for factor in factors], [line[keep] for line in linear], int(keep.sum()))
+    advice = ["Repeat each combination over seeds, or turn crossed off to assume that the effects add up."]
+    _require_size(unit[keep], cluster, notes + advice if len(factors) < len(categorical) else notes)
+    basis = _basis(
+        [factor[keep] for factor in factors],
+        [control[keep] for control in continuous],
+        int(keep.sum()),
+        crossed=crossed,
+    )
     notes += _require_spread(y[keep].to_numpy(), outcome, higher_is_better)
     model = Model(
         rows=keep.index[keep],
@@ -137,18 +141,39 @@ def _control(table: pd.DataFrame, name: str, unit: pd.Series) -> pd.Series:
         ) from None
 
 
-def _basis(factors: list[pd.Series], linear: list[pd.Series], n: int) -> np.ndarray:
+def _basis(factors: list[pd.Series], continuous: list[pd.Series], n: int, *, crossed: bool) -> np.ndarray:
     """An orthonormal basis, so that controls which repeat one another do no harm."""
     terms = sum(factor.nunique() for factor in factors)
     if terms > MAX_TERMS:
         raise Unanswerable(f"The controls have {terms} levels, and the limit is {MAX_TERMS}. Use fewer.")
     columns = [np.ones((n, 1)), *(pd.get_dummies(factor).to_numpy(float) for factor in factors)]
-    for control in linear:
-        values = control.to_numpy()
-        if not is_constant(values):
-            columns.append(((values - values.mean()) / values.std())[:, None])
+    varying = [control.to_numpy() for control in continuous if not is_constant(control.to_numpy())]
+    columns += [stats.zscore(values)[:, None] for values in varying]
+    if varying:
+        ranks = 2 * stats.rankdata(varying, axis=1) / (n + 1) - 1
+        columns += _curves(ranks, np.ones(n, bool), crossed=crossed)
+        if crossed and factors:  # there is one, whose levels are the combinations
+            for rows in pd.get_dummies(factors[0]).to_numpy(bool).T:
+                columns += _curves(ranks, rows, crossed=True)
     vectors, sizes, _ = np.linalg.svd(np.hstack(columns), full_matrices=False)
     return vectors[:, sizes > 1e-9 * sizes[0]]
+
+
+def _curves(ranks: np.ndarray, rows: np.ndarray, *, crossed: bool) -> list[np.ndarray]:
+    """Columns that hold polynomials of the controls' [controls, n] ranks in `rows`, and 0 elsewhere.
+
+    Ranks make it the same whether a control, such as a learning rate, acts on a linear or a log scale.
+    Low degrees come first, and there are as many columns as the rows can support.
+    """
+    most = rows.sum() // _ROWS_PER_DEGREE
+    columns: list[np.ndarray] = []
+    for degree in range(1, _MOST_DEGREES + 1):
+        for controls in itertools.combinations_with_replacement(range(len(ranks)), degree):
+            if len(columns) == most:
+                return columns
+            if crossed or len(set(controls)) == 1:
+                columns.append((rows * ranks[list(controls)].prod(axis=0))[:, None])
+    return columns
 
 
 def _require_size(unit: pd.Series, cluster: str | None, notes: list[str]) -> None:
@@ -206,6 +231,17 @@ def _require_identified(model: Model, outcome: str, predictor: str, controls: Se
     ):
         if controls and model.beyond_controls(values).std() < 1e-6 * values.std():
             raise Unanswerable(f"The controls ({listing(controls)}) fix {name} exactly, so {consequence}.")
+
+
+def column_names(value: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:
+    """An argument that names no column, one or several, as a tuple."""
+    if value is None:
+        return ()
+    if isinstance(value, str):
+        return (value,)
+    if not isinstance(value, Iterable):
+        raise InputError(f"{argument} must be a list of column names, not {value!r}.")
+    return tuple(value)
 
 
 def require_distinct(table: pd.DataFrame, roles: dict[str, Sequence[str]]) -> None:

@@ -10,9 +10,17 @@ import pandas as pd
 from repdiag.core.errors import InputError, suggest, warn
 from repdiag.core.plots import COLOURS, GREY, plain
 from repdiag.core.result import Result
-from repdiag.stats.dependence import dependence_warnings
+from repdiag.stats.dependence import named_unit, unit_of_alike_rows
 from repdiag.stats.inference import corrected
-from repdiag.stats.ols import Effect, Unanswerable, build_model, estimate, require_distinct
+from repdiag.stats.ols import (
+    Effect,
+    Model,
+    Unanswerable,
+    build_model,
+    column_names,
+    estimate,
+    require_distinct,
+)
 from repdiag.stats.table.reader import Table, read_with_warnings
 
 if TYPE_CHECKING:
@@ -24,8 +32,9 @@ class Regression(Result):
     """The regressions of one outcome, with an `Effect` for each predictor: `result["he"]`.
 
     Attributes:
-        outcome, controls, cluster: As they were asked for.
-        categorical: The controls that got one coefficient for each level. The others were straight lines.
+        outcome, controls: As they were asked for.
+        categorical: The controls that got one coefficient for each level. The others were curves.
+        cluster: The column that was the independent unit, or None if each row was its own.
         effects: In the order of the predictors.
         warnings: Rows that were left out, and reasons to doubt the fits.
 
@@ -87,18 +96,18 @@ def regress(
     predictors: str | Iterable[str],
     controls: str | Iterable[str] = (),
     cluster: str | None = None,
-    crossed: bool = False,
+    crossed: bool = True,
     higher_is_better: bool | None = None,
 ) -> Regression:
     """Regress `outcome` on each predictor in turn, alone and with the controls.
 
     Args:
-        table: One row a run: a DataFrame, or the path of a CSV, TSV or .xlsx file.
+        table: One or more rows for each run: a DataFrame, or the path of a CSV, TSV or .xlsx file.
         outcome: The column to predict, such as held-out accuracy.
         predictors: The diagnostics. Each gets its own regression; they are not fitted together.
         controls: What was varied on purpose. Those with few levels are categorical.
-        cluster: The column that dependent runs share, usually "seed". None treats all rows as independent.
-        crossed: Give each combination of the categorical controls its own level, instead of adding them up.
+        cluster: The column that dependent rows share. By default it is found: the seed, or else the run.
+        crossed: Give each combination of the controls its own level. False assumes that their effects add up.
         higher_is_better: True for an accuracy, whose values near 0 are then a floor; False for a loss.
 
     Returns:
@@ -113,43 +122,42 @@ def regress(
         >>> round(fit["he"].slope, 1)
         -0.5
     """
-    predictors, controls = _names(predictors, "predictors"), _names(controls, "controls")
+    predictors, controls = column_names(predictors, "predictors"), column_names(controls, "controls")
     if not predictors:
         raise InputError("predictors is empty. Name at least one column.")
     frame, about_table = read_with_warnings(table, [outcome, *predictors], cluster=cluster)
     roles = {"outcome": [outcome], "predictors": predictors, "controls": controls}
     require_distinct(frame, {**roles, "cluster": [] if cluster is None else [cluster]})  # type: ignore[dict-item]
-    effects, models = [], []
-    for predictor in predictors:
-        try:
-            model = build_model(
-                frame,
-                outcome,
-                predictor,
-                controls,
-                cluster,
-                crossed=crossed,
-                higher_is_better=higher_is_better,
-            )
-            effects.append(estimate(model, outcome, predictor, cluster))
-            models.append(model)
-        except Unanswerable as error:
-            effects.append(Effect(outcome, predictor, reason=str(error), warnings=(str(error),)))
-    if all(effect.reason for effect in effects):
-        raise InputError(" ".join(dict.fromkeys(str(effect.reason) for effect in effects)))
-    notes = [note for effect in effects for note in effect.warnings]
+
+    def fit(unit: str | None) -> tuple[list[Effect], list[Model]]:
+        effects, models = [], []
+        for predictor in predictors:
+            try:
+                model = build_model(
+                    frame,
+                    outcome,
+                    predictor,
+                    controls,
+                    unit,
+                    crossed=crossed,
+                    higher_is_better=higher_is_better,
+                )
+                effects.append(estimate(model, outcome, predictor, unit))
+                models.append(model)
+            except Unanswerable as error:
+                effects.append(Effect(outcome, predictor, reason=str(error), warnings=(str(error),)))
+        if not models:
+            raise InputError(" ".join(dict.fromkeys(str(effect.reason) for effect in effects)))
+        return effects, models
+
+    measures = [outcome, *predictors]
     if cluster is None:
-        notes += dependence_warnings(frame, models, [outcome, *predictors], controls)
+        cluster = named_unit(frame, measures, controls)
+    effects, models = fit(cluster)
+    if cluster is None:
+        cluster = unit_of_alike_rows(frame, models, measures, controls)
+        if cluster is not None:
+            effects, models = fit(cluster)
+    notes = [note for effect in effects for note in effect.warnings]
     warnings = about_table + warn(notes)
     return Regression(outcome, controls, models[-1].categorical, cluster, corrected(effects), warnings)
-
-
-def _names(value: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:
-    """An argument that names no column, one or several, as a tuple."""
-    if value is None:
-        return ()
-    if isinstance(value, str):
-        return (value,)
-    if not isinstance(value, Iterable):
-        raise InputError(f"{argument} must be a list of column names, not {value!r}.")
-    return tuple(value)

@@ -52,11 +52,11 @@ def test_several_levels_sort_as_numbers_and_are_corrected(runs):
     assert len(result.plot(Figure().subplots()).patches) == 2
 
 
-def test_unpaired_seeds_and_unequal_cells_are_reported(runs):
+def test_unpaired_seeds_and_runs_are_left_out(runs):
     with pytest.warns(RepdiagWarning, match="Left out 1 seed"):
         assert compare(runs.iloc[3:], **OPTIONS)["ped"].n_units == 7
-    with pytest.warns(RepdiagWarning, match="unequal numbers of runs"):
-        compare(runs.iloc[1:], **OPTIONS)
+    with pytest.warns(RepdiagWarning, match="Left out 1 run whose pairs"):
+        assert compare(runs.iloc[1:], **OPTIONS).p == compare(runs.drop([0, 3]), **OPTIONS).p
 
 
 def test_identical_outcomes_get_no_t_test(runs):
@@ -81,13 +81,42 @@ def test_mistakes(runs, change, options, message):
         compare(change(runs), **OPTIONS | options)
 
 
-def test_levels_that_average_over_other_settings_are_pointed_out():
+BY_WEIGHT = {"outcome": "accuracy", "by": "weight", "unit": "seed"}
+
+
+@pytest.fixture
+def grid():
+    """The weight adds 0.05 at any coverage. `arm` and `name` restate settings, and `passed` is a result."""
     runs = pd.MultiIndex.from_product([range(4), [12, 22, 41], [0, 5]], names=["seed", "pairs", "weight"])
     runs = runs.to_frame(index=False).assign(arm=lambda table: table.weight.map({0: "off", 5: "on"}))
-    runs["accuracy"] = runs.pairs / 50 + np.random.default_rng(0).normal(0, 0.01, len(runs))
-    runs["passed"] = runs.accuracy > 0.44
-    options = {"outcome": "accuracy", "by": "weight", "unit": "seed"}
-    assert not compare(runs, **options).warnings
-    lopsided = runs.query("not (weight == 5 and pairs == 12) and not (weight == 0 and pairs == 41)")
-    with pytest.warns(RepdiagWarning, match="different values of pairs,"):
-        compare(lopsided, **options)
+    runs["name"] = runs.arm + runs.pairs.astype(str)
+    runs["accuracy"] = runs.pairs / 50 + runs.weight / 100 + np.random.default_rng(0).normal(0, 1e-4, 24)
+    return runs.assign(passed=runs.accuracy > 0.45)
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.parametrize(
+    "unbalance",
+    [
+        lambda t: t.query("not (weight == 5 and pairs == 12) and not (weight == 0 and pairs == 41)"),
+        lambda t: t.query("weight == 0 or pairs == 41"),
+        lambda t: t.drop([1, 4, 7, 13, 22]),
+        lambda t: pd.concat([t, *[t.query("weight == 5 and pairs == 41")] * 3]),
+    ],
+)
+def test_other_settings_are_held_fixed(grid, unbalance):
+    assert compare(unbalance(grid), **BY_WEIGHT).difference == pytest.approx(0.05, abs=1e-3)
+
+
+def test_levels_without_a_setting_in_common_are_not_compared(grid):
+    apart = grid.assign(pairs=grid.pairs + grid.weight)
+    with pytest.raises(InputError, match="Left out 24 runs whose"):
+        compare(apart, **BY_WEIGHT)
+    assert compare(apart, **BY_WEIGHT, controls=[]).difference == pytest.approx(0.05, abs=1e-3)
+
+
+def test_a_result_is_not_taken_for_a_setting(grid):
+    assert not compare(grid, **BY_WEIGHT).warnings
+    repeats = grid[["seed", "weight"]].assign(accuracy=np.random.default_rng(0).random(24))
+    with pytest.raises(InputError, match=r"differ in passed.*set or measured"):
+        compare(repeats.assign(passed=repeats.accuracy > 0.5), **BY_WEIGHT)

@@ -45,9 +45,18 @@ def test_matches_scikit_learn_and_a_jackknife_by_hand(runs, crossed):
     assert effect.ci[0] < -1 < effect.ci[1] < 0
 
 
-def test_without_clusters_the_errors_are_hc3_and_shared_seeds_are_pointed_out(runs):
-    with pytest.warns(RepdiagWarning, match="share a seed"):
-        effect = regress(runs, outcome="acc", predictors="he")["he"]
+def test_the_unit_is_the_seed_or_else_the_run(runs):
+    steps = pd.concat([runs.assign(run=runs.index, step=step) for step in range(3)])
+    asked = OPTIONS | {"cluster": None}
+    assert regress(steps, **asked)["he"].p == pytest.approx(regress(runs, **OPTIONS)["he"].p)
+    assert regress(steps.rename(columns={"seed": "config.seed"}), **asked).cluster == "config.seed"
+    assert regress(steps.assign(seed=42), **asked)["he"].n_clusters == 48
+    with pytest.raises(InputError, match="Make it the cluster"):
+        regress(steps.assign(seed=42), **asked | {"controls": "run"})
+
+
+def test_without_clusters_the_errors_are_hc3(runs):
+    effect = regress(runs[["acc", "he"]], outcome="acc", predictors="he")["he"]
     x = np.column_stack([np.ones(48), runs.he])
     solve = np.linalg.pinv(x)
     left = (runs.acc - x @ solve @ runs.acc) / (1 - np.diag(x @ solve))
@@ -57,10 +66,10 @@ def test_without_clusters_the_errors_are_hc3_and_shared_seeds_are_pointed_out(ru
 
 
 def test_calibration():
-    rate = runpy.run_path(Path(__file__).parents[2] / "experiments/calibration/regression_null.py")["rate"]
-    assert rate(200, 6) <= 0.08
-    assert rate(20, 10, slope=-1) >= 0.8
-    assert rate(10, 6, controls=["teacher"]) == 1  # the null diagnostic does follow coverage
+    null = runpy.run_path(Path(__file__).parents[2] / "experiments/calibration/regression_null.py")
+    for test in (null["regress"], null["compare"]):
+        assert null["rate"](test, null["SCENARIOS"]["All three"], 20) <= 0.2
+        assert null["rate"](test, null["SCENARIOS"]["A real effect"], 3) == 1
 
 
 def test_names_and_units_do_not_matter(runs):
@@ -96,10 +105,18 @@ def test_dropped_rows_are_counted(runs):
     assert effect.p == pytest.approx(regress(runs.drop([0, 7, 9]), **OPTIONS)["he"].p)
 
 
-def test_a_continuous_control_is_a_line_and_a_repeated_control_is_harmless(runs):
-    with pytest.warns(RepdiagWarning, match="noise .*straight line"):
-        result = regress(runs, **OPTIONS | {"controls": ["pairs", "noise"]})
-    assert result.categorical == ("pairs",)
+@pytest.mark.filterwarnings("error")
+def test_a_continuous_control_may_bend_and_interact():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"rate": 10 ** rng.uniform(-5, -1, 120), "teacher": ["adv", "ped"] * 60})
+    curve = (np.log10(table.rate) + 3) ** 2 * np.where(table.teacher == "ped", 1, -1)
+    table["he"], table["acc"] = curve.to_numpy() + rng.normal(0, 0.3, (2, 120))
+    result = regress(table, outcome="acc", predictors="he", controls=["teacher", "rate"])
+    assert result.categorical == ("teacher",)
+    assert -0.4 < result["he"].ci[0] < 0 < result["he"].ci[1] < 0.4
+
+
+def test_a_repeated_control_is_harmless(runs):
     twice = regress(runs.assign(arm=runs.teacher), **OPTIONS | {"controls": ["teacher", "pairs", "arm"]})
     assert twice["he"].p == pytest.approx(regress(runs, **OPTIONS)["he"].p)
 
@@ -134,7 +151,7 @@ def test_small_values_are_a_floor_by_declaration_and_not_by_name(runs):
 
 
 def test_partial_r2_is_the_share_of_the_controls_error_that_the_predictor_removes(runs):
-    controls = pd.get_dummies(runs[OPTIONS["controls"]].astype(str)).to_numpy(float)
+    controls = pd.get_dummies(runs.teacher + runs.pairs.astype(str)).to_numpy(float)
     without, with_it = (
         np.square(
             runs.acc

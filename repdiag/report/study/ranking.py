@@ -94,8 +94,6 @@ def _method(findings: Findings) -> str:
             " A diagnostic marked † was chosen after the runs, and its p (Holm) covers those and "
             f"the {added} so marked."
         )
-    if findings.crossed_checks:
-        text += " The crossed p gives each combination of the controls its own level, and is not corrected."
     return text
 
 
@@ -104,9 +102,6 @@ def _table(findings: Findings, effects: list[Effect]) -> Tabular:
     for effect in effects:
         row = {"diagnostic": _marked(findings, effect).predictor, **effect_columns(effect)}
         row["p (Holm)"] = "primary" if effect.p_holm is None else effect.p_holm
-        if findings.crossed_checks:
-            check = findings.check(effect)
-            row["p (crossed)"] = None if check is None else check.p
         rows.append(row)
     return Tabular(rows, f"Outcome: {effects[0].outcome}.")
 

@@ -68,7 +68,7 @@ def _first_model(findings: Findings) -> Model | None:
 def _method(findings: Findings, model: Model) -> str:
     design = findings.design
     kinds = [
-        f"{name} ({'categorical' if name in model.categorical else 'linear'})" for name in design.controls
+        f"{name} ({'categorical' if name in model.categorical else 'a curve'})" for name in design.controls
     ]
     text = f"The controls are {listing(kinds)}." if kinds else "There are no controls."
     if design.where:
@@ -83,23 +83,17 @@ def _method(findings: Findings, model: Model) -> str:
 
 
 def _results(findings: Findings) -> list[Block]:
-    """The regression's table, with the check under crossed controls, and its warnings."""
+    """The regression's table, and its warnings."""
     effect, design = findings.effects[0], findings.design
     controls = "additive" if design.controls else "none"
-    rows = [{"controls": "crossed" if design.crossed else controls, **effect_columns(effect)}]
+    row = {
+        "controls": "crossed" if design.crossed and design.controls else controls,
+        **effect_columns(effect),
+    }
     caption = "ρ is Spearman's, for the diagnostic alone."
     if design.controls:
         caption += " The slope and raw p are given the controls."
-    notes = list(effect.warnings)
-
-    check = findings.check(effect)
-    if check is not None and check.reason is None:
-        rows.append({"controls": "crossed", **effect_columns(check)})
-        notes += check.warnings
-        caption += " The crossed row is a check: each combination of the controls has its own level."
-    elif check is not None:
-        notes.append(f"The check with crossed controls could not be made. {check.reason}")
-    return [Tabular(rows, caption), Bullets(list(dict.fromkeys(notes)), warning=True)]
+    return [Tabular([row], caption), Bullets(list(dict.fromkeys(effect.warnings)), warning=True)]
 
 
 def _residuals(effect: Effect, model: Model, cluster: str) -> list[Block]:

@@ -88,7 +88,7 @@ def _first_regression(findings: Findings) -> str:
             f"These runs do not show that {predictor} predicts {outcome}{beyond} ({figures}). "
             "Any slope within that interval remains possible."
         )
-    return label + text + _crossed_caveat(findings)
+    return label + text
 
 
 def _direction(effect: Effect) -> str:
@@ -130,33 +130,6 @@ def _explained_variance(findings: Findings) -> str:
     )
 
 
-def _fragile(findings: Findings, effect: Effect) -> bool:
-    """Whether the relation is lost once each combination of the controls has its own level."""
-    check = findings.check(effect)
-    if check is None or check.slope is None or effect.slope is None:
-        return False
-    same_sign = check.slope * effect.slope > 0
-    return not (significant(check.p) and same_sign)
-
-
-def _crossed_caveat(findings: Findings) -> str:
-    """A sentence, where the conclusion changes once the controls may interact."""
-    effect = findings.effects[0]
-    check = findings.check(effect)
-    if check is None or check.slope is None or effect.slope is None:
-        return ""
-    related = significant(findings.p(effect))
-    figures = f"slope {show(check.slope)}, p = {show(check.p)}, R² added {RSquared(check.r2_added)}"
-    if related and _fragile(findings, effect):
-        return (
-            f" However, it does not hold up among runs with the same combination of controls ({figures}), "
-            "so it may only reflect how the controls interact."
-        )
-    if not related and significant(check.p) and not significant(effect.p):
-        return f" A check among runs with the same combination of controls does find a relation ({figures})."
-    return ""
-
-
 def _exploratory_effects(findings: Findings, *, added: bool) -> str:
     """The significant ones among the declared exploratory regressions, or among those `added` later."""
     tests = findings.family(added=added)
@@ -169,8 +142,6 @@ def _exploratory_effects(findings: Findings, *, added: bool) -> str:
             f"R² alone {RSquared(effect.r2)}, added {RSquared(effect.r2_added)}, "
             f"partial {RSquared(effect.r2_partial)}"
         )
-        if _fragile(findings, effect):
-            figures += ", but not among runs with the same combination of controls"
         clauses.append(f"{_direction(effect)} ({figures})")
     if added:
         counted = tally(len(tests), "such regression", len(related), clauses)

@@ -120,8 +120,8 @@ class Design(Settings):
     """Further diagnostics, which are exploratory."""
     controls: Names = ()
     """What the study varies on purpose, such as coverage and teacher."""
-    crossed: bool = False
-    """Give each combination of the categorical controls its own level, instead of adding them up."""
+    crossed: bool = True
+    """Give each combination of the controls its own level. False assumes that their effects add up."""
     cluster: str = "seed"
     """The independent unit."""
     where: Where = Field(default_factory=dict)

@@ -33,8 +33,6 @@ class Findings:
     """The diagnostics that the design does not name. They are ranked too, as chosen after the runs."""
     unranked: tuple[str, ...]
     """The table's diagnostics that are in no regression."""
-    crossed_checks: tuple[Effect, ...]
-    """The effects again, with one level for each combination of the controls."""
     failure_auc: Mean | None
     rankings: tuple["Findings", ...]
     conditions: tuple[ConditionTable, ...]
@@ -59,11 +57,6 @@ class Findings:
             for effect in self.effects
             if effect.p_holm is not None and (effect.predictor in self.added) == added
         ]
-
-    def check(self, effect: Effect) -> Effect | None:
-        """The same regression with crossed controls, where that is a different one."""
-        pair = effect.outcome, effect.predictor
-        return next((item for item in self.crossed_checks if (item.outcome, item.predictor) == pair), None)
 
     def to_json(self) -> dict[str, Any]:
         """The findings in the types of strict JSON."""
@@ -109,7 +102,7 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
         if why_no_rows:
             effects.append(Effect(*pair, reason=why_no_rows))
             continue
-        effect, model = _fit(rows, design, pair, crossed=design.crossed)
+        effect, model = _fit(rows, design, pair)
         effects.append(effect)
         if model is not None:
             models[pair] = model
@@ -119,11 +112,6 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
     for findings in rankings:
         ranked.update(effect.predictor for effect in findings.effects)
 
-    checks = []
-    for pair, model in models.items():
-        if len(model.categorical) > 1 and not design.crossed:
-            check, _ = _fit(rows, design, pair, crossed=True)
-            checks.append(check)
     auc = None
     if FAILURE_AUC in rows.columns and len(rows):
         auc = seed_mean(as_numbers(rows, FAILURE_AUC, "table"), unit[rows.index])
@@ -134,7 +122,6 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
         effects=_corrected_by_family(effects, design, n_declared=len(outcomes) * len(declared)),
         added=tuple(added),
         unranked=tuple(name for name in (*others, *columns.by_site) if name not in ranked),
-        crossed_checks=tuple(checks),
         failure_auc=auc,
         rankings=rankings,
         conditions=tuple(condition_table(table, item, design.cluster) for item in design.conditions),
@@ -165,9 +152,7 @@ def _as_design(ranking: Ranking, design: Design) -> Design:
     return Design.parse(shared | own | {"exploratory": True}, "analysis.rankings")
 
 
-def _fit(
-    rows: pd.DataFrame, design: Design, pair: tuple[str, str], *, crossed: bool
-) -> tuple[Effect, Model | None]:
+def _fit(rows: pd.DataFrame, design: Design, pair: tuple[str, str]) -> tuple[Effect, Model | None]:
     """The regression of an (outcome, diagnostic) pair. If it fails, the reason and no model."""
     outcome, diagnostic = pair
     better = design.higher_is_better.get(outcome)
@@ -178,7 +163,7 @@ def _fit(
             diagnostic,
             design.controls,
             design.cluster,
-            crossed=crossed,
+            crossed=design.crossed,
             higher_is_better=better,
         )
         return estimate(model, outcome, diagnostic, design.cluster), model

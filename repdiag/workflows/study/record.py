@@ -12,7 +12,7 @@ from repdiag.core.settings import Settings
 from repdiag.stats.study.design import Columns, Design
 
 RECORD = "study.json"
-_FORMAT = 3
+_FORMAT = 4
 
 Sites = Literal["all", "headline"]
 # No separators, so that someone else's study cannot name a run outside its folder.
@@ -62,4 +62,7 @@ def read_record(folder: Path) -> StudyRecord | None:
         ) from error
     if version > _FORMAT:
         raise InputError(f"{path} was written by a newer repdiag. Upgrade repdiag.")
-    return StudyRecord.parse(content, f"{path} is damaged")
+    record = StudyRecord.parse(content, f"{path} is damaged")
+    if version < 4 and record.analysis is not None:  # crossed = false was written where nothing was chosen
+        record = record.model_copy(update={"analysis": record.analysis.model_copy(update={"crossed": True})})
+    return record

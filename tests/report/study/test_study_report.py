@@ -37,14 +37,13 @@ def test_the_verdict_follows_the_data(make_runs):
     assert re.search(r"Alone, HE has R² = 0\.[89].*adds to them is -?0\.00", null)
     assert "higher HE goes with lower heldout_exact" in real
     assert "opposite" not in real
-    assert "However" not in real
     assert re.search("higher HE goes with higher heldout_exact.*the opposite", contrary)
 
 
-def test_a_relation_that_is_only_an_interaction_of_the_controls_is_flagged(make_runs):
+def test_a_relation_that_is_only_an_interaction_of_the_controls_is_not_found(make_runs):
     table = make_runs(interaction=0.3)
-    assert "does not hold up among runs with the same combination" in words(table)
-    assert "do not show that HE predicts" in words(table, BASE | {"crossed": True})
+    assert "do not show that HE predicts" in words(table)
+    assert "HE is related to" in words(table, BASE | {"crossed": False})
 
 
 def test_many_comparisons_are_summed_up(make_runs):

@@ -143,7 +143,7 @@ def test_an_unset_option_is_a_level(runs, save, unset, as_file):
 def test_a_missing_seed_or_measurement_is_no_level(runs):
     with pytest.warns(RepdiagWarning, match="2 in seed"):
         assert_fit(runs.assign(seed=runs.seed.where(runs.index > 1)), runs[2:])
-    with pytest.warns(RepdiagWarning, match="2 in noise|straight line"):
+    with pytest.warns(RepdiagWarning, match="2 in noise"):
         assert regress(runs.assign(noise=runs.noise[2:]), **FIT, controls="noise")["he"].n == 46
 
 
@@ -283,20 +283,17 @@ def test_coarse_runs_that_happen_to_equal_a_statistic_stay():
 
 
 @pytest.mark.parametrize("name", ["run", "Versuch"])
-def test_a_row_for_each_step_of_each_run_is_pointed_out(name):
+def test_a_row_for_each_step_of_each_run_is_no_run_of_its_own(name):
     rng = np.random.default_rng(0)
     table = pd.MultiIndex.from_product([range(10), range(8)], names=[name, "t"]).to_frame(index=False)
     noise = rng.normal(size=(80, 2))
     table[["he", "acc"]] = noise
-    if name != "run":  # independent rows get no warning
+    if name != "run":  # independent rows are not joined
         assert rows_fitted(table) == 80
     table[["he", "acc"]] = rng.normal(size=(10, 2))[table[name]] + 0.3 * noise
-    with pytest.warns(RepdiagWarning, match=f"share a value of '{name}'.*steps of one run"):
-        rows_fitted(table)
-    assert regress(table, outcome="acc", predictors="he", cluster=name)["he"].n_clusters == 10
-    with pytest.warns(RepdiagWarning, match="'t' counts up"):
-        result = regress(table.drop(columns=name), outcome="acc", predictors="he", controls="t")
-    assert len(result.warnings) == 1
+    assert regress(table, outcome="acc", predictors="he")["he"].n_clusters == 10
+    with pytest.raises(InputError, match="'t' counts up"):
+        regress(table.drop(columns=name), outcome="acc", predictors="he", controls="t")
 
 
 def test_a_level_can_be_named_as_it_prints(runs, save):
