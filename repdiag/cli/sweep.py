@@ -28,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         help="Processes on this machine, or a Slurm job array. (default: local)",
     )
     parser.add_argument(
+        "--keep-runs", action="store_true", help="Keep the runs that your function made before it was edited."
+    )
+    parser.add_argument(
         "--dry-run", action="store_true", help="Check the file, and list the runs and how far each has got."
     )
 
@@ -38,7 +41,12 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     if args.dry_run:
         return _list_runs(args)
     analysis = sweep(
-        args.study, out=args.out, report=args.report, workers=args.workers, executor=args.executor
+        args.study,
+        out=args.out,
+        report=args.report,
+        workers=args.workers,
+        executor=args.executor,
+        keep_runs=args.keep_runs,
     )
     result = analysis.summary | {"report": analysis.report}
     text = str(analysis)

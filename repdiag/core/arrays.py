@@ -143,23 +143,25 @@ def same_rows(arrays: Mapping[str, Sized]) -> int:
     return next(iter(counts.values()))
 
 
-def index_warnings(**arguments: Any) -> list[str]:
-    """A warning if pandas objects among the arguments label the same rows, but at different positions."""
+def require_same_order(**arguments: Any) -> None:
+    """Raise InputError if pandas objects among the arguments label the same rows, but at different positions.
+
+    Either the labels or the positions may be right: a new table of codes is numbered from 0 in any case.
+    """
     indexes: list[tuple[str, Any]] = []
     for name, value in arguments.items():
         indexes += _indexes(value, name)
     for (name, index), (other_name, other) in itertools.combinations(indexes, 2):
-        if index.equals(other):
+        if len(index) != len(other) or index.equals(other):
             continue
-        shared = index.isin(other)
+        shared = index.isin(other) & other.isin(index)
         # 0, 1, 2, ... may be mere positions, which overlap the index of any filtered table by accident.
         numbered = any(list(labels) == list(range(len(labels))) for labels in (index, other))
-        if shared.all() or (shared.any() and not numbered):
-            return [
-                f"The indexes of {name} and {other_name} put the same rows at different positions, and rows "
-                "were paired by position. Reorder one with .loc, or pass .to_numpy() if the order is right."
-            ]
-    return []
+        if shared.all() or (index.isin(other).any() and not numbered):
+            raise InputError(
+                f"The indexes of {name} and {other_name} put the same rows at different positions. Reorder "
+                "one with .loc, or pass .to_numpy() if the order is right."
+            )
 
 
 def _indexes(value: Any, name: str) -> Iterator[tuple[str, Any]]:

@@ -12,7 +12,7 @@ from repdiag.core.arrays import (
     ArrayLike,
     as_matrix,
     as_parts,
-    index_warnings,
+    require_same_order,
     resolution,
     same_rows,
     to_numpy,
@@ -28,7 +28,7 @@ from repdiag.core.columns import (
     is_categorical,
     named_columns,
 )
-from repdiag.core.errors import InputError, warn
+from repdiag.core.errors import InputError
 
 ONLY_SITE = "codes"
 
@@ -58,7 +58,6 @@ class Codes:
         heldout: Always [n] booleans.
         answers, answer_names, confidence, correct: [n, m] and any names of its columns; [n]; [n] floats.
         resolution: For each site, the relative spacing of the coarsest float type that its codes arrived in.
-        warnings: About how the rows were paired.
 
     Example:
         >>> import numpy as np, repdiag
@@ -75,7 +74,6 @@ class Codes:
     heldout: np.ndarray
     part_names: tuple[str, ...]
     resolution: dict[str, float]
-    warnings: tuple[str, ...]
     depth: np.ndarray | None
     answers: np.ndarray | None = None
     answer_names: tuple[str, ...] = ()
@@ -109,7 +107,7 @@ class Codes:
             same_rows({f"whole[{site!r}]": wholes[site], "parts": matrices[0]})
         n_parts = len(next(iter(parts_by_site.values())))
         ids = as_ids(as_groups(groups, rows, n_parts), "groups")
-        notes = index_warnings(
+        require_same_order(
             parts=parts, whole=whole, groups=groups, labels=labels, heldout=heldout, depth=depth
         )
 
@@ -135,9 +133,10 @@ class Codes:
             part_names=names,
             resolution=resolutions,
             depth=None if depth is None else _as_depth(depth, rows),
-            warnings=warn(notes),
         )
-        warn(index_warnings(groups=groups, answers=answers, confidence=confidence, correct=correct))
+        require_same_order(
+            whole=whole, groups=groups, answers=answers, confidence=confidence, correct=correct
+        )
         self.__dict__.update(vars(self.with_answers(answers, confidence, correct)))
 
     def with_answers(

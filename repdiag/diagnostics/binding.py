@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
-from repdiag.core.arrays import ArrayLike, as_matrix, index_warnings
+from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order
 from repdiag.core.columns import column_names
 from repdiag.core.errors import InputError, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY
@@ -30,7 +30,7 @@ _FOLDS = 10
 _PENALTY = 1e-6  # only to make the fit unique: shrinkage would blur small roles
 _TIED = 1e-10  # as a share of the codes' variance
 _NEAR_CHANCE = 1 / 3  # of the way from chance to 1
-_MANY_UNDETERMINED = 0.2
+_NO_INTERVAL = "which is too few for an interval. Add combinations in two orders."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -121,7 +121,8 @@ def binding(
     matrix = as_matrix(codes, "codes")
     require_seed(seed)
     design = plan(read_groups(groups, len(matrix), None, "codes"), column_names(groups), slots, int(seed))
-    return measure(matrix, design, index_warnings(codes=codes, groups=groups))
+    require_same_order(codes=codes, groups=groups)
+    return measure(matrix, design)
 
 
 def plan(groups: Groups, names: Sequence[str], slots: Sequence[str | int] | None, seed: int) -> Design:
@@ -140,18 +141,18 @@ def plan(groups: Groups, names: Sequence[str], slots: Sequence[str | int] | None
     count = len(sets) if len(sets) <= _ONE_AT_A_TIME_UP_TO else _FOLDS
     shuffled = np.random.default_rng(seed).permutation(sets)[:MOST_SETS]
     folds = [np.isin(orders.value_set, shuffled[start::count]) for start in range(count)]
-    supported = np.any([fold & groups.supported(~fold) for fold in folds], axis=0)
-    scored = supported & (orders.counts(supported) > 1)
+    determined = (np.array(folds) & groups.determined([~fold for fold in folds])).any(axis=0)
+    scored = determined & (orders.counts(determined) > 1)
     if not scored.any():
         raise InputError(
-            f"None of the {len(sets)} sets of values in two orders can be scored: each has a value "
-            "that no other set has in that slot. Add combinations, so that each value has several partners."
+            f"None of the {len(sets)} sets of values in two orders can be scored: the other sets "
+            "do not determine it. Add combinations, so that each value has several partners."
         )
     return Design(groups, names, orders, folds, scored)
 
 
-def measure(codes: np.ndarray, design: Design, notes: list[str]) -> Binding:
-    """`binding` for checked codes. `notes` are warnings about the arguments."""
+def measure(codes: np.ndarray, design: Design) -> Binding:
+    """`binding` for checked codes."""
     groups = design.groups
     if (values := sum(map(len, groups.names))) > MOST_VALUES:
         raise InputError(
@@ -173,7 +174,7 @@ def measure(codes: np.ndarray, design: Design, notes: list[str]) -> Binding:
         sets=len(by_set),
         slots=tuple(design.names[slot] for slot in design.orders.shared),
         by_set=by_set,
-        warnings=warn(notes + _warnings(design, len(by_set))),
+        warnings=warn([] if ci else [f"Only {len(by_set)} sets of values can be scored, {_NO_INTERVAL}"]),
     )
 
 
@@ -262,20 +263,3 @@ def _interval(scores: np.ndarray, values: np.ndarray) -> tuple[float, float] | N
     half = float(scipy.special.stdtrit(degrees, 0.975)) * math.sqrt(variance)
     centre = (float(scores.sum()) + 1) / (len(scores) + 2)
     return max(0.0, centre - half), min(1.0, centre + half)
-
-
-def _warnings(design: Design, sets: int) -> list[str]:
-    sentences = []
-    if sets < FEWEST_SETS_FOR_INTERVAL:
-        sentences.append(
-            f"Only {sets} sets of values can be scored, which is too few for an interval. Add combinations "
-            "in two orders."
-        )
-    determined = design.groups.determined([~fold for fold in design.folds])
-    loose = design.scored & np.any(np.array(design.folds) & ~determined, axis=0)
-    if loose.sum() > _MANY_UNDETERMINED * design.scored.sum():
-        sentences.append(
-            f"The other sets of values do not determine {loose.sum()} of the {design.scored.sum()} scored "
-            "combinations, so even a code with roles can get a low binding. Add values or combinations."
-        )
-    return sentences

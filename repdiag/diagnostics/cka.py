@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, as_matrix, index_warnings, same_rows
+from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order, same_rows
 from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
@@ -68,15 +68,21 @@ def cka(x: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> CKA:
         True
     """
     sides = {"x": as_matrix(x, "x"), "y": as_matrix(y, "y")}
-    notes = index_warnings(x=x, y=y, groups=groups)
+    require_same_order(x=x, y=y, groups=groups)
     grouping = read_groups("rows" if groups is None else groups, same_rows(sides), None, "x")
+    grouping = grouping.joining_copies(list(sides.values()))
     for name, side in sides.items():
-        notes += grouping.copy_warnings([side], name, "unrelated codes can look alike")
-    if groups is not None:
+        if groups is None and (side != side[0]).any() and grouping.originals([side]) is not None:
+            raise InputError(
+                f"Many rows of {name} are exact copies. If they repeat an input, unrelated codes would look "
+                'alike: pass groups with an id for each input. If the inputs differ, pass groups="rows".'
+            )
+    if len(grouping) < len(sides["x"]):
         sides = {name: grouping.means(side) for name, side in sides.items()}
-    items, unit = len(sides["x"]), "rows" if groups is None else "groups"
+    items, unit = len(sides["x"]), "distinct rows" if groups is None else "groups"
     if items < _FEWEST:
         raise InputError(f"x and y have {items} {unit}, but debiased CKA needs at least {_FEWEST}.")
+    notes = []
     if items < _NOISY_BELOW:
         notes.append(f"With only {items} {unit}, CKA is noisy: unrelated codes can land far from 0.")
     (a, own_a), (b, own_b) = (_prepare(side, name, unit) for name, side in sides.items())

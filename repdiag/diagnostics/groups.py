@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.columns import as_groups, as_ids
-from repdiag.core.errors import some
+from repdiag.core.errors import InputError, some
 from repdiag.diagnostics.factors.determined import determined
 from repdiag.diagnostics.rows import batches, fingerprints, side_by_side
 
 _CELLS_AT_ONCE = 1 << 20
 _MANY_COPIES = 0.1
+_FEWEST_JOINED = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +59,31 @@ class Groups:
         """Each group's mean [groups, d], less the first row so that equal rows give exact zeros."""
         return self.members @ (x - x[0].astype(np.float64)) / np.bincount(self.of_row)[:, None]
 
-    def copy_warnings(self, arrays: Sequence[np.ndarray], name: str, consequence: str) -> list[str]:
-        """A warning if many rows of `arrays`, side by side, are exact copies of a row in another group.
+    def joining_copies(self, arrays: Sequence[np.ndarray]) -> "Groups":
+        """These groups, joined where they hold the same row of `arrays`, if many rows are such copies.
+
+        Otherwise a fit would be scored on rows that it has seen. A joined group has its first member's id.
+        """
+        originals = self.originals(arrays)
+        if originals is None:
+            return self
+        links = sparse.coo_array((np.ones(len(originals)), (self.of_row, originals)), (len(self),) * 2)
+        joined = connected_components(links, directed=False)[1]
+        first_members = np.unique(joined, return_index=True)[1]
+        if len(first_members) < _FEWEST_JOINED <= len(self):
+            raise InputError(
+                "Many rows are exact copies of a row in another group, and with those joined only "
+                f"{len(first_members)} are left. If the inputs differ, give groups a column for each part."
+            )
+        return replace(self, of_row=joined[self.of_row], ids=self.ids[first_members])
+
+    def originals(self, arrays: Sequence[np.ndarray]) -> np.ndarray | None:
+        """[n] the group in which each row of `arrays` first occurs. None unless that is often another group.
 
         Part ids say which inputs differ, so with them equal codes are the model's own doing.
         """
         if self.has_parts:
-            return []
+            return None
         rows = np.arange(len(self.of_row))
         # A few columns can rule copies out, which spares most codes a whole pass.
         few_columns = [array[:, :: 1 + array.shape[1] // 16] for array in arrays]
@@ -71,13 +91,10 @@ class Groups:
             pieces = batches(rows, sum(array.shape[1] for array in columns))
             keys = np.concatenate([fingerprints(side_by_side(columns, piece)) for piece in pieces])
             _, first, key = np.unique(keys, return_index=True, return_inverse=True)
-            copies = np.count_nonzero(self.of_row != self.of_row[first][key])
-            if copies <= _MANY_COPIES * len(rows):
-                return []
-        return [
-            f"{copies} of {len(rows)} rows of {name} repeat another row outside their group, so "
-            f"{consequence}. Pass groups with one id for all copies of an input."
-        ]
+            originals = self.of_row[first][key]
+            if np.mean(originals != self.of_row) <= _MANY_COPIES:
+                return None
+        return originals
 
     def supported(self, train: np.ndarray) -> np.ndarray:
         """The groups each of whose parts occurs, in its slot, in `train`."""

@@ -31,10 +31,32 @@ class Orders:
         return np.bincount(self.rivals[mask], minlength=len(self.rivals))[self.rivals]
 
 
-def shares_values(groups: Groups) -> bool:
-    """Whether any two slots draw on the same values."""
-    family = _families([_comparable(values) for values in groups.names])
-    return len(set(family)) < len(family)
+def shared_slots(groups: Groups, parts: Sequence[np.ndarray]) -> list[int]:
+    """The slots that are known to share their values, where nobody has said so.
+
+    A name in common shows it. A number does not, as digit 3 is not colour 3, unless `parts` give it the same
+    code in both slots, and that is more than the number itself or its one-hot.
+    """
+    if not groups.has_parts:
+        return []
+    codes = []  # for each slot, each id's code
+    for names, ids, part in zip(groups.names, groups.ids.T, parts, strict=True):
+        first_rows = np.unique(ids[groups.of_row], return_index=True)[1]
+        codes.append(dict(zip(_comparable(names), part[first_rows], strict=True)))
+
+    def is_one_value(value: object, code: np.ndarray, other: np.ndarray) -> bool:
+        if isinstance(value, str):
+            return True
+        return (
+            np.count_nonzero(code) > 1 and code.shape == other.shape and np.allclose(code, other, atol=1e-4)
+        )
+
+    shared = set()
+    for first, second in itertools.combinations(range(len(codes)), 2):
+        common = codes[first].keys() & codes[second].keys()
+        if common and all(is_one_value(value, codes[first][value], codes[second][value]) for value in common):
+            shared |= {first, second}
+    return sorted(shared)
 
 
 def read_orders(groups: Groups, names: Sequence[str], slots: Sequence[str | int] | None) -> Orders:

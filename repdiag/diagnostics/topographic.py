@@ -9,7 +9,7 @@ from rapidfuzz.distance import Hamming, Levenshtein
 from rapidfuzz.process import cdist
 from scipy.spatial.distance import pdist, squareform
 
-from repdiag.core.arrays import ArrayLike, as_matrix, index_warnings, same_rows
+from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order, same_rows
 from repdiag.core.columns import as_ids, as_table
 from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.core.plots import bars
@@ -96,7 +96,8 @@ def topographic_similarity(
     """
     require_choice("metric", metric, METRICS)
     require_seed(seed)
-    notes = index_warnings(meanings=meanings, codes=codes, groups=groups)
+    require_same_order(meanings=meanings, codes=codes, groups=groups)
+    notes = []
     whole = _messages(codes) if metric in _SYMBOLIC else as_matrix(codes, "codes")
     if whole.dtype.kind in "iu" and len(np.unique(whole)) > 2:
         notes.append(
@@ -112,9 +113,8 @@ def topographic_similarity(
 
     if groups is None:
         groups = "rows" if has_part_codes else parts["meanings"]
-    grouping = read_groups(groups, rows, None, "codes")
+    grouping = read_groups(groups, rows, None, "codes").joining_copies([*parts.values()])
     item_of_row, count = grouping.of_row, len(grouping)
-    notes += grouping.copy_warnings([*parts.values()], "meanings", "pairs of copies raise the value")
     if count < _FEWEST:
         raise InputError(
             f"meanings has {count} distinct items in {rows} rows; at least {_FEWEST} are needed."

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import optimize, sparse
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
-from repdiag.core.arrays import ArrayLike, as_matrix, index_warnings
+from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order
 from repdiag.core.errors import InputError, require_choice, warn
 from repdiag.core.plots import COLOURS
 from repdiag.core.result import Result
@@ -115,8 +115,14 @@ def tree_reconstruction_error(
             sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
             errors = np.maximum(0, 1 - np.einsum("ij,ij->i", y, sums[grouping.of_row]))
             baseline = float(1 - np.linalg.norm(y.mean(axis=0)))
-    notes = index_warnings(whole=whole, groups=groups)
+    require_same_order(whole=whole, groups=groups)
+    notes = []
     free = design.shape[1] - len(grouping.names) + 1
+    if free >= len(grouping):
+        raise InputError(
+            f"{free} free vectors can fit any codes of {len(grouping)} combinations, so tree reconstruction "
+            "error would say nothing. Add combinations that share parts."
+        )
     if free >= _NEAR_COMBINATIONS * len(grouping):
         notes.append(
             f"{free} free vectors are fitted to {len(grouping)} combinations, so even a lookup table gets a "

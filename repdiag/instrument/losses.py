@@ -12,6 +12,7 @@ from repdiag.instrument.precision import without_autocast
 _PENALTY_PER_ROW = 1e-3
 _ROWS_PER_RANK = 5
 _FLOAT32_COLUMNS = 2048  # past this, rounding in a float32 Gram matrix can rival the penalty
+_ADVICE = f"Give it a batch of its own, with {_ROWS_PER_RANK} rows for each dimension that parts span."
 _NO_GRADIENT = (
     "whole has no gradient, so he_loss cannot train the layers that made it. Capture with detach=False, and "
     "checkpoint with use_reentrant=False. If you only log the loss, call it under torch.no_grad()."
@@ -26,8 +27,8 @@ def he_loss(parts: Sequence[Tensor], whole: Tensor, *, rank: int | None = None) 
     Y is the centred whole. X joins the centred parts, each scaled to a mean square of 1. Gradients reach
     parts and whole, and have no component along any code's scale. A constant whole scores 1.
 
-    The fit is in-sample, so fewer than five rows for each dimension that the parts span give a warning. They
-    are never an error, so a short batch does not end a run.
+    The fit is in-sample. With five rows for each dimension that the parts span, pure noise scores 0.8. With
+    fewer it would near 0, so the loss is then divided by what pure noise scores.
 
     Args:
         parts: a list of [n, ...] tensors. They may be wide but of low rank, like one-hots or repeated rows.
@@ -37,7 +38,7 @@ def he_loss(parts: Sequence[Tensor], whole: Tensor, *, rank: int | None = None) 
             for the device.
 
     Returns:
-        A scalar tensor from 0 to 1, on the codes' device.
+        A scalar tensor from 0 to about 1, on the codes' device.
 
     Example:
         >>> import torch, repdiag
@@ -57,8 +58,12 @@ def he_loss(parts: Sequence[Tensor], whole: Tensor, *, rank: int | None = None) 
         y = _standardized(whole, dtype)
         penalty = _PENALTY_PER_ROW * len(x)
         # W minimizes the numerator, penalty included, so holding it fixed leaves the gradient exact.
-        weights = _ridge(x.detach(), y.detach(), penalty, rank)
+        weights = _ridge(x.detach(), y.detach(), penalty)
         loss = ((y - x @ weights).square().sum() + penalty * weights.square().sum()) / y.numel()
+        if (spectrum := _short_batch_spectrum(x, penalty, rank)) is not None:
+            loss = loss / _loss_of_noise(spectrum, len(x), penalty).to(loss)
+            if spectrum[-(len(x) - 1) :].gt(penalty).sum() == len(x) - 1:
+                warn([f"parts span all that {len(x)} rows can, so even a sum scores far above 0. {_ADVICE}"])
         return torch.where(y.any(), loss, 1.0)  # collapse must not look like success
 
 
@@ -106,7 +111,10 @@ def recombine_codes(
             (new.to(dtype) - old.to(dtype)).reshape(len(x), -1) * scale
             for old, new, scale in zip(parts, new_parts, scales, strict=True)
         ]
-        weights = _ridge(x, _centred(whole, dtype), _PENALTY_PER_ROW * len(x), rank)
+        penalty = _PENALTY_PER_ROW * len(x)
+        if _short_batch_spectrum(x.detach(), penalty, rank) is not None:
+            warn([f"parts has {len(x)} rows, so few for its rank that the fit moves noise too. {_ADVICE}"])
+        weights = _ridge(x, _centred(whole, dtype), penalty)
         return whole + (torch.cat(steps, dim=1) @ weights).reshape(whole.shape).to(whole.dtype)
 
 
@@ -127,33 +135,38 @@ def _standardized(codes: Tensor, dtype: torch.dtype) -> Tensor:
     return matrix * _scale(matrix)
 
 
-def _ridge(x: Tensor, y: Tensor, penalty: float, rank: int | None) -> Tensor:
+def _ridge(x: Tensor, y: Tensor, penalty: float) -> Tensor:
     dual, dtype = x.shape[1] > len(x), x.dtype
     if x.shape[1] > _FLOAT32_COLUMNS and x.device.type in ("cpu", "cuda"):
         x, y = x.double(), y.double()
-    gram = x @ x.T if dual else x.T @ x
-    _check_rows(gram.detach(), len(x), x.shape[1], penalty, rank)
+    gram = _gram(x)
     gram.diagonal().add_(penalty)
     # solve_ex reports no status to the host, and LU survives rounding that would stop Cholesky.
     solution = torch.linalg.solve_ex(gram, y if dual else x.T @ y).result
     return (x.T @ solution if dual else solution).to(dtype)
 
 
-def _check_rows(gram: Tensor, rows: int, width: int, penalty: float, rank: int | None) -> None:
-    if rows >= _ROWS_PER_RANK * width:
-        return
-    if rank is None:
-        if gram.is_meta or not (gram := gram.cpu()).isfinite().all():
-            return
-        # Directions weaker than the penalty are of no use to the fit, so they do not count.
-        rank = int((torch.linalg.eigvalsh(gram) > penalty).sum())
-    if rows < _ROWS_PER_RANK * rank:
-        advice = (
-            f"The fit needs {_ROWS_PER_RANK} rows for each dimension that parts span, or noise scores as "
-            f"composition. Give it a batch of its own, and skip a short last one; {_ROWS_PER_RANK * width} "
-            f"rows are always enough for {width} columns."
-        )
-        warn([f"parts has {rows} rows and rank {rank}. {advice}"])
+def _gram(x: Tensor) -> Tensor:
+    """The products of the rows or of the columns, whichever are fewer."""
+    return x @ x.T if x.shape[1] > len(x) else x.T @ x
+
+
+def _short_batch_spectrum(x: Tensor, penalty: float, rank: int | None) -> Tensor | None:
+    """The Gram matrix's eigenvalues, on the CPU, if there are too few rows for the parts' rank."""
+    if len(x) >= _ROWS_PER_RANK * min(x.shape[1], rank or x.shape[1]) or x.is_meta:
+        return None
+    gram = _gram(x).cpu()
+    if not gram.isfinite().all():
+        return None
+    spectrum = torch.linalg.eigvalsh(gram)
+    # Directions weaker than the penalty are of no use to the fit, so they do not count.
+    return spectrum if len(x) < _ROWS_PER_RANK * (spectrum > penalty).sum() else None
+
+
+def _loss_of_noise(spectrum: Tensor, rows: int, penalty: float) -> Tensor:
+    """What the fit leaves of pure noise, on average: it shrinks each of the rows − 1 centred directions."""
+    fitted = spectrum[-(rows - 1) :].clamp(min=0)
+    return ((penalty / (fitted + penalty)).sum() + (rows - 1 - len(fitted))) / (rows - 1)
 
 
 def _check(parts: Sequence[Tensor], whole: Tensor, rank: int | None, argument: str = "parts") -> None:

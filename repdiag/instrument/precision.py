@@ -1,6 +1,7 @@
-"""Stepping out of a caller's autocast."""
+"""Stepping out of a caller's autocast, and out of TF32."""
 
 import contextlib
+from collections.abc import Iterator
 
 import torch
 
@@ -10,3 +11,23 @@ def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[
     if torch.amp.is_autocast_available(device.type):
         return torch.autocast(device.type, enabled=False)
     return contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def full_float32() -> Iterator[None]:
+    """A context in which float32 keeps all its digits. By default CUDA's convolutions keep three, as TF32."""
+    backends = torch.backends
+    with contextlib.ExitStack() as restore:
+        try:
+            convolutions, products = backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()
+        except RuntimeError:  # torch refuses to read a precision that was set through its newer interface
+            for kernel in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
+                restore.callback(setattr, kernel, "fp32_precision", kernel.fp32_precision)
+                kernel.fp32_precision = "ieee"
+        else:
+            restore.callback(setattr, backends.cudnn, "allow_tf32", convolutions)
+            backends.cudnn.allow_tf32 = False
+            if products != "highest":
+                restore.callback(torch.set_float32_matmul_precision, products)
+                torch.set_float32_matmul_precision("highest")
+        yield

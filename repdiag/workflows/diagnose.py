@@ -121,12 +121,12 @@ def _measure(
             records = engine.take(measure, TRAINED, ["he"], interval=True, controls=True)
             if records[0].value is None:
                 skipped[site] = records[0].warnings[0]
-            else:
+            if records[0].result is not None:  # with too few rows for HE, the rest can still be measured
                 records = engine.take(measure, TRAINED, kinds, interval=True, controls=True)
                 if before is not None:
                     records += [engine.untrained(measure, UNTRAINED, interval=records[0].ci is not None)]
                     records += engine.untrained_binding(measure, UNTRAINED)
-                measured[site] = [record for record in records if record.value is not None and record.column]
+                measured[site] = records[:1] + [r for r in records[1:] if r.value is not None and r.column]
         for record in records:
             notes += [(site, f"{_title(record)}: {sentence}") for sentence in _warnings(record)]
     if not measured:
@@ -155,7 +155,7 @@ def _measure(
         skipped,
         codes,
         before,
-        tuple(dict.fromkeys(told + codes.warnings + warn(at_sites(notes)))),
+        tuple(dict.fromkeys(told + warn(at_sites(notes)))),
         pd.DataFrame(depth_table(engine.records), columns=DEPTH_COLUMNS).astype(
             dict.fromkeys(DEPTH_COLUMNS[3:], float)
         ),

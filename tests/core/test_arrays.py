@@ -1,5 +1,7 @@
 """Every container of numbers gives the numbers that it holds, or an error that says why not."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ import torch
 
 import repdiag
 from repdiag import Codes, InputError, RepdiagWarning
-from repdiag.core.arrays import as_matrix, index_warnings, resolution
+from repdiag.core.arrays import as_matrix, require_same_order, resolution
 
 X = np.random.default_rng(0).integers(-8, 8, size=(12, 3)).astype(np.float32) / 4
 CONTAINERS = {
@@ -57,19 +59,21 @@ def test_what_cannot_be_honoured_is_named(codes, message):
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "warns"),
+    ("first", "second", "refused"),
     [
         ([0, 1, 2], [2, 0, 1], True),
         (["a", "b", "c"], ["b", "c", "d"], True),
         ([(0, 1), (1, 0), (1, 1)], [(1, 1), (0, 1), (1, 0)], True),
         ([2, 0, 1], [2, 0, 1], False),
+        ([0, 1, 0], [0, 1, 2], False),  # two tables that were joined
         ([0, 1, 2], [1, 2, 7], False),  # a filtered table, and fresh values for its rows
         ([(0, 1), (1, 0), (1, 1)], [0, 1, 2], False),
     ],
 )
-def test_indexes_that_disagree(first, second, warns):
+def test_indexes_that_disagree(first, second, refused):
     a, b = (pd.Series([1, 2, 3], index=pd.Index(index)) for index in (first, second))
-    assert bool(index_warnings(a=a, b={"site": [b]})) == warns
+    with pytest.raises(InputError, match="different positions") if refused else contextlib.nullcontext():
+        require_same_order(a=a, b={"site": [b]})
 
 
 @pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")

@@ -102,11 +102,12 @@ def test_two_kinds_of_shared_values_are_reordered_apart():
 
 def test_thin_data_is_pointed_out():
     cells = np.array([(0, 1), (1, 0), (0, 0), (1, 1)])
-    with pytest.warns(RepdiagWarning):
+    with pytest.raises(InputError, match="do not determine it"):
+        binding(code(cells, role=1), cells)
+    cells = np.vstack([cells, [(0, 2), (2, 2), (2, 1), (1, 3), (3, 3), (3, 0)]])
+    with pytest.warns(RepdiagWarning, match="too few for an interval"):
         result = binding(code(cells, role=1), cells)
     assert (result.ci, result.at_chance) == (None, False)
-    assert "too few for an interval" in result.warnings[0]
-    assert "do not determine 2 of the 2" in result.warnings[1]
 
 
 @pytest.mark.parametrize(

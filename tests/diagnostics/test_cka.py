@@ -34,17 +34,18 @@ def test_rotation_shift_and_scale_do_not_matter():
     assert cka(X, torch.tensor(1e-6 * (X @ rotation + 1e5))).value == pytest.approx(1)
 
 
-def test_repeated_rows_warn_and_groups_mend_them():
+def test_repeated_rows_count_once():
     x, y = np.random.default_rng(0).normal(size=(2, 25, 200))
     groups = np.repeat(np.arange(25), np.arange(25) + 1)
-    with pytest.warns(RepdiagWarning, match="repeat another row"):
-        assert cka(x[groups], y[groups]).value > 0.8
+    assert cka(x[groups], y[groups]).value == pytest.approx(cka(x, y).value)
+    with pytest.raises(InputError, match="Many rows of x are exact copies"):
+        cka(x[groups], y[groups] + np.arange(len(groups))[:, None] / 1000)
     result = cka(x[groups], y[groups], np.c_[groups // 5, groups % 5].astype(str))
     assert (result.value, result.items) == (pytest.approx(cka(x, y).value), 25)
 
 
 def test_warns_of_few_rows():
-    with pytest.warns(RepdiagWarning, match="only 19 rows"):
+    with pytest.warns(RepdiagWarning, match="only 19 distinct rows"):
         cka(X[:19], Y[:19])
     assert cka(X[:20], Y[:20]).warnings == ()
 

@@ -49,13 +49,12 @@ def test_part_codes_match_a_loop_over_pairs_at_any_scale():
     assert topographic_similarity([parts[0], 1000 * parts[1]], NOISE).value == pytest.approx(expected)
 
 
-def test_repeated_part_codes_warn_without_groups():
+def test_repeated_part_codes_count_once():
     rows = np.repeat(np.arange(36), 3)
     parts = [ONE_HOT[rows, :6], ONE_HOT[rows, 6:]]
-    with pytest.warns(RepdiagWarning, match="72 of 108 rows of meanings repeat"):
-        topographic_similarity(parts, NOISE[rows])
-    result = topographic_similarity(parts, NOISE[rows], IDS[rows])
-    assert result.value == pytest.approx(topographic_similarity(IDS, NOISE).value)
+    for groups in (None, IDS[rows]):
+        result = topographic_similarity(parts, NOISE[rows], groups)
+        assert result.value == pytest.approx(topographic_similarity(IDS, NOISE).value)
 
 
 def test_warns_of_few_items():

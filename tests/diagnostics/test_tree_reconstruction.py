@@ -43,6 +43,7 @@ def test_many_ids_are_factorized_only_where_they_form_a_chain(chain, monkeypatch
     ids = rng.integers(300, size=(3000, 2))
     if chain:
         ids[:, 1] = ids[:, 0] + rng.integers(2, size=3000)
+        ids[:10] = [(k, k + 2) for k in range(10)]  # or any codes would fit
     whole, design = rng.normal(size=(3000, 20)), np.hstack([np.eye(301)[slot] for slot in ids.T])
     whole += design @ rng.normal(size=(602, 20))
     missed = design @ np.linalg.lstsq(design, whole, rcond=1e-9)[0] - whole
@@ -52,6 +53,11 @@ def test_many_ids_are_factorized_only_where_they_form_a_chain(chain, monkeypatch
         value = tree_reconstruction_error(whole, groups=ids, distance="squared").value
     assert value == pytest.approx(np.square(missed).mean(axis=0).sum() / whole.var(axis=0).sum(), rel=1e-9)
     assert len(calls) == chain
+
+
+def test_combinations_that_any_codes_would_fit_get_no_value():
+    with pytest.raises(InputError, match="can fit any codes"):
+        tree_reconstruction_error(np.eye(3), groups=[(0, 0), (0, 1), (1, 1)])
 
 
 @pytest.mark.parametrize("few", [400, 0])

@@ -58,7 +58,7 @@ def test_modes_come_back_when_the_pass_raises():
 
 
 def test_a_shuffling_loader_is_pointed_out():
-    with pytest.warns(RepdiagWarning, match="shuffles"):
+    with pytest.raises(InputError, match="shuffles"):
         encode(nn.Linear(4, 3), DataLoader(torch.randn(6, 4), batch_size=2, shuffle=True), ".")
 
 
@@ -299,3 +299,17 @@ def test_a_mask_given_by_position_is_obeyed(language_model, tokenizer, form):
 def test_the_models_own_error_says_what_it_was_given():
     with pytest.raises(RuntimeError, match=r"gave the model torch.float32 \(2, 5\)"):
         encode(nn.Linear(4, 3), torch.randn(2, 5), ".")
+
+
+def test_a_pass_has_no_tf32_and_leaves_the_setting_as_it_was():
+    def settings():
+        return torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()
+
+    during, model = [], nn.Linear(4, 3)
+    model.register_forward_hook(lambda *_: during.append(settings()))
+    torch.set_float32_matmul_precision("high")
+    try:
+        encode(model, torch.randn(6, 4), ".")
+        assert (set(during), settings()) == ({(False, "highest")}, (True, "high"))
+    finally:
+        torch.set_float32_matmul_precision("highest")

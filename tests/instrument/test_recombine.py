@@ -46,7 +46,7 @@ def test_it_keeps_the_wholes_shape_type_and_device(device):
 
 def test_few_rows_warn_and_other_shapes_are_refused():
     parts, whole, new_parts = batch(12)
-    with pytest.warns(repdiag.RepdiagWarning, match="12 rows and rank 6"):
+    with pytest.warns(repdiag.RepdiagWarning, match="12 rows, so few"):
         repdiag.recombine_codes(parts, whole, new_parts)
     with pytest.raises(repdiag.InputError, match="shaped like parts"):
         repdiag.recombine_codes(parts, whole, new_parts[:1])

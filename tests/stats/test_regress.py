@@ -66,7 +66,7 @@ def test_without_clusters_the_errors_are_hc3(runs):
 
 
 def test_calibration():
-    null = runpy.run_path(Path(__file__).parents[2] / "experiments/calibration/regression_null.py")
+    null = runpy.run_path(str(Path(__file__).parents[2] / "experiments/calibration/regression_null.py"))
     for test in (null["regress"], null["compare"]):
         assert null["rate"](test, null["SCENARIOS"]["All three"], 20) <= 0.2
         assert null["rate"](test, null["SCENARIOS"]["A real effect"], 3) == 1

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from repdiag.core.arrays import ArrayLike, as_matrix, index_warnings
+from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order
 from repdiag.core.columns import column_names
 from repdiag.core.errors import InputError, require_seed, warn
 from repdiag.core.progress import working
@@ -97,8 +97,9 @@ def adapt(
         given = read_values(answers, "answers", candidates, len(new), gaps=False)
     if labels is not None:
         truth = read_values(labels, "labels", candidates, len(new), gaps=True)
-    doubts = index_warnings(codes=codes, groups=groups)
-    doubts += index_warnings(new_codes=new_codes, answers=answers, labels=labels)
+    require_same_order(codes=codes, groups=groups)
+    require_same_order(new_codes=new_codes, answers=answers, labels=labels)
+    doubts: list[str] = []
 
     with threads_for(labelled.size + new.size), working("adapt"):
         components = principal_components(labelled, new, seed)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from repdiag.core.arrays import ArrayLike, index_warnings
+from repdiag.core.arrays import ArrayLike, require_same_order
 from repdiag.core.errors import InputError, require_count, warn
 from repdiag.core.plots import COLOURS, GREY, plain
 from repdiag.core.result import Result
@@ -97,7 +97,7 @@ class Adaptation(Result):
         if answers is not None:
             given = read_values(answers, "answers", candidates, len(later), gaps=False)
             warn(about_untrained_answers(given))
-        warn(index_warnings(codes=codes, answers=answers))
+        require_same_order(codes=codes, answers=answers)
         cells = decode(self._decoder, later, given, all_new=all_new).cells
         return candidates.as_frame(cells).set_axis(row_index(len(later), answers, codes))
 

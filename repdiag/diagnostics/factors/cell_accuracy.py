@@ -12,7 +12,7 @@ from repdiag.core.columns import as_mask
 from repdiag.core.errors import warn
 from repdiag.core.plots import COLOURS, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.factors.sides import Sides, heldout_rows, heldout_warnings
+from repdiag.diagnostics.factors.sides import Sides, heldout_rows, require_heldout_order
 from repdiag.diagnostics.factors.split_warnings import split_warnings
 from repdiag.diagnostics.factors.table import Cell, as_factors, cell_name
 
@@ -97,8 +97,8 @@ def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike) ->
     table = as_factors(factors)
     right = as_mask(correct, "correct", len(table.codes))
     held = heldout_rows(table, heldout)
-    notes = heldout_warnings(heldout, factors=factors, correct=correct)
-    notes += split_warnings(Sides.of(table, held))
+    require_heldout_order(heldout, factors=factors, correct=correct)
+    notes = split_warnings(Sides.of(table, held))
 
     # A cell with rows on both sides is counted once for each.
     cells, cell_of_row = table.cells()

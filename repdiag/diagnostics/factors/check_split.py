@@ -11,7 +11,7 @@ from repdiag.core.plots import COLOURS
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.determined import leverage
 from repdiag.diagnostics.factors.grid_plot import Kind, draw_grid
-from repdiag.diagnostics.factors.sides import Sides, heldout_rows, heldout_warnings
+from repdiag.diagnostics.factors.sides import Sides, heldout_rows, require_heldout_order
 from repdiag.diagnostics.factors.split_warnings import split_warnings
 from repdiag.diagnostics.factors.table import Cell, FactorTable, as_factors
 
@@ -27,7 +27,7 @@ class Split(Result):
     """A split of rows with factor labels. A cell is a tuple of values, in the order of `factors`.
 
     Attributes:
-        ok: no cell is leaked and no value is uncovered. It says nothing of `undetermined`.
+        ok: no cell is leaked, and none is undetermined.
         factors: the factors' names.
         leaked: the cells with rows on both sides.
         uncovered: the (factor, value) pairs that are held out but never trained on.
@@ -103,25 +103,26 @@ def check_split(factors: ArrayLike, heldout: ArrayLike) -> Split:
         >>> factors = {"digit": [0, 1, 0], "colour": ["red", "blue", "blue"]}
         >>> split = repdiag.check_split(factors, [False, False, True])  # warns: colour always follows digit
         >>> split.ok, split.undetermined
-        (True, ((0, 'blue'),))
+        (False, ((0, 'blue'),))
     """
     table = as_factors(factors)
-    return describe_split(table, heldout_rows(table, heldout), heldout_warnings(heldout, factors=factors))
+    require_heldout_order(heldout, factors=factors)
+    return describe_split(table, heldout_rows(table, heldout))
 
 
-def describe_split(table: FactorTable, heldout: np.ndarray, notes: list[str]) -> Split:
-    """The `Split` for a mask of held-out rows. `notes` are warnings about the arguments."""
+def describe_split(table: FactorTable, heldout: np.ndarray) -> Split:
+    """The `Split` for a mask of held-out rows."""
     sides = Sides.of(table, heldout)
-    leaked, uncovered = sides.named(sides.leaked), sides.uncovered()
+    leaked = sides.named(sides.leaked)
     return Split(
-        ok=not leaked and not uncovered,
+        ok=not leaked and not sides.undetermined.any(),
         factors=table.names,
         leaked=leaked,
-        uncovered=uncovered,
+        uncovered=sides.uncovered(),
         heldout=heldout,
         train_cells=sides.named(sides.trained),
         heldout_cells=sides.named(sides.heldout),
-        warnings=warn(notes + split_warnings(sides)),
+        warnings=warn(split_warnings(sides)),
         undetermined=sides.named(sides.undetermined),
         leverage=_leverages(sides),
         _sides=sides,

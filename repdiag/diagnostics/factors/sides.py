@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, index_warnings
+from repdiag.core.arrays import ArrayLike, require_same_order
 from repdiag.core.columns import as_mask
 from repdiag.core.errors import InputError, suggest
 from repdiag.diagnostics.factors.determined import determined
@@ -88,11 +88,11 @@ def heldout_rows(table: FactorTable, heldout: ArrayLike) -> np.ndarray:
     return mask
 
 
-def heldout_warnings(heldout: ArrayLike, **by_row: ArrayLike) -> list[str]:
-    """`index_warnings` for arguments with an entry for each row, which `heldout` is only as a mask."""
+def require_heldout_order(heldout: ArrayLike, **by_row: ArrayLike) -> None:
+    """`require_same_order` for arguments with an entry for each row, which `heldout` is only as a mask."""
     if hasattr(heldout, "iloc") and _is_mask(heldout, len(heldout)):
         by_row["heldout"] = heldout
-    return index_warnings(**by_row)
+    require_same_order(**by_row)
 
 
 def _is_mask(heldout: ArrayLike, rows: int) -> bool:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, index_warnings
+from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import InputError, require_seed, some
 from repdiag.diagnostics.factors.check_split import Split, describe_split
-from repdiag.diagnostics.factors.sides import Sides, heldout_rows, heldout_warnings
+from repdiag.diagnostics.factors.determined import determined
+from repdiag.diagnostics.factors.sides import Sides, heldout_rows, require_heldout_order
 from repdiag.diagnostics.factors.table import FactorTable, as_factors, cell_name
 
 _BALANCED_UP_TO = 50_000_000  # cells × picks; a sample beyond that is even enough by chance
@@ -19,7 +20,7 @@ _SEARCH_SECONDS = 30
 def split_factors(factors: ArrayLike, *, heldout: float | ArrayLike = 0.25, seed: int = 0) -> Split:
     """Hold out whole cells, so that each test row is a new combination of values that training has seen.
 
-    It warns if the cells that are left for training do not determine all the held-out ones.
+    If it chooses the cells, those that are left for training determine all the held-out ones.
 
     Args:
         factors: a DataFrame, a mapping of columns, or an [n, k] array, with one row for each example.
@@ -39,13 +40,14 @@ def split_factors(factors: ArrayLike, *, heldout: float | ArrayLike = 0.25, seed
     table = as_factors(factors)
     _require_grid(table)
     require_seed(seed)
+    require_heldout_order(heldout, factors=factors)
     if isinstance(heldout, numbers.Real):
         cells, cell_of_row = table.cells()
         chosen = _choose(table, cells, _count(heldout, len(cells)), np.random.default_rng(int(seed)))
-        return describe_split(table, np.isin(cell_of_row, chosen), index_warnings(factors=factors))
+        return describe_split(table, np.isin(cell_of_row, chosen))
     mask = heldout_rows(table, heldout)
     _require_fair(table, mask)
-    return describe_split(table, mask, heldout_warnings(heldout, factors=factors))
+    return describe_split(table, mask)
 
 
 def covering(cells: np.ndarray, limit: int, rng: np.random.Generator) -> list[int]:
@@ -126,7 +128,29 @@ def _choose(table: FactorTable, cells: np.ndarray, count: int, rng: np.random.Ge
             f"The grid cannot be split with {count} of its {len(cells)} cells held out: training needs "
             f"{len(kept)} cells to show every value, and the factor {name!r} has {len(levels)} values. {fix}"
         )
-    return free[spread(cells[free], count, rng)]
+    heldout = np.isin(np.arange(len(cells)), free[spread(cells[free], count, rng)])
+    return np.flatnonzero(_within_reach(cells, table.sizes, heldout, rng.permutation(free)))
+
+
+def _within_reach(
+    cells: np.ndarray, sizes: Sequence[int], heldout: np.ndarray, free: np.ndarray
+) -> np.ndarray:
+    """The mask `heldout`, with undetermined cells traded for those among `free` that training can spare."""
+    count, heldout = heldout.sum(), heldout.copy()
+    while not (known := determined(cells[~heldout], cells, sizes)).all():
+        heldout[free[~known[free]][0]] = False
+    for cell in free[~heldout[free]]:
+        if heldout.sum() == count:
+            break
+        heldout[cell] = True  # on trial
+        heldout[cell] = determined(cells[~heldout], cells[[cell]], sizes)[0]
+    if heldout.sum() < count:
+        fix = f"Hold out at most {heldout.sum()}." if heldout.any() else "Add combinations."
+        raise InputError(
+            f"The grid cannot be split with {count} of its {len(cells)} cells held out: training needs "
+            f"{(~heldout).sum()} cells to determine the others. {fix}"
+        )
+    return heldout
 
 
 def _require_fair(table: FactorTable, heldout: np.ndarray) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, index_warnings
+from repdiag.core.arrays import ArrayLike, require_same_order
 from repdiag.core.errors import InputError, require_count, require_seed, some, suggest, warn
 from repdiag.core.plots import COLOURS
 from repdiag.core.result import Result
@@ -111,7 +111,8 @@ def suggest_combinations(
         raise InputError(f"count is {count:,}, and the limit is {MOST_SUGGESTIONS:,}. Collect in rounds.")
     table = as_factors(factors)
     trained = table.cells()[0]
-    notes = index_warnings(factors=factors)
+    require_same_order(factors=factors)
+    notes = []
 
     if candidates is None:
         offered = _untrained(table, trained, "candidates")

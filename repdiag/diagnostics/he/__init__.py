@@ -6,6 +6,8 @@ cross_validation    which groups each fit learns from, is tuned on and is scored
 learner             tuning and scoring an operator by such a plan
 solvers/            the linear operator's learners, one for each size of problem
 learners            the other operators' learners
+reach               what the fitting rows can determine
+floor               the part of HE that is noise
 problem             a user's arguments, checked and planned
 measure, fit_operator    the public functions
 """

@@ -36,6 +36,10 @@ class TrainTest(NamedTuple):
     def is_usable(self) -> bool:
         return bool(self.train.any() and self.scored.any())
 
+    def without(self, groups: np.ndarray) -> "TrainTest":
+        """The same fit, which does not score these groups."""
+        return TrainTest(self.train, self.scored & ~groups)
+
 
 @dataclass(frozen=True, eq=False)
 class Fold:
@@ -66,7 +70,7 @@ class FoldPlan:
         block: [groups] labels. Most training sets are unions of blocks, so their sums are worth keeping.
         folds: The fits that give the value.
         deletions: Those that give the interval.
-        unsupported: The groups with a part that their fitting rows lack.
+        unsupported: The groups that were to be scored, but that their fitting rows cannot tell of.
     """
 
     block: np.ndarray
@@ -81,6 +85,17 @@ class FoldPlan:
     @property
     def scored(self) -> np.ndarray:
         return _scored_by(self.folds)
+
+    def without(self, groups: np.ndarray) -> "FoldPlan":
+        """The same fits, none of which scores these groups."""
+        folds, deletions = [], []
+        for fold in self.folds:
+            fits = [fit.without(groups) for fit in fold.fits]
+            folds.append(Fold([fit for fit in fits if fit.is_usable], fold.inner))
+        for deletion in self.deletions:
+            refits = [(number, split.without(groups)) for number, split in deletion.refits]
+            deletions.append(Deletion(deletion.kept, [pair for pair in refits if pair[1].is_usable]))
+        return FoldPlan(self.block, folds, deletions, self.unsupported | groups)
 
 
 def plan_combinations(groups: Groups, seed: int) -> FoldPlan:
@@ -122,7 +137,7 @@ def plan_transfer(groups: Groups, test: np.ndarray, seed: int) -> FoldPlan:
     inner = [TrainTest(~test & (block != number), block == number) for number in range(blocks)]
     deletions = [Deletion(split.train | test, [(0, TrainTest(split.train, test))]) for split in inner]
     fold = Fold([TrainTest(~test, test)], _answerable(groups, inner))
-    return FoldPlan(block, [fold], deletions, test & ~groups.supported(~test))
+    return FoldPlan(block, [fold], deletions, np.zeros(len(groups), bool))
 
 
 def plan_parts(groups: Groups, test: np.ndarray | None, seed: int) -> FoldPlan:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from repdiag.core.array_files import load_arrays, save_arrays
-from repdiag.core.arrays import ArrayLike, as_numbers, as_parts, index_warnings, is_tensor, same_rows
-from repdiag.core.errors import InputError, require_choice, require_seed, warn
+from repdiag.core.arrays import ArrayLike, as_numbers, as_parts, is_tensor, require_same_order, same_rows
+from repdiag.core.errors import InputError, require_choice, require_seed
 from repdiag.core.progress import working
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he.cross_validation import plan_transfer
@@ -132,7 +132,8 @@ def fit_operator(
     require_seed(seed)
     matrices, target = as_parts(parts, "parts"), as_numbers(whole, "whole")
     grouping = read_groups(groups, same_rows({"parts[0]": matrices[0], "whole": target}), len(matrices))
-    warn(index_warnings(parts=parts, whole=whole, groups=groups))
+    require_same_order(parts=parts, whole=whole, groups=groups)
+    grouping = grouping.joining_copies(matrices)
     plan = plan_transfer(grouping, test=np.zeros(len(grouping), bool), seed=seed)
     rows = Rows(matrices, target.reshape(len(target), -1), grouping.of_row)
     chosen = choose_device(device, whole, parts)

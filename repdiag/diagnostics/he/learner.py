@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from repdiag.diagnostics.he.cross_validation import Fold, FoldPlan, TrainTest, by_training_set
+from repdiag.diagnostics.he.floor import noise_direction
 from repdiag.diagnostics.he.operators.fit import Fit
 from repdiag.diagnostics.rows import Rows, batches, side_by_side
 from repdiag.diagnostics.threads import Output, each
@@ -74,22 +75,24 @@ class Learner:
         """The learner of the same operator on the other parts."""
         return type(self)(self.rows.without(part), self.penalties, self.seed)
 
-    def row_errors(self, model: Fit, mask: np.ndarray, *, group_means: bool = False) -> np.ndarray:
+    def row_errors(self, model: Fit, mask: np.ndarray, direction: np.ndarray | None = None) -> np.ndarray:
         """[2, rows in `mask`]: each row's squared error, and its squared distance from the mean.
 
-        With `group_means` there is a third: the squared norm of the mean residual of the row's group.
+        With a [d] `direction` there are two more: the row's residual along it, and the squared norm of the
+        mean residual of the row's group.
         """
         rows = self.rows.index(mask)
         predict = self.predictor(model, len(rows))
-        sums = _GroupSums(self.rows.group[rows], self.rows.whole.shape[1]) if group_means else None
-        errors = np.empty((2, len(rows)))
+        sums = None if direction is None else _GroupSums(self.rows.group[rows], len(direction))
+        errors = np.empty((2 if sums is None else 3, len(rows)))
         for piece in batches(np.arange(len(rows)), self.rows.columns):
             y = self.rows.whole[rows[piece]].astype(np.float64, copy=False)
             residuals = predict(rows[piece])
             residuals -= y
             y -= model.y_mean
-            errors[:, piece] = _squared_norms(residuals), _squared_norms(y)
+            errors[:2, piece] = _squared_norms(residuals), _squared_norms(y)
             if sums is not None:
+                errors[2, piece] = residuals @ direction
                 sums.add(piece, residuals)
         return errors if sums is None else np.vstack([errors, sums.squared_means(errors[0])])
 
@@ -139,12 +142,13 @@ class CrossValidation:
         return [output for outputs in by_fold for output in outputs]
 
     def by_row(self) -> np.ndarray:
-        """[3, rows]: what `row_errors` gives with `group_means`, in the rows' order; 0 if not scored."""
+        """[4, rows]: what `row_errors` gives with `noise_direction`, in the rows' order; 0 if not scored."""
         rows = self.learner.rows
-        errors = np.zeros((3, len(rows.group)))
+        errors = np.zeros((4, len(rows.group)))
+        direction = noise_direction(rows.whole, rows.group)
 
         def score(fit: Fit, scored: np.ndarray) -> None:
-            errors[:, rows.index(scored)] = self.learner.row_errors(fit, scored, group_means=True)
+            errors[:, rows.index(scored)] = self.learner.row_errors(fit, scored, direction)
 
         self.each_fit(score)
         return errors

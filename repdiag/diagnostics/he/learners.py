@@ -24,7 +24,7 @@ VALIDATION_SHARE = 0.2  # of the groups, on which the MLP stops early
 
 def make_learner(operator: str, rows: Rows, plan: FoldPlan, seed: int) -> Learner:
     """The learner of the operator with this name, with penalties in proportion to the rows to fit on."""
-    fitting = np.any([fit.train for fit in plan.fits], axis=0) | ~plan.scored
+    fitting = np.any([fit.train for fit in plan.fits], axis=0)
     penalties = ridge.PENALTIES * int(np.bincount(rows.group)[fitting].sum())
     if operator == "linear":
         return choose_solver(rows, penalties, seed, plan)

@@ -18,6 +18,7 @@ from repdiag.core.result import Result
 from repdiag.diagnostics.effective_rank import entropy_rank, whitened
 from repdiag.diagnostics.he import warnings
 from repdiag.diagnostics.he.cross_validation import FoldPlan
+from repdiag.diagnostics.he.floor import SAME_IN_EVERY_GROUP, noise_cancels
 from repdiag.diagnostics.he.jackknife import FEWEST_FOR_INTERVAL, jackknife_interval
 from repdiag.diagnostics.he.learner import CrossValidation, Learner
 from repdiag.diagnostics.he.learners import make_learner
@@ -33,18 +34,20 @@ class HomomorphismError(Result):
     """HE, and what is needed to read it. This is a result, not an exception.
 
     Attributes:
-        value: 0 if unseen combinations are predicted exactly, and 1 if no better than by the mean.
+        value: 0 if unseen combinations are predicted exactly, and 1 if no better than by the mean. NaN,
+            without interval, controls or floor, if the rows are too few to tell. `warnings` then says so.
         ci: The 95% interval. None with `interval=False`, or under eight scored groups (or ids in a slot).
         without: HE with each part dropped in turn. Empty with one part or `controls=False`.
         random_parts: HE with a random code for each part id. None without part ids or with `controls=False`.
         effective_rank: Of the whole, before any whitening.
         operator, holdout: As they were asked for.
-        unsupported: The groups with a part that their fitting rows lack. Only transfer HE scores them.
+        unsupported: The groups that are not scored, because their fitting rows do not determine them.
         by_group: A row for each scored group: `group`, `rows`, `squared_error`, `squared_spread` (the
             distance from the mean) and `error`, their ratio. `value` is the ratio of the two columns' sums.
         by_row: A row for each input, in order, with NaN where it is not scored: `squared_error`,
             `squared_spread` and `error`, the squared error over the mean spread. Its mean is `value`.
-        floor: The part of `value` that is noise among the rows of a group. None if no group has two rows.
+        floor: The part of `value` that is noise among the rows of a group. None if no group has two rows,
+            or if the rows of every group differ in the same ways.
         interaction: The rest, which is the operator's miss on the groups' means.
         warnings: Reasons to doubt the value.
 
@@ -157,6 +160,9 @@ def homomorphism_error(
         rows = learner.rows
         validation = CrossValidation(learner, plan, refits=has_interval)
         errors = _Errors(problem, *validation.by_row())
+        unknown = problem.why_unknown(errors.he)
+        if unknown:
+            interval = has_interval = controls = False
         ci = jackknife_interval(validation, errors.group_sums, units) if has_interval else None
         without: tuple[float, ...] = ()
         if controls and len(names) > 1:
@@ -170,13 +176,10 @@ def homomorphism_error(
             random_parts = _control("random parts", random_learner, plan)
 
         rank = entropy_rank(problem.variances)
-        notes = [*warnings.too_exact(errors.he), *warnings.ignored_parts(errors.he, without, names)]
+        notes = [unknown] if unknown else [*warnings.few_rows(errors.he, problem.crowding)]
+        notes += [*warnings.too_exact(errors.he), *warnings.ignored_parts(errors.he, without, names)]
         if whiten is None:
             notes += warnings.collapse(rank, problem.variances, problem.whole.shape[1])
-        if operator != "additive":
-            notes += warnings.too_little_data(rows, plan)
-            if holdout == "combinations":
-                notes += warnings.undetermined(grouping, plan, [part.shape[1] for part in problem.parts])
 
     matrices = [problem.whole, *problem.parts]
     for name, given, matrix in zip(["whole", *names], [whole, *parts], matrices, strict=True):
@@ -185,9 +188,12 @@ def homomorphism_error(
     if interval and not has_interval:
         what = "ids in each slot" if holdout == "parts" else "groups"
         notes.append(f"There is no interval: it needs {FEWEST_FOR_INTERVAL} scored {what}, not {unit_count}.")
-    floor = errors.floor()
+    floor = None if unknown else errors.floor()
+    if floor is not None and errors.noise_cancels():
+        floor = None
+        notes.append(SAME_IN_EVERY_GROUP)
     return HomomorphismError(
-        value=errors.he,
+        value=np.nan if unknown else errors.he,
         ci=ci,
         without=without,
         random_parts=random_parts,
@@ -209,13 +215,20 @@ class _Errors:
     Args:
         error: [n] each row's squared error.
         spread: [n] its squared distance from the mean.
+        along_noise: [n] its residual in the direction of most noise.
         group_error: [n] the squared norm of its group's mean residual.
     """
 
     def __init__(
-        self, problem: Problem, error: np.ndarray, spread: np.ndarray, group_error: np.ndarray
+        self,
+        problem: Problem,
+        error: np.ndarray,
+        spread: np.ndarray,
+        along_noise: np.ndarray,
+        group_error: np.ndarray,
     ) -> None:
         self._error, self._spread, self._group_error = error, spread, group_error
+        self._along_noise = along_noise
         self._groups, self._scored = problem.groups, problem.plan.scored
         of_row = self._groups.of_row
         self._scored_rows = self._scored[of_row]
@@ -230,12 +243,15 @@ class _Errors:
         self.he = float(total_error / self._total_spread)
 
     def floor(self) -> float | None:
-        """The residuals' unbiased variance within groups, on HE's scale."""
+        """The residuals' unbiased variance within groups, on HE's scale, and at most HE."""
         rows, groups = self._scored_rows.sum(), self._scored.sum()
         if rows == groups:
             return None
         within = max(0.0, self._error.sum() - self._group_error.sum())
-        return float(rows / (rows - groups) * within / self._total_spread)
+        return min(self.he, float(rows / (rows - groups) * within / self._total_spread))
+
+    def noise_cancels(self) -> bool:
+        return noise_cancels(self._along_noise[self._scored_rows], self._groups.of_row[self._scored_rows])
 
     def by_row(self) -> pd.DataFrame:
         error, spread = np.where(self._scored_rows, [self._error, self._spread], np.nan)

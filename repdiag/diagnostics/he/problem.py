@@ -1,19 +1,20 @@
 """The regression behind HE: checked codes, the folds that keep groups apart, and out-of-group predictions."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, as_matrix, as_parts, index_warnings, same_rows
+from repdiag.core.arrays import ArrayLike, as_matrix, as_parts, require_same_order, same_rows
 from repdiag.core.columns import as_heldout
 from repdiag.core.errors import InputError, require_choice, require_seed
 from repdiag.core.progress import working
 from repdiag.diagnostics.effective_rank import principal_variances
 from repdiag.diagnostics.groups import read_groups
-from repdiag.diagnostics.he import warnings
-from repdiag.diagnostics.he.cross_validation import plan_combinations, plan_parts, plan_transfer
+from repdiag.diagnostics.he import reach, warnings
+from repdiag.diagnostics.he.cross_validation import FoldPlan, plan_combinations, plan_parts, plan_transfer
 from repdiag.diagnostics.he.learner import CrossValidation, Learner
 from repdiag.diagnostics.he.learners import make_learner
 from repdiag.diagnostics.he.operators import OPERATORS
@@ -23,6 +24,7 @@ from repdiag.diagnostics.rows import Rows, compact
 from repdiag.diagnostics.threads import threads_for
 
 HOLDOUTS = ("combinations", "parts")
+_MOST_FOR_WANT_OF_DATA = 1 / 3  # of an HE
 
 
 class Predictions(NamedTuple):
@@ -43,11 +45,11 @@ class Problem:
 
     Attributes:
         parts, whole: Matrices.
-        groups: As given, but cut in two where they straddle `test`.
+        groups: As given, but joined where they hold the same parts, and cut where they straddle `test`.
         plan: The folds.
         fitting: The indices of the rows outside `test`.
         variances: The whole's principal ones, over those rows.
-        warnings: About how the rows were paired and divided into folds.
+        warnings: About the test rows that are not scored.
     """
 
     def __init__(
@@ -65,29 +67,81 @@ class Problem:
         require_choice("operator", operator, OPERATORS)
         require_choice("holdout", holdout, HOLDOUTS)
         require_seed(seed)
-        self.operator, self.seed = operator, seed
+        self.operator, self.holdout, self.seed = operator, holdout, seed
         self.device = choose_device(device, whole, parts)
         self.parts, self.whole = as_parts(parts, "parts"), as_matrix(whole, "whole")
         rows = same_rows({"parts[0]": self.parts[0], "whole": self.whole})
-        self.groups = undivided = read_groups(groups, rows, len(self.parts))
+        self.groups = read_groups(groups, rows, len(self.parts)).joining_copies(self.parts)
+        undivided = self.groups.of_row
         self.fitting = np.arange(rows)
         test_groups = None
         if test is not None:
             mask = _test_rows(test, groups, rows)
             self.fitting = np.flatnonzero(~mask)
-            self.groups, test_groups = undivided.divide(mask)
-        self.warnings = index_warnings(parts=parts, whole=whole, groups=groups, test=test)
-        self.warnings += undivided.copy_warnings(self.parts, "parts", "a memorised table can get a low HE")
+            self.groups, test_groups = self.groups.divide(mask)
+        require_same_order(parts=parts, whole=whole, groups=groups, test=test)
+        self.warnings: list[str] = []
         if holdout == "parts" and len(self.parts) > 1:
             self.plan = plan_parts(self.groups, test_groups, seed)
         elif test_groups is None:
-            self.plan = plan_combinations(self.groups, seed)
+            self.plan = self._determined(plan_combinations(self.groups, seed))
         else:
-            self.plan = plan_transfer(self.groups, test_groups, seed)
-            straddling = len(self.groups) - len(undivided)
-            self.warnings += warnings.transfer(self.groups, self.plan, straddling)
+            is_fitted_on = np.zeros(len(self.groups), bool)
+            is_fitted_on[self.groups.of_row] = np.isin(undivided, undivided[self.fitting])
+            self.plan = self._transfer(test_groups, seen=test_groups & is_fitted_on)
         with self.computing():
             self.variances = principal_variances(self.whole, self.fitting, "whole")
+
+    def _transfer(self, test: np.ndarray, seen: np.ndarray) -> FoldPlan:
+        """The plan that scores the `test` groups, other than those `seen` among the fitting rows too."""
+        if not (test & ~seen).any():
+            raise InputError(
+                "Every combination in test has rows outside it too, so the operator has seen them all. "
+                "Hold out whole combinations."
+            )
+        plan = self._determined(plan_transfer(self.groups, test, self.seed).without(seen))
+        for unscored, reason in (
+            (seen, "have rows outside test too"),
+            (plan.unsupported & ~seen, "do not follow from the fitting ones"),
+        ):
+            if unscored.any():
+                self.warnings.append(
+                    f"{unscored.sum()} of {test.sum()} test combinations {reason}, and are not scored: "
+                    f"{self.groups.listed(unscored)}."
+                )
+        return plan
+
+    def _determined(self, plan: FoldPlan) -> FoldPlan:
+        """The plan without the groups that no linear map could work out. A sum needs no chain of them."""
+        if self.operator == "additive":
+            return plan
+        loose = reach.undetermined(self.groups, self.parts, plan)
+        if not (plan.scored & ~loose).any():
+            raise InputError(
+                f"The fitting combinations do not determine {self.groups.listed(loose)}, so nothing can be "
+                "scored: a part is new, or no chain joins the parts. suggest_combinations says what to add."
+            )
+        return plan.without(loose) if loose.any() else plan
+
+    @functools.cached_property
+    def crowding(self) -> tuple[int, int] | None:
+        """The parts' rank and the number of distinct fitting rows, if that is few for this operator."""
+        return None if self.operator == "additive" else warnings.crowding(self._rows(self.whole), self.plan)
+
+    def why_unknown(self, he: float) -> str | None:
+        """The reason, if an HE that came out as `he` says more of the amount of data than of the code."""
+        if self.operator == "additive" or he <= warnings.NEGLIGIBLE:
+            return None
+        if self.groups.has_parts and self.holdout == "combinations" and self.crowding is None:
+            return None  # the ids have shown that every scored group is determined
+        of_linear_code = reach.linear_code_he(self._rows(self.whole), self.plan)
+        if of_linear_code <= max(warnings.NEGLIGIBLE, _MOST_FOR_WANT_OF_DATA * he):
+            return None
+        return (
+            "The fitting rows are too few to tell: the scored rows' parts vary in directions that they lack, "
+            f"so even an exactly linear code would get an HE of {of_linear_code:.2f}. Add combinations, use "
+            'narrower parts, or try operator="additive".'
+        )
 
     @contextlib.contextmanager
     def computing(self) -> Iterator[None]:
@@ -103,8 +157,14 @@ class Problem:
 
     def learner(self, whole: Any) -> Learner:
         """The operator from the parts to `whole`, which is this problem's, in any coordinates."""
-        parts = list(map(compact, self.parts)) if self.is_ridge else self.parts
-        return make_learner(self.operator, Rows(parts, whole, self.groups.of_row), self.plan, self.seed)
+        return make_learner(self.operator, self._rows(whole), self.plan, self.seed)
+
+    def _rows(self, whole: Any) -> Rows:
+        return Rows(self._compact_parts, whole, self.groups.of_row)
+
+    @functools.cached_property
+    def _compact_parts(self) -> list[Any]:
+        return list(map(compact, self.parts)) if self.is_ridge else self.parts
 
     def predictions(self) -> Predictions:
         """Each scored row's prediction, in the whole's own coordinates."""

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
-from repdiag.diagnostics.groups import Groups
 from repdiag.diagnostics.he.cross_validation import FoldPlan
 from repdiag.diagnostics.he.ridge import standardize
 from repdiag.diagnostics.linalg import LARGE, matmul
 from repdiag.diagnostics.rows import Rows, fingerprints, side_by_side
 
 TOO_EXACT = 1e-4
+NEGLIGIBLE = 0.02
 LOW_RANK = 2.0
 LEADING_SHARE = 0.9
 NARROW = 4  # fewer columns than this cannot be said to collapse
@@ -47,8 +47,8 @@ def ignored_parts(value: float, without: Sequence[float], names: Sequence[str]) 
             )
 
 
-def too_little_data(rows: Rows, plan: FoldPlan) -> Iterator[str]:
-    """If the parts' rank is near the number of distinct rows in the smallest training set."""
+def crowding(rows: Rows, plan: FoldPlan) -> tuple[int, int] | None:
+    """The parts' rank and the number of distinct rows in the smallest training set, if the two are near."""
     index = rows.index(min((fit.train for fit in plan.fits), key=np.count_nonzero))
     plenty = (sum(rows.widths) + 1) / NEAR_ROWS
     distinct: dict[int, int] = {}  # a row for each fingerprint
@@ -56,13 +56,17 @@ def too_little_data(rows: Rows, plan: FoldPlan) -> Iterator[str]:
         piece = index[start : start + 1024]
         distinct.update(zip(fingerprints(side_by_side(rows.parts, piece)).tolist(), piece, strict=True))
         if len(distinct) > plenty:
-            return
+            return None
     x = standardize(side_by_side(rows.parts, np.array(list(distinct.values()))), rows.widths)[0]
     rank = _rank(matmul(x, x.T) if len(x) < x.shape[1] else matmul(x.T, x))
-    if rank + 1 >= NEAR_ROWS * len(distinct):
+    return (rank, len(distinct)) if rank + 1 >= NEAR_ROWS * len(distinct) else None
+
+
+def few_rows(value: float, crowded: tuple[int, int] | None) -> Iterator[str]:
+    if crowded is not None and value > NEGLIGIBLE:
         yield (
-            f"The parts' rank ({rank}) is near the number of distinct fitting rows ({len(distinct)}): with "
-            "so little data even an exactly linear code can get a high HE. Add combinations."
+            f"The parts' rank ({crowded[0]}) is near the number of distinct fitting rows ({crowded[1]}). The "
+            "operator then fits much of the noise, and HE would be lower with more combinations."
         )
 
 
@@ -86,35 +90,4 @@ def rounding(value: float, name: str, array: np.ndarray, resolution: float) -> I
         yield (
             f"The spread of {name} is near its float type's resolution ({resolution:.1e}): rounding is about "
             f"{min(share, 1):.2%} of its variance, which raises HE. Compute the codes in higher precision."
-        )
-
-
-def undetermined(groups: Groups, plan: FoldPlan, widths: Sequence[int]) -> Iterator[str]:
-    """Only for parts wide enough to act as bare identities: narrower ones can generalise without a chain."""
-    if not groups.has_parts:
-        return
-    if any(width < len(names) - 1 for width, names in zip(widths, groups.names, strict=True)):
-        return
-    determined = groups.determined([fit.train for fit in plan.fits])
-    loose = np.any([fit.scored & ~mask for fit, mask in zip(plan.fits, determined, strict=True)], axis=0)
-    loose &= ~plan.unsupported
-    if loose.any():
-        yield (
-            f"The fitting combinations do not determine {groups.listed(loose)}: no chain of them joins the "
-            "parts, or there are too few. Even an exactly additive code can be mispredicted there. "
-            "suggest_combinations names those to add."
-        )
-
-
-def transfer(groups: Groups, plan: FoldPlan, straddling: int) -> Iterator[str]:
-    scored = plan.unsupported & plan.scored
-    if scored.any():
-        yield (
-            f"Unsupported test combinations are scored: {groups.listed(scored)}. Each has a part that "
-            "no fitting row has in that slot, so even an exactly additive code can be mispredicted there."
-        )
-    if straddling:
-        yield (
-            f"{straddling} combinations have rows both inside and outside test, so the operator has seen "
-            "them and a memorised code can get a low HE."
         )

@@ -8,20 +8,23 @@ from repdiag.diagnostics.probes.inputs import ProbeData
 _MUCH_UNSCORED = 0.1
 
 
-def check_test(data: ProbeData, test: np.ndarray) -> list[str]:
-    """Raise if the `test` rows cannot be scored; warn if they are too like or unlike the others."""
-    if data.classes is None and np.ptp(data.y[test]) == 0:
-        raise InputError("labels is the same in all the test rows, so R² is undefined there. Mark more rows.")
+def fair_test(data: ProbeData, test: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """The `test` rows whose group the other rows lack and whose class they have, and notes on the rest."""
+    seen = test & np.isin(data.groups, data.groups[~test])
+    unknown = test & ~np.isin(data.y, data.y[~test]) & (data.classes is not None)
     notes = []
-    shared = len(np.intersect1d(data.groups[test], data.groups[~test]))
-    if shared:
-        notes.append(f"{shared} groups have rows both inside and outside test, so the probe has seen them.")
-    lost = 0 if data.classes is None else int((~np.isin(data.y[test], data.y[~test])).sum())
-    if lost:
-        notes.append(
-            f"{lost} of {test.sum()} test rows have a class that no other row has, and count as wrong."
-        )
-    return notes
+    for rows, reason in (
+        (seen, "a group that other rows have too"),
+        (unknown, "a class that no other row has"),
+    ):
+        if rows.any():
+            notes.append(f"{rows.sum()} of {test.sum()} test rows have {reason}, and are not scored.")
+    scored = test & ~seen & ~unknown
+    if not scored.any():
+        raise InputError(" ".join(["No test row can be scored.", *notes]))
+    if data.classes is None and np.ptp(data.y[scored]) == 0:
+        raise InputError("labels is the same in all the test rows, so R² is undefined there. Mark more rows.")
+    return scored, notes
 
 
 def check_scored(data: ProbeData, scored: np.ndarray) -> list[str]:

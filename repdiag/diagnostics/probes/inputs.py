@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, as_matrix, as_numbers, index_warnings, same_rows
+from repdiag.core.arrays import ArrayLike, as_matrix, as_numbers, require_same_order, same_rows
 from repdiag.core.columns import as_column, is_categorical
 from repdiag.core.errors import InputError, require_choice
 from repdiag.diagnostics.groups import read_groups
@@ -40,7 +40,6 @@ def read(codes: ArrayLike, labels: ArrayLike, groups: ArrayLike | None, target: 
     x, given = as_matrix(codes, "codes"), as_column(labels, "labels")
     rows = same_rows({"codes": x, "labels": given})
     grouping = read_groups("rows" if groups is None else groups, rows, None, "codes")
-    index, names = grouping.of_row, grouping.labels(np.ones(len(grouping), bool))
     parts = grouping.ids if grouping.has_parts else None
     if target == "auto" and is_categorical(labels):
         target = "classes"
@@ -51,12 +50,13 @@ def read(codes: ArrayLike, labels: ArrayLike, groups: ArrayLike | None, target: 
             f"labels has a single {'value' if numeric else 'class'}, {values[0].item()!r}, in all {rows} "
             "rows. A probe needs at least two."
         )
-    notes = index_warnings(codes=codes, labels=labels, groups=groups)
-    notes += _target_warnings(values, rows) if target == "auto" else []
+    require_same_order(codes=codes, labels=labels, groups=groups)
+    notes = _target_warnings(values, rows) if target == "auto" else []
     if (x.min(axis=0) == x.max(axis=0)).all():
         notes.append(f"codes is the same in all {rows} rows, so no probe can read anything from it.")
     else:
-        notes += grouping.copy_warnings([x], "codes", "the probe is scored on rows that it was trained on")
+        grouping = grouping.joining_copies([x])
+    index, names = grouping.of_row, grouping.labels(np.ones(len(grouping), bool))
     if numeric:
         quantities = as_numbers(given, "labels").astype(np.float64)
         return ProbeData(x, quantities, None, index, names, parts, tuple(notes))

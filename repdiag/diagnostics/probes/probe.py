@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, index_warnings
+from repdiag.core.arrays import ArrayLike, require_same_order
 from repdiag.core.columns import as_heldout
 from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY, bars
@@ -42,7 +42,7 @@ class Probe(Result):
         metric: "accuracy" or "r2".
         kind: "linear" or "mlp".
         unscored: The groups (row numbers, without groups) that were kept in training because they alone hold
-            a class or, for numbers with [n, k] groups, a part.
+            a class or, for numbers with [n, k] groups, a part. With `test`, those with unscored test rows.
         warnings: Reasons to doubt the score.
 
     Example:
@@ -147,17 +147,21 @@ def probe_with(
             f"{_FEWEST_TO_FIT}. Use finer groups or more data."
         )
     fold = _folds(data, data.y, rng) if test is None else _test_fold(data, test, groups)
-    scored = fold != ALWAYS_TRAIN
-    notes = list(data.warnings)
-    notes += checks.check_scored(data, scored) if test is None else checks.check_test(data, scored)
-    notes += index_warnings(codes=codes, labels=labels, test=test)
+    require_same_order(codes=codes, labels=labels, test=test)
+    scored = predicted_rows = fold != ALWAYS_TRAIN
+    if test is None:
+        notes = [*data.warnings, *checks.check_scored(data, scored)]
+    else:
+        scored, unfair = checks.fair_test(data, predicted_rows)
+        notes = [*data.warnings, *unfair]
 
     metric = "r2" if data.classes is None else "accuracy"
     labellings = [_Labelling(data.y, fold, TOLERANCE)]
     if controls:
         labellings.append(_Labelling(*_control(data, fold, test is not None, rng), ROUGH_TOLERANCE))
     with working("probe"):
-        predicted, *of_control = _cross_validate(data, labellings, kind, seed, large)
+        predictions = _cross_validate(data, labellings, kind, seed, large)
+    predicted, *of_control = (values[scored[predicted_rows]] for values in predictions)
     control = _score(metric, labellings[1].y[scored], of_control[0]) if controls else np.nan
 
     y = data.y[scored]
@@ -172,8 +176,8 @@ def probe_with(
     elif ci is None:
         notes.append("labels is the same in all groups but one, so there is no interval.")
     notes += checks.below_chance(metric, score, ci, y, predicted)
-    always_trained = np.unique(data.groups[~scored]) if test is None else ()
-    unscored = tuple(data.names[group] for group in always_trained)
+    left_out = ~scored if test is None else predicted_rows & ~scored
+    unscored = tuple(data.names[group] for group in np.unique(data.groups[left_out]))
     return Probe(score, ci, baseline, control, score - control, metric, kind, unscored, warn(notes))
 
 

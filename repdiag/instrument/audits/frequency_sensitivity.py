@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 X_TITLE = "frequency of the noise (cycles per pixel)"
 Y_TITLE = "sensitivity ÷ the site's mean"
+_HALF_PRECISION = 1e-4  # a coarser spacing is that of float16 or bfloat16
+_ROUNDED = "half precision rounds the response, so there is no figure. Use float32, or raise noise."
 _TOLERANCE = 0.15  # for the departure from a linear response
 _MOST_BEND = 0.5  # a rectified response has up to 4. A deep network's ReLUs give a harmless 0.2.
 _NEGLIGIBLE = 0.02  # a side of the cutoff with less of the response may hold only rounding error
@@ -206,13 +208,18 @@ def frequency_sensitivity(
     doubts = []
     for site, response in responses.items():
         full, checks = np.split(np.concatenate(response.changes), [-2], axis=1)
-        if (doubt := response.unmeasurable(full)) is not None:
-            shares[site], intervals[site] = math.nan, (math.nan, math.nan)
-            curves[site] = np.full(len(widths), math.nan)
-        else:
+        doubt = response.unmeasurable(full)
+        is_measurable = doubt is None
+        if is_measurable:
+            doubt = _nonlinear(full[np.arange(len(full)), halved_band], *checks.T, texture[halved_band])
+        if is_measurable and doubt is not None and response.resolution > _HALF_PRECISION:
+            is_measurable, doubt = False, _ROUNDED
+        if is_measurable:
             shares[site], intervals[site] = _share(full @ (widths * texture), full @ widths)
             curves[site] = full.mean(axis=0) / response.variance
-            doubt = _nonlinear(full[np.arange(len(full)), halved_band], *checks.T, texture[halved_band])
+        else:
+            shares[site], intervals[site] = math.nan, (math.nan, math.nan)
+            curves[site] = np.full(len(widths), math.nan)
         if doubt is not None:
             doubts.append((site, doubt))
     notes += [*at_sites(doubts), *channel_warnings(array)]
@@ -314,7 +321,7 @@ def _nonlinear(full: np.ndarray, half: np.ndarray, bend: np.ndarray, texture: np
     if in_size.all() and (np.bincount(texture, 9 * bend) <= _MOST_BEND * scale).all():
         return None
     return (
-        "minus half the noise does not give about minus half the change, so the figures may mislead. If the "
-        "model rounds (half precision, TF32), use full float32, or raise noise. If it takes maxima over flat "
-        "backgrounds, first add white noise to the images, a hundred times as strong. Otherwise lower noise."
+        "minus half the noise does not give about minus half the change, so the figures hold only for this "
+        "much noise. If the model takes maxima over flat backgrounds, first add white noise to the images, a "
+        "hundred times as strong. Otherwise lower noise."
     )

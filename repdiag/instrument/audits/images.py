@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from repdiag.core.errors import InputError
 from repdiag.instrument.hooks import evaluating
+from repdiag.instrument.precision import full_float32
 from repdiag.instrument.runner import ModelRunner, RunOptions
 
 
@@ -72,9 +73,10 @@ def ask(function: Any, batch: Any, options: RunOptions) -> Any:
 
 @contextlib.contextmanager
 def observing(function: object) -> Iterator[None]:
-    """No gradients, and eval mode for a module, which gets its modes back."""
+    """No gradients or TF32, and eval mode for a module, which gets its modes back."""
     with (
         torch.no_grad(),
+        full_float32(),
         evaluating(function) if isinstance(function, nn.Module) else contextlib.nullcontext(),
     ):
         yield

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, as_numbers, index_warnings, same_rows, to_numpy
+from repdiag.core.arrays import ArrayLike, as_numbers, require_same_order, same_rows, to_numpy
 from repdiag.core.errors import InputError, require_callable, warn
 from repdiag.core.plots import GREY, bars
 from repdiag.core.result import Result
@@ -108,7 +108,7 @@ def shape_bias(
     same_rows({"images": range(rows), "shapes": shape, "textures": texture})
     if (shape.dtype.kind == "U") != (texture.dtype.kind == "U"):
         raise InputError(f"shapes ({shape.dtype}) and textures ({texture.dtype}) must name the same classes.")
-    notes = index_warnings(shapes=shapes, textures=textures)
+    require_same_order(shapes=shapes, textures=textures)
     conflict, classes = shape != texture, np.union1d(shape, texture)
     if not conflict.any():
         raise InputError(
@@ -135,7 +135,7 @@ def shape_bias(
         shape_decisions=for_shape,
         texture_decisions=for_texture,
         other_decisions=total - decided,
-        warnings=warn(notes + _warnings(decision, shape, texture, decided)),
+        warnings=warn(_warnings(decision, shape, texture, decided)),
         _pairs=tuple((*p, *c) for p, c in zip(classes[pairs].tolist(), counts.tolist(), strict=True)),
     )
 

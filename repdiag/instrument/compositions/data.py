@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, index_warnings, same_rows
+from repdiag.core.arrays import ArrayLike, require_same_order, same_rows
 from repdiag.core.codes import Codes
 from repdiag.core.columns import as_heldout, as_table
-from repdiag.core.errors import InputError, require_count, warn
+from repdiag.core.errors import InputError, require_count
 from repdiag.instrument.compositions.part_sites import PartSite
 from repdiag.instrument.compositions.phrases import locate, read_texts, split
 from repdiag.instrument.compositions.spans import read_spans
@@ -55,7 +55,7 @@ class Compositions:
             raise InputError("Without parts, groups must be [n, k], with the id of each row's k parts.")
         if self.parts is not None and (not isinstance(self.parts, list | tuple) or not self.parts):
             raise InputError("parts must be a list with one block of n inputs for each part.")
-        warn(index_warnings(**vars(self)))
+        require_same_order(**vars(self))
         self._check_part_site()
         self._read_spans()
         self._read_heldout()
@@ -106,7 +106,7 @@ class Compositions:
             [['house', 'dog'], ['boat', 'house']]
         """
         texts = read_texts(phrases, "phrases")
-        warn(index_warnings(phrases=phrases, parts=parts, labels=labels, heldout=heldout))
+        require_same_order(phrases=phrases, parts=parts, labels=labels, heldout=heldout)
         if parts is None:
             columns = split(texts, separator)
         elif separator is not None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from repdiag.core.arrays import ArrayLike, index_warnings, to_numpy
+from repdiag.core.arrays import ArrayLike, require_same_order, to_numpy
 from repdiag.core.codes import Codes
 from repdiag.core.columns import as_groups, column_names
 from repdiag.core.errors import InputError, collecting, warn
@@ -180,7 +180,7 @@ def _check_correct(correct: Any, right: np.ndarray, data: Compositions, heldout:
     if isinstance(correct, pd.Series):
         rows = heldout if len(correct) < len(heldout) else slice(None)
         columns = {name: value.iloc[rows] for name, value in vars(data).items() if hasattr(value, "iloc")}
-        yield from index_warnings(correct=correct, **columns)
+        require_same_order(correct=correct, **columns)
     if 0 < (unknown := np.isnan(right[heldout]).sum()) < heldout.sum():
         yield (
             f"correct is missing for {unknown} of {heldout.sum()} held-out rows. actual and the AUCs are of "

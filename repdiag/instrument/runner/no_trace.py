@@ -10,6 +10,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 
 from repdiag.instrument.hooks import evaluating
+from repdiag.instrument.precision import full_float32
 from repdiag.instrument.randomness import forked_python_and_numpy, forked_torch
 
 # A buffer with more values is not copied. It is a table or, if it holds integers, a layer's packed weights.
@@ -19,7 +20,7 @@ _MOST_INTEGERS = 1 << 20
 
 @contextlib.contextmanager
 def leaving_no_trace(model: nn.Module, inputs: Any) -> Iterator[None]:
-    """Eval mode without gradients. Afterwards modes, buffers, caches and random streams are as before."""
+    """Eval mode without gradients or TF32. Then modes, buffers, caches and random streams are as before."""
     modules = list(model.modules())
     if any(map(_is_sharded, modules)):  # FSDP swaps a model's tensors as it sees fit
         modules = []
@@ -32,7 +33,7 @@ def leaving_no_trace(model: nn.Module, inputs: Any) -> Iterator[None]:
     try:
         # Weights that autocast cached without their gradients would be used by the caller's next pass.
         torch.set_autocast_cache_enabled(False)
-        with evaluating(model), forked_torch(model), forked_python_and_numpy():
+        with evaluating(model), full_float32(), forked_torch(model), forked_python_and_numpy():
             yield
     finally:
         torch.set_autocast_cache_enabled(autocast_caches)

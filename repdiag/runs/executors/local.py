@@ -20,6 +20,7 @@ from repdiag.runs.executors.jobs import OUT_OF_MEMORY, Ended, Job, thread_variab
 
 MOST_DEFAULT_WORKERS = 16  # each holds its own copy of torch and of the data
 _SECONDS_TO_SAVE = 60
+_CAN_SEND_SIGTERM = sys.platform != "win32"  # there terminate() kills at once
 
 
 def start_module(module: str, variables: dict[str, str]) -> "subprocess.Popen[str]":
@@ -30,7 +31,9 @@ def start_module(module: str, variables: dict[str, str]) -> "subprocess.Popen[st
         stdout=subprocess.PIPE,
         text=True,
         env=os.environ | variables | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-        process_group=0,  # Ctrl-C reaches it once, through us; a second signal would keep it from saving
+        # Ctrl-C reaches it once, through us; a second signal would keep it from saving.
+        process_group=0,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same on Windows
     )
 
 
@@ -55,6 +58,13 @@ class _Worker:
         self.job = job
         with contextlib.suppress(OSError):  # it has died, and `relay` will say so
             print(json.dumps(dataclasses.asdict(job)), file=self.process.stdin, flush=True)
+
+    def ask_to_stop(self) -> None:
+        if _CAN_SEND_SIGTERM:
+            self.process.terminate()
+            return
+        with contextlib.suppress(OSError):  # at an empty line, it raises that signal itself
+            print(file=self.process.stdin, flush=True)
 
     def close(self) -> None:
         self.process.kill()
@@ -129,7 +139,7 @@ def workers_for_cores(threads: int) -> int:
 def _stop(workers: Sequence[_Worker]) -> None:
     try:
         for worker in workers:
-            worker.process.terminate()
+            worker.ask_to_stop()
         for worker in workers:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 worker.process.wait(_SECONDS_TO_SAVE)

@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import queue
+import signal
 import threading
 
 from repdiag.runs.executors.jobs import Job, attempt
@@ -22,7 +23,10 @@ def main() -> None:
     def listen() -> None:
         try:
             for line in orders:
-                jobs.put(Job(**json.loads(line)))
+                if line.strip():
+                    jobs.put(Job(**json.loads(line)))
+                else:
+                    signal.raise_signal(signal.SIGTERM)
         finally:
             # The pipe closes however the parent ends. Leave at once, so that the next command finds
             # the locks free; every file is written atomically.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from repdiag.core.codes import Codes
 from repdiag.diagnostics.binding import measure, plan
 from repdiag.diagnostics.groups import read_groups
-from repdiag.diagnostics.orders import shares_values
+from repdiag.diagnostics.orders import shared_slots
 from repdiag.runs.summary import Record
 from repdiag.workflows.measure.diagnostic import Options, kept_rows, record
 
@@ -20,11 +20,12 @@ def binding(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     if not len(ids):
         return
     groups = read_groups(ids, len(ids), None)
-    if not shares_values(groups):
+    shared = shared_slots(groups, [part[rows] for part in codes.parts[site]])
+    if not shared:
         return
     measured = record(
         "binding",
-        lambda: measure(whole, plan(groups, codes.part_names, slots=None, seed=options.seed), []),
+        lambda: measure(whole, plan(groups, codes.part_names, slots=shared, seed=options.seed)),
         details=["chance", "at_chance", "sets", "slots"],
     )
     if measured.result is None:

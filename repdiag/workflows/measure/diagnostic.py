@@ -76,9 +76,10 @@ def record(
     result, warnings = attempt(measurement)
     if result is None:
         return Record(column=column, warnings=warnings, **fields)
+    figure = getattr(result, value)
     return Record(
         column=column,
-        value=getattr(result, value),
+        value=None if np.isnan(figure) else figure,
         ci=getattr(result, "ci", None),
         warnings=warnings,
         details={name: getattr(result, name) for name in details},

@@ -16,11 +16,6 @@ from repdiag.runs.summary import Record
 from repdiag.workflows.measure.diagnostic import Options, kept_rows, record
 
 FAILURE = 0.5  # a combination fails when its exact accuracy is below this
-_FLOOR_OVER_HE = 1.1  # a smaller excess passes for noise
-_FLOOR_TOO_HIGH = (
-    "The floor is above HE, so it is too high, and the interaction too low. That happens when every "
-    "combination's rows differ in the same ways, as with a fixed set of templates. If so, make that a part."
-)
 _ALL_ROWS = slice(None)
 
 
@@ -33,12 +28,10 @@ def he(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     if options.controls:
         details += ["random_parts", "unsupported"]
     measured = record("he", measurement, details=details, **fit)
-    result = measured.result
+    result = None if measured.value is None else measured.result
     if result is not None and options.controls:
         measured.details["without"] = dict(zip(codes.part_names, result.without, strict=False))
         measured.details["by_group"] = result.by_group[["group", "rows", "error"]].to_dict("records")
-    if result is not None and result.floor is not None and result.floor > _FLOOR_OVER_HE * result.value:
-        measured = dataclasses.replace(measured, warnings=(*measured.warnings, _FLOOR_TOO_HIGH))
     yield measured
     if result is not None and result.floor is not None:
         yield Record(kind="floor", column="floor", value=result.floor, **fit)
@@ -69,16 +62,14 @@ def failure_auc(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     if measured.result is None:
         measured = transfer_record("", codes, site, untrained, dataclasses.replace(options, interval=False))
     measured = dataclasses.replace(measured, kind="", column="failure_auc", ci=None)
-    if measured.result is None:
-        yield measured
-        return
-
-    table = measured.result.by_group.dropna()
-    errors = dict(zip(map(_as_tuple, table["group"]), table["error"], strict=True))
+    errors = {}
+    if measured.result is not None:
+        table = measured.result.by_group.dropna()
+        errors = dict(zip(map(_as_tuple, table["group"]), table["error"], strict=True))
     fails = {item.ids: item.exact < FAILURE for item in combinations if item.status != "seen"}
     is_determined = dict(zip(ids, groups.determined([trained])[0], strict=True))
-    evaluated = [group for group in errors if group in fails]
-    ranked = [group for group in evaluated if is_determined[group]]
+    evaluated = [group for group in ids if group in fails]
+    ranked = [group for group in evaluated if is_determined[group] and group in errors]
     failures = [fails[group] for group in ranked]
     auc = None
     if any(failures) and not all(failures):
@@ -89,7 +80,8 @@ def failure_auc(codes: Codes, site: str, options: Options) -> Iterator[Record]:
         "undetermined": len(evaluated) - len(ranked),
     }
     # Transfer HE's warnings concern the combinations left out.
-    yield dataclasses.replace(measured, value=auc, details=counts, warnings=(), result=None)
+    warnings = () if errors else measured.warnings
+    yield dataclasses.replace(measured, value=auc, details=counts, warnings=warnings, result=None)
 
 
 def transfer_record(

@@ -1,9 +1,7 @@
 """A user's function as a study's task: its config, and calling it in a worker. Imports no torch."""
 
 import contextlib
-import functools
 import hashlib
-import inspect
 import json
 import pkgutil
 import random
@@ -23,6 +21,7 @@ from repdiag.core.files import read_file, write_file
 from repdiag.runs.manifest import Manifest, Order, is_run, read_manifest
 from repdiag.runs.reader import Run
 from repdiag.runs.writer import open_run
+from repdiag.workflows.study.fingerprint import defined
 
 Train = Callable[[dict[str, Any], Path], object]
 PICKLES = ".functions"  # in a sweep's folder, while it runs
@@ -83,26 +82,11 @@ def _survives_json(value: object) -> bool:
         return False
 
 
-def _defined(function: Callable[..., object]) -> Any:
-    """The function or class whose code `function` runs."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    return function if hasattr(function, "__qualname__") else type(function)
-
-
 def _name(function: Train) -> str:
-    return f"{_defined(function).__module__}:{_defined(function).__qualname__}"
+    return f"{defined(function).__module__}:{defined(function).__qualname__}"
 
 
-def source_hash(function: Train) -> str | None:
-    """A hash of the function's own text, where Python has kept that."""
-    try:
-        return hashlib.sha256(inspect.getsource(_defined(function)).encode()).hexdigest()[:16]
-    except (OSError, TypeError):
-        return None
-
-
-def send(function: Train, folder: Path) -> dict[str, Any]:
+def send(function: Train, folder: Path) -> str:
     """Put `function` where workers can read it, as one in a notebook has no name that they could import."""
     try:
         content = cloudpickle.dumps(function)
@@ -113,7 +97,7 @@ def send(function: Train, folder: Path) -> dict[str, Any]:
         ) from error
     path = folder.absolute() / PICKLES / hashlib.sha256(content).hexdigest()
     write_file(path, content)
-    return {"pickle": str(path), "source": source_hash(function)}
+    return str(path)
 
 
 def call_function(
@@ -129,7 +113,8 @@ def call_function(
     Args:
         values: The run's config, with its task and seed.
         path: Where to look for modules.
-        pickle, source: From `send`, for a function that was given itself.
+        pickle: From `send`, for a function that was given itself.
+        source: The fingerprint of its code.
     """
     options = dict(values)
     config = FunctionConfig(options.pop("task"), options.pop("seed"), options)

@@ -22,7 +22,8 @@ from repdiag.stats.table.columns import count, listing
 from repdiag.workflows.analysis import Analysis
 from repdiag.workflows.study import folders, publish
 from repdiag.workflows.study.collect import measure_runs, without_paths
-from repdiag.workflows.study.function import PICKLES, FunctionConfig, send, source_hash
+from repdiag.workflows.study.fingerprint import fingerprint, text_hash
+from repdiag.workflows.study.function import PICKLES, FunctionConfig, send
 from repdiag.workflows.study.names import check_columns
 from repdiag.workflows.study.plan import SweepPlan, plan_sweep
 from repdiag.workflows.study.record import StudyRecord, write_record
@@ -40,6 +41,7 @@ def sweep(
     workers: int | None = None,
     executor: str = "local",
     progress: bool = True,
+    keep_runs: bool = False,
 ) -> Analysis:
     """Run a study, or resume it, and report on its runs. A run that fails does not stop the others.
 
@@ -51,6 +53,7 @@ def sweep(
         workers: How many runs train at once. By default the file's `workers`.
         executor: "local" for processes on this machine, or "slurm" for a job array.
         progress: Whether to show progress bars.
+        keep_runs: Go on with the runs in `out` although your function has been edited since it made them.
 
     Returns:
         An `Analysis`. Its `summary["problems"]` says why any run is missing from runs.csv.
@@ -69,8 +72,11 @@ def sweep(
     if executor == "slurm":
         require_slurm(plan.folder)
     with exclusive(plan.folder), showing_progress(progress):
+        fingerprints = _fingerprints(plan)
+        if not keep_runs:
+            _require_same_code(plan, fingerprints)
         record = _record(plan, published)
-        _complete_runs(plan, record, executor, workers or plan.study.workers)
+        _complete_runs(plan, record, fingerprints, executor, workers or plan.study.workers)
         return publish.report_on_runs(plan.folder, plan.folder, record, publish=published)
 
 
@@ -83,14 +89,15 @@ def _require_folders(plan: SweepPlan, published: Path | None) -> None:
         folders.require_same_study(published, plan.runs)
 
 
-def _complete_runs(plan: SweepPlan, record: StudyRecord, executor: str, workers: int | None) -> None:
+def _complete_runs(
+    plan: SweepPlan, record: StudyRecord, fingerprints: Mapping[str, str], executor: str, workers: int | None
+) -> None:
     """Train and measure the runs that are not done, and note those that fail in `record`."""
     is_done = {name: plan.status(name) == "done" for name in plan.runs}
     done = [name for name in plan.runs if is_done[name]]
-    _warn_of_edits(plan, done)
     # A misspelt name in the analysis should stop the study at its first finished run, and not at its last.
     names_checked = bool(done) and _check_names(plan, done[0])
-    jobs = _jobs(plan, [name for name in plan.runs if not is_done[name]])
+    jobs = _jobs(plan, [name for name in plan.runs if not is_done[name]], fingerprints)
     ended = _execute(plan, jobs, executor, workers)
     write_record(plan.folder, record)
     with progress_bar("training", len(plan.runs), len(done), "run") as bar, contextlib.closing(ended):
@@ -120,30 +127,47 @@ def _check_names(plan: SweepPlan, name: str) -> bool:
     return bool(measured)
 
 
-def _warn_of_edits(plan: SweepPlan, done: Sequence[str]) -> None:
-    """In a notebook it is easy to edit the function, run the cell again, and take old runs for new."""
+def _module_path(plan: SweepPlan) -> list[str]:
+    """Where a user's function is looked for. A Slurm job would not otherwise inherit any of it."""
+    beside_study = [plan.path.parent] if plan.path else []  # first, as a script's folder is
+    return [os.path.abspath(folder) for folder in [*beside_study, Path.cwd(), *map(Path, sys.path)]]
+
+
+def _fingerprints(plan: SweepPlan) -> dict[str, str]:
+    """For each run of a user's function, the fingerprint of today's code."""
+    of_function: dict[int | str, str] = {}
+    of_run = {}
+    for name, run in plan.runs.items():
+        if isinstance(run.config, FunctionConfig):
+            function = run.config.function or run.config.task
+            key = function if isinstance(function, str) else id(function)
+            if key not in of_function:
+                of_function[key] = fingerprint(function, _module_path(plan))
+            of_run[name] = of_function[key]
+    return of_run
+
+
+def _require_same_code(plan: SweepPlan, fingerprints: Mapping[str, str]) -> None:
+    """Refuse runs that other code began. Nothing shows whether an edit changes what a function computes."""
     stale = []
-    for name in done:
-        config = plan.runs[name].config
-        if isinstance(config, FunctionConfig) and config.function is not None:
+    for name, current in fingerprints.items():
+        if plan.status(name) in ("unfinished", "trained", "done"):
             order = read_manifest(plan.folder / name).order
-            if order and order.source and source_hash(config.function) not in (None, order.source):
-                stale.append(config.task)
+            function = getattr(plan.runs[name].config, "function", None)
+            if order and order.source not in (None, current, function and text_hash(function)):
+                stale.append(order.options["task"])
     if stale:
-        warn(
-            [
-                f"{stale[0]} has been edited since it made {count(len(stale), 'finished run')} in "
-                f"{plan.folder}. Those are kept. To train them again, choose another folder."
-            ]
+        raise InputError(
+            f"{stale[0]}, or code that it uses, has been edited since it made {count(len(stale), 'run')} in "
+            f"{plan.folder}. To train them again, choose another folder. If the edit changes none of their "
+            "results, pass keep_runs=True, or --keep-runs."
         )
 
 
-def _jobs(plan: SweepPlan, names: Sequence[str]) -> list[Job]:
+def _jobs(plan: SweepPlan, names: Sequence[str], fingerprints: Mapping[str, str]) -> list[Job]:
     """A call of `complete_run` for each of these runs."""
-    # The study's folder comes first, as a script's does. A Slurm job would not otherwise inherit any of it.
-    beside_study = [plan.path.parent] if plan.path else []
-    module_path = [os.path.abspath(folder) for folder in [*beside_study, Path.cwd(), *map(Path, sys.path)]]
-    sent: dict[int, dict[str, Any]] = {}  # each function is pickled once
+    module_path = _module_path(plan)
+    sent: dict[int, str] = {}  # each function is pickled once
     jobs = []
     for name in names:
         config = plan.runs[name].config
@@ -152,11 +176,11 @@ def _jobs(plan: SweepPlan, names: Sequence[str]) -> list[Job]:
             arguments["all_sites"] = False
         if isinstance(config, FunctionConfig):
             arguments["config"] = config.identity() | config.options
-            arguments["function"] = {"path": module_path}
+            arguments["function"] = {"path": module_path, "source": fingerprints[name]}
             if config.function is not None:
                 if id(config.function) not in sent:
                     sent[id(config.function)] = send(config.function, plan.folder)
-                arguments["function"] |= sent[id(config.function)]
+                arguments["function"]["pickle"] = sent[id(config.function)]
         else:
             arguments["config"] = plan.runs[name].options()
         jobs.append(Job(name, f"{complete_run.__module__}:{complete_run.__name__}", arguments))

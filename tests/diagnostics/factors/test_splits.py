@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 from repdiag import InputError, RepdiagWarning, cell_accuracy, check_split, split_factors
-from repdiag.core.errors import collecting
 
 pytestmark = pytest.mark.filterwarnings("error::repdiag.RepdiagWarning")
 GRID = pd.DataFrame(
@@ -101,19 +100,16 @@ def test_cells_of_the_users_choice(cells):
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(st.sets(st.tuples(*[st.integers(0, 3)] * 3), min_size=4, max_size=9), st.integers(1, 6))
-def test_a_split_is_found_exactly_when_brute_force_finds_one(cells, count):
-    def values(some):
-        return {pair for cell in some for pair in enumerate(cell)}
+def test_a_split_is_found_exactly_when_the_rank_leaves_cells_to_spare(cells, count):
+    def rank(some):
+        return np.linalg.matrix_rank(np.eye(4)[np.array(some)].reshape(len(some), -1))
 
     cells = sorted(cells)
-    kept = itertools.combinations(cells, max(0, len(cells) - count))
-    if any(values(some) == values(cells) for some in kept):
-        with collecting():
-            split = split_factors(cells, heldout=count)
-        assert len(split.warnings) == bool(split.undetermined)
-        assert (len(split.heldout_cells), values(split.train_cells)) == (count, values(cells))
+    if count <= len(cells) - rank(cells):
+        split = split_factors(cells, heldout=count)
+        assert (split.ok, len(split.heldout_cells), rank(split.train_cells)) == (True, count, rank(cells))
     else:
-        with pytest.raises(InputError, match=r"cannot be split.*'factor \d'"):
+        with pytest.raises(InputError, match="cannot be split"):
             split_factors(cells, heldout=count)
 
 
@@ -157,11 +153,11 @@ def pairs(digits, colours):
         ),
     ],
 )
-def test_a_split_that_is_ok_can_leave_every_cell_undetermined(trained, cause):
+def test_a_split_that_leaves_cells_undetermined_is_not_ok(trained, cause):
     factors = pairs(4, 4)
     with pytest.warns(RepdiagWarning, match=cause):
         split = check_split(factors, ~trained(factors["digit"], factors["colour"]))
-    assert split.ok
+    assert not split.ok
     assert (split.undetermined, split.leverage) == (split.heldout_cells, {})
 
 
@@ -194,9 +190,10 @@ def test_leverage_grows_along_a_chain():
     assert frame["leverage"].dropna().to_dict() == split.leverage
 
 
-def test_split_factors_warns_when_too_little_is_left():
-    with pytest.warns(RepdiagWarning, match="do not determine 12 of the 12.*always follows"):
-        split_factors(pairs(4, 4), heldout=12)
+def test_split_factors_keeps_a_chain_through_all_values():
+    assert all(split_factors(pairs(5, 5), heldout=16, seed=seed).ok for seed in range(10))
+    with pytest.raises(InputError, match="Hold out at most 16"):
+        split_factors(pairs(5, 5), heldout=17)
 
 
 def test_the_plot_puts_each_cell_in_its_place():

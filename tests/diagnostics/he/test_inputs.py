@@ -21,7 +21,7 @@ ROWS = 108
         ({"whole": np.zeros((ROWS, 300))}, "whole.*is constant"),
         ({"parts": np.ones((ROWS, 4))}, r"parts must be a list.*\(108, 4\)"),
         ({"parts": []}, "parts must be a list.*empty"),
-        ({"groups": np.arange(ROWS) % 3}, "groups has 3 distinct combinations.*at least 4"),
+        ({"groups": np.arange(ROWS) // 36}, "groups has 3 distinct combinations.*at least 4"),
         ({"groups": np.arange(7)}, "whole has 108, groups has 7"),
         ({"groups": np.ones((ROWS, 3))}, r"groups has shape \(108, 3\).*\(108, 2\)"),
         ({"groups": None}, "groups cannot be None"),

@@ -25,9 +25,9 @@ def test_noise_gives_its_share(grid, he, share):
     assert he(codes).value == pytest.approx(share, rel=0.04)
 
 
-def test_rows_split_at_random_let_a_lookup_table_through(grid, he):
+def test_a_lookup_table_is_seen_through_even_without_groups(grid, he):
     codes = grid((4, 4), rows=10, lookup=100)
-    assert he(codes, operator="bilinear", groups="rows").value < 0.01
+    assert he(codes, operator="bilinear", groups="rows").value > 0.95
     assert he(codes, operator="bilinear").value > 0.95
 
 
@@ -96,7 +96,7 @@ def test_one_hots_say_nothing_of_unseen_parts(grid, he):
     codes = grid((4, 4, 4), rows=1)
     one_hots = [np.eye(4, dtype=bool)[slot] for slot in codes.groups.T]
     assert he(codes, parts=one_hots).value < 1e-9
-    assert he(codes, parts=one_hots, holdout="parts").value == pytest.approx(1)
+    assert np.isnan(he(codes, parts=one_hots, holdout="parts").value)
 
 
 def test_products_need_the_bilinear_or_mlp_operator(grid, he):

@@ -40,13 +40,25 @@ def test_collapse(grid, he):
     assert not says(he(codes, whole=codes.whole[:, 0]), "low effective rank")
 
 
-def test_too_little_data(grid, he):
+def test_too_little_data_gives_no_value_but_the_rows_errors(grid, he):
     codes = grid((10, 10), rows=1, width=128, style=10)
-    result = he(codes, whole=sum(codes.parts))
-    assert result.value > 0.5
-    assert says(result, "rank (79) is near the number of distinct fitting rows (80)")
-    assert not says(he(grid((10, 10), rows=1, width=128)), "distinct fitting rows")
-    assert says(he(grid((2, 3), rows=50)), "distinct fitting rows (5)")
+    result = he(codes, whole=sum(codes.parts), controls=True, interval=True)
+    assert np.isnan(result.value)
+    assert (result.ci, result.without, result.random_parts) == (None, (), None)
+    assert says(result, "too few to tell")
+    assert result.by_row["error"].mean() == pytest.approx(1 - 79 / 256, abs=0.1)  # the share outside the span
+    assert he(codes, whole=sum(codes.parts), operator="additive").value < 1e-9
+    assert he(grid((10, 10), rows=1, width=128, noise=0.3)).warnings == ()
+    assert says(he(grid((2, 3), rows=50, noise=0.3)), "distinct fitting rows (5)")
+    diagnosis = repdiag.diagnose(repdiag.Codes(codes.parts, sum(codes.parts), codes.groups), probes=False)
+    assert diagnosis.to_frame()["he"].isna().all()
+
+
+def test_new_parts_are_out_of_reach_without_part_ids_too(grid, he):
+    codes = grid((6, 30), rows=1)
+    by_left = codes.groups[:, 0]
+    assert np.isnan(he(codes, groups=by_left).value)
+    assert he(grid((6, 30), rows=1, width=2), groups=by_left).value < 1e-6
 
 
 def test_rounding(grid, he):
@@ -62,22 +74,46 @@ def test_rounding(grid, he):
     assert not says(he(codes, whole=(offset - 300).bfloat16()), "resolution")
 
 
-def test_unsupported_test_rows_are_scored(grid, he):
+def test_transfer_scores_only_what_the_fitting_rows_determine(grid, he):
+    codes = grid()
+    left, right = codes.groups.T
+    result = he(codes, test=(left == 5) | (left == right))
+    assert result.value < 1e-6
+    assert result.unsupported == tuple((5, b) for b in range(6))
+    assert says(result, "6 of 11 test combinations do not follow")
+    for test in (left == 5, (left < 3) != (right < 3)):
+        with pytest.raises(repdiag.InputError, match="do not determine"):
+            he(codes, test=test)
+    narrow = he(grid(width=2), test=left == 5)  # five ids span a code of two columns
+    assert (narrow.value < 1e-6, narrow.unsupported) == (True, ())
+
+
+def test_a_combination_on_both_sides_of_test_is_not_scored(grid, he):
     codes = grid(noise=0.3)
-    result = he(codes, test=codes.groups[:, 0] == 5)
-    assert says(result, "Unsupported")
-    assert result.unsupported == tuple(result.by_group["group"]) == tuple((5, b) for b in range(6))
-    assert he(codes, test=codes.groups[:, 0] == codes.groups[:, 1]).warnings == ()
+    diagonal = codes.groups[:, 0] == codes.groups[:, 1]
+    result = he(codes, test=diagonal | (np.arange(108) == 3))
+    assert (result.unsupported, len(result.by_group)) == (((0, 1),), 6)
+    with pytest.raises(repdiag.InputError, match="has seen them all"):
+        he(codes, test=np.arange(108) % 3 == 0)
 
 
-def test_a_combination_on_both_sides_of_test(grid, he):
-    assert says(he(grid(noise=0.3), test=np.arange(108) % 3 == 0), "36 combinations have rows both")
-
-
-def test_a_combination_that_alone_joins_two_grids(grid, he):
+def test_a_combination_that_alone_joins_two_grids_is_not_scored(grid, he):
     islands = [(a + shift, b + shift) for shift in (0, 4) for a in range(4) for b in range(4)]
-    assert says(he(grid(ids=[*islands, (0, 7)], noise=0.1)), "do not determine (0, 7):")
-    assert not says(he(grid(ids=[*islands, (0, 7), (5, 2)], noise=0.1)), "do not determine")
+    result = he(grid(ids=[*islands, (0, 7)]), controls=True, interval=True)
+    assert (result.unsupported, result.value < 1e-6) == (((0, 7),), True)
+    assert he(grid(ids=[*islands, (0, 7), (5, 2)])).unsupported == ()
+
+
+@pytest.mark.parametrize("wordings", [2, 5])
+def test_the_same_wordings_in_every_combination_are_no_floor(grid, he, wordings):
+    codes = grid(rows=wordings, lookup=0.2, noise=0.05)
+    effects = codes.rng.normal(size=(wordings, 8))
+    order = codes.rng.permutation(36 * wordings)
+    shuffled = {"parts": [part[order] for part in codes.parts], "groups": codes.groups[order]}
+    fixed = he(codes, whole=(codes.whole + np.tile(effects, (36, 1)))[order], **shuffled)
+    assert (fixed.floor, fixed.interaction, says(fixed, "no floor")) == (None, None, True)
+    drawn = he(codes, whole=codes.whole + effects[order % wordings])
+    assert 0.5 * drawn.value < drawn.floor <= drawn.value
 
 
 def test_no_interval_below_eight_groups(grid, he):
@@ -86,16 +122,14 @@ def test_no_interval_below_eight_groups(grid, he):
     result = he(codes, groups=np.minimum(codes.groups @ [4, 1], 6), interval=True)
     assert result.ci is None
     assert says(result, "8 scored groups, not 7")
-    assert says(he(grid(noise=0.3), holdout="parts", interval=True), "ids in each slot, not 6")
+    assert says(he(grid(width=2, noise=0.3), holdout="parts", interval=True), "ids in each slot, not 6")
 
 
 @pytest.mark.parametrize("groups", ["rows", np.arange(240), np.arange(240) // 2])
-def test_copies_in_different_groups(groups):
-    a, b, whole = np.repeat(np.random.default_rng(0).normal(size=(3, 60, 20)), 4, axis=1)
-    with pytest.warns(repdiag.RepdiagWarning, match="of 240 rows of parts repeat another row"):
-        repdiag.homomorphism_error(
-            [a, b], whole + np.random.default_rng(1).normal(size=(240, 20)), groups=groups
-        )
+def test_copies_in_different_groups_are_one_group(groups):
+    a, b, whole = np.repeat(np.random.default_rng(0).normal(size=(3, 60, 12)), 4, axis=1)
+    found = repdiag.homomorphism_error([a, b], whole, groups=groups)
+    assert found.value == repdiag.homomorphism_error([a, b], whole, groups=np.arange(240) // 4).value > 0.95
 
 
 def test_rows_that_differ_in_one_column_are_no_copies():

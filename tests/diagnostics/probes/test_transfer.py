@@ -21,13 +21,17 @@ def test_it_scores_the_test_rows_and_never_fits_on_them():
     assert repdiag.probe(CODES, labels + 0.5, IDS, test=TEST).score > 0.98
 
 
-def test_a_split_that_tests_something_else_is_named():
-    for test, message in (
-        (IDS[:, 0] == 7, "class that no other row has"),
-        (np.arange(128) < 20, "inside and outside"),
-    ):
-        with pytest.warns(repdiag.RepdiagWarning) as raised:
-            repdiag.probe(CODES, IDS[:, 0], IDS, test=test)
-        assert any(message in str(warning.message) for warning in raised)
+def test_rows_that_test_something_else_are_not_scored():
+    with pytest.warns(repdiag.RepdiagWarning, match="16 of 30 test rows have a class that no other row has"):
+        found = repdiag.probe(CODES, IDS[:, 0], IDS, test=TEST | (IDS[:, 0] == 7))
+    assert (found.score, len(found.unscored)) == (1, 8)
+    with pytest.raises(repdiag.InputError, match="20 of 20 test rows have a group that other rows have too"):
+        repdiag.probe(CODES, IDS[:, 0], IDS, test=np.arange(128) < 20)
     with pytest.raises(repdiag.InputError, match="marks 0 of 128"):
         repdiag.probe(CODES, IDS[:, 0], IDS, test=TEST & False)
+
+
+def test_copies_of_a_row_are_never_on_both_sides():
+    codes = np.repeat(np.random.default_rng(0).normal(size=(40, 60)), 4, axis=0)
+    labels = np.arange(160) // 4 % 2
+    assert repdiag.probe(codes, labels).score == repdiag.probe(codes, labels, np.arange(160) // 4).score < 0.7

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils import data
 
 from repdiag.core.arrays import same_rows, to_numpy
-from repdiag.core.errors import InputError, warn
+from repdiag.core.errors import InputError
 from repdiag.instrument.input_forms import as_texts, has_rows, is_padding_mask, may_be_shared, reorders
 from repdiag.instrument.runner.adapters import TorchAdapter
 from repdiag.instrument.runner.inputs.batch import MAIN, Batch, Key
@@ -75,7 +75,10 @@ class Batcher:
         if not isinstance(inputs, Iterable):
             raise InputError(f"inputs is a {type(inputs).__name__}. {_FORMS}")
         if reorders(inputs):
-            warn(["inputs shuffles or drops rows, so the codes will not line up with its data set."])
+            raise InputError(
+                "inputs shuffles or drops rows, so the codes would not line up with any labels. Pass its "
+                "data set, or a DataLoader that keeps the order. If order is no matter, pass list(inputs)."
+            )
         for chunk in inputs:
             if not isinstance(chunk, list | tuple) or not chunk or as_texts(chunk):
                 yield chunk

@@ -147,6 +147,4 @@ def coarsest_spacing(model: nn.Module) -> float:
     for device in devices:
         if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
             dtypes.add(torch.get_autocast_dtype(device))
-        if device == "cuda":
-            dtypes.add(torch.float16)  # TensorFloat-32, cuDNN's default, has as many digits
     return max(map(_spacing, dtypes))
