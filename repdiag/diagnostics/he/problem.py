@@ -39,6 +39,12 @@ class Predictions(NamedTuple):
     mean: np.ndarray
     scored: np.ndarray
 
+    def he(self, whole: np.ndarray, rows: np.ndarray | bool = True) -> float | None:
+        """HE over the scored ones among `rows`, given the true wholes. None if those are all the mean."""
+        scored = self.scored & rows
+        spread = np.square(whole[scored] - self.mean[scored]).sum()
+        return float(np.square(whole[scored] - self.whole[scored]).sum() / spread) if spread > 0 else None
+
 
 class Problem:
     """The arguments of `homomorphism_error`, checked and divided into folds.
@@ -165,6 +171,13 @@ class Problem:
     @functools.cached_property
     def _compact_parts(self) -> list[Any]:
         return list(map(compact, self.parts)) if self.is_ridge else self.parts
+
+    def sound_predictions(self) -> Predictions:
+        """`predictions`, or an InputError if their errors would say more of the data than of the code."""
+        predictions = self.predictions()
+        if reason := self.why_unknown(predictions.he(self.whole) or 0):
+            raise InputError(reason)
+        return predictions
 
     def predictions(self) -> Predictions:
         """Each scored row's prediction, in the whole's own coordinates."""

@@ -32,7 +32,8 @@ class Interchange(Result):
         patched: on the inputs, with the source's codes at the site.
         source: on the source inputs.
         effect: (patched − original) / (source − original). 1 means that the site carries all of the
-            difference between the two, 0 none. None if there is no difference.
+            difference between the two, 0 none. None if there is no clear difference, or if rows of
+            unequal length could be swapped only in part.
         output: what the patched model returned for all rows, on the CPU. None stands in for an item that
             cannot be joined from several batches, such as a loss. To keep it, raise `batch_size` to n.
         warnings: reasons to doubt the result.
@@ -69,7 +70,7 @@ class CausalHE(Result):
         patched: with the operator's prediction at the site.
         baseline: with the fitting rows' mean at the site.
         survival: (patched − baseline) / (original − baseline). 1 means that the prediction serves as well as
-            the real code, 0 no better than the mean. None if the site makes no difference to the score.
+            the real code, 0 no better than the mean. None if the site makes no clear difference.
         rows: how many rows the scores are of: those that HE would score.
         warnings: reasons to doubt the result.
 
@@ -113,7 +114,7 @@ def interchange(
 
     Args:
         model: a torch module.
-        inputs, source: n rows each, in any form that `encode` takes. Positions are paired one by one.
+        inputs, source: n rows each, in any form that `encode` takes. Positions are paired in order.
         site: the name of one site.
         score: takes the model's output for all n rows, in order, and returns [n] numbers. By default it is
             the share of every head's decisions that are the source's. "next_token" is that at each run's own
@@ -140,17 +141,23 @@ def interchange(
             f"The site {site!r} has shape {tuple(base.codes.shape)} on inputs and "
             f"{tuple(donor.codes.shape)} on source. Pad both to one length."
         )
-    swapped = _swapped_values(base, donor)
+    codes, swapped, unequal_rows = _paired(base, donor)
 
     scorer = Scorer(score, base, reference=donor.original)
     original = scorer(base.original, "On inputs")
     on_source = scorer(donor.original, "On source")
     base.free_original()
     donor.free_original()
-    outputs = base.run_with(donor.codes, swapped, keep=True)
+    outputs = base.run_with(codes, swapped, keep=True)
     patched = scorer(outputs, "Patched")
 
     effect, noise = _share(patched, original, on_source, np.arange(len(base)), "inputs and source", "effect")
+    if unequal_rows:
+        effect = None
+        noise.append(
+            f"In {unequal_rows} of {len(base)} rows, inputs and source differ in length. Only the positions "
+            "that both have were swapped, so there is no effect. Pair rows of one length, or pass where=."
+        )
     return Interchange(
         original=float(original.mean()),
         patched=float(patched.mean()),
@@ -161,16 +168,23 @@ def interchange(
     )
 
 
-def _swapped_values(base: Patcher, donor: Patcher) -> Tensor:
-    """The values that come from the source: those that were chosen, but never its padding for a token."""
-    unpaired_rows = np.count_nonzero(count_by_row(base.chosen & (base.real != donor.real)))
-    if unpaired_rows:
-        base.warnings.append(
-            f"In {unpaired_rows} of {len(base)} rows, inputs and source have their padding at different "
-            "positions. Only those that are real in both were swapped, so effect understates what the site "
-            "carries. Pair rows of one length, or choose positions that both have with where=."
+def _paired(base: Patcher, donor: Patcher) -> tuple[Tensor, Tensor, int]:
+    """The source's codes in the inputs' positions, which values to swap, and how many rows lack some.
+
+    The first chosen position of a source goes to the first of its input, and so on. Padding is never paired
+    with a token.
+    """
+    into, out_of = base.chosen & base.real, donor.chosen & donor.real
+    both_padding = base.chosen & ~base.real & ~donor.real
+    unequal_rows = int(np.count_nonzero(count_by_row(into) != count_by_row(out_of)))
+    if not unequal_rows:
+        codes = donor.codes if into.equal(out_of) else donor.codes.masked_scatter(into, donor.codes[out_of])
+        return codes, into | both_padding, 0
+    if ((into != out_of) & base.real & donor.real).any():
+        raise InputError(
+            f"In {unequal_rows} rows, mask chooses unequally many positions of inputs and source."
         )
-    return base.chosen & (donor.real | ~base.real)
+    return donor.codes, (into & out_of) | both_padding, unequal_rows
 
 
 def causal_he(
@@ -239,7 +253,7 @@ def causal_he(
     unpatched = scorer(patcher.original, "Unpatched")
     patcher.free_original()
     problem = Problem(parts, patcher.whole, groups, operator=operator, test=test, seed=seed)
-    predicted, mean, scored = problem.predictions()
+    predicted, mean, scored = problem.sound_predictions()
 
     def scores_with(codes: np.ndarray, run: str) -> np.ndarray:
         """Of the scored rows, with `codes` in place of their own."""
@@ -265,15 +279,14 @@ def causal_he(
 def _share(
     value: np.ndarray, zero: np.ndarray, one: np.ndarray, group: np.ndarray, ends: str, name: str
 ) -> tuple[float | None, list[str]]:
-    """How far the mean of `value` lies from that of `zero` towards that of `one`, and any warning on it."""
+    """How far the mean of `value` lies from that of `zero` towards that of `one`, or why that is unknown."""
     gaps = one - zero
     if abs(gaps.mean()) <= 1e-6 * max(np.abs(one).mean(), np.abs(zero).mean()):
         return None, [f"The mean score is the same for {ends}, so {name} is undefined."]
     totals = np.bincount(group, gaps - gaps.mean())
-    notes = []
     if abs(gaps.sum()) < 2 * np.sqrt(np.square(totals).sum()):
-        notes.append(f"The mean scores for {ends} are within two standard errors, so {name} is mostly noise.")
-    return float((value - zero).mean() / gaps.mean()), notes
+        return None, [f"The mean scores for {ends} are within two standard errors, so there is no {name}."]
+    return float((value - zero).mean() / gaps.mean()), []
 
 
 def _frame(result: Result, names: Sequence[str]) -> "pd.DataFrame":

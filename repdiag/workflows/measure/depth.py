@@ -8,7 +8,7 @@ import numpy as np
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import attempt
-from repdiag.diagnostics.he.problem import Predictions, Problem
+from repdiag.diagnostics.he.problem import Problem
 from repdiag.runs.summary import Record
 from repdiag.workflows.measure.diagnostic import Options, kept_rows
 from repdiag.workflows.measure.he import transfer_record
@@ -23,9 +23,11 @@ def he_by_depth(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     parts = [part[rows] for part in codes.parts[site]]
     fit: dict[str, Any] = {"operator": options.operator, "holdout": options.holdout}
     # Where there is no fit, the record of HE itself says why.
-    predictions, _ = attempt(lambda: Problem(parts, whole, groups, seed=options.seed, **fit).predictions())
+    predictions, _ = attempt(
+        lambda: Problem(parts, whole, groups, seed=options.seed, **fit).sound_predictions()
+    )
     for level in np.unique(depth).tolist():
-        value = None if predictions is None else _he_over(depth == level, whole, predictions)
+        value = None if predictions is None else predictions.he(whole, depth == level)
         yield Record(column=f"he_depth_{level}", value=value, **fit, **_about(codes.depth, level))
 
 
@@ -40,13 +42,6 @@ def transfer_by_depth(codes: Codes, site: str, options: Options) -> Iterator[Rec
             column = f"he_transfer_depth_{level}"
             measured = transfer_record(column, codes, site, test, options, rows=test | shallower)
             yield replace(measured, **_about(codes.depth, level))
-
-
-def _he_over(rows: np.ndarray, whole: np.ndarray, predictions: Predictions) -> float | None:
-    scored = rows & predictions.scored
-    error = np.square(whole[scored] - predictions.whole[scored]).sum()
-    spread = np.square(whole[scored] - predictions.mean[scored]).sum()
-    return float(error / spread) if spread > 0 else None
 
 
 def _about(depth: np.ndarray, level: int) -> dict[str, Any]:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from repdiag.core.codes import Codes
-from repdiag.diagnostics.cka import cka
+from repdiag.diagnostics.cka import CKA, cka
 from repdiag.diagnostics.effective_rank import effective_rank
+from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.rows import compact, side_by_side
 from repdiag.diagnostics.topographic import topographic_similarity
 from repdiag.diagnostics.tree_reconstruction import tree_reconstruction_error
@@ -40,7 +41,13 @@ def alignment(codes: Codes, site: str, options: Options) -> Iterator[Record]:
         # As in HE, no part weighs more for its scale alone.
         spread = np.sqrt(narrowed.var(axis=0).sum())
         scaled_parts.append(narrowed / (spread or 1))
-    yield record("cka", lambda: cka(np.hstack(scaled_parts), whole, groups))
+    parts = np.hstack(scaled_parts)
+
+    def measurement() -> CKA:
+        combinations = read_groups(groups, len(parts), None).joining_copies([parts])
+        return cka(parts, whole, groups if combinations.has_parts else combinations.of_row)
+
+    yield record("cka", measurement)
 
 
 def rank(codes: Codes, site: str, options: Options) -> Iterator[Record]:

@@ -183,11 +183,37 @@ def test_rows_and_sources_of_unequal_length_each_have_their_own_last_token(side)
     inputs, source = padded([[1, 2, 3], [4]] * 4), padded([[5], [6, 7, 8]] * 4)
     result = repdiag.interchange(LastWord(), inputs, "code", source, score="next_token")
     assert (result.original, result.patched, result.source, result.warnings) == (0, 1, 1, ())
-    with pytest.warns(repdiag.RepdiagWarning, match="8 of 8 rows.*padding at different positions"):
+    with pytest.warns(repdiag.RepdiagWarning, match="8 of 8 rows.*differ in length"):
         result = repdiag.interchange(LastWord(), inputs, "tokens", source, score="next_token")
     assert result.output.argmax(dim=-1)[inputs["attention_mask"] > 0].all(), "padding was patched in"
+    assert result.effect is None
     with pytest.warns(repdiag.RepdiagWarning, match="score reads the output at padding"):
         repdiag.interchange(LastWord(), inputs, "code", source, score=lambda y: y[..., 5].sum(dim=1))
+
+
+def test_a_named_mask_pairs_the_sources_position_with_the_inputs():
+    class Tokens(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tokens = nn.Identity()
+
+        def forward(self, input_ids):
+            return self.tokens(one_hot(input_ids, 9).float())
+
+    ids, at = torch.arange(1, 9).reshape(2, 1, 4).expand(2, 6, 4), torch.eye(4, dtype=torch.bool)
+    inputs = {"input_ids": ids[0], "subject_mask": at[3].expand(6, 4)}
+    source = {"input_ids": ids[1], "subject_mask": at[1].expand(6, 4)}
+    options = {"site": "tokens", "mask": {"tokens": "subject_mask"}}
+    result = repdiag.interchange(Tokens(), inputs, source=source, **options)
+    assert result.output.argmax(dim=-1).tolist() == [[1, 2, 3, 6]] * 6
+    with pytest.raises(repdiag.InputError, match="unequally many"):
+        repdiag.interchange(Tokens(), inputs, source=source | {"subject_mask": ids[1] > 6}, **options)
+
+
+def test_causal_he_needs_rows_that_determine_the_operator():
+    left, right = torch.randn(2, 30, 40)
+    with pytest.raises(repdiag.InputError, match="too few to tell"):
+        repdiag.causal_he(nn.Sequential(nn.Identity()), left + right, "0", [left, right], groups="rows")
 
 
 def test_causal_he_takes_compositions():

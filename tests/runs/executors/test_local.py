@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from repdiag.runs.executors import local
 from repdiag.runs.executors.local import run_locally
 
 
@@ -68,6 +69,16 @@ def test_workers_end_with_a_script_that_has_no_main_guard(chore, tmp_path, until
     until(lambda: not any(alive(pid) for pid in starts("a") + starts("b")))
     assert sorted(path.name for path in Path(tmp_path).glob("*.saved")) == ["a.saved", "b.saved"] * saves
     assert not starts("c")
+
+
+def test_workers_save_where_no_signal_can_be_sent_to_them(chore, tmp_path, until, starts, monkeypatch):
+    monkeypatch.setattr(local, "_CAN_SEND_SIGTERM", False)
+    monkeypatch.setattr(subprocess.Popen, "terminate", subprocess.Popen.kill)  # as on Windows
+    ended = run_locally([chore("linger", "a"), chore("note", "b")], workers=2, threads=1)
+    next(ended)
+    until(lambda: starts("a"))
+    ended.close()
+    assert (tmp_path / "a.saved").exists()
 
 
 def test_a_gpu_that_runs_out_of_memory_goes_on_with_fewer_workers(chore, tmp_path, starts):

@@ -50,3 +50,12 @@ def test_slots_with_their_own_values_get_no_column_and_no_warning():
 def test_shared_values_in_one_order_say_what_is_needed():
     diagnosis = diagnose(codes(heldout=PAIRS["agent"] > PAIRS["patient"]))
     assert sum("add the same values in another order" in warning for warning in diagnosis.warnings) == 1
+
+
+def test_a_number_is_one_value_in_two_slots_only_if_its_code_is():
+    ids = np.array(list(itertools.product(range(6), repeat=2)))
+    first, second = np.random.default_rng(0).normal(size=(2, 6, 8))
+    for tables, is_shared in (((first, first), True), ((first, second), False), ([np.eye(6)] * 2, False)):
+        parts = [table[slot] for table, slot in zip(tables, ids.T, strict=True)]
+        frame = diagnose(Codes(parts, np.hstack(parts), ids), probes=False).to_frame()
+        assert ("binding" in frame) == is_shared

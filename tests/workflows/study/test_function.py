@@ -171,7 +171,7 @@ def test_an_ignored_seed_is_pointed_out(inline):
         repdiag.sweep({"task": "lab:ignores_seed", "seeds": [0, 1]}, progress=False)
 
 
-def test_an_edited_function_is_pointed_out(inline):
+def test_the_runs_of_an_edited_function_are_kept_only_on_request(inline):
     def train(config, out):
         __import__("lab").train(config, out)
 
@@ -180,8 +180,9 @@ def test_an_edited_function_is_pointed_out(inline):
     def train(config, out):
         __import__("lab").train({"noise": 1}, out)
 
-    with pytest.warns(RepdiagWarning, match="edited since it made 1 finished run"):
+    with pytest.raises(InputError, match="edited since it made 1 run"):
         repdiag.sweep({"task": train, "seeds": [0]}, progress=False)
+    repdiag.sweep({"task": train, "seeds": [0]}, progress=False, keep_runs=True)
     assert len(inline) == 1
 
 
