@@ -35,7 +35,7 @@ def shared_slots(groups: Groups, parts: Sequence[np.ndarray]) -> list[int]:
     """The slots that are known to share their values, where nobody has said so.
 
     A name in common shows it. A number does not, as digit 3 is not colour 3, unless `parts` give it the same
-    code in both slots, and that is more than the number itself or its one-hot.
+    code in both slots.
     """
     if not groups.has_parts:
         return []
@@ -44,19 +44,21 @@ def shared_slots(groups: Groups, parts: Sequence[np.ndarray]) -> list[int]:
         first_rows = np.unique(ids[groups.of_row], return_index=True)[1]
         codes.append(dict(zip(_comparable(names), part[first_rows], strict=True)))
 
-    def is_one_value(value: object, code: np.ndarray, other: np.ndarray) -> bool:
-        if isinstance(value, str):
-            return True
-        return (
-            np.count_nonzero(code) > 1 and code.shape == other.shape and np.allclose(code, other, atol=1e-4)
-        )
-
     shared = set()
     for first, second in itertools.combinations(range(len(codes)), 2):
         common = codes[first].keys() & codes[second].keys()
-        if common and all(is_one_value(value, codes[first][value], codes[second][value]) for value in common):
+        tables = (np.array([codes[slot][value] for value in common]) for slot in (first, second))
+        if any(isinstance(value, str) for value in common) or (common and _same_codes(*tables)):
             shared |= {first, second}
     return sorted(shared)
+
+
+def _same_codes(table: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two tables [values, d] agree in columns that hold more than a number or a one-hot."""
+    if table.shape != other.shape:
+        return False
+    agreed = table[:, np.isclose(table, other, atol=1e-4).all(axis=0) & (table != table[0]).any(axis=0)]
+    return agreed.shape[1] > 1 and len(np.unique(agreed)) > 2
 
 
 def read_orders(groups: Groups, names: Sequence[str], slots: Sequence[str | int] | None) -> Orders:

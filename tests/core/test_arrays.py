@@ -9,7 +9,7 @@ import scipy.sparse
 import torch
 
 import repdiag
-from repdiag import Codes, InputError, RepdiagWarning
+from repdiag import Codes, InputError
 from repdiag.core.arrays import as_matrix, require_same_order, resolution
 
 X = np.random.default_rng(0).integers(-8, 8, size=(12, 3)).astype(np.float32) / 4
@@ -92,14 +92,15 @@ def test_indexes_that_disagree(first, second, refused):
         lambda x, ids, mask: Codes([x, x], x, ids),
     ],
 )
-def test_every_function_points_out_indexes_in_another_order(call):
+def test_every_function_refuses_indexes_in_another_order(call):
     ids = pd.DataFrame([(a, b) for a in range(5) for b in range(5)], columns=["a", "b"])
     x, mask = pd.DataFrame(np.random.default_rng(0).normal(size=(25, 4))), ids["a"] == ids["b"]
-    assert not any("indexes" in sentence for sentence in call(x, ids, mask).warnings)
-    assert any("indexes" in sentence for sentence in call(x, ids[::-1], mask).warnings)
+    call(x, ids, mask)
+    with pytest.raises(InputError, match="different positions"):
+        call(x, ids[::-1], mask)
 
 
-def test_compositions_point_out_texts_in_another_order():
+def test_compositions_refuse_texts_in_another_order():
     table = pd.DataFrame({"a": ["red", "big"], "b": ["car", "dog"]})
-    with pytest.warns(RepdiagWarning, match=r"indexes of parts\[0\] and groups"):
+    with pytest.raises(InputError, match=r"indexes of parts\[0\] and groups"):
         repdiag.Compositions([table["a"], table["b"]], table["a"] + table["b"], table[::-1])

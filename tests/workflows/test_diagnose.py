@@ -145,7 +145,7 @@ def test_the_buffers_that_a_reset_keeps_are_among_the_warnings():
     assert any("kept the buffers 'average'" in sentence for sentence in found.warnings)
 
 
-def test_a_floor_that_templates_inflate_is_pointed_out():
+def test_a_floor_that_templates_would_inflate_is_withheld():
     ids = np.repeat(np.indices((8, 8)).reshape(2, -1).T, 4, axis=0)
     rng = np.random.default_rng(0)
     first, second, wordings = rng.normal(size=(3, 8, 30))
@@ -154,5 +154,6 @@ def test_a_floor_that_templates_inflate_is_pointed_out():
     codes = repdiag.Codes([np.eye(8)[column] for column in ids.T], wholes, ids)
     with pytest.warns(repdiag.RepdiagWarning):
         diagnosis = repdiag.diagnose(codes, probes=False)
-    (warning,) = [sentence for sentence in diagnosis.warnings if "The floor is above HE" in sentence]
+    (warning,) = [sentence for sentence in diagnosis.warnings if "There is no floor" in sentence]
     assert warning.startswith("At 'templates', HE")
+    assert diagnosis.to_frame()["floor"].isna().tolist() == [True, False]

@@ -13,7 +13,7 @@ from repdiag.diagnostics.he.operators.linear import Linear
 from repdiag.diagnostics.linalg import LARGE, solver
 from repdiag.diagnostics.rows import Rows, narrow, side_by_side
 
-_OUTSIDE = 0.01  # the share of a combination's parts that may lie outside the span of the fitting ones
+_OUTSIDE = 1e-4  # the share of a combination's parts that may lie outside the span of the fitting ones
 _TRIAL_COLUMNS = 16
 _TRIAL_FITS = 8
 _TRIAL_ROWS = 1024

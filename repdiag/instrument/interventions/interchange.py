@@ -134,7 +134,7 @@ def interchange(
     """
     run_options = RunOptions.from_keywords("interchange", {"batch_size": DEFAULT_BATCH_SIZE, **options})
     base = Patcher(model, inputs, site, run_options, where, keep=callable(score))
-    donor = Patcher(model, source, site, run_options, None, keep=callable(score))
+    donor = Patcher(model, source, site, run_options, where, keep=callable(score))
     same_rows({"inputs": base.codes, "source": donor.codes})
     if donor.codes.shape != base.codes.shape:
         raise InputError(
@@ -181,9 +181,7 @@ def _paired(base: Patcher, donor: Patcher) -> tuple[Tensor, Tensor, int]:
         codes = donor.codes if into.equal(out_of) else donor.codes.masked_scatter(into, donor.codes[out_of])
         return codes, into | both_padding, 0
     if ((into != out_of) & base.real & donor.real).any():
-        raise InputError(
-            f"In {unequal_rows} rows, mask chooses unequally many positions of inputs and source."
-        )
+        raise InputError(f"In {unequal_rows} rows, mask chooses unequally many positions on the two sides.")
     return donor.codes, (into & out_of) | both_padding, unequal_rows
 
 

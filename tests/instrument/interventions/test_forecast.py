@@ -237,7 +237,7 @@ def test_correct_in_another_order_or_with_gaps_is_noticed():
     correct = pd.Series(~PLANTED.numpy(), index=given.groups.index, dtype="boolean")
     for column in (correct, correct[HELDOUT.numpy()]):
         assert repdiag.forecast(Planted(), given, "code", parts=PARTS, correct=column).actual == 0.7
-        with pytest.warns(RepdiagWarning, match="indexes of correct and groups"):
+        with pytest.raises(InputError, match="indexes of correct and groups"):
             repdiag.forecast(Planted(), given, "code", parts=PARTS, correct=column.iloc[::-1])
     with pytest.warns(RepdiagWarning, match="missing for 9 of 30"):
         assert (
