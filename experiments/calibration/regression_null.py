@@ -114,6 +114,8 @@ def main() -> None:
     ]
     for seed, (name, test, scenario) in enumerate(cases, start=100):
         count = studies // 10 if scenario.effect else studies
+        if test is regress_without_seeds:  # its rate is the nearest to 7%, so it takes more to place
+            count *= 4
         print(f"{name:<30}{test.__name__:<24}{rate(test, scenario, count, seed):.1%}", flush=True)
 
 

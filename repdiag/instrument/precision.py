@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -16,7 +17,7 @@ def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[
 @contextlib.contextmanager
 def full_float32() -> Iterator[None]:
     """A context in which float32 keeps all its digits. By default CUDA's convolutions keep three, as TF32."""
-    backends = torch.backends
+    backends: Any = torch.backends
     with contextlib.ExitStack() as restore:
         try:
             convolutions, products = backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()

@@ -17,8 +17,8 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-_REPDIAG = Path(__file__).parents[2]
+_SITES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_INSTALLED = (*map(Path, _SITES), Path(__file__).parents[2])
 _MAIN_GUARD = "if __name__ == '__main__':"
 
 
@@ -58,7 +58,7 @@ def _of_module(name: str, path: Sequence[str], seen: set[object]) -> Iterator[st
             return
         folders = list(spec.submodule_search_locations or ())
         file = Path(spec.origin or "")
-        if file in seen or file.suffix != ".py" or any(map(file.is_relative_to, (*_INSTALLED, _REPDIAG))):
+        if file in seen or file.suffix != ".py" or not set(file.parents).isdisjoint(_INSTALLED):
             continue
         seen.add(file)
         package = words[:depth] if folders else words[: depth - 1]
