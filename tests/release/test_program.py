@@ -19,6 +19,10 @@ def recorded(name):
 @pytest.mark.filterwarnings("ignore")
 def test_every_figure_is_the_releases(program, program_2, tmp_path, blank_figures, no_workers):
     expected = recorded("figures.json") | recorded("figures-2.json")
+    # The releases gave a floor above HE here, and so an interaction below 0.
+    site = "diagnose codes.untrained.early"
+    expected |= dict.fromkeys([f"{site}.floor", f"{site}[floor].1"], expected[f"{site}.value"])
+    expected |= dict.fromkeys([f"{site}.interaction", f"{site}[interaction].1"], 0)
     found = program.run(tmp_path) | program_2.run(tmp_path)
     assert not expected.keys() - found.keys()
     for name, value in expected.items():

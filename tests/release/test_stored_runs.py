@@ -57,15 +57,25 @@ def test_a_users_run_opens_whole_and_measures_the_same(stored, kind, steps):
     assert_measures_the_same(run)
 
 
+def corrected_columns(saved):
+    """What the releases got wrong: a floor above HE, and transfer to nodes that no fit could determine."""
+    interactions = [record["value"] for record in saved["records"] if record["kind"] == "interaction"]
+    return {"he_transfer_depth_2", *(["floor", "interaction"] if min(interactions, default=0) < 0 else [])}
+
+
 def assert_measures_the_same(run):
     saved, files = run.summary, contents(run.path)
     assert all(len(run.codes(step, composition=name)) for step in run.steps for name in run.compositions)
     analysis = repdiag.analyze(run)
     assert analysis.report.stat().st_size > 10_000
     assert analysis.summary["outcomes"] == saved["outcomes"]
-    assert_kept(saved["diagnostics"], analysis.summary["diagnostics"])
+    corrected = corrected_columns(saved)
+    diagnostics = {name: value for name, value in saved["diagnostics"].items() if name not in corrected}
+    assert_kept(diagnostics, analysis.summary["diagnostics"])
     identity = {"kind", "composition", "site", "operator", "holdout", "step", "label", "images"}
     for record in saved["records"]:
+        if record.get("column") in corrected:
+            continue
         same = {key: record[key] for key in identity & record.keys()}
         again = next(other for other in analysis.summary["records"] if same.items() <= other.items())
         # A probe is fitted in float32. On another kind of CPU the release, too, flips a near tie in 480 rows.

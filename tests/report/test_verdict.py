@@ -106,7 +106,10 @@ def test_binding_is_stated_where_slots_share_their_values(tmp_path, blank_figure
     ids = IDS % 5
     left, right = (np.eye(10)[column] for column in ids.T)
     run, summary = measured(
-        tmp_path, code(parts=[left + right] if bag else [left, right]), code(noise=9), ids
+        tmp_path,
+        code(parts=[left + right] if bag else [left, right]),
+        code(noise=9),
+        np.array(list("abcde"))[ids],
     )
     document, figures = run_document(run, summary), summary.diagnostics
     text = " ".join(document.opening)

@@ -155,7 +155,7 @@ def test_failure_auc_leaves_out_combinations_with_an_untrained_part(tmp_path):
 
 def test_a_doubt_about_transfer_he_reaches_the_user(tmp_path):
     codes = Codes(*synthetic(), IDS, heldout=np.arange(len(IDS)) % 4 == 0)
-    with pytest.warns(RepdiagWarning, match="Transfer HE: 36 combinations have rows both inside and outside"):
+    with pytest.warns(RepdiagWarning, match="Transfer HE: Not measured: Every combination in test"):
         assert "Read the warnings" in repdiag.analyze(save(tmp_path, codes)).sentences[-1]
 
 

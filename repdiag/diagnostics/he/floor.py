@@ -12,8 +12,8 @@ from scipy.special import fdtr
 from repdiag.diagnostics.rows import side_by_side
 
 SAME_IN_EVERY_GROUP = (
-    "There is no floor: every combination's rows differ in the same ways, as with a fixed set of wordings, "
-    "and that is no noise. Make the wording a part."
+    "There is no floor: the combinations' means vary less than noise in their rows would make them. If each "
+    "has the same set of wordings, that is no noise: make the wording a part."
 )
 _PAIRS = 128
 _BEYOND_CHANCE = 1e-4

@@ -28,6 +28,8 @@ from repdiag.diagnostics.rows import Lookup, Rows, compact, narrow
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_FLOOR_OVER_HE = 1.1  # a smaller excess passes for chance
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class HomomorphismError(Result):
@@ -189,9 +191,11 @@ def homomorphism_error(
         what = "ids in each slot" if holdout == "parts" else "groups"
         notes.append(f"There is no interval: it needs {FEWEST_FOR_INTERVAL} scored {what}, not {unit_count}.")
     floor = None if unknown else errors.floor()
-    if floor is not None and errors.noise_cancels():
+    if floor is not None and (floor > _FLOOR_OVER_HE * errors.he + 1e-12 or errors.noise_cancels()):
         floor = None
         notes.append(SAME_IN_EVERY_GROUP)
+    if floor is not None:
+        floor = min(floor, errors.he)
     return HomomorphismError(
         value=np.nan if unknown else errors.he,
         ci=ci,
@@ -243,12 +247,12 @@ class _Errors:
         self.he = float(total_error / self._total_spread)
 
     def floor(self) -> float | None:
-        """The residuals' unbiased variance within groups, on HE's scale, and at most HE."""
+        """The residuals' unbiased variance within groups, on HE's scale."""
         rows, groups = self._scored_rows.sum(), self._scored.sum()
         if rows == groups:
             return None
         within = max(0.0, self._error.sum() - self._group_error.sum())
-        return min(self.he, float(rows / (rows - groups) * within / self._total_spread))
+        return float(rows / (rows - groups) * within / self._total_spread)
 
     def noise_cancels(self) -> bool:
         return noise_cancels(self._along_noise[self._scored_rows], self._groups.of_row[self._scored_rows])
