@@ -103,13 +103,14 @@ def test_a_high_floor_is_not_taken_for_a_lack_of_composition(tmp_path):
 
 @pytest.mark.parametrize("bag", [True, False])
 def test_binding_is_stated_where_slots_share_their_values(tmp_path, blank_figures, bag):
-    ids = IDS % 5
+    ids, embeddings = IDS % 5, np.random.default_rng(0).normal(size=(5, 8))
     left, right = (np.eye(10)[column] for column in ids.T)
     run, summary = measured(
         tmp_path,
         code(parts=[left + right] if bag else [left, right]),
         code(noise=9),
-        np.array(list("abcde"))[ids],
+        ids,
+        values=embeddings,
     )
     document, figures = run_document(run, summary), summary.diagnostics
     text = " ".join(document.opening)

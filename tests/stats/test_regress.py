@@ -69,7 +69,7 @@ def test_calibration():
     null = runpy.run_path(str(Path(__file__).parents[2] / "experiments/calibration/regression_null.py"))
     for test in (null["regress"], null["compare"]):
         assert null["rate"](test, null["SCENARIOS"]["All three"], 20) <= 0.2
-        assert null["rate"](test, null["SCENARIOS"]["A real effect"], 3) == 1
+        assert null["rate"](test, null["Scenario"](effect=-3), 2) == 1
 
 
 def test_names_and_units_do_not_matter(runs):

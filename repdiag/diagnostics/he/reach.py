@@ -16,6 +16,7 @@ from repdiag.diagnostics.rows import Rows, narrow, side_by_side
 _OUTSIDE = 1e-4  # the share of a combination's parts that may lie outside the span of the fitting ones
 _TRIAL_COLUMNS = 16
 _TRIAL_FITS = 8
+_TRIAL_GROUPS = 100
 _TRIAL_ROWS = 1024
 
 
@@ -65,7 +66,8 @@ def linear_code_he(rows: Rows, plan: FoldPlan) -> float:
     scale = ridge.standardize(sample(np.arange(len(rows.group)), _TRIAL_ROWS), rows.widths)[2]
     weights = scale[:, None] * rng.standard_normal((width, _TRIAL_COLUMNS))
     error = spread = 0.0
-    for number in rng.permutation(len(plan.fits))[: 1 if width > LARGE else _TRIAL_FITS]:
+    one_is_enough = width > LARGE or plan.fits[0].scored.sum() >= _TRIAL_GROUPS
+    for number in rng.permutation(len(plan.fits))[: 1 if one_is_enough else _TRIAL_FITS]:
         fit = plan.fits[number]
         x = sample(rows.index(fit.train), _TRIAL_ROWS + 2 * width)
         new_x = sample(rows.index(fit.scored), _TRIAL_ROWS)
