@@ -69,7 +69,9 @@ class Problem:
         test: ArrayLike | None = None,
         seed: int = 0,
         device: Any = None,
+        with_undetermined: bool = False,
     ) -> None:
+        """with_undetermined: whether to predict even the groups that their fitting ones do not determine."""
         require_choice("operator", operator, OPERATORS)
         require_choice("holdout", holdout, HOLDOUTS)
         require_seed(seed)
@@ -90,7 +92,8 @@ class Problem:
         if holdout == "parts" and len(self.parts) > 1:
             self.plan = plan_parts(self.groups, test_groups, seed)
         elif test_groups is None:
-            self.plan = self._determined(plan_combinations(self.groups, seed))
+            plan = plan_combinations(self.groups, seed)
+            self.plan = plan if with_undetermined else self._determined(plan)
         else:
             is_fitted_on = np.zeros(len(self.groups), bool)
             is_fitted_on[self.groups.of_row] = np.isin(undivided, undivided[self.fitting])

@@ -1,6 +1,7 @@
 """The forecast by the operator: a row is expected to be right if it keeps its decisions with that code."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,9 +34,9 @@ def forecast_by_operator(
     predicted, scored = whole.astype(float), np.zeros_like(trained)
     predicted[heldout] = fitted.operator([part[heldout] for part in codes.parts[site]])
     arrays = fitted.parts, whole[trained], codes.groups[trained]
-    left_out, _ = attempt(
-        lambda: Problem(*arrays, operator=fitted.operator.operator, seed=seed).predictions()
-    )
+    # A thin split leaves held-out rows undetermined too, so the operator is tried on the like of those
+    settings: dict[str, Any] = {"operator": fitted.operator.operator, "seed": seed, "with_undetermined": True}
+    left_out, _ = attempt(lambda: Problem(*arrays, **settings).predictions())
     if left_out is not None:
         scored[trained] = left_out.scored
         predicted[scored] = left_out.whole[left_out.scored]
