@@ -11,7 +11,7 @@ from repdiag.core.progress import working
 from repdiag.diagnostics.estimates import named_answers, part_values
 from repdiag.diagnostics.he.operators import OPERATORS
 from repdiag.diagnostics.he.problem import HOLDOUTS
-from repdiag.diagnostics.he.warnings import too_exact
+from repdiag.diagnostics.he.warnings import TOO_EXACT
 from repdiag.diagnostics.linalg import choose_device, computing_on
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.observe import Observer, check_untrained, require_alike
@@ -175,8 +175,9 @@ def _title(record: Record) -> str:
 
 def _warnings(record: Record) -> list[str]:
     # Being nearly linear is what an untrained network is there to show, and no cause for a warning.
-    expected = record.kind == "he_untrained" and record.value is not None
-    sentences = [w for w in record.warnings if not (expected and w in too_exact(record.value or 0))]
+    if record.kind == "he_untrained" and record.value is not None and record.value < TOO_EXACT:
+        return []
+    sentences = list(record.warnings)
     if record.kind == "he" and (he := record.result) and len(he.unsupported) > len(he.by_group):
         sentences.append(
             f"{len(he.unsupported)} of {len(he.unsupported) + len(he.by_group)} combinations are not scored, "

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 
 _FEWEST_TO_FIT = 3  # one group to score, and two to choose a penalty between
-NO_INTERVAL = "an interval needs"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -137,6 +136,7 @@ def probe_with(
     test: ArrayLike | None,
     seed: int,
     controls: bool,
+    expects_interval: bool = True,
 ) -> Probe:
     """`probe`, with a classifier that probes for other labels on the same codes may share."""
     rng = np.random.default_rng(seed)
@@ -172,7 +172,8 @@ def probe_with(
     else:
         baseline, ci = float(np.bincount(y).max() / len(y)), accuracy_interval(y == predicted, units)
     if len(scored_groups) < FEWEST_GROUPS:
-        notes.append(f"Only {len(scored_groups)} groups were scored; {NO_INTERVAL} {FEWEST_GROUPS}.")
+        if expects_interval:
+            notes.append(f"Only {len(scored_groups)} groups were scored; an interval needs {FEWEST_GROUPS}.")
     elif ci is None:
         notes.append("labels is the same in all groups but one, so there is no interval.")
     notes += checks.below_chance(metric, score, ci, y, predicted)

@@ -1,6 +1,5 @@
 """A linear probe for each label."""
 
-import dataclasses
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from repdiag.core.codes import Codes
 from repdiag.diagnostics.probes.large import LargeClassifier
-from repdiag.diagnostics.probes.probe import NO_INTERVAL, probe_with
+from repdiag.diagnostics.probes.probe import probe_with
 from repdiag.runs.summary import Record
 from repdiag.workflows.measure.diagnostic import Options, kept_rows, record
 
@@ -21,12 +20,8 @@ def probes(codes: Codes, site: str, options: Options) -> Iterator[Record]:
 
 def transfer(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     """Probes that are scored on the held-out rows, if there are any, and fitted on the others."""
-    if not codes.heldout.any():
-        return
-    for measured in _each_label("probe_transfer", codes, site, slice(None), codes.heldout, options):
-        # Few combinations are ever held out, so the lack of an interval goes without saying.
-        warnings = tuple(sentence for sentence in measured.warnings if NO_INTERVAL not in sentence)
-        yield dataclasses.replace(measured, warnings=warnings)
+    if codes.heldout.any():
+        yield from _each_label("probe_transfer", codes, site, slice(None), codes.heldout, options)
 
 
 def _each_label(
@@ -42,6 +37,7 @@ def _each_label(
         "test": test,
         "controls": options.controls,
         "seed": options.seed,
+        "expects_interval": test is None,  # few combinations are ever held out
     }
     for label, values in codes.labels.items():
         target = "numbers" if values.dtype.kind == "f" else "classes"
