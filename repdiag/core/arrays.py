@@ -1,4 +1,4 @@
-"""Turn whatever users pass (NumPy, torch on any device, pandas, sparse, lists) into checked NumPy arrays."""
+"""Turn whatever users pass (NumPy, torch on any device, frames, sparse, lists) into checked NumPy arrays."""
 
 import itertools
 import sys
@@ -20,6 +20,31 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def as_pandas(value: Any) -> Any:
+    """A polars or Arrow frame or column as the pandas one. Anything else is returned as it is."""
+    if type(value).__module__.partition(".")[0] not in ("polars", "pyarrow"):
+        return value
+    import narwhals
+    import pandas as pd
+
+    def converted(column: Any) -> pd.Series:
+        # NumPy would make floats of the integers beside a missing value, and large ones would merge
+        as_objects = column.dtype.is_nested() or (column.null_count() and not column.dtype.is_float())
+        values = pd.Series(column.to_list(), dtype=object) if as_objects else pd.Series(column.to_numpy())
+        if column.dtype in (narwhals.Categorical, narwhals.Enum):
+            values = values.astype("category")
+        return values.rename(column.name or None)
+
+    frame = narwhals.from_native(value, allow_series=True, pass_through=True)
+    if isinstance(frame, narwhals.LazyFrame):
+        frame = frame.collect()
+    if isinstance(frame, narwhals.DataFrame):
+        return pd.DataFrame({name: converted(frame[name]) for name in frame.columns})
+    if isinstance(frame, narwhals.Series):
+        return converted(frame)
+    return value.to_pandas() if hasattr(value, "to_pandas") else value  # Arrow's arrays and record batches
+
+
 def to_numpy(value: ArrayLike, name: str, *, objects: bool = False) -> np.ndarray:
     """`value` as a dense NumPy array, if possible without a copy. Floats that NumPy lacks become float32.
 
@@ -27,6 +52,7 @@ def to_numpy(value: ArrayLike, name: str, *, objects: bool = False) -> np.ndarra
     """
     if is_tensor(value):
         return _tensor_to_numpy(value, name)
+    value = as_pandas(value)
     if np.ma.isMaskedArray(value):
         masked = np.count_nonzero(value.mask)
         if masked:
@@ -65,6 +91,7 @@ def _tensor_to_numpy(tensor: Any, name: str) -> np.ndarray:
 
 def _unboxed(value: ArrayLike, name: str) -> np.ndarray:
     """`to_numpy`, also for numbers held as objects: nullable or mixed columns, or a column of vectors."""
+    value = as_pandas(value)
     array = to_numpy(value, name)
     if array.dtype.kind != "O" or array.size == 0 or array.ndim == 0:
         return array

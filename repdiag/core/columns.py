@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
+from repdiag.core.arrays import ArrayLike, as_pandas, same_rows, to_numpy
 from repdiag.core.errors import InputError
 
 
 def named_columns(table: Any) -> list[tuple[Any, Any]]:
     """(name, column) pairs of a mapping, DataFrame, MultiIndex or record array; of anything else, none."""
+    table = as_pandas(table)
     if isinstance(table, Mapping) or (hasattr(table, "iloc") and table.ndim == 2):
         return list(table.items())
     if hasattr(table, "levels") and None not in table.names:
@@ -42,11 +43,22 @@ def is_categorical(values: ArrayLike) -> bool:
     """Whether pandas marks this one column as classes, whatever the type of its values."""
     columns = named_columns(values)
     column = columns[0][1] if columns else values
-    return str(getattr(column, "dtype", "")) == "category"
+    return str(getattr(as_pandas(column), "dtype", "")) == "category"
+
+
+def column_objects(column: ArrayLike, name: str) -> np.ndarray:
+    """A column with each value as the object that it is, so that a date reads the same in every table."""
+    column = as_pandas(column)
+    if getattr(getattr(column, "dtype", None), "kind", None) in ("M", "m"):
+        import pandas as pd
+
+        column = pd.Series(column)
+    return column.to_numpy(object) if hasattr(column, "iloc") else to_numpy(column, name, objects=True)
 
 
 def as_table(values: ArrayLike, name: str) -> np.ndarray:
     """Ids as an array in which each keeps its own type. A column of equally long tuples becomes [n, k]."""
+    values = as_pandas(values)
     columns = named_columns(values)
     if columns:
         arrays = {f"{name}[{key!r}]": as_column(column, f"{name}[{key!r}]") for key, column in columns}

@@ -30,7 +30,8 @@ class CellAccuracy(Result):
 
     Attributes:
         seen, heldout: the share of right answers on each side.
-        gap: `seen` − `heldout`.
+        gap: `seen` − `heldout`. With no held-out row, it and `heldout` are None, and so are their intervals.
+        worst, worst_cell: the lowest accuracy of any cell, and that cell.
         seen_ci, heldout_ci, gap_ci: intervals for new examples of these very cells.
         gap_ci_cells: the gap's interval for other cells like these, which is wider where cells differ.
             None with fewer than 3 cells on a side.
@@ -47,11 +48,13 @@ class CellAccuracy(Result):
 
     seen: float
     seen_ci: Interval
-    heldout: float
-    heldout_ci: Interval
-    gap: float
-    gap_ci: Interval
+    heldout: float | None
+    heldout_ci: Interval | None
+    gap: float | None
+    gap_ci: Interval | None
     gap_ci_cells: Interval | None
+    worst: float
+    worst_cell: Cell
     factors: tuple[str, ...] = field(repr=False)
     warnings: tuple[str, ...]
     _rows: tuple[tuple[Cell, bool, int, int], ...] = field(repr=False)
@@ -74,8 +77,8 @@ class CellAccuracy(Result):
         )
 
 
-def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike) -> CellAccuracy:
-    """Each cell's accuracy and the seen-to-held-out gap, from one row for each test example.
+def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike | None = None) -> CellAccuracy:
+    """Each cell's accuracy, the worst cell and the seen-to-held-out gap, from one row for each test example.
 
     Every row weighs the same. Intervals are Wilson's for a share and Newcombe's for the gap.
 
@@ -83,7 +86,7 @@ def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike) ->
         factors: a DataFrame, a mapping of columns, or an [n, k] array.
         correct: [n] booleans, true where the model was right.
         heldout: [n] booleans that are true in held-out cells, or a list of those cells. The other rows are
-            fresh examples of training cells.
+            fresh examples of training cells. Leave it out if no cell is held out, as where some are rare.
 
     Returns:
         A `CellAccuracy`.
@@ -96,7 +99,7 @@ def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike) ->
     """
     table = as_factors(factors)
     right = as_mask(correct, "correct", len(table.codes))
-    held = heldout_rows(table, heldout)
+    held = heldout_rows(table, heldout, may_be_none=True)
     require_heldout_order(heldout, factors=factors, correct=correct)
     notes = split_warnings(Sides.of(table, held))
 
@@ -109,15 +112,20 @@ def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike) ->
     for key, size, hit in zip(keys.tolist(), sizes.tolist(), hits.tolist(), strict=True):
         rows.append((table.values(cells[key // 2]), key % 2 == 1, size, round(hit)))
 
-    seen, unseen = float(right[~held].mean()), float(right[held].mean())
+    seen = float(right[~held].mean())
     seen_ci = wilson(right[~held].sum(), (~held).sum())
-    unseen_ci = wilson(right[held].sum(), held.sum())
-    gap = seen - unseen
-    gap_ci = (
-        gap - math.hypot(seen - seen_ci[0], unseen_ci[1] - unseen),
-        gap + math.hypot(seen_ci[1] - seen, unseen - unseen_ci[0]),
-    )
-    sides = [(hits[side], sizes[side]) for side in (~is_heldout, is_heldout)]
+    unseen = unseen_ci = gap = gap_ci = gap_ci_cells = None
+    if held.any():
+        unseen = float(right[held].mean())
+        unseen_ci = wilson(right[held].sum(), held.sum())
+        gap = seen - unseen
+        gap_ci = (
+            gap - math.hypot(seen - seen_ci[0], unseen_ci[1] - unseen),
+            gap + math.hypot(seen_ci[1] - seen, unseen - unseen_ci[0]),
+        )
+        sides = [(hits[side], sizes[side]) for side in (~is_heldout, is_heldout)]
+        gap_ci_cells = _across_cells(sides, gap, gap_ci)
+    accuracies = hits / sizes
     return CellAccuracy(
         seen=seen,
         seen_ci=seen_ci,
@@ -125,7 +133,9 @@ def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike) ->
         heldout_ci=unseen_ci,
         gap=gap,
         gap_ci=gap_ci,
-        gap_ci_cells=_across_cells(sides, gap, gap_ci),
+        gap_ci_cells=gap_ci_cells,
+        worst=float(accuracies.min()),
+        worst_cell=rows[accuracies.argmin()][0],
         factors=table.names,
         warnings=warn(notes),
         _rows=tuple(rows),

@@ -2,13 +2,13 @@
 
 import functools
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, require_same_order
+from repdiag.core.arrays import ArrayLike, as_pandas, require_same_order
 from repdiag.core.columns import as_mask
 from repdiag.core.errors import InputError, suggest
 from repdiag.diagnostics.factors.determined import determined
@@ -67,20 +67,23 @@ class Sides:
         return tuple(self.grid.values(codes) for codes in self.grid.codes[mask].tolist())
 
 
-def heldout_rows(table: FactorTable, heldout: ArrayLike) -> np.ndarray:
+def heldout_rows(table: FactorTable, heldout: ArrayLike, *, may_be_none: bool = False) -> np.ndarray:
     """The mask of held-out rows, from such a mask or from a list of cells."""
+    if may_be_none and (heldout is None or (isinstance(heldout, Sized) and not len(heldout))):
+        return np.zeros(len(table.codes), bool)
     if isinstance(heldout, numbers.Real):
         raise InputError(
             f"heldout must be one true or false for each row, or a list of cells, but is {heldout!r}. "
             "To hold out a share or a number of cells, make the split with split_factors."
         )
+    heldout = as_pandas(heldout)
     if isinstance(heldout, Iterable) and not hasattr(heldout, "__len__"):
         heldout = list(heldout)
     if _is_mask(heldout, len(table.codes)):
         mask = as_mask(heldout, "heldout", len(table.codes))
     else:
         mask = _rows_of_cells(table, as_cells(heldout, table.names, "heldout"))
-    if mask.all() or not mask.any():
+    if mask.all() or not (mask.any() or may_be_none):
         raise InputError(
             f"heldout is true for {int(mask.sum())} of {len(mask)} rows. "
             "Pass the rows of both sides, with true for the held-out ones."

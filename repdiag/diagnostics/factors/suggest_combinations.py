@@ -13,7 +13,7 @@ from repdiag.core.plots import COLOURS
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.design import choose, design_rows
 from repdiag.diagnostics.factors.determined import determined
-from repdiag.diagnostics.factors.table import Cell, FactorTable, as_cells, as_factors, cell_name
+from repdiag.diagnostics.factors.table import Cell, FactorTable, as_cells, as_factors, cell_name, id_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -113,6 +113,11 @@ def suggest_combinations(
     trained = table.cells()[0]
     require_same_order(factors=factors)
     notes = []
+    for factor in id_columns(table.codes):
+        notes.append(
+            f"{table.names[factor]!r} has another value in nearly every row. If it names the rows and is no "
+            "factor, leave it out."
+        )
 
     if candidates is None:
         offered = _untrained(table, trained, "candidates")

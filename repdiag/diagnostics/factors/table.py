@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, same_rows
-from repdiag.core.columns import as_column, as_table, by_name, column_names, named_columns
+from repdiag.core.arrays import ArrayLike, as_pandas, same_rows
+from repdiag.core.columns import as_column, as_table, by_name, column_names, column_objects, named_columns
 from repdiag.core.errors import InputError
 from repdiag.diagnostics.factors.values import value_positions
 
 Cell = tuple[Any, ...]
+_ROWS_TO_SHOW_IDS = 50
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class FactorTable:
         return np.stack([value_positions(levels, named) for levels, named in columns], axis=1)
 
 
-def factor_columns(factors: ArrayLike, name: str = "factors") -> dict[str, np.ndarray]:
+def _given_columns(factors: ArrayLike, name: str) -> dict[str, Any]:
     """The columns of a DataFrame, a mapping of columns, or an [n, k] array, whose are called "factor k"."""
     given = named_columns(factors)
     if not given and not isinstance(factors, Mapping):
@@ -53,7 +54,13 @@ def factor_columns(factors: ArrayLike, name: str = "factors") -> dict[str, np.nd
                 f"but its shape is {rows.shape}."
             )
         given = [(f"factor {k}", column) for k, column in enumerate(rows.T)]
-    columns = {key: as_column(column, f"{name}[{key!r}]") for key, column in by_name(given, name).items()}
+    return by_name(given, name)
+
+
+def factor_columns(factors: ArrayLike, name: str = "factors") -> dict[str, np.ndarray]:
+    """The table's columns by name, each as numbers or as text."""
+    given = _given_columns(factors, name)
+    columns = {key: as_column(column, f"{name}[{key!r}]") for key, column in given.items()}
     if not columns or not same_rows({f"{name}[{key!r}]": column for key, column in columns.items()}):
         raise InputError(f"{name} is empty. It needs a column for each factor and a row for each example.")
     return columns
@@ -61,18 +68,43 @@ def factor_columns(factors: ArrayLike, name: str = "factors") -> dict[str, np.nd
 
 def as_factors(factors: ArrayLike, name: str = "factors") -> FactorTable:
     """The user's table of factors, with each factor's values numbered in sorted order."""
-    columns = factor_columns(factors, name)
+    given = _given_columns(factors, name)
     levels, codes = [], []
-    for column in columns.values():
-        values, positions = np.unique(column, return_inverse=True)
-        levels.append(tuple(values.tolist()))
+    for key, column in factor_columns(given, name).items():
+        values, first_rows, positions = np.unique(column, return_index=True, return_inverse=True)
+        if values.dtype.kind == "U":  # dates, bins and mixed values are sorted as text, but come back whole
+            levels.append(original_values(values, column_objects(given[key], name).ravel()[first_rows]))
+        else:
+            levels.append(values)
         codes.append(positions)
-    return FactorTable(tuple(columns), tuple(levels), np.stack(codes, axis=1))
+    plain_levels = tuple(tuple(values.tolist()) for values in levels)
+    return FactorTable(tuple(given), plain_levels, np.stack(codes, axis=1))
+
+
+def original_values(values: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """The user's `objects` where the numbers or texts that stand for them, `values`, do not equal them."""
+    is_hashable = all(isinstance(value, Hashable) for value in objects)
+    if objects.dtype.kind != "O" or not is_hashable or values.tolist() == objects.tolist():
+        return values
+    return objects
+
+
+def id_columns(codes: np.ndarray) -> list[int]:
+    """The factors of [n, k] codes that seem to name rows: new in nearly each, where the others repeat."""
+    rows, factors = codes.shape
+    if rows < _ROWS_TO_SHOW_IDS or factors < 2:
+        return []
+    is_unique = codes.max(axis=0) >= 0.9 * rows
+    if not is_unique.any() or is_unique.all():
+        return []
+    other_cells = len(np.unique(codes[:, ~is_unique], axis=0))
+    return np.flatnonzero(is_unique).tolist() if 2 * other_cells <= rows else []
 
 
 def as_cells(cells: Any, names: Sequence[str], name: str) -> list[Cell]:
     """Cells given as tuples, as {factor: value} mappings, or as a table's rows. Names come before order."""
     form = f"{name} must list one or more cells, each with a value for {', '.join(map(repr, names))}"
+    cells = as_pandas(cells)
     if hasattr(cells, "columns"):
         cells = cells.to_dict("records")
     elif not isinstance(cells, Mapping):

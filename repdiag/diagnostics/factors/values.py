@@ -32,7 +32,7 @@ def value_positions(known: Sequence[Any], named: Sequence[Any]) -> np.ndarray:
 
 def near_twins(values: Sequence[Any]) -> list[tuple[float, float]]:
     """The neighbours among sorted values that seem to be one number, rounded in two ways."""
-    if len(values) < 2 or not isinstance(values[0], float):
+    if len(values) < 2 or not all(isinstance(value, float) for value in values):
         return []
     floats = np.array(values)
     finite = floats[np.isfinite(floats)]

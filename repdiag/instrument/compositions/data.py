@@ -8,7 +8,7 @@ import numpy as np
 
 from repdiag.core.arrays import ArrayLike, require_same_order, same_rows
 from repdiag.core.codes import Codes
-from repdiag.core.columns import as_heldout, as_table
+from repdiag.core.columns import as_heldout, as_table, named_columns
 from repdiag.core.errors import InputError, require_count
 from repdiag.instrument.compositions.part_sites import PartSite
 from repdiag.instrument.compositions.phrases import locate, read_texts, split
@@ -116,7 +116,7 @@ class Compositions:
                 f"parts must have a column of texts for each part, but is a {type(parts).__name__}."
             )
         else:
-            named = dict(parts.items()) if hasattr(parts, "items") else {}
+            named = dict(named_columns(parts))
             columns = [read_texts(c, f"parts[{k!r}]") for k, c in named.items() or enumerate(parts)]
             same_rows({"phrases": texts} | {f"parts[{k}]": column for k, column in enumerate(columns)})
             if part_names is None and named:

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from repdiag.core.arrays import as_pandas
 from repdiag.core.errors import InputError
 from repdiag.instrument.compositions.spans import Span
 
 
 def read_texts(values: Any, name: str) -> list[str]:
     """A list or a column of texts, none of them missing or blank."""
+    values = as_pandas(values)
     if (
         isinstance(values, str | Mapping | set)
         or hasattr(values, "columns")
