@@ -5,35 +5,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order
+from repdiag.core.arrays import ArrayLike, as_matrix, index_warnings
 from repdiag.core.columns import column_names
-from repdiag.core.errors import InputError, require_seed, warn
+from repdiag.core.errors import InputError, collecting, require_seed, warn
 from repdiag.core.progress import working
 from repdiag.diagnostics.adaptation import warnings
-from repdiag.diagnostics.adaptation.answers import Decoded, decode
-from repdiag.diagnostics.adaptation.candidates import Candidates, read_candidates
-from repdiag.diagnostics.adaptation.decoder import fit_decoder
-from repdiag.diagnostics.adaptation.inputs import (
-    principal_components,
-    read_new_codes,
-    read_values,
-    row_index,
-    unit_rows,
-)
+from repdiag.diagnostics.adaptation.candidates import Candidates
+from repdiag.diagnostics.adaptation.estimate import corrected_chances, hidden_share, why_no_estimate
+from repdiag.diagnostics.adaptation.fallback import fallback_sentence, likely_harm
+from repdiag.diagnostics.adaptation.inputs import Values, read_new_codes, read_values, row_index
+from repdiag.diagnostics.adaptation.labelled import read_labels
+from repdiag.diagnostics.adaptation.learning import Learnt, learn
 from repdiag.diagnostics.adaptation.result import Adaptation
-from repdiag.diagnostics.adaptation.signs import displacement, left_out_accuracy
-from repdiag.diagnostics.adaptation.spies import absent_combinations, handicap, send_spies
-from repdiag.diagnostics.adaptation.spot_check import checking_order, spot_check
+from repdiag.diagnostics.adaptation.spot_check import checking_order
+from repdiag.diagnostics.adaptation.worst_group import FEWEST_ROWS, WorstGroup
+from repdiag.diagnostics.factors.table import cell_name
 from repdiag.diagnostics.threads import threads_for
-
-CHECKS = (
-    "interaction",
-    "left_out_accuracy",
-    "recognised_spies",
-    "recognised_answers",
-    "unfamiliar_share",
-    "common_shift",
-)
 
 
 def adapt(
@@ -44,6 +31,7 @@ def adapt(
     combinations: Any = None,
     labels: ArrayLike | None = None,
     *,
+    labelled_answers: ArrayLike | None = None,
     all_new: bool = False,
     seed: int = 0,
 ) -> Adaptation:
@@ -51,19 +39,22 @@ def adapt(
 
     A network's codes often hold "blue" and "car" although its heads refuse the pair. So the codes are read
     afresh, by an additive classifier, and the unlabelled new rows show where each new combination lies.
+    Rare combinations are mended in the same way. Where that could do harm, the model's answers come back.
 
     Args:
         codes: [n, d] one layer's activations for rows of the trained combinations. Validation rows serve
             better than training rows. Further axes are flattened.
-        groups: [n, k] each row's value of each factor, such as a DataFrame with colour and shape.
+        groups: [n, k] each row's value of each factor, such as a DataFrame with colour and shape. A
+            nuisance factor may be None or NaN in some rows.
         new_codes: [m, d] the same layer's activations for unlabelled rows, of any combinations. Without
             them, the result is the additive classifier alone, for use with `predict`.
         answers: The model's own answers for the new rows: a table with some or all of the columns of
             `groups`, in its values. Leave it out for embeddings that have no model behind them.
         combinations: The untrained combinations that can occur, as tuples or a table. By default, every
             combination of trained values.
-        labels: True values for the rows that `to_check` named: a table like `answers`, with None or NaN in
-            the other rows. They give `spot_check`, and change no answer.
+        labels: True values of some new rows, for a spot check at once. See `Adaptation.check`.
+        labelled_answers: The model's answers for the rows of `codes`, like `answers`. They calibrate the
+            estimate, provided that the model was not trained on those rows.
         all_new: True if you know that no new row is of a trained combination, as in a held-out test set. An
             answer that names a trained one is then wrong, which makes the estimate and the answers better.
         seed: Chooses the rows that the checks use, and those that `to_check` names.
@@ -84,7 +75,8 @@ def adapt(
     """
     require_seed(seed)
     labelled = as_matrix(codes, "codes")
-    candidates, of_row = read_candidates(groups, len(labelled), combinations)
+    known = read_labels(groups, len(labelled), combinations)
+    candidates = known.candidates
     new = read_new_codes(new_codes, "new_codes", labelled.shape[1], column_names(codes))
     if not len(new) and (labels is not None or (answers is not None and new_codes is None)):
         raise InputError(
@@ -92,101 +84,109 @@ def adapt(
         )
     if all_new and candidates.trained.all():
         raise InputError("all_new says that the new rows are untrained, but every candidate is trained.")
-    given = truth = None
+    said = said_of_labelled = None
     if answers is not None and len(new):
-        given = read_values(answers, "answers", candidates, len(new), gaps=False)
-    if labels is not None:
-        truth = read_values(labels, "labels", candidates, len(new), gaps=True)
-    require_same_order(codes=codes, groups=groups)
-    require_same_order(new_codes=new_codes, answers=answers, labels=labels)
-    doubts: list[str] = []
+        said = read_values(answers, "answers", candidates, len(new), gaps=False)
+    if labelled_answers is not None:
+        said_of_labelled = read_values(
+            labelled_answers, "labelled_answers", candidates, len(labelled), gaps=False
+        )
+        if said is None or not np.array_equal(said.factors, said_of_labelled.factors):
+            raise InputError("labelled_answers calibrates answers, so give both, with the same columns.")
 
     with threads_for(labelled.size + new.size), working("adapt"):
-        components = principal_components(labelled, new, seed)
-        labelled, new = unit_rows(labelled, components), unit_rows(new, components)
-        _require_variation(labelled)
-        decoder, geometry = fit_decoder(labelled, of_row, new, candidates)
-        left_out = left_out_accuracy(labelled, of_row, geometry, candidates, seed)
-        checks = {"interaction": geometry.interaction, "left_out_accuracy": left_out}
-        doubts += warnings.about_the_split(candidates, geometry.interaction, left_out)
+        learnt = learn(labelled, known, said_of_labelled, new, said, column_names(codes), all_new, seed)
+    doubts = index_warnings(codes=codes, groups=groups, labelled_answers=labelled_answers)
+    doubts += index_warnings(new_codes=new_codes, answers=answers, labels=labels)
+    result = _as_result(learnt, said, row_index(len(new), answers, new_codes), doubts, all_new, seed)
+    if labels is not None:
+        with collecting():
+            result = result.check(labels)
+    warn(result.warnings)
+    return result
 
-        may_be_trained = new[:0] if all_new else new
-        spies = send_spies(labelled, of_row, may_be_trained, candidates, seed) if len(new) else None
-        absent = np.zeros(len(candidates), bool)
-        if spies is not None:
-            answered = slice(None) if given is None else given.factors
-            checks["recognised_spies"] = spies.recognised
-            checks["recognised_answers"] = spies.named[:, answered].all(axis=1).mean()
-        if spies is not None and not all_new:
-            absent = absent_combinations(spies, decode(decoder, new).rows, candidates)
-            decoder = decoder.with_handicaps(handicap(spies) * absent)
-            checks["unfamiliar_share"] = spies.unfamiliar_share
 
-        decoded = decode(decoder, new, given, all_new=all_new)
-        outliers = np.zeros(len(new), bool)
-        if decoder.mixture is not None:
-            displaced = displacement(new, decoded, decoder.mixture, geometry, candidates, spies)
-            outliers = displaced.outliers
-            checks["common_shift"] = displaced.common_shift
-            doubts += [*warnings.about_the_spies(spies), *warnings.about_the_new_rows(displaced)]
+def _as_result(
+    learnt: Learnt, said: Values | None, index: pd.Index, doubts: list[str], all_new: bool, seed: int
+) -> Adaptation:
+    """Decide which of the answers and figures can be given, and put them in the user's terms."""
+    proposal, candidates = learnt.proposal, learnt.fit.decoder.candidates
+    decoded = proposal.decoded
+    doubts = [*doubts, *warnings.about_the_fit(candidates, learnt.checks)]
+    doubts += warnings.about_the_new_rows(proposal, said, candidates, all_new)
+    by_row = pd.DataFrame({"p_new": decoded.p_new, "outlier": proposal.outliers}, index)
+    by_group = _by_group(learnt, candidates)
+    hidden = 0.0
+    if learnt.fit.shift is None:  # otherwise what is left of the drift makes rows unfamiliar too
+        hidden = hidden_share(proposal.signs.unfamiliar_share, proposal.signs.unfamiliar_error)
+    new_share = None
+    if len(index):
+        new_share = float(min(decoded.p_new.mean() + hidden * (not candidates.trained.all()), 1))
 
-    by_row = pd.DataFrame({"p_new": decoded.p_new, "outlier": outliers})
-    accuracy = changed_share = None
-    first_stratum = decoded.taken_for_new
-    if given is not None:
-        by_row = by_row.assign(p_right=decoded.p_model, changed=decoded.changed)
-        accuracy, changed_share = float(decoded.p_model.mean()), float(decoded.changed.mean())
-        first_stratum = decoded.changed
-        doubts += warnings.about_the_answers(given, decoded, candidates)
+    accuracy = fallback = no_estimate = None
+    first_stratum = ~candidates.trained[decoded.likeliest]
+    worst_group = dict(learnt.worst_group)
+    if said is not None:
+        first_stratum = proposal.changed
+        by_row = by_row.assign(p_right=decoded.p_model, changed=proposal.changed)
+        by_group["accuracy"] = np.nan
+        if not all_new and (harm := likely_harm(proposal.signs)):
+            fallback = no_estimate = fallback_sentence(harm)
+            doubts.insert(0, f"{fallback} {warnings.HOW_TO_OVERRULE}")
+            by_row[["p_new", "p_right"]] = np.nan
+            new_share, worst_group = None, {}
+        elif cause := why_no_estimate(proposal, said, candidates, learnt.checks, all_new):
+            no_estimate = f"There is no estimate of the model's accuracy: {cause}."
+            doubts.insert(0, f"{no_estimate} A spot check measures it: see to_check.")
+            new_share = 1.0 if all_new else None
+        else:
+            by_row["p_right"] = corrected_chances(proposal, candidates, hidden, learnt.excess)
+            accuracy = float(by_row["p_right"].mean())
+            accuracies = pd.Series(decoded.right_rows / decoded.rows).clip(0, 1)
+            by_group["accuracy"] = accuracies.where(by_group["turned_up"])
+            worst_group = _estimated_worst_group(by_group) | worst_group
 
-    checked = None
-    if truth is not None:
-        checked = spot_check(truth, given, decoded.cells, first_stratum, seed)
-        same_factors = given is not None and np.isin(given.factors, truth.factors).all()
-        doubts += warnings.about_the_labels(truth, checked, accuracy if same_factors else None)
-
-    index = row_index(len(new), answers, new_codes)
-    return Adaptation(
+    adaptation = Adaptation(
         accuracy=accuracy,
-        new_share=float(decoded.p_new.mean()) if len(new) else None,
-        changed_share=changed_share,
-        spot_check=checked,
-        answers=candidates.as_frame(decoded.cells).set_axis(index),
-        by_row=by_row.set_axis(index),
-        by_group=_by_group(candidates, decoded, absent, answered=given is not None),
-        checks=pd.Series(checks, index=CHECKS, dtype=float).to_dict(),
-        warnings=warn(doubts),
-        _decoder=decoder,
-        _components=components,
-        _columns=column_names(codes),
+        new_share=new_share,
+        changed_share=None,
+        fallback=None,
+        no_estimate=no_estimate,
+        spot_check=None,
+        worst_group=worst_group,
+        by_row=by_row,
+        by_group=by_group,
+        checks=learnt.checks,
+        warnings=tuple(dict.fromkeys(doubts)),
+        _fit=learnt.fit,
+        _said=said,
+        _proposed=proposal.cells,
+        _first_stratum=first_stratum,
         _checking_order=checking_order(first_stratum, seed),
     )
+    return adaptation._with_fallback(fallback)
 
 
-def _require_variation(labelled: np.ndarray) -> None:
-    if np.ptp(labelled, axis=0).max() < 1e-6:
-        raise InputError(
-            "codes has the same direction in every row, and adapt does not read a row's length. "
-            "Take the codes from another layer."
-        )
-
-
-def _by_group(
-    candidates: Candidates, decoded: Decoded, absent: np.ndarray, *, answered: bool
-) -> pd.DataFrame:
+def _by_group(learnt: Learnt, candidates: Candidates) -> pd.DataFrame:
+    decoded = learnt.proposal.decoded
     likeliest_for = np.bincount(decoded.likeliest, minlength=len(candidates))
     # An absent candidate still draws up to 1% of the trained rows, between it and the other absent ones
-    beyond_chance = likeliest_for > np.where(absent, 0.01 * likeliest_for.sum(), 0)
-    table = pd.DataFrame(
+    by_chance = np.where(learnt.is_absent, 0.01 * likeliest_for.sum(), 0)
+    return pd.DataFrame(
         {
             "group": candidates.as_tuples(),
             "trained": candidates.trained,
+            "rare": candidates.rare,
             "determined": candidates.determined,
             "rows": decoded.rows,
-            "turned_up": beyond_chance,
+            "turned_up": likeliest_for > by_chance,
         }
     )
-    if answered:
-        table["accuracy"] = (decoded.right_rows / decoded.rows).clip(0, 1)
-        table.loc[~beyond_chance, "accuracy"] = np.nan
-    return table
+
+
+def _estimated_worst_group(by_group: pd.DataFrame) -> dict[str, WorstGroup]:
+    groups = by_group[by_group["rows"] >= FEWEST_ROWS].dropna(subset="accuracy")
+    if groups.empty:
+        return {}
+    worst = groups.loc[groups["accuracy"].idxmin()]
+    return {"before": WorstGroup(cell_name(worst["group"]), float(worst["accuracy"]), None, "estimate")}

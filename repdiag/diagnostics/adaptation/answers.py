@@ -1,77 +1,62 @@
-"""Step 3: from each row's posterior to its answer, and to the chance that the model's answer is right."""
+"""Step 3: where the model's answer and the decoder's reading differ, choose one.
+
+A model that has learnt which values go together errs one way: it gives a common combination for a row of an
+uncommon one. If it differs from the reading about as often in other ways, it may be the better judge.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from repdiag.diagnostics.adaptation.decoder import Decoder
+from repdiag.diagnostics.adaptation.candidates import Candidates
+from repdiag.diagnostics.adaptation.decoder import Decoded
 from repdiag.diagnostics.adaptation.inputs import Values
-from repdiag.diagnostics.adaptation.softmax import softmax
 
-_RULED_OUT = -1e30  # a logit; minus infinity would give NaN odds
+_CHANCE_DISPUTES = 3  # in one combination
 
 
 @dataclass(frozen=True, eq=False)
-class Decoded:
-    """What a decoder makes of n rows.
+class Habits:
+    """How the model errs, as far as the new rows show.
 
-    cells: [n, k] the adapted answers, as positions among each factor's values.
-    likeliest: [n] the candidate with the highest posterior.
-    p_new: [n] the probability of an untrained combination. new_odds: [n] its log odds, which do not saturate.
-    p_model: [n] the probability that the model's answer is right; NaN without answers.
-    changed: [n] whether the adapted answer differs from the model's.
-    rows, right_rows: [c] each candidate's expected number of rows, and of those that the model gets right.
+    favours_common: whether it gives a common combination for an uncommon reading in two disputes of three.
+    weak: [c] the candidates where it differs from the reading over twice as often as the reading is wrong.
     """
 
-    cells: np.ndarray
-    likeliest: np.ndarray
-    p_new: np.ndarray
-    new_odds: np.ndarray
-    p_model: np.ndarray
-    changed: np.ndarray
-    rows: np.ndarray
-    right_rows: np.ndarray
-
-    @property
-    def taken_for_new(self) -> np.ndarray:
-        """[n] the rows that are likelier of an untrained combination than of a trained one."""
-        return self.new_odds > 0
+    favours_common: bool
+    weak: np.ndarray
 
 
-def decode(
-    decoder: Decoder, codes: np.ndarray, answers: Values | None = None, *, all_new: bool = False
-) -> Decoded:
-    """Answer [n, d] codes of unit length.
+def disputes(decoded: Decoded, answers: Values, candidates: Candidates) -> np.ndarray:
+    """[n] the rows whose reading is not the model's answer."""
+    reading = candidates.cells[decoded.likeliest][:, answers.factors]
+    return (reading != answers.positions).any(axis=1)
 
-    A row that is likelier trained than new keeps the model's answer. Any other gets its likeliest candidate.
 
-    all_new: whether the rows are known to be of untrained combinations, so that no other is a candidate.
-    """
-    candidates = decoder.candidates
-    trained = candidates.trained_count
-    likeliest = np.zeros(len(codes), int)
-    new_odds = np.full(len(codes), -np.inf)
-    p_model = np.full(len(codes), np.nan)
-    rows, right_rows = np.zeros((2, len(candidates)))
-    for piece, logits in decoder.logits(codes):
-        if all_new:
-            logits[:trained] = _RULED_OUT
-        posterior, _ = softmax(logits)
-        likeliest[piece] = logits.argmax(axis=0)
-        rows += posterior.sum(axis=1)
-        if len(candidates) > trained:
-            new_odds[piece] = softmax(logits[trained:])[1] - softmax(logits[:trained])[1]
-        if answers is not None:
-            for factor, answered in zip(answers.factors, answers.positions[piece].T, strict=True):
-                posterior *= candidates.cells[:, [factor]] == answered
-            p_model[piece] = posterior.sum(axis=0).clip(0, 1)
-            right_rows += posterior.sum(axis=1)
+def against_habit(decoded: Decoded, answers: Values, candidates: Candidates) -> np.ndarray:
+    """[n] the disputes that a liking for common combinations cannot explain."""
+    disputed = disputes(decoded, answers, candidates)
+    if len(answers.factors) < len(candidates.factors):  # then only the reading tells common from uncommon
+        disputed &= candidates.common[decoded.likeliest]
+    return disputed & decoded.may_be_uncommon
 
-    cells = candidates.cells[likeliest]
-    changed = np.zeros(len(codes), bool)
-    if answers is not None:
-        keeps = (new_odds <= 0) & ~answers.untrained
-        cells[np.ix_(keeps, answers.factors)] = answers.positions[keeps]
-        changed = (cells[:, answers.factors] != answers.positions).any(axis=1)
-    p_new = (1 + np.tanh(new_odds / 2)) / 2
-    return Decoded(cells, likeliest, p_new, new_odds, p_model, changed, rows, right_rows)
+
+def find_habits(decoded: Decoded, answers: Values, candidates: Candidates, error: float) -> Habits:
+    """The model's habits on these rows. error: the share of readings of trained rows that are wrong."""
+    disputed = disputes(decoded, answers, candidates)
+    contrary = against_habit(decoded, answers, candidates)
+    habitual = disputed & ~contrary & ~candidates.common[decoded.likeliest]
+
+    rows = np.bincount(decoded.likeliest, minlength=len(candidates))
+    disputed_rows = np.bincount(decoded.likeliest[disputed], minlength=len(candidates))
+    weak = disputed_rows > 2 * error * rows + _CHANCE_DISPUTES
+    return Habits(bool(habitual.sum() >= 2 * contrary.sum()), weak)
+
+
+def replaced_answers(
+    decoded: Decoded, answers: Values, candidates: Candidates, habits: Habits, *, all_new: bool = False
+) -> np.ndarray:
+    """[n] the rows where the reading takes the place of the model's answer."""
+    replaced = (~candidates.common | habits.weak)[decoded.likeliest] & habits.favours_common
+    cannot_be_right = answers.untrained | (all_new & ~decoded.may_be_uncommon)
+    return (replaced | cannot_be_right) & disputes(decoded, answers, candidates)

@@ -10,34 +10,39 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
-from repdiag.core.columns import as_table, by_name, named_columns
+from repdiag.core.arrays import ArrayLike, as_pandas, same_rows
+from repdiag.core.columns import as_groups, by_name, column_objects, named_columns
 from repdiag.core.errors import InputError, some, suggest
 from repdiag.diagnostics.factors.determined import determined, one_hots
-from repdiag.diagnostics.factors.table import FactorTable, as_cells, cell_name
+from repdiag.diagnostics.factors.table import FactorTable, as_cells, cell_name, id_columns, original_values
 from repdiag.diagnostics.groups import Groups, read_groups
 
 MOST_CANDIDATES = 50_000
 MOST_VALUES = 5_000  # of all factors together
+RARE = 1 / 3  # of the mean number of labelled rows in a trained combination
 
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
-    """c combinations of k factors. The first `trained_count` of them are the trained ones.
+    """c combinations of k factors. The first t of them are the trained ones.
 
     factors: the user's name for each factor, or its number where the columns had no names.
     values: each factor's trained values, as numbers or text. originals: the same as the user's own objects.
-    cells: [c, k] positions among those values.
+    cells: [c, k] positions among those values. counts: [t] each trained one's labelled rows.
     """
 
     factors: tuple[Hashable, ...]
     values: tuple[np.ndarray, ...]
     originals: tuple[np.ndarray, ...]
     cells: np.ndarray
-    trained_count: int
+    counts: np.ndarray
 
     def __len__(self) -> int:
         return len(self.cells)
+
+    @property
+    def trained_count(self) -> int:
+        return len(self.counts)
 
     @property
     def sizes(self) -> list[int]:
@@ -50,6 +55,17 @@ class Candidates:
         return np.arange(len(self)) < self.trained_count
 
     @cached_property
+    def common(self) -> np.ndarray:
+        """[c] the trained candidates that are not rare. The rare and the untrained ones are *uncommon*."""
+        is_common = self.counts >= RARE * self.counts.mean()
+        return np.pad(is_common, (0, len(self) - self.trained_count))
+
+    @property
+    def rare(self) -> np.ndarray:
+        """[c] the trained candidates that have few of the labelled rows."""
+        return self.trained & ~self.common
+
+    @cached_property
     def one_hots(self) -> sparse.csr_array:
         """[c, values] a one for each value that a candidate has."""
         return one_hots(self.cells, self.sizes).astype(np.float32)
@@ -58,6 +74,13 @@ class Candidates:
     def determined(self) -> np.ndarray:
         """[c] whether the trained combinations fix a candidate's additive code."""
         return determined(self.cells[: self.trained_count], self.cells, self.sizes)
+
+    def fitting(self, factors: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """[c, n] whether a candidate has a row's [n, m] positions for these m factors."""
+        fits = np.ones((len(self), len(positions)), bool)
+        for factor, column in zip(factors, positions.T, strict=True):
+            fits &= self.cells[:, [factor]] == column
+        return fits
 
     def as_frame(self, cells: np.ndarray) -> pd.DataFrame:
         """[n, k] positions as a table in the user's own columns and values."""
@@ -74,15 +97,18 @@ class Candidates:
         return some([cell_name(combinations[number]) for number in np.flatnonzero(chosen)], 3)
 
 
-def read_candidates(groups: ArrayLike, rows: int, combinations: Any) -> tuple[Candidates, np.ndarray]:
-    """The candidates for the arguments of `adapt`, and [rows] the candidate of each labelled row."""
-    if isinstance(groups, str):
-        raise InputError(f"groups must be a table with a column for each factor, but is {groups!r:.60}.")
-    table = _as_objects(groups)
-    trained = read_groups(table, rows, None, "codes")
+def read_candidates(
+    table: np.ndarray, factors: tuple[Hashable, ...], combinations: Any
+) -> tuple[Candidates, np.ndarray]:
+    """The candidates for [n, k] labelled rows' values, and [n] the candidate of each of those rows."""
+    trained = read_groups(table, len(table), None, "codes")
     if len(trained) < 2:
         raise InputError("groups has one combination only. Give rows of two trained combinations or more.")
-    factors = _factor_names(groups, len(trained.names))
+    for factor in id_columns(trained.ids[trained.of_row]):
+        raise InputError(
+            f"{factors[factor]!r} has another value in nearly every row, so it seems to name the rows. "
+            "Leave it out: each value of a factor needs several labelled rows."
+        )
     sizes = [len(values) for values in trained.names]
     if sum(sizes) > MOST_VALUES:
         raise InputError(
@@ -99,44 +125,38 @@ def read_candidates(groups: ArrayLike, rows: int, combinations: Any) -> tuple[Ca
     together = pd.DataFrame(np.concatenate([trained.ids, wanted]))
     cells = together.drop_duplicates().to_numpy()
     _require_few(len(cells))
-    return Candidates(factors, trained.names, originals, cells, len(trained)), trained.of_row
+    return Candidates(factors, trained.names, originals, cells, np.bincount(trained.of_row)), trained.of_row
 
 
-def column_objects(column: ArrayLike, name: str) -> np.ndarray:
-    """A column with each value as the object that it is, so that a date reads the same in every table."""
-    if getattr(getattr(column, "dtype", None), "kind", None) in ("M", "m"):
-        column = pd.Series(column)
-    return column.to_numpy(object) if hasattr(column, "iloc") else to_numpy(column, name, objects=True)
-
-
-def _as_objects(groups: ArrayLike) -> np.ndarray:
-    """[n, k] or [n] the values in `groups`."""
+def read_factors(groups: ArrayLike, rows: int) -> tuple[np.ndarray, tuple[Hashable, ...]]:
+    """The `groups` argument as [rows, k] values, which may have gaps, and the factors' names."""
+    if isinstance(groups, str):
+        raise InputError(f"groups must be a table with a column for each factor, but is {groups!r:.60}.")
+    groups = as_pandas(groups)
     named = named_columns(groups)
-    if not named:
-        return as_table(column_objects(groups, "groups") if hasattr(groups, "iloc") else groups, "groups")
-    columns = {f"groups[{key!r}]": column_objects(column, "groups") for key, column in named}
-    same_rows(columns)
-    return np.column_stack([column.astype(object) for column in columns.values()])
+    by_name(named, "groups")  # refuses a name that is there twice
+    if named:
+        columns = {f"groups[{key!r}]": column_objects(column, "groups") for key, column in named}
+        same_rows(columns)
+        table = np.column_stack([column.astype(object) for column in columns.values()])
+    else:
+        table = column_objects(groups, "groups") if hasattr(groups, "iloc") else groups
+    table = as_groups(table, rows, None, "codes").reshape(rows, -1)
+
+    if named:
+        return table, tuple(name for name, _ in named)
+    if table.shape[1] == 1 and getattr(groups, "name", None) is not None:
+        return table, (groups.name,)
+    return table, tuple(range(table.shape[1]))
 
 
 def _originals(table: np.ndarray, trained: Groups) -> tuple[np.ndarray, ...]:
     """Each factor's values. Those that are compared as text, such as dates and intervals, are given back."""
     originals = []
-    columns = table.reshape(len(table), -1).T
-    for column, values, positions in zip(columns, trained.names, trained.ids[trained.of_row].T, strict=True):
-        objects = column[np.unique(positions, return_index=True)[1]]
-        originals.append(values if values.tolist() == objects.tolist() else objects)
+    for column, values, positions in zip(table.T, trained.names, trained.ids[trained.of_row].T, strict=True):
+        first_rows = np.unique(positions, return_index=True)[1]
+        originals.append(original_values(values, column[first_rows]))
     return tuple(originals)
-
-
-def _factor_names(groups: ArrayLike, count: int) -> tuple[Hashable, ...]:
-    columns = named_columns(groups)
-    by_name(columns, "groups")  # refuses a name that is there twice
-    if columns:
-        return tuple(name for name, _ in columns)
-    if count == 1 and getattr(groups, "name", None) is not None:
-        return (groups.name,)
-    return tuple(range(count))
 
 
 def _require_few(count: int) -> None:

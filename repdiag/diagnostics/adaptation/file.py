@@ -11,45 +11,62 @@ import pandas as pd
 
 from repdiag.core.array_files import load_arrays, save_arrays
 from repdiag.core.estimate import Estimate
+from repdiag.diagnostics.adaptation.answers import Habits
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.classifier import AdditiveClassifier
 from repdiag.diagnostics.adaptation.decoder import Decoder
+from repdiag.diagnostics.adaptation.drift import Landmarks
+from repdiag.diagnostics.adaptation.fallback import Signs
+from repdiag.diagnostics.adaptation.fit import Fit
+from repdiag.diagnostics.adaptation.inputs import Values
 from repdiag.diagnostics.adaptation.mixture import Mixture
+from repdiag.diagnostics.adaptation.spies import Yardstick
 from repdiag.diagnostics.adaptation.spot_check import SpotCheck
-from repdiag.diagnostics.factors.values import value_positions
+from repdiag.diagnostics.adaptation.stored_values import from_json, to_json
+from repdiag.diagnostics.adaptation.worst_group import WorstGroup
+from repdiag.diagnostics.factors.table import original_values
 
-FORMAT = 1
+FORMAT = 2
 _KIND = "adaptation"
-_PLAIN_FIELDS = ("accuracy", "new_share", "changed_share", "checks", "warnings", "_columns")
+_PLAIN_FIELDS = ("accuracy", "new_share", "changed_share", "fallback", "no_estimate", "checks", "warnings")
 
 
 def write_fields(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> None:
     """Save an Adaptation, given as its fields by name."""
-    decoder: Decoder = fields["_decoder"]
-    candidates = decoder.candidates
+    fit: Fit = fields["_fit"]
+    said: Values | None = fields["_said"]
+    candidates = fit.decoder.candidates
     about = {name: fields[name] for name in _PLAIN_FIELDS}
     about["spot_check"] = fields["spot_check"] and dataclasses.asdict(fields["spot_check"])
+    about["worst_group"] = {when: vars(worst) for when, worst in fields["worst_group"].items()}
     about["factors"] = candidates.factors
-    about["trained_count"] = candidates.trained_count
+    about["originals"] = [to_json(tuple(values.tolist())) for values in candidates.originals]
+    about["untrained_answers"] = said and said.given[said.positions < 0].tolist()
+    about["_columns"] = fit.columns
 
-    answers = []
-    for factor, values in zip(candidates.factors, candidates.originals, strict=True):
-        answers.append(value_positions(values.tolist(), fields["answers"][factor].tolist()))
-    folders: dict[str, dict[Any, Any]] = {
-        "values": dict(enumerate(candidates.values)),
-        "classifier": vars(decoder.classifier),
-        "mixture": vars(decoder.mixture) if decoder.mixture else {},
-        "by_row": dict(fields["by_row"].items()),
-        "by_group": dict(fields["by_group"].drop(columns="group").items()),
-    }
     arrays = {
         "format": FORMAT,
         "about": json.dumps(about, default=str),
         "cells": candidates.cells,
-        "answers": np.stack(answers, axis=1),
+        "counts": candidates.counts,
+        "handicaps": fit.decoder.handicaps,
+        "error": fit.error,
+        "answers": fields["_proposed"],
+        "first_stratum": fields["_first_stratum"],
         "checking_order": fields["_checking_order"],
-        "components": np.zeros(0) if fields["_components"] is None else fields["_components"],
+        "components": np.zeros(0) if fit.components is None else fit.components,
+        "shift": np.zeros(0) if fit.shift is None else fit.shift,
     }
+    folders: dict[str, Any] = {
+        "values": dict(enumerate(candidates.values)),
+        "by_row": dict(fields["by_row"].items()),
+        "by_group": dict(fields["by_group"].drop(columns="group").items()),
+        "said": {"factors": said.factors, "positions": said.positions} if said else {},
+        "classifier": vars(fit.decoder.classifier),
+        "mixture": vars(fit.decoder.mixture) if fit.decoder.mixture else {},
+    }
+    for name in ("landmarks", "yardstick", "habits", "accepted"):
+        folders[name] = vars(getattr(fit, name)) if getattr(fit, name) else {}
     for folder, members in folders.items():
         arrays |= {f"{folder}.{name}": np.asarray(array) for name, array in members.items()}
     save_arrays(path, arrays, _KIND, read_fields)
@@ -60,28 +77,76 @@ def read_fields(path: str | os.PathLike[str]) -> dict[str, Any]:
     return load_arrays(path, _KIND, FORMAT, _as_fields)
 
 
-def _as_fields(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    def folder(name: str) -> dict[str, np.ndarray]:
+def _as_fields(arrays: dict[str, Any]) -> dict[str, Any]:
+    def folder(name: str) -> dict[str, Any]:
         prefix = f"{name}."
-        return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
+        return {
+            key.removeprefix(prefix): array[()] for key, array in arrays.items() if key.startswith(prefix)
+        }
+
+    def part(name: str, of_class: Any) -> Any:
+        return of_class(**folder(name)) if folder(name) else None
 
     about = json.loads(arrays["about"].item())
+    if "trained_count" in about:
+        _upgrade_format_1(about, arrays)
     factors = tuple(tuple(name) if isinstance(name, list) else name for name in about["factors"])
     values = tuple(arrays[f"values.{number}"] for number in range(len(factors)))
-    candidates = Candidates(factors, values, values, arrays["cells"], about["trained_count"])
-    mixture = Mixture(**folder("mixture")) if len(arrays["answers"]) else None
+    originals = []
+    for own, stored in zip(values, about["originals"], strict=True):
+        originals.append(original_values(own, np.fromiter(from_json(stored), object)))
+    candidates = Candidates(factors, values, tuple(originals), arrays["cells"], arrays["counts"])
 
-    fields = {name: about[name] for name in _PLAIN_FIELDS}
-    return fields | {
+    fit = Fit(
+        Decoder(
+            candidates, part("classifier", AdditiveClassifier), part("mixture", Mixture), arrays["handicaps"]
+        ),
+        components=arrays["components"] if arrays["components"].size else None,
+        columns=tuple(about["_columns"]),
+        landmarks=part("landmarks", Landmarks),
+        yardstick=part("yardstick", Yardstick),
+        error=float(arrays["error"]),
+        shift=arrays["shift"] if arrays["shift"].size else None,
+        habits=part("habits", Habits),
+        accepted=Signs(**folder("accepted")),
+    )
+    said = None
+    if folder("said"):
+        positions = arrays["said.positions"]
+        given = np.full(positions.shape, None, object)  # only values without a position are ever read
+        given[positions < 0] = about["untrained_answers"]
+        said = Values(arrays["said.factors"], positions, given, np.ones(len(positions), bool))
+
+    worst_group = {}
+    for when, worst in about["worst_group"].items():
+        worst_group[when] = WorstGroup(**worst | {"ci": worst["ci"] and tuple(worst["ci"])})
+    return {name: about[name] for name in _PLAIN_FIELDS} | {
         "warnings": tuple(about["warnings"]),
-        "_columns": tuple(about["_columns"]),
         "spot_check": about["spot_check"] and _as_spot_check(about["spot_check"]),
-        "answers": candidates.as_frame(arrays["answers"]),
+        "worst_group": worst_group,
         "by_row": pd.DataFrame(folder("by_row")),
         "by_group": pd.DataFrame({"group": candidates.as_tuples(), **folder("by_group")}),
-        "_decoder": Decoder(candidates, AdditiveClassifier(**folder("classifier")), mixture),
-        "_components": arrays["components"] if arrays["components"].size else None,
+        "_fit": fit,
+        "_said": said,
+        "_proposed": arrays["answers"],
+        "_first_stratum": arrays["first_stratum"],
         "_checking_order": arrays["checking_order"],
+    }
+
+
+def _upgrade_format_1(about: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Fill in what format 1 lacks. No combination is rare there, and its handicaps are in its mixture."""
+    candidates = len(arrays["cells"])
+    originals = [to_json(tuple(arrays[f"values.{k}"].tolist())) for k in range(len(about["factors"]))]
+    about |= {"fallback": None, "no_estimate": None, "worst_group": {}, "originals": originals}
+    arrays |= {
+        "counts": np.ones(about["trained_count"], int),
+        "handicaps": np.zeros(candidates, np.float32),
+        "error": Fit.error,
+        "shift": np.zeros(0),
+        "first_stratum": arrays.get("by_row.changed", arrays["by_row.p_new"] > 0.5),
+        "habits.favours_common": np.array(True),
+        "habits.weak": np.zeros(candidates, bool),
     }
 
 

@@ -29,7 +29,7 @@ class Geometry:
     centre: [d]. basis: [d, e] from centred codes to those coordinates.
     offset_variances: [e] the variance of a combination's offset along each.
     means: [t, e] each trained combination's mean there. counts: [t] its labelled rows.
-    interaction: the offsets' share of the variance between those means. None if the split cannot show it.
+    interaction: the offsets' share of the variance between those means. NaN if the split cannot show it.
     """
 
     centre: np.ndarray
@@ -37,12 +37,18 @@ class Geometry:
     offset_variances: np.ndarray
     means: np.ndarray
     counts: np.ndarray
-    interaction: float | None
+    interaction: float
 
 
 def whiten(codes: np.ndarray, centre: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """[n, d] codes in the coordinates of a Geometry."""
     return codes @ basis - centre @ basis
+
+
+def group_means(codes: np.ndarray, of_row: np.ndarray) -> np.ndarray:
+    """[groups, d] the means of [n, d] codes, where `of_row` [n] numbers the groups without gaps."""
+    members = sparse.csr_array((np.ones(len(codes), np.float32), (of_row, np.arange(len(codes)))))
+    return members @ codes / np.bincount(of_row)[:, None]
 
 
 def fit_geometry(codes: np.ndarray, of_row: np.ndarray, new: np.ndarray, candidates: Candidates) -> Geometry:
@@ -52,10 +58,9 @@ def fit_geometry(codes: np.ndarray, of_row: np.ndarray, new: np.ndarray, candida
     """
     rows, width = codes.shape
     counts = np.bincount(of_row)
-    members = sparse.csr_array((np.ones(rows, np.float32), (of_row, np.arange(rows))))
     centre = codes.mean(axis=0, dtype=np.float64).astype(np.float32)
     residuals = codes - centre
-    means = members @ residuals / counts[:, None]
+    means = group_means(residuals, of_row)
     residuals -= means.astype(np.float32)[of_row]
 
     trained = candidates.one_hots[: candidates.trained_count].toarray().astype(np.float64)
@@ -76,7 +81,7 @@ def fit_geometry(codes: np.ndarray, of_row: np.ndarray, new: np.ndarray, candida
     ridge += _LEAST_NOISE * means.var(axis=0).mean()
     offset_variances, basis = linalg.eigh(offset_covariance, within + ridge * np.eye(width))
 
-    interaction = None
+    interaction = np.nan
     if free_offsets:
         fitted_noise = width - ridge * np.square(basis).sum()  # the trace of `within`, once whitened
         offset_variances *= _real_share(offset_variances.sum(), fitted_noise, free_rows, counts)

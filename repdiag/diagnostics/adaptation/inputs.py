@@ -1,21 +1,22 @@
 """The arrays and tables that `adapt` is given, checked and put into the form that it computes with."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from repdiag.core.arrays import ArrayLike, as_matrix, same_rows, to_numpy
-from repdiag.core.columns import as_column, as_table, column_names, named_columns
+from repdiag.core.arrays import ArrayLike, as_matrix, as_pandas, same_rows, to_numpy
+from repdiag.core.columns import as_column, as_table, column_names, column_objects, named_columns
 from repdiag.core.errors import InputError, some
-from repdiag.diagnostics.adaptation.candidates import Candidates, column_objects
+from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.row_slices import row_slices
 from repdiag.diagnostics.factors.values import value_positions
 
 WIDEST = 1024  # wider codes are reduced to this many principal components
 _ROWS_FOR_COMPONENTS = 5000
+_FEW_BLANKS = 0.01  # as a share of the rows
 _ENOUGH_TO_JUDGE = 20  # rows, to tell a table in other terms from a few odd values
 
 
@@ -35,6 +36,17 @@ def read_new_codes(codes: ArrayLike | None, name: str, width: int, columns: tupl
             "same layer, with the same pooling, and give a single row the shape [1, columns]."
         )
     return matrix
+
+
+def blank_rows(codes: np.ndarray, name: str) -> np.ndarray:
+    """[n] the rows of zeros, which have no direction. Enough of them to pass for a combination are refused."""
+    is_blank = ~codes.any(axis=1)
+    if is_blank.sum() > max(2, _FEW_BLANKS * len(codes)):
+        raise InputError(
+            f"{name} has {is_blank.sum():,} rows of zeros, the first of them row {is_blank.argmax()} (counting "
+            "from 0). If they are failed embeddings, drop them. If zeros are a true code, add a column of ones."
+        )
+    return is_blank
 
 
 def unit_rows(codes: np.ndarray, components: np.ndarray | None = None) -> np.ndarray:
@@ -59,17 +71,17 @@ def principal_components(labelled: np.ndarray, new: np.ndarray, seed: int) -> np
     samples = [codes[rng.permutation(len(codes))[:_ROWS_FOR_COMPONENTS]] for codes in (labelled, new)]
     rows = unit_rows(np.concatenate(samples))
     rows -= rows.mean(axis=0)
-    directions = randomized_svd(rows, min(WIDEST, len(rows) - 1), n_iter=2, random_state=rng.integers(2**32))[
-        2
-    ]
+    count = min(WIDEST, len(rows) - 1)
+    _, _, directions = randomized_svd(rows, count, n_iter=2, random_state=rng.integers(2**32))
     return np.ascontiguousarray(directions.T)
 
 
 def row_index(rows: int, *tables: Any) -> pd.Index:
-    """The index of the first pandas object among `tables`, so that results line up with it."""
+    """The index of the first pandas object among `tables` or their columns, so that results line up with it."""
     for table in tables:
-        if hasattr(table, "iloc"):
-            return table.index
+        for candidate in table.values() if isinstance(table, Mapping) else [table]:
+            if hasattr(candidate, "iloc"):
+                return candidate.index
     return pd.RangeIndex(rows)
 
 
@@ -91,6 +103,17 @@ class Values:
         """[n] the rows that hold a value which no labelled row has."""
         return self.present & (self.positions < 0).any(axis=1)
 
+    def of(self, rows: np.ndarray) -> "Values":
+        """Some of the rows."""
+        return Values(self.factors, self.positions[rows], self.given[rows], self.present[rows])
+
+    def placed(self, rows: np.ndarray, count: int) -> "Values":
+        """These rows at the positions `rows` of a table with `count` rows, whose others are missing."""
+        source = np.zeros(count, int)
+        source[rows] = np.arange(len(rows))
+        spread = self.of(source)
+        return replace(spread, present=spread.present & np.isin(np.arange(count), rows))
+
     def examples_of_untrained(self) -> str:
         """A few of those values, for a message."""
         strangers = self.given[self.present[:, None] & (self.positions < 0)]
@@ -107,10 +130,10 @@ def read_values(table: ArrayLike, name: str, candidates: Candidates, rows: int, 
             )
         if gaps and len(column) != rows:
             raise InputError(
-                f"{name} has {len(column)} rows, but there are {rows} new rows. Give one for each, in their "
-                "order, with None or NaN where there is no label."
+                f"{name} has {len(column)} rows, where {rows} are needed. Say which rows they are, with "
+                "check's rows=, or give every new row, with None or NaN where there is no label."
             )
-        same_rows({"the new codes": range(rows), name: column})
+        same_rows({"the codes": range(rows), name: column})
 
     present: Any = np.ones(rows, bool)
     if gaps:
@@ -143,6 +166,7 @@ def read_values(table: ArrayLike, name: str, candidates: Candidates, rows: int, 
 
 def _columns_by_factor(table: ArrayLike, name: str, factors: tuple[Hashable, ...]) -> dict[int, np.ndarray]:
     """The table's columns by the number of their factor: matched by name, or by order if they have none."""
+    table = as_pandas(table)
     named = named_columns(table)
     if not named and hasattr(table, "iloc") and table.name in factors:
         named = [(table.name, table)]

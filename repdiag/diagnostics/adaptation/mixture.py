@@ -17,6 +17,8 @@ from repdiag.diagnostics.adaptation.softmax import softmax
 
 ROUNDS = 15
 CLASSIFIER_POWER = 3  # the classifier's probability enters the posterior to this power
+RARITY_POWER = 2  # a rare combination's weight is multiplied by its rarity to this power
+_RAREST = 100  # times fewer rows than a common one has
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,12 @@ class Mixture:
     @property
     def means(self) -> np.ndarray:
         """[c, d] each component's mean."""
-        return self.linear / (-2 * self.quadratic)
+        return self.linear * self.variances
+
+    @property
+    def variances(self) -> np.ndarray:
+        """[c, d] each component's variances."""
+        return -0.5 / self.quadratic
 
 
 def fit_mixture(
@@ -97,6 +104,14 @@ def _components(
     means = additive + kept * (observed - additive)
     variances = 1 + (1 - kept) * geometry.offset_variances
 
-    log_weights = np.log(new_counts + 1)
+    log_weights = np.log(new_counts + 1) + _allowances(candidates)
     constants = log_weights - (np.square(means) / variances + np.log(variances)).sum(axis=1) / 2
     return Mixture(geometry.centre, geometry.basis, constants, means / variances, -0.5 / variances)
+
+
+def _allowances(candidates: Candidates) -> np.ndarray:
+    """[c] logits that make up for how tightly a rare combination was fitted to its few labelled rows."""
+    counts = candidates.counts
+    is_common = candidates.common[: len(counts)]
+    rarity = np.where(is_common, 1, counts[is_common].mean() / counts).clip(max=_RAREST)
+    return np.pad(RARITY_POWER * np.log(rarity), (0, len(candidates) - len(counts))).astype(np.float32)

@@ -2,28 +2,35 @@
 
 import math
 import os
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from repdiag.core.arrays import ArrayLike, require_same_order
+from repdiag.core.arrays import ArrayLike, as_numbers, index_warnings
 from repdiag.core.errors import InputError, require_count, warn
 from repdiag.core.plots import COLOURS, GREY, plain
 from repdiag.core.result import Result
-from repdiag.diagnostics.adaptation.answers import decode
-from repdiag.diagnostics.adaptation.decoder import Decoder
+from repdiag.diagnostics.adaptation.decoder import decode
+from repdiag.diagnostics.adaptation.fallback import fallback_sentence, likely_harm
 from repdiag.diagnostics.adaptation.file import read_fields, write_fields
-from repdiag.diagnostics.adaptation.inputs import read_new_codes, read_values, row_index, unit_rows
-from repdiag.diagnostics.adaptation.spot_check import SpotCheck
-from repdiag.diagnostics.adaptation.warnings import about_untrained_answers
+from repdiag.diagnostics.adaptation.fit import Fit
+from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, read_new_codes, read_values, row_index
+from repdiag.diagnostics.adaptation.softmax import softmax
+from repdiag.diagnostics.adaptation.spot_check import SpotCheck, spot_check
+from repdiag.diagnostics.adaptation.warnings import about_the_labels, about_untrained_answers
+from repdiag.diagnostics.adaptation.worst_group import WorstGroup
 from repdiag.diagnostics.factors.table import cell_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SHOWN_COMBINATIONS = 20
+_SHOWN_WORSE = (
+    "The spot check shows that the proposed answers are worse than the model's, so its own are returned."
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -31,15 +38,19 @@ class Adaptation(Result):
     """What `adapt` made of n new rows, and the means to answer later ones.
 
     Attributes:
-        accuracy: The estimated share of the model's answers that are right. None without answers.
-        new_share: The estimated share of rows that are of untrained combinations. None without new rows.
+        accuracy: The estimated share of the model's answers that are right. None without answers, or where
+            it could be far off.
+        new_share: The estimated share of rows that are of untrained combinations, or None likewise.
         changed_share: The share of the model's answers that were replaced. None without answers.
-        spot_check: What `labels` showed, with intervals. None without labels.
-        answers: [n, k] the adapted answers, in the columns and values of `groups`.
+        fallback: None; or, where adapting could do harm and the answers are the model's own, a sentence why.
+        no_estimate: None; or, where there are answers but no `accuracy`, a sentence why.
+        spot_check: What the labels given to `check` showed, with intervals. None without labels.
+        worst_group: The combination with the lowest accuracy "before" and "after" adapting, where that is
+            known. Each has a `group`, its `accuracy`, a 95% interval `ci` or None, and its `source`.
         by_row: For each new row, `p_new`, the probability that its combination is untrained, and `outlier`,
             whether it is unlike every candidate. With answers, also `p_right`, the probability that the
             model's answer is right, and `changed`. Sort by `p_right` for the rows that are likely wrong.
-        by_group: For each candidate, as `group`: whether it is `trained`, whether it is `determined` by the
+        by_group: For each candidate, as `group`: whether it is `trained`, `rare`, and `determined` by the
             trained ones, its expected number of `rows`, and whether it has `turned_up` among them. With
             answers, also the model's estimated `accuracy` there.
         checks: The figures behind the warnings, or NaN. `interaction` is the share of the variance between
@@ -47,7 +58,8 @@ class Adaptation(Result):
             is recognised, and `recognised_spies` how often a labelled row is once its label is hidden;
             `recognised_answers` counts only the factors that the model answers.
             `unfamiliar_share` estimates the new rows that only pass for trained ones, and by chance can be
-            below 0. `common_shift` is the squared shift of all new rows, over the variance between means.
+            below 0. `removed_shift` is the squared shift that was taken off all new rows, and `common_shift`
+            the one that is left, each over the variance between combinations.
         warnings: Reasons to doubt the result, each with what to do.
 
     Example:
@@ -63,48 +75,88 @@ class Adaptation(Result):
     accuracy: float | None
     new_share: float | None
     changed_share: float | None
+    fallback: str | None = field(repr=False)
+    no_estimate: str | None = field(repr=False)
     spot_check: SpotCheck | None = field(repr=False)
-    answers: pd.DataFrame = field(repr=False)
+    worst_group: dict[str, WorstGroup] = field(repr=False)
     by_row: pd.DataFrame = field(repr=False)
     by_group: pd.DataFrame = field(repr=False)
     checks: dict[str, float] = field(repr=False)
     warnings: tuple[str, ...]
-    _decoder: Decoder = field(repr=False)
-    _components: np.ndarray | None = field(repr=False)
-    _columns: tuple[str, ...] = field(repr=False)
+    _fit: Fit = field(repr=False)
+    _said: Values | None = field(repr=False)
+    _proposed: np.ndarray = field(repr=False)
+    _first_stratum: np.ndarray = field(repr=False)
     _checking_order: np.ndarray = field(repr=False)
+
+    @cached_property
+    def answers(self) -> pd.DataFrame:
+        """[n, k] the adapted answers, in the columns and values of `groups`. After a `fallback`, the model's."""
+        return self._as_frame(self._proposed, self._said, bool(self.fallback)).set_axis(self.by_row.index)
+
+    @property
+    def proposed(self) -> pd.DataFrame:
+        """[n, k] the answers as they would be without a `fallback`, which is what a spot check judges."""
+        return replace(self, fallback=None).answers
 
     def predict(
         self, codes: ArrayLike, answers: ArrayLike | None = None, *, all_new: bool = False
     ) -> pd.DataFrame:
         """Answer later rows, with what was learnt from the earlier ones.
 
-        Nothing is learnt from these rows, and they are not checked for drift. For that, call `adapt` again.
-
         Args:
             codes: [m, d] from the same layer as before.
-            answers: The model's answers for them, as for `adapt`. Give them if you have them: rows of
-                trained combinations then keep theirs.
+            answers: The model's answers for them, as for `adapt`. Give them if you have them. The rows are
+                then checked for drift, and get those answers back where adapting could do harm.
             all_new: As for `adapt`, but about these rows.
 
         Returns:
             [m, k] answers, in the columns and values of `groups`.
         """
-        candidates = self._decoder.candidates
-        width = len(self._decoder.classifier.centre if self._components is None else self._components)
-        later = unit_rows(read_new_codes(codes, "codes", width, self._columns), self._components)
-        given = None
-        if answers is not None:
-            given = read_values(answers, "answers", candidates, len(later), gaps=False)
-            warn(about_untrained_answers(given))
-        require_same_order(codes=codes, answers=answers)
-        cells = decode(self._decoder, later, given, all_new=all_new).cells
-        return candidates.as_frame(cells).set_axis(row_index(len(later), answers, codes))
+        fit = self._fit
+        later = self._later_codes(codes, has_answers=answers is not None)
+        index = row_index(len(later), answers, codes)
+        if answers is None or not len(later):
+            likeliest = decode(fit.decoder, fit.prepared(later), all_new=all_new).likeliest
+            return self._as_frame(fit.decoder.candidates.cells[likeliest]).set_axis(index)
+
+        said = read_values(answers, "answers", fit.decoder.candidates, len(later), gaps=False)
+        proposal = fit.propose_later(later, said, all_new)
+        fallback = self.fallback
+        if not fallback and not all_new and (harm := likely_harm(proposal.signs.beyond(fit.accepted))):
+            fallback = f"{fallback_sentence(harm)} Call adapt on these rows, and make a spot check."
+        warn([fallback] if fallback else about_untrained_answers(said))
+        warn(index_warnings(codes=codes, answers=answers))
+        return self._as_frame(proposal.cells, said, bool(fallback)).set_axis(index)
+
+    def predict_proba(self, codes: ArrayLike, *, all_new: bool = False) -> dict[Any, pd.DataFrame]:
+        """The probability of each factor's values, from the codes alone.
+
+        They are calibrated on the labelled rows, and so are too sure where a new combination is misread.
+
+        Args:
+            codes: [m, d] the new rows, or later ones.
+            all_new: As for `adapt`, but about these rows.
+
+        Returns:
+            For each factor, an [m, values] table whose rows sum to 1.
+        """
+        fit, candidates = self._fit, self._fit.decoder.candidates
+        later = fit.prepared(self._later_codes(codes, has_answers=False))
+        temperature = 1.0 if fit.yardstick is None else fit.yardstick.temperature
+        shares = np.zeros((len(later), sum(candidates.sizes)))
+        for piece, logits in fit.decoder.logits(later, all_new=all_new):
+            shares[piece] = (candidates.one_hots.T @ softmax(logits.astype(float) / temperature)[0]).T
+        tables = {}
+        of_factors = np.split(shares, np.cumsum(candidates.sizes[:-1], dtype=int), axis=1)
+        for factor, values, own in zip(candidates.factors, candidates.originals, of_factors, strict=True):
+            tables[factor] = pd.DataFrame(own, row_index(len(later), codes), values)
+        return tables
 
     def to_check(self, count: int = 30) -> np.ndarray:
         """The rows to label for a spot check: drawn at random, mostly among those whose answers changed.
 
-        Pass their labels to `adapt` as `labels`, with the other arguments as before.
+        Pass their labels to `check`.
 
         Args:
             count: How many. The rows for a larger count include those for a smaller one.
@@ -116,6 +168,55 @@ class Adaptation(Result):
         if not len(self._checking_order):
             raise InputError("There are no new rows to check. Call adapt with new_codes first.")
         return np.sort(self._checking_order[:count])
+
+    def check(self, labels: ArrayLike, rows: ArrayLike | None = None) -> "Adaptation":
+        """Make a spot check: score the model's answers and the proposed ones on a few labelled rows.
+
+        If the gain's interval is above 0, that overrules a `fallback`. If it is below 0, it brings one about.
+
+        Args:
+            labels: True values, in a table like `answers`.
+            rows: The positions of their rows, as `to_check` gave them. By default `labels` has every new row,
+                with None or NaN where there is no label.
+
+        Returns:
+            This adaptation with a `spot_check`, and with the answers that the labels support.
+        """
+        count, candidates = len(self._proposed), self._fit.decoder.candidates
+        if not count or (self._said is None and "changed" in self.by_row):
+            raise InputError(
+                "This adaptation holds no new rows, or not the model's answers. Call adapt again."
+            )
+        if rows is None:
+            truth = read_values(labels, "labels", candidates, count, gaps=True)
+            doubts = index_warnings(answers=self.by_row, labels=labels)
+        else:
+            positions = _read_positions(rows, count)
+            truth = read_values(labels, "labels", candidates, len(positions), gaps=True).placed(
+                positions, count
+            )
+            doubts = index_warnings(rows=self.by_row.iloc[positions], labels=labels)
+        checked, worst = spot_check(
+            truth, self._said, self._proposed, self._first_stratum, self._checking_order
+        )
+        same_factors = self._said is not None and np.isin(self._said.factors, truth.factors).all()
+        doubts += about_the_labels(truth, checked, self.accuracy if same_factors else None)
+
+        fallback = self.fallback
+        if checked.gain is not None and checked.gain.ci[0] > 0 and same_factors:
+            fallback = None
+        elif checked.gain is not None and checked.gain.ci[1] < 0:
+            fallback = _SHOWN_WORSE
+        standing = self.warnings
+        if self.fallback and fallback != self.fallback:  # its warning comes first, and no longer holds
+            standing = standing[1:]
+        if fallback and fallback != self.fallback:
+            standing = (*warn([fallback]), *standing)
+        warnings = tuple(dict.fromkeys([*standing, *warn(doubts)]))
+        checked_self = replace(
+            self, spot_check=checked, worst_group=worst or self.worst_group, warnings=warnings
+        )
+        return checked_self._with_fallback(fallback)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .npz file with no pickle, which `load_adaptation` reads.
@@ -139,6 +240,10 @@ class Adaptation(Result):
                 "checked gain": self.spot_check.gain,
             }
             figures += [(name, *estimate) for name, estimate in checked.items() if estimate is not None]
+        for when, worst in self.worst_group.items():
+            figures.append(
+                (f"worst group {when} adapting: {worst.group}", worst.accuracy, worst.ci or no_interval)
+            )
         rows = [(name, value, *interval) for name, value, interval in figures if value is not None]
         return pd.DataFrame(rows, columns=["figure", "value", "ci_low", "ci_high"])
 
@@ -147,10 +252,41 @@ class Adaptation(Result):
             return super().__repr__()
         return self._repr_with(self.to_frame().dropna())
 
+    def _with_fallback(self, fallback: str | None) -> "Adaptation":
+        """This adaptation, falling back on the model's answers for the given reason, or with None not."""
+        if self._said is None:
+            return self
+        changed = self._first_stratum & (fallback is None)
+        by_row = self.by_row.assign(changed=changed)
+        return replace(self, fallback=fallback, by_row=by_row, changed_share=float(changed.mean()))
+
+    def _later_codes(self, codes: ArrayLike, *, has_answers: bool) -> np.ndarray:
+        if self.fallback and not has_answers:
+            raise InputError(f"This adaptation can only give back the model's answers. {self.fallback}")
+        later = read_new_codes(codes, "codes", self._fit.width, self._fit.columns)
+        blank_rows(later, "codes")
+        return later
+
+    def _as_frame(
+        self, cells: np.ndarray, said: Values | None = None, falls_back: bool = False
+    ) -> pd.DataFrame:
+        """[n, k] positions in the user's values, with the model's answers instead if it `falls_back`."""
+        if said is not None and falls_back:
+            cells = cells.copy()
+            cells[:, said.factors] = said.positions
+        frame = self._fit.decoder.candidates.as_frame(cells)
+        if said is not None:
+            for factor, given in zip(said.factors, said.given.T, strict=True):
+                if (is_untrained := cells[:, factor] < 0).any():
+                    frame.isetitem(
+                        factor, np.where(is_untrained, given, frame.iloc[:, factor].astype(object))
+                    )
+        return frame
+
     def _draw(self, ax: "Axes") -> None:
         """The combinations that have turned up, with the most rows that the model gets wrong first."""
         table = self.by_group[self.by_group["turned_up"]]
-        right = table["rows"] * table.get("accuracy", 0)
+        right = 0 if self.accuracy is None else table["rows"] * table["accuracy"]
         table = table.assign(right=right, wrong=table["rows"] - right)
         table = table.sort_values("wrong", ascending=False, kind="stable")
         shown = table.head(_SHOWN_COMBINATIONS)
@@ -170,6 +306,14 @@ class Adaptation(Result):
         ax.set_xlabel(f"Estimated rows, in {len(shown)} of the {len(table)} combinations that turned up")
 
 
+def _read_positions(rows: ArrayLike, count: int) -> np.ndarray:
+    positions = as_numbers(rows, "rows")
+    is_within = positions.dtype.kind in "iu" and positions.min() >= 0 and positions.max() < count
+    if not is_within or positions.shape != np.unique(positions).shape:
+        raise InputError(f"rows must be distinct positions from 0 to {count - 1}, as to_check gives them.")
+    return positions
+
+
 def load_adaptation(path: str | os.PathLike[str]) -> Adaptation:
     """Read a result that `Adaptation.save` wrote. No pickle is read.
 
@@ -177,8 +321,7 @@ def load_adaptation(path: str | os.PathLike[str]) -> Adaptation:
         path: The .npz file.
 
     Returns:
-        The result as it was, except that the rows of its tables are numbered from 0, and that values
-        other than numbers, such as dates, are text.
+        The result as it was, except that the rows of its tables are numbered from 0.
 
     Example:
         >>> import pathlib, tempfile, repdiag

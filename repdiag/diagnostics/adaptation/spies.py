@@ -1,101 +1,164 @@
 """Spies: labelled rows that are hidden among the new ones, to see what a fit does to trained combinations.
 
 The name is from learning with positive and unlabelled examples. The decoder is fitted again without the
-spies' labels, so a spy fares just as a new row of its combination would. That shows two things:
-which untrained combinations draw no more rows than chance gives them, and how many of the new rows that
-were taken for trained ones are unlike real ones.
+spies' labels, so a spy fares just as a new row of its combination would. That shows which uncommon
+combinations draw no more rows than chance gives them, and how many of the new rows that were taken for
+common ones are unlike real ones.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy import optimize
 from sklearn.neighbors import NearestNeighbors
 
-from repdiag.diagnostics.adaptation.answers import Decoded, decode
 from repdiag.diagnostics.adaptation.candidates import Candidates
-from repdiag.diagnostics.adaptation.decoder import fit_decoder
-from repdiag.diagnostics.adaptation.geometry import whiten
+from repdiag.diagnostics.adaptation.decoder import Decoded, Decoder, decode, fit_decoder
+from repdiag.diagnostics.adaptation.geometry import fit_geometry, whiten
+from repdiag.diagnostics.adaptation.inputs import Values
+from repdiag.diagnostics.adaptation.softmax import softmax
 
 FEWEST_SPIES = 20
 _FOLDS = 4  # so a quarter of the labelled rows spy at a time
 _ENOUGH_SPIES = 1000
 _MOST_ROWS = 4000  # of the new rows, and of the labelled ones that they are compared with
 _MOST_LABELLED, _ROWS_EACH = 6000, 20  # in these fits; or so many for each combination, if that is more
+_SCORES_FOR_TEMPERATURE = 1 << 18  # in each fold
+_HOTTEST = 200
 _NEIGHBOURS = 2
 _TOUCHING = 1e-3  # a squared distance that is as good as none
 _PRIOR_ROWS = 5  # how far a candidate with few rows is judged by what holds for all
 _SPIES_KEPT = 0.99  # the share of spies that an absent combination must leave alone
+_STRAY_SHARE = 0.3  # of a candidate's rows, above which it counts as absent
+_FAR = 1.2  # times the distance that only 1% of spies exceed
 
 
 @dataclass(frozen=True, eq=False)
-class SpyReport:
-    """How the spies fared, over all folds.
+class Yardstick:
+    """How true rows of trained combinations fare in a fit, which any later rows can be held against.
 
-    named: [count, k] whether each one's likeliest candidate had its own value of each factor.
-    drawn: [c] the share of them that each candidate drew. new_odds: [count] as in `Decoded`.
-    unfamiliar_share, unfamiliar_error: the share of new rows that were taken for a trained combination
-        but do not lie among its labelled rows, and the standard error of that.
-    outlier_distance: the distance from its likeliest candidate that only 1% of spies exceed.
+    drawn: [c] the share of the common combinations' spies that each candidate drew.
+    margin: the lead over the common candidates that uncommon ones reach in only 1% of those spies.
+    distances: the spies' distances from their likeliest candidates, sorted.
+    temperature: what to divide the logits by, so that their softmax is as sure as the spies bear out.
     """
 
-    named: np.ndarray
     drawn: np.ndarray
-    new_odds: np.ndarray
-    unfamiliar_share: float
-    unfamiliar_error: float
-    outlier_distance: float
+    margin: float
+    distances: np.ndarray
+    temperature: float
 
     @property
-    def recognised(self) -> float:
-        """The share whose likeliest candidate was their own."""
-        return float(self.named.all(axis=1).mean())
+    def far(self) -> float:
+        """The distance beyond which a row is unlike its candidate."""
+        return _FAR * float(np.quantile(self.distances, _SPIES_KEPT))
+
+    def absent(self, rows: np.ndarray, candidates: Candidates) -> np.ndarray:
+        """[c] the uncommon candidates many of whose `rows` [c] would have strayed there from common ones."""
+        common = candidates.common
+        common_rows = min(rows[common].sum() / max(self.drawn[common].sum(), 1e-9), rows.sum())
+        strays = self.drawn * common_rows
+        overall_share = strays[~common].sum() / max(rows[~common].sum(), 1e-9)
+        stray_share = (strays + _PRIOR_ROWS * overall_share) / (rows + _PRIOR_ROWS)
+        return ~common & (stray_share > _STRAY_SHARE)
+
+
+@dataclass(frozen=True, eq=False)
+class Spies:
+    """The spies of all folds.
+
+    folds: for each, the spies' positions among the labelled rows, and the decoder that lacked their labels.
+    unfamiliar_share, unfamiliar_error: the share of new rows that were taken for a common combination
+        but do not lie among its labelled rows, and the standard error of that.
+    """
+
+    folds: list[tuple[np.ndarray, Decoder]]
+    yardstick: Yardstick
+    unfamiliar_share: float
+    unfamiliar_error: float
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Their positions among the labelled rows."""
+        return np.concatenate([rows for rows, _ in self.folds])
+
+    def decoded(self, labelled: np.ndarray, answers: Values | None, handicaps: np.ndarray) -> Decoded:
+        """The spies as they are read with these handicaps. answers: the model's, for all labelled rows."""
+        pieces = []
+        for rows, decoder in self.folds:
+            own_answers = None if answers is None else answers.of(rows)
+            pieces.append(decode(replace(decoder, handicaps=handicaps), labelled[rows], own_answers))
+        return Decoded.joined(pieces)
 
 
 def send_spies(
     labelled: np.ndarray, of_row: np.ndarray, new: np.ndarray, candidates: Candidates, seed: int
-) -> SpyReport | None:
+) -> Spies | None:
     """Fit again with each fold of spies. None if there are too few labelled rows to spare."""
     rng = np.random.default_rng(seed)
     chosen = _even_sample(of_row, max(_MOST_LABELLED, _ROWS_EACH * candidates.trained_count), rng)
-    labelled, of_row = labelled[chosen], of_row[chosen]
-    folds = _spy_folds(of_row)
-    count = sum(map(len, folds))
-    if count < FEWEST_SPIES:
+    spy_folds = _spy_folds(of_row[chosen])
+    if sum(map(len, spy_folds)) < FEWEST_SPIES:
         return None
     new = new[rng.permutation(len(new))[:_MOST_ROWS]]
 
-    drawn = np.zeros(len(candidates))
-    new_odds, named, distances, unfamiliar, variances = [], [], [], [], []
-    for spies in folds:
-        others = np.delete(np.arange(len(labelled)), spies)
+    folds, of_common, distances, unfamiliar = [], [], [], []
+    for fold in spy_folds:
+        spies, others = chosen[fold], np.delete(chosen, fold)
         unlabelled = np.concatenate([new, labelled[spies]])
         is_spy = np.arange(len(unlabelled)) >= len(new)
-        decoder, geometry = fit_decoder(labelled[others], of_row[others], unlabelled, candidates)
+        geometry = fit_geometry(labelled[others], of_row[others], unlabelled, candidates)
+        decoder = fit_decoder(labelled[others], of_row[others], unlabelled, geometry, candidates)
         assert decoder.mixture is not None
-        decoded = decode(decoder, unlabelled)
+        folds.append((spies, decoder))
+        of_common.append(decode(decoder, labelled[spies[candidates.common[of_row[spies]]]]))
 
-        drawn += decode(decoder, labelled[spies]).rows
-        new_odds.append(decoded.new_odds[is_spy])
-        named.append(decoded.cells[is_spy] == candidates.cells[of_row[spies]])
-
+        likeliest = decode(decoder, unlabelled).likeliest
         whitened = whiten(unlabelled, geometry.centre, geometry.basis)
-        residuals = whitened[is_spy] - decoder.mixture.means[decoded.likeliest[is_spy]]
+        own = likeliest[is_spy]
+        residuals = (whitened[is_spy] - decoder.mixture.means[own]) / np.sqrt(decoder.mixture.variances[own])
         distances.append(np.linalg.norm(residuals, axis=1))
+        if len(new):
+            known = whiten(labelled[rng.permutation(others)[:_MOST_ROWS]], geometry.centre, geometry.basis)
+            passes = candidates.common[likeliest]
+            isolation = _isolation(whitened, known)[passes]
+            unfamiliar.append(_unfamiliar_rows(isolation, likeliest[passes], is_spy[passes]))
 
-        known = whiten(labelled[rng.permutation(others)[:_MOST_ROWS]], geometry.centre, geometry.basis)
-        share, variance = _unfamiliar_share(_isolation(whitened, known), decoded, is_spy)
-        unfamiliar.append(share)
-        variances.append(variance)
-
-    return SpyReport(
-        np.concatenate(named),
-        drawn / count,
-        np.concatenate(new_odds),
-        float(np.mean(unfamiliar)),
-        float(np.sqrt(np.mean(variances))),
-        float(np.quantile(np.concatenate(distances), _SPIES_KEPT)),
+    common = Decoded.joined(of_common)
+    yardstick = Yardstick(
+        drawn=common.rows / len(common.lead),
+        margin=float(np.quantile(common.lead.clip(0), _SPIES_KEPT, method="higher")),
+        distances=np.sort(np.concatenate(distances)),
+        temperature=_temperature(folds, labelled, of_row, rng),
     )
+    if not len(new):
+        return Spies(folds, yardstick, 0.0, 0.0)
+    rows, variance = np.mean(unfamiliar, axis=0)
+    return Spies(folds, yardstick, float(rows / len(new)), float(np.sqrt(variance) / len(new)))
+
+
+def _temperature(
+    folds: list[tuple[np.ndarray, Decoder]],
+    labelled: np.ndarray,
+    of_row: np.ndarray,
+    rng: np.random.Generator,
+) -> float:
+    """The temperature that gives the spies' own combinations the highest probability (Guo and others, 2017)."""
+    pieces, truth = [], []
+    for spies, decoder in folds:
+        rows = rng.permutation(spies)[: max(FEWEST_SPIES, _SCORES_FOR_TEMPERATURE // len(decoder.candidates))]
+        pieces += [logits for _, logits in decoder.logits(labelled[rows])]
+        truth += of_row[rows].tolist()
+    logits = np.concatenate(pieces, axis=1)
+    true_logits = logits[truth, np.arange(len(truth))]
+
+    def cross_entropy(log_temperature: float) -> float:
+        temperature = np.float32(np.exp(log_temperature))
+        return float(np.mean(softmax(logits / temperature)[1] - true_logits / temperature))
+
+    best = optimize.minimize_scalar(cross_entropy, bounds=(0, np.log(_HOTTEST)), options={"xatol": 0.05})
+    return float(np.exp(best.x))
 
 
 def _even_sample(of_row: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -126,38 +189,30 @@ def _isolation(unlabelled: np.ndarray, labelled: np.ndarray) -> np.ndarray:
     return to_labelled / (to_labelled + to_unlabelled)
 
 
-def _unfamiliar_share(isolation: np.ndarray, decoded: Decoded, is_spy: np.ndarray) -> tuple[float, float]:
-    """The share of new rows that only pass for trained ones, and its variance.
+def _unfamiliar_rows(isolation: np.ndarray, likeliest: np.ndarray, is_spy: np.ndarray) -> tuple[float, float]:
+    """How many of the new rows that were taken for common combinations only pass for them, and its variance.
 
     A true row of a trained combination is more isolated than half of that combination's spies, on average.
-    A row of a cluster that has no labelled rows is more isolated than all of them. So the mean of
+    A row of a cluster that has no labelled rows is more isolated than all of them. So the sum of
     2 × rank − 1 counts the second kind. Rows are compared within a combination, since any of those may be
     commoner among the new rows than among the labelled ones.
     """
-    passes = ~decoded.taken_for_new
     total, variance = 0.0, 0.0
-    for combination in np.unique(decoded.likeliest[passes & ~is_spy]):
-        own = passes & (decoded.likeliest == combination)
+    for combination in np.unique(likeliest[~is_spy]):
+        own = likeliest == combination
         rows, spies = isolation[own & ~is_spy], isolation[own & is_spy]
         if not len(spies):  # then those of all combinations must do
-            spies = isolation[passes & is_spy]
+            spies = isolation[is_spy]
         if len(spies):
-            total += np.sign(rows[:, None] - spies).mean(axis=1).sum()
-            variance += len(rows) * (len(rows) + len(spies) + 1) / (3 * len(spies))  # Mann and Whitney's
-    new_rows = max(1, int(np.count_nonzero(~is_spy)))
-    return total / new_rows, variance / new_rows**2
+            excess, excess_variance = excess_rows(rows, np.sort(spies))
+            total += excess
+            variance += excess_variance
+    return total, variance
 
 
-def absent_combinations(spies: SpyReport, rows: np.ndarray, candidates: Candidates) -> np.ndarray:
-    """[c] the untrained candidates most of whose `rows` [c] would have strayed there from trained ones."""
-    trained = candidates.trained_count
-    true_trained_rows = rows[:trained].sum() / max(spies.drawn[:trained].sum(), 1e-9)
-    strays = spies.drawn[trained:] * min(true_trained_rows, rows.sum())
-    overall_share = strays.sum() / max(rows[trained:].sum(), 1e-9)
-    stray_share = (strays + _PRIOR_ROWS * overall_share) / (rows[trained:] + _PRIOR_ROWS)
-    return np.concatenate([np.zeros(trained, bool), stray_share > 0.5])
-
-
-def handicap(spies: SpyReport) -> float:
-    """What to take off an absent combination's logit, so that it draws next to no trained rows."""
-    return max(0.0, float(np.quantile(spies.new_odds, _SPIES_KEPT, method="higher")))
+def excess_rows(scores: np.ndarray, spy_scores: np.ndarray) -> tuple[float, float]:
+    """The sum of 2 × rank − 1 for some rows' scores among the spies' sorted ones, and its variance."""
+    rows, spies = len(scores), len(spy_scores)
+    twice_the_ranks = spy_scores.searchsorted(scores, "left") + spy_scores.searchsorted(scores, "right")
+    variance = rows * (rows + spies + 1) / (3 * spies)  # Mann and Whitney's
+    return float(twice_the_ranks.sum() / spies - rows), variance

@@ -12,6 +12,7 @@ from repdiag.core.errors import InputError
 from repdiag.core.estimate import Estimate
 from repdiag.diagnostics.adaptation.inputs import Values
 from repdiag.diagnostics.adaptation.stratified import Stratum, stratified_mean
+from repdiag.diagnostics.adaptation.worst_group import WorstGroup, worst_groups
 
 CHANGED_SHARE = 0.6  # of the rows to check
 
@@ -23,7 +24,8 @@ class SpotCheck:
     Attributes:
         rows: How many were labelled.
         accuracy: The share of the model's answers that are right. None without answers.
-        adapted_accuracy: The share of the adapted answers that are right.
+        adapted_accuracy: The share of the proposed answers that are right. They are the adapted answers,
+            unless those fell back on the model's.
         gain: The second less the first. None without answers.
         as_drawn: Whether the labelled rows are those that `to_check` names.
 
@@ -52,20 +54,23 @@ def checking_order(changed: np.ndarray, seed: int) -> np.ndarray:
 
 
 def spot_check(
-    labels: Values, answers: Values | None, cells: np.ndarray, changed: np.ndarray, seed: int
-) -> SpotCheck:
-    """Score the model's answers and the adapted `cells` [n, k], on the factors that both tables have.
+    labels: Values, answers: Values | None, cells: np.ndarray, changed: np.ndarray, order: np.ndarray
+) -> tuple[SpotCheck, dict[str, WorstGroup]]:
+    """Score the model's answers and the proposed `cells` [n, k], on the factors that both tables have.
 
     changed: [n] the first stratum. Without answers, it is the rows that were taken for new combinations.
+    order: from `checking_order`. Also returns the worst group "before" and "after", if the labels show it.
     """
     factors = labels.factors if answers is None else np.intersect1d(labels.factors, answers.factors)
     if not len(factors):
         raise InputError("labels and answers have no column in common. Label what the model answers.")
     scored = np.isin(labels.factors, factors)
     truth = labels.positions[:, scored]
-    adapted_right = (cells[:, factors] == truth).all(axis=1).astype(int)
+    adapted_right = ((cells[:, factors] == truth) & (truth >= 0)).all(axis=1).astype(int)
 
+    weights = np.zeros(len(changed))
     for stratum, kind in ((changed, "changed"), (~changed, "kept")):
+        weights[stratum] = stratum.sum() / max(labels.present[stratum].sum(), 1)
         if stratum.any() and not labels.present[stratum].any():
             raise InputError(
                 f"labels has none of the {stratum.sum():,} rows whose answers were {kind}, so it says "
@@ -79,15 +84,22 @@ def spot_check(
                 strata.append(Stratum(int(stratum.sum()), possible, scores[stratum & labels.present]))
         return stratified_mean(strata)
 
+    def worst(**scores: np.ndarray) -> dict[str, WorstGroup]:
+        rows = labels.present
+        return worst_groups(
+            labels.given[rows], {k: v[rows] for k, v in scores.items()}, weights[rows], "spot check"
+        )
+
     count = int(labels.present.sum())
-    as_drawn = bool(labels.present[checking_order(changed, seed)[:count]].all())
+    as_drawn = bool(labels.present[order[:count]].all())
     adapted_accuracy = mean(adapted_right, (0, 1), (0, 1))
     if answers is None:
-        return SpotCheck(count, None, adapted_accuracy, None, as_drawn)
+        return SpotCheck(count, None, adapted_accuracy, None, as_drawn), worst(after=adapted_right)
 
     answered = np.isin(answers.factors, factors)
     same_trained_value = (answers.positions[:, answered] == truth) & (truth >= 0)
     same_value = answers.given[:, answered] == labels.given[:, scored]
     model_right = (same_trained_value | same_value).all(axis=1).astype(int)
     gain = mean(adapted_right - model_right, (-1, 0, 1), (0,))
-    return SpotCheck(count, mean(model_right, (0, 1), (0, 1)), adapted_accuracy, gain, as_drawn)
+    check = SpotCheck(count, mean(model_right, (0, 1), (0, 1)), adapted_accuracy, gain, as_drawn)
+    return check, worst(before=model_right, after=adapted_right)

@@ -1,0 +1,158 @@
+"""Drift: new rows that lie elsewhere than labelled rows of the same combinations.
+
+A shift that all rows share is measured and removed. What is left of drift is only measured.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from repdiag.diagnostics.adaptation.candidates import Candidates
+from repdiag.diagnostics.adaptation.decoder import Decoder
+from repdiag.diagnostics.adaptation.geometry import Geometry, additive_fit, group_means, whiten
+from repdiag.diagnostics.adaptation.inputs import Values, unit_rows
+from repdiag.diagnostics.adaptation.row_slices import row_slices
+
+_MOST_ROWS = 2000  # to measure a shift on
+FEWEST_ROWS = 20  # to show drift
+_FEWEST_COMBINATIONS = 3  # fewer could be new combinations, each beside a trained one
+_CLOSER = 0.9  # a real shift takes the rows' squared distance from the candidates below this share of it
+_STRAYED = 2  # times the variance between combinations: as far as two unrelated ones lie apart
+
+
+@dataclass(frozen=True, eq=False)
+class Landmarks:
+    """Where the labelled rows say that each candidate's rows should lie.
+
+    code_means: [t, width] each trained combination's mean code, as the user gave them.
+    centre, basis, offset_variances: as in `Geometry`.
+    places: [c, e] in those coordinates, a trained candidate's mean, or an untrained one's additive prediction.
+    """
+
+    code_means: np.ndarray
+    centre: np.ndarray
+    basis: np.ndarray
+    offset_variances: np.ndarray
+    places: np.ndarray
+
+    def nearest(self, codes: np.ndarray, components: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """For [n, width] codes, [n] the nearest candidate and [n] the squared distance to it."""
+        scale = 1 / np.sqrt(1 + self.offset_variances)
+        places = self.places * scale
+        squared_lengths = np.square(places).sum(axis=1)
+        nearest, distances = np.zeros(len(codes), int), np.zeros(len(codes))
+        for piece in row_slices(len(codes), len(places)):
+            rows = whiten(unit_rows(codes[piece], components), self.centre, self.basis) * scale
+            nearest[piece] = (squared_lengths - 2 * rows @ places.T).argmin(axis=1)
+            distances[piece] = np.square(rows - places[nearest[piece]]).sum(axis=1)
+        return nearest, distances
+
+
+def find_landmarks(
+    codes: np.ndarray, of_row: np.ndarray, geometry: Geometry, candidates: Candidates
+) -> Landmarks:
+    """The landmarks of [n, width] labelled codes, whose candidates are `of_row`."""
+    trained = candidates.trained_count
+    places = np.zeros((len(candidates), geometry.means.shape[1]), np.float32)
+    places[:trained] = geometry.means
+    places = additive_fit(candidates.one_hots, places, candidates.trained.astype(np.float32))
+    places[:trained] = geometry.means
+    code_means = group_means(codes, of_row).astype(np.float32)
+    return Landmarks(code_means, geometry.centre, geometry.basis, geometry.offset_variances, places)
+
+
+def find_shift(
+    codes: np.ndarray,
+    answers: Values | None,
+    landmarks: Landmarks,
+    components: np.ndarray | None,
+    candidates: Candidates,
+) -> np.ndarray | None:
+    """[width] the shift that new codes [n, width] share, or None if taking one off brings them no closer.
+
+    It is the median, over trained combinations, of the difference between new and labelled rows. The model's
+    answers say at first which rows are whose, and then the nearest candidate does.
+    """
+    if len(codes) < FEWEST_ROWS:
+        return None
+    rows = np.random.default_rng(0).permutation(len(codes))[:_MOST_ROWS]
+    sample = codes[rows].astype(np.float32)
+    shift = sample.mean(axis=0) - landmarks.code_means.mean(axis=0)
+    if answers is not None:
+        differences = _differences_by_answer(sample, answers.of(rows), landmarks, candidates)
+        shift = np.median(differences or [shift], axis=0)
+
+    for _ in range(2):
+        nearest, _ = landmarks.nearest(sample - shift, components)
+        is_trained = nearest < candidates.trained_count
+        combinations, of_row = np.unique(nearest[is_trained], return_inverse=True)
+        if len(combinations) < _FEWEST_COMBINATIONS:
+            return None
+        shift = np.median(
+            group_means(sample[is_trained], of_row) - landmarks.code_means[combinations], axis=0
+        )
+
+    before = np.median(landmarks.nearest(sample, components)[1])
+    after = np.median(landmarks.nearest(sample - shift, components)[1])
+    return shift.astype(np.float32) if after < _CLOSER * before else None
+
+
+def _differences_by_answer(
+    codes: np.ndarray, answers: Values, landmarks: Landmarks, candidates: Candidates
+) -> list[np.ndarray]:
+    """For each answer that fits trained combinations, the mean code of its rows less that of theirs."""
+    distinct, of_row = np.unique(answers.positions, axis=0, return_inverse=True)
+    fits = candidates.fitting(answers.factors, distinct)[: candidates.trained_count]
+    differences = []
+    for mean, own in zip(group_means(codes, of_row.ravel()), fits.T, strict=True):
+        if own.any():
+            differences.append(mean - landmarks.code_means[own].mean(axis=0))
+    return differences
+
+
+@dataclass(frozen=True, eq=False)
+class Displacement:
+    """Where n rows lie, against where their likeliest candidates should.
+
+    common_shift: the squared length of the part that all rows share, beyond what noise and the offsets of
+        untrained combinations explain, over the variance between combinations.
+    distances: [n] from the candidate's fitted mean.
+    strayed: [n] whether that mean had to move so far that the candidate's values no longer say where it lies.
+    """
+
+    common_shift: float
+    distances: np.ndarray
+    strayed: np.ndarray
+
+
+def displacement(
+    codes: np.ndarray, likeliest: np.ndarray, decoder: Decoder, landmarks: Landmarks
+) -> Displacement:
+    """Measure it for [n, d] codes of unit length."""
+    candidates = decoder.candidates
+    places, trained = landmarks.places, candidates.trained_count
+    # A prediction misses by the combination's own offset, and by about as much again for the others'
+    miss_variances = 2 * landmarks.offset_variances
+    if decoder.mixture is None:
+        fitted, variances = places, 1 + np.outer(~candidates.trained, miss_variances)
+    else:
+        fitted, variances = decoder.mixture.means, decoder.mixture.variances
+
+    distances = np.zeros(len(codes))
+    total_shift = np.zeros(places.shape[1])
+    for piece in row_slices(*codes.shape):
+        whitened = whiten(codes[piece], landmarks.centre, landmarks.basis)
+        own = likeliest[piece]
+        total_shift += (whitened - places[own]).sum(axis=0)
+        distances[piece] = np.sqrt((np.square(whitened - fitted[own]) / variances[own]).sum(axis=1))
+
+    shares = np.bincount(likeliest, minlength=len(candidates)) / len(codes)
+    of_means = (np.square(shares[:trained]) / candidates.counts).sum()
+    from_noise = np.square(distances).mean() * (1 / len(codes) + of_means)
+    from_offsets = miss_variances.sum() * np.square(shares[trained:]).sum()
+    squared_shift = np.square(total_shift / len(codes)).sum() - from_noise - from_offsets
+
+    variance_between = places[:trained].var(axis=0).sum()
+    strayed = np.square(fitted - places).sum(axis=1) > _STRAYED * variance_between
+    strayed &= candidates.determined
+    return Displacement(float(max(squared_shift, 0) / variance_between), distances, strayed[likeliest])

@@ -1,0 +1,82 @@
+"""The estimate of the model's accuracy: the mean probability of its answers, corrected, or else withheld.
+
+The thresholds were chosen on development seeds of the families and arms in experiments/adapt.
+"""
+
+import numpy as np
+
+from repdiag.diagnostics.adaptation.answers import against_habit
+from repdiag.diagnostics.adaptation.candidates import Candidates
+from repdiag.diagnostics.adaptation.fallback import drift
+from repdiag.diagnostics.adaptation.fit import Proposal
+from repdiag.diagnostics.adaptation.inputs import Values
+from repdiag.diagnostics.adaptation.spies import FEWEST_SPIES
+from repdiag.diagnostics.adaptation.worst_group import FEWEST_ROWS
+
+LARGE_INTERACTION = 0.27
+LEFT_OUT_ACCURACY = 0.92  # below this, a large interaction does harm
+RECOGNISED_SPIES = 0.75
+_MOST_UNFAMILIAR = 0.15  # the correction for such rows is wrong by this much, if drift is their cause
+_STANDARD_ERRORS = 2
+_MANY_ROWS = 0.1  # as a share
+
+
+def is_far_from_additive(checks: dict[str, float]) -> bool:
+    """Whether much of the codes is interaction, and a combination that is left out is often misread."""
+    return checks["interaction"] > LARGE_INTERACTION and checks["left_out_accuracy"] < LEFT_OUT_ACCURACY
+
+
+def hidden_share(unfamiliar_share: float, error: float) -> float:
+    """The share of rows that only pass for common combinations, or 0 if chance could give as many."""
+    return unfamiliar_share if unfamiliar_share > _STANDARD_ERRORS * error else 0.0
+
+
+def corrected_chances(proposal: Proposal, candidates: Candidates, hidden: float, excess: float) -> np.ndarray:
+    """[n] the probability of each of the model's answers, corrected in the rows that are read as common.
+
+    hidden: the share of all rows that only pass for common ones.
+    excess: how far the mean probability of the spies' answers is above the share of them that are right.
+    """
+    chances = proposal.decoded.p_model.copy()
+    passes = candidates.common[proposal.decoded.likeliest]
+    if not passes.any():
+        return chances
+    mean = chances[passes].mean()
+    target = np.clip(mean - excess, 0, 1) * max(1 - hidden / passes.mean(), 0)
+    if target < mean:
+        chances[passes] *= target / mean
+    elif target > mean:
+        chances[passes] = 1 - (1 - chances[passes]) * (1 - target) / (1 - mean)
+    return chances
+
+
+def why_no_estimate(
+    proposal: Proposal, answers: Values, candidates: Candidates, checks: dict[str, float], all_new: bool
+) -> str | None:
+    """A clause on why the estimate could be far off, or None."""
+    assert proposal.habits is not None
+    contrary = against_habit(proposal.decoded, answers, candidates).mean()
+    if contrary > _MANY_ROWS and not proposal.habits.favours_common:
+        return f"the model and the codes differ in {contrary:.0%} of the rows, and either may be right"
+    if all_new:
+        return None
+
+    if np.isnan(checks["recognised_answers"]):
+        return f"checking it takes {FEWEST_SPIES} labelled rows beyond one for each combination"
+    if checks["recognised_answers"] < RECOGNISED_SPIES:
+        return "the codes hardly tell the combinations apart"
+    if is_far_from_additive(checks) and proposal.decoded.p_new.mean() > _MANY_ROWS:
+        return "the codes are far from additive, so new combinations can pass for trained ones"
+    is_scarce = candidates.counts < FEWEST_ROWS
+    is_scarce &= ~candidates.common[: candidates.trained_count]
+    if proposal.decoded.rows[: candidates.trained_count][is_scarce].sum() > _MANY_ROWS * len(
+        answers.positions
+    ):
+        return f"many rows are of rare combinations that have fewer than {FEWEST_ROWS} labelled rows"
+    hidden = hidden_share(proposal.signs.unfamiliar_share, proposal.signs.unfamiliar_error)
+    if hidden > _MOST_UNFAMILIAR:
+        return (
+            f"about {hidden:.0%} of the rows are read as common combinations but do not lie among their "
+            "labelled rows, so they are of other combinations or have drifted"
+        )
+    return drift(proposal.signs)

@@ -1,0 +1,143 @@
+"""The steps of `adapt` in order, from checked arrays to a fit and the answers that it proposes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from repdiag.core.errors import InputError
+from repdiag.diagnostics.adaptation.answers import replaced_answers
+from repdiag.diagnostics.adaptation.decoder import Decoded, decode, fit_decoder
+from repdiag.diagnostics.adaptation.drift import find_landmarks, find_shift
+from repdiag.diagnostics.adaptation.estimate import hidden_share
+from repdiag.diagnostics.adaptation.fit import Fit, Proposal
+from repdiag.diagnostics.adaptation.geometry import fit_geometry
+from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, principal_components, unit_rows
+from repdiag.diagnostics.adaptation.labelled import Labels, completed
+from repdiag.diagnostics.adaptation.left_out import left_out_accuracy
+from repdiag.diagnostics.adaptation.spies import send_spies
+from repdiag.diagnostics.adaptation.worst_group import WorstGroup, worst_groups
+
+CHECKS = (
+    "interaction",
+    "left_out_accuracy",
+    "recognised_spies",
+    "recognised_answers",
+    "unfamiliar_share",
+    "removed_shift",
+    "common_shift",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Learnt:
+    """A fit, its proposal for the new rows, and what the spies showed.
+
+    checks: a figure or NaN for each of `CHECKS`. is_absent: [c] the candidates that draw little but strays.
+    excess: how far the mean probability of the model's answers for the spies is above their accuracy.
+    """
+
+    fit: Fit
+    proposal: Proposal
+    checks: dict[str, float]
+    is_absent: np.ndarray
+    excess: float
+    worst_group: dict[str, WorstGroup]
+
+
+def learn(
+    codes: np.ndarray,
+    labels: Labels,
+    labelled_answers: Values | None,
+    new_codes: np.ndarray,
+    answers: Values | None,
+    columns: tuple[str, ...],
+    all_new: bool,
+    seed: int,
+) -> Learnt:
+    """Fit labelled codes [n, width] and new ones [m, width]. The other arguments are those of `adapt`."""
+    candidates = labels.candidates
+    blank_rows(codes, "codes")
+    is_blank = blank_rows(new_codes, "new_codes")
+    components = principal_components(codes, new_codes, seed)
+    labelled, new = unit_rows(codes, components), unit_rows(new_codes, components)
+    if np.ptp(labelled, axis=0).max() < 1e-6:
+        raise InputError(
+            "codes has the same direction in every row, and adapt does not read a row's length. "
+            "Take the codes from another layer."
+        )
+    of_row = completed(labels, labelled)
+    if (of_row < 0).any():
+        usable = np.flatnonzero(of_row >= 0)
+        codes, labelled, of_row = codes[usable], labelled[usable], of_row[usable]
+        labelled_answers = labelled_answers and labelled_answers.of(usable)
+
+    checks = dict.fromkeys(CHECKS, np.nan)
+    geometry = fit_geometry(labelled, of_row, new, candidates)
+    checks["interaction"] = geometry.interaction
+    checks["left_out_accuracy"] = left_out_accuracy(labelled, of_row, geometry, candidates, seed)
+
+    landmarks = find_landmarks(codes, of_row, geometry, candidates)
+    shift = None if all_new else find_shift(new_codes, answers, landmarks, components, candidates)
+    checks["removed_shift"] = 0.0
+    if shift is not None:
+        new = unit_rows(new_codes - shift, components)
+        geometry = fit_geometry(labelled, of_row, new, candidates)  # wide codes keep other directions now
+        landmarks = find_landmarks(codes, of_row, geometry, candidates)
+        checks["removed_shift"] = float(np.square(shift).sum() / landmarks.code_means.var(axis=0).sum())
+
+    decoder = fit_decoder(labelled, of_row, new, geometry, candidates)
+    fit = Fit(decoder, components, columns, landmarks, shift=shift)
+    may_be_trained = new[:0] if all_new else new
+    spies = send_spies(labelled, of_row, may_be_trained, candidates, seed)
+    is_absent = np.zeros(len(candidates), bool)
+    if spies is not None:
+        fit = replace(fit, yardstick=spies.yardstick)
+        if len(may_be_trained):
+            is_absent = spies.yardstick.absent(decode(decoder, new).rows, candidates)
+            fit = fit.with_handicaps(is_absent)
+        spied = spies.decoded(labelled, labelled_answers, fit.decoder.handicaps)
+        is_named = candidates.cells[spied.likeliest] == candidates.cells[of_row[spies.rows]]
+        answered = slice(None) if answers is None else answers.factors
+        checks["recognised_spies"] = float(is_named.all(axis=1).mean())
+        checks["recognised_answers"] = float(is_named[:, answered].all(axis=1).mean())
+        fit = replace(
+            fit,
+            error=1
+            - checks["recognised_answers"]
+            + hidden_share(spies.unfamiliar_share, spies.unfamiliar_error),
+        )
+
+    proposal = fit.propose(new, is_blank, answers, all_new, was_shifted=shift is not None)
+    fit = replace(fit, habits=proposal.habits, accepted=proposal.signs)
+    if len(new):
+        checks["common_shift"] = proposal.signs.common_shift
+    if spies is None:
+        return Learnt(fit, proposal, checks, is_absent, 0.0, {})
+
+    # The refits see rows that only pass for trained ones more sharply than distances do
+    signs = replace(
+        proposal.signs, unfamiliar_share=spies.unfamiliar_share, unfamiliar_error=spies.unfamiliar_error
+    )
+    if len(may_be_trained):
+        checks["unfamiliar_share"] = spies.unfamiliar_share
+    said = labelled_answers and labelled_answers.of(spies.rows)
+    excess, worst = _score_spies(fit, spied, of_row[spies.rows], is_named[:, answered].all(axis=1), said)
+    return Learnt(fit, replace(proposal, signs=signs), checks, is_absent, excess, worst)
+
+
+def _score_spies(
+    fit: Fit, spied: Decoded, truth: np.ndarray, is_read_rightly: np.ndarray, said: Values | None
+) -> tuple[float, dict[str, WorstGroup]]:
+    """The `excess` and `worst_group` of `Learnt`. truth: the spies' candidates. said: the model's answers."""
+    candidates = fit.decoder.candidates
+    excess = 0.0
+    scores = {"after": is_read_rightly}
+    if said is not None and fit.habits is not None:
+        was_right = (said.positions == candidates.cells[truth][:, said.factors]).all(axis=1)
+        excess = float((spied.p_model - was_right)[candidates.common[truth]].mean())
+        replaced = replaced_answers(spied, said, candidates, fit.habits)
+        scores = {"before": was_right, "after": np.where(replaced, is_read_rightly, was_right)}
+    if len(np.unique(truth)) < len(candidates):  # a group that has no spy could be the worst
+        return excess, {}
+    groups = candidates.as_frame(candidates.cells[truth]).to_numpy(object)
+    return excess, worst_groups(groups, scores, np.ones(len(truth)), "labelled rows")
