@@ -6,6 +6,7 @@ A family has rows of every cell (combination of factor values). Each row has a r
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,26 +85,31 @@ class Perceptron(nn.Module):
         return [head(code) for head in self.heads]
 
 
+def _roles(sources: np.ndarray, seed: int) -> np.ndarray:
+    """Each row's role. Rows with the same source, such as tints of one drawing, get the same."""
+    source_roles = np.resize(["train"] * 5 + ["labelled"] * 2 + ["test"] * 3, sources.max() + 1)
+    return np.random.default_rng(seed).permutation(source_roles)[sources]
+
+
 def _with_perceptron(
     factors: tuple[str, ...],
     inputs: Tensor,
     ids: np.ndarray,
-    sources: np.ndarray,
+    roles: np.ndarray,
     seed: int,
     *,
     width: int,
     steps: int,
     rate: float,
+    heads: int | None = None,
 ) -> Family:
-    """sources: rows with the same one, such as tints of one drawing, get the same role."""
-    source_roles = np.resize(["train"] * 5 + ["labelled"] * 2 + ["test"] * 3, sources.max() + 1)
-    roles = np.random.default_rng(seed).permutation(source_roles)[sources]
+    """heads: how many of the factors, from the first, the network answers. By default, all."""
 
     def train(cells: np.ndarray) -> nn.Module:
         torch.manual_seed(seed)
         rows = within(ids, cells) & (roles == "train")
-        examples, answers = inputs[rows], torch.from_numpy(ids[rows])
-        model = Perceptron(inputs[0].numel(), width, list(ids.max(axis=0) + 1))
+        examples, answers = inputs[rows], torch.from_numpy(ids[rows, :heads])
+        model = Perceptron(inputs[0].numel(), width, list(ids.max(axis=0)[:heads] + 1))
         optimizer = torch.optim.Adam(model.parameters(), lr=rate)
         for batch in torch.randint(len(examples), (steps, 96)):
             losses = map(functional.cross_entropy, model(examples[batch]), answers[batch].T)
@@ -121,7 +127,8 @@ def digits(seed: int) -> Family:
     source, colour = np.array(list(itertools.product(range(len(digit)), range(6)))).T
     images = torch.tensor(pixels).float()[source, None] / 16 * COLOURS[colour, :, None]
     ids = np.stack([digit[source], colour], axis=1)
-    return _with_perceptron(("digit", "colour"), images, ids, source, seed, width=48, steps=150, rate=0.01)
+    roles = _roles(source, seed)
+    return _with_perceptron(("digit", "colour"), images, ids, roles, seed, width=48, steps=150, rate=0.01)
 
 
 def read_recordings(folder: Path) -> tuple[Tensor, np.ndarray]:
@@ -145,8 +152,44 @@ def _spectrogram(file: Path) -> Tensor:
 def speech(recordings: tuple[Tensor, np.ndarray], seed: int) -> Family:
     """Ten digits spoken by six people. `recordings` comes from `read_recordings`."""
     inputs, ids = recordings
-    sources = np.arange(len(ids))
-    return _with_perceptron(("digit", "speaker"), inputs, ids, sources, seed, width=96, steps=400, rate=0.003)
+    roles = _roles(np.arange(len(ids)), seed)
+    return _with_perceptron(("digit", "speaker"), inputs, ids, roles, seed, width=96, steps=400, rate=0.003)
+
+
+def new_speakers(recordings: tuple[Tensor, np.ndarray], seed: int) -> Family:
+    """Ten digits heard through four filters. The test rows are by two people who speak no other row."""
+    inputs, ids = recordings
+    digit, speaker = ids.T
+    rng = np.random.default_rng(seed)
+    channel = rng.integers(4, size=len(ids))
+    filters = torch.cos(torch.outer(torch.arange(1, 5), torch.linspace(0, torch.pi, BANDS)))
+    heard = inputs + 0.5 * filters[channel, :, None]
+    roles = rng.choice(["train", "labelled"], len(ids), p=[0.7, 0.3])
+    roles[np.isin(speaker, rng.permutation(6)[:2])] = "test"
+    ids = np.stack([digit, channel], axis=1)
+    return _with_perceptron(("digit", "filter"), heard, ids, roles, seed, width=96, steps=400, rate=0.003)
+
+
+def with_rare_groups(
+    family: Family, share: float, seed: int, skewed: tuple[str, ...] = ("train", "labelled")
+) -> Family:
+    """Two classes and two backgrounds, which agree in all but `share` of the rows with the `skewed` roles.
+
+    The class is the lower or upper half of the first factor's values, and the background that of the second.
+    The network has one head, for the class.
+    """
+    ids = (family.ids[:, :2] > family.ids[:, :2].max(axis=0) / 2).astype(np.int64)
+    roles = family.roles.copy()
+    rng = np.random.default_rng(seed)
+    for role, value in itertools.product(skewed, (0, 1)):
+        of_class = (roles == role) & (ids[:, 0] == value)
+        common_rows = np.count_nonzero(of_class & (ids[:, 1] == value))
+        rare_rows = rng.permutation(np.flatnonzero(of_class & (ids[:, 1] != value)))
+        roles[rare_rows[math.ceil(common_rows * share / (1 - share)) :]] = "unused"
+    factors = ("class", "background")
+    return _with_perceptron(
+        factors, family.inputs, ids, roles, seed, width=64, steps=300, rate=0.003, heads=1
+    )
 
 
 def verbs(file: Path, seed: int) -> Family:
@@ -157,7 +200,8 @@ def verbs(file: Path, seed: int) -> Family:
     inputs = functional.one_hot(torch.from_numpy(letters)).float()
     factors = ("tense", "person", "number")
     ids = _positions(table[list(factors)])
-    return _with_perceptron(factors, inputs, ids, np.arange(len(ids)), seed, width=64, steps=200, rate=0.01)
+    roles = _roles(np.arange(len(ids)), seed)
+    return _with_perceptron(factors, inputs, ids, roles, seed, width=64, steps=200, rate=0.01)
 
 
 def _positions(table: pd.DataFrame) -> np.ndarray:

@@ -12,9 +12,14 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 
 import repdiag
+from repdiag.diagnostics.adaptation.candidates import read_candidates
+from repdiag.diagnostics.adaptation.classifier import fit_classifier
 from repdiag.diagnostics.adaptation.inputs import unit_rows
 from repdiag.diagnostics.auc import auc
 from repdiag.diagnostics.estimates import average_thresholded_confidence
+
+PENALTIES = {"": 1.0, ", strong penalty": 0.01}  # scikit-learn's C
+SUBSAMPLES = 10
 
 
 @dataclass(frozen=True)
@@ -109,24 +114,58 @@ def _restricted(family: Family, ids: np.ndarray, new: Pass) -> Output:
 
 
 def _first_step(labelled: Pass, ids: np.ndarray, new: Pass) -> Output:
-    decoder = repdiag.adapt(labelled.codes, ids)._decoder
-    logits = np.concatenate([logits for _, logits in decoder.logits(unit_rows(new.codes))], axis=1).T
-    cells = decoder.candidates.as_frame(decoder.candidates.cells).to_numpy()
+    candidates, of_row = read_candidates(ids, tuple(range(ids.shape[1])), None)
+    classifier = fit_classifier(unit_rows(labelled.codes), of_row, candidates)
+    logits = classifier.logits(classifier.value_scores(unit_rows(new.codes)), candidates).T
+    cells = candidates.as_frame(candidates.cells).to_numpy()
     is_answer = (new.answers[:, None] == cells).all(axis=2)
     probabilities = torch.from_numpy(logits).softmax(dim=1).numpy()
     return Output(cells[logits.argmax(axis=1)], (probabilities * is_answer).sum(axis=1))
 
 
+def rare_group_rivals(labelled: Pass, ids: np.ndarray, new: Pass, rows: np.ndarray) -> dict[str, Output]:
+    """The usual remedies for rare groups, fitted on the labelled `rows`. They answer the first factor."""
+    classes = ids[rows, 0]
+    _, group, counts = np.unique(ids[rows], axis=0, return_inverse=True, return_counts=True)
+    outputs = {}
+
+    scaler = StandardScaler().fit(labelled.codes[rows])
+    weights = counts.mean() / counts[group]
+    for name, inverse_penalty in PENALTIES.items():
+        head = LogisticRegression(C=inverse_penalty, max_iter=500)
+        head.fit(scaler.transform(labelled.codes[rows]), classes, sample_weight=weights)
+        outputs[f"reweighted regression{name}"] = Output(head.predict(scaler.transform(new.codes))[:, None])
+
+    # Deep feature reweighting (Kirichenko and others, arXiv 2204.02937), which averages over subsamples
+    scaler = StandardScaler().fit(labelled.last_codes[rows])
+    known, unknown = scaler.transform(labelled.last_codes[rows]), scaler.transform(new.last_codes)
+    rng = np.random.default_rng(0)
+    scores = np.zeros(len(unknown))
+    for _ in range(SUBSAMPLES):
+        members = [rng.permutation(np.flatnonzero(group == number)) for number in range(len(counts))]
+        sample = np.concatenate([own[: counts.min()] for own in members])
+        scores += LogisticRegression().fit(known[sample], classes[sample]).decision_function(unknown)
+    outputs["last layer on balanced groups"] = Output((scores > 0).astype(int)[:, None])
+    return outputs
+
+
 def score(output: Output, model_answers: np.ndarray, truth: np.ndarray, trained: np.ndarray) -> dict:
-    """Accuracy on rows of new and of trained combinations, and the estimate's error and row AUC."""
+    """Accuracy on the factors that the model answers, and the estimate's error and row AUC.
+
+    `gain` is over the model, on all rows. `worst` is the accuracy in the worst combination.
+    """
     figures = {}
+    answered = slice(model_answers.shape[1])
+    fails = (model_answers != truth[:, answered]).any(axis=1)
     if output.answers is not None:
-        right = (output.answers == truth).all(axis=1)
+        right = (output.answers[:, answered] == truth[:, answered]).all(axis=1)
         for name, rows in (("new", ~trained), ("trained", trained)):
             if rows.any():
                 figures[name] = right[rows].mean()
+        figures["gain"] = right.mean() - (1 - fails.mean())
+        group = np.unique(truth, axis=0, return_inverse=True)[1].ravel()
+        figures["worst"] = (np.bincount(group, right) / np.bincount(group)).min()
     if output.right is not None:
-        fails = (model_answers != truth).any(axis=1)
         figures["error"] = output.right.mean() - (1 - fails.mean())
         ranking = output.right if output.ranking is None else output.ranking
         if (area := auc(-ranking, fails)) is not None:

@@ -12,6 +12,8 @@ from repdiag.report.canvas import canvas
 from repdiag.report.document import Command, Document, Paragraph, Picture, Section, Tabular, write_markdown
 
 MODEL, RIVAL = "the model, and its confidence", "nearest predicted code"
+PROPOSED, LATER = "adapt without its fallback", "predict"
+BARE, CALIBRATED = "adapt without the model's answers", "adapt with labelled_answers"
 BY_COVERAGE = {"the model": MODEL, "nearest code": RIVAL, "step 1": "step 1 alone", "adapt": "adapt"}
 FAR_OFF = 0.15
 CLOSE = 0.05
