@@ -22,6 +22,7 @@ from repdiag.core.version import __version__
 from repdiag.runs.interrupts import Interrupted
 
 COMMANDS = {
+    "adapt": "Mend a model's answers on a table's unlabelled rows, and write answers.csv and report.html.",
     "diagnose": "Measure a pretrained model on a table of inputs, and write report.html.",
     "train": "Train a built-in task into a run folder, or resume it.",
     "analyze": "Measure a run, a folder of runs or a file of codes, and write report.html.",

@@ -1,0 +1,176 @@
+"""The report of `repdiag adapt`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from repdiag.core.errors import some
+from repdiag.core.estimate import Estimate
+from repdiag.diagnostics.adaptation.result import Adaptation
+from repdiag.diagnostics.factors.table import cell_name
+from repdiag.report.canvas import LINE, canvas
+from repdiag.report.document import Document, Paragraph, Picture, Section, Tabular
+from repdiag.report.terminal import Brief
+
+ROWS_TO_CHECK = 40
+_SHOWN_GROUPS = 50
+_DRAWN_GROUPS = 20
+_SOURCES = {
+    "estimate": "by the estimate",
+    "labelled rows": "on labelled rows whose labels were hidden",
+    "spot check": "in the spot check",
+}
+_CHECKS = {
+    "recognised_spies": "Labelled rows that are recognised once their labels are hidden",
+    "interaction": "Variance between trained combinations that is not additive",
+    "left_out_accuracy": "Rows of a trained combination that are recognised once it is left out",
+    "unfamiliar_share": "New rows that only pass for trained ones (by chance this can be below 0)",
+    "removed_shift": "Shift taken off the new rows, squared, over the variance between combinations",
+    "common_shift": "Shift that is left, on the same scale",
+}
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What was read. The codes, `width` numbers a row, are from `code_columns` or else from `codes_file`."""
+
+    table: str
+    rows: int
+    width: int
+    code_columns: Sequence[str]
+    codes_file: str | None
+    answer_columns: Sequence[str]
+
+
+def adaptation_document(adaptation: Adaptation, sources: Sources) -> Document:
+    """The whole report."""
+    checks = []
+    for name, meaning in _CHECKS.items():
+        if not pd.isna(adaptation.checks[name]):
+            checks.append({"check": meaning, "value": f"{adaptation.checks[name]:z.0%}"})
+    is_read = adaptation.fallback is None and adaptation.by_group["turned_up"].any()
+    return Document(
+        f"Adapting to the new rows of {sources.table}",
+        [*_verdict(adaptation), _next_step(adaptation)],
+        [
+            Section("Combinations", [_groups(adaptation)] if is_read else []),
+            Section("Checks", [Tabular(checks, "Figures that need no label of a new row.")]),
+            Section("What was read", [Paragraph(_what_was_read(adaptation, sources))]),
+        ],
+        question="Which combinations are the new rows of, and how often is the model right on them?",
+        warnings=_further_warnings(adaptation),
+        evidence=[_picture(adaptation)] if is_read else [],
+    )
+
+
+def adaptation_brief(adaptation: Adaptation) -> Brief:
+    """What the terminal shows."""
+    warnings = [f"Warning: {sentence}" for sentence in _further_warnings(adaptation)]
+    return Brief([*_verdict(adaptation), *warnings], [], _next_step(adaptation))
+
+
+def _further_warnings(adaptation: Adaptation) -> list[str]:
+    """The warnings, without those that the verdict has."""
+    in_the_verdict = tuple(filter(None, [adaptation.fallback, adaptation.no_estimate]))
+    return [sentence for sentence in adaptation.warnings if not sentence.startswith(in_the_verdict)]
+
+
+def _verdict(adaptation: Adaptation) -> list[str]:
+    rows = len(adaptation.answers)
+    sentences = []
+    if adaptation.fallback:
+        sentences.append(adaptation.fallback)
+    elif adaptation.changed_share is None:
+        sentences.append(f"Each of the {rows:,} new rows was given its likeliest combination.")
+    else:
+        changed = adaptation.by_row["changed"].sum()
+        sentences.append(
+            f"Adapting changed the model's answer in {changed:,} of the {rows:,} new rows "
+            f"({adaptation.changed_share:.0%})."
+        )
+        if adaptation.accuracy is not None:
+            sentences.append(f"The model's own answers are right in an estimated {adaptation.accuracy:.0%}.")
+        elif adaptation.no_estimate and adaptation.spot_check is None:
+            sentences.append(adaptation.no_estimate)
+    if adaptation.new_share is not None and not adaptation.by_group["trained"].all():
+        sentences.append(f"About {adaptation.new_share:.0%} are of combinations that no labelled row has.")
+    if adaptation.checks["removed_shift"] > 0:
+        sentences.append("The new rows' codes were all shifted one way, and that shift was taken off.")
+
+    worst = []
+    for when, group in adaptation.worst_group.items():
+        share = f"{group.accuracy:.0%}" if group.ci is None else _percent(Estimate(group.accuracy, group.ci))
+        worst.append(
+            f"The worst group {when} adapting is {group.group}, with {share} right {_SOURCES[group.source]}."
+        )
+    return list(filter(None, [" ".join(sentences), _spot_check(adaptation), " ".join(worst)]))
+
+
+def _spot_check(adaptation: Adaptation) -> str:
+    check = adaptation.spot_check
+    if check is None:
+        return ""
+    found = f"By a spot check of {check.rows:,} rows, adapting gets {_percent(check.adapted_accuracy)} right"
+    if check.accuracy is None or check.gain is None:
+        return f"{found}. Brackets hold 95% intervals."
+    low, high = check.gain.ci
+    return (
+        f"{found}, and the model {_percent(check.accuracy)}: a gain of {100 * check.gain.value:z.0f} points "
+        f"({100 * low:z.0f} to {100 * high:z.0f}). Brackets hold 95% intervals."
+    )
+
+
+def _percent(estimate: Estimate) -> str:
+    low, high = estimate.ci
+    return f"{estimate.value:.0%} ({low:.0%} to {high:.0%})"
+
+
+def _next_step(adaptation: Adaptation) -> str:
+    if adaptation.spot_check is not None:
+        return ""
+    aim = "overrule that" if adaptation.fallback else "measure how often the adapted answers are right"
+    return (
+        f"To {aim}, label the rows that answers.csv marks under to_check. Put those labels in new columns of "
+        "your table, and repeat the command with --check and their names."
+    )
+
+
+def _groups(adaptation: Adaptation) -> Tabular:
+    table = adaptation.by_group.query("turned_up").sort_values("rows", ascending=False, kind="stable")
+    table = table.sort_values("rare", ascending=False, kind="stable").sort_values("trained", kind="stable")
+    rows = []
+    for group in table.head(_SHOWN_GROUPS).itertuples():
+        kind = "rare" if group.rare else "trained" if group.trained else "new"
+        row = {"combination": cell_name(group.group), "kind": kind, "estimated rows": round(group.rows)}
+        if adaptation.accuracy is not None:
+            row["the model's estimated accuracy"] = f"{group.accuracy:.0%}"
+        rows.append(row)
+    return Tabular(
+        rows, f"{len(rows)} of the {len(table)} combinations that turned up, new and rare ones first."
+    )
+
+
+def _picture(adaptation: Adaptation) -> Picture:
+    bars = min(adaptation.by_group["turned_up"].sum(), _DRAWN_GROUPS)
+    with canvas(height=1.2 + 1.3 * LINE * bars) as drawing:
+        adaptation.plot(drawing.figure.subplots())
+    order = "rows" if adaptation.accuracy is None else "rows that the model gets wrong"
+    return drawing.picture(
+        "combinations", f"The combinations among the new rows, with the most {order} first."
+    )
+
+
+def _what_was_read(adaptation: Adaptation, sources: Sources) -> str:
+    new_rows, factors = len(adaptation.answers), list(map(str, adaptation.answers.columns))
+    trained = adaptation.by_group["trained"].sum()
+    place = sources.codes_file or f"the columns {some(sources.code_columns)}"
+    pairs = [
+        f"{column} for {factor}" for column, factor in zip(sources.answer_columns, factors, strict=False)
+    ]
+    answers = f"The model's answers are {', '.join(pairs)}." if pairs else "No answers of a model were given."
+    return (
+        f"{sources.table} has {sources.rows - new_rows:,} labelled rows, of {trained:,} combinations of "
+        f"{' and '.join(factors)}, and {new_rows:,} new rows. Each row's code is {sources.width:,} "
+        f"numbers, from {place}. {answers}"
+    )

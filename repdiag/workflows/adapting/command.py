@@ -1,0 +1,163 @@
+"""The steps of `repdiag adapt`: read the table, adapt to its unlabelled rows, and write the folder."""
+
+import dataclasses
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from repdiag.core.errors import InputError, collecting
+from repdiag.core.files import to_json, write_file, writing_to
+from repdiag.diagnostics.adaptation.adapt import adapt
+from repdiag.diagnostics.adaptation.inputs import blank_rows
+from repdiag.diagnostics.adaptation.result import Adaptation
+from repdiag.report.adaptation import ROWS_TO_CHECK, Sources, adaptation_brief, adaptation_document
+from repdiag.report.document import write_html
+from repdiag.stats.table.columns import find_column
+from repdiag.stats.table.reader import write_table
+from repdiag.workflows.adapting.codes import code_columns, codes_in_columns, codes_in_file
+from repdiag.workflows.adapting.table import for_factors, named_values, read_any_table, require_filled
+
+FILES = {"answers": "answers.csv", "adaptation": "adaptation.npz", "report": "report.html"}
+SUMMARY = "summary.json"
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command's arguments, as `repdiag adapt --help` describes them."""
+
+    table: str
+    factors: Sequence[str]
+    out: str
+    codes: str | None
+    key: str | None
+    code_columns: Sequence[str]
+    answers: Sequence[str]
+    check: Sequence[str]
+    calibrate: bool
+    all_new: bool
+    seed: int
+
+
+def adapt_table(request: Request) -> tuple[dict[str, Any], str]:
+    """Do all that the command does. Returns the summary, and the text for the terminal."""
+    path, folder = Path(request.table).expanduser(), Path(request.out).expanduser()
+    _require_free(folder)
+    flags = {"--factors": request.factors, "--answers": request.answers, "--check": request.check}
+    with collecting() as about_the_table:
+        table = read_any_table(path, [name for names in flags.values() for name in names])
+    taken = [find_column(table, name, flag) for flag, names in flags.items() for name in names]
+
+    columns: list[str] = []
+    if request.codes is None:
+        columns = code_columns(table, request.code_columns, taken)
+        codes = codes_in_columns(table[columns])
+    else:
+        codes = codes_in_file(Path(request.codes).expanduser(), request.key, len(table))
+    blank_rows(codes, "The table of codes")
+
+    groups = named_values(table, request.factors, "--factors")
+    with collecting():
+        adaptation = _adapt(request, table, groups, pd.DataFrame(codes, columns=_names(columns, codes)))
+    adaptation = dataclasses.replace(adaptation, warnings=(*adaptation.warnings, *about_the_table))
+
+    sources = Sources(path.name, len(table), codes.shape[1], columns, request.codes, request.answers)
+    summary = _summary(adaptation) | {name: folder / file for name, file in FILES.items()}
+    _write(folder, adaptation, _answers(table.drop(columns=columns), groups, adaptation), sources, summary)
+    return summary, adaptation_brief(adaptation).text(
+        f"Answers: {summary['answers']}\nReport: {summary['report']}"
+    )
+
+
+def _names(columns: list[str], codes: np.ndarray) -> list[str] | None:
+    return columns if len(columns) == codes.shape[1] else None
+
+
+def _adapt(request: Request, table: pd.DataFrame, groups: pd.DataFrame, codes: pd.DataFrame) -> Adaptation:
+    is_new = groups.isna().all(axis=1)
+    if is_new.all() or not is_new.any():
+        raise InputError(
+            f"--factors: {'no' if is_new.any() else 'every'} row has a label. Fill those columns in the rows "
+            "of the trained combinations, and leave them empty in the new rows."
+        )
+    options: dict[str, Any] = {"all_new": request.all_new, "seed": request.seed}
+    if request.answers:
+        said = for_factors(table, request.answers, "--answers", groups.columns)
+        require_filled(said[is_new], "--answers", "new")
+        options["answers"] = said[is_new]
+        if request.calibrate:
+            require_filled(said[~is_new], "--calibrate", "labelled")
+            options["labelled_answers"] = said[~is_new]
+    elif request.calibrate:
+        raise InputError("--calibrate needs the model's answers. Name their columns with --answers.")
+    if request.check:
+        options["labels"] = for_factors(table, request.check, "--check", groups.columns)[is_new]
+    return adapt(codes[~is_new], groups[~is_new], codes[is_new], **options)
+
+
+def _answers(table: pd.DataFrame, groups: pd.DataFrame, adaptation: Adaptation) -> pd.DataFrame:
+    """The table's own columns, and then the results. A labelled row keeps its labels as its answers."""
+    answers = groups.copy()
+    answers.loc[adaptation.answers.index] = adaptation.answers.astype(object)
+    by_row = adaptation.by_row.assign(to_check=False)
+    by_row.loc[by_row.index[adaptation.to_check(ROWS_TO_CHECK)], "to_check"] = True
+    labelled = pd.Series(~groups.index.isin(by_row.index), name="labelled")
+    results = pd.concat([answers.add_prefix("adapted_"), labelled, by_row.astype(object)], axis=1)
+    while results.columns.isin(table.columns).any():
+        results = results.rename(columns=lambda name: f"{name}_" if name in table else name)
+    return pd.concat([table, results], axis=1)
+
+
+def _summary(adaptation: Adaptation) -> dict[str, Any]:
+    names = ("accuracy", "new_share", "changed_share", "fallback", "no_estimate", "checks", "warnings")
+    summary = {name: getattr(adaptation, name) for name in names}
+    summary["spot_check"] = adaptation.spot_check and vars(adaptation.spot_check)
+    summary["worst_group"] = {when: vars(worst) for when, worst in adaptation.worst_group.items()}
+    return summary
+
+
+def _fingerprints(folder: Path) -> dict[str, str]:
+    present = [name for name in FILES.values() if (folder / name).is_file()]
+    return {name: hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in present}
+
+
+def _require_free(folder: Path) -> None:
+    """Refuse to replace any file but those that an earlier command wrote, and that nobody has edited."""
+    with writing_to(folder):
+        found = _fingerprints(folder)
+        written = {}
+        if (folder / SUMMARY).exists():
+            try:
+                written = dict(json.loads((folder / SUMMARY).read_bytes())["fingerprints"])
+            except (ValueError, KeyError, TypeError):
+                found[SUMMARY] = "another program's"
+    for name, fingerprint in found.items():
+        if written.get(name) != fingerprint:
+            raise InputError(
+                f"--out: {folder / name} was edited, or is not from repdiag adapt, and would be replaced. "
+                "Choose another folder."
+            )
+
+
+def _write(
+    folder: Path, adaptation: Adaptation, answers: pd.DataFrame, sources: Sources, summary: dict[str, Any]
+) -> None:
+    """Write all files beside the earlier ones, and only then swap them in."""
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".adapt-", dir=folder) as name:
+            beside = Path(name)
+            adaptation.save(beside / FILES["adaptation"])
+            write_table(answers, beside / FILES["answers"])
+            write_html(adaptation_document(adaptation, sources), beside / FILES["report"])
+            write_file(beside / SUMMARY, to_json(summary | {"fingerprints": _fingerprints(beside)}))
+            _require_free(folder)
+            for file in (*FILES.values(), SUMMARY):
+                os.replace(beside / file, folder / file)
