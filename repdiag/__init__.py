@@ -14,6 +14,7 @@ _MODULES = {
     "RepdiagWarning": "core.errors",
     "TrainingError": "core.errors",
     "adapt": "diagnostics.adaptation.adapt",
+    "AdaptedClassifier": "diagnostics.adaptation.estimator",
     "Adaptation": "diagnostics.adaptation.result",
     "load_adaptation": "diagnostics.adaptation.result",
     "SpotCheck": "diagnostics.adaptation.spot_check",
@@ -94,6 +95,7 @@ if TYPE_CHECKING:
     from repdiag.core.errors import RepdiagWarning as RepdiagWarning
     from repdiag.core.errors import TrainingError as TrainingError
     from repdiag.diagnostics.adaptation.adapt import adapt as adapt
+    from repdiag.diagnostics.adaptation.estimator import AdaptedClassifier as AdaptedClassifier
     from repdiag.diagnostics.adaptation.result import Adaptation as Adaptation
     from repdiag.diagnostics.adaptation.result import load_adaptation as load_adaptation
     from repdiag.diagnostics.adaptation.spot_check import SpotCheck as SpotCheck

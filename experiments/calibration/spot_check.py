@@ -40,7 +40,7 @@ def make_world(rng, interaction, noise, drift):
     right = rng.random(ROWS) < np.where(trained, rng.uniform(0.85, 1), rng.uniform(0.05, 0.5))
     mistaken = np.stack([truth[:, 0], (truth[:, 0] + rng.integers(3, size=ROWS)) % VALUES], axis=1)
     answers = np.where(right[:, None], truth, mistaken)
-    return truth, answers, repdiag.adapt(codes, labelled, new_codes, answers).answers.to_numpy()
+    return truth, answers, repdiag.adapt(codes, labelled, new_codes, answers).proposed.to_numpy()
 
 
 def coverage(truth, answers, adapted, count, seeds):
@@ -50,9 +50,10 @@ def coverage(truth, answers, adapted, count, seeds):
     true = {"accuracy": accuracy, "adapted_accuracy": adapted_accuracy, "gain": adapted_accuracy - accuracy}
     changed = (answers != adapted).any(axis=1)
     for seed in seeds:
-        labelled = np.isin(np.arange(ROWS), checking_order(changed, seed)[:count])
+        order = checking_order(changed, seed)
+        labelled = np.isin(np.arange(ROWS), order[:count])
         labels = Values(factors, truth, truth, labelled)
-        check = spot_check(labels, Values(factors, answers, answers, everywhere), adapted, changed, seed)
+        check, _ = spot_check(labels, Values(factors, answers, answers, everywhere), adapted, changed, order)
         intervals = {name: getattr(check, name).ci for name in true}
         covers = {
             name: low - ROUNDING <= true[name] <= high + ROUNDING for name, (low, high) in intervals.items()

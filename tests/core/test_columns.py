@@ -2,12 +2,14 @@
 
 import numpy as np
 import pandas as pd
+import polars
+import pyarrow
 import pytest
 import torch
 
 import repdiag
 from repdiag import Codes, InputError
-from repdiag.core.columns import as_column, as_mask
+from repdiag.core.columns import as_column, as_mask, named_columns
 
 pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 RNG = np.random.default_rng(0)
@@ -115,3 +117,10 @@ def test_cells_are_read_by_name(cells):
 
 def test_bytes_are_text():
     assert as_column(np.array(["é".encode(), b"e"]), "labels").tolist() == ["é", "e"]
+
+
+@pytest.mark.parametrize("frame", [polars.DataFrame, polars.LazyFrame, pyarrow.table, pyarrow.record_batch])
+def test_polars_and_arrow_frames_keep_their_names_and_large_ids(frame):
+    columns = dict(named_columns(frame({"id": [10**17 + 1, 10**17 + 2], "size": [0.5, 1.5]})))
+    assert list(columns) == ["id", "size"]
+    assert columns["id"].tolist() == [10**17 + 1, 10**17 + 2]

@@ -1,6 +1,6 @@
 """`adapt`: read a model's codes afresh, and learn from unlabelled rows where the new combinations lie.
 
-`adapt.py` is the public function, and the place to start reading. The method's three steps are
-`classifier.py`, `mixture.py` and `answers.py`. `spies.py` and `warnings.py` check a fit without labels,
-and `spot_check.py` with a few.
+`adapt.py` is the public function, and `learning.py` has its steps in order: start there. The method is
+`drift.py`, `classifier.py`, `mixture.py` and `answers.py`. `spies.py` tests a fit without labels, and on that
+evidence `fallback.py` and `estimate.py` decide what may be given. `spot_check.py` tests it with a few labels.
 """

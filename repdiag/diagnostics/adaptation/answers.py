@@ -38,7 +38,7 @@ def against_habit(decoded: Decoded, answers: Values, candidates: Candidates) -> 
     disputed = disputes(decoded, answers, candidates)
     if len(answers.factors) < len(candidates.factors):  # then only the reading tells common from uncommon
         disputed &= candidates.common[decoded.likeliest]
-    return disputed & decoded.may_be_uncommon
+    return disputed & (decoded.answer_novelty >= candidates.novelty[decoded.likeliest].clip(1))
 
 
 def find_habits(decoded: Decoded, answers: Values, candidates: Candidates, error: float) -> Habits:
@@ -58,5 +58,5 @@ def replaced_answers(
 ) -> np.ndarray:
     """[n] the rows where the reading takes the place of the model's answer."""
     replaced = (~candidates.common | habits.weak)[decoded.likeliest] & habits.favours_common
-    cannot_be_right = answers.untrained | (all_new & ~decoded.may_be_uncommon)
+    cannot_be_right = answers.untrained | (all_new & (decoded.answer_novelty < 2))
     return (replaced | cannot_be_right) & disputes(decoded, answers, candidates)

@@ -65,6 +65,11 @@ class Candidates:
         """[c] the trained candidates that have few of the labelled rows."""
         return self.trained & ~self.common
 
+    @property
+    def novelty(self) -> np.ndarray:
+        """[c] 0 for a common candidate, 1 for a rare one, and 2 for an untrained one."""
+        return 2 - self.trained.astype(np.int8) - self.common
+
     @cached_property
     def one_hots(self) -> sparse.csr_array:
         """[c, values] a one for each value that a candidate has."""

@@ -64,7 +64,7 @@ class Decoded:
     lead: [n] how far the best uncommon candidate's logit is above the best common one's.
     p_new: [n] the probability of an untrained combination.
     p_model: [n] the probability that the model's answer is right; NaN without answers.
-    may_be_uncommon: [n] whether the model's answer fits a candidate that is rare or untrained.
+    answer_novelty: [n] the highest `novelty` of any candidate that the model's answer fits, or 0.
     rows, right_rows: [c] each candidate's expected number of rows, and of those that the model gets right.
     """
 
@@ -72,7 +72,7 @@ class Decoded:
     lead: np.ndarray
     p_new: np.ndarray
     p_model: np.ndarray
-    may_be_uncommon: np.ndarray
+    answer_novelty: np.ndarray
     rows: np.ndarray
     right_rows: np.ndarray
 
@@ -94,7 +94,7 @@ def decode(
     common = candidates.common
     likeliest = np.zeros(len(codes), int)
     lead, p_new, p_model = np.full((3, len(codes)), np.nan)
-    may_be_uncommon = np.zeros(len(codes), bool)
+    answer_novelty = np.zeros(len(codes), np.int8)
     rows, right_rows = np.zeros((2, len(candidates)))
     for piece, logits in decoder.logits(codes, all_new=all_new):
         posterior, _ = softmax(logits)
@@ -104,8 +104,8 @@ def decode(
         rows += posterior.sum(axis=1)
         if answers is not None:
             fits = candidates.fitting(answers.factors, answers.positions[piece])
-            may_be_uncommon[piece] = fits[~common].any(axis=0)
+            answer_novelty[piece] = (fits * candidates.novelty[:, None]).max(axis=0)
             posterior *= fits
             p_model[piece] = posterior.sum(axis=0).clip(0, 1)
             right_rows += posterior.sum(axis=1)
-    return Decoded(likeliest, lead, p_new.clip(0, 1), p_model, may_be_uncommon, rows, right_rows)
+    return Decoded(likeliest, lead, p_new.clip(0, 1), p_model, answer_novelty, rows, right_rows)

@@ -16,6 +16,7 @@ from repdiag.diagnostics.adaptation.row_slices import row_slices
 _MOST_ROWS = 2000  # to measure a shift on
 FEWEST_ROWS = 20  # to show drift
 _FEWEST_COMBINATIONS = 3  # fewer could be new combinations, each beside a trained one
+_ONE_VALUE = 0.9  # of the rows
 _CLOSER = 0.9  # a real shift takes the rows' squared distance from the candidates below this share of it
 _STRAYED = 2  # times the variance between combinations: as far as two unrelated ones lie apart
 
@@ -26,7 +27,7 @@ class Landmarks:
 
     code_means: [t, width] each trained combination's mean code, as the user gave them.
     centre, basis, offset_variances: as in `Geometry`.
-    places: [c, e] in those coordinates, a trained candidate's mean, or an untrained one's additive prediction.
+    places: [c, e] in those coordinates, a trained one's mean, or an untrained one's additive prediction.
     """
 
     code_means: np.ndarray
@@ -92,6 +93,10 @@ def find_shift(
             group_means(sample[is_trained], of_row) - landmarks.code_means[combinations], axis=0
         )
 
+    # If the rows share a value, the shift could be the step from that value to another, in new combinations
+    for values in candidates.cells[nearest].T:
+        if np.bincount(values).max() > _ONE_VALUE * len(values):
+            return None
     before = np.median(landmarks.nearest(sample, components)[1])
     after = np.median(landmarks.nearest(sample - shift, components)[1])
     return shift.astype(np.float32) if after < _CLOSER * before else None

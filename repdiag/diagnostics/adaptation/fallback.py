@@ -13,13 +13,14 @@ UNFAMILIAR_SHARE = 0.08
 STANDARD_ERRORS = 1.5
 _UNFAMILIAR_FOR_EACH_CHANGE = 0.6
 _CHANGED_AFTER_SHIFT = 2 / 3
+_CAUSES = "after drift or with new subjects"
 
 
 @dataclass(frozen=True)
 class Signs:
     """What a batch of rows shows of drift, and how much of it adapting would change. Shares are of all rows.
 
-    common_shift: as in `Displacement`. far_share: the rows that lie farther from their candidate than spies do.
+    common_shift: as in `Displacement`. far_share: the rows far from their candidates.
     unfamiliar_share, unfamiliar_error: as in `Spies`.
     rare_share: the rows that are read as rare combinations.
     changed_after_shift: `changed_share` if a shift was removed, or else 0.
@@ -49,7 +50,7 @@ class Signs:
 def drift(signs: Signs) -> str | None:
     """A clause on the drift that is left in the rows, or None."""
     if signs.far_share > FAR_SHARE:
-        return f"{signs.far_share:.0%} of the rows are unlike every candidate, as after drift or with new subjects"
+        return f"{signs.far_share:.0%} of the rows are unlike every candidate, as {_CAUSES}"
     if signs.common_shift > COMMON_SHIFT + _SHIFT_FOR_EACH_RARE_ROW * signs.rare_share:
         return "the rows have drifted from where their combinations should lie, by more than a shift"
     if signs.changed_after_shift > _CHANGED_AFTER_SHIFT:
@@ -66,7 +67,7 @@ def likely_harm(signs: Signs) -> str | None:
     if signs.is_unfamiliar and explains_changes:
         return drift(signs) or (
             f"about {signs.unfamiliar_share:.0%} of the rows are read as trained combinations but do not lie "
-            "among their labelled rows, as after drift or with new subjects"
+            f"among their labelled rows, as {_CAUSES}"
         )
     return drift(signs)
 

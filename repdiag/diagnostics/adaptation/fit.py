@@ -55,7 +55,7 @@ class Fit:
         return len(self.decoder.classifier.centre if self.components is None else self.components)
 
     def prepared(self, codes: np.ndarray) -> np.ndarray:
-        """Later codes at unit length. Each loses the new rows' shift, if that brings it nearer a candidate."""
+        """Later codes at unit length, less the new rows' shift where that brings one nearer a candidate."""
         if self.shift is not None and self.landmarks is not None:
             _, before = self.landmarks.nearest(codes, self.components)
             _, after = self.landmarks.nearest(codes - self.shift, self.components)
@@ -69,7 +69,7 @@ class Fit:
         return replace(self, decoder=replace(self.decoder, handicaps=handicaps))
 
     def propose_later(self, codes: np.ndarray, answers: Values, all_new: bool) -> Proposal:
-        """`propose`, for [n, width] later codes, which may have a shift and absent candidates of their own."""
+        """`propose`, for [n, width] later codes, which may have their own shift and absent candidates."""
         shift = None
         if self.landmarks is not None and not all_new:
             shift = find_shift(codes, answers, self.landmarks, self.components, self.decoder.candidates)

@@ -39,12 +39,13 @@ def read_new_codes(codes: ArrayLike | None, name: str, width: int, columns: tupl
 
 
 def blank_rows(codes: np.ndarray, name: str) -> np.ndarray:
-    """[n] the rows of zeros, which have no direction. Enough of them to pass for a combination are refused."""
+    """[n] the rows of zeros, which have no direction. Enough to pass for a combination are refused."""
     is_blank = ~codes.any(axis=1)
     if is_blank.sum() > max(2, _FEW_BLANKS * len(codes)):
         raise InputError(
-            f"{name} has {is_blank.sum():,} rows of zeros, the first of them row {is_blank.argmax()} (counting "
-            "from 0). If they are failed embeddings, drop them. If zeros are a true code, add a column of ones."
+            f"{name} has {is_blank.sum():,} rows of zeros, the first of them row {is_blank.argmax()} "
+            "(counting from 0). If they are failed embeddings, drop them. If zeros are a true code, add a "
+            "column of ones."
         )
     return is_blank
 
@@ -77,7 +78,7 @@ def principal_components(labelled: np.ndarray, new: np.ndarray, seed: int) -> np
 
 
 def row_index(rows: int, *tables: Any) -> pd.Index:
-    """The index of the first pandas object among `tables` or their columns, so that results line up with it."""
+    """The index of the first pandas object among `tables` or their columns, for results to line up."""
     for table in tables:
         for candidate in table.values() if isinstance(table, Mapping) else [table]:
             if hasattr(candidate, "iloc"):

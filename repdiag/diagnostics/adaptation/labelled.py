@@ -36,7 +36,7 @@ def read_labels(groups: ArrayLike, rows: int, combinations: Any) -> Labels:
     is_complete = is_filled.all(axis=1)
     if (empty := np.flatnonzero(~is_filled.any(axis=1))).size:
         raise InputError(
-            f"groups has no value in {len(empty):,} rows, the first of them row {empty[0]} (counting from 0). "
+            f"groups has no value in {len(empty):,} rows, first in row {empty[0]} (counting from 0). "
             "Pass the codes of such rows as new_codes."
         )
     if not is_complete.any():

@@ -91,7 +91,7 @@ class Adaptation(Result):
 
     @cached_property
     def answers(self) -> pd.DataFrame:
-        """[n, k] the adapted answers, in the columns and values of `groups`. After a `fallback`, the model's."""
+        """[n, k] the adapted answers, in the terms of `groups`. After a `fallback`, they are the model's."""
         return self._as_frame(self._proposed, self._said, bool(self.fallback)).set_axis(self.by_row.index)
 
     @property
@@ -142,11 +142,11 @@ class Adaptation(Result):
             For each factor, an [m, values] table whose rows sum to 1.
         """
         fit, candidates = self._fit, self._fit.decoder.candidates
-        later = fit.prepared(self._later_codes(codes, has_answers=False))
+        later = fit.prepared(self._later_codes(codes, has_answers=False)).astype(float)
         temperature = 1.0 if fit.yardstick is None else fit.yardstick.temperature
         shares = np.zeros((len(later), sum(candidates.sizes)))
         for piece, logits in fit.decoder.logits(later, all_new=all_new):
-            shares[piece] = (candidates.one_hots.T @ softmax(logits.astype(float) / temperature)[0]).T
+            shares[piece] = (candidates.one_hots.T @ softmax(logits / temperature)[0]).T
         tables = {}
         of_factors = np.split(shares, np.cumsum(candidates.sizes[:-1], dtype=int), axis=1)
         for factor, values, own in zip(candidates.factors, candidates.originals, of_factors, strict=True):

@@ -144,7 +144,7 @@ def _temperature(
     of_row: np.ndarray,
     rng: np.random.Generator,
 ) -> float:
-    """The temperature that gives the spies' own combinations the highest probability (Guo and others, 2017)."""
+    """The temperature that makes the spies' own combinations likeliest (Guo and others, 2017)."""
     pieces, truth = [], []
     for spies, decoder in folds:
         rows = rng.permutation(spies)[: max(FEWEST_SPIES, _SCORES_FOR_TEMPERATURE // len(decoder.candidates))]

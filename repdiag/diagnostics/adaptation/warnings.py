@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from repdiag.diagnostics.adaptation.answers import disputes
 from repdiag.diagnostics.adaptation.candidates import Candidates
@@ -36,7 +37,7 @@ def about_the_fit(candidates: Candidates, checks: dict[str, float]) -> Iterator[
     elif checks["recognised_spies"] < RECOGNISED_SPIES:
         yield (
             f"The codes hardly tell the combinations apart: {checks['recognised_spies']:.0%} of the labelled "
-            "rows were recognised once their labels were hidden. Try another layer, or give more labelled rows."
+            "rows were recognised once their labels were hidden. Try another layer, or label more rows."
         )
     untrained = len(candidates) - candidates.trained_count
     if not untrained:
@@ -74,9 +75,9 @@ def about_the_new_rows(
         )
     if outliers > (_OUTLIERS_IF_ALL_NEW if all_new else OUTLIER_SHARE) * rows:
         yield (
-            f"{outliers:,} of the {rows:,} new rows are unlike every candidate. They may have drifted, or have "
-            "a value that was never trained or a combination that is not listed, or this layer may place new "
-            "combinations badly. Look at the outliers in by_row."
+            f"{outliers:,} of the {rows:,} new rows are unlike every candidate. They may have drifted, or "
+            "have a value that was never trained or a combination that is not listed, or this layer may "
+            "place new combinations badly. Look at the rows marked as outlier."
         )
     if answers is None:
         if cause := drift(proposal.signs):
@@ -86,7 +87,9 @@ def about_the_new_rows(
     yield from about_untrained_answers(answers)
     passes = candidates.common[proposal.decoded.likeliest]
     disagrees = disputes(proposal.decoded, answers, candidates)[passes]
-    if len(disagrees) >= FEWEST_SPIES and disagrees.mean() > DISAGREEMENT:
+    by_combination = pd.Series(disagrees).groupby(proposal.decoded.likeliest[passes]).mean()
+    # Disagreement in some combinations only is the model's weakness there
+    if len(disagrees) >= FEWEST_SPIES and by_combination.quantile(0.25) > DISAGREEMENT:
         yield (
             f"The model's answer is not what the code shows in {disagrees.mean():.0%} of the rows that "
             "seem to be of trained combinations. The codes may lack what the model reads: try another layer, "

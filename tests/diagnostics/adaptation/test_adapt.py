@@ -3,11 +3,14 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import polars
+import pyarrow
 import pytest
 import torch
 
 import repdiag
 from repdiag import InputError, adapt
+from repdiag.diagnostics.adaptation.spies import Yardstick
 
 quiet = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 
@@ -71,7 +74,7 @@ def test_new_rows_that_are_all_trained_keep_their_answers(planted, monkeypatch):
     world = planted(noise=1.5, rows=30)
     arguments = world.codes, world.groups, world.new[world.trained], world.answers[world.trained]
     assert adapt(*arguments).changed_share < 0.03
-    monkeypatch.setattr("repdiag.diagnostics.adaptation.adapt.handicap", lambda spies: 0)
+    monkeypatch.setattr(Yardstick, "absent", lambda self, rows, candidates: np.zeros(len(rows), bool))
     assert adapt(*arguments).changed_share > 0.05
 
 
@@ -159,6 +162,14 @@ def _with_nan(array):
         (lambda w: {"codes": np.ones_like(w.codes)}, "same direction"),
         (lambda w: {"groups": w.groups[1:]}, "codes has 216, groups has 215"),
         (lambda w: {"groups": w.groups.assign(digit=1, colour="red")}, "one combination only"),
+        (lambda w: {"groups": w.groups.assign(file=range(216))}, "'file' has another value in nearly every"),
+        (lambda w: {"groups": w.groups.where(w.groups["digit"] > 0)}, "no value in 36 rows"),
+        (
+            lambda w: {"groups": w.groups.assign(colour=w.groups["colour"].where(w.groups["digit"] > 0))},
+            "is 0 only in rows",
+        ),
+        (lambda w: {"new_codes": w.new * (np.arange(432) >= 30)[:, None]}, "30 rows of zeros"),
+        (lambda w: {"labelled_answers": w.groups}, "give both"),
         (lambda w: {"groups": "rows"}, "a column for each factor"),
         (lambda w: {"answers": w.answers[1:]}, "answers has 431"),
         (lambda w: {"answers": w.answers.assign(colour=1)}, "Write them as groups does: 'blue'"),
@@ -224,8 +235,12 @@ def test_other_files_are_neither_loaded_nor_replaced(adapted, tmp_path):
         lambda digits: pd.cut(digits, range(-1, 6)),
         lambda digits: digits.map(lambda digit: (digit, "x")),
         lambda digits: digits / 10,
+        lambda digits: digits.map(lambda digit: digit or "control"),
+        lambda digits: pd.to_datetime(digits * 60, unit="D").dt.tz_localize("Europe/Oslo"),
+        lambda digits: pd.to_datetime(digits * 60, unit="D").dt.to_period("M"),
+        lambda digits: pd.to_timedelta(digits, unit="h"),
     ],
-    ids=["dates", "intervals", "tuples", "floats"],
+    ids=["dates", "intervals", "tuples", "floats", "mixed", "zoned", "periods", "durations"],
 )
 def test_answers_come_back_as_the_user_s_own_objects(world, convert, tmp_path):
     groups, answers, truth = (
@@ -236,7 +251,7 @@ def test_answers_come_back_as_the_user_s_own_objects(world, convert, tmp_path):
     assert result.spot_check.accuracy.value == 0.5
     result.save(tmp_path / "a.npz")
     later = repdiag.load_adaptation(tmp_path / "a.npz").predict(world.new, answers)
-    assert list(map(str, later["digit"])) == list(map(str, truth["digit"]))
+    assert later["digit"].tolist() == truth["digit"].tolist()
 
 
 def test_named_columns_of_codes_must_be_in_one_order(world):
@@ -261,3 +276,49 @@ def test_rows_known_to_be_new_get_no_trained_answer_and_no_credit_for_one(world)
     assert told.predict(*folded, all_new=True).equals(told.answers)
     with pytest.raises(repdiag.InputError, match="every candidate is trained"):
         repdiag.adapt(world.new, world.truth, world.new, all_new=True)
+
+
+def test_a_series_in_a_mapping_gives_the_result_its_index(world):
+    colours = world.answers["colour"].set_axis(world.answers.index[::-1])
+    assert adapt(world.codes, world.groups, world.new, {"colour": colours}).answers.index.equals(
+        colours.index
+    )
+
+
+@pytest.mark.parametrize("frame", [polars.DataFrame, pyarrow.table], ids=["polars", "arrow"])
+def test_other_libraries_frames_are_matched_by_name(world, adapted, frame):
+    groups, answers = (frame(table.to_dict("list")) for table in (world.groups, world.answers.iloc[:, ::-1]))
+    codes = frame({"embedding": world.codes.tolist()})
+    result = adapt(
+        codes, groups, world.new, answers, combinations=frame(world.truth.iloc[:, ::-1].to_dict("list"))
+    )
+    assert result.answers.equals(world.truth)
+    assert result.accuracy == pytest.approx(adapted.accuracy)
+
+
+def test_a_row_of_zeros_is_an_outlier_and_keeps_the_model_s_answer(world):
+    row = np.flatnonzero(~world.trained)[0]
+    result = adapt(world.codes, world.groups, world.new * (np.arange(432) != row)[:, None], world.answers)
+    assert result.by_row.loc[row, ["outlier", "changed"]].tolist() == [True, False]
+
+
+@quiet
+def test_probabilities_are_about_as_sure_as_the_answers_are_right(planted):
+    world = planted(noise=2, rows=40, trained_steps=range(5))
+    tables = adapt(world.codes, world.groups, world.new).predict_proba(world.new)
+    for factor, table in tables.items():
+        accuracy = (table.idxmax(axis=1) == world.truth[factor]).mean()
+        assert table.sum(axis=1).to_numpy() == pytest.approx(1)
+        assert 0.7 < accuracy < 0.95
+        assert table.max(axis=1).mean() == pytest.approx(accuracy, abs=0.05)
+
+
+@quiet
+def test_answers_for_labelled_rows_calibrate_a_model_that_errs_with_its_codes(planted):
+    """A tenth of the rows look like the next digit, to the model and to the codes alike."""
+    world = planted(rows=40, trained_steps=range(6))
+    looks = world.truth["digit"]
+    groups = world.groups.assign(digit=looks.mask(looks.index % 10 == 0, (looks - 1) % 6))
+    arguments = world.codes, groups, world.new, {"digit": looks}
+    assert adapt(*arguments).accuracy > 0.97
+    assert adapt(*arguments, labelled_answers={"digit": looks}).accuracy == pytest.approx(0.9, abs=0.02)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from repdiag.diagnostics.adaptation.candidates import read_candidates
-from repdiag.diagnostics.adaptation.decoder import fit_decoder
+from repdiag.diagnostics.adaptation.classifier import fit_classifier
 from repdiag.diagnostics.adaptation.inputs import unit_rows
 
 
@@ -45,9 +45,9 @@ def test_probabilities_equal_a_plain_implementation_s():
         (effects[range(3), ids].sum(axis=1) + 1.5 * rng.normal(size=(len(ids), 8))) @ mixing + 2
         for ids in (groups, cells.repeat(4, axis=0))
     )
-    candidates, of_row = read_candidates(groups, len(codes), None)
-    decoder, _ = fit_decoder(unit_rows(codes), of_row, new[:0], candidates)
-    ((_, logits),) = decoder.logits(unit_rows(new))
+    candidates, of_row = read_candidates(groups, (0, 1, 2), None)
+    classifier = fit_classifier(unit_rows(codes), of_row, candidates)
+    logits = classifier.logits(classifier.value_scores(unit_rows(new)), candidates)
 
     expected = plain_probabilities(codes, groups, new, candidates.cells)
     assert len(candidates) == 24

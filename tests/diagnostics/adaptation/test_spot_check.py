@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import stats
 
@@ -66,14 +65,23 @@ def test_labels_give_the_accuracy_and_the_gain(world, adapted):
     assert "checked gain" in repr(result)
 
 
-def test_no_label_changes_an_answer_and_contrary_labels_are_believed(world, adapted):
-    labels = labels_of(world.answers, adapted.to_check(40))  # as if the model were always right
+def test_a_check_of_the_rows_alone_equals_one_made_while_fitting(world, adapted):
+    rows = adapted.to_check(30)
+    at_once = adapt(world.codes, world.groups, world.new, world.answers, labels=labels_of(world.truth, rows))
+    assert adapted.check(world.truth.iloc[rows[::-1]], rows[::-1]).spot_check == at_once.spot_check
+    assert adapted.spot_check is None
+    with pytest.raises(InputError, match="distinct positions from 0 to 431"):
+        adapted.check(world.truth[:2], [5, 5])
+
+
+def test_labels_that_show_harm_bring_the_model_s_answers_back(world, adapted):
+    rows = adapted.to_check(40)
     with pytest.warns(RepdiagWarning) as caught:
-        result = adapt(world.codes, world.groups, world.new, world.answers, labels=labels)
-    assert [str(w.message).split(". ")[-1][:-1] for w in caught] == ["Believe the labels", "Keep the model's"]
-    for name in ("answers", "by_row", "by_group"):
-        pd.testing.assert_frame_equal(getattr(result, name), getattr(adapted, name))
-    assert (result.accuracy, result.spot_check.gain.value) == (adapted.accuracy, -0.5)
+        result = adapted.check(world.answers.iloc[rows], rows)  # as if the model were always right
+    assert "worse than the model's" in str(caught[0].message)
+    assert "Believe the labels" in str(caught[1].message)
+    assert result.answers.equals(world.answers)
+    assert (result.spot_check.gain.value, result.changed_share) == (-0.5, 0)
 
 
 def test_all_labels_give_the_exact_figures_on_their_columns(world):

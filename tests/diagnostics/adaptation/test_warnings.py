@@ -52,9 +52,9 @@ def test_new_combinations_that_pass_for_trained_ones_are_counted(planted):
     result = adapt(
         world.codes, world.groups, np.where(folded[:, None], look_alikes, world.new), world.answers
     )
-    assert result.accuracy > 0.5 + 0.2
+    assert result.accuracy is None
     assert said(result, "do not lie among their labelled rows")
-    assert result.checks["unfamiliar_share"] == pytest.approx(result.accuracy - 0.5, abs=0.08)
+    assert result.checks["unfamiliar_share"] == pytest.approx(folded.mean(), abs=0.08)
 
 
 def test_trained_combinations_that_are_merely_commoner_raise_no_warning(planted):
@@ -63,8 +63,20 @@ def test_trained_combinations_that_are_merely_commoner_raise_no_warning(planted)
     assert adapt(world.codes, world.groups, world.new[rows], world.answers[rows]).warnings == ()
 
 
-def test_a_shift_of_all_new_rows_is_called_drift(world):
-    assert said(adapt(world.codes, world.groups, world.new + 1, world.answers), "that is drift")
+@pytest.mark.parametrize("seed", range(3))
+def test_very_unequal_numbers_of_labelled_rows_are_not_taken_for_drift(planted, seed):
+    world, new = planted(rows=150, seed=seed), planted(seed=seed)
+    rows = (world.groups["digit"] < 2) | (np.arange(len(world.groups)) % 50 == 0)
+    result = adapt(world.codes[rows], world.groups[rows], new.new, new.answers)
+    assert (result.fallback, result.checks["removed_shift"], said(result, "drift")) == (None, 0, False)
+    assert result.answers.equals(new.truth)
+
+
+def test_without_a_model_drift_is_only_pointed_out(world):
+    noise = np.random.default_rng(0).normal(size=world.new.shape)
+    result = adapt(world.codes, world.groups, world.new + noise)
+    assert said(result, "The answers may be wrong")
+    assert result.fallback is None
 
 
 def test_rows_unlike_every_candidate_are_marked(world):

@@ -63,3 +63,11 @@ def test_each_interval_covers_its_own_target(held, spread):
 def test_bad_input_is_named(correct, heldout, message):
     with pytest.raises(InputError, match=message):
         cell_accuracy(FACTORS, correct, heldout)
+
+
+@pytest.mark.parametrize("heldout", [None, [], [False] * 6])
+def test_with_no_held_out_cell_there_is_a_worst_cell_and_no_gap(heldout):
+    factors = {"bird": list("aaabbb"), "place": list("xxyxyy")}
+    result = cell_accuracy(factors, [1, 1, 1, 1, 0, 1], heldout)
+    assert (result.worst, result.worst_cell, result.gap) == (0.5, ("b", "y"), None)
+    assert result.seen == pytest.approx(5 / 6)

@@ -10,7 +10,7 @@ from repdiag.core.errors import collecting
 from repdiag.diagnostics.factors import design
 from repdiag.diagnostics.factors.suggest_combinations import suggest_combinations
 
-pytestmark = pytest.mark.filterwarnings("error::repdiag.RepdiagWarning")
+pytestmark = pytest.mark.filterwarnings("error::RepdiagWarning")
 DIAGONAL = [(k, k) for k in range(6)]
 TRAINED = pd.DataFrame({"shape": ["cube", "ball", "cone"], "colour": ["red", "blue", "green"]})
 
@@ -117,3 +117,19 @@ def test_what_stays_undetermined_is_said_with_its_fix():
 def test_what_cannot_be_suggested_names_the_fix(factors, options, message):
     with pytest.raises(InputError, match=message):
         suggest_combinations(factors, **{"count": 2} | options)
+
+
+@pytest.mark.parametrize(
+    "values", [[1, 10, "control"], pd.date_range("2024-01-01", periods=3), pd.cut([1, 5, 9], [0, 3, 6, 10])]
+)
+def test_values_of_any_type_are_recognised_and_come_back_whole(values):
+    trained = pd.DataFrame({"level": values, "line": list("abc")})
+    grid = trained[["level"]].merge(trained[["line"]], how="cross")
+    cells = suggest_combinations(trained, 6, candidates=grid).cells
+    assert set(cells) == set(grid.itertuples(index=False)) - set(trained.itertuples(index=False))
+
+
+def test_a_column_of_file_names_is_pointed_out():
+    rows = {"colour": ["red", "blue"] * 30, "file": [f"{row}.png" for row in range(60)]}
+    with pytest.warns(RepdiagWarning, match="'file' has another value in nearly every row"):
+        suggest_combinations(rows, 60)
