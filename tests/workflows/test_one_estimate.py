@@ -282,3 +282,25 @@ def test_however_much_there_is_to_say_the_terminal_gets_one_screen():
     assert len(text.splitlines()) <= 23
     assert "30 more findings or warnings" in text
     assert text.endswith("Report")
+
+
+@pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
+def test_where_adapt_gives_no_estimate_a_run_has_no_figure_and_one_sentence_why(tmp_path, blank_figures):
+    """Each combination has a code of its own, unrelated to the others, and the model is always right."""
+    ids = torch.cartesian_prod(torch.arange(4), torch.arange(4)).repeat(30, 1)
+    noise = torch.randn(len(ids), 16, generator=torch.Generator().manual_seed(0))
+    inputs = torch.eye(16)[4 * ids[:, 0] + ids[:, 1]] + 0.05 * noise
+    heads = nn.Linear(16, 8, bias=False)
+    heads.weight.data = 10 * nn.functional.one_hot(ids[:16]).flatten(1).T.float()
+    model = nn.Sequential(nn.Identity(), heads, nn.Unflatten(1, (2, 4)))
+    data = repdiag.Compositions(None, inputs, ids, heldout=ids[:, 0] == ids[:, 1])
+
+    forecast = repdiag.forecast(model, data, "0")
+    assert (forecast.accuracy, forecast.repaired_accuracy, forecast.trusted) == (None, None, False)
+    assert "either may be right" in forecast.warnings[0]
+    analysis = repdiag.analyze(repdiag.diagnose(model, data, "0", probes=False).save(tmp_path))
+    figures = analysis.summary["diagnostics"] | analysis.summary["outcomes"]
+    assert [figures.get(name) for name in ("adapted_estimate", "adapted_exact", "adapted_parts_exact")] == [
+        None
+    ] * 3
+    assert " ".join(analysis.sentences).count("either may be right") == 1

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SHOWN_COMBINATIONS = 20
+_ONLY_CHECKED = "There is no estimate of the model's accuracy, other than that of the spot check."
 _SHOWN_WORSE = (
     "The spot check shows that the proposed answers are worse than the model's, so its own are returned."
 )
@@ -192,9 +193,8 @@ class Adaptation(Result):
             doubts = index_warnings(answers=self.by_row, labels=labels)
         else:
             positions = _read_positions(rows, count)
-            truth = read_values(labels, "labels", candidates, len(positions), gaps=True).placed(
-                positions, count
-            )
+            truth = read_values(labels, "labels", candidates, len(positions), gaps=True)
+            truth = truth.placed(positions, count)
             doubts = index_warnings(rows=self.by_row.iloc[positions], labels=labels)
         checked, worst = spot_check(
             truth, self._said, self._proposed, self._first_stratum, self._checking_order
@@ -202,21 +202,21 @@ class Adaptation(Result):
         same_factors = self._said is not None and np.isin(self._said.factors, truth.factors).all()
         doubts += about_the_labels(truth, checked, self.accuracy if same_factors else None)
 
-        fallback = self.fallback
-        if checked.gain is not None and checked.gain.ci[0] > 0 and same_factors:
-            fallback = None
-        elif checked.gain is not None and checked.gain.ci[1] < 0:
-            fallback = _SHOWN_WORSE
-        standing = self.warnings
-        if self.fallback and fallback != self.fallback:  # its warning comes first, and no longer holds
-            standing = standing[1:]
-        if fallback and fallback != self.fallback:
-            standing = (*warn([fallback]), *standing)
-        warnings = tuple(dict.fromkeys([*standing, *warn(doubts)]))
-        checked_self = replace(
-            self, spot_check=checked, worst_group=worst or self.worst_group, warnings=warnings
-        )
-        return checked_self._with_fallback(fallback)
+        warnings = tuple(dict.fromkeys([*self.warnings, *warn(doubts)]))
+        result = replace(self, spot_check=checked, worst_group=worst or self.worst_group, warnings=warnings)
+        low, high = (0, 0) if checked.gain is None else checked.gain.ci
+        if self.fallback and low > 0 and same_factors:  # its warning comes first, and no longer holds
+            return replace(result, no_estimate=_ONLY_CHECKED, warnings=warnings[1:])._with_fallback(None)
+        if not self.fallback and high < 0:
+            withdrawn: Any = {
+                "accuracy": None,
+                "new_share": None,
+                "by_group": self.by_group.assign(accuracy=np.nan),
+            }
+            warnings = (*warn([_SHOWN_WORSE]), *warnings)
+            result = replace(result, no_estimate=_SHOWN_WORSE, warnings=warnings, **withdrawn)
+            return result._with_fallback(_SHOWN_WORSE)
+        return result
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .npz file with no pickle, which `load_adaptation` reads.

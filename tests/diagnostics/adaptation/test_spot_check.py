@@ -78,10 +78,10 @@ def test_labels_that_show_harm_bring_the_model_s_answers_back(world, adapted):
     rows = adapted.to_check(40)
     with pytest.warns(RepdiagWarning) as caught:
         result = adapted.check(world.answers.iloc[rows], rows)  # as if the model were always right
-    assert "worse than the model's" in str(caught[0].message)
-    assert "Believe the labels" in str(caught[1].message)
+    assert "worse than the model's" in str(caught[1].message)
+    assert "Believe the labels" in str(caught[0].message)
     assert result.answers.equals(world.answers)
-    assert (result.spot_check.gain.value, result.changed_share) == (-0.5, 0)
+    assert (result.spot_check.gain.value, result.changed_share, result.accuracy) == (-0.5, 0, None)
 
 
 def test_all_labels_give_the_exact_figures_on_their_columns(world):
