@@ -44,8 +44,7 @@ def forecast_by_adapt(codes: Codes, site: str, seed: int = 0, values: pd.DataFra
     elif adaptation is None:
         warnings = (f"{NO_ESTIMATE}. {warnings[0]}",)
     elif adaptation.accuracy is None:
-        cause = str(adaptation.no_estimate).partition(": ")[2]
-        return make_forecast(codes, None, [f"{NO_ESTIMATE}: {cause}"], method="adapt", site=site)
+        return make_forecast(codes, None, [str(adaptation.no_estimate)], method="adapt", site=site)
     else:
         by_row = adaptation.by_row[["p_right"]].assign(agrees=~adaptation.by_row["changed"])
     return make_forecast(codes, by_row, warnings, method="adapt", site=site, adaptation=adaptation)

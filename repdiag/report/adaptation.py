@@ -18,7 +18,7 @@ _SHOWN_GROUPS = 50
 _DRAWN_GROUPS = 20
 _SOURCES = {
     "estimate": "by the estimate",
-    "labelled rows": "on labelled rows whose labels were hidden",
+    "labelled rows": "among the labelled rows",
     "spot check": "in the spot check",
 }
 _CHECKS = {
@@ -94,7 +94,9 @@ def _verdict(adaptation: Adaptation) -> list[str]:
         elif adaptation.no_estimate and adaptation.spot_check is None:
             sentences.append(adaptation.no_estimate)
     if adaptation.new_share is not None and not adaptation.by_group["trained"].all():
-        sentences.append(f"About {adaptation.new_share:.0%} are of combinations that no labelled row has.")
+        sentences.append(
+            f"About {adaptation.new_share:.0%} of the new rows are of combinations that no labelled row has."
+        )
     if adaptation.checks["removed_shift"] > 0:
         sentences.append("The new rows' codes were all shifted one way, and that shift was taken off.")
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from repdiag.core.arrays import as_pandas
 from repdiag.core.errors import InputError, suggest, warn
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
@@ -171,7 +172,7 @@ def compare(
         >>> round(repdiag.compare(runs, outcome="accuracy", by="reg", unit="seed").difference, 3)
         0.2
     """
-    frame, about_table = read_with_warnings(table, [outcome], unit=unit)
+    frame, about_table = read_with_warnings(as_pandas(table), [outcome], unit=unit)
     named = None if controls is None else column_names(controls, "controls")
     differences, notes = paired_differences(frame, outcome, by, unit, reference, named)
     if all(item.difference is None for item in differences):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from repdiag.core.arrays import as_pandas
 from repdiag.core.errors import InputError, suggest, warn
 from repdiag.core.plots import COLOURS, GREY, plain
 from repdiag.core.result import Result
@@ -125,7 +126,7 @@ def regress(
     predictors, controls = column_names(predictors, "predictors"), column_names(controls, "controls")
     if not predictors:
         raise InputError("predictors is empty. Name at least one column.")
-    frame, about_table = read_with_warnings(table, [outcome, *predictors], cluster=cluster)
+    frame, about_table = read_with_warnings(as_pandas(table), [outcome, *predictors], cluster=cluster)
     roles = {"outcome": [outcome], "predictors": predictors, "controls": controls}
     require_distinct(frame, {**roles, "cluster": [] if cluster is None else [cluster]})  # type: ignore[dict-item]
 

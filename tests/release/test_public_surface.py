@@ -6,6 +6,7 @@ After adding to the surface, pin the additions with `python tests/release/test_p
 import argparse
 import ast
 import dataclasses
+import functools
 import importlib
 import inspect
 import typing
@@ -44,7 +45,7 @@ def members(name, kind):
     for key, member in vars(kind).items():
         if key.startswith("_"):
             continue
-        if isinstance(member, property):
+        if isinstance(member, property | functools.cached_property):
             yield f"{name}.{key}"
         elif inspect.isroutine(getattr(kind, key)):
             yield from parameters(f"{name}.{key}", getattr(kind, key))

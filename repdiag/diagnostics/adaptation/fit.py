@@ -8,7 +8,7 @@ from repdiag.diagnostics.adaptation.answers import Habits, find_habits, replaced
 from repdiag.diagnostics.adaptation.decoder import Decoded, Decoder, decode
 from repdiag.diagnostics.adaptation.drift import FEWEST_ROWS, Landmarks, displacement, find_shift
 from repdiag.diagnostics.adaptation.fallback import Signs
-from repdiag.diagnostics.adaptation.inputs import Values, unit_rows
+from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, unit_rows
 from repdiag.diagnostics.adaptation.spies import Yardstick, excess_rows
 
 FEW_ROWS = 100  # fewer show too little of the model's habits, and of a failure
@@ -70,6 +70,7 @@ class Fit:
 
     def propose_later(self, codes: np.ndarray, answers: Values, all_new: bool) -> Proposal:
         """`propose`, for [n, width] later codes, which may have their own shift and absent candidates."""
+        is_blank = blank_rows(codes, "codes")
         shift = None
         if self.landmarks is not None and not all_new:
             shift = find_shift(codes, answers, self.landmarks, self.components, self.decoder.candidates)
@@ -78,7 +79,7 @@ class Fit:
         if self.yardstick is not None and not all_new:
             plain = replace(self.decoder, handicaps=np.zeros_like(self.decoder.handicaps))
             fit = self.with_handicaps(self.yardstick.absent(decode(plain, later).rows, plain.candidates))
-        return fit.propose(later, ~codes.any(axis=1), answers, all_new, was_shifted=shift is not None)
+        return fit.propose(later, is_blank, answers, all_new, was_shifted=shift is not None)
 
     def propose(
         self,

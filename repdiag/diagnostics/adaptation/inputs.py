@@ -40,7 +40,7 @@ def read_new_codes(codes: ArrayLike | None, name: str, width: int, columns: tupl
 
 def blank_rows(codes: np.ndarray, name: str) -> np.ndarray:
     """[n] the rows of zeros, which have no direction. Enough to pass for a combination are refused."""
-    is_blank = ~codes.any(axis=1)
+    is_blank = np.asarray(~codes.any(axis=1))
     if is_blank.sum() > max(2, _FEW_BLANKS * len(codes)):
         raise InputError(
             f"{name} has {is_blank.sum():,} rows of zeros, the first of them row {is_blank.argmax()} "

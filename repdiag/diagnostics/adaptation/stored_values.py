@@ -1,6 +1,7 @@
 """A factor's values as JSON, so that dates, bins and mixed values come back from a file as they went in."""
 
 import datetime
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 from repdiag.core.errors import InputError
 
 # Each kind's type, its parts as plain values, and the way back. A subclass stands before its base.
-_KINDS: dict[str, tuple[type, Any, Any]] = {
+_KINDS: dict[str, tuple[type, Callable[..., Any], Callable[..., Any]]] = {
     "timestamp": (
         pd.Timestamp,
         lambda v: [v.isoformat(), _zone(v)],

@@ -8,7 +8,8 @@ import pandas as pd
 from repdiag.diagnostics.factors.cell_accuracy import wilson
 from repdiag.diagnostics.factors.table import cell_name
 
-FEWEST_ROWS = 5  # in every group. With fewer, the lowest share says more about luck than about the group
+FEWEST_ROWS = 5  # to say anything of a group
+_FEWEST_SCORED = 10  # in every group. With fewer, the lowest share says more about luck than about the group
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,13 @@ def worst_groups(
     rows = pd.DataFrame({"rows": 1, "weight": weights, "square": weights**2})
     rows = rows.assign(**{when: weights * is_right for when, is_right in scores.items()})
     sums = rows.groupby(np.array([cell_name(group) for group in groups.tolist()])).sum()
-    if sums["rows"].min() < FEWEST_ROWS:
+    if sums["rows"].min() < _FEWEST_SCORED:
         return {}
     effective_rows = sums["weight"] ** 2 / sums["square"]  # Kish's
     worst = {}
     for when in scores:
         accuracies = sums[when] / sums["weight"]
-        group, accuracy = accuracies.idxmin(), float(accuracies.min())
-        interval = wilson(accuracy * effective_rows[group], effective_rows[group])
-        worst[when] = WorstGroup(str(group), accuracy, interval, source)
+        # A small group that did well by luck may still be the worst, so each end is the lowest of any group
+        low, high = np.min(list(map(wilson, accuracies * effective_rows, effective_rows)), axis=0).tolist()
+        worst[when] = WorstGroup(str(accuracies.idxmin()), float(accuracies.min()), (low, high), source)
     return worst

@@ -48,7 +48,7 @@ def evaluate(model: Classifier, grid: Grid, config: Config, device: torch.device
             outcomes[f"{status}_{name}"] = float(column[sides[status]].mean())
     for status, side in sides.items():
         outcomes[f"{status}_exact"] = float(exact[side].mean())
-    outcomes["gap_exact"] = result.gap
+    outcomes["gap_exact"] = outcomes["seen_exact"] - outcomes["heldout_exact"]
     counts = {status: int((grid.status == status).sum()) for status in _KINDS}
     novel = find_novel(config.novel or "none", dict(zip(names, grid.table.levels, strict=True)))
     if novel:

@@ -17,16 +17,17 @@ def worst(result, truth):
     return (result.answers["bird"] == truth["bird"]).groupby([truth["bird"], truth["place"]]).mean().min()
 
 
-@pytest.mark.parametrize("rare_rows", [10, 200])
+@pytest.mark.parametrize("rare_rows", [12, 200])
 def test_the_model_s_answers_do_not_turn_the_mending_off(rare_rows):
     codes, groups = draw([200, rare_rows, rare_rows, 200], 0)
     new, truth = draw([100] * 4, 1)
     result = adapt(codes, groups, new, {"bird": truth["place"]}, labelled_answers={"bird": groups["place"]})
     assert worst(result, truth) >= worst(adapt(codes, groups, new), truth) > 0.97
     assert result.accuracy == pytest.approx(0.5, abs=0.03)
-    assert result.by_group["rare"].sum() == (2 if rare_rows == 10 else 0)
+    assert result.by_group["rare"].sum() == (2 if rare_rows == 12 else 0)
     assert (result.worst_group["before"].accuracy, result.warnings) == (0, ())
     assert result.worst_group["after"].accuracy > 0.85
+    assert (result.worst_group["after"].ci[0] < 0.8) == (rare_rows == 12)
 
     checked = result.check(truth).worst_group
     assert (checked["before"].accuracy, checked["after"].accuracy) == (0, worst(result, truth))
