@@ -24,6 +24,7 @@ from repdiag.stats.table.columns import find_column
 from repdiag.stats.table.reader import write_table
 from repdiag.workflows.adapting.codes import code_columns, codes_in_columns, codes_in_file
 from repdiag.workflows.adapting.table import for_factors, named_values, read_any_table, require_filled
+from repdiag.workflows.spellings import spelling_warnings
 
 FILES = {"answers": "answers.csv", "adaptation": "adaptation.npz", "report": "report.html"}
 SUMMARY = "summary.json"
@@ -64,6 +65,7 @@ def adapt_table(request: Request) -> tuple[dict[str, Any], str]:
     blank_rows(codes, "The table of codes")
 
     groups = named_values(table, request.factors, "--factors")
+    about_the_table += spelling_warnings(groups)
     with collecting():
         adaptation = _adapt(request, table, groups, pd.DataFrame(codes, columns=_names(columns, codes)))
     adaptation = dataclasses.replace(adaptation, warnings=(*adaptation.warnings, *about_the_table))

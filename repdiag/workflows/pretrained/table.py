@@ -19,6 +19,7 @@ from repdiag.instrument.pretrained.images import read_image
 from repdiag.stats.table.columns import find_column, folded, listing
 from repdiag.stats.table.reader import read_text_table
 from repdiag.workflows.pretrained.request import Request
+from repdiag.workflows.spellings import spelling_warnings
 
 _HELD_OUT = ("yes", "y", "true", "t", "1", "test", "heldout", "holdout")
 _NOT_HELD_OUT = ("no", "n", "false", "f", "0", "train", "seen", "")
@@ -86,7 +87,7 @@ def read_rows_of(request: Request) -> Rows:
     else:
         files = _image_files(inputs, path.parent)
         background = _check_images(files, digest)
-    warnings += _near_twins(parts)
+    warnings += spelling_warnings(parts)
     return Rows(inputs, parts, heldout, truth, files, background, digest.hexdigest()[:16], warn(warnings))
 
 
@@ -106,21 +107,6 @@ def _check_images(files: list[Path], digest: Any) -> str:
         f"--image: {listing(map(str, lost_on.values()))} are {listing(lost_on)} on a transparent background, "
         "so one would vanish on each of these colours. Save the images with a background."
     )
-
-
-def _near_twins(parts: pd.DataFrame) -> list[str]:
-    """A warning for each part with values such as "car", "CAR" and "car.", which may be slips of typing."""
-    warnings = []
-    for name, column in parts.items():
-        values = column.drop_duplicates()
-        spellings = values.groupby(values.map(folded).str.removesuffix(".")).agg(list)
-        twins = [alike for alike in spellings if len(alike) > 1]
-        if twins:
-            warnings.append(
-                f"The values {listing(map(repr, twins[0]))} of {name} are kept apart. "
-                "If they are one, spell them alike."
-            )
-    return warnings
 
 
 def _filled_column(table: pd.DataFrame, name: str, flag: str) -> pd.Series:
