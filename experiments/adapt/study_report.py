@@ -54,8 +54,8 @@ NOTES = [
     "About 60 variants of the decoder and 35 signs of failure were tried when adapt was first written. About "
     "60 more variants, and some 130 settings of the rules for falling back and for withholding the estimate, "
     "were tried for drift and rare groups. All of that was on seeds 0 to 5 of these families and arms. So "
-    "the seeds here are fresh, but the data sets and the kinds of drift are not. A first start on these seeds "
-    "was stopped in its second seed, and discarded unread, to mend two faults that unit tests had found.",
+    "the seeds here are fresh, but the data sets and the kinds of drift are not. A first start on these "
+    "seeds was stopped in its second seed, and discarded unread, to mend two faults that unit tests found.",
 ]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from repdiag.core.arrays import ArrayLike, as_matrix, index_warnings
+from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order
 from repdiag.core.columns import column_names
 from repdiag.core.errors import InputError, collecting, require_seed, warn
 from repdiag.core.progress import working
@@ -93,12 +93,12 @@ def adapt(
         )
         if said is None or not np.array_equal(said.factors, said_of_labelled.factors):
             raise InputError("labelled_answers calibrates answers, so give both, with the same columns.")
+    require_same_order(codes=codes, groups=groups, labelled_answers=labelled_answers)
+    require_same_order(new_codes=new_codes, answers=answers, labels=labels)
 
     with threads_for(labelled.size + new.size), working("adapt"):
         learnt = learn(labelled, known, said_of_labelled, new, said, column_names(codes), all_new, seed)
-    doubts = index_warnings(codes=codes, groups=groups, labelled_answers=labelled_answers)
-    doubts += index_warnings(new_codes=new_codes, answers=answers, labels=labels)
-    result = _as_result(learnt, said, row_index(len(new), answers, new_codes), doubts, all_new, seed)
+    result = _as_result(learnt, said, row_index(len(new), answers, new_codes), all_new, seed)
     if labels is not None:
         with collecting():
             result = result.check(labels)
@@ -106,13 +106,11 @@ def adapt(
     return result
 
 
-def _as_result(
-    learnt: Learnt, said: Values | None, index: pd.Index, doubts: list[str], all_new: bool, seed: int
-) -> Adaptation:
+def _as_result(learnt: Learnt, said: Values | None, index: pd.Index, all_new: bool, seed: int) -> Adaptation:
     """Decide which of the answers and figures can be given, and put them in the user's terms."""
     proposal, candidates = learnt.proposal, learnt.fit.decoder.candidates
     decoded = proposal.decoded
-    doubts = [*doubts, *warnings.about_the_fit(candidates, learnt.checks)]
+    doubts = list(warnings.about_the_fit(candidates, learnt.checks))
     doubts += warnings.about_the_new_rows(proposal, said, candidates, all_new)
     by_row = pd.DataFrame({"p_new": decoded.p_new, "outlier": proposal.outliers}, index)
     by_group = _by_group(learnt, candidates)

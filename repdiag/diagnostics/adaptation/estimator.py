@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from repdiag.core.arrays import ArrayLike, index_warnings
+from repdiag.core.arrays import ArrayLike, require_same_order
 from repdiag.core.columns import named_columns
-from repdiag.core.errors import InputError, warn
+from repdiag.core.errors import InputError
 from repdiag.diagnostics.adaptation.adapt import adapt
 from repdiag.diagnostics.adaptation.candidates import Candidates, read_factors
 from repdiag.diagnostics.adaptation.inputs import read_values
@@ -57,7 +57,7 @@ class AdaptedClassifier(ClassifierMixin, BaseEstimator):
         """
         if y is None:
             raise InputError("AdaptedClassifier requires y to be passed, but the target y is None.")
-        warn(index_warnings(X=X, y=y))
+        require_same_order(X=X, y=y)
         codes = validate_data(self, X, ensure_min_samples=2, ensure_min_features=2)
         table, factors = read_factors(y, len(codes))
         is_new = pd.isna(table).all(axis=1)

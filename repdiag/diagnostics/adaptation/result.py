@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from repdiag.core.arrays import ArrayLike, as_numbers, index_warnings
+from repdiag.core.arrays import ArrayLike, as_numbers, require_same_order
 from repdiag.core.errors import InputError, require_count, warn
 from repdiag.core.plots import COLOURS, GREY, plain
 from repdiag.core.result import Result
@@ -122,12 +122,12 @@ class Adaptation(Result):
             return self._as_frame(fit.decoder.candidates.cells[likeliest]).set_axis(index)
 
         said = read_values(answers, "answers", fit.decoder.candidates, len(later), gaps=False)
+        require_same_order(codes=codes, answers=answers)
         proposal = fit.propose_later(later, said, all_new)
         fallback = self.fallback
         if not fallback and not all_new and (harm := likely_harm(proposal.signs.beyond(fit.accepted))):
             fallback = f"{fallback_sentence(harm)} Call adapt on these rows, and make a spot check."
         warn([fallback] if fallback else about_untrained_answers(said))
-        warn(index_warnings(codes=codes, answers=answers))
         return self._as_frame(proposal.cells, said, bool(fallback)).set_axis(index)
 
     def predict_proba(self, codes: ArrayLike, *, all_new: bool = False) -> dict[Any, pd.DataFrame]:
@@ -190,17 +190,19 @@ class Adaptation(Result):
             )
         if rows is None:
             truth = read_values(labels, "labels", candidates, count, gaps=True)
-            doubts = index_warnings(answers=self.by_row, labels=labels)
+            require_same_order(answers=self.by_row, labels=labels)
         else:
             positions = _read_positions(rows, count)
             truth = read_values(labels, "labels", candidates, len(positions), gaps=True)
             truth = truth.placed(positions, count)
-            doubts = index_warnings(rows=self.by_row.iloc[positions], labels=labels)
+            chosen = self.by_row.iloc[positions]
+            if hasattr(labels, "iloc") and labels.index.isin(chosen.index).all():  # or the index is another
+                require_same_order(rows=chosen, labels=labels)
         checked, worst = spot_check(
             truth, self._said, self._proposed, self._first_stratum, self._checking_order
         )
         same_factors = self._said is not None and np.isin(self._said.factors, truth.factors).all()
-        doubts += about_the_labels(truth, checked, self.accuracy if same_factors else None)
+        doubts = about_the_labels(truth, checked, self.accuracy if same_factors else None)
 
         warnings = tuple(dict.fromkeys([*self.warnings, *warn(doubts)]))
         result = replace(self, spot_check=checked, worst_group=worst or self.worst_group, warnings=warnings)
