@@ -21,7 +21,9 @@ def test_a_method_is_scored_on_each_kind_of_row(module):
     truth, model = np.zeros((4, 2), int), np.array([[0, 0], [0, 0], [0, 1], [1, 1]])
     output = methods.Output(np.array([[0, 0], [0, 0], [0, 0], [1, 0]]), np.array([1, 0.8, 0.9, 0.1]))
     figures = methods.score(output, model, truth, trained=np.array([True, True, False, False]))
-    assert figures == pytest.approx({"new": 0.5, "trained": 1, "error": 0.2, "auc": 0.75})
+    assert figures == pytest.approx(
+        {"new": 0.5, "trained": 1, "gain": 0.25, "worst": 0.75, "error": 0.2, "auc": 0.75}
+    )
 
 
 @pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
