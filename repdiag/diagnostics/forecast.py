@@ -43,8 +43,8 @@ class Forecast(Result):
         by_group: The means of those for each held-out combination, with its `rows` and its `forecast`.
         repaired: From `forecast`, the model's output for the held-out rows, mended, on the CPU. None stands
             in for an item that has no entry for each row, such as a loss.
-        adaptation: The result of `adapt`, with the mended `answers` in the parts' values. If the model's
-            answers do not name the parts, it only names those, and has no `accuracy`.
+        adaptation: The result of `adapt`, with the mended `answers` in the parts' values, if the
+            estimate is by that method.
         trained_agreement: The share of trained rows that keep their answers with the operator's code, each
             predicted without its combination.
         control_agreement: That share when each trained row gets another row's code instead.

@@ -29,28 +29,29 @@ def forecast_by_adapt(codes: Codes, site: str, seed: int = 0, values: pd.DataFra
     """
     heldout, whole = codes.heldout, codes.whole[site]
     values = part_values(codes) if values is None else values
-    answers, reason = named_answers(codes, values), ""
-    if answers is None:
-        reason = f"{NO_ESTIMATE}: the model gives no answers that name the parts in the trained combinations."
-    elif _is_other_task(codes, are_true(answers, values), ~heldout):
-        answers, reason = None, _OTHER_TASK
-    elif lack := _what_the_site_lacks(whole[~heldout], answers[~heldout], values[~heldout], site, seed):
-        return make_forecast(codes, None, [lack], method="adapt", site=site)
+    answers = named_answers(codes, values)
 
-    adaptation, warnings = _adapted(whole, values, heldout, answers, seed)
-    by_row = None
-    if reason:
-        warnings = (reason,)
-    elif adaptation is None:
-        warnings = (f"{NO_ESTIMATE}. {warnings[0]}",)
-    elif adaptation.accuracy is None:
-        return make_forecast(codes, None, [str(adaptation.no_estimate)], method="adapt", site=site)
-    else:
-        by_row = adaptation.by_row[["p_right"]].assign(agrees=~adaptation.by_row["changed"])
+    def withheld(reason: str) -> Forecast:
+        return make_forecast(codes, None, [reason], method="adapt", site=site)
+
+    if answers is None:
+        return withheld(
+            f"{NO_ESTIMATE}: the model gives no answers that name the parts in the trained combinations."
+        )
+    if _is_other_task(codes, are_true(answers, values), ~heldout):
+        return withheld(_OTHER_TASK)
+    if lack := _what_the_site_lacks(whole[~heldout], answers[~heldout], values[~heldout], site, seed):
+        return withheld(lack)
+    adaptation, warnings = adapt_to_heldout(whole, values, heldout, answers, seed)
+    if adaptation is None:
+        return withheld(f"{NO_ESTIMATE}. {warnings[0]}")
+    if adaptation.accuracy is None:
+        return withheld(str(adaptation.no_estimate))
+    by_row = adaptation.by_row[["p_right"]].assign(agrees=~adaptation.by_row["changed"])
     return make_forecast(codes, by_row, warnings, method="adapt", site=site, adaptation=adaptation)
 
 
-def _adapted(
+def adapt_to_heldout(
     whole: np.ndarray, values: pd.DataFrame, heldout: np.ndarray, answers: pd.DataFrame | None, seed: int
 ) -> tuple[Adaptation | None, tuple[str, ...]]:
     """The adaptation and its warnings, or None and the reason."""

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from repdiag.core.estimate import Estimate
-from repdiag.diagnostics.estimates import are_true, part_values
 from repdiag.diagnostics.forecast import Forecast
-from repdiag.diagnostics.heldout import adapted_answers
 from repdiag.runs.evaluation import ESTIMATE_COLUMNS, Evaluation, finding
 
 _KEPT_COMBINATIONS = 24
@@ -72,10 +70,6 @@ def forecast_evaluation(forecast: Forecast, **baselines: float | None) -> Evalua
     if forecast.method == "operator":
         agreement = forecast.trained_agreement
         evaluation.diagnostics["trained_agreement"] = math.nan if agreement is None else agreement
-    if forecast.accuracy is None and forecast.adaptation is not None:
-        codes = forecast.codes
-        named = are_true(adapted_answers(forecast), part_values(codes)[codes.heldout])
-        evaluation.outcomes["adapted_parts_exact"] = float(named.mean())
     return evaluation
 
 

@@ -114,8 +114,7 @@ def _run_from_file(file: Path, folder: Path) -> Run:
 
     def evaluate() -> tuple[Evaluation, list[dict[str, Any]]]:
         engine = Engine(lambda *_: codes, plan)
-        has_answers = codes.answers is not None or codes.correct is not None
-        estimates = engine.take(plan.he, 1, ["estimate"]) if has_answers else []
+        estimates = engine.take(plan.he, 1, ["estimate"])
         return evaluate_answers(engine, 1, estimates[0].result if estimates else None), []
 
     return write_codes_run(folder, codes, plan, config={"source": file.name}, derived=evaluate)

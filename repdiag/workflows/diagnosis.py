@@ -17,6 +17,7 @@ from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.binding import Binding
+from repdiag.diagnostics.estimates import named_answers, part_values
 from repdiag.diagnostics.forecast import Forecast
 from repdiag.diagnostics.he.measure import HomomorphismError
 from repdiag.diagnostics.heldout import scored_by_ids
@@ -51,7 +52,8 @@ class Diagnosis(Result):
         binding, untrained_binding: {site: result}, where slots share their values and some of those occur in
             two orders.
         forecast: where rows are held out, the estimate of the model's accuracy on them, at the last site.
-        adaptation: the result of `adapt` that it rests on, with the mended answers.
+        adaptation: the result of `adapt` that it rests on, with the mended answers. If the model's answers
+            do not name the parts, it is fitted when asked for, and only names those.
 
     Example:
         >>> import numpy as np, repdiag
@@ -87,10 +89,13 @@ class Diagnosis(Result):
     @property
     def adaptation(self) -> Adaptation | None:
         """`adapt` on the held-out rows at the last site. Asking for it raises its warnings."""
-        forecast = _forecast(self._engine())
-        if forecast is not None:
-            warn((forecast.adaptation or forecast).warnings)
-        return None if forecast is None else forecast.adaptation
+        has_answers = named_answers(self.codes, part_values(self.codes)) is not None
+        for record in self._engine().take(
+            self._plan.he, TRAINED, ["estimate" if has_answers else "named_parts"]
+        ):
+            warn(record.warnings)
+            return record.result.adaptation if has_answers else record.result
+        return None
 
     def _engine(self) -> Engine:
         return engine_for(self.codes, self.untrained_codes, self._plan, self._taken)
@@ -201,7 +206,7 @@ def save_diagnosis(
     headline: str | None,
     declared: Mapping[str, Any],
     *,
-    extra: Evaluation | None = None,
+    extra: Callable[[Engine], Evaluation] = lambda _: Evaluation(),
     rival: str = "confidence",
     before_finishing: Callable[[Engine], None] = lambda _: None,
     **for_the_run: Any,
@@ -211,7 +216,7 @@ def save_diagnosis(
     Args:
         codes: the diagnosis's, with whatever more is known of the model's answers.
         declared: the Plan's fields about the outcomes.
-        extra: further findings or answers. rival: as for `evaluate_answers`.
+        extra: gives further findings or answers. rival: as for `evaluate_answers`.
         before_finishing, for_the_run: as for `write_codes_run`.
     """
     site = codes.sites[-1] if headline is None else headline
@@ -225,7 +230,7 @@ def save_diagnosis(
         forecast = _forecast(engine_for(diagnosis.codes, None, plan, diagnosis._taken))
         if forecast is not None and codes.correct is not diagnosis.codes.correct:
             forecast = scored_by_ids(forecast, codes)
-        engine.evaluation = (extra or Evaluation()) + evaluate_answers(engine, TRAINED, forecast, rival)
+        engine.evaluation = extra(engine) + evaluate_answers(engine, TRAINED, forecast, rival)
         for name in diagnosis.he:
             engine.take(plan.at(COMPOSITION, name), TRAINED, ["failure_auc"])
         return engine.evaluation, to_stored(engine.taken)

@@ -18,7 +18,6 @@ from repdiag.core.codes import Codes
 from repdiag.core.columns import column_names
 from repdiag.core.errors import InputError, collecting, require_choice, require_count
 from repdiag.core.files import write_file
-from repdiag.diagnostics.estimates import named_answers, part_values
 from repdiag.diagnostics.heldout import with_correctness
 from repdiag.report.explorer.inputs import previews, shortened
 from repdiag.report.explorer.scene import Scene, View, answers_of, choose_rows
@@ -275,10 +274,7 @@ def _from_diagnosis(diagnosis: Diagnosis) -> _Source:
 
     def answers() -> Answers:
         with collecting():
-            has_estimate = named_answers(diagnosis.codes, part_values(diagnosis.codes)) is not None
-            return answers_record(
-                with_correctness(diagnosis.codes), diagnosis.forecast if has_estimate else None
-            )
+            return answers_record(with_correctness(diagnosis.codes), diagnosis.forecast)
 
     return _Source(
         "Latents", steps, COMPOSITION, diagnosis._engine(), None, lambda: diagnosis._inputs, answers

@@ -91,7 +91,7 @@ def test_a_saved_run_is_analyzed_to_the_same_figures(diagnosis, tmp_path):
         tmp_path / "run", config={"seed": 3}, outcomes={"ood": torch.tensor(0.5)}, headline="mixed"
     )
     summary, row = repdiag.analyze(run).summary, diagnosis.to_frame().iloc[0]
-    assert (run.config, summary["outcomes"]) == ({"seed": 3}, {"ood": 0.5, "adapted_parts_exact": 1})
+    assert (run.config, summary["outcomes"]) == ({"seed": 3}, {"ood": 0.5})
     for name in ("he", "he_transfer", "he_untrained", "probe_a"):
         assert summary["diagnostics"][name] == pytest.approx(row[name])
     assert diagnosis.save(tmp_path / "default").plan.he.site == "tangled"

@@ -7,9 +7,10 @@ import numpy as np
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError
+from repdiag.diagnostics.estimates import are_true, part_values
 from repdiag.diagnostics.failure_signals import compare_signals
 from repdiag.diagnostics.groups import read_groups
-from repdiag.diagnostics.heldout import forecast_by_adapt, scored_by_ids, with_correctness
+from repdiag.diagnostics.heldout import adapt_to_heldout, forecast_by_adapt, scored_by_ids, with_correctness
 from repdiag.runs.summary import Record
 from repdiag.workflows.measure.diagnostic import Options
 
@@ -19,6 +20,17 @@ def estimate(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     if codes.heldout.any():
         forecast = scored_by_ids(forecast_by_adapt(codes, site, options.seed))
         yield Record(value=forecast.accuracy, warnings=forecast.warnings, result=forecast)
+
+
+def named_parts(codes: Codes, site: str, options: Options) -> Iterator[Record]:
+    """How many held-out rows' parts `adapt` names from the codes alone. That is no accuracy of the model."""
+    if codes.heldout.any():
+        values = part_values(codes)
+        adaptation, warnings = adapt_to_heldout(codes.whole[site], values, codes.heldout, None, options.seed)
+        share = (
+            None if adaptation is None else float(are_true(adaptation.answers, values[codes.heldout]).mean())
+        )
+        yield Record(value=share, warnings=warnings, result=adaptation)
 
 
 def row_errors(codes: Codes, site: str, options: Options) -> Iterator[Record]:

@@ -18,6 +18,7 @@ DIAGNOSTICS = [
     Diagnostic("spectrum", 1, spectra.spectra, None, "The images' share of fine texture.", per_site=False),
     Diagnostic("failure_auc", 2, he.failure_auc, None, "Whether transfer HE ranks failures first."),
     Diagnostic("estimate", 1, answers.estimate, None, "Held-out accuracy, without labels.", on_request=True),
+    Diagnostic("named_parts", 1, answers.named_parts, None, "The parts, read by adapt.", on_request=True),
     Diagnostic("row_error", 2, answers.row_errors, None, "Each row's share of HE.", on_request=True),
     Diagnostic(
         "failure_signals", 1, answers.failure_signals, None, "Whether that finds errors.", on_request=True

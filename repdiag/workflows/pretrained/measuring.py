@@ -74,7 +74,7 @@ def measure_and_save(
         choices.headline,
         declared,
         config=config,
-        extra=extra,
+        extra=lambda engine: extra + _named_parts(engine),
         rival="sequence_probability",
         before_finishing=write_answers,
     )
@@ -112,6 +112,13 @@ def _counting_rows(network: nn.Module, name: str, total: int) -> Iterator[None]:
 
         with network.register_forward_hook(count, with_kwargs=True):
             yield
+
+
+def _named_parts(engine: Engine) -> Evaluation:
+    for record in engine.take(engine.plan.he, TRAINED, ["named_parts"]):
+        if record.value is not None:
+            return Evaluation({"adapted_parts_exact": record.value})
+    return Evaluation()
 
 
 def _answers_table(rows: Rows, answered: Answered, engine: Engine) -> pd.DataFrame:
