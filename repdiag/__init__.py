@@ -69,6 +69,11 @@ _MODULES = {
     "simulate": "instrument.interventions.simulate",
     "he_loss": "instrument.losses",
     "recombine_codes": "instrument.losses",
+    "adapt_sequences": "instrument.rules.adapt",
+    "SequenceAdaptation": "instrument.rules.result",
+    "Rules": "instrument.rules.rules",
+    "find_rules": "instrument.rules.rules",
+    "load_rules": "instrument.rules.rules",
     "Comparison": "stats.compare",
     "compare": "stats.compare",
     "Effect": "stats.ols",
@@ -149,6 +154,11 @@ if TYPE_CHECKING:
     from repdiag.instrument.interventions.simulate import simulate as simulate
     from repdiag.instrument.losses import he_loss as he_loss
     from repdiag.instrument.losses import recombine_codes as recombine_codes
+    from repdiag.instrument.rules.adapt import adapt_sequences as adapt_sequences
+    from repdiag.instrument.rules.result import SequenceAdaptation as SequenceAdaptation
+    from repdiag.instrument.rules.rules import Rules as Rules
+    from repdiag.instrument.rules.rules import find_rules as find_rules
+    from repdiag.instrument.rules.rules import load_rules as load_rules
     from repdiag.stats.compare import Comparison as Comparison
     from repdiag.stats.compare import compare as compare
     from repdiag.stats.ols import Effect as Effect
