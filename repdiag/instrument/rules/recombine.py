@@ -2,34 +2,44 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import cycle, islice
 
 from repdiag.instrument.rules.grammar import Grammar
 from repdiag.instrument.rules.lexicon import lacking
 from repdiag.instrument.rules.phrases import Phrase
-from repdiag.instrument.rules.sequences import MOST_TOKENS, Words, stretches
+from repdiag.instrument.rules.sequences import MOST_TOKENS, Pairs, Words, stretches
 
 Pair = tuple[Words, Words]
 
 _PATIENCE = 5000  # draws in a row that give nothing new, after which there is taken to be none
-_MOST_NESTED = 8
+_DRAWS_PER_PAIR = 3
+_MOST_NESTED = 12
 
 
 def recombined(grammar: Grammar, count: int, seed: int, avoid: set[Words]) -> list[Pair]:
-    """Up to `count` pairs that training lacks, drawn with replacement. None holds a stretch in `avoid`."""
-    ways = _Recombiner(grammar, random.Random(seed)).ways()
+    """`count` pairs that training lacks, or none if there are none. If there are too few, they repeat evenly."""
+    distinct: Pairs = {}
+    for words, answer in islice(_new_pairs(grammar, seed, avoid), _DRAWS_PER_PAIR * count):
+        distinct[words] = answer
+        if len(distinct) == count:
+            break
+    return list(islice(cycle(distinct.items()), count))
+
+
+def _new_pairs(grammar: Grammar, seed: int, avoid: set[Words]) -> Iterator[Pair]:
+    """Each way of recombining in turn. No input holds a stretch in `avoid`."""
     lengths = set(map(len, avoid))
-    pairs: list[Pair] = []
-    draws = failures = 0
-    while ways and len(pairs) < count and failures < _PATIENCE:
-        words, answer = ways[draws % len(ways)]()
-        draws, failures = draws + 1, failures + 1
-        if answer is None or words in grammar.pairs or max(len(words), len(answer)) > MOST_TOKENS:
-            continue
-        if all(avoid.isdisjoint(stretches(words, length)) for length in lengths):
-            pairs.append((words, answer))
+    failures = 0
+    for way in cycle(_Recombiner(grammar, random.Random(seed)).ways()):
+        words, answer = way()
+        is_new = words not in grammar.pairs
+        is_allowed = is_new and all(avoid.isdisjoint(stretches(words, length)) for length in lengths)
+        if answer and is_allowed and max(len(words), len(answer)) <= MOST_TOKENS:
             failures = 0
-    return pairs
+            yield words, answer
+        elif (failures := failures + 1) == _PATIENCE:
+            return
 
 
 class _Recombiner:
@@ -44,6 +54,9 @@ class _Recombiner:
             for stand_in in stand_ins:
                 self._replacements[stand_in].append(word)
         self._fillers = {phrase: list(map(sorted, phrase.places)) for phrase in grammar.phrases}
+        self._hosts = {}  # for each kind of head, the training inputs that have one
+        for head in dict.fromkeys(phrase.shape[0] for phrase in grammar.phrases):
+            self._hosts[head] = [words for words in self._inputs if head in grammar.frames.shape(words)]
 
     def ways(self) -> list[Callable[[], tuple[Words, Words | None]]]:
         grammar = self._grammar
@@ -58,16 +71,19 @@ class _Recombiner:
         """Put words where their stand-ins stand. The other rules may veto the answer."""
         grammar = self._grammar
         old = self._rng.choice(self._inputs)
-        names = {}
-        for word in grammar.frames.fillers(old):
-            names[word] = self._rng.choice([word, *self._replacements[word]])
-        words = tuple(names.get(word, word) for word in old)
+        words = self._swapped(old)
         renaming = set(zip(grammar.frames.tokens(old), grammar.frames.tokens(words), strict=True))
         tokens = dict(renaming)
         if len(tokens) < len(renaming) or lacking(old, grammar.pairs[old], grammar.lexicon):
             return words, None
         answer = tuple(tokens.get(token, token) for token in grammar.pairs[old])
         return words, answer if grammar.answer(words) == answer else None
+
+    def _swapped(self, words: Words) -> Words:
+        names = {}
+        for word in self._grammar.frames.fillers(words):
+            names[word] = self._rng.choice([word, *self._replacements[word]])
+        return tuple(names.get(word, word) for word in words)
 
     def _join(self) -> tuple[Words, Words | None]:
         words = self._joined(0)
@@ -85,11 +101,10 @@ class _Recombiner:
 
     def _nest(self) -> tuple[Words, Words | None]:
         """Put a phrase in place of a head, then another in place of that phrase's last word, and so on."""
-        words, _ = self._swap()
-        heads = [position for position, word in enumerate(words) if self._headed_by(word)]
-        if not heads:
-            return words, None
-        position = self._rng.choice(heads)
+        head = self._rng.choice(self._grammar.phrases).shape[0]
+        words = self._rng.choice(self._hosts[head])
+        shape = self._grammar.frames.shape(words)
+        position = self._rng.choice([position for position, word in enumerate(shape) if word == head])
         for _ in range(self._rng.randint(1, _MOST_NESTED)):
             phrases = self._headed_by(words[position])
             if not phrases:
@@ -97,6 +112,7 @@ class _Recombiner:
             added = self._instance(self._rng.choice(phrases))[1:]
             words = (*words[: position + 1], *added, *words[position + 1 :])
             position += len(added)
+        words = self._swapped(words)
         return words, self._grammar.answer(words)
 
     def _headed_by(self, word: str) -> list[Phrase]:

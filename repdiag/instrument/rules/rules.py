@@ -103,7 +103,7 @@ class Rules(Result):
     def recombine(self, count: int, seed: int = 0, *, avoid: Iterable[Any] | None = None) -> pd.DataFrame:
         """New pairs to train on, made by swapping words, joining known parts and nesting phrases.
 
-        No input is a training input. They are drawn with replacement, so in a small language they repeat.
+        No input is a training input. They are distinct, unless the rules give too few: then they repeat evenly.
 
         Args:
             count: How many. As many as there are training pairs is a good start.
@@ -111,15 +111,14 @@ class Rules(Result):
             avoid: Stretches of words that no new input may hold, such as the combinations that you test on.
 
         Returns:
-            A table with the columns `input` and `output`. If the rules run out of new pairs, it is shorter,
-            with a warning.
+            A table with the columns `input` and `output`. If the rules give no new pair, it is empty, with a warning.
         """
         require_count(count, "count", 0)
         require_seed(seed)
         avoided = set() if avoid is None else set(read_sequences(avoid, "avoid", may_be_empty=True)[0])
         pairs = recombined(self._grammar, count, seed, avoided)
-        if len(pairs) < count:
-            warn([f"The rules gave only {len(pairs):,} new pairs, of the {count:,} that were asked for."])
+        if count and not pairs:
+            warn(["The rules give no pair that is new, and that holds nothing to be avoided."])
         rows = [(in_form(words, self._input_form), in_form(out, self._output_form)) for words, out in pairs]
         return pd.DataFrame(rows, columns=["input", "output"])
 

@@ -52,12 +52,17 @@ class Config(RunConfig):
     """Each training command gets from none up to this many meaningless words, at random places."""
     curriculum: bool = False
     """Begin with the shortest commands, and admit longer ones over the first half of training."""
+    recombine: float = Field(0.0, ge=0, le=100)
+    """Also train on this many new pairs for each training line, made by the rules of the training pairs."""
+    recombine_into: Literal["not-heldout", "all"] | None = None
+    """Whether a new pair may be a held-out command, or hold a held-out verb-modifier pair.
+    (default: not-heldout for mini, and all otherwise)"""
     data_dir: Path | None = None
-    """A folder with train.txt and test.txt in SCAN's line format."""
+    """A folder with train.txt and test.txt, as for train_file and test_file."""
     train_file: Path | None = None
-    """Training commands in SCAN's line format."""
+    """Training pairs: SCAN's lines, or a table with an input and an output in each row."""
     test_file: Path | None = None
-    """Held-out commands in SCAN's line format."""
+    """Held-out pairs, in either form."""
     files_checksum: str | None = None
     """Filled in from the files, so that other files make another run. If you give it, it must match."""
 
@@ -122,6 +127,8 @@ class Config(RunConfig):
             )
         self._check_model()
         self.__dict__["split"] = self.split or splits[0]
+        if self.recombine and not self.recombine_into:
+            self.__dict__["recombine_into"] = "not-heldout" if self.grammar == "mini" else "all"
         self.__dict__["train_pairs"] = self._train_pairs()
         self.__dict__["files_checksum"] = self._files_checksum()
         return self

@@ -1,22 +1,51 @@
-"""SCAN's line format: `IN: jump twice OUT: I_JUMP I_JUMP`."""
+"""Files of pairs: SCAN's lines, `IN: jump twice OUT: I_JUMP I_JUMP`, or a table such as COGS's."""
 
+import csv
 import hashlib
+import io
 import re
+import statistics
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from repdiag.core.errors import InputError
-from repdiag.core.files import decode, read_at_most
+from repdiag.core.errors import InputError, require_choice
+from repdiag.core.files import decode, read_at_most, write_file
 from repdiag.tasks.scan.grammar import Example, Words
 
 MOST_BYTES = 256 * 2**20
 MOST_TOKENS = 1024  # in one line; attention's cost grows with its square
-_FORMAT = "A line reads like 'IN: jump twice OUT: I_JUMP I_JUMP'."
+_FORMAT = (
+    "A line reads like 'IN: jump twice OUT: I_JUMP I_JUMP', or has a tab between an input and its output."
+)
+_INPUT_NAMES = {"input", "inputs", "source", "src", "command", "commands", "sentence", "question", "text"}
+_OUTPUT_NAMES = {"output", "outputs", "target", "tgt", "action", "actions", "logical_form", "lf", "answer"}
+_MOST_TITLE_ROWS = 10
+
+Lines = Iterator[tuple[int, Example]]
 
 
 def as_text(examples: Iterable[Example]) -> str:
     return "".join(f"IN: {' '.join(command)} OUT: {' '.join(actions)}\n" for command, actions in examples)
+
+
+def require_new_file(path: Path) -> None:
+    require_choice(f"The suffix of {path}", path.suffix.lower(), [".tsv", ".csv", ".txt"])
+    if path.exists():
+        raise InputError(f"{path} exists. Remove it, or choose another name.")
+
+
+def write_examples(path: Path, examples: list[Example]) -> None:
+    """A .txt file gets SCAN's lines, a .tsv file COGS's, and a .csv file a header too."""
+    rows = [(" ".join(command), " ".join(actions)) for command, actions in examples]
+    text = io.StringIO()
+    if path.suffix.lower() == ".csv":
+        csv.writer(text, lineterminator="\n").writerows([("input", "output"), *rows])
+    elif path.suffix.lower() == ".tsv":
+        text.writelines(f"{command}\t{actions}\n" for command, actions in rows)
+    else:
+        text.write(as_text(examples))
+    write_file(path, text.getvalue())
 
 
 def checksum(train: Iterable[Example], test: Iterable[Example]) -> str:
@@ -26,7 +55,7 @@ def checksum(train: Iterable[Example], test: Iterable[Example]) -> str:
 
 def read_split(train_file: Path, test_file: Path) -> tuple[list[Example], list[Example]]:
     """Both files' examples. A command may repeat within a file, but may not be in both."""
-    train, test = _read(train_file), _read(test_file)
+    train, test = read_examples(train_file), read_examples(test_file)
     # Reversed, so that a command which repeats is given its first line
     trained = {example.command: number for number, example in reversed(train.items())}
     leaked = [number for number, example in test.items() if example.command in trained]
@@ -39,19 +68,18 @@ def read_split(train_file: Path, test_file: Path) -> tuple[list[Example], list[E
     return list(train.values()), list(test.values())
 
 
-def _read(path: Path) -> dict[int, Example]:
+def read_examples(path: Path) -> dict[int, Example]:
     """The examples by line number."""
+    path = path.expanduser()
+    text = "" if path.suffix.lower() == ".xlsx" else decode(read_at_most(path, MOST_BYTES), path)
+    is_scan = re.search(r"(?<!\S)OUT:(?!\S)", text)
     examples: dict[int, Example] = {}
     first_line: dict[Words, int] = {}
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", _text(path)), start=1):
-        tokens = line.split()
-        if not tokens:
-            continue
-        problem = _problem(tokens)
+    for number, example in _scan_lines(text, path) if is_scan else _table_rows(path):
+        problem = _problem(example)
         if problem:
             raise InputError(f"{path}, line {number}: {problem}")
-        cut = tokens.index("OUT:")
-        example = examples[number] = Example(tuple(tokens[1:cut]), tuple(tokens[cut + 1 :]))
+        examples[number] = example
         earlier = first_line.setdefault(example.command, number)
         if examples[earlier] != example:
             raise InputError(
@@ -63,21 +91,72 @@ def _read(path: Path) -> dict[int, Example]:
     return examples
 
 
-def _problem(tokens: list[str]) -> str | None:
-    if tokens[0] != "IN:":
-        return f"it starts with {tokens[0][:40]!r}, not 'IN:'. {_FORMAT}"
-    for marker in ("IN:", "OUT:"):
-        if tokens.count(marker) != 1:
-            return f"it has {marker!r} {tokens.count(marker)} times, not once. {_FORMAT}"
-    if tokens[1] == "OUT:":
+def _scan_lines(text: str, path: Path) -> Lines:
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
+        tokens = _words(line)
+        if not tokens:
+            continue
+        if tokens[0] != "IN:":
+            raise InputError(
+                f"{path}, line {number}: it starts with {tokens[0][:40]!r}, not 'IN:'. {_FORMAT}"
+            )
+        for marker in ("IN:", "OUT:"):
+            if (count := tokens.count(marker)) != 1:
+                raise InputError(
+                    f"{path}, line {number}: it has {marker!r} {count} times, not once. {_FORMAT}"
+                )
+        cut = tokens.index("OUT:")
+        yield number, Example(tokens[1:cut], tokens[cut + 1 :])
+
+
+def _table_rows(path: Path) -> Lines:
+    """The two columns that a header names, or else the first two."""
+    from repdiag.stats.table.cells import read_rows  # here, so that `repdiag train --help` needs no pandas
+
+    rows = [(number, list(map(_words, cells))) for number, cells in read_rows(path, _INPUT_NAMES).rows]
+    for position, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
+        names = ["_".join(cell).casefold() for cell in cells]
+        inputs = [column for column, name in enumerate(names) if name in _INPUT_NAMES]
+        outputs = [column for column, name in enumerate(names) if name in _OUTPUT_NAMES]
+        if inputs and outputs:
+            header, rows, columns = cells, rows[position + 1 :], (inputs[0], outputs[0])
+            break
+    else:
+        header, columns = [], (0, 1)
+        _require_no_header(rows, path)
+    width = max(len(header), statistics.mode([len(cells) for _, cells in rows] or [0]))
+    for number, cells in rows:
+        if any(cells[width:]) or len(cells) <= max(columns):
+            raise InputError(
+                f"{path}, line {number}: it has {len(cells)} cells, not {max(width, 2)}. {_FORMAT}"
+            )
+        if cells != header:  # files that were joined repeat it
+            yield number, Example(cells[columns[0]], cells[columns[1]])
+
+
+def _require_no_header(rows: list[tuple[int, list[Words]]], path: Path) -> None:
+    """A first row whose words are nowhere else may be a header, unless its output repeats its input."""
+    if len(rows) < 2 or len(rows[0][1]) < 2:
+        return
+    number, (command, actions, *_) = rows[0]
+    elsewhere = {word for _, cells in rows[1:] for cell in cells for word in cell}
+    spelt_alike = command and command[0].casefold() in " ".join(actions).casefold()
+    if elsewhere.isdisjoint(command + actions) and not spelt_alike:
+        raise InputError(
+            f"{path}, line {number}: {' '.join(command)!r:.40} and {' '.join(actions)!r:.40} may be a pair or a "
+            "header. Start the file with a header that names its columns input and output."
+        )
+
+
+def _problem(example: Example) -> str | None:
+    if not example.command:
         return f"the command is empty. {_FORMAT}"
-    if tokens[-1] == "OUT:":
+    if not example.actions:
         return f"there are no actions. {_FORMAT}"
-    if len(tokens) - 2 > MOST_TOKENS:
-        return f"it has {len(tokens) - 2} words and actions; the limit is {MOST_TOKENS}."
-    return None
+    length = len(example.command) + len(example.actions)
+    return f"it has {length} words and actions; the limit is {MOST_TOKENS}." if length > MOST_TOKENS else None
 
 
-def _text(path: Path) -> str:
-    raw = read_at_most(path.expanduser(), MOST_BYTES)
-    return unicodedata.normalize("NFC", decode(raw, path))  # é is one word, however it is stored
+def _words(text: str) -> Words:
+    """é is one word, however it is stored. Files that were joined have byte-order marks within."""
+    return tuple(unicodedata.normalize("NFC", text).replace("\ufeff", "").split())

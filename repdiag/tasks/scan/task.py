@@ -17,6 +17,7 @@ from repdiag.tasks.scan.grammar import CONNECTIVES, Example
 from repdiag.tasks.scan.live import names
 from repdiag.tasks.scan.model import Transformer
 from repdiag.tasks.scan.regularizer import Regularizer
+from repdiag.tasks.scan.rules import recombined, rules_of
 from repdiag.tasks.scan.splits import CommandSplit, check_combinations, make_split, with_noise
 from repdiag.tasks.scan.tokens import IGNORED, Batches
 
@@ -35,7 +36,10 @@ class ScanTask:
         check_combinations(split)
         self.fingerprint = checksum(split.train, split.test)
         self.vocabulary = vocabulary_of(split)
-        self.batches = Batches(with_noise(split.train, config.noise, config.seed), self.vocabulary, device)
+        self.rules = rules_of(split)
+        self.recombined = recombined(config, split, self.rules)
+        examples = with_noise(split.train + self.recombined, config.noise, config.seed)
+        self.batches = Batches(examples, self.vocabulary, device)
 
         sizes = {"layers": config.layers, "width": config.width, "heads": config.heads}
         self.model = Transformer(self.vocabulary.size, len(self.vocabulary.actions), **sizes).to(device)
