@@ -28,6 +28,7 @@ COMMANDS = {
     "sweep": "Run a study: a grid of options times seeds.",
     "regress": "Regress an outcome on diagnostics, for any table of runs.",
     "compare": "Compare conditions, paired by seed, for any table of runs.",
+    "rules": "Find the rules of a file of sequence pairs, and make new pairs by them.",
     "export": "Write a built-in task's data as text files.",
 }
 _CLOSED_PIPE = 141  # the status of a program that SIGPIPE ends
