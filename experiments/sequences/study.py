@@ -30,12 +30,13 @@ from repdiag.core.files import write_file
 
 SEEDS = range(2801, 2806)
 COVERAGE = (12, 16, 20, 24)  # trained pairs of the mini grammar, of 40
-MINI_SEEDS = 10  # at each coverage, from 2811 on
+MINI_SEEDS = 8  # at each coverage, from 2811 on
 MINI = {"steps": 800}
 # The steps are a plain network's. A retrained one has twice the pairs, and takes twice the steps.
-SCAN = {"layers": 3, "width": 64, "steps": 3000, "batch_size": 32}
-COGS = {"layers": 2, "width": 64, "steps": 5000, "batch_size": 32}
-GEOQUERY = {"layers": 2, "width": 64, "steps": 1500, "batch_size": 32}
+SCAN = {"layers": 3, "width": 64, "steps": 1500, "batch_size": 32}
+SPLIT_STEPS = {"add-jump": 1500, "around-right": 3000, "length": 1500}
+COGS = {"layers": 2, "width": 64, "steps": 4000, "batch_size": 32}
+GEOQUERY = {"layers": 2, "width": 64, "steps": 1000, "batch_size": 32}
 COGS_ROWS = slice(5, None, 10)  # of its generalization set. Development used every 20th row, from the first.
 FILES = {
     "MCD1": ("mcd1-train.txt", "mcd1-test.txt"),
@@ -56,8 +57,8 @@ class Network(NamedTuple):
 def networks() -> Iterator[Network]:
     settings = [("COGS", seed, COGS) for seed in SEEDS[:3]]
     for seed in SEEDS:
-        for split in ("add-jump", "around-right", "length"):
-            settings.append((split, seed, SCAN | {"grammar": "full", "split": split}))
+        for split, steps in SPLIT_STEPS.items():
+            settings.append((split, seed, SCAN | {"grammar": "full", "split": split, "steps": steps}))
         settings += [("MCD1", seed, SCAN), ("GeoQuery", seed, GEOQUERY)]
     for number in range(MINI_SEEDS * len(COVERAGE)):
         settings.append(("mini", 2811 + number, MINI | {"train_pairs": COVERAGE[number % len(COVERAGE)]}))
