@@ -8,10 +8,12 @@ import numpy as np
 import torch
 
 import repdiag
-from repdiag.diagnostics.baselines import average_thresholded_confidence, roc_area
+from repdiag.diagnostics.auc import roc_area
+from repdiag.diagnostics.estimates import average_thresholded_confidence
 from repdiag.tasks.scan.compositions import vocabulary_of
 from repdiag.tasks.scan.config import Config
-from repdiag.tasks.scan.decoding import decode_with_confidence
+from repdiag.tasks.scan.decoding import Decoder
+from repdiag.tasks.scan.estimates import adapted
 from repdiag.tasks.scan.files import read_examples
 from repdiag.tasks.scan.grammar import Example, clause_of
 from repdiag.tasks.scan.rules import recombined, rules_of
@@ -22,28 +24,12 @@ RECOMBINED_ROWS = 1000
 STRUCTURAL = ("obj_pp_to_subj_pp", "pp_recursion", "cp_recursion")  # COGS's other 18 kinds are lexical
 
 
-class Decoder:
-    """Greedy answers, as `predict`, with a record of their confidence."""
-
-    def __init__(self, run: repdiag.LoadedRun, split) -> None:
-        self._model, self._vocabulary = run.model(), vocabulary_of(split)
-        self._limit = max(len(example.actions) for example in split.train + split.test + split.unused) + 1
-        self.confidence: dict[tuple, float] = {}
-
-    @torch.no_grad()
-    def __call__(self, inputs: list[list[str]]) -> list[tuple]:
-        commands = list(map(tuple, inputs))
-        generated = decode_with_confidence(self._model, self._vocabulary, commands, self._limit)
-        answers, confidence = zip(*generated, strict=True)
-        self.confidence.update(zip(commands, confidence, strict=True))
-        return list(answers)
-
-
 def measure(run: repdiag.LoadedRun, options: dict, familiar_file: Path | None) -> Iterator[dict]:
     """A row for each kind of input. The rules are always those of the original training pairs."""
     config = Config.parse(options)
     split = make_split(config)
-    rules, decoder = rules_of(split), Decoder(run, split)
+    limit = max(len(example.actions) for example in split.train + split.test + split.unused) + 1
+    rules, decoder = rules_of(split), Decoder(run.model(), vocabulary_of(split), limit)
     trained = list(dict.fromkeys(split.train))
     inputs = {
         "trained": random.Random(config.seed).sample(trained, min(TRAINED_ROWS, len(trained))),
@@ -58,7 +44,7 @@ def measure(run: repdiag.LoadedRun, options: dict, familiar_file: Path | None) -
         new = rules.recombine(RECOMBINED_ROWS, config.seed, avoid=avoided)
         inputs["recombined"] = [Example(*map(tuple, pair)) for pair in new.itertuples(index=False)]
 
-    produced = set(recombined(config, split, rules))
+    produced = set(recombined(config, split))
     for name, examples in inputs.items():
         figures, right, mended, confidence = _adapted(decoder, rules, examples)
         if name == "trained":
@@ -72,30 +58,31 @@ def measure(run: repdiag.LoadedRun, options: dict, familiar_file: Path | None) -
         yield {"inputs": name, "rows": len(examples), **figures}
 
 
+@torch.no_grad()
 def _adapted(decoder: Decoder, rules: repdiag.Rules, examples: list[Example]) -> tuple:
     """The figures, and for each row whether the model and the mended answer are right, and the confidence."""
     commands = [example.command for example in examples]
-    adapted = repdiag.adapt_sequences(decoder, rules, commands, batch_size=4096, allow_new_words=True)
+    result = adapted(decoder, rules, examples)
 
     def is_right(answers) -> np.ndarray:
         return np.array(
             [answer == list(each.actions) for answer, each in zip(answers, examples, strict=True)]
         )
 
-    rows = adapted.by_row
-    right, mended = is_right(rows["model_answer"]), is_right(adapted.answers)
-    confidence = np.array([decoder.confidence[command] for command in commands])
+    rows = result.by_row
+    right, mended = is_right(rows["model_answer"]), is_right(result.answers)
+    confidence = np.array([answer.confidence for answer in decoder.answers(examples)])
     figures = {
         "model": right.mean(),
         "confidence": confidence.mean(),
-        "low": adapted.accuracy_range[0],
-        "high": adapted.accuracy_range[1],
-        "checked": adapted.checked_share,
+        "low": result.accuracy_range[0],
+        "high": result.accuracy_range[1],
+        "checked": result.checked_share,
         "mended": mended.mean(),
         "spoilt": (right & ~mended).mean(),
         "passed_but_wrong": (rows["checked"] & rows["agrees"] & ~right).mean(),
         "rules_alone": is_right(rules.answer(commands)).mean(),
-        "questions": adapted.questions / len(examples),
+        "questions": result.questions / len(examples),
     }
     if 0 < right.mean() < 1:
         figures["auc"] = roc_area((~rows["agrees"]).to_numpy(float), ~right)

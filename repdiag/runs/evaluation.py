@@ -17,6 +17,7 @@ Place = Literal["outcomes", "he", "baselines", "spectra"]
 ESTIMATE_COLUMNS = {
     "operator": ("forecast", "repaired_exact"),
     "adapt": ("adapted_estimate", "adapted_exact"),
+    "rules": ("adapted_estimate", "adapted_exact"),
 }
 # The accuracies that any run may have, and their estimates
 HIGHER_IS_BETTER = (
@@ -139,6 +140,7 @@ class Answers:
     correct: list[bool | None] = field(default_factory=list)
     adapted: list[str | None] = field(default_factory=list)
     adapted_correct: list[bool | None] = field(default_factory=list)
+    broken: list[str | None] = field(default_factory=list)  # the rule that a generated answer broke
 
 
 @dataclass(frozen=True)

@@ -75,8 +75,8 @@ class Explorer:
 
         Returns:
             The columns `site`, `step`, `row` (in the codes), `heldout`, `x`, `y` and `error`, which is the
-            operator's row error. Then those of `truth`, `answer`, `correct`, `adapted` and `adapted_correct`
-            that are known.
+            operator's row error. Then those of `truth`, `answer`, `correct`, `adapted`, `adapted_correct`
+            and `broken`, the rule that a generated answer broke, that are known.
         """
         scene, answers = self._scene, self._scene.answers
         answer_columns = {
@@ -85,6 +85,7 @@ class Explorer:
             "correct": pd.array(answers.correct, "boolean"),
             "adapted": pd.array(answers.adapted, "string"),
             "adapted_correct": pd.array(answers.adapted_correct, "boolean"),
+            "broken": pd.array(answers.broken, "string"),
         }
         known = {name: values for name, values in answer_columns.items() if len(values)}
         frames = []

@@ -51,7 +51,7 @@ class Blamer:
 
     def _search(self, words: Words) -> Search:
         if words in self._grammar.pairs:
-            return Blame("training", "a training pair", words, [words])
+            return Blame("training", "a training pair", words, [])
         step = self._grammar.cut(words) or self._grammar.shorten(words)
         if step:
             yield step.parts

@@ -16,6 +16,7 @@ StandIns = dict[str, Words]  # for each word, those that may be asked in its pla
 _NEAR_BEST = 0.9
 _LEAST_SHARE = 0.3
 _MOST_STAND_INS = 20
+_MOST_CANDIDATES = 5000  # only the commonest words can be stand-ins, so time does not grow with the square
 _BLOCK = 256  # words whose shares are held in memory at once
 
 
@@ -111,13 +112,13 @@ def _stand_ins(frames: Frames) -> StandIns:
         columns += [column] * len(place)
         counts += place.values()
     occurrences = sparse.csr_array((counts, (rows, columns)), shape=(len(words), len(shared)), dtype=float)
-    fills = occurrences.sign().T.tocsr()
+    fills = occurrences[:_MOST_CANDIDATES].sign().T.tocsr()
 
     stand_ins = {}
     for start in range(0, len(words), _BLOCK):
         overlaps = (occurrences[start : start + _BLOCK] @ fills).toarray()
         for row, overlap in enumerate(overlaps, start):
-            overlap[row] = 0
+            overlap[row : row + 1] = 0
             if overlap.max() >= _LEAST_SHARE * totals[words[row]]:
                 near_best = np.flatnonzero(overlap >= _NEAR_BEST * overlap.max())
                 stand_ins[words[row]] = tuple(words[other] for other in near_best[:_MOST_STAND_INS])

@@ -56,23 +56,6 @@ class Grammar:
     def has_rules(self) -> bool:
         return bool(self.lexicon or self.levels or self.phrases)
 
-    def without(self, names: set[str]) -> "Grammar":
-        """Without the rules of these names, the words that are left with no stand-in, and their phrases."""
-        stand_ins = self.stand_ins
-        gone = names & set(stand_ins)
-        while gone:
-            kept = {word: others for word, others in stand_ins.items() if word not in gone}
-            stand_ins = {word: tuple(other for other in kept[word] if other in kept) for word in kept}
-            gone = {word for word, others in stand_ins.items() if not others}
-        lexicon = {word: self.lexicon[word] for word in stand_ins}
-        joins = [join for join in self.joins if names.isdisjoint((join.word, join.name))]
-        phrases = []
-        for phrase in self.phrases:
-            places = tuple(place.intersection(lexicon) for place in phrase.places)
-            if all(places) and phrase.name not in names:
-                phrases.append(replace(phrase, places=places))
-        return Grammar(self.pairs, lexicon, stand_ins, joins, phrases)
-
     def is_idiomatic(self, words: Words) -> bool:
         return bool(self.idioms) and not self.idioms.isdisjoint(short_stretches(words))
 
@@ -156,13 +139,34 @@ def _expanded(uses: list[Use], answers: Sequence[Words]) -> Words | None:
 
 
 def find_grammar(pairs: Pairs) -> Grammar:
-    brought = find_lexicon(pairs)
-    stand_ins = find_stand_ins(pairs, brought)
-    grammar = Grammar(pairs, {word: brought[word] for word in stand_ins}, stand_ins)
-    taken = set(stand_ins)
+    lexicon = find_lexicon(pairs)
+    return _with_joins_and_phrases(pairs, lexicon, find_stand_ins(pairs, lexicon), barred=set())
+
+
+def without(grammar: Grammar, names: set[str]) -> Grammar:
+    """Without the rules of these names. The others are tested again, since they may have relied on those."""
+    stand_ins = grammar.stand_ins
+    gone = names & set(stand_ins)
+    while gone:
+        kept = {word: others for word, others in stand_ins.items() if word not in gone}
+        stand_ins = {word: tuple(other for other in kept[word] if other in kept) for word in kept}
+        gone = {word for word, others in stand_ins.items() if not others}
+    joins = {join.word for join in grammar.joins if names.isdisjoint((join.word, join.name))}
+    phrases = {phrase.name for phrase in grammar.phrases} - names
+
+    barred = set().union(*grammar.pairs) - joins
+    smaller = _with_joins_and_phrases(grammar.pairs, find_lexicon(grammar.pairs), stand_ins, barred)
+    smaller.phrases = [phrase for phrase in smaller.phrases if phrase.name in phrases]
+    return smaller
+
+
+def _with_joins_and_phrases(pairs: Pairs, lexicon: Lexicon, stand_ins: StandIns, barred: set[str]) -> Grammar:
+    """No join has a `barred` word. `lexicon` still has the words that turned out to be syntax."""
+    grammar = Grammar(pairs, {word: lexicon[word] for word in stand_ins}, stand_ins)
+    taken = barred | set(stand_ins)
     while joins := find_joins(grammar.pieces, grammar.lookup, taken):
         grammar.add_level(joins)
         taken.update(join.word for join in joins)
     pieces = {words: grammar.known[words] for words in grammar.pieces}
-    grammar.phrases = find_phrases(pieces, grammar.lookup, grammar.frames, brought)
+    grammar.phrases = find_phrases(pieces, grammar.lookup, grammar.frames, lexicon)
     return grammar

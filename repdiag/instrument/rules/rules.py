@@ -15,7 +15,7 @@ from repdiag.core.errors import InputError, require_count, require_seed, suggest
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
 from repdiag.instrument.rules.file import read_grammar, write_grammar
-from repdiag.instrument.rules.grammar import Grammar, find_grammar
+from repdiag.instrument.rules.grammar import Grammar, find_grammar, without
 from repdiag.instrument.rules.joins import Join
 from repdiag.instrument.rules.lexicon import lacking
 from repdiag.instrument.rules.phrases import Phrase
@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from repdiag.instrument.compositions import Compositions
 
 NO_RULES = (
-    "The training pairs show no interchangeable words, joins or phrases, so nothing can be tested by them."
+    "The training pairs show no interchangeable words, joins or phrases, so no new input can be checked. "
+    "Texts are split at spaces: for a language without them, pass lists of tokens."
 )
 _EVIDENCE = ["support", "exceptions", "first_exception"]
 _SHOWN = 20
@@ -151,13 +152,13 @@ class Rules(Result):
             *names: A `word` of `words` or of `joins`, or a `rule` of `joins` or of `phrases`.
 
         Returns:
-            New rules. A word goes too if its last stand-in does.
+            New rules. A word goes too if its last stand-in does, and so does a rule that no longer holds.
         """
         known = [*self._grammar.lexicon, *self.joins["word"], *self.joins["rule"], *self.phrases["rule"]]
         for name in names:
             if name not in known:
                 raise InputError(f"There is no rule {name!r}. {suggest(name, known)}")
-        return _rules(self._grammar.without(set(names)), self._input_form, self._output_form)
+        return _rules(without(self._grammar, set(names)), self._input_form, self._output_form)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one JSON file, which `load_rules` reads. It holds the training pairs too.

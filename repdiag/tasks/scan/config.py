@@ -28,7 +28,7 @@ class Config(RunConfig):
 
     CIRCUMSTANCES: ClassVar[tuple[str, ...]] = (*RunConfig.CIRCUMSTANCES, "train_file", "test_file")
     HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = RunConfig.HIGHER_IS_BETTER | dict.fromkeys(
-        ("seen_token", "heldout_token"), True
+        ("seen_token", "heldout_token", "adapted_low", "adapted_high", "rules_exact"), True
     )
 
     task: Literal["scan"] = "scan"

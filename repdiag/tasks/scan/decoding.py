@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from repdiag.tasks.scan.grammar import Words
+from repdiag.tasks.scan.grammar import Example, Words
 from repdiag.tasks.scan.model import Cache, Transformer
 from repdiag.tasks.scan.tokens import END, Vocabulary
 
@@ -32,6 +32,24 @@ class Answer(NamedTuple):
         """The share of positions that agree. Missing and surplus actions both count as wrong."""
         agreeing = sum(a == b for a, b in zip(self.expected, self.generated, strict=False))
         return agreeing / max(len(self.expected), len(self.generated))
+
+
+class Decoder:
+    """A model's answers, cut off after `limit` actions. Each command is decoded once."""
+
+    def __init__(self, model: Transformer, vocabulary: Vocabulary, limit: int) -> None:
+        self._model, self._vocabulary, self._limit = model, vocabulary, limit
+        self._decoded: dict[Words, tuple[Words, float]] = {}
+
+    def answers(self, examples: Sequence[Example]) -> list[Answer]:
+        self.predict([example.command for example in examples])
+        return [Answer(command, actions, *self._decoded[command]) for command, actions in examples]
+
+    def predict(self, commands: Sequence[Sequence[str]]) -> list[Words]:
+        new = [command for command in map(tuple, commands) if command not in self._decoded]
+        decoded = decode_with_confidence(self._model, self._vocabulary, new, self._limit)
+        self._decoded.update(zip(new, decoded, strict=True))
+        return [self._decoded[tuple(command)][0] for command in commands]
 
 
 def decode(model: Transformer, vocabulary: Vocabulary, commands: Sequence[Words], limit: int) -> list[Words]:

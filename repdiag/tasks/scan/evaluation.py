@@ -2,18 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
-import numpy as np
-
-from repdiag.diagnostics.auc import auc
-from repdiag.diagnostics.estimates import average_thresholded_confidence
+from repdiag.instrument.rules.rules import Rules
 from repdiag.runs.answers import row_answers
 from repdiag.runs.evaluation import Answers, Combination, Evaluation, finding
-from repdiag.runs.forecasts import estimate_evaluation
 from repdiag.tasks.scan import exhibits
 from repdiag.tasks.scan.config import Config
-from repdiag.tasks.scan.decoding import Answer, decode, decode_with_confidence
+from repdiag.tasks.scan.decoding import Answer, Decoder
+from repdiag.tasks.scan.estimates import adapted, broken_rules, estimates
 from repdiag.tasks.scan.grammar import Example, Pair, clauses_of, pairs_of
 from repdiag.tasks.scan.model import Transformer
 from repdiag.tasks.scan.splits import CommandSplit, Status, stream
@@ -23,22 +21,19 @@ _MOST_SEEN = 2000  # every held-out command is scored, but only this many traini
 
 
 def evaluate(
-    config: Config, split: CommandSplit, vocabulary: Vocabulary, model: Transformer, sequences: list[Example]
+    config: Config,
+    split: CommandSplit,
+    vocabulary: Vocabulary,
+    model: Transformer,
+    sequences: list[Example],
+    rules: Rules | None,
 ) -> Evaluation:
     """`sequences` are the wholes of the sequence composition, whose combinations are pairs of clauses."""
     seen = list(dict.fromkeys(split.train))
     if len(seen) > _MOST_SEEN:
         seen = stream(config.seed, "seen").sample(seen, _MOST_SEEN)
-    limit = _most_actions(split.train + split.test + split.unused)
-
-    def answer(examples: list[Example]) -> list[Answer]:
-        generated = decode_with_confidence(
-            model, vocabulary, [example.command for example in examples], limit
-        )
-        answers = []
-        for example, (actions, confidence) in zip(examples, generated, strict=True):
-            answers.append(Answer(example.command, example.actions, actions, confidence))
-        return answers
+    decoder = Decoder(model, vocabulary, _most_actions(split.train + split.test + split.unused))
+    answer = decoder.answers
 
     answers = {"seen": answer(seen), "heldout": answer(split.test), "unused": answer(split.unused)}
     outcomes = {}
@@ -53,13 +48,15 @@ def evaluate(
         combinations = _by_clauses(split, answer(sequences))
     else:
         combinations = [Combination(ids=pair, status=split.status[pair], exact=exact[pair]) for pair in exact]
+    adaptation = rules and adapted(decoder, rules, split.test)
+    broken = broken_rules(adaptation) if adaptation else {}
     evaluation = Evaluation(
         outcomes=outcomes,
         combinations=combinations,
         exhibits=[
             exhibits.by_combination(split, exact if split.pairs("heldout") else by_side["heldout"]),
             exhibits.by_length(answers["seen"], answers["heldout"]),
-            *exhibits.failures(answers["seen"], answers["heldout"]),
+            *exhibits.failures(answers["seen"], answers["heldout"], broken),
             *exhibits.attention(model, vocabulary, split.test),
         ],
     )
@@ -67,42 +64,39 @@ def evaluate(
     commands = {"train": len(split.train), "scored": len(seen), "test": len(split.test)}
     evaluation += finding("scan_model", pairs=len(split.status), new_pairs=new_pairs, **commands)
     if config.forecast:
-        evaluation += _baselines(answers["seen"], answers["heldout"])
+        evaluation += estimates(answers["seen"], answers["heldout"], decoder, rules, adaptation)
     return evaluation
 
 
 def recorded_answers(
-    split: CommandSplit, vocabulary: Vocabulary, model: Transformer, recorded: list[Example]
+    split: CommandSplit,
+    vocabulary: Vocabulary,
+    model: Transformer,
+    recorded: list[Example],
+    rules: Rules | None,
 ) -> Answers:
-    """The actions that the model gives for each recorded command.
+    """The actions that the model gives for each recorded command, and the same as the rules mend them.
 
     A command that is in none of the user's files has no known actions, so it is neither right nor wrong.
     """
     limit = _most_actions([*split.train, *split.test, *split.unused, *recorded])
-    generated = decode(model, vocabulary, [example.command for example in recorded], limit)
-    return row_answers(
+    decoder = Decoder(model, vocabulary, limit)
+    adaptation = rules and adapted(decoder, rules, recorded)
+    record = row_answers(
         len(recorded),
-        answers=[" ".join(actions) for actions in generated],
+        answers=[" ".join(answer.generated) for answer in decoder.answers(recorded)],
         truth=[" ".join(example.actions) or None for example in recorded],
+        adapted=adaptation and list(map(" ".join, adaptation.answers)),
     )
+    if not adaptation:
+        return record
+    broken = broken_rules(adaptation)
+    return replace(record, broken=[broken.get(example.command) for example in recorded])
 
 
 def _most_actions(examples: Sequence[Example]) -> int:
     """Where decoding stops: one action past the longest right answer, so that running on counts as wrong."""
     return max(len(example.actions) for example in examples) + 1
-
-
-def _baselines(seen: list[Answer], heldout: list[Answer]) -> Evaluation:
-    """No one site holds the whole of a command, so there is no forecast by the operator: only its rivals."""
-    seen_confidence = np.array([answer.confidence for answer in seen])
-    seen_exact = np.array([answer.exact for answer in seen])
-    confidence = np.array([answer.confidence for answer in heldout])
-    exact = np.array([answer.exact for answer in heldout])
-    estimates = {
-        "confidence": float(confidence.mean()),
-        "atc": average_thresholded_confidence(seen_confidence, seen_exact, confidence),
-    }
-    return estimate_evaluation(None, estimates, float(exact.mean()), {"confidence": auc(-confidence, ~exact)})
 
 
 def _by_pair(answers: list[Answer]) -> dict[Pair, float]:

@@ -1,6 +1,7 @@
 """What a scan run shows in its report."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from itertools import groupby
 from statistics import fmean
 
@@ -72,7 +73,8 @@ def by_length(seen: list[Answer], heldout: list[Answer]) -> Curves:
     )
 
 
-def failures(seen: list[Answer], heldout: list[Answer]) -> list[Table]:
+def failures(seen: list[Answer], heldout: list[Answer], broken: Mapping[Words, str]) -> list[Table]:
+    """`broken` has the rule that a command's answer broke, where that is known."""
     rows, counts = [], []
     for side, answers in (("held out", heldout), ("training", seen)):
         wrong = sorted((answer for answer in answers if not answer.exact), key=lambda a: len(a.expected))
@@ -82,9 +84,11 @@ def failures(seen: list[Answer], heldout: list[Answer]) -> list[Table]:
             command, expected, generated, _ = wrong[k * len(wrong) // shown]
             row = {
                 "command": " ".join(command),
-                "expected": _run_length_text(expected),
-                "generated": _run_length_text(generated),
+                "expected": run_length_text(expected),
+                "generated": run_length_text(generated),
             }
+            if broken:
+                row["rule broken"] = broken.get(command, "")
             rows.append({"side": side} | row)
     caption = (
         f"Drawn evenly, from short to long, from {counts[0]:,} held-out and {counts[1]:,} training failures."
@@ -148,7 +152,7 @@ def attention_weights(model: Transformer, rows: TokenRows) -> dict[int, Tensor]:
     return weights
 
 
-def _run_length_text(actions: Words) -> str:
+def run_length_text(actions: Words) -> str:
     """I_JUMP I_JUMP I_WALK as "I_JUMP ×2, I_WALK"."""
     texts = []
     for action, repeats in groupby(actions):

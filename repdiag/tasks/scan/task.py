@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, some, warn
-from repdiag.runs.evaluation import Evaluation, Measure, Plan
+from repdiag.core.errors import InputError, attempt, some, warn
+from repdiag.runs.evaluation import Evaluation, Measure, Plan, finding
 from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.scan.compositions import CodeReader, compositions, site_name, vocabulary_of
@@ -17,7 +17,7 @@ from repdiag.tasks.scan.grammar import CONNECTIVES, Example
 from repdiag.tasks.scan.live import names
 from repdiag.tasks.scan.model import Transformer
 from repdiag.tasks.scan.regularizer import Regularizer
-from repdiag.tasks.scan.rules import recombined, rules_of
+from repdiag.tasks.scan.rules import recombined, recombined_evaluation, rules_of
 from repdiag.tasks.scan.splits import CommandSplit, check_combinations, make_split, with_noise
 from repdiag.tasks.scan.tokens import IGNORED, Batches
 
@@ -36,8 +36,7 @@ class ScanTask:
         check_combinations(split)
         self.fingerprint = checksum(split.train, split.test)
         self.vocabulary = vocabulary_of(split)
-        self.rules = rules_of(split)
-        self.recombined = recombined(config, split, self.rules)
+        self.recombined = recombined(config, split)
         examples = with_noise(split.train + self.recombined, config.noise, config.seed)
         self.batches = Batches(examples, self.vocabulary, device)
 
@@ -70,12 +69,17 @@ class ScanTask:
             Example(whole, self.reader.actions(whole)) for whole in self.compositions["sequence"].wholes
         ]
         known = [example for example in sequences if example.actions]
-        evaluation = evaluate(self.config, self.split, self.vocabulary, self.model, known)
+        rules, notes = attempt(lambda: rules_of(self.split)) if self.config.forecast else (None, ())
+        evaluation = evaluate(self.config, self.split, self.vocabulary, self.model, known, rules)
+        if rules is None and notes:  # the training set is past the limits
+            evaluation += finding("warning", text=notes[0])
+        if self.config.recombine:
+            evaluation += recombined_evaluation(self.recombined, self.split)
         commands = self.compositions[self.config.he_composition].wholes
         recorded = [Example(command, self.reader.actions(command)) for command in commands]
         return evaluation + Evaluation(
             names=names(self.vocabulary, self.compositions),
-            answers=recorded_answers(self.split, self.vocabulary, self.model, recorded),
+            answers=recorded_answers(self.split, self.vocabulary, self.model, recorded, rules),
         )
 
     def _loss(self, step: int) -> dict[str, Tensor]:

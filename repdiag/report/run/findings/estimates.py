@@ -15,6 +15,7 @@ __all__ = ["earlier_estimates", "estimate"]
 _METHODS = {
     "adapt": ("repdiag.adapt", "read afresh from the codes at {site}"),
     "operator": ("the operator", "given with the operator's codes at {site}"),
+    "rules": ("repdiag.adapt_sequences", "made to follow the rules of the training pairs"),
 }
 _BASELINES = {
     "simulated": "the score of made-up codes, with no held-out input",

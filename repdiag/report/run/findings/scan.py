@@ -1,14 +1,16 @@
 """What a SCAN run says of its model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from repdiag.report.cells import show_share
 from repdiag.report.run.findings.words import Context, Words
+from repdiag.runs.evaluation import Table
 
-__all__ = ["scan_model"]
+__all__ = ["scan_model", "scan_recombined", "scan_rules"]
 
 _LEARNED = 0.9
+_NOTABLE = 0.05  # a gain in accuracy that is worth acting on
 
 
 def scan_model(run: Context, pairs: int, new_pairs: int, train: int, scored: int, test: int) -> Words:
@@ -35,6 +37,38 @@ def scan_model(run: Context, pairs: int, new_pairs: int, train: int, scored: int
     if run.figures["seen_exact"] < _LEARNED:
         about.append("It fails on training commands too, so held-out failures need not be about composition.")
     return Words(about=about)
+
+
+def scan_recombined(run: Context, count: int) -> Words:
+    share = show_share(run.figures["recombined_heldout"])
+    text = f"It also trained on {count:,} pairs that the rules made, among which are {share} of the held-out ones."
+    return Words(verdict=[text])
+
+
+def scan_rules(run: Context, checked: float, broken: Sequence[Mapping[str, Any]], rules: int) -> Words:
+    """`broken` has a row for each of the rules that were broken most, of `rules` in all."""
+    shown = {name: show_share(value) for name, value in run.figures.items() if value is not None}
+    words = Words()
+    if shown["adapted_low"] != shown["adapted_high"]:
+        words.estimate.append(
+            f"The rules check {show_share(checked)} of the held-out commands, and put the model's accuracy "
+            f"between {shown['adapted_low']} and {shown['adapted_high']}."
+        )
+    if "adapted_estimate_miss" not in run.figures:
+        words.estimate.append(f"Of the mended answers, {shown['adapted_exact']} are right.")
+    words.estimate.append(f"The rules alone, with no model, get {shown['rules_exact']} right.")
+    if broken:
+        caption = (
+            "Each mended held-out command counts under one rule. The example is the smallest part of such a "
+            "command that the model gets wrong. Its reply to the question, by that rule, calls for another answer."
+        )
+        if rules > len(broken):
+            caption += f" Shown: {len(broken)} of {rules:,} rules."
+        words.exhibits.append(Table("Rules that the model broke", caption, list(map(dict, broken))))
+    gain = run.figures["adapted_exact"] - run.figures["heldout_exact"]
+    if gain > _NOTABLE and run.figures["seen_exact"] >= _LEARNED and not run.config["recombine"]:
+        words.next_steps.append("train again with --recombine 1, which adds pairs that the rules make.")
+    return words
 
 
 def _extras(config: Mapping[str, Any]) -> list[str]:
