@@ -34,7 +34,7 @@ MINI_SEEDS = 8  # at each coverage, from 2811 on
 MINI = {"steps": 800}
 # The steps are a plain network's. A retrained one has twice the pairs, and takes twice the steps.
 SCAN = {"layers": 3, "width": 64, "steps": 1500, "batch_size": 32}
-SPLIT_STEPS = {"add-jump": 1500, "around-right": 3000, "length": 1500}
+SPLITS = {"add-jump": {}, "around-right": {"steps": 3000, "learning_rate": 0.007}, "length": {}}
 COGS = {"layers": 2, "width": 64, "steps": 4000, "batch_size": 32}
 GEOQUERY = {"layers": 2, "width": 64, "steps": 1000, "batch_size": 32}
 COGS_ROWS = slice(5, None, 10)  # of its generalization set. Development used every 20th row, from the first.
@@ -57,8 +57,8 @@ class Network(NamedTuple):
 def networks() -> Iterator[Network]:
     settings = [("COGS", seed, COGS) for seed in SEEDS[:3]]
     for seed in SEEDS:
-        for split, steps in SPLIT_STEPS.items():
-            settings.append((split, seed, SCAN | {"grammar": "full", "split": split, "steps": steps}))
+        for split, own in SPLITS.items():
+            settings.append((split, seed, SCAN | own | {"grammar": "full", "split": split}))
         settings += [("MCD1", seed, SCAN), ("GeoQuery", seed, GEOQUERY)]
     for number in range(MINI_SEEDS * len(COVERAGE)):
         settings.append(("mini", 2811 + number, MINI | {"train_pairs": COVERAGE[number % len(COVERAGE)]}))
