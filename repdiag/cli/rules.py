@@ -27,15 +27,15 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from repdiag.instrument.rules.rules import find_rules
-    from repdiag.tasks.scan.files import read_examples, require_new_file, write_examples
-    from repdiag.tasks.scan.grammar import Example
+    from repdiag.tasks.scan.files import read_examples, require_new_file, write_pairs
 
     if (args.recombine is None) != (args.out is None):
         raise InputError("--recombine and --out go together: how many new pairs, and the file for them.")
     if args.out:
         require_new_file(args.out)
     examples = read_examples(args.train).values()
-    rules = find_rules(*zip(*examples, strict=True))
+    inputs = [" ".join(example.command) for example in examples]
+    rules = find_rules(inputs, [" ".join(example.actions) for example in examples])
     if args.drop:
         rules = rules.drop(*args.drop)
 
@@ -48,10 +48,9 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
         rules.save(args.save)
         paragraphs.append(f"Saved the rules in {args.save}.")
     if args.out:
-        avoid = args.avoid and [text.split() for text in args.avoid]
-        new = rules.recombine(args.recombine, args.seed, avoid=avoid)
+        new = rules.recombine(args.recombine, args.seed, avoid=args.avoid)
         if len(new):
-            write_examples(args.out, list(map(Example, new["input"], new["output"])))
+            write_pairs(args.out, list(new.itertuples(index=False)))
         result["recombined"] = len(new)
         paragraphs.append(f"Wrote {len(new):,} new pairs to {args.out}." if len(new) else "Wrote no pairs.")
     return result, "\n\n".join(paragraphs)

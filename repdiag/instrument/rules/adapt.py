@@ -38,7 +38,7 @@ def adapt_sequences(
         rules: From `find_rules`, on the pairs that the model was trained on.
         new_inputs: Texts or lists of tokens.
         batch_size: The most inputs in one call of `predict`.
-        allow_new_words: Leave a row unchecked if it has a word that no training input has, and do not refuse it.
+        allow_new_words: Leave a row unchecked if it has a word that training lacks, and do not refuse it.
         seed: Fixes the variants that are asked.
 
     Returns:
@@ -118,7 +118,7 @@ def _with_trained_words(inputs: list[Words], grammar: Grammar, allow_new_words: 
 def _test(
     inputs: list[Words], grammar: Grammar, model: Model, seed: int
 ) -> tuple[dict[Words, Words], set[Words], dict[Words, Blame]]:
-    """The answers that the rules and votes give, the inputs that are checked, and the blame for wrong ones."""
+    """The answers that the rules and votes give, the checked inputs, and the blame for wrong ones."""
     questions = Questions(grammar, seed)
     open_parts: list[Words] = []
     for words in inputs:
@@ -178,8 +178,8 @@ def _too_wide(grammar: Grammar, checked_share: float) -> str:
     if not grammar.has_rules:
         return NO_RULES
     return (
-        f"The rules could check only {checked_share:.0%} of the rows, so there is a range and no one estimate "
-        "of accuracy. The other rows keep the model's answers. To know more, label some of them."
+        f"The rules could check only {checked_share:.0%} of the rows, so accuracy has a range and no "
+        "one estimate. The other rows keep the model's answers. To know more, label some of them."
     )
 
 
@@ -191,7 +191,7 @@ def _about_spelling(inputs: list[Words], model: Model, grammar: Grammar) -> list
         return []
     token = next(token for token in strange[0] if token not in tokens)
     return [
-        f"{len(strange):,} of the model's {len(inputs):,} answers have a token that no training answer has, such "
-        f"as {token!r:.60}, and so cannot be right. Check that predict keeps their spacing and case, and "
+        f"{len(strange):,} of the model's {len(inputs):,} answers have a token that no training answer "
+        f"has, such as {token!r:.60}. Check that predict keeps their spacing and case, and "
         "leaves out the prompt and special tokens."
     ]

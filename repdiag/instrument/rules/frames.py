@@ -1,4 +1,4 @@
-"""Frames: pairs with blanks for their lexicon words. Words that fill the same blanks stand in for each other."""
+"""Frames, which are pairs with blanks for their lexicon words, and the stand-ins that they show."""
 
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -108,9 +108,10 @@ def _stand_ins(frames: Frames) -> StandIns:
 
     rows, columns, counts = [], [], []
     for column, place in enumerate(shared):
-        rows += [row_of[word] for word in place]
-        columns += [column] * len(place)
-        counts += place.values()
+        for word, count in place.items():
+            rows.append(row_of[word])
+            columns.append(column)
+            counts.append(count)
     occurrences = sparse.csr_array((counts, (rows, columns)), shape=(len(words), len(shared)), dtype=float)
     fills = occurrences[:_MOST_CANDIDATES].sign().T.tocsr()
 

@@ -80,7 +80,7 @@ class Grammar:
         return None if None in answers else step.combine(answers)  # type: ignore[arg-type]
 
     def cut(self, words: Words) -> Step | None:
-        """Cut at the loosest join. Training has not said how to read two of one precedence, in other orders."""
+        """Cut at the loosest join, unless two of one precedence put their parts in opposite orders."""
         for level in self.levels:
             steps = [Step(join, parts, join.combine) for join in level if (parts := join.cut(words))]
             if len({step.rule.backwards for step in steps}) > 1:  # type: ignore[union-attr]
@@ -100,7 +100,7 @@ class Grammar:
         return Step(outermost.phrase, [rest], partial(_expanded, [use for _, use in taken]))
 
     def add_level(self, joins: list[Join]) -> None:
-        """Cut the pieces at these joins. Where all parts but one are known, that one gets what is left over."""
+        """Cut the pieces at these joins. A lone unknown part gets the answer that is left over."""
         self.levels.append([replace(join, precedence=len(self.levels) + 1) for join in joins])
         steps = {words: step for words in self.pieces if (step := self.cut(words))}
         open_steps = steps

@@ -1,6 +1,6 @@
 """A user's function from inputs to answers, asked in batches and never twice."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from repdiag.core.errors import InputError
@@ -31,6 +31,7 @@ class Model:
         about = f"{len(inputs)} inputs, of which the first is {inputs[0]!r:.80}"
         try:
             returned = self._predict(inputs)
+            returned = list(returned) if isinstance(returned, Iterator) else returned
         except Exception as error:
             raise InputError(f"predict raised {type(error).__name__} on {about}: {error}") from error
         replies = as_rows(returned, "What predict returns")

@@ -16,7 +16,7 @@ _MOST_CLOSING = 2
 
 @dataclass(frozen=True)
 class Phrase:
-    """Where the words of `shape` replace the head, `answer` replaces its token, and `closing` ends the answer.
+    """Where `shape` replaces the head, `answer` replaces its token, and `closing` goes at the very end.
 
     `places` has the words that were seen in each blank, and their stand-ins.
     """
@@ -40,7 +40,7 @@ class Phrase:
 
 
 class Use(NamedTuple):
-    """A phrase in an input: the token of its head, which of that input's `heads` it is, and what it becomes."""
+    """A phrase in an input: its head's token, which of the input's `heads` it is, and what it becomes."""
 
     phrase: Phrase
     token: str
@@ -119,7 +119,7 @@ def _candidates(pairs: Pairs, lookup: Lookup, frames: Frames, lexicon: Lexicon) 
 
 
 def _spans(words: Words, shape: Shape, lexicon: Lexicon) -> Iterator[tuple[int, int]]:
-    """The first and last position of each short stretch that ends as it starts: in a blank, or in one word."""
+    """The ends of each short stretch that stops as it starts: with a blank, or with the same word."""
     for start, head in enumerate(words):
         for last in range(start + 1, min(start + _LONGEST, len(words))):
             if head in lexicon and shape[last] == shape[start]:

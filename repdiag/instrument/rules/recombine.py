@@ -18,7 +18,7 @@ _MOST_NESTED = 12
 
 
 def recombined(grammar: Grammar, count: int, seed: int, avoid: set[Words]) -> list[Pair]:
-    """`count` pairs that training lacks, or none if there are none. If there are too few, they repeat evenly."""
+    """`count` pairs that training lacks, if there is any. If there are too few, they repeat evenly."""
     distinct: Pairs = {}
     for words, answer in islice(_new_pairs(grammar, seed, avoid), _DRAWS_PER_PAIR * count):
         distinct[words] = answer

@@ -28,10 +28,12 @@ class SequenceAdaptation(Result):
         questions: How many distinct inputs the model was asked.
         answers: The n mended answers.
         by_row: For each row, its `input`, the `model_answer`, the mended `answer`, whether it was `checked`,
-            and whether the model `agrees` with the rules. A row that was changed has the `rule` that it broke,
-            the smallest `part` of it that the model gets wrong, and the `question` whose `reply` shows that.
-        by_rule: For each rule that was broken, its `kind` and `word`, the number of rows that have `broken` it,
-            the checked rows that `tested` it, and an `example`. A row is counted under one rule.
+            and whether the model `agrees` with the rules. A row that was changed has the `rule` that it
+            broke, the smallest `part` of it that the model gets wrong, and the `question` whose `reply`
+            shows that. These four are texts, with " | " between a join's parts. There is no question for a
+            training input, or where the model fails on the variants too.
+        by_rule: For each rule that was broken, its `kind` and `word`, the number of rows that have `broken`
+            it, the checked rows that `tested` it, and an `example`. A row is counted under one rule.
         warnings: Reasons to doubt the result.
 
     Example:

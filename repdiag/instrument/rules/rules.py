@@ -79,7 +79,7 @@ class Rules(Result):
 
     @cached_property
     def joins(self) -> pd.DataFrame:
-        """Each `word` that joins or repeats answers, with its `rule`. The lowest `precedence` is cut first."""
+        """Each `word` that joins or repeats answers, with its `rule`. A lower `precedence` cuts first."""
         rows = [(join.word, join.name, join.precedence, *_evidence(join)) for join in self._grammar.joins]
         return pd.DataFrame(rows, columns=["word", "rule", "precedence", *_EVIDENCE])
 
@@ -104,7 +104,7 @@ class Rules(Result):
     def recombine(self, count: int, seed: int = 0, *, avoid: Iterable[Any] | None = None) -> pd.DataFrame:
         """New pairs to train on, made by swapping words, joining known parts and nesting phrases.
 
-        No input is a training input. They are distinct, unless the rules give too few: then they repeat evenly.
+        No input is a training input. If the rules give too few distinct ones, they repeat evenly.
 
         Args:
             count: How many. As many as there are training pairs is a good start.
@@ -112,7 +112,7 @@ class Rules(Result):
             avoid: Stretches of words that no new input may hold, such as the combinations that you test on.
 
         Returns:
-            A table with the columns `input` and `output`. If the rules give no new pair, it is empty, with a warning.
+            A table with the columns `input` and `output`. It is empty if the rules give no new pair.
         """
         require_count(count, "count", 0)
         require_seed(seed)
@@ -133,7 +133,7 @@ class Rules(Result):
         the parts are the input's rarest interchangeable word, and the input with a stand-in in that place.
 
         Args:
-            inputs: Texts or lists of tokens, of any length. Tokens are joined with spaces. No answers are needed.
+            inputs: Texts or lists of tokens, of any length. Tokens are joined with spaces.
             join: The word of a join of two parts, or "" for none. By default, the one that cuts the most
                 inputs, if any does.
             heldout: For each input, whether HE's operator is fitted without it.
@@ -191,7 +191,7 @@ def find_rules(inputs: Iterable[Any], outputs: Iterable[Any]) -> Rules:
     """Find the interchangeable words, joins and phrases of a training set, from its pairs alone.
 
     Args:
-        inputs: Up to 500,000 training inputs: texts, which are split at spaces, or lists of tokens or their ids.
+        inputs: Up to 500,000 training inputs: texts, which are split at spaces, or lists of tokens or ids.
         outputs: Their answers, in any of those forms.
 
     Returns:

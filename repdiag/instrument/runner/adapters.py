@@ -26,6 +26,7 @@ _OPTIONAL = ("attention_mask", "token_type_ids")
 _DECODER_INPUTS = {"decoder_input_ids", "decoder_inputs_embeds", "labels"}
 # Arguments that point at positions, and would point elsewhere if the tokens were moved
 _POINTING_AT_POSITIONS = {"position_ids", "logits_to_keep", "mc_token_ids", "cls_index"}
+_TARGET = re.compile(r"(tgt|trg|target|dec|decoder)s?(_|$)")  # a sequence-to-sequence model's second argument
 _MAPPING_ANNOTATION = re.compile(r"(<class ')?[\w.]*([dD]ict|Mapping)\b")
 
 
@@ -61,6 +62,10 @@ class TorchAdapter:
         self._required = max(1, sum(one.default is one.empty for one in named))
         first_annotation = str(named[0].annotation) if named else ""
         self._takes_one_mapping = self._required == 1 and bool(_MAPPING_ANNOTATION.match(first_annotation))
+        self._target = self._names[1] if self._required == 2 and _TARGET.match(self._names[1]) else None
+        self._decoder_is_unread = False
+        if self._target and _encoders(model):
+            self.decides = False
 
     @property
     def pad_id(self) -> int | None:
@@ -115,6 +120,8 @@ class TorchAdapter:
 
     def skip_output(self, sites: Sequence[Site]) -> None:
         """Note that only `sites` will be read, so that inputs which cannot reach them may be missing."""
+        encoders = _encoders(self.model) if self._target else set()
+        self._decoder_is_unread = bool(sites) and all(encoders.intersection(site.lineage) for site in sites)
 
     def left_shift(self, batch: Batch) -> Tensor | None:
         """[rows]: by how many positions each row is moved to the left for the pass. None if none is."""
@@ -156,6 +163,9 @@ class TorchAdapter:
             for key, axes in batch.padding[MAIN].axes.items():
                 for axis in () if key in batch.shared else axes:
                     values[key] = rolled(as_tensor(values[key]), -shift, axis)
+        if self._target and self._decoder_is_unread and self._target not in self._given_names(batch):
+            source = as_tensor(next(iter(values.values())))
+            values[self._target] = torch.zeros_like(source[:, :1])  # one token, which no site sees
         values |= self.swap_rows({key: value for key, value in values.items() if key not in batch.shared})
         values |= self._added_values(batch, shift)
         return {key: self.placement.copy_of(value, self.argument_name(key)) for key, value in values.items()}
@@ -200,6 +210,11 @@ class TorchAdapter:
 
     def _explain(self, error: Exception, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
         """The cause of the model's `error` and its fix, if they are known."""
+        if self._target and isinstance(error, TypeError) and repr(self._target) in str(error):
+            return (
+                f"The model needs {self._target} too. Pass a mapping that has it, or name only sites in its "
+                "encoder: a module called encoder, or an nn.TransformerEncoder."
+            )
         is_exported = hasattr(self.model, "range_constraints")
         if is_exported and isinstance(error, AssertionError | RuntimeError):
             return (
@@ -218,7 +233,6 @@ class HuggingFaceAdapter(TorchAdapter):
         super().__init__(model, input_batch_dim)
         config = getattr(model, "config", None)
         self._has_decoder = getattr(config, "is_encoder_decoder", False)
-        self._decoder_is_unread = False
         generates = hasattr(model, "can_generate") and model.can_generate()  # type: ignore[operator]
         self.decides = not generates and not (
             self._has_decoder and getattr(model, "base_model", None) is model
@@ -309,6 +323,14 @@ class LensAdapter(HuggingFaceAdapter):
 
 def _is_hugging_face(module: nn.Module) -> bool:
     return hasattr(module, "main_input_name") and hasattr(module, "config")
+
+
+def _encoders(model: nn.Module) -> set[nn.Module]:
+    encoders = set()
+    for name, module in model.named_modules():
+        if name.rpartition(".")[2] in ("encoder", "enc") or isinstance(module, nn.TransformerEncoder):
+            encoders.add(module)
+    return encoders
 
 
 def _declared_batch_dim(model: nn.Module) -> int:

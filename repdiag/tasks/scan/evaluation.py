@@ -48,7 +48,7 @@ def evaluate(
         combinations = _by_clauses(split, answer(sequences))
     else:
         combinations = [Combination(ids=pair, status=split.status[pair], exact=exact[pair]) for pair in exact]
-    adaptation = rules and adapted(decoder, rules, split.test)
+    adaptation = adapted(decoder, rules, split.test) if rules else None
     broken = broken_rules(adaptation) if adaptation else {}
     evaluation = Evaluation(
         outcomes=outcomes,
@@ -81,7 +81,7 @@ def recorded_answers(
     """
     limit = _most_actions([*split.train, *split.test, *split.unused, *recorded])
     decoder = Decoder(model, vocabulary, limit)
-    adaptation = rules and adapted(decoder, rules, recorded)
+    adaptation = adapted(decoder, rules, recorded) if rules else None
     record = row_answers(
         len(recorded),
         answers=[" ".join(answer.generated) for answer in decoder.answers(recorded)],

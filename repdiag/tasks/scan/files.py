@@ -35,16 +35,14 @@ def require_new_file(path: Path) -> None:
         raise InputError(f"{path} exists. Remove it, or choose another name.")
 
 
-def write_examples(path: Path, examples: list[Example]) -> None:
+def write_pairs(path: Path, pairs: list[tuple[str, str]]) -> None:
     """A .txt file gets SCAN's lines, a .tsv file COGS's, and a .csv file a header too."""
-    rows = [(" ".join(command), " ".join(actions)) for command, actions in examples]
     text = io.StringIO()
     if path.suffix.lower() == ".csv":
-        csv.writer(text, lineterminator="\n").writerows([("input", "output"), *rows])
-    elif path.suffix.lower() == ".tsv":
-        text.writelines(f"{command}\t{actions}\n" for command, actions in rows)
+        csv.writer(text, lineterminator="\n").writerows([("input", "output"), *pairs])
     else:
-        text.write(as_text(examples))
+        line = "{}\t{}\n" if path.suffix.lower() == ".tsv" else "IN: {} OUT: {}\n"
+        text.writelines(line.format(*pair) for pair in pairs)
     write_file(path, text.getvalue())
 
 
@@ -143,8 +141,8 @@ def _require_no_header(rows: list[tuple[int, list[Words]]], path: Path) -> None:
     spelt_alike = command and command[0].casefold() in " ".join(actions).casefold()
     if elsewhere.isdisjoint(command + actions) and not spelt_alike:
         raise InputError(
-            f"{path}, line {number}: {' '.join(command)!r:.40} and {' '.join(actions)!r:.40} may be a pair or a "
-            "header. Start the file with a header that names its columns input and output."
+            f"{path}, line {number}: {' '.join(command)!r:.40} and {' '.join(actions)!r:.40} may be a "
+            "pair or a header. Start the file with a header that names its columns input and output."
         )
 
 

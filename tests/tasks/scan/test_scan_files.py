@@ -132,3 +132,36 @@ def test_a_leak_is_found_however_its_accents_are_stored(tmp_path):
     (tmp_path / "test.txt").write_text("IN: cafe\u0301 twice OUT: A A\n", encoding="utf-8")
     with pytest.raises(InputError, match="is also on line 1"):
         read_split(tmp_path / "train.txt", tmp_path / "test.txt")
+
+
+ROWS = "jump twice\tI_JUMP I_JUMP\tin_distribution\nwalk\tI_WALK\tprimitive\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ROWS,
+        "Input\tOutput\tkind\n" + ROWS,
+        "My pairs\n\nsentence\tlogical form\tkind\n" + ROWS.replace("\n", "\r\n"),
+        "id,target,source\n1,I_JUMP I_JUMP,jump twice\nid,target,source\n2,I_WALK,walk\n",
+        ROWS.encode("utf-16"),
+    ],
+    ids=["no header", "header", "title", "joined csv files", "utf-16"],
+)
+def test_tables_give_the_same_pairs_as_scan_s_lines(tmp_path, content):
+    train, _ = read_split(*write(tmp_path, content))
+    assert as_text(train) == TRAIN
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("utterance\tmeaning\tkind\n" + ROWS, "line 1: 'utterance' and 'meaning' may be a pair or a header"),
+        (ROWS + "look\t\tprimitive\n", "line 3: there are no actions"),
+        (ROWS + "look I_LOOK\n", "line 3: it has 1 cells, not 3"),
+        (ROWS + "look\ttwice\tI_LOOK I_LOOK\tkind\n", "line 3: it has 4 cells, not 3"),
+    ],
+)
+def test_a_table_that_is_ambiguous_or_broken_is_refused(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read_split(*write(tmp_path, content))

@@ -41,7 +41,7 @@ def scan_model(run: Context, pairs: int, new_pairs: int, train: int, scored: int
 
 def scan_recombined(run: Context, count: int) -> Words:
     share = show_share(run.figures["recombined_heldout"])
-    text = f"It also trained on {count:,} pairs that the rules made, among which are {share} of the held-out ones."
+    text = f"It also trained on {count:,} recombined pairs, which include {share} of the held-out commands."
     return Words(verdict=[text])
 
 
@@ -60,7 +60,8 @@ def scan_rules(run: Context, checked: float, broken: Sequence[Mapping[str, Any]]
     if broken:
         caption = (
             "Each mended held-out command counts under one rule. The example is the smallest part of such a "
-            "command that the model gets wrong. Its reply to the question, by that rule, calls for another answer."
+            "command that the model gets wrong. By that rule, its reply to the question calls for "
+            "another answer."
         )
         if rules > len(broken):
             caption += f" Shown: {len(broken)} of {rules:,} rules."
