@@ -50,6 +50,7 @@ nav:
   - Tutorial: docs/tutorial.md
   - Guides:
       - docs/guides/adapt.md
+      - docs/guides/sequences.md
       - docs/guides/diagnose-command.md
       - docs/guides/your-own-model.md
       - docs/guides/composed-inputs.md

@@ -18,7 +18,8 @@ from repdiag.instrument.rules.result import SequenceAdaptation
 from repdiag.instrument.rules.rules import NO_RULES, Rules
 from repdiag.instrument.rules.sequences import Words, in_form, read_sequences
 
-_WIDEST_ESTIMATE = 0.1
+# One figure for accuracy takes a range narrower than this, and this share of checked rows
+_WIDEST_RANGE, _LEAST_CHECKED = 0.1, 0.5
 
 
 def adapt_sequences(
@@ -86,7 +87,7 @@ def adapt_sequences(
     low = float((by_row["checked"] & by_row["agrees"]).mean())
     high = float(by_row["agrees"].mean())
     checked_share = float(by_row["checked"].mean())
-    is_narrow = high - low < _WIDEST_ESTIMATE
+    is_narrow = high - low < _WIDEST_RANGE and checked_share >= _LEAST_CHECKED
     doubts = [] if is_narrow else [_too_wide(grammar, checked_share)]
     return SequenceAdaptation(
         accuracy=(low + high) / 2 if is_narrow else None,

@@ -53,7 +53,7 @@ def read_grammar(path: Path) -> tuple[Grammar, Form, Form]:
         problem = error.errors()[0]
         cause = " ".join([*map(str, problem["loc"]), problem["msg"]])
         raise InputError(f"{path} is not a file of rules that this version reads ({cause}).") from error
-    if stored.lexicon.keys() != stored.stand_ins.keys():
+    if set(stored.lexicon) != set(stored.stand_ins).union(*stored.stand_ins.values()):
         raise InputError(f"{path} has other words in lexicon than in stand_ins. To remove one, use drop.")
     grammar = Grammar(dict(stored.pairs), stored.lexicon, stored.stand_ins, stored.joins, stored.phrases)
     return grammar, stored.input_form, stored.output_form

@@ -20,7 +20,7 @@ class SequenceAdaptation(Result):
 
     Attributes:
         accuracy: The estimated share of the model's own answers that are right: the middle of
-            `accuracy_range`, or None if that is 10 points wide or more.
+            `accuracy_range`, or None if that is 10 points wide or more, or most rows are unchecked.
         accuracy_range: From the share of rows that are checked and agree with the rules, to the share that
             agree. It is evidence and no proof: a model that is consistently wrong can pass.
         checked_share: The share of rows whose answer follows from the rules, or from familiar questions.

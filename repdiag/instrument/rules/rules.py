@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -60,7 +59,7 @@ class Rules(Result):
     _input_form: Form = field(repr=False)
     _output_form: Form = field(repr=False)
 
-    @cached_property
+    @property
     def words(self) -> pd.DataFrame:
         """Each interchangeable `word`, the `token` that it brings, and its `stand_ins`, commonest first."""
         grammar = self._grammar
@@ -77,13 +76,13 @@ class Rules(Result):
             rows.append((word, token, grammar.stand_ins[word], *evidence))
         return pd.DataFrame(rows, columns=["word", "token", "stand_ins", *_EVIDENCE])
 
-    @cached_property
+    @property
     def joins(self) -> pd.DataFrame:
         """Each `word` that joins or repeats answers, with its `rule`. A lower `precedence` cuts first."""
         rows = [(join.word, join.name, join.precedence, *_evidence(join)) for join in self._grammar.joins]
         return pd.DataFrame(rows, columns=["word", "rule", "precedence", *_EVIDENCE])
 
-    @cached_property
+    @property
     def phrases(self) -> pd.DataFrame:
         """Each phrase that can stand where its first word does. In a `rule`, #1 is a word, and its token."""
         rows = [(phrase.name, *_evidence(phrase)) for phrase in self._grammar.phrases]
@@ -170,7 +169,8 @@ class Rules(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """Every rule in one table: its `kind`, the `rule`, its `support` and its `exceptions`."""
-        words = self.words.assign(rule=self.words["word"] + " → " + self.words["token"])
+        words = self.words
+        words["rule"] = words["word"] + " → " + words["token"]
         rows = []
         for kind, table in {"join": self.joins, "phrase": self.phrases, "word": words}.items():
             rows += [(kind, *row) for row in table[["rule", *_EVIDENCE]].itertuples(index=False)]

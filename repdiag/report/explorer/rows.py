@@ -43,7 +43,7 @@ def columns(scene: Scene) -> dict[str, Any]:
         "truth": _judged(answers.true, []),
         "answer": _judged(answers.model, answers.correct),
         "adapted": _judged(answers.adapted, answers.adapted_correct),
-        "broken": [rule or "none" for rule in answers.broken],
+        "broken": [rule or "none found" for rule in answers.broken],
     }
     return {name: values for name, values in optional.items() if values} | {
         "row": scene.rows.astype(np.int32),

@@ -156,5 +156,5 @@ def _problem(example: Example) -> str | None:
 
 
 def _words(text: str) -> Words:
-    """é is one word, however it is stored. Files that were joined have byte-order marks within."""
-    return tuple(unicodedata.normalize("NFC", text).replace("\ufeff", "").split())
+    """é is one word, however it is stored."""
+    return tuple(unicodedata.normalize("NFC", text).split())

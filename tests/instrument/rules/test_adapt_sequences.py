@@ -91,6 +91,9 @@ def test_rows_without_a_familiar_question_keep_their_answers_and_widen_the_range
     assert result.by_row["checked"].tolist() == [False, False, True, False]
     assert result.answers == ["A", "A", "A", "C"]
     assert (result.accuracy, result.accuracy_range) == (None, (0.25, 0.75))
+    with pytest.warns(RepdiagWarning, match="could check only 0%"):
+        result = repdiag.adapt_sequences(each(answers.get), unframed, ["now rare"])
+    assert (result.accuracy, result.accuracy_range) == (None, (0, 0))
 
 
 @pytest.mark.parametrize("token", [str, ord])
