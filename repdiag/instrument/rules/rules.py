@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from repdiag.core.arrays import ArrayLike, index_warnings
+from repdiag.core.arrays import ArrayLike, require_same_order
 from repdiag.core.errors import InputError, require_count, require_seed, suggest, warn
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
@@ -142,6 +142,7 @@ class Rules(Result):
         """
         from repdiag.instrument.rules.parts import as_compositions  # here, as it imports torch
 
+        require_same_order(inputs=inputs, heldout=heldout)
         return as_compositions(self._grammar, read_sequences(inputs, "inputs")[0], join, heldout)
 
     def drop(self, *names: str) -> "Rules":
@@ -206,7 +207,7 @@ def find_rules(inputs: Iterable[Any], outputs: Iterable[Any]) -> Rules:
     """
     input_words, input_form = read_sequences(inputs, "inputs")
     output_words, output_form = read_sequences(outputs, "outputs")
-    warn(index_warnings(inputs=inputs, outputs=outputs))
+    require_same_order(inputs=inputs, outputs=outputs)
     return _rules(find_grammar(distinct_pairs(input_words, output_words)), input_form, output_form)
 
 

@@ -164,6 +164,7 @@ def test_other_files_are_neither_replaced_nor_read(planted, tmp_path):
         (["a", "b"], ["A", None], r"outputs\[1\] must be a text or a list of tokens"),
         (["a", "b"], ["A"], "2 inputs, but 1 outputs"),
         (["a", "b", "a"], ["A", "B", "C"], "'a' has two answers: 'A' in row 0, and 'C' in row 2"),
+        (pd.Series(["a", "b"]), pd.Series(["A", "B"])[::-1], "same rows at different positions"),
         ("a b", "A B", "must be a list of texts"),
         (["a", ["b"]], ["A", "B"], r"inputs\[1\] is tokens, but inputs\[0\] is text"),
         (["a " * 1025], ["A"], "limit is 1,024"),
