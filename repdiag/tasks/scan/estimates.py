@@ -74,9 +74,7 @@ def estimates(
         warnings=adaptation.warnings,
     )
     broken = _examples(adaptation, decoder)
-    facts = finding(
-        "scan_rules", checked=adaptation.checked_share, broken=broken, rules=len(adaptation.by_rule)
-    )
+    facts = finding("scan_rules", broken=broken, rules=len(adaptation.by_rule))
     return figures + estimate + facts
 
 

@@ -41,19 +41,17 @@ def scan_model(run: Context, pairs: int, new_pairs: int, train: int, scored: int
 
 def scan_recombined(run: Context, count: int) -> Words:
     share = show_share(run.figures["recombined_heldout"])
-    text = f"It also trained on {count:,} recombined pairs, which include {share} of the held-out commands."
-    return Words(verdict=[text])
+    text = f"Training had {count:,} recombined pairs too, with {share} of the held-out commands among them."
+    return Words(estimate=[text])
 
 
-def scan_rules(run: Context, checked: float, broken: Sequence[Mapping[str, Any]], rules: int) -> Words:
+def scan_rules(run: Context, broken: Sequence[Mapping[str, Any]], rules: int) -> Words:
     """`broken` has a row for each of the rules that were broken most, of `rules` in all."""
     shown = {name: show_share(value) for name, value in run.figures.items() if value is not None}
     words = Words()
     if shown["adapted_low"] != shown["adapted_high"]:
-        words.estimate.append(
-            f"The rules check {show_share(checked)} of the held-out commands, and put the model's accuracy "
-            f"between {shown['adapted_low']} and {shown['adapted_high']}."
-        )
+        low, high = shown["adapted_low"], shown["adapted_high"]
+        words.estimate.append(f"The rules put the model's accuracy between {low} and {high}.")
     if "adapted_estimate_miss" not in run.figures:
         words.estimate.append(f"Of the mended answers, {shown['adapted_exact']} are right.")
     words.estimate.append(f"The rules alone, with no model, get {shown['rules_exact']} right.")
