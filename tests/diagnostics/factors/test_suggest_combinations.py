@@ -10,7 +10,7 @@ from repdiag.core.errors import collecting
 from repdiag.diagnostics.factors import design
 from repdiag.diagnostics.factors.suggest_combinations import suggest_combinations
 
-pytestmark = pytest.mark.filterwarnings("error::RepdiagWarning")
+pytestmark = pytest.mark.filterwarnings("error::repdiag.RepdiagWarning")
 DIAGONAL = [(k, k) for k in range(6)]
 TRAINED = pd.DataFrame({"shape": ["cube", "ball", "cone"], "colour": ["red", "blue", "green"]})
 
