@@ -20,6 +20,7 @@ from repdiag.workflows.study.spec import read_study
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
+SEQUENCES = ROOT / "docs" / "guides" / "sequences.md"
 
 
 def blocks(page, language):
@@ -39,7 +40,7 @@ def run_examples(page):
 @pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if blocks(page, "python") and page != TUTORIAL],
+    [page for page in PAGES if blocks(page, "python") and page not in (TUTORIAL, SEQUENCES)],
     ids=lambda page: page.name,
 )
 def test_examples_run(page, tmp_path, monkeypatch):
@@ -72,6 +73,17 @@ def test_the_tutorial_s_conclusions_hold(tmp_path, monkeypatch, blank_figures):
 
     gains = left["gains"].to_frame().set_index("level")["difference"]
     assert max(gains["HE loss"], gains["recombination"]) < 0.2 < gains["more combinations"]
+
+
+def test_the_sequences_guide_s_conclusions_hold(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    left = run_examples(SEQUENCES)
+    accuracy, adapted, commands = left["accuracy"], left["a"], list(left["test"])
+    assert adapted.accuracy == pytest.approx(accuracy(left["model"].answer(commands)))
+    assert adapted.accuracy < 0.1
+    assert adapted.by_rule["word"][0] == "jump"
+    assert accuracy(adapted.answers) == 1
+    assert accuracy(left["retrained"].answer(commands)) > 0.9
 
 
 def test_commands_parse():
