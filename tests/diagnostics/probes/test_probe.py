@@ -198,12 +198,11 @@ def test_warns_of_integers_that_look_like_numbers():
     assert probe(x, groups, target="classes").warnings == ()
 
 
-def test_warns_of_repeated_rows_without_groups():
-    x, y, groups = clustered()
+def test_copies_of_a_row_are_not_scored_against_each_other():
+    _, y, groups = clustered()
+    noise = np.random.default_rng(1).normal(size=(30, 40))[groups]  # a probe can only memorise these
     for apart in (None, "rows", np.arange(120)):
-        with pytest.warns(RepdiagWarning, match="90 of 120 rows of codes repeat"):
-            probe(x[::4][groups], y, apart)
-    assert probe(x[::4][groups], y, groups).warnings == ()
+        assert probe(noise, y, apart).score < 0.6
 
 
 @pytest.mark.parametrize("target", ["classes", "numbers"])
