@@ -111,7 +111,8 @@ def _table_rows(path: Path) -> Lines:
     """The two columns that a header names, or else the first two."""
     from repdiag.stats.table.cells import read_rows  # here, so that `repdiag train --help` needs no pandas
 
-    rows = [(number, list(map(_words, cells))) for number, cells in read_rows(path, _INPUT_NAMES).rows]
+    sheet = read_rows(path, _INPUT_NAMES, as_text=True)
+    rows = [(number, list(map(_words, cells))) for number, cells in sheet.rows]
     for position, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
         names = ["_".join(cell).casefold() for cell in cells]
         inputs = [column for column, name in enumerate(names) if name in _INPUT_NAMES]
