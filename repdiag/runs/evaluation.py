@@ -104,6 +104,8 @@ class Plan(Settings):
     """For each outcome whose direction was declared."""
     seed: int = 0
     """Fixes the folds and the controls of every measurement."""
+    no_composition: str = ""
+    """Why the recorded parts are not what the inputs are composed of, if so. Then no code is measured."""
 
     def at(self, composition: str, site: str) -> Measure:
         """The headline's composition is measured the headline's way at every site, so that sites compare."""

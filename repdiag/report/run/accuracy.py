@@ -34,7 +34,7 @@ class Accuracy:
     part_names: tuple[str, ...]  # what the ids of a combination stand for, if it has several
 
 
-def accuracy_of(evaluation: Evaluation, codes: Codes) -> Accuracy:
+def accuracy_of(evaluation: Evaluation, codes: Codes, plan: Plan) -> Accuracy:
     """The run's own outcomes where it has them, and otherwise what its rows' answers add up to."""
     answers, facts = evaluation.answers or Answers(), evaluation.facts("estimate") or {}
     has_estimate = facts.get("method") is not None and facts.get("trusted", True)
@@ -50,8 +50,8 @@ def accuracy_of(evaluation: Evaluation, codes: Codes) -> Accuracy:
         heldout=share("heldout_exact", answers.correct, codes.heldout),
         estimate=facts["signals"]["forecast"]["value"] if has_estimate else None,
         mended=facts["mended"] if has_estimate else None,
-        holds_out_combinations=bool(codes.heldout.any()),
-        by_combination=_by_combination(evaluation, answers, codes),
+        holds_out_combinations=bool(codes.heldout.any()) and not plan.no_composition,
+        by_combination={} if plan.no_composition else _by_combination(evaluation, answers, codes),
         part_names=codes.part_names if codes.groups.ndim == 2 else (),
     )
 

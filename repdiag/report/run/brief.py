@@ -11,7 +11,7 @@ from repdiag.runs.summary import Summary
 
 def run_brief(run: Run, summary: Summary) -> Brief:
     evaluation = run.evaluation()
-    accuracy, words = accuracy_of(evaluation, run.codes()), words_of(evaluation, run.config)
+    accuracy, words = accuracy_of(evaluation, run.codes(), run.plan), words_of(evaluation, run.config)
     shares = {
         "Accuracy on seen combinations" if accuracy.heldout is not None else "Accuracy": accuracy.seen,
         "Held-out accuracy": accuracy.heldout,

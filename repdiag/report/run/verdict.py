@@ -20,7 +20,7 @@ _NOTABLE = 0.05  # a difference in accuracy that is worth acting on
 
 def run_verdict(run: Run, evaluation: Evaluation, summary: Summary) -> list[str]:
     """The verdict's paragraphs. Each says only what this run has the figures for."""
-    accuracy, words = accuracy_of(evaluation, run.codes()), words_of(evaluation, run.config)
+    accuracy, words = accuracy_of(evaluation, run.codes(), run.plan), words_of(evaluation, run.config)
     paragraphs = [
         f"{accuracy_sentence(accuracy, evaluation, run.plan)} {worst_combinations(accuracy)}".strip(),
         " ".join(words.estimate),

@@ -44,7 +44,10 @@ def evaluate(
 
     by_side = {side: _by_pair(given) for side, given in answers.items()}
     exact = {pair: by_side[side][pair] for pair, side in split.status.items() if pair in by_side[side]}
-    if config.he_composition == "sequence":
+    maps = [exhibits.by_combination(split, exact if split.pairs("heldout") else by_side["heldout"])]
+    if not split.has_modifiers():
+        combinations, maps = [], []
+    elif config.he_composition == "sequence":
         combinations = _by_clauses(split, answer(sequences))
     else:
         combinations = [Combination(ids=pair, status=split.status[pair], exact=exact[pair]) for pair in exact]
@@ -54,13 +57,13 @@ def evaluate(
         outcomes=outcomes,
         combinations=combinations,
         exhibits=[
-            exhibits.by_combination(split, exact if split.pairs("heldout") else by_side["heldout"]),
+            *maps,
             exhibits.by_length(answers["seen"], answers["heldout"]),
             *exhibits.failures(answers["seen"], answers["heldout"], broken),
             *exhibits.attention(model, vocabulary, split.test),
         ],
     )
-    new_pairs = len(split.pairs("heldout")) if split.tests_pairs() else 0
+    new_pairs = len(split.pairs("heldout")) if split.has_modifiers() and split.tests_pairs() else 0
     commands = {"train": len(split.train), "scored": len(seen), "test": len(split.test)}
     evaluation += finding("scan_model", pairs=len(split.status), new_pairs=new_pairs, **commands)
     if config.forecast:

@@ -153,7 +153,9 @@ def attention_weights(model: Transformer, rows: TokenRows) -> dict[int, Tensor]:
 
 
 def run_length_text(actions: Words) -> str:
-    """I_JUMP I_JUMP I_WALK as "I_JUMP ×2, I_WALK"."""
+    """I_JUMP I_JUMP I_WALK as "I_JUMP ×2, I_WALK". A formula, with its own punctuation, is kept."""
+    if not all(any(map(str.isalnum, action)) for action in actions):
+        return " ".join(actions)
     texts = []
     for action, repeats in groupby(actions):
         count = len(list(repeats))

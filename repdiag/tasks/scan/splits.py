@@ -1,6 +1,7 @@
 """Which commands are trained on and which are held out. Imports no torch."""
 
 import random
+from collections import Counter
 from dataclasses import dataclass
 from itertools import product
 from typing import Literal
@@ -38,6 +39,12 @@ class CommandSplit:
     def pairs(self, *statuses: Status) -> list[Pair]:
         return [pair for pair, status in self.status.items() if status in statuses]
 
+    def has_modifiers(self) -> bool:
+        """Do most pairs share their modifier with another? In free text, the rest of a clause is unique."""
+        verbs = Counter(modifier for _, modifier in self.status)
+        shared = sum(count for count in verbs.values() if count > 1)
+        return shared >= len(self.status) / 2
+
     def tests_pairs(self) -> bool:
         """Does every test command hold a pair that was never trained on?"""
         heldout = set(self.pairs("heldout"))
@@ -63,7 +70,7 @@ def check_combinations(split: CommandSplit) -> None:
 
     trained = sorted({pair for example in split.train for pair in pairs_of(example.command)})
     heldout = split.pairs("heldout")
-    if heldout:
+    if heldout and split.has_modifiers():
         verbs, modifiers = zip(*trained, *heldout, strict=True)
         mask = [False] * len(trained) + [True] * len(heldout)
         factors = as_factors({"verb": list(verbs), "modifier": list(modifiers)})

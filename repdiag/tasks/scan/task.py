@@ -23,6 +23,10 @@ from repdiag.tasks.scan.tokens import IGNORED, Batches
 
 _WARM_UP = 0.05  # of the steps
 _CURRICULUM = 0.5
+_NO_MODIFIERS = (
+    "These inputs are not made of verbs and modifiers, so this task does not measure their codes. "
+    "For HE on them, give diagnose the parts from find_rules(...).compositions."
+)
 
 
 class ScanTask:
@@ -52,7 +56,7 @@ class ScanTask:
         optimizer = AdamW(self.model.parameters(), config.learning_rate, betas=(0.9, 0.98))
         objective = Objective(optimizer, self._loss, self._schedule, clip_norm=1.0)
         self.stage = Stage("transformer", config.steps, self.model, [objective])
-        self.plan = _plan(config)
+        self.plan = _plan(config, split)
 
     def codes(self) -> dict[str, Codes]:
         config = self.config
@@ -103,7 +107,7 @@ def build(config: Config, device: torch.device) -> ScanTask:
     return ScanTask(config, device)
 
 
-def _plan(config: Config) -> Plan:
+def _plan(config: Config, split: CommandSplit) -> Plan:
     site = site_name(config.he_layer, "separator")
     also = {f"he_{name}": Measure(composition=name, site=site) for name in ("modifier", "sequence")}
     untouched = [layer for layer in range(config.layers) if layer not in config.he_reg_layers]
@@ -115,7 +119,8 @@ def _plan(config: Config) -> Plan:
         holdout=config.he_holdout,
     )
     operators = tuple(name for name in dict.fromkeys(config.he_operators) if name != "linear")
-    return Plan(he=headline, also=also, operators=operators)
+    reason = "" if split.has_modifiers() else _NO_MODIFIERS
+    return Plan(he=headline, also=also, operators=operators, no_composition=reason)
 
 
 def _check_files(split: CommandSplit) -> None:

@@ -79,8 +79,14 @@ class Engine:
 
     def _measure(self, diagnostic: Diagnostic, measure: Measure, step: int, options: Options) -> list[Record]:
         """The diagnostic's records, each marked with where and when it was taken."""
+        measured: Iterable[Record] = []
+        if not self.plan.no_composition:
+            measured = diagnostic.measure(self.codes(measure.composition, step), measure.site, options)
+        elif diagnostic.name in ("he", "he_transfer"):
+            fit: dict[str, Any] = {"operator": options.operator, "holdout": options.holdout}
+            measured = [Record(column=diagnostic.name, warnings=(self.plan.no_composition,), **fit)]
         records = []
-        for record in diagnostic.measure(self.codes(measure.composition, step), measure.site, options):
+        for record in measured:
             record = replace(record, kind=record.kind or diagnostic.name, step=step)
             if diagnostic.per_site:
                 record = replace(record, composition=measure.composition, site=measure.site)

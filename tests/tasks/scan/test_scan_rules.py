@@ -73,3 +73,23 @@ def test_the_rules_command_writes_pairs_that_it_can_read(tmp_path, capsys, suffi
     assert repdiag.load_rules(tmp_path / "rules.json").answer(["d again"]) == ["D , D"]
     assert main(command) == main(["rules", str(train), "--recombine", "1"]) == 2
     assert "exists" in capsys.readouterr().err
+
+
+def test_sentences_that_are_not_verbs_with_modifiers_get_no_he(tmp_path):
+    words = list("abcdef")
+    lines = [f"the {a} saw {b}\tsaw ( {a} , {b} )\n" for a in words for b in words]
+    (tmp_path / "train.tsv").write_text("".join(lines[:30]))
+    (tmp_path / "test.tsv").write_text("".join(lines[30:]))
+    files = {"train_file": tmp_path / "train.tsv", "test_file": tmp_path / "test.tsv"}
+    repdiag.train(task="scan", out=tmp_path / "run", steps=2, layers=2, width=16, **files)
+    with pytest.warns(repdiag.RepdiagWarning, match="not made of verbs and modifiers"):
+        analysis = repdiag.analyze(tmp_path / "run")
+    figures = analysis.summary["diagnostics"]
+    assert figures["he"] is None
+    assert not any(name.startswith("probe") for name in figures)
+    assert "adapted_low" in figures
+    page = (tmp_path / "run" / "report.html").read_text()
+    assert "held-out combination is at" not in page
+    assert "saw ( f , a )" in page
+    repdiag.explore(tmp_path / "run").save(tmp_path / "explorer.html")
+    assert "not made of verbs and modifiers" in (tmp_path / "explorer.html").read_text()
