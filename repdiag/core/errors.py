@@ -54,7 +54,7 @@ class RepdiagWarning(UserWarning):
         >>> with warnings.catch_warnings(action="ignore", category=repdiag.RepdiagWarning):
         ...     result = repdiag.cka([1, 2, 3, 5], [2, 4, 6, 9])
         >>> result.warnings
-        ('With only 4 rows, CKA is noisy: unrelated codes can land far from 0.',)
+        ('With only 4 distinct rows, CKA is noisy: unrelated codes can land far from 0.',)
     """
 
 

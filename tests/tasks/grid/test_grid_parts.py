@@ -90,7 +90,8 @@ def test_coverage_levels_nest_cover_every_value_and_share_their_heldout_cells(se
     for count, status in statuses.items():
         used = np.isin(status, ["seen", "heldout"])
         with collecting():  # thin coverage leaves cells undetermined
-            assert check_split(CELLS[used], status[used] == "heldout").ok
+            split = check_split(CELLS[used], status[used] == "heldout")
+        assert split.leaked == split.uncovered == ()
         assert [(status == kind).sum() for kind in ("seen", "heldout", "novel")] == [count, 12, 12]
         assert ((status == "heldout") == (statuses[36] == "heldout")).all()
     for thin, full in itertools.pairwise(statuses.values()):
