@@ -13,6 +13,7 @@ from repdiag.diagnostics.rows import batches
 PAIR_SCALE = 0.7
 _TIED = 1e-7  # as a share of the best gain
 _DIRECT_UP_TO = 1000  # columns
+_COLUMNS_AT_ONCE = 256
 
 
 def design_rows(cells: np.ndarray, sizes: Sequence[int]) -> sparse.csr_array:
@@ -32,37 +33,48 @@ def design_rows(cells: np.ndarray, sizes: Sequence[int]) -> sparse.csr_array:
 
 
 class Covariance:
-    """C = (XᵀX + 0.1 I)⁻¹ for the trained rows X, so that a row x has the leverage x C xᵀ.
-
-    It is held as `identity` × I + `sign` × F Fᵀ, where the factor F has a column for each row of X or
-    for each of its columns, whichever are fewer.
-    """
+    """C = (XᵀX + 0.1 I)⁻¹ for the trained rows X, so that a row x has the leverage x C xᵀ."""
 
     def __init__(self, trained: sparse.csr_array) -> None:
-        rows, columns = trained.shape
-        if columns <= max(rows, _DIRECT_UP_TO):
-            self.identity, self.sign = 0.0, 1.0
-            self.factor = _inverse_root(trained.T @ trained)
-        else:  # Woodbury's identity
-            self.identity, self.sign = 1 / RIDGE, -1 / RIDGE
-            self.factor = trained.T @ _inverse_root(trained @ trained.T)
+        lower = _cholesky(trained.T @ trained)
+        self.matrix = scipy.linalg.lapack.dpotri(lower, lower=True, overwrite_c=True)[0].T
+        self.matrix += np.triu(self.matrix, 1).T  # LAPACK fills in one triangle
 
     def times(self, vector: np.ndarray) -> np.ndarray:
-        return self.identity * vector + self.sign * (self.factor @ (vector @ self.factor))
+        return self.matrix @ vector
 
     def leverages(self, rows: sparse.csr_array) -> np.ndarray:
         """x C xᵀ for each row."""
-        lengths = rows.multiply(rows).sum(axis=1)
-        return self.identity * lengths + self.sign * _row_products(rows, self.factor, self.factor)
+        return _quadratic(rows, self.matrix)
 
     def reaches(self, rows: sparse.csr_array, target_gram: sparse.csr_array) -> np.ndarray:
         """Each row's summed squared covariance with the targets: x C M C xᵀ, with M = TᵀT for their rows."""
+        upper = np.zeros_like(self.matrix)  # the upper triangle of C M C
+        for start in range(0, len(upper), _COLUMNS_AT_ONCE):
+            end = start + _COLUMNS_AT_ONCE
+            upper[:end, start:end] = self.matrix[:end] @ (target_gram @ self.matrix[:, start:end])
+        return _quadratic(rows, upper)
+
+
+class WideCovariance:
+    """The same where X has more columns than rows. By Woodbury's identity, C = (I − F Fᵀ) / 0.1."""
+
+    def __init__(self, trained: sparse.csr_array) -> None:
+        lower = _cholesky(trained @ trained.T)
+        self.factor = trained.T @ scipy.linalg.lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        return (vector - self.factor @ (vector @ self.factor)) / RIDGE
+
+    def leverages(self, rows: sparse.csr_array) -> np.ndarray:
+        lengths = rows.multiply(rows).sum(axis=1)
+        return (lengths - _row_products(rows, self.factor, self.factor)) / RIDGE
+
+    def reaches(self, rows: sparse.csr_array, target_gram: sparse.csr_array) -> np.ndarray:
         weighted = target_gram @ self.factor
-        partner = self.factor @ (self.sign**2 * (self.factor.T @ weighted))
-        if not self.identity:
-            return _row_products(rows, self.factor, partner)
-        partner += 2 * self.identity * self.sign * weighted
-        return self.identity**2 * _quadratic(rows, target_gram) + _row_products(rows, self.factor, partner)
+        partner = self.factor @ (self.factor.T @ weighted)
+        partner -= 2 * weighted
+        return (_quadratic(rows, target_gram) + _row_products(rows, self.factor, partner)) / RIDGE**2
 
 
 def choose(
@@ -77,8 +89,10 @@ def choose(
     Adding the row x takes u uᵀ from C, where u = C xᵀ / √(1 + x C xᵀ). So it lowers the summed leverage by
     its reach over 1 + its leverage, and every candidate's two figures follow from that one vector.
     """
-    covariance = Covariance(trained)
+    is_wide = trained.shape[1] > max(trained.shape[0], _DIRECT_UP_TO)
+    covariance = WideCovariance(trained) if is_wide else Covariance(trained)
     target_gram = sparse.csr_array(targets.T @ targets)
+    target_gram.sum_duplicates()  # sorts the indices, so that each look-up is a binary search
     leverages = covariance.leverages(candidates)
     reaches = covariance.reaches(candidates, target_gram)
     mean_leverages = [float(covariance.leverages(targets).mean())]
@@ -105,12 +119,11 @@ def choose(
     return chosen, mean_leverages
 
 
-def _inverse_root(gram: sparse.csr_array) -> np.ndarray:
-    """R with R Rᵀ = (gram + 0.1 I)⁻¹."""
+def _cholesky(gram: sparse.csr_array) -> np.ndarray:
+    """The lower triangular L with L Lᵀ = gram + 0.1 I."""
     ridged = gram.toarray(order="F")
     ridged[np.diag_indices_from(ridged)] += RIDGE
-    lower = scipy.linalg.cholesky(ridged, lower=True, overwrite_a=True)
-    return scipy.linalg.lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
+    return scipy.linalg.cholesky(ridged, lower=True, overwrite_a=True)
 
 
 def _row_products(rows: sparse.csr_array, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -123,10 +136,9 @@ def _row_products(rows: sparse.csr_array, left: np.ndarray, right: np.ndarray) -
     return products
 
 
-def _quadratic(rows: sparse.csr_array, matrix: sparse.csr_array) -> np.ndarray:
-    """x matrix xᵀ for each row x, all of which have the same number of entries."""
+def _quadratic(rows: sparse.csr_array, matrix: sparse.csr_array | np.ndarray) -> np.ndarray:
+    """x matrix xᵀ for each row x of `design_rows`. Only the symmetric matrix's upper triangle is read."""
     columns, scales = rows.indices.reshape(rows.shape[0], -1).T, rows.data.reshape(rows.shape[0], -1).T
-    matrix.sum_duplicates()  # sorts the indices, so that each look-up is a binary search
     total = np.zeros(rows.shape[0])
     for i, j in itertools.combinations_with_replacement(range(len(columns)), 2):
         entries = np.asarray(matrix[columns[i], columns[j]]).ravel()
