@@ -150,17 +150,19 @@ def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
         return np.vstack([matmul(axes.T, rows.T), np.full(len(rows), bias)])
 
     features = design(z).astype(np.float32)  # well scaled by now, so single precision is enough
-    truth = np.equal.outer(np.arange(classes), y).astype(np.float32)
+    truth = y, np.arange(len(y))  # where each row's own class is, among [classes, rows]
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(classes, -1)
         logits = weights.astype(np.float32) @ features
         logits -= logits.max(axis=0)
-        residual = np.exp(np.maximum(logits, -40))  # subnormal numbers are slow
+        true_logits = logits[truth]
+        np.maximum(logits, -40, out=logits)  # subnormal numbers are slow
+        residual = np.exp(logits, out=logits)
         total = residual.sum(axis=0)
         residual /= total
-        residual -= truth
-        cross_entropy = (np.log(total) - (logits * truth).sum(axis=0)).sum(dtype=float)
+        residual[truth] -= 1
+        cross_entropy = (np.log(total) - true_logits).sum(dtype=float)
         penalty_gradient = weights * penalties
         loss = cross_entropy + np.vdot(penalty_gradient, weights) / 2
         return loss, (residual @ features.T + penalty_gradient).ravel()
