@@ -15,6 +15,7 @@ from scipy import optimize
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.product import ProductSoftmax, halves
 from repdiag.diagnostics.adaptation.row_slices import row_slices, summing_over
+from repdiag.diagnostics.factors.determined import value_columns
 
 PENALTY = 1e-3
 _MOST_ITERATIONS = 200
@@ -63,7 +64,7 @@ def _fit_softmax(
     rows, width = codes.shape
     combinations, values = candidates.trained_count, sum(candidates.sizes)
     left, right = halves(candidates.cells[:combinations], candidates.sizes)
-    true_values = (candidates.cells[of_row] + np.cumsum([0, *candidates.sizes[:-1]])).T  # [k, n]
+    true_values = value_columns(candidates.cells[of_row], candidates.sizes).T  # [k, n]
     counts = np.bincount(of_row)
     variances, directions = np.linalg.eigh((codes.T @ codes).astype(np.float64) / rows)
     curvatures = _CURVATURE * variances.clip(0) + 2 * PENALTY

@@ -1,6 +1,8 @@
 """Frames, which are pairs with blanks for their lexicon words, and the stand-ins that they show."""
 
+import random
 from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +54,11 @@ class Frames:
 
     def tokens(self, words: Words) -> list[str]:
         return [self.lexicon[word] for word in words if word in self.lexicon]
+
+    def swapped(self, words: Words, others: Mapping[str, Sequence[str]], rng: random.Random) -> Words:
+        """The input with each lexicon word kept, or replaced throughout by one of its `others`, at random."""
+        names = {word: rng.choice((word, *others[word])) for word in self.fillers(words)}
+        return tuple(names.get(word, word) for word in words)
 
     def add(self, words: Words, answer: Words) -> None:
         if lacking(words, answer, self.lexicon):

@@ -37,7 +37,7 @@ class Questions:
     def about(self, words: Words) -> list[Words]:
         """An input, and the most familiar of some random swaps of its words for their stand-ins."""
         rng = random.Random(f"{self._seed} {words}")  # so the other inputs have no bearing on this one
-        drawn = [self._swapped(words, rng) for _ in range(_DRAWS)]
+        drawn = [self._grammar.frames.swapped(words, self._grammar.stand_ins, rng) for _ in range(_DRAWS)]
         swaps = [swap for swap in dict.fromkeys(drawn) if swap != words and self._renames(words, swap)]
         return [words, *sorted(swaps, key=self._familiarity, reverse=True)[:_SWAPS_ASKED]]
 
@@ -78,11 +78,6 @@ class Questions:
         replaced = {word for word, other in zip(words, swap, strict=True) if word != other}
         contexts = [context for context in self._contexts(words) if context[1] in replaced]
         return min(contexts, key=self._counts.__getitem__)[1]
-
-    def _swapped(self, words: Words, rng: random.Random) -> Words:
-        stand_ins = self._grammar.stand_ins
-        names = {word: rng.choice((word, *stand_ins[word])) for word in self._grammar.frames.fillers(words)}
-        return tuple(names.get(word, word) for word in words)
 
     def _renames(self, words: Words, swap: Words) -> bool:
         """Whether the swap is one to one in tokens, and neither side is an idiom."""

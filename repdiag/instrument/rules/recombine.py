@@ -80,10 +80,7 @@ class _Recombiner:
         return words, answer if grammar.answer(words) == answer else None
 
     def _swapped(self, words: Words) -> Words:
-        names = {}
-        for word in self._grammar.frames.fillers(words):
-            names[word] = self._rng.choice([word, *self._replacements[word]])
-        return tuple(names.get(word, word) for word in words)
+        return self._grammar.frames.swapped(words, self._replacements, self._rng)
 
     def _join(self) -> tuple[Words, Words | None]:
         words = self._joined(0)
