@@ -44,7 +44,7 @@ def measure(run: repdiag.LoadedRun, options: dict, familiar_file: Path | None) -
         new = rules.recombine(RECOMBINED_ROWS, config.seed, avoid=avoided)
         inputs["recombined"] = [Example(*map(tuple, pair)) for pair in new.itertuples(index=False)]
 
-    produced = set(recombined(config, split))
+    produced = set(recombined(config, split, rules))
     for name, examples in inputs.items():
         figures, right, mended, confidence = _adapted(decoder, rules, examples)
         if name == "trained":

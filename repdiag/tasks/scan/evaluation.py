@@ -44,13 +44,13 @@ def evaluate(
 
     by_side = {side: _by_pair(given) for side, given in answers.items()}
     exact = {pair: by_side[side][pair] for pair, side in split.status.items() if pair in by_side[side]}
-    maps = [exhibits.by_combination(split, exact if split.pairs("heldout") else by_side["heldout"])]
-    if not split.has_modifiers():
-        combinations, maps = [], []
-    elif config.he_composition == "sequence":
-        combinations = _by_clauses(split, answer(sequences))
-    else:
-        combinations = [Combination(ids=pair, status=split.status[pair], exact=exact[pair]) for pair in exact]
+    combinations, maps = [], []
+    if split.has_modifiers():
+        maps = [exhibits.by_combination(split, exact if split.pairs("heldout") else by_side["heldout"])]
+        if config.he_composition == "sequence":
+            combinations = _by_clauses(split, answer(sequences))
+        else:
+            combinations = [Combination(ids=ids, status=split.status[ids], exact=exact[ids]) for ids in exact]
     adaptation = adapted(decoder, rules, split.test) if rules else None
     broken = broken_rules(adaptation) if adaptation else {}
     evaluation = Evaluation(

@@ -13,14 +13,12 @@ def rules_of(split: CommandSplit) -> Rules:
     return find_rules(commands, actions)
 
 
-def recombined(config: Config, split: CommandSplit) -> list[Example]:
+def recombined(config: Config, split: CommandSplit, rules: Rules) -> list[Example]:
     """The examples that `recombine` adds to training."""
-    if not config.recombine:
-        return []
     avoided = []
     if config.recombine_into == "not-heldout":
         avoided = [*map(clause_of, split.pairs("heldout")), *(example.command for example in split.test)]
-    new = rules_of(split).recombine(round(config.recombine * len(split.train)), config.seed, avoid=avoided)
+    new = rules.recombine(round(config.recombine * len(split.train)), config.seed, avoid=avoided)
     return [Example(tuple(command), tuple(actions)) for command, actions in new.itertuples(index=False)]
 
 

@@ -1,11 +1,14 @@
 """The scan task, as the shared loop sees it."""
 
+from functools import cached_property
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, attempt, some, warn
+from repdiag.instrument.rules.rules import Rules
 from repdiag.runs.evaluation import Evaluation, Measure, Plan, finding
 from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
@@ -40,7 +43,7 @@ class ScanTask:
         check_combinations(split)
         self.fingerprint = checksum(split.train, split.test)
         self.vocabulary = vocabulary_of(split)
-        self.recombined = recombined(config, split)
+        self.recombined = recombined(config, split, self._rules) if config.recombine else []
         examples = with_noise(split.train + self.recombined, config.noise, config.seed)
         self.batches = Batches(examples, self.vocabulary, device)
 
@@ -58,6 +61,10 @@ class ScanTask:
         self.stage = Stage("transformer", config.steps, self.model, [objective])
         self.plan = _plan(config, split)
 
+    @cached_property
+    def _rules(self) -> Rules:
+        return rules_of(self.split)
+
     def codes(self) -> dict[str, Codes]:
         config = self.config
         codes = {}
@@ -73,7 +80,7 @@ class ScanTask:
             Example(whole, self.reader.actions(whole)) for whole in self.compositions["sequence"].wholes
         ]
         known = [example for example in sequences if example.actions]
-        rules, notes = attempt(lambda: rules_of(self.split)) if self.config.forecast else (None, ())
+        rules, notes = attempt(lambda: self._rules) if self.config.forecast else (None, ())
         evaluation = evaluate(self.config, self.split, self.vocabulary, self.model, known, rules)
         if rules is None and notes:  # the training set is past the limits
             evaluation += finding("warning", text=notes[0])
