@@ -14,9 +14,10 @@ from repdiag.core.errors import InputError, suggest, warn
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
 from repdiag.stats.inference import MAX_EXACT, Interval, corrected, is_constant, sign_flip, t_interval
-from repdiag.stats.ols import MAX_LEVELS, Unanswerable, column_names, require_distinct
+from repdiag.stats.ols import MAX_LEVELS, Unanswerable, require_distinct
 from repdiag.stats.settings import is_matched, other_settings
 from repdiag.stats.table.columns import (
+    as_column_names,
     as_levels,
     as_numbers,
     as_units,
@@ -173,7 +174,7 @@ def compare(
         0.2
     """
     frame, about_table = read_with_warnings(as_pandas(table), [outcome], unit=unit)
-    named = None if controls is None else column_names(controls, "controls")
+    named = None if controls is None else as_column_names(controls, "controls")
     differences, notes = paired_differences(frame, outcome, by, unit, reference, named)
     if all(item.difference is None for item in differences):
         raise InputError(" ".join([str(differences[0].reason), *notes]))

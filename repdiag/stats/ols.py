@@ -1,7 +1,7 @@
 """What one predictor says about one outcome, alone and beyond the controls; or why it cannot be fitted."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -231,17 +231,6 @@ def _require_identified(model: Model, outcome: str, predictor: str, controls: Se
     ):
         if controls and model.beyond_controls(values).std() < 1e-6 * values.std():
             raise Unanswerable(f"The controls ({listing(controls)}) fix {name} exactly, so {consequence}.")
-
-
-def column_names(value: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:
-    """An argument that names no column, one or several, as a tuple."""
-    if value is None:
-        return ()
-    if isinstance(value, str):
-        return (value,)
-    if not isinstance(value, Iterable):
-        raise InputError(f"{argument} must be a list of column names, not {value!r}.")
-    return tuple(value)
 
 
 def require_distinct(table: pd.DataFrame, roles: dict[str, Sequence[str]]) -> None:

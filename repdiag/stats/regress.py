@@ -18,10 +18,10 @@ from repdiag.stats.ols import (
     Model,
     Unanswerable,
     build_model,
-    column_names,
     estimate,
     require_distinct,
 )
+from repdiag.stats.table.columns import as_column_names
 from repdiag.stats.table.reader import Table, read_with_warnings
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def regress(
         >>> round(fit["he"].slope, 1)
         -0.5
     """
-    predictors, controls = column_names(predictors, "predictors"), column_names(controls, "controls")
+    predictors, controls = as_column_names(predictors, "predictors"), as_column_names(controls, "controls")
     if not predictors:
         raise InputError("predictors is empty. Name at least one column.")
     frame, about_table = read_with_warnings(as_pandas(table), [outcome, *predictors], cluster=cluster)

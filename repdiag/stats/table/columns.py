@@ -199,3 +199,14 @@ def listing(names: Iterable[str]) -> str:
     """'a, b and c'."""
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def as_column_names(value: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:
+    """An argument that names no column, one or several, as a tuple."""
+    if value is None:
+        return ()
+    if isinstance(value, str):
+        return (value,)
+    if not isinstance(value, Iterable):
+        raise InputError(f"{argument} must be a list of column names, not {value!r}.")
+    return tuple(value)
