@@ -81,9 +81,8 @@ def _what_the_site_lacks(
     whole: np.ndarray, answers: pd.DataFrame, values: pd.DataFrame, site: str, seed: int
 ) -> str:
     """A sentence if probes cannot read from the trained rows' codes what the model's answers get right."""
-    rows = np.random.default_rng(seed).permutation(len(whole))[
-        : max(_PROBED_ROWS, 20 * values.nunique().max())
-    ]
+    most_rows = max(_PROBED_ROWS, 20 * values.nunique().max())
+    rows = np.random.default_rng(seed).permutation(len(whole))[:most_rows]
     readable, accuracy = 1.0, are_true(answers, values).mean()
     for part in answers:
         read = partial(

@@ -194,9 +194,8 @@ def with_own_outcomes(derived: Evaluation, plan: Plan, own: dict[str, float]) ->
     primary = plan.primary or (tuple(own) if derived.outcomes else ())
     directions = {name: True for name in HIGHER_IS_BETTER if name in derived.outcomes | derived.diagnostics}
     declared = {"primary": primary, "higher_is_better": directions | plan.higher_is_better}
-    return dataclasses.replace(derived, outcomes=own | derived.outcomes | own), plan.model_copy(
-        update=declared
-    )
+    evaluation = dataclasses.replace(derived, outcomes=own | derived.outcomes | own)
+    return evaluation, plan.model_copy(update=declared)
 
 
 def redeclared(stored: Plan | None, plan: Plan) -> Plan:

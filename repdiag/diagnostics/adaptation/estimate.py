@@ -69,9 +69,8 @@ def why_no_estimate(
         return "the codes are far from additive, so new combinations can pass for trained ones"
     is_scarce = candidates.counts < FEWEST_ROWS
     is_scarce &= ~candidates.common[: candidates.trained_count]
-    if proposal.decoded.rows[: candidates.trained_count][is_scarce].sum() > _MANY_ROWS * len(
-        answers.positions
-    ):
+    scarce_rows = proposal.decoded.rows[: candidates.trained_count][is_scarce].sum()
+    if scarce_rows > _MANY_ROWS * len(answers.positions):
         return f"many rows are of rare combinations that have fewer than {FEWEST_ROWS} labelled rows"
     hidden = hidden_share(proposal.signs.unfamiliar_share, proposal.signs.unfamiliar_error)
     if hidden > _MOST_UNFAMILIAR:

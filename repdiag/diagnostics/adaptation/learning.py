@@ -99,13 +99,10 @@ def learn(
         is_named = candidates.cells[spied.likeliest] == candidates.cells[of_row[spies.rows]]
         answered = slice(None) if answers is None else answers.factors
         checks["recognised_spies"] = float(is_named.all(axis=1).mean())
-        checks["recognised_answers"] = float(is_named[:, answered].all(axis=1).mean())
-        fit = replace(
-            fit,
-            error=1
-            - checks["recognised_answers"]
-            + hidden_share(spies.unfamiliar_share, spies.unfamiliar_error),
-        )
+        is_read_rightly = is_named[:, answered].all(axis=1)
+        checks["recognised_answers"] = float(is_read_rightly.mean())
+        hidden = hidden_share(spies.unfamiliar_share, spies.unfamiliar_error)
+        fit = replace(fit, error=1 - checks["recognised_answers"] + hidden)
 
     proposal = fit.propose(new, is_blank, answers, all_new, was_shifted=shift is not None)
     fit = replace(fit, habits=proposal.habits, accepted=proposal.signs)
@@ -121,7 +118,7 @@ def learn(
     if len(may_be_trained):
         checks["unfamiliar_share"] = spies.unfamiliar_share
     said = labelled_answers and labelled_answers.of(spies.rows)
-    excess, worst = _score_spies(fit, spied, of_row[spies.rows], is_named[:, answered].all(axis=1), said)
+    excess, worst = _score_spies(fit, spied, of_row[spies.rows], is_read_rightly, said)
     return Learnt(fit, replace(proposal, signs=signs), checks, is_absent, excess, worst)
 
 

@@ -98,10 +98,8 @@ def model_outcomes(evaluation: Evaluation) -> dict[str, float]:
 
 
 def worst_combinations(accuracy: Accuracy) -> str:
-    scores, noun = (
-        accuracy.by_combination,
-        "combination" if accuracy.heldout is None else "held-out combination",
-    )
+    scores = accuracy.by_combination
+    noun = "combination" if accuracy.heldout is None else "held-out combination"
     if len(scores) < 2:
         return ""
     lowest = min(scores.values())

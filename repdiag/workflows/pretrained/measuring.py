@@ -46,10 +46,8 @@ def measure_and_save(
         answered = generate_answers(model, choices, rows.truth, rules)
         codes = codes.with_answers(confidence=np.nan_to_num(answered.probabilities), correct=answered.correct)
         record = row_answers(len(rows), answers=answered.texts, truth=rows.truth, correct=answered.correct)
-        extra, declared = (
-            Evaluation(answers=record) + answered.signs,
-            {"primary": ("heldout_exact" if rows.heldout.any() else "exact",)},
-        )
+        extra = Evaluation(answers=record) + answered.signs
+        declared = {"primary": ("heldout_exact" if rows.heldout.any() else "exact",)}
 
     extra += finding(
         "pretrained",

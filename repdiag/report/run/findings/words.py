@@ -22,8 +22,6 @@ class Words:
     estimate: list[str] = field(default_factory=list)  # in the verdict, right after the accuracy
     verdict: list[str] = field(default_factory=list)  # after those
     warnings: list[str] = field(default_factory=list)  # right under the verdict
-    next_steps: list[str] = field(
-        default_factory=list
-    )  # the first takes the place of the report's own advice
+    next_steps: list[str] = field(default_factory=list)  # the first replaces the report's own advice
     about: list[str] = field(default_factory=list)  # in the first section
     exhibits: list[Exhibit] = field(default_factory=list)
