@@ -36,17 +36,15 @@ def heldout_map(
 def reliance_curves(
     title: str,
     caption: str,
-    results: Mapping[str, tuple[FrequencyReliance | None, Sequence[str]]],
+    results: Mapping[str, FrequencyReliance],
     bands: Mapping[str, str],
     place: Place = "outcomes",
 ) -> Curves:
-    """A line for each named (result, warnings) and each of `bands`: {field: what it adds to the name}."""
+    """A line for each named result and each of `bands`: {field: what it adds to the name}."""
     lines = {}
-    for name, (result, notes) in results.items():
-        for note in notes:
+    for name, result in results.items():
+        for note in result.warnings:
             caption += f" For {name}: {note}"
-        if result is None:
-            continue
         for band, suffix in bands.items():
             lines[name + suffix] = list(zip(result.cutoffs, getattr(result, band), strict=True))
     return Curves(title, caption, lines, "cutoff (cycles per pixel)", "accuracy", place)
@@ -58,7 +56,9 @@ def model_texture(
     """A line for each site, and `headline`'s texture share. `subject` names the model and images."""
     with without_autocast(images.device):
         result, notes = attempt(
-            lambda: sensitivity.frequency_sensitivity(model, images, sites, batch_size=len(images))
+            lambda: sensitivity.frequency_sensitivity(
+                model, images, sites, batch_size=len(images), check=False
+            )
         )
     share, lines, caption = math.nan, {}, [subject]
     if result is not None:

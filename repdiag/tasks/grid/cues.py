@@ -99,7 +99,7 @@ def frequencies(model: Classifier, grid: Grid, device: torch.device) -> Evaluati
     results = {}
     for k, name in enumerate(grid.table.names):
         result = frequency_reliance(partial(head, k), images, grid.table.codes[rows, k], cutoffs=_CUTOFFS)
-        results[name] = result, result.warnings
+        results[name] = result
     caption = "Each head's accuracy on seen cells, with only the frequencies {} the cutoff."
     exhibits: list[Exhibit] = [
         reliance_curves(

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from repdiag.runs.training.config import RunConfig
 from repdiag.tasks.relational import pairs
-from repdiag.tasks.relational.relations import ANSWERED, SIGNS, Pair
+from repdiag.tasks.relational.pairs import ANSWERED, SIGNS, Pair
 
 _MINUS_STEPS = 400
 
@@ -103,7 +103,10 @@ class Config(RunConfig):
         if self.split == "combinations":
             _require_covered(self.relation, pool, heldout)
         count = len(pool) if self.train_pairs is None else self.train_pairs
-        fewest = min(pairs.fewest_pairs(self.split, self.relation, heldout), len(pool))
+        # With a pair for each held-out symbol, every seed can show each of those in its slot
+        fewest = (
+            1 if self.split == "primitives" else min(len(pairs.symbols(self.relation, heldout)), len(pool))
+        )
         if not fewest <= count <= len(pool):
             raise ValueError(f"train_pairs cannot be {count}: this split allows {fewest} to {len(pool)}.")
         names = tuple(pairs.name(pair, self.relation) for pair in heldout)

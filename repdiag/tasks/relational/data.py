@@ -11,7 +11,6 @@ from torch import Tensor
 
 from repdiag.runs.serialization import fingerprint
 from repdiag.tasks.relational import idx
-from repdiag.tasks.relational.download import download
 
 _UNSEEN_SHARE = 0.2
 
@@ -25,6 +24,11 @@ class Images:
     by_class: Tensor  # the row numbers, sorted by label
     class_sizes: Tensor
 
+    @property
+    def class_starts(self) -> Tensor:
+        """Where each class begins in `by_class`."""
+        return self.class_sizes.cumsum(dim=0) - self.class_sizes
+
     def take(self, rows: Tensor | slice) -> tuple[Tensor, Tensor]:
         """Those images as floats in [0, 1], and their labels."""
         return self.pixels[rows] / 255, self.labels[rows]
@@ -34,9 +38,8 @@ class Images:
 
     def sample_of(self, labels: Tensor) -> Tensor:
         """A random image for each of `labels`."""
-        starts = self.class_sizes.cumsum(dim=0) - self.class_sizes
         offsets = torch.randint_like(labels, 2**31) % self.class_sizes[labels]
-        return self.take(self.by_class[starts[labels] + offsets])[0]
+        return self.take(self.by_class[self.class_starts[labels] + offsets])[0]
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Digits:
 
 def load_digits(name: str, folder: Path | None, device: torch.device) -> Digits:
     """The named set, on `device`. One set never stands in for another."""
-    arrays = _mnist_5k() if name == "mnist-5k" else idx.read_set(name, folder or download(name))
+    arrays = _mnist_5k() if name == "mnist-5k" else idx.read_set(name, folder or idx.download(name))
 
     def part(prefix: str) -> Images:
         pixels = torch.tensor(arrays[f"{prefix}-images"]).unsqueeze(1)
@@ -59,6 +62,15 @@ def load_digits(name: str, folder: Path | None, device: torch.device) -> Digits:
         return Images(*(tensor.to(device) for tensor in tensors))
 
     return Digits(part("train"), part("t10k"), fingerprint(arrays))
+
+
+def blur(images: Tensor, sigma: Tensor) -> Tensor:
+    """A Gaussian blur of square images, with one sigma for all or one for each. Sigma 0 changes nothing."""
+    position = torch.arange(images.shape[-1], device=images.device)
+    distance = (position[:, None] - position) / sigma.clamp_min(0.01).reshape(-1, 1, 1, 1)
+    # The floor keeps the tails out of the subnormal floats, which CPUs multiply very slowly.
+    kernel = (-0.5 * distance.square()).clamp_min(-30).softmax(dim=-1)
+    return kernel @ images @ kernel.mT
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from repdiag.instrument.precision import without_autocast
-from repdiag.tasks.relational.relations import SIGNS
+from repdiag.tasks.relational.pairs import SIGNS
 
 SIDE = 28
 _IMPOSSIBLE = -1e4  # the logit of the seven classes that a sign has fewer than a digit

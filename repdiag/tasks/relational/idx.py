@@ -1,14 +1,22 @@
-"""Reading MNIST and Fashion-MNIST from their IDX files, gzipped or not."""
+"""MNIST and Fashion-MNIST: reading their IDX files, gzipped or not, and downloading those into the cache."""
 
 import gzip
+import hashlib
+import http.client
 import math
 import struct
+import urllib.request
 import zlib
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from repdiag.core.errors import InputError
+from repdiag.core.files import write_file
+from repdiag.core.progress import progress_bar
+from repdiag.runs.locks import exclusive
+from repdiag.runs.training.cache_folder import cache_folder
 
 STEMS = {
     "train-images": "train-images-idx3-ubyte",
@@ -16,11 +24,43 @@ STEMS = {
     "t10k-images": "t10k-images-idx3-ubyte",
     "t10k-labels": "t10k-labels-idx1-ubyte",
 }
-TORCHVISION_NAMES = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST"}
 MOST_IMAGES = 2_000_000
-# The two sets have the same file names and sizes, and repackaging changes their checksums, so they are
-# told apart by their first training labels.
-_FIRST_LABELS = {"mnist": [5, 0, 4, 1, 9, 2, 1, 3, 1, 4], "fashion-mnist": [9, 0, 0, 3, 0, 2, 7, 2, 5, 5]}
+TIMEOUT_SECONDS = 30.0
+
+
+class Source(NamedTuple):
+    """Where a set is published, and how to recognise it."""
+
+    torchvision_folder: str
+    first_labels: list[int]  # the sets have the same file names and sizes, and repackaging changes checksums
+    mirrors: list[str]
+    md5s: list[str]  # of the gzipped files, in the order of STEMS
+
+
+SOURCES = {
+    "mnist": Source(
+        "MNIST",
+        [5, 0, 4, 1, 9, 2, 1, 3, 1, 4],
+        ["https://ossci-datasets.s3.amazonaws.com/mnist/", "http://yann.lecun.com/exdb/mnist/"],
+        [
+            "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+            "d53e105ee54ea40749a09fcbcd1e9432",
+            "9fb629c4189551a2d022fa330f9573f3",
+            "ec29112dd5afa0611ce80d1b7f02629c",
+        ],
+    ),
+    "fashion-mnist": Source(
+        "FashionMNIST",
+        [9, 0, 0, 3, 0, 2, 7, 2, 5, 5],
+        ["http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/"],
+        [
+            "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+            "25c81989df183df01b3e8a0aad5dffbe",
+            "bef4ecab320f06d8554ea6380940ec79",
+            "bb300cfdad3c16e7a12a480ee83cd310",
+        ],
+    ),
+}
 
 
 def read_set(name: str, folder: Path) -> dict[str, np.ndarray]:
@@ -34,8 +74,8 @@ def read_set(name: str, folder: Path) -> dict[str, np.ndarray]:
         classes = np.unique(labels).tolist()
         if classes != list(range(10)):
             raise InputError(f"{path} must have the classes 0 to 9, but has {classes}.")
-    for other, first in _FIRST_LABELS.items():
-        if other != name and arrays["train-labels"][:10].tolist() == first:
+    for other, source in SOURCES.items():
+        if other != name and arrays["train-labels"][:10].tolist() == source.first_labels:
             raise InputError(
                 f"{folder} holds {other}, not {name}. Use --data {other}, or another --data-dir."
             )
@@ -67,9 +107,40 @@ def read_idx(path: Path, item_shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _find(stem: str, folder: Path, name: str) -> Path:
-    places = (folder / TORCHVISION_NAMES[name] / "raw", folder / "raw", folder / name, folder)
+    places = (folder / SOURCES[name].torchvision_folder / "raw", folder / "raw", folder / name, folder)
     spellings = (f"{stem}.gz", stem, stem.replace("-idx", ".idx"))
     for path in (place / spelling for place in places for spelling in spellings):
         if path.is_file():
             return path
     raise InputError(f"{folder} has no {stem} or {stem}.gz. Give the folder with {name}'s four IDX files.")
+
+
+def download(name: str) -> Path:
+    """The folder with the set's four files. A file gets there only whole and with the right checksum."""
+    folder = cache_folder() / name
+    files = [folder / f"{stem}.gz" for stem in STEMS.values()]
+    if not all(map(Path.exists, files)):
+        with exclusive(folder, wait=True), progress_bar(name, len(files), unit="file") as bar:
+            for file, md5 in zip(files, SOURCES[name].md5s, strict=True):
+                if not file.exists():
+                    write_file(file, _fetch(name, file.name, md5))
+                bar.update()
+    return folder
+
+
+def _fetch(name: str, file: str, md5: str) -> bytes:
+    failures = []
+    for address in [mirror + file for mirror in SOURCES[name].mirrors]:
+        try:
+            with urllib.request.urlopen(address, timeout=TIMEOUT_SECONDS) as response:
+                content = response.read()
+        except (OSError, http.client.HTTPException) as error:
+            failures.append(f"{address}: {error}")
+            continue
+        if hashlib.md5(content, usedforsecurity=False).hexdigest() == md5:
+            return content
+        failures.append(f"{address}: wrong checksum")
+    raise InputError(
+        f"Cannot download {name} ({'; '.join(failures)}).\n"
+        "Put its four IDX files in a folder and pass --data-dir, or use --data mnist-5k, which is offline."
+    )

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from repdiag.tasks.relational.display import Display, slots
 from repdiag.tasks.relational.layers import FlattenMaps, MaxPool, Patches, UnflattenMaps
-from repdiag.tasks.relational.relations import ANSWERED, SIGNS
+from repdiag.tasks.relational.pairs import ANSWERED, SIGNS
 
 CLASS_WIDTH = 16
 STYLE_WIDTH = 8
@@ -154,8 +154,10 @@ class Pipeline(nn.Module):
         self.splitter, self.weaver, self.display = splitter, weaver, Display(relation)
 
     def forward(self, codes: Tensor, class_scale: float = 1.0) -> Tensor:
-        """Below 1, `class_scale` shortens the digits' class codes, so the weaver draws blends."""
-        symbols = self.splitter(codes)
+        return self.weave(self.splitter(codes), class_scale)
+
+    def weave(self, symbols: Tensor, class_scale: float = 1.0) -> Tensor:
+        """The splitter's outputs as displays. Below 1, `class_scale` shortens class codes, to draw blends."""
         digits = symbols[:, : self.display.digits].flatten(0, 1)
         classes, styles = digits.split([CLASS_WIDTH, STYLE_WIDTH], dim=1)
         drawn = self.weaver(torch.cat([class_scale * classes, styles], dim=1))

@@ -11,8 +11,7 @@ from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.networks import CLASS_WIDTH, Pipeline, Reader
-from repdiag.tasks.relational.pairs import PairSplit
-from repdiag.tasks.relational.relations import ANSWERED, statements
+from repdiag.tasks.relational.pairs import ANSWERED, PairSplit, statements
 
 REGULARIZED_SITE = "splitter.out"
 RECOMBINED_SITE = "splitter.latent"

@@ -1,13 +1,45 @@
-"""Which pairs of digits are trained on, left out, or held out. Imports no torch."""
+"""What each relation asks of a pair of digits, and which pairs are trained on. Imports no torch.
+
+A statement is the symbols that a display must show: X and Y, then the answer if the relation has one.
+"""
 
 import random
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from repdiag.tasks.relational.relations import ANSWERED, EVERY_PAIR, Pair, sign, statements
-
+Pair = tuple[int, int]
+SIGNS = "<=>"  # the answers of compare, in the order of their numbers
+ANSWERED = ("compare", "minus")
+FORMS = {">": "X > Y", "<": "X < Y", "compare": "X <, = or > Y", "minus": "X − Y = Z"}
+EVERY_PAIR = [(x, y) for x in range(10) for y in range(10)]
 POST_HELDOUT = ((7, 3), (8, 2), (9, 1), (6, 4))  # those of "The Coverage Boundary"
 _EQUAL_HELDOUT = ((3, 3), (7, 7))
+
+
+def sign(pair: Pair) -> str:
+    left, right = pair
+    if left == right:
+        return "="
+    return ">" if left > right else "<"
+
+
+def statements(relation: str) -> dict[Pair, tuple[int, ...]]:
+    """Every true statement, by its pair."""
+    if relation == "compare":
+        return {pair: (*pair, SIGNS.index(sign(pair))) for pair in EVERY_PAIR}
+    if relation == "minus":
+        return {(x, y): (x, y, x - y) for x, y in EVERY_PAIR if x >= y}
+    return {pair: pair for pair in EVERY_PAIR if sign(pair) == relation}
+
+
+def written(relation: str, symbols: Sequence[int]) -> str:
+    """A statement, true or not, as text."""
+    x, y, *answer = symbols
+    if relation == "minus":
+        return f"{x} − {y} = {answer[0]}"
+    return f"{x} {SIGNS[answer[0]] if answer else relation} {y}"
 
 
 @dataclass(frozen=True)
@@ -28,7 +60,7 @@ class PairSplit:
         """The pairs that could be drawn, but would be false. With an answer to give, there are none."""
         return [] if self.relation in ANSWERED else sorted(set(EVERY_PAIR) - set(self.pairs))
 
-    def status(self, pair: Pair) -> str:
+    def status(self, pair: Pair) -> Literal["seen", "heldout", "unused"]:
         if pair in self.seen:
             return "seen"
         if pair in self.heldout:
@@ -62,11 +94,6 @@ def trainable(split: str, relation: str, heldout: list[Pair]) -> list[Pair]:
     return [pair for pair in statements(relation) if pair not in heldout]
 
 
-def fewest_pairs(split: str, relation: str, heldout: list[Pair]) -> int:
-    """A number of training pairs at which every seed can show each held-out symbol in its slot."""
-    return 1 if split == "primitives" else len(symbols(relation, heldout))
-
-
 def make_split(split: str, relation: str, heldout: list[Pair], count: int, seed: int) -> PairSplit:
     """Thin the trainable pairs to `count`. For one seed, a smaller count gives a subset of a larger one."""
     generator = random.Random(seed)
@@ -83,20 +110,19 @@ def make_split(split: str, relation: str, heldout: list[Pair], count: int, seed:
     return PairSplit(relation, sorted(seen), heldout)
 
 
-def read_pair(value: object, relation: str) -> Pair:
-    """A pair from "7>3", "7,3", "7-3", "73" or (7, 3)."""
-    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+def read_pair(text: str, relation: str) -> Pair:
+    """A pair from "7>3", "7,3", "7-3" or "73"."""
     match = re.fullmatch(r"\s*([0-9])\s*(?:([<=>])|[,−-]?)\s*([0-9])\s*", text)
     if match is None:
         raise ValueError(
-            f"The held-out pair {value!r} is not two digits. Write it as 7,3 or, in quotes, '7>3'."
+            f"The held-out pair {text!r} is not two digits. Write it as 7,3 or, in quotes, '7>3'."
         )
     pair = int(match[1]), int(match[3])
     if match[2] not in (None, sign(pair)):
-        raise ValueError(f"The held-out pair {value!r} does not satisfy its own sign.")
+        raise ValueError(f"The held-out pair {text!r} does not satisfy its own sign.")
     if pair not in statements(relation):
         wanted = "≥" if relation == "minus" else relation
-        raise ValueError(f"The held-out pair {value!r} does not satisfy left {wanted} right.")
+        raise ValueError(f"The held-out pair {text!r} does not satisfy left {wanted} right.")
     return pair
 
 

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from repdiag.instrument.precision import without_autocast
 from repdiag.runs.training.cache import train_once
 from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.loop import Context
 from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
-from repdiag.tasks.relational.data import Digits, Images
-from repdiag.tasks.relational.imaging import distort
+from repdiag.tasks.relational.data import Digits, Images, blur
 from repdiag.tasks.relational.networks import Auditor, Judge, Reader
 
 RECIPE = 1  # raise it with any change that would train other weights
@@ -34,12 +34,21 @@ def trained_reader(name: str, config: Config, digits: Digits, device: torch.devi
 def reader_stage(name: str, reader: Reader, real: Images, steps: int) -> Stage:
     def loss(step: int) -> dict[str, Tensor]:
         images, labels = real.sample(_BATCH)
-        images, targets = distort(images), torch.eye(10, device=images.device)[labels]
+        images, targets = _distorted(images), torch.eye(10, device=images.device)[labels]
         if name == "judge":
             images, targets = _with_fakes(images, targets)
         return {"loss": F.cross_entropy(reader.read(images), targets)}
 
     return Stage(name, steps, reader, [Objective(AdamW(reader.parameters(), 4e-3, weight_decay=0.05), loss)])
+
+
+def _distorted(images: Tensor) -> Tensor:
+    """Shift, turn, shear and scale each image a little, and blur about half of them."""
+    count, device = len(images), images.device
+    warp = torch.eye(2, 3, device=device) + 0.09 * torch.randn(count, 2, 3, device=device)
+    with without_autocast(device):
+        moved = F.grid_sample(images, F.affine_grid(warp, list(images.shape), False), align_corners=False)
+    return blur(moved, 3 * torch.rand(count, device=device) - 1.5)
 
 
 def _with_fakes(images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

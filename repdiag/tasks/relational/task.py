@@ -8,19 +8,23 @@ from repdiag.instrument.capture import capture
 from repdiag.runs.answers import row_answers
 from repdiag.runs.evaluation import Answers, Evaluation, Measure, Plan
 from repdiag.runs.training.devices import seeded
-from repdiag.tasks.relational import evaluation
+from repdiag.tasks.relational import accuracy, frozen, interventions, topology
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import Digits, load_digits
+from repdiag.tasks.relational.display import slots
 from repdiag.tasks.relational.networks import Pipeline, Reader, Splitter, Weaver
 from repdiag.tasks.relational.objective import REGULARIZED_SITE, splitter_stage
+from repdiag.tasks.relational.pairs import statements, written
 from repdiag.tasks.relational.readers import trained_reader
-from repdiag.tasks.relational.relations import statements, written
 from repdiag.tasks.relational.teachers import trained_weaver
+from repdiag.tasks.relational.trial import ROWS_AT_ONCE, Trial
 
 _COMPOSITION = "pair"
 _SITES = ("splitter.encoder", "splitter.latent", "splitter.decoder", "splitter.out", "weaver.hidden")
 _JUDGE_SITE = "judge.features"
 _STYLES_RECORDED = 12
+_NOISY_STYLES = 8
+_OWN_DIGITS = 1000
 
 
 class Relational:
@@ -47,17 +51,16 @@ class Relational:
         self.networks = {"splitter": splitter, "weaver": weaver, "judge": judge, "auditor": auditor}
         self.fingerprint = digits.fingerprint
 
-    def every_pair(self, styles: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The statements, their pairs' codes and a held-out mask, in `styles` consecutive rows for each."""
+    def every_pair(self, styles: int) -> tuple[Tensor, Tensor]:
+        """The statements and their pairs' codes, in `styles` consecutive rows for each."""
         true = list(statements(self.config.relation).values())
         wanted = torch.tensor(true, device=self.device).repeat_interleave(styles, dim=0)
-        heldout = torch.tensor([pair in self.split.heldout for pair in self.split.pairs])
-        return wanted, self.pipeline.weaver.code(wanted[:, :2]), heldout.repeat_interleave(styles)
+        return wanted, self.pipeline.weaver.code(wanted[:, :2])
 
     def codes(self) -> dict[str, Codes]:
-        wanted, codes, heldout = self.every_pair(_STYLES_RECORDED)
+        wanted, codes = self.every_pair(_STYLES_RECORDED)
         with capture(self.pipeline, _SITES) as drawing, capture(self.judge, ["features"]) as reading:
-            for block in codes.split(evaluation.ROWS_AT_ONCE):
+            for block in codes.split(ROWS_AT_ONCE):
                 self.judge(self.pipeline(block))
         # The weaver and the judge take a display's digits in turn; its code is theirs side by side.
         sites = {**drawing, _JUDGE_SITE: reading["features"]}
@@ -71,25 +74,40 @@ class Relational:
             {site: values.reshape(len(digits), -1) for site, values in sites.items()},
             digits,
             labels=labels,
-            heldout=heldout,
+            heldout=[tuple(pair) in self.split.heldout for pair in digits.tolist()],
             part_names=("left", "right"),
         )
         return {_COMPOSITION: recorded}
 
-    def evaluate(self) -> Evaluation:
-        wanted, codes, _ = self.every_pair(self.config.samples)
-        trial = evaluation.Trial(
-            self.config, self.split, self.pipeline, self.judge, self.auditor, self.digits
+    def trial(self) -> Trial:
+        """Every pair in `samples` new styles."""
+        wanted, codes = (
+            rows.unflatten(0, (-1, self.config.samples)) for rows in self.every_pair(self.config.samples)
         )
-        return evaluation.evaluate(trial, wanted, codes) + Evaluation(answers=self._answers())
+        return Trial(self.split, self.pipeline, self.judge, self.auditor, wanted.cpu(), codes)
 
-    def _answers(self) -> Answers:
+    def evaluate(self) -> Evaluation:
+        config, weaver, trial = self.config, self.pipeline.weaver, self.trial()
+        labels = torch.arange(_OWN_DIGITS, device=self.device) % 10
+        own = torch.cat([weaver(block) for block in weaver.code(labels).split(ROWS_AT_ONCE)])
+        seen = trial.codes[torch.from_numpy(trial.status == "seen").to(self.device), :_NOISY_STYLES]
+
+        evaluation = accuracy.evaluate(trial, self.digits.unseen, config.seed)
+        evaluation += interventions.causal_test(trial)
+        evaluation += frozen.evaluate(self.judge, self.auditor, own, labels, self.digits.unseen)
+        if config.forecast:
+            evaluation += interventions.forecast_and_repair(trial)
+        evaluation += frozen.sensitivity(self.judge, slots(self.pipeline(seen.flatten(0, 1))))
+        evaluation += topology.evaluate(own, labels, self.digits, config.blur)
+        table = accuracy.table(config.relation, evaluation.outcomes)
+        return Evaluation(exhibits=[table], answers=self._answers(trial)) + evaluation
+
+    def _answers(self, trial: Trial) -> Answers:
         """What the auditor reads in the display of each recorded row."""
         # Codes are recorded under this seed, so these are the recorded rows' own styles.
         with seeded(self.device, self.config.seed, "codes"):
-            wanted, codes, _ = self.every_pair(_STYLES_RECORDED)
-        displays = torch.cat([self.pipeline(block) for block in codes.split(evaluation.ROWS_AT_ONCE)])
-        read = self.pipeline.display.read(self.auditor, displays)
+            wanted, codes = self.every_pair(_STYLES_RECORDED)
+        read = trial.read(self.pipeline.splitter(codes))
         relation = self.config.relation
         return row_answers(
             len(wanted),

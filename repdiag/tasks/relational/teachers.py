@@ -13,9 +13,8 @@ from repdiag.runs.training.loop import Context
 from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
-from repdiag.tasks.relational.data import Digits, Images
+from repdiag.tasks.relational.data import Digits, Images, blur
 from repdiag.tasks.relational.display import SIDE
-from repdiag.tasks.relational.imaging import blur
 from repdiag.tasks.relational.layers import FlattenMaps, Patches
 from repdiag.tasks.relational.networks import STYLE_WIDTH, Weaver, on_sphere
 
@@ -38,17 +37,23 @@ def trained_weaver(config: Config, digits: Digits, device: torch.device) -> Weav
     context = Context(config.seed, device, config.bf16)
     with seeded(device, config.seed, "weaver"):
         weaver = Weaver().to(device)
-        _settle_statistics(weaver)
-    key: dict[str, object] = {"recipe": RECIPE, "data": digits.fingerprint, "steps": config.weaver_steps}
-    for teacher in STAGES[config.teacher]:
+        first_codes = _settling_codes(weaver)
+    teachers = STAGES[config.teacher]
+    if not teachers:
+        _settle_statistics(weaver, first_codes)
+
+    def stage(teacher: str) -> Stage:
+        if teacher == teachers[0]:  # only now, since a cached weaver brings its own statistics
+            _settle_statistics(weaver, first_codes)
         if teacher == "pedagogical":
-            key["blur"] = config.blur  # stays in the key of a second stage, which starts from these weights
-            stage = functools.partial(
-                pedagogical_stage, weaver, digits.train, config.weaver_steps, config.blur
-            )
-        else:
-            stage = functools.partial(adversarial_stage, weaver, digits.train, config.weaver_steps)
-        train_once(f"weaver-{teacher}", weaver, stage, context, key)
+            return pedagogical_stage(weaver, digits.train, config.weaver_steps, config.blur)
+        return adversarial_stage(weaver, digits.train, config.weaver_steps)
+
+    key: dict[str, object] = {"recipe": RECIPE, "data": digits.fingerprint, "steps": config.weaver_steps}
+    if "pedagogical" in teachers:
+        key["blur"] = config.blur
+    for teacher in teachers:
+        train_once(f"weaver-{teacher}", weaver, functools.partial(stage, teacher), context, key)
     return weaver.freeze()
 
 
@@ -96,7 +101,7 @@ def adversarial_stage(weaver: Weaver, real: Images, steps: int) -> Stage:
         for mean, latest in zip(weaver.parameters(), generator.parameters(), strict=True):
             mean.lerp_(latest, max(0.01, 1 / (1 + step)))
         if step == steps - 1:
-            _settle_statistics(weaver)
+            _settle_statistics(weaver, _settling_codes(weaver))
 
     objectives = [
         Objective(AdamW(network.parameters(), 1e-3, betas=(0.5, 0.99)), loss)
@@ -124,11 +129,9 @@ class _Critic(nn.Module):
             nn.Linear(32 * 6 * 6, 128),
             nn.LeakyReLU(0.2),
         )
-        self.realness, self.projection, self.classes = (
-            nn.Linear(128, 1),
-            nn.Linear(128, 10),
-            nn.Linear(128, 10),
-        )
+        self.realness = nn.Linear(128, 1)
+        self.projection = nn.Linear(128, 10)
+        self.classes = nn.Linear(128, 10)
         self.twins = nn.Sequential(nn.Linear(128, 64), nn.LeakyReLU(0.2), nn.Linear(64, 1))
 
     def forward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -146,10 +149,14 @@ def _practice_codes(weaver: Weaver, labels: Tensor, style: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _settle_statistics(weaver: Weaver) -> None:
-    """Fit batch norm's running statistics to the weights, or an untrained weaver draws a flat image."""
+def _settling_codes(weaver: Weaver) -> Tensor:
     labels = torch.arange(1000, device=weaver.embedding.device) % 10
-    codes = _practice_codes(weaver, labels, torch.randn(len(labels), STYLE_WIDTH, device=labels.device))
+    return _practice_codes(weaver, labels, torch.randn(len(labels), STYLE_WIDTH, device=labels.device))
+
+
+@torch.no_grad()
+def _settle_statistics(weaver: Weaver, codes: Tensor) -> None:
+    """Fit batch norm's running statistics to the weights, or an untrained weaver draws a flat image."""
     norms = [layer for layer in weaver.modules() if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)]
     for norm in norms:
         norm.reset_running_stats()

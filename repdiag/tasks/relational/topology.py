@@ -9,8 +9,7 @@ from torch import Tensor
 
 from repdiag.runs.evaluation import Evaluation, Table
 from repdiag.runs.training.shared import once_per_process
-from repdiag.tasks.relational.data import Digits
-from repdiag.tasks.relational.imaging import blur
+from repdiag.tasks.relational.data import Digits, blur
 
 Form = tuple[int, int]  # pieces, holes
 
@@ -18,38 +17,36 @@ _SMALLEST = 3  # pixels in a piece or a hole; real strokes have specks and pinho
 _REFERENCE_DIGITS = 4000
 _UNSEEN_DIGITS = 1000
 _BLOT = (1, 0)
+_TITLES = {"weaver": "the weaver's match", "real": "real match", "blurred": "blurred real match"}
 
 
 def evaluate(own: Tensor, labels: Tensor, real: Digits, sigma: float) -> Evaluation:
     """`own` is [n, 1, h, w]. Training digits say what is usual, and unseen ones are scored as `own` is."""
-    images, classes = real.train.pixels[:_REFERENCE_DIGITS], real.train.labels[:_REFERENCE_DIGITS]
-    usual = usual_forms(_shared_forms(images), classes.tolist())
+    reference = _count_forms(real.train.pixels[:_REFERENCE_DIGITS], real.train.labels[:_REFERENCE_DIGITS])
+    usual = {digit: usual_forms(counts) for digit, counts in reference.items()}
     unseen, unseen_labels = real.unseen.take(slice(_UNSEEN_DIGITS))
-    sets = {
-        "weaver": (own, labels),
-        "real": (unseen, unseen_labels),
-        "blurred": (blur(unseen, torch.tensor(sigma, device=unseen.device)), unseen_labels),
+    counted = {
+        "weaver": _count_forms(own, labels),
+        "real": _count_forms(unseen, unseen_labels),
+        "blurred": _count_forms(blur(unseen, torch.tensor(sigma, device=unseen.device)), unseen_labels),
     }
-    counts, shares, means = {}, {}, {}  # each by source of digits
-    for source, (pixels, digits) in sets.items():
-        counts[source] = _by_class(_shared_forms(pixels), digits.tolist())
-        shares[source] = _usual_shares(counts[source], usual)
-        means[source] = float(np.mean(list(shares[source].values())))
 
-    titles = {"weaver": "the weaver's match", "real": "real match", "blurred": "blurred real match"}
-    rows = []
-    for digit, own_counts in counts["weaver"].items():
-        commonest, _ = own_counts.most_common(1)[0]
-        row = {
+    rows = {}
+    for digit, counts in counted["weaver"].items():
+        rows[digit] = {
             "class": str(digit),
             "usual pieces, holes": " or ".join(map(str, usual[digit])),
-            "the weaver's commonest": str(commonest),
+            "the weaver's commonest": str(counts.most_common(1)[0][0]),
         }
-        for source, title in titles.items():
-            row[title] = f"{shares[source][digit]:.0%}"
-        rows.append(row)
-    overall = {title: f"{means[source]:.0%}" for source, title in titles.items()}
-    rows.append(dict.fromkeys(rows[0], "") | {"class": "all"} | overall)
+    overall = dict.fromkeys(rows[0], "") | {"class": "all"}
+    outcomes = {}
+    for source, title in _TITLES.items():
+        shares = []
+        for digit, counts in counted[source].items():
+            shares.append(sum(counts[form] for form in usual[digit]) / counts.total())
+            rows[digit][title] = f"{shares[-1]:.0%}"
+        outcomes[f"{source}_topology"] = float(np.mean(shares))
+        overall[title] = f"{np.mean(shares):.0%}"
 
     blot_score = np.mean([_BLOT in class_forms for class_forms in usual.values()])
     caption = (
@@ -58,8 +55,7 @@ def evaluate(own: Tensor, labels: Tensor, real: Digits, sigma: float) -> Evaluat
         f"score; one that draws only typical digits can score more. Blurring them by {sigma:g} pixels shows "
         f"what blur alone does. A solid blot would score {blot_score:.0%}."
     )
-    outcomes = {f"{name}_topology": mean for name, mean in means.items()}
-    return Evaluation(outcomes, exhibits=[Table("Pieces and holes", caption, rows)])
+    return Evaluation(outcomes, exhibits=[Table("Pieces and holes", caption, [*rows.values(), overall])])
 
 
 def forms(images: Tensor) -> list[Form]:
@@ -73,30 +69,16 @@ def forms(images: Tensor) -> list[Form]:
     return list(zip(_regions(ink, corners=True), _regions(~ink, corners=False), strict=True))
 
 
-_shared_forms = once_per_process(forms)
+def usual_forms(counts: Counter[Form]) -> list[Form]:
+    """The forms of a class that are at least half as common as its commonest."""
+    return [form for form, count in counts.most_common() if 2 * count >= max(counts.values())]
 
 
-def usual_forms(image_forms: list[Form], labels: list[int]) -> dict[int, list[Form]]:
-    """For each class, the forms that are at least half as common as its commonest."""
-    usual = {}
-    for digit, counts in _by_class(image_forms, labels).items():
-        most = max(counts.values())
-        usual[digit] = [form for form, count in counts.most_common() if 2 * count >= most]
-    return usual
-
-
-def _usual_shares(by_class: dict[int, Counter[Form]], usual: dict[int, list[Form]]) -> dict[int, float]:
-    """For each class, the share of its images that have one of its usual forms."""
-    shares = {}
-    for digit, counts in by_class.items():
-        matching = sum(counts[form] for form in usual[digit])
-        shares[digit] = matching / counts.total()
-    return shares
-
-
-def _by_class(image_forms: list[Form], labels: list[int]) -> dict[int, Counter[Form]]:
-    counts = {digit: Counter[Form]() for digit in sorted(set(labels))}
-    for form, digit in zip(image_forms, labels, strict=True):
+@once_per_process
+def _count_forms(images: Tensor, labels: Tensor) -> dict[int, Counter[Form]]:
+    """For each class, how many of its images have each form."""
+    counts = {digit: Counter[Form]() for digit in sorted(set(labels.tolist()))}
+    for form, digit in zip(forms(images), labels.tolist(), strict=True):
         counts[digit][form] += 1
     return counts
 

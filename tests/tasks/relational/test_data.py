@@ -11,9 +11,8 @@ import torch
 import torchvision
 
 from repdiag import InputError
-from repdiag.tasks.relational import download
 from repdiag.tasks.relational.data import load_digits
-from repdiag.tasks.relational.idx import STEMS
+from repdiag.tasks.relational.idx import SOURCES, STEMS
 
 CPU = torch.device("cpu")
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
@@ -53,6 +52,12 @@ def test_files_load_as_torchvision_reads_them(tmp_path):
         ours = load_digits("mnist", folder, CPU).train
         assert torch.equal(ours.pixels[:, 0], theirs.data)
         assert torch.equal(ours.labels, theirs.targets)
+
+
+@pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
+def test_the_checksums_are_torchvisions(source):
+    theirs = getattr(torchvision.datasets, source.torchvision_folder)
+    assert dict(zip(FILES, source.md5s, strict=True)) == dict(theirs.resources)
 
 
 def test_sampling_by_class_gives_that_class(tmp_path):
@@ -111,9 +116,9 @@ def mirror(tmp_path, monkeypatch):
 
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    checksums = [(name, hashlib.md5(content).hexdigest()) for name, content in FILES.items()]
-    monkeypatch.setattr(torchvision.datasets.MNIST, "mirrors", [f"http://127.0.0.1:{server.server_port}/"])
-    monkeypatch.setattr(torchvision.datasets.MNIST, "resources", checksums)
+    md5s = [hashlib.md5(content).hexdigest() for content in FILES.values()]
+    mirrors = [f"http://127.0.0.1:{server.server_port}/"]
+    monkeypatch.setitem(SOURCES, "mnist", SOURCES["mnist"]._replace(mirrors=mirrors, md5s=md5s))
     monkeypatch.setenv("REPDIAG_CACHE", str(tmp_path))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield server
@@ -134,7 +139,7 @@ def mirror(tmp_path, monkeypatch):
 def test_a_failed_download_leaves_nothing_broken(mirror, tmp_path, monkeypatch, fault, message):
     mirror.fault = fault
     with monkeypatch.context() as patch:
-        patch.setattr(download, "TIMEOUT_SECONDS", 0.1 if fault == "silent" else 30)
+        patch.setattr("repdiag.tasks.relational.idx.TIMEOUT_SECONDS", 0.1 if fault == "silent" else 30)
         with pytest.raises(InputError, match=message):
             load_digits("mnist", None, CPU)
     assert list((tmp_path / "mnist").glob("*.gz*")) == []

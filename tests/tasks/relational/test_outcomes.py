@@ -3,7 +3,7 @@ import pytest
 
 import repdiag
 from repdiag.report.run.findings import words_of
-from repdiag.tasks.relational.evaluation import accuracies
+from repdiag.tasks.relational.accuracy import accuracies
 
 
 def test_always_drawing_nine_and_zero_satisfies_the_relation_only():

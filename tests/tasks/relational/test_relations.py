@@ -9,12 +9,12 @@ import repdiag
 from repdiag import InputError
 from repdiag.report.run.findings import words_of
 from repdiag.runs.training.loop import Context, take_step
-from repdiag.tasks.relational import evaluation
+from repdiag.tasks.relational import accuracy
+from repdiag.tasks.relational.accuracy import accuracies
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.display import Display, slots
-from repdiag.tasks.relational.evaluation import accuracies
 from repdiag.tasks.relational.networks import CLASS_WIDTH, on_sphere
-from repdiag.tasks.relational.relations import statements, written
+from repdiag.tasks.relational.pairs import statements, written
 from repdiag.tasks.relational.task import build
 
 CPU = torch.device("cpu")
@@ -137,9 +137,9 @@ class Painter(nn.Module):
 
     def __init__(self, weaver):
         super().__init__()
-        self.weaver, self.display = weaver, Display(">")
+        self.splitter, self.weaver, self.display = nn.Identity(), weaver, Display(">")
 
-    def forward(self, codes):
+    def weave(self, codes):
         digits = (codes[..., :CLASS_WIDTH] @ on_sphere(self.weaver.embedding).T).argmax(dim=-1)
         digits[:, 0] += digits[:, 0] == digits[:, 1]
         images = torch.zeros(digits.numel(), 1, 28, 28)
@@ -148,10 +148,20 @@ class Painter(nn.Module):
 
 
 def test_a_planted_failure_outside_the_relation_is_found(tiny_options):
+    trial = build(Config.parse(tiny_options), CPU).trial()
+    trial.pipeline, trial.auditor = Painter(trial.pipeline.weaver), Counter()
+    assert accuracy._outside(trial, 0) == {(x, y): float(x != y) for x in range(10) for y in range(x, 10)}
 
-    task = build(Config.parse(tiny_options), CPU)
-    trial = evaluation.Trial(task.config, task.split, Painter(task.pipeline.weaver), None, Counter(), None)
-    assert evaluation._outside(trial) == {(x, y): float(x != y) for x in range(10) for y in range(x, 10)}
+
+@torch.no_grad()
+def test_a_trial_reads_each_output_once_and_as_the_readers_do(tiny_options):
+    trial, drawn = build(Config.parse(tiny_options), CPU).trial(), []
+    outputs = trial.pipeline.splitter(trial.codes.flatten(0, 1))
+    expected = [reader(trial.pipeline.weave(outputs)) for reader in (trial.judge, trial.auditor)]
+    trial.pipeline.display.register_forward_hook(lambda _, inputs, displays: drawn.append(len(displays)))
+    trial.logits(outputs[::2], trial.judge, trial.auditor)
+    torch.testing.assert_close(trial.logits(outputs, trial.judge, trial.auditor), expected)
+    assert sum(drawn) == len(outputs)
 
 
 def test_the_map_and_the_outcome_agree_on_pairs_outside(tiny_run):

@@ -13,8 +13,7 @@ from torch.utils._pytree import tree_leaves
 from repdiag.runs.training.loop import Context, run_stage, take_step
 from repdiag.tasks.relational import readers, teachers
 from repdiag.tasks.relational.config import Config
-from repdiag.tasks.relational.data import load_digits
-from repdiag.tasks.relational.imaging import blur
+from repdiag.tasks.relational.data import blur, load_digits
 from repdiag.tasks.relational.networks import CLASS_WIDTH, Auditor, Judge, Splitter, Weaver, on_sphere
 from repdiag.tasks.relational.task import Relational, build
 

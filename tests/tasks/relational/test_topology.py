@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
@@ -45,8 +47,7 @@ def test_pieces_minus_holes_is_the_euler_number():
 
 
 def test_a_form_is_usual_if_it_is_half_as_common_as_the_commonest():
-    found = [(1, 0)] * 6 + [(1, 1)] * 3 + [(2, 0)] * 2 + [(2, 0)]
-    assert topology.usual_forms(found, [2] * 11 + [5]) == {2: [(1, 0), (1, 1)], 5: [(2, 0)]}
+    assert topology.usual_forms(Counter({(1, 1): 3, (1, 0): 6, (2, 0): 2})) == [(1, 0), (1, 1)]
 
 
 def test_real_digits_match_and_blots_or_broken_digits_do_not():
