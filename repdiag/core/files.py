@@ -105,6 +105,8 @@ def decode(raw: bytes, path: str | Path) -> str:
 
 def json_ready(value: Any) -> Any:
     """`value` in the types of strict JSON: arrays become lists, and NaN and infinity become None."""
+    if value is None or type(value) in (str, int, bool):  # most values are, so this is asked first
+        return value
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):

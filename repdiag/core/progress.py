@@ -4,14 +4,15 @@ import contextlib
 import contextvars
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
-
-from tqdm.auto import tqdm
+from typing import TYPE_CHECKING, TypeVar
 
 from repdiag.core.context import setting
 
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
 _SHOWN = contextvars.ContextVar("progress_shown", default=True)
-_WORK: contextvars.ContextVar[tqdm | None] = contextvars.ContextVar("work", default=None)
+_WORK: contextvars.ContextVar["tqdm | None"] = contextvars.ContextVar("work", default=None)
 _LONG = 2.0  # seconds of work before its line is shown
 
 T = TypeVar("T")
@@ -22,7 +23,9 @@ def showing_progress(shown: bool) -> contextlib.AbstractContextManager[bool]:
     return setting(_SHOWN, shown)
 
 
-def progress_bar(name: str, total: int, done: int = 0, unit: str = "step") -> tqdm:
+def progress_bar(name: str, total: int, done: int = 0, unit: str = "step") -> "tqdm":
+    from tqdm.auto import tqdm
+
     interval = 0.2 if _is_live() else 30  # a log file gets an occasional line, not a flood
     return tqdm(
         desc=name,
@@ -50,6 +53,8 @@ def working(name: str) -> Iterator[None]:
         finally:
             bar.desc = outer
     elif _SHOWN.get() and _is_live():
+        from tqdm.auto import tqdm
+
         with tqdm(desc=name, unit=" steps", delay=_LONG, leave=False, miniters=1) as bar, setting(_WORK, bar):
             yield
     else:

@@ -1,9 +1,9 @@
 """run.json: what a run is, how far it got, and the checksum of each of its files."""
 
+import functools
 import hashlib
 import json
 import platform
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,7 +14,7 @@ from repdiag.core.files import read_file
 from repdiag.core.settings import Settings
 from repdiag.core.version import __version__
 from repdiag.runs.evaluation import Plan
-from repdiag.runs.migrations import migrated
+from repdiag.runs.migrations import migrated_manifest
 
 FORMAT = 4
 MANIFEST = "run.json"
@@ -114,7 +114,7 @@ def read_manifest(folder: Path) -> Manifest:
             "Upgrade repdiag."
         )
     try:
-        content = migrated("manifest", content, version)
+        content = migrated_manifest(content, version)
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged. {RESTORE}") from error
     return Manifest.parse(content, f"{path} is damaged")
@@ -130,8 +130,9 @@ def read_listed(folder: Path, manifest: Manifest, name: str) -> bytes:
     return content
 
 
+@functools.cache
 def package_versions() -> dict[str, str]:
-    packages = ("torch", "numpy", "scipy", "scikit-learn")
-    return {"repdiag": __version__, "python": platform.python_version()} | {
-        name: metadata.version(name) for name in packages
-    }
+    from importlib import metadata
+
+    versions = {name: metadata.version(name) for name in ("torch", "numpy", "scipy", "scikit-learn")}
+    return {"repdiag": __version__, "python": platform.python_version()} | versions

@@ -1,31 +1,37 @@
-"""Older run formats, read as today's. A finished run's files are never rewritten."""
+"""Older run formats, read as today's. Where a format only added something with a default, it needs no step.
 
-import copy
-from collections.abc import Callable
+A finished run's files are never rewritten, but for run.json, which then names today's format. So that number
+describes run.json alone, and an evaluation is brought up to date by the keys that it lacks.
+"""
+
 from typing import Any
 
 Content = dict[str, Any]
 
 
-def _name_real_images(note: Content) -> Content:
-    """Format 1 marked the spectra's reference by its name. Only the relational task had one."""
-    return note | {"real_images": "real digits" if "real digits" in note["images"] else None}
-
-
-def _describe_tracked_steps(manifest: Content) -> Content:
-    """Format 2 kept one hash of a tracked step's weights, and had another name for `restarted_after`."""
-    manifest = copy.deepcopy(manifest)
-    for snapshot in manifest.get("snapshots", ()):
-        tracked = snapshot.get("tracked")
-        if tracked is None:
-            continue
-        tracked["restarted_after"] = tracked.pop("seam", None)
-        if tracked["weights"] is not None:
-            tracked["weights"] = {"sample": tracked["weights"]}
+def migrated_manifest(manifest: Content, written_as: int) -> Content:
+    """The content of a run.json, changed in place to today's format."""
+    if written_as <= 2:
+        for snapshot in manifest.get("snapshots", ()):
+            tracked = snapshot.get("tracked")
+            if tracked is not None:
+                tracked["restarted_after"] = tracked.pop("seam", None)
+                if tracked["weights"] is not None:
+                    tracked["weights"] = {"sample": tracked["weights"]}
     return manifest
 
 
-def _keep_sentences(note: Content) -> Content:
+def migrated_evaluation(note: Content) -> Content:
+    """The note of an evaluation, with the keys that later formats have added."""
+    added: Content = {"names": {}, "answers": None}
+    # Format 1 marked the spectra's reference by its name. Only the relational task had one.
+    added["real_images"] = "real digits" if "real digits" in note["images"] else None
+    if "findings" not in note:
+        added["findings"] = _sentences_as_findings(note)
+    return added | note
+
+
+def _sentences_as_findings(note: Content) -> list[Content]:
     """Up to format 3 a run held finished sentences, and estimates by methods that proved wrong."""
     verdict, warnings = note.get("verdict", []), note.get("warnings", [])
     texts = {
@@ -39,21 +45,4 @@ def _keep_sentences(note: Content) -> Content:
         findings.append({"name": "earlier_estimates", "facts": {}})
     for name, sentences in texts.items():
         findings += [{"name": name, "facts": {"text": text}} for text in sentences]
-    return note | {"findings": findings}
-
-
-# What turns a "manifest", or the note of "codes" or an "evaluation", into the next format's.
-# Where a format only added something that has a default, it needs no step.
-_STEPS: list[tuple[int, str, Callable[[Content], Content]]] = [
-    (1, "evaluation", _name_real_images),
-    (2, "manifest", _describe_tracked_steps),
-    (3, "evaluation", _keep_sentences),
-]
-
-
-def migrated(kind: str, content: Content, written_as: int) -> Content:
-    """`content`, which was written in the format `written_as`, as today's format has it."""
-    for version, concerns, step in _STEPS:
-        if version >= written_as and concerns == kind:
-            content = step(content)
-    return content
+    return findings

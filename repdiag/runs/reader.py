@@ -10,7 +10,6 @@ from repdiag.core.errors import InputError, require_choice
 from repdiag.core.files import read_file
 from repdiag.runs import manifest as layout
 from repdiag.runs.evaluation import Evaluation, Plan
-from repdiag.runs.migrations import migrated
 from repdiag.runs.serialization import Arrays, decode_codes, decode_evaluation, unpack_arrays, unpack_tensors
 
 if TYPE_CHECKING:
@@ -94,7 +93,7 @@ class Run:
         step = max(files) if step is None else step
         if step not in files:
             raise InputError(f"{self.path} has no codes at step {step!r}; it has steps {list(self.steps)}.")
-        return self._decode("codes", files[step], decode_codes)
+        return self._decode(files[step], decode_codes)
 
     def state_dict(self, name: str) -> dict[str, "Tensor"]:
         """The final weights and buffers of one network.
@@ -122,7 +121,7 @@ class Run:
 
     def evaluation(self) -> Evaluation:
         """What took the live model to find out: outcomes, findings and exhibits."""
-        return self._decode("evaluation", layout.EVALUATION, decode_evaluation)
+        return self._decode(layout.EVALUATION, decode_evaluation)
 
     def measured(self) -> list[dict[str, Any]]:
         """The measurements that were taken before the run was saved, if any."""
@@ -136,12 +135,10 @@ class Run:
     def _read(self, name: str) -> bytes:
         return layout.read_listed(self.path, self.manifest, name)
 
-    def _decode(self, kind: str, name: str, decode: Callable[[Arrays, Any], T]) -> T:
+    def _decode(self, name: str, decode: Callable[[Arrays, Any], T]) -> T:
         arrays, note = unpack_arrays(self._read(name), self.path / name, layout.RESTORE)
         try:
-            # Declaring a finished run's outcomes writes its run.json again, but not its other files
-            written_as = self.manifest.format if "sentences" not in note else min(self.manifest.format, 3)
-            return decode(arrays, migrated(kind, note, written_as))
+            return decode(arrays, note)
         except (KeyError, TypeError) as error:
             raise InputError(f"{self.path / name} is not laid out as its run format requires.") from error
 

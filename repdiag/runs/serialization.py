@@ -15,6 +15,7 @@ from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError
 from repdiag.core.files import to_json
 from repdiag.runs.evaluation import Answers, Combination, Evaluation, Exhibit, Finding
+from repdiag.runs.migrations import migrated_evaluation
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -172,7 +173,8 @@ def encode_evaluation(evaluation: Evaluation) -> tuple[Arrays, dict[str, Any]]:
 
 
 def decode_evaluation(arrays: Arrays, note: dict[str, Any]) -> Evaluation:
-    """The inverse of `encode_evaluation`."""
+    """The inverse of `encode_evaluation`, whichever format wrote the note."""
+    note = migrated_evaluation(note)
     exhibits = []
     for index, entry in enumerate(note["exhibits"]):
         prefix = f"exhibits/{index}/"
@@ -185,7 +187,7 @@ def decode_evaluation(arrays: Arrays, note: dict[str, Any]) -> Evaluation:
         combinations=[Combination.parse(entry) for entry in note["combinations"]],
         exhibits=exhibits,
         images={name: arrays[f"images/{name}"] for name in note["images"]},
-        real_images=note.get("real_images"),
-        names=note.get("names", {}),
-        answers=Answers(**note["answers"]) if note.get("answers") else None,
+        real_images=note["real_images"],
+        names=note["names"],
+        answers=Answers(**note["answers"]) if note["answers"] else None,
     )

@@ -84,7 +84,8 @@ def train_config(config: RunConfig, folder: Path) -> LoadedRun:
             require_same_config(folder, saved, config.identity())
         if writer.manifest.status != "complete":
             _train(config, device, writer)
-        elif config.reads_files():  # the same options can name other data
+            return LoadedRun(folder)
+        if config.reads_files():  # the same options can name other data
             _build(config, device, writer)  # only for its check of that data
     run = LoadedRun(folder)
     run.verify()

@@ -86,3 +86,10 @@ def test_a_closed_pipe_gives_no_traceback():
     done = subprocess.run([sys.executable, "-m", "repdiag", "--help"], stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_opening_a_run_imports_no_large_library():
+    modules = "repdiag.cli.main, repdiag.runs.writer, repdiag.workflows.load, repdiag.core.progress"
+    program = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert not {"torch", "pandas", "scipy", "matplotlib", "tqdm"} & set(loaded.stdout.split())

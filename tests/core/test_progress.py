@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+from tqdm import tqdm
 
 import repdiag
 from repdiag.core import progress
@@ -18,7 +19,7 @@ def test_only_long_calls_that_someone_watches_show_progress(capsys, monkeypatch,
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     monkeypatch.setattr(progress, "_LONG", long)
-    monkeypatch.setattr(progress, "tqdm", functools.partial(progress.tqdm, mininterval=0))
+    monkeypatch.setattr("tqdm.auto.tqdm", functools.partial(tqdm, mininterval=0))
     left, right, whole = np.random.default_rng(0).normal(size=(3, 60, 2))
     with collecting(), progress.showing_progress(shown):
         repdiag.homomorphism_error([left, right], whole, groups="rows")
