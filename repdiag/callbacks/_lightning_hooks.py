@@ -11,18 +11,13 @@ from repdiag.workflows.tracking.tracker import Tracker
 class LightningHooks:
     """The same for both of Lightning's packages, whose trainers each refuse the other's Callback.
 
-    A checkpoint keeps one `state_dict` for each class of callback. So that several Trackers each keep theirs,
-    `on_save_checkpoint` also saves it under a key of the Tracker's own, and that is what a resume reads.
+    Lightning keeps one state for each class of callback, so the Trackers' go under keys of their own.
     """
-
-    state_key: Any  # Lightning's name for the class
 
     def __init__(self, tracker: Tracker, *, every: int | None = None) -> None:
         self._schedule = Schedule(tracker, every)
         self.tracker = tracker
-        self.every = every
         self._loaded_states: dict[str, Any] = {}
-        self._trainer_loads_next = False
         self._has_begun = False
 
     def setup(self, trainer: Any, module: nn.Module, stage: str) -> None:
@@ -34,21 +29,9 @@ class LightningHooks:
 
     def on_load_checkpoint(self, trainer: Any, module: nn.Module, checkpoint: dict[str, Any]) -> None:
         self._loaded_states = checkpoint.get(STATE_KEY, {})
-        self._trainer_loads_next = self.state_key in checkpoint["callbacks"]
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Restore the Tracker by hand, as its own `load_state_dict` does.
-
-        Args:
-            state_dict: from `state_dict`.
-        """
-        if self._trainer_loads_next:
-            # It counts only if training begins, and if the checkpoint is of run format 2, with no other.
-            self._loaded_states = self._loaded_states or {STATE_KEY: state_dict}
-            self._trainer_loads_next = False
-        else:
-            self._loaded_states = {}
-            self._schedule.load_state(state_dict)
+        state_of_format_2 = checkpoint.get("callbacks", {}).get(type(self).__qualname__)
+        if state_of_format_2 and not self._loaded_states:
+            self._loaded_states = {STATE_KEY: state_of_format_2}
 
     def on_train_start(self, trainer: Any, module: nn.Module) -> None:
         self._begin(trainer, module, will_train=True)
@@ -70,7 +53,7 @@ class LightningHooks:
 
     def _begin(self, trainer: Any, module: nn.Module, *, will_train: bool) -> None:
         step, log = trainer.global_step, _log_to(trainer)
-        self._schedule.begin(module, step, self._loaded_states, log, will_train=will_train)
+        self._schedule.begin(module, step, self._loaded_states, log, will_train)
         self._has_begun = True
 
 

@@ -1,8 +1,5 @@
 """A Tracker's callback for the Trainer of `pytorch_lightning`."""
 
-import functools
-from typing import Any
-
 from pytorch_lightning import Callback
 
 from repdiag.callbacks._lightning_hooks import LightningHooks
@@ -27,13 +24,3 @@ class TrackerCallback(LightningHooks, Callback):
         >>> from repdiag.callbacks.pytorch_lightning import TrackerCallback
         >>> callbacks = [TrackerCallback(tracker, every=100)]  # for Trainer(callbacks=callbacks)
     """
-
-    # Lightning refuses two callbacks of a class that overrides this, lest they share one state. These do not.
-    @functools.wraps(Callback.state_dict, assigned=())
-    def state_dict(self) -> dict[str, Any]:
-        """The Tracker's state, for saving by hand. The trainer's checkpoints hold it without that.
-
-        Returns:
-            What `Tracker.state_dict` gives.
-        """
-        return self.tracker.state_dict()

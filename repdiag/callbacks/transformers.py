@@ -38,7 +38,6 @@ class TrackerCallback(_TrainerCallback):
         self._schedule = Schedule(tracker, every)
         self.tracker = tracker
         self.trainer = trainer
-        self.every = every
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         step, log = state.global_step, self._log_to(state, control)
@@ -47,7 +46,7 @@ class TrackerCallback(_TrainerCallback):
             self._schedule.begin_again(step, log)
         else:
             saved, will_train = state.stateful_callbacks, step < state.max_steps
-            self._schedule.begin(self.trainer.model, step, saved, log, will_train=will_train)
+            self._schedule.begin(self.trainer.model, step, saved, log, will_train)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         log = self._log_to(state, control)

@@ -92,6 +92,11 @@ def attempt(measurement: Callable[[], T]) -> tuple[T | None, tuple[str, ...]]:
     return result, tuple(getattr(result, "warnings", ()))
 
 
+def reason_for(error: Exception) -> str:
+    """An error as a sentence. Only an InputError's message is sure to say what kind of thing went wrong."""
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence with the known names nearest to `name`, or with some of them all if none is near."""
     names = [str(item) for item in known]

@@ -1,4 +1,4 @@
-"""The steps of a tracked run, stored so that adding one costs the same however many there are.
+"""The steps of a tracked run, stored so that adding one writes the same amount however many there are.
 
 Until the run is finished, run.json does not list them. Each record appends one line to a journal instead,
 which says what steps go and what steps come. A change is made in three moves:
@@ -12,10 +12,9 @@ Finishing lists the steps in run.json, and deletes the journal.
 """
 
 import contextlib
-import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ from repdiag.core.settings import Settings
 from repdiag.runs import manifest as layout
 from repdiag.runs.evaluation import Evaluation, Plan
 from repdiag.runs.locks import exclusive, require_held
-from repdiag.runs.manifest import CONTROL_STEP, FileName, Manifest, Snapshot
+from repdiag.runs.manifest import FileName, Manifest, Snapshot, codes_file_name
 from repdiag.runs.writer import RunWriter, open_run
 
 _WAITING = ".repdiag-waiting"
@@ -37,155 +36,142 @@ class Change(Settings):
     plan: Plan
     data_fingerprint: str
     dropped: tuple[int, ...]  # steps
-    added: tuple[Snapshot, ...]  # none is at a lower step than one that stays, but for the control
+    added: tuple[Snapshot, ...]
     files: dict[FileName, str]  # the SHA-256 of each added file
 
 
-class Contents:
-    """What a tracked run holds: its run.json, with the journal's changes applied.
+class Journal:
+    """A tracked run's folder. It remembers what that holds, and reads it again only if another wrote.
+
+    The folder is locked only inside `held`, so nothing stays locked when a notebook's cell is stopped.
 
     Attributes:
-        manifest: run.json as it is on disk.
-        steps: the recorded steps, in rising order.
-        control: the untrained control, if it is no step of the training.
-        last_change: the journal's last line, if it has any.
+        manifest: run.json as it is on disk, or as it will be. None before there is a run.
+        snapshots: each file of codes by its step, with an untrained control that is no step of the training.
+        steps: what the Tracker noted at each step, in rising order.
+        plan, setup: of the latest record.
     """
 
-    def __init__(self, manifest: Manifest) -> None:
-        self.manifest = manifest
-        self.plan = manifest.plan
-        self.data_fingerprint = manifest.data_fingerprint
-        self.files = dict(manifest.files)
-        self.steps: dict[int, Snapshot] = {}
-        self.control: Snapshot | None = None
-        self.last_change: Change | None = None
-        self.obsolete_files: list[str] = []  # those that the last change left without a step
-        for snapshot in sorted(manifest.snapshots, key=lambda snapshot: snapshot.step):
-            self._add(snapshot)
+    def __init__(self, folder: Path, config: Mapping[str, Any]) -> None:
+        self.folder, self.config = folder, config
+        self._path = folder / layout.JOURNAL
+        self.read_again()
 
     @property
     def is_finished(self) -> bool:
-        return self.manifest.status == "complete"
-
-    @property
-    def last_step(self) -> int | None:
-        return next(reversed(self.steps), None)
-
-    def checksum(self, step: int) -> str:
-        return self.files[self.steps[step].file]
+        return self.manifest is not None and self.manifest.status == "complete"
 
     def checksums(self) -> dict[int, str]:
-        return {step: self.checksum(step) for step in self.steps}
+        return {step: self._files[self.snapshots[step].file] for step in self.steps}
 
-    def apply(self, change: Change) -> None:
-        self.obsolete_files = []
-        for step in change.dropped:
-            name = self._remove(step).file
-            del self.files[name]
-            if name not in change.files:
-                self.obsolete_files.append(name)
-        for snapshot in change.added:
-            self._add(snapshot)
-        self.files.update(change.files)
-        self.plan = change.plan
-        self.data_fingerprint = change.data_fingerprint
-        self.last_change = change
+    def checksums_at(self, step: int) -> list[str]:
+        """Those of all the codes that the run's training has recorded at `step`, the latest last."""
+        if step not in self.steps:
+            return []
+        return [*self.steps[step].replaced, self._files[self.snapshots[step].file]]
 
-    def as_manifest(self) -> Manifest:
-        """The run.json that lists all of this."""
-        snapshots = list(self.steps.values())
-        if self.control is not None:
-            snapshots.insert(0, self.control)
-        fields = {
-            "plan": self.plan,
-            "data_fingerprint": self.data_fingerprint,
-            "snapshots": tuple(snapshots),
-            "files": dict(sorted(self.files.items())),
-        }
-        return self.manifest.model_copy(update=fields)
+    def read(self, step: int) -> bytes:
+        """The file of a step's codes, checked against its checksum."""
+        return layout.read_listed(self.folder, self._listing(), self.snapshots[step].file)
 
-    def _add(self, snapshot: Snapshot) -> None:
-        if snapshot.step == CONTROL_STEP:
-            self.control = snapshot
-        else:
-            self.steps[snapshot.step] = snapshot
-
-    def _remove(self, step: int) -> Snapshot:
-        if step == CONTROL_STEP and self.control is not None:
-            control, self.control = self.control, None
-            return control
-        return self.steps.pop(step)
-
-
-class Journal:
-    """Writes a tracked run. It remembers the run's contents, and reads them again only if another wrote.
-
-    The folder is locked only inside `held`, so nothing stays locked when a notebook's cell is stopped.
-    """
-
-    contents: Contents  # up to date inside `held`
-
-    def __init__(self, folder: Path, config: Mapping[str, Any]) -> None:
-        self.folder = folder
-        self.config = config
-        self._path = folder / layout.JOURNAL
-        self._length = 0  # of the journal's whole lines, in bytes
-        self._stamp_when_left: object = None
+    def read_again(self) -> None:
+        """Bring the attributes up to date. It takes no lock, and changes nothing on disk."""
+        self._replay(layout.read_manifest(self.folder) if layout.is_run(self.folder) else None)
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[bool]:
-        """Lock the folder and bring `contents` up to date. Yields whether they had to be read from disk."""
+    def held(self) -> Iterator[None]:
+        """Lock the folder for writing, and bring the attributes up to date."""
         # Forgotten until the block ends well: after an error, only the disk knows what happened.
         stamp, self._stamp_when_left = self._stamp_when_left, None
-        if stamp is not None and layout.is_run(self.folder):
+        if stamp == self._stamp():
             with exclusive(self.folder, tidy=False):
                 if stamp == self._stamp():
-                    yield False
+                    yield
                     self._stamp_when_left = self._stamp()
                     return
         with open_run(self.folder, self.config, shared=True) as writer:
-            self.contents, self._length = _replay(self.folder, writer.manifest)
+            self._replay(writer.manifest)
             self._settle_files()
             with writing_to(self.folder):
                 for path in self.folder.glob(f".*{_WAITING}"):  # of a change that was never made
                     path.unlink()
-            yield True
-            self._stamp_when_left = self._stamp()
+            yield
+            self._stamp_when_left = self._stamp() or None
 
-    def read(self, snapshot: Snapshot) -> bytes:
-        """The file of a step or of the control, checked against its checksum."""
-        return layout.read_listed(self.folder, self.contents.as_manifest(), snapshot.file)
-
-    def commit(self, change: Change, files: Mapping[str, bytes]) -> None:
-        """Make `change`, whole or not at all. `files` holds the content of each file that it adds."""
-        self._mark_as_training(change)
-        for name, content in files.items():
-            write_file(self._waiting(name, change.files[name]), content)
+    def commit(
+        self, plan: Plan, setup: str, kept: Collection[int], added: list[tuple[Snapshot, bytes]]
+    ) -> None:
+        """Drop all but the `kept` steps, and add these files of codes, whole or not at all."""
+        change = Change(
+            plan=plan,
+            data_fingerprint=setup,
+            dropped=tuple(sorted(self.snapshots.keys() - kept)),
+            added=tuple(snapshot for snapshot, _ in added),
+            files={snapshot.file: layout.checksum_of(content) for snapshot, content in added},
+        )
+        # run.json must say that the folder is an unfinished run, in a format that may have a journal
+        assert self.manifest is not None
+        if self.manifest.plan is None:
+            self.update_manifest(plan=plan, data_fingerprint=setup)
+        elif self.manifest.format != layout.FORMAT or self.manifest.status != "training":
+            self.update_manifest(status="training", error=None)
+        for snapshot, content in added:
+            write_file(self._waiting(snapshot.file, change), content)
         self._append(to_json(change.model_dump(mode="json"), indent=None).encode())
-        self.contents.apply(change)
+        self._apply(change)
         self._settle_files()
 
-    def finish(self, plan: Plan, evaluation: Evaluation, history: list[dict[str, float]]) -> None:
-        """Complete the run, with its steps listed in run.json."""
-        manifest = self.contents.as_manifest().model_copy(update={"plan": plan})
-        writer = RunWriter(self.folder, manifest)
-        writer.finish(evaluation, history)
-        self.contents = Contents(writer.manifest)
+    def finish(self, plan: Plan, evaluation: Evaluation) -> None:
+        """Complete the run, with its steps listed in run.json and their figures as its history."""
+        writer = RunWriter(self.folder, self._listing().model_copy(update={"plan": plan}))
+        writer.finish(evaluation, [{"step": step, **tracked.figures} for step, tracked in self.steps.items()])
+        self._replay(writer.manifest)
         self._settle_files()
 
     def update_manifest(self, **changes: Any) -> None:
         """Change fields of run.json, other than its list of steps."""
-        writer = RunWriter(self.folder, self.contents.manifest)
+        assert self.manifest is not None
+        writer = RunWriter(self.folder, self.manifest)
         writer.update(**changes)
-        self.contents.manifest = writer.manifest
+        self.manifest = writer.manifest
 
-    def _mark_as_training(self, change: Change) -> None:
-        """run.json must say that the folder is an unfinished run, in a format that may have a journal."""
-        manifest = self.contents.manifest
-        if manifest.plan is None:
-            self.update_manifest(plan=change.plan, data_fingerprint=change.data_fingerprint)
-        elif manifest.format != layout.FORMAT or manifest.status != "training":
-            self.update_manifest(status="training", error=None)
+    def _listing(self) -> Manifest:
+        """The run.json that lists every file."""
+        assert self.manifest is not None
+        snapshots = tuple(self.snapshots[step] for step in sorted(self.snapshots))
+        listed = {"snapshots": snapshots, "files": dict(sorted(self._files.items()))}
+        return self.manifest.model_copy(update=listed | {"data_fingerprint": self.setup})
+
+    def _replay(self, manifest: Manifest | None) -> None:
+        """Begin with what run.json lists, and apply the journal's whole lines."""
+        self.manifest = manifest
+        listed = manifest or Manifest(config={}, versions={})
+        self.plan, self.setup, self._files = listed.plan, listed.data_fingerprint, dict(listed.files)
+        self.snapshots = {item.step: item for item in sorted(listed.snapshots, key=lambda item: item.step)}
+        self.steps = {step: item.tracked for step, item in self.snapshots.items() if item.tracked}
+        self._last_change: Change | None = None
+        self._stamp_when_left: object = None
+        self._length = 0  # of the whole lines, in bytes
+        if manifest is None or self.is_finished or not os.path.lexists(self._path):
+            return
+        *lines, _unfinished_line = read_file(self._path).split(b"\n")
+        for number, line in enumerate(lines, start=1):
+            try:
+                self._apply(Change.parse(json.loads(line)))
+            except (ValueError, KeyError) as error:
+                raise InputError(f"Line {number} of {self._path} is damaged. {layout.RESTORE}") from error
+            self._length += len(line) + 1
+
+    def _apply(self, change: Change) -> None:
+        for step in change.dropped:
+            del self._files[self.snapshots.pop(step).file]
+            self.steps.pop(step, None)
+        for snapshot in change.added:
+            self.snapshots[snapshot.step] = snapshot
+            if snapshot.tracked is not None:
+                self.steps[snapshot.step] = snapshot.tracked
+        self._files.update(change.files)
+        self.plan, self.setup, self._last_change = change.plan, change.data_fingerprint, change
 
     def _append(self, line: bytes) -> None:
         require_held(self.folder)
@@ -204,53 +190,22 @@ class Journal:
 
     def _settle_files(self) -> None:
         """Make the files agree with the last change. It can be repeated."""
-        change = self.contents.last_change
+        change = self._last_change
         with writing_to(self.folder):
-            if self.contents.is_finished and self._path.exists():
+            if self.is_finished and self._path.exists():
                 self._path.unlink()
             if change is None:
                 return
-            for name, checksum in change.files.items():
+            for name in change.files:
                 with contextlib.suppress(FileNotFoundError):
-                    os.replace(self._waiting(name, checksum), self.folder / name)
-            for name in self.contents.obsolete_files:
-                (self.folder / name).unlink(missing_ok=True)
+                    os.replace(self._waiting(name, change), self.folder / name)
+            for step in set(change.dropped).difference(self.snapshots):
+                (self.folder / codes_file_name(change.plan.he.composition, step)).unlink(missing_ok=True)
 
-    def _waiting(self, name: str, checksum: str) -> Path:
-        return self.folder / f".{name}.{checksum[:16]}{_WAITING}"
+    def _waiting(self, name: str, change: Change) -> Path:
+        return self.folder / f".{name}.{change.files[name][:16]}{_WAITING}"
 
-    def _stamp(self) -> object:
+    def _stamp(self) -> list[tuple[int, int, int]]:
         """A value that changes whenever run.json or the journal is written."""
-        stamps = []
-        for path in (self.folder / layout.MANIFEST, self._path):
-            if path.exists():
-                status = path.lstat()
-                stamps.append((status.st_ino, status.st_size, status.st_mtime_ns))
-        return stamps
-
-
-def checksum_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def read_contents(folder: Path) -> Contents | None:
-    """What the run in `folder` holds, or None if there is none. It takes no lock, and changes nothing."""
-    if not layout.is_run(folder):
-        return None
-    contents, _ = _replay(folder, layout.read_manifest(folder))
-    return contents
-
-
-def _replay(folder: Path, manifest: Manifest) -> tuple[Contents, int]:
-    """The run's contents, and how many bytes of the journal are whole lines."""
-    contents = Contents(manifest)
-    path = folder / layout.JOURNAL
-    if contents.is_finished or not os.path.lexists(path):
-        return contents, 0
-    *lines, _unfinished_line = read_file(path).split(b"\n")
-    for number, line in enumerate(lines, start=1):
-        try:
-            contents.apply(Change.parse(json.loads(line)))
-        except (ValueError, KeyError) as error:
-            raise InputError(f"Line {number} of {path} is damaged. {layout.RESTORE}") from error
-    return contents, sum(len(line) + 1 for line in lines)
+        statuses = [path.lstat() for path in (self.folder / layout.MANIFEST, self._path) if path.exists()]
+        return [(status.st_ino, status.st_size, status.st_mtime_ns) for status in statuses]

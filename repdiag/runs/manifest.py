@@ -4,17 +4,18 @@ import functools
 import hashlib
 import json
 import platform
+import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import StringConstraints
+from pydantic import BeforeValidator, StringConstraints
 
 from repdiag.core.errors import InputError
 from repdiag.core.files import read_file
 from repdiag.core.settings import Settings
 from repdiag.core.version import __version__
 from repdiag.runs.evaluation import Plan
-from repdiag.runs.migrations import migrated_manifest
+from repdiag.runs.migrations import migrated_manifest, migrated_weights
 
 FORMAT = 4
 MANIFEST = "run.json"
@@ -32,22 +33,15 @@ RESTORE = "Restore it from a copy, or train again into an empty folder."
 # No separators, so that a manifest cannot name a file outside its folder.
 FileName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
 
-
-class Weights(Settings):
-    """Hashes of a model's weights, which show whether it was trained between two moments."""
-
-    sample: str  # of a few values of each parameter. Format 2 has no other.
-    exact: str | None = None  # of all the parameters
-    types: str | None = None  # of their float types
-    rounded: tuple[str, ...] = ()  # of all the parameters as bfloat16, and as float16
-    buffers: str | None = None  # of the saved buffers, such as batch norm's statistics
+# Hashes of a model's weights, which show whether it was trained between two moments. Empty if not known.
+Weights = Annotated[tuple[str, ...], BeforeValidator(migrated_weights)]
 
 
 class Tracked(Settings):
     """What a Tracker noted at one step."""
 
     figures: dict[str, float]
-    weights: Weights | None
+    weights: Weights
     warnings: tuple[str, ...] = ()
     # The step before this one, if a restart lies between them and nothing shows them to be of one training
     restarted_after: int | None = None
@@ -63,6 +57,11 @@ class Snapshot(Settings):
     untrained: bool
     file: FileName
     tracked: Tracked | None = None
+
+    @classmethod
+    def at(cls, composition: str, step: int, untrained: bool, tracked: Tracked | None = None) -> Self:
+        file = codes_file_name(composition, step)
+        return cls(composition=composition, step=step, untrained=untrained, file=file, tracked=tracked)
 
 
 class Order(Settings):
@@ -125,9 +124,21 @@ def read_listed(folder: Path, manifest: Manifest, name: str) -> bytes:
     if name not in manifest.files:
         raise InputError(f"{folder / MANIFEST} does not list {name}. {RESTORE}")
     content = read_file(folder / name)
-    if hashlib.sha256(content).hexdigest() != manifest.files[name]:
+    if checksum_of(content) != manifest.files[name]:
         raise InputError(f"{folder / name} is truncated or was altered. {RESTORE}")
     return content
+
+
+def checksum_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def codes_file_name(composition: str, step: int) -> str:
+    return f"codes-{slug(composition)}-{step:06d}.safetensors"
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "_", name)[:60]
 
 
 @functools.cache

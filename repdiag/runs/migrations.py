@@ -16,9 +16,14 @@ def migrated_manifest(manifest: Content, written_as: int) -> Content:
             tracked = snapshot.get("tracked")
             if tracked is not None:
                 tracked["restarted_after"] = tracked.pop("seam", None)
-                if tracked["weights"] is not None:
-                    tracked["weights"] = {"sample": tracked["weights"]}
     return manifest
+
+
+def migrated_weights(stored: Any) -> Any:
+    """The hashes of a step or of a checkpoint. Format 3 had today's among others, and format 2 had none."""
+    if isinstance(stored, dict):
+        return stored.get("rounded", ())
+    return () if isinstance(stored, str | None) else stored
 
 
 def migrated_evaluation(note: Content) -> Content:

@@ -125,6 +125,10 @@ def encode_codes(codes: Codes) -> tuple[Arrays, dict[str, Any]]:
     return arrays, note
 
 
+def pack_codes(codes: Codes) -> bytes:
+    return pack_arrays(*encode_codes(codes))
+
+
 def decode_codes(arrays: Arrays, note: dict[str, Any]) -> Codes:
     """The inverse of `encode_codes`."""
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import hashlib
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +20,7 @@ from repdiag.runs.serialization import (
     encode_codes,
     encode_evaluation,
     pack_arrays,
+    pack_codes,
     pack_tensors,
 )
 
@@ -49,10 +49,9 @@ class RunWriter:
 
     def add_codes(self, composition: str, step: int, codes: Codes, *, untrained: bool) -> None:
         """Save one composition's codes at `step`, in place of any that it had there."""
-        name = codes_file_name(composition, step)
-        others = [snapshot for snapshot in self.manifest.snapshots if snapshot.file != name]
-        new = Snapshot(composition=composition, step=step, untrained=untrained, file=name)
-        self.update(files=self._add({name: pack_arrays(*encode_codes(codes))}), snapshots=(*others, new))
+        new = Snapshot.at(composition, step, untrained)
+        others = [snapshot for snapshot in self.manifest.snapshots if snapshot.file != new.file]
+        self.update(files=self._add({new.file: pack_codes(codes)}), snapshots=(*others, new))
 
     def finish(
         self,
@@ -64,7 +63,7 @@ class RunWriter:
         """Save the last files, and mark the run as complete."""
         names, contents = {}, {}
         for name, network in (networks or {}).items():
-            names[name] = f"weights-{_slug(name)}.safetensors"
+            names[name] = f"weights-{layout.slug(name)}.safetensors"
             contents[names[name]] = pack_tensors(network.state_dict())
         contents[layout.EVALUATION] = pack_arrays(*encode_evaluation(evaluation))
         if measured:
@@ -80,7 +79,7 @@ class RunWriter:
         checksums = dict(self.manifest.files)
         for name, content in contents.items():
             write_file(self.folder / name, content)
-            checksums[name] = hashlib.sha256(content).hexdigest()
+            checksums[name] = layout.checksum_of(content)
         return checksums
 
 
@@ -228,11 +227,3 @@ def _fingerprints(options: Any, plan: Plan, snapshots: list[Codes], outcomes: An
     earlier = digest.hexdigest()[:16]
     digest.update(b"".join([*answers, str(plan.seed).encode()]))
     return digest.hexdigest()[:16], earlier
-
-
-def codes_file_name(composition: str, step: int) -> str:
-    return f"codes-{_slug(composition)}-{step:06d}.safetensors"
-
-
-def _slug(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_]+", "_", name)[:60]

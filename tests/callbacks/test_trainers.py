@@ -295,36 +295,18 @@ def test_a_retry_with_smaller_batches_counts_again_and_keeps_the_untrained_contr
     assert_ends_on(run, training.model)
 
 
-@pytest.mark.parametrize("package", ["lightning.pytorch", "pytorch_lightning"])
-def test_lightnings_callback_is_saved_and_restored_by_hand_also_beside_another(tmp_path, package):
-    callback = importlib.import_module(f"repdiag.callbacks.{package.partition('.')[0]}").TrackerCallback
-    model = Net()
-    tracker, other = at_sites(model, tmp_path, "12")
-    hooks = [callback(tracker), callback(other)]
-    importlib.import_module(package).Trainer(callbacks=list(hooks), logger=False, **QUIET)
-    tracker.record(0)
-    state = hooks[0].state_dict()
-    assert state == tracker.state_dict() != hooks[1].state_dict()
-    model.body[0].bias.data += 1
-    tracker.record(1)
-    tracker.record(4)
-    hooks[0].load_state_dict(state)
-    tracker.record(2)
-    assert tracker.finish().steps == (0, 2)
-
-
 def test_a_state_restored_by_hand_lasts_into_the_next_fit(tmp_path):
     from repdiag.callbacks.lightning import TrackerCallback
 
     first = Lightning(tmp_path)
     first.train([track(first.model, tmp_path / "run")])
-    content = torch.load(first.checkpoint(2))["callbacks"]["TrackerCallback"]
+    content = next(iter(torch.load(first.checkpoint(2))["repdiag.Tracker"].values()))
     checkpoint = torch.load(first.checkpoint(4))
-    del checkpoint["callbacks"]
+    del checkpoint["repdiag.Tracker"]
     torch.save(checkpoint, first.checkpoint(4))
     second = Lightning(tmp_path)
     hook = TrackerCallback(track(second.model, tmp_path / "run"), every=9)
-    hook.load_state_dict(content | {"snapshots": {"0": content["snapshots"]["0"]}, "weights": None})
+    hook.tracker.load_state_dict(content | {"snapshots": {"0": content["snapshots"]["0"]}, "weights": None})
     second.train([], steps=5, resume=4, others=[hook])
     assert hook.tracker.finish().steps == (0, 4, 5)  # without the state, step 2 would stay
 

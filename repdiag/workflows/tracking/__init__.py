@@ -1,1 +1,6 @@
-"""`Tracker`: a run folder from a user's own training loop. Its rules for time are in `timeline`."""
+"""Tracking a user's own training.
+
+`tracker` is the public class. It takes each step's codes with `measuring`, apart from the training
+(`isolation`), and `timeline` decides which steps the folder keeps. `answers` reads the final model's answers.
+`schedule` drives a Tracker from a trainer's events.
+"""

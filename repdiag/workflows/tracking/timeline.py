@@ -1,119 +1,120 @@
-"""A Tracker's rules for time: what a step is, when one is dropped, and what `finish` guarantees.
+"""Which steps a Tracker's folder keeps. The rule of time is:
 
-1. A step is a whole number that names the model at one moment of a training. Steps do not fall.
-2. Recording a step again replaces it. A record is written whole or not at all.
-3. Steps are dropped only when training goes on from an earlier one, and only a record shows that it does:
-   the first of a new Tracker, or the first after a checkpoint's state was loaded. It drops the steps from
-   its own on, and any that the checkpoint did not have. Loading a state drops nothing. Nor does recording
-   the checkpoint's own weights after the last step, as one does to end on the best model.
-4. Without a state, the earlier steps are kept. If nothing shows that they are of this training, the run
-   says so.
-5. Step 0 is the untrained control, if the weights are those that the Tracker was made with and no other
-   control is given. If the same training records a trained step 0 over it, it is kept as the control.
-6. `finish` drops nothing. The run ends at its last recorded step, and says so if the model has changed since.
-7. A finished run is never changed. Recording the same codes again passes, and other codes are refused.
-8. A folder belongs to one training. A Tracker stops writing once something else has written steps there.
+Recording a step drops that step and all later ones. The first record after a checkpoint's state was loaded
+also drops the steps that the checkpoint did not have, unless the model has not been trained since.
+Nothing else drops a step, and a finished run never changes.
 
-`schedule` turns a trainer's events into these terms, and `runs.journal` stores the result.
+A step is known by the checksum of its codes. `runs.journal` stores each change, whole or not at all.
 """
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from repdiag.core.errors import InputError, some, warn
+from repdiag.core.settings import Settings
 from repdiag.report.run.findings import words_of
-from repdiag.runs.evaluation import Plan, finding
-from repdiag.runs.journal import Change, Contents, Journal, checksum_of, read_contents
-from repdiag.runs.manifest import CONTROL_STEP, Snapshot, Tracked, Weights, is_run, read_manifest
-from repdiag.runs.writer import codes_file_name, require_same_config
-from repdiag.workflows.tracking.checkpoint import Checkpoint, holds_codes, weights_at
-from repdiag.workflows.tracking.weights import known_to_differ, known_to_match
+from repdiag.runs.evaluation import finding
+from repdiag.runs.journal import Journal
+from repdiag.runs.manifest import CONTROL_STEP, Snapshot, Tracked, Weights, checksum_of
+from repdiag.runs.serialization import pack_codes
+from repdiag.runs.writer import require_same_config
+from repdiag.workflows.tracking.isolation import is_other_rank
+from repdiag.workflows.tracking.measuring import Measured
+from repdiag.workflows.tracking.weights import other_weights, same_weights
+
+_NO_CONTROL = (
+    "The weights changed between making the Tracker and step 0, so the run has no untrained control. "
+    "Record step 0 before training, or pass untrained."
+)
 
 
-@dataclass(frozen=True)
-class Recording:
-    """One step, measured and ready to be written.
+class Checkpoint(Settings):
+    """A Tracker's state: the steps of its training, if it knows of any, and the weights at that moment."""
 
-    Attributes:
-        codes: the content of its file.
-        control: that of the untrained control, if the user gave one and this is a Tracker's first record.
-        setup: a hash of what is measured, and how. Steps compare only if they share it.
-    """
+    snapshots: dict[int, str] | None
+    weights: Weights = ()
 
-    step: int
-    codes: bytes
-    control: bytes | None
-    tracked: Tracked
-    plan: Plan
-    setup: str
+    @classmethod
+    def from_state(cls, state: Any) -> Self:
+        return cls.parse(state, "state must come from a Tracker's state_dict()")
 
 
 class Timeline:
-    """Applies the rules to one Tracker's folder.
+    """Applies the rule of time to one Tracker's folder.
 
     Attributes:
         own_steps: the checksum, by step, of the codes known to be of this training. None until any are.
-        initial_weights: the model's when the Tracker was made.
+        last_step: the latest that was recorded since the Tracker was made, or went back to a checkpoint.
+        is_idle: set while a trainer has only loaded a checkpoint, whose step may then replace nothing.
     """
 
-    def __init__(self, folder: Path, config: Mapping[str, Any], initial_weights: Weights | None) -> None:
+    def __init__(self, folder: Path, config: Mapping[str, Any], initial_weights: Weights) -> None:
         self.folder = folder
         self.journal = Journal(folder, config)
-        self.initial_weights = initial_weights
-        self.own_steps: dict[int, str] | None = None
-        self._checkpoint: Checkpoint | None = None
-        self._is_under_way = False  # whether a step was written since the Tracker was made or went back
-        self._attempted: Change | None = None
-        self._matches_finished: dict[int, bool] = {}  # by step, where a finished run is being repeated
-        if (contents := read_contents(folder)) is not None:
-            self._require_same_run(contents)
+        self.is_idle = False
+        self._initial_weights = initial_weights
+        self._is_other_rank = is_other_rank()
+        self._repeats: dict[int, bool] = {}  # by step, whether this training gave a finished run's codes
+        self.go_back(Checkpoint(snapshots=None))
+        self._require_same_run()
 
     @property
-    def is_finished(self) -> bool:
-        return is_run(self.folder) and read_manifest(self.folder).status == "complete"
+    def is_writer(self) -> bool:
+        """Whether this is rank 0. It is remembered, since the process group may be gone by the end."""
+        self._is_other_rank = self._is_other_rank or is_other_rank()
+        return not self._is_other_rank
 
-    def go_back(self, checkpoint: Checkpoint | None) -> None:
-        """Note that the next record may go on from an earlier step. The folder is not touched (rule 3)."""
-        self._checkpoint = checkpoint
-        self.own_steps = None if checkpoint is None else dict(checkpoint.steps)
-        self._attempted = None
-        self._is_under_way = False
+    def go_back(self, checkpoint: Checkpoint) -> None:
+        """Note that the next record goes on from `checkpoint`. The folder is not touched."""
+        self.own_steps: dict[int, str] | None = checkpoint.snapshots
+        self.last_step: int | None = None
+        self._checkpoint: Checkpoint | None = checkpoint  # None once a record has gone on from it
+        self._attempted: dict[int, str] | None = None  # the steps that the latest write was to leave
 
-    def add(self, recording: Recording, *, was_trained: bool = True) -> None:
-        """Write one step.
+    def lost_steps(self, steps: Mapping[int, str] | None) -> list[int]:
+        """Those of `steps` that the folder lacks, or holds with another training's codes."""
+        steps = steps or {}
+        return sorted(step for step in steps if steps[step] not in self.journal.checksums_at(step))
 
-        was_trained: False if a trainer only loaded this step and stopped, so that it may replace nothing.
-        """
-        checksum = checksum_of(recording.codes)
-        with self._held() as contents:
-            has_reached_step = contents.last_step is not None and contents.last_step >= recording.step
-            if has_reached_step and not was_trained:
+    def add(self, step: int, measured: Measured, weights: Weights) -> None:
+        """Write one step."""
+        codes = pack_codes(measured.codes)
+        warnings: list[str] = []
+        with self.held() as journal:
+            if self.is_idle and step <= max(journal.steps, default=-1):
                 return
-            if contents.is_finished:
-                self._compare_with_finished(recording.step, checksum)
-                return
-            if self._is_under_way:
-                warnings = self._add_next(recording, checksum)
+            if journal.is_finished:
+                self._compare_with_finished(step, checksum_of(codes))
             else:
-                warnings = self._add_first(recording, checksum)
+                warnings = self._write(step, codes, measured, weights)
+            self.own_steps, self._checkpoint = journal.checksums(), None
         warn(warnings)
 
     @contextlib.contextmanager
-    def finishing(self) -> Iterator[Contents]:
-        """Hold the folder while the run is completed, with all its steps (rule 6)."""
-        with self._held() as contents:
-            if not contents.steps:
-                raise InputError("No step has been recorded. Call record(step) before finish.")
-            for step, matches in self._matches_finished.items():
-                if not matches:  # a callback has let the training go on
-                    raise self.finished_otherwise(f"its codes at step {step} are not these")
-            if self._checkpoint is not None and not contents.is_finished:
-                warn(self._lost_steps(self._checkpoint.lost_from(contents)))
-            yield contents
+    def held(self) -> Iterator[Journal]:
+        """Lock the folder, which must still hold this training and no other."""
+        with self.journal.held():
+            self._require_same_run()
+            found = self.journal.checksums()
+            if found == self._attempted:  # also if that write was interrupted just after it took effect
+                self.own_steps, self._checkpoint = found, None
+            elif self._checkpoint is None and found != self.own_steps and not self.journal.is_finished:
+                raise InputError(
+                    f"Something else has changed the run in {self.folder} since this Tracker last "
+                    "wrote to it. Give each training a folder of its own."
+                )
+            yield self.journal
+
+    def check_before_finishing(self) -> None:
+        if not self.journal.steps:
+            raise InputError("No step has been recorded. Call record(step) before finish.")
+        for step, repeats in self._repeats.items():
+            if not repeats:  # a callback has let the training go on
+                raise self.finished_otherwise(f"its codes at step {step} are not these")
+        if not self.journal.is_finished:
+            warn(self._about_lost(self.lost_steps(self.own_steps)))
 
     def finished_otherwise(self, reason: str) -> InputError:
         return InputError(
@@ -121,211 +122,105 @@ class Timeline:
             "Choose another folder, or skip training where tracker.finished is true."
         )
 
-    @contextlib.contextmanager
-    def _held(self) -> Iterator[Contents]:
-        with self.journal.held() as was_read_again:
-            contents = self.journal.contents
-            if was_read_again:
-                self._require_same_run(contents)
-                self._require_no_other_writer(contents)
-            yield contents
-
-    def _require_same_run(self, contents: Contents) -> None:
-        if contents.plan is not None:
-            saved, wanted = contents.manifest.config, dict(self.journal.config)
-            unset = dict.fromkeys([*saved, *wanted])  # so that a key on one side only is a difference
-            require_same_config(self.folder, unset | saved, unset | wanted)
-        if any(snapshot.tracked is None for snapshot in contents.steps.values()):
+    def _require_same_run(self) -> None:
+        manifest = self.journal.manifest
+        if manifest is None or manifest.plan is None:
+            return
+        wanted = dict(self.journal.config)
+        unset = dict.fromkeys(manifest.config | wanted)  # so that a key on one side only is a difference
+        require_same_config(self.folder, unset | manifest.config, unset | wanted)
+        if manifest.snapshots and not self.journal.steps:
             raise InputError(f"{self.folder} holds a run that no Tracker wrote. Choose another folder.")
 
-    def _require_no_other_writer(self, contents: Contents) -> None:
-        """Rule 8. A record that was interrupted just after it took effect is this Tracker's own."""
-        if contents.is_finished:
-            return
-        if self._attempted is not None and contents.last_change == self._attempted:
-            self._take_over(contents)
-        elif self._is_under_way and contents.checksums() != self.own_steps:
-            raise InputError(
-                f"Something else has changed the run in {self.folder} since this Tracker last "
-                "wrote to it. Give each training a folder of its own."
-            )
-
-    def _take_over(self, contents: Contents) -> None:
-        """From here on, every step in the folder counts as this training's."""
-        self.own_steps = contents.checksums()
-        self._checkpoint = None
-        self._attempted = None
-        self._is_under_way = True
-
     def _compare_with_finished(self, step: int, checksum: str) -> None:
-        """Rule 7. A step that the run skipped passes, since a resumed training adds one."""
-        contents = self.journal.contents
-        if step in contents.steps:
-            matches = holds_codes(contents, step, checksum)
-        else:
-            matches = contents.last_step is not None and step < contents.last_step
-        self._matches_finished[step] = matches or self._matches_finished.get(step, False)
-        if not matches:
+        """A step that the run skipped passes, since a resumed training adds one."""
+        recorded = self.journal.checksums_at(step)
+        repeats = checksum in recorded if recorded else step < max(self.journal.steps)
+        self._repeats[step] = repeats or self._repeats.get(step, False)
+        if not repeats:
             raise self.finished_otherwise(f"its codes at step {step} are not these")
-        if not self._is_under_way:
-            self._take_over(contents)
 
-    def _add_next(self, recording: Recording, checksum: str) -> list[str]:
-        """Add to a training that is under way (rule 2), without looking at its earlier steps."""
-        contents = self.journal.contents
-        step = recording.step
-        dropped = list(itertools.takewhile(lambda other: other >= step, reversed(contents.steps)))
-        if len(dropped) < len(contents.steps):
-            self._require_same_setup(recording)
-        warnings = self._write(
-            recording,
-            checksum,
-            dropped=dropped,
-            replaces_own=step in contents.steps,
-            restarted_after=_restarted_after(contents, step),
-        )
-        assert self.own_steps is not None
-        for other in dropped:
-            del self.own_steps[other]
-        self.own_steps[step] = checksum
-        return warnings
-
-    def _add_first(self, recording: Recording, checksum: str) -> list[str]:
-        """Add the step that shows where training goes on from (rules 3 and 4)."""
-        contents = self.journal.contents
-        step = recording.step
-        trusted = self._trusted_steps(recording)
-        kept = {other for other in trusted if other < step}
-        if kept:
-            self._require_same_setup(recording)
-
-        warnings = []
-        restarted_after = _restarted_after(contents, step) if kept else None
-        if self._checkpoint is not None:
-            lost = [other for other in self._checkpoint.lost_from(contents) if other < step]
-            warnings += self._lost_steps(lost)
-        elif kept and not self._continues_from(max(kept), step, checksum):
-            restarted_after = max(kept)
-            warnings += words_of(finding("restarted", before=restarted_after, after=step)).warnings
-
-        dropped = [other for other in contents.steps if other not in kept]
-        is_same_training = bool(trusted) and contents.data_fingerprint == recording.setup
-        if contents.control is not None and (recording.control is not None or not is_same_training):
-            dropped.append(CONTROL_STEP)
-        warnings += self._write(
-            recording,
-            checksum,
-            dropped=dropped,
-            replaces_own=is_same_training and step in trusted,
-            restarted_after=restarted_after,
-        )
-        self._take_over(contents)
-        return warnings
-
-    def _trusted_steps(self, recording: Recording) -> set[int]:
-        """The folder's steps that count as this training's, at a first record."""
-        contents = self.journal.contents
-        checkpoint = self._checkpoint
+    def _steps_of_this_training(self, step: int, checksum: str, weights: Weights) -> list[int]:
+        """The folder's steps that a record of these codes and weights takes for its own training's."""
+        steps, checkpoint = self.journal.steps, self._checkpoint
         if checkpoint is None:
-            return {step for step in contents.steps if step < recording.step}
-        is_after_last_step = contents.last_step is not None and recording.step > contents.last_step
-        is_trained_no_further = known_to_match(recording.tracked.weights, checkpoint.weights_in(contents))
-        if is_after_last_step and is_trained_no_further and not checkpoint.lost_from(contents):
-            return set(contents.steps)
-        return checkpoint.steps_in(contents)
+            return list(steps)
+        had = checkpoint.snapshots
+        if had is None:
+            return [other for other in steps if other < step]
+        lost = self.lost_steps(had)
+        last = max(had, default=-1)
+        # A trainer's checkpoint has no hash of the weights, so those of its last step stand in
+        saved_weights = checkpoint.weights or (steps[last].weights if last in steps else ())
+        if not lost and (same_weights(weights, saved_weights) or checksum == had.get(last)):
+            return list(steps)
+        own = [other for other in had if other not in lost]
+        # A loop may save its checkpoint first, and then record the same weights
+        following = min((other for other in steps if other > last), default=None)
+        if following is not None and same_weights(steps[following].weights, checkpoint.weights):
+            own.append(following)
+        return own
 
-    def _continues_from(self, earlier_step: int, step: int, checksum: str) -> bool:
-        """Whether anything shows, without a checkpoint's state, that `step` is of the folder's training."""
-        contents = self.journal.contents
-        began_with_its_weights = known_to_match(weights_at(contents, earlier_step), self.initial_weights)
-        return began_with_its_weights or holds_codes(contents, step, checksum)
+    def _write(self, step: int, codes: bytes, measured: Measured, weights: Weights) -> list[str]:
+        """Drop and add in one change, and return the warnings.
 
-    def _require_same_setup(self, recording: Recording) -> None:
-        if self.journal.contents.data_fingerprint != recording.setup:
+        The untrained control is the one that was given, or else the one that the run has, or else step 0.
+        """
+        journal, checksum = self.journal, checksum_of(codes)
+        own = self._steps_of_this_training(step, checksum, weights)
+        kept = [other for other in own if other < step]
+        is_same_training = bool(own) and journal.setup == measured.setup
+        if kept and not is_same_training:
             raise InputError(
                 f"{self.folder} was begun with other data, sites or options, so its steps would not "
                 "compare with this one. Use those, start from the first step, or choose another folder."
             )
+        warnings = self._about_lost([other for other in self.lost_steps(self.own_steps) if other < step])
 
-    def _write(
-        self,
-        recording: Recording,
-        checksum: str,
-        *,
-        dropped: list[int],
-        replaces_own: bool,
-        restarted_after: int | None,
-    ) -> list[str]:
-        """Drop and add in one change, with the control of rule 5. Returns the warnings.
-
-        replaces_own: whether the folder has this step already, from the same training.
-        """
-        contents = self.journal.contents
-        step = recording.step
-        previous = contents.steps[step] if replaces_own else None
-        keeps_control = contents.control is not None and CONTROL_STEP not in dropped
-        control = None if keeps_control else recording.control
-
-        warnings = []
-        is_control = False
-        if step == 0 and control is None and not keeps_control:
-            if self._is_untrained(recording.tracked.weights):
-                is_control = True
-            elif previous is not None and previous.untrained:
-                control = self.journal.read(previous)
-            else:
-                warnings.append(
-                    "The weights changed between making the Tracker and step 0, so the run has no "
-                    "untrained control. Record step 0 before training, or pass untrained."
-                )
-
-        replaced: list[str] = []
-        if previous is not None and previous.tracked is not None:
-            earlier_codes = [*previous.tracked.replaced, contents.checksum(step)]
-            replaced = [other for other in earlier_codes if other != checksum]
-        notes = {"restarted_after": restarted_after, "replaced": tuple(replaced)}
-        snapshot = _snapshot(recording.plan, step, is_control, recording.tracked.model_copy(update=notes))
-
-        added, files, checksums = [snapshot], {snapshot.file: recording.codes}, {snapshot.file: checksum}
-        if control is not None:
-            control_snapshot = _snapshot(recording.plan, CONTROL_STEP, True, None)
-            added.append(control_snapshot)
-            files[control_snapshot.file] = control
-            checksums[control_snapshot.file] = checksum_of(control)
-        self._attempted = Change(
-            plan=recording.plan,
-            data_fingerprint=recording.setup,
-            dropped=tuple(dropped),
-            added=tuple(added),
-            files=checksums,
+        # Recording a step again does not settle the doubt of a restart before it
+        restarted_after = journal.steps[step].restarted_after if kept and step in journal.steps else None
+        if kept and self.own_steps is None:
+            began_with_its_weights = same_weights(journal.steps[max(kept)].weights, self._initial_weights)
+            if not began_with_its_weights and checksum not in journal.checksums_at(step):
+                restarted_after = max(kept)
+                warnings += words_of(finding("restarted", before=restarted_after, after=step)).warnings
+        earlier_codes = journal.checksums_at(step) if is_same_training and step in own else []
+        tracked = Tracked(
+            figures=measured.figures,
+            weights=weights,
+            warnings=measured.warnings,
+            restarted_after=restarted_after,
+            replaced=tuple(other for other in earlier_codes if other != checksum),
         )
-        self.journal.commit(self._attempted, files)
+
+        composition = measured.plan.he.composition
+        control = None if measured.control is None else pack_codes(measured.control)
+        keeps_control = control is None and is_same_training and CONTROL_STEP in journal.snapshots
+        needs_control = step == 0 and control is None and not keeps_control
+        is_control = needs_control and self._is_untrained(weights)
+        if needs_control and not is_control:
+            if earlier_codes and journal.snapshots[0].untrained:  # it moves aside for the trained step 0
+                control = journal.read(0)
+            else:
+                warnings.append(_NO_CONTROL)
+
+        added = [(Snapshot.at(composition, step, is_control, tracked), codes)]
+        if control is not None:
+            added.append((Snapshot.at(composition, CONTROL_STEP, True), control))
+        checksums = journal.checksums()
+        self._attempted = {other: checksums[other] for other in kept} | {step: checksum}
+        journal.commit(measured.plan, measured.setup, [*kept, CONTROL_STEP] if keeps_control else kept, added)
         return warnings
 
-    def _is_untrained(self, weights: Weights | None) -> bool:
-        """Whether these are the weights that the Tracker was made with, or those of the run's control."""
-        contents = self.journal.contents
-        if not known_to_differ(weights, self.initial_weights):
-            return True
-        has_control_at_0 = 0 in contents.steps and contents.steps[0].untrained
-        return has_control_at_0 and known_to_match(weights, weights_at(contents, 0))
+    def _is_untrained(self, weights: Weights) -> bool:
+        """Whether these are the weights that the Tracker was made with, or those of an untrained step 0."""
+        journal = self.journal
+        was_untrained = 0 in journal.steps and journal.snapshots[0].untrained
+        is_as_it_was = was_untrained and same_weights(weights, journal.steps[0].weights)
+        return is_as_it_was or not other_weights(weights, self._initial_weights)
 
-    def _lost_steps(self, steps: list[int]) -> list[str]:
+    def _about_lost(self, steps: list[int]) -> list[str]:
         if not steps:
             return []
         listed = some([str(step) for step in steps])
         return [f"{self.folder} no longer holds the checkpoint's steps [{listed}], so the run lacks them."]
-
-
-def _restarted_after(contents: Contents, step: int) -> int | None:
-    """The doubt that `step` carries already. Recording it again does not settle it."""
-    snapshot = contents.steps.get(step)
-    if snapshot is None or snapshot.tracked is None:
-        return None
-    return snapshot.tracked.restarted_after
-
-
-def _snapshot(plan: Plan, step: int, untrained: bool, tracked: Tracked | None) -> Snapshot:
-    composition = plan.he.composition
-    file = codes_file_name(composition, step)
-    return Snapshot(composition=composition, step=step, untrained=untrained, file=file, tracked=tracked)

@@ -9,26 +9,25 @@ from typing import Any
 from torch import nn
 
 from repdiag.core.arrays import ArrayLike
-from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, NotFinite, require_choice, warn
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.decisions import Read
+from repdiag.instrument.runner import RunOptions
 from repdiag.instrument.sites import Sites, as_module
-from repdiag.runs.evaluation import Evaluation, Plan
-from repdiag.runs.manifest import RESTORE, Tracked, Weights
-from repdiag.runs.serialization import decode_codes, encode_codes, pack_arrays, unpack_arrays
-from repdiag.runs.writer import plain_config
+from repdiag.report.run.findings import words_of
+from repdiag.runs.evaluation import Evaluation, Plan, finding
+from repdiag.runs.manifest import CONTROL_STEP, RESTORE, Weights, is_run, read_manifest
+from repdiag.runs.serialization import decode_codes, unpack_arrays
+from repdiag.runs.writer import plain_config, redeclared, with_own_outcomes
 from repdiag.workflows.diagnosis import COMPOSITION, read_outcomes
 from repdiag.workflows.load import LoadedRun
-from repdiag.workflows.tracking.answers import final_answers, read_forecast_options
-from repdiag.workflows.tracking.checkpoint import Checkpoint, to_state
-from repdiag.workflows.tracking.distributed import is_other_rank
-from repdiag.workflows.tracking.finishing import complete, complete_again, describe_steps
-from repdiag.workflows.tracking.isolation import lazy_layers, repeatable
+from repdiag.workflows.tracking.answers import final_answers
+from repdiag.workflows.tracking.isolation import is_lazy, repeatable
 from repdiag.workflows.tracking.measuring import Measurer
-from repdiag.workflows.tracking.options import read_options
-from repdiag.workflows.tracking.timeline import Recording, Timeline
-from repdiag.workflows.tracking.weights import has_changed, hash_weights
+from repdiag.workflows.tracking.timeline import Checkpoint, Timeline
+from repdiag.workflows.tracking.weights import hash_exactly, hash_weights, other_weights, same_weights
+
+_FORECAST_KEYS = ("site", "logits", "parts", "where", "operator", "seed")  # and the run options
 
 
 class Tracker:
@@ -89,29 +88,33 @@ class Tracker:
             )
         if not isinstance(out, str | os.PathLike):
             raise InputError(f"out must be a folder's path, but is a {type(out).__name__}.")
+        if not isinstance(forecast, bool | Mapping):
+            raise InputError(f"forecast must be True, False or a dictionary, but is {forecast!r:.60}.")
+        further = {} if isinstance(forecast, bool) else dict(forecast)
+        for name in further:
+            require_choice("A key of forecast", name, [*_FORECAST_KEYS, *RunOptions.names()])
+
         self.model = model
-        self._forecast_options = read_forecast_options(forecast)
-        self._scoring = {"read": read, "correct": correct}
-        self._measurer = Measurer(repeatable(data, model), sites, *read_options(options))
+        self._forecasts = forecast is not False
+        self._scoring = {"read": read, "correct": correct} | further
+        self._measurer = Measurer(repeatable(data, model), sites, options)
         # A lazy layer gets its first weights later, which is no training.
-        initial_weights = None if lazy_layers(model) else hash_weights(model)
-        self._timeline = Timeline(Path(out).expanduser().absolute(), plain_config(config), initial_weights)
-        self._last_step: int | None = None  # since the Tracker was made, or went back to a checkpoint
-        self._last_weights: Weights | None = None  # at the latest attempt to record
+        initial_weights = () if any(map(is_lazy, model.modules())) else hash_weights(model)
+        self.timeline = Timeline(Path(out).expanduser().absolute(), plain_config(config), initial_weights)
         self._missed_steps: set[int] = set()
+        self._last_buffers: Weights = ()
         self._changes_when_run = False
-        self._was_other_rank = is_other_rank()
 
     @property
     def finished(self) -> bool:
         """Whether the folder holds this run, finished, so that training can be skipped."""
-        return self._timeline.is_finished
+        return is_run(self.timeline.folder) and read_manifest(self.timeline.folder).status == "complete"
 
     def record(self, step: int) -> dict[str, float]:
         """Save the model's codes as they are, and measure them.
 
-        Recording a step again replaces it. The first record of a new Tracker, and the first after
-        `load_state_dict`, drop the later steps that an unfinished run held, since training goes on from here.
+        It replaces this step and any later ones that an unfinished run held, since training goes on from
+        here. After `load_state_dict` and further training, it also drops those that the checkpoint lacked.
 
         Args:
             step: a whole number, no lower than the one before, such as the count of optimizer steps.
@@ -121,7 +124,38 @@ class Tracker:
             can be measured. If training has made the codes NaN or infinite, the step is skipped with a
             warning, and this is empty.
         """
-        return self._record(step)
+        step = self._valid_step(step)
+        is_first = self.timeline.last_step is None
+        weights, bits = hash_weights(self.model), hash_exactly(self.model)
+        # The step counts as missed until it is written, and those after it are of an abandoned training.
+        self._missed_steps = {missed for missed in self._missed_steps if missed < step} | {step}
+        try:
+            measured = self._measurer.measure(self.model, step, with_control=is_first)
+        except NotFinite as error:
+            sentence = (
+                f"Step {step} was not recorded: the model's codes are NaN or infinite. "
+                "Its training may have diverged, or the inputs may hold such values."
+            )
+            if step == 0:  # no training is to blame, or at stake
+                raise InputError(sentence) from error
+            warn([sentence])
+            return {}
+        if self.timeline.is_writer:
+            if is_first:  # once, and while there is still time to put it right
+                warn([*measured.warnings, *measured.failures])
+            self.timeline.add(step, measured, weights)
+        self._missed_steps.discard(step)
+        self.timeline.last_step = step
+        self._last_buffers = hash_weights(self.model, buffers=True)
+
+        if not self._changes_when_run and hash_exactly(self.model) != bits:
+            self._changes_when_run = True
+            sentence = (
+                f"Recording step {step} changed the model's weights, so this training differs from one "
+                "without a Tracker. Some layer writes to them in a pass, or when its mode is switched."
+            )
+            warn([sentence])
+        return measured.figures
 
     def finish(
         self,
@@ -145,20 +179,30 @@ class Tracker:
             The finished run, as from `load`. On ranks other than 0, None.
         """
         values, declared = read_outcomes(outcomes, primary, higher_is_better)
-        if not self._is_writer():
+        if not self.timeline.is_writer:
             return None
-        with self._timeline.finishing() as contents:
-            codes = self._last_codes()
+        with self.timeline.held() as journal:
+            self.timeline.check_before_finishing()
+            last = max(journal.steps)
+            codes = decode_codes(*unpack_arrays(journal.read(last), journal.folder, RESTORE))
             site = codes.sites[-1] if headline is None else headline
             require_choice("headline", site, codes.sites)
-            assert contents.plan is not None
-            plan = Plan(he=contents.plan.at(COMPOSITION, site), seed=contents.plan.seed, **declared)
-            if contents.is_finished:
-                complete_again(self._timeline, plan, values)
+            assert journal.plan is not None
+            plan = Plan(he=journal.plan.at(COMPOSITION, site), seed=journal.plan.seed, **declared)
+            if journal.is_finished:
+                run = LoadedRun(journal.folder)
+                if plan.he != run.plan.he or not values.items() <= run.evaluation().outcomes.items():
+                    raise self.timeline.finished_otherwise("its outcomes or its headline are not these")
+                if redeclared(run.plan, plan) != run.plan:
+                    journal.update_manifest(plan=redeclared(run.plan, plan))
             else:
-                description = describe_steps(contents, hash_weights(self.model), self._missed_steps)
-                complete(self._timeline, plan, values, description + self._answers(plan, codes))
-        return LoadedRun(self._timeline.folder)
+                evaluation, observer = self._describe_steps(), self._measurer.observer
+                evaluation += final_answers(self.model, observer, codes, plan, self._scoring, self._forecasts)
+                if f"he@{site}" not in journal.steps[last].figures:
+                    warn([f"The headline site {site!r} has no HE at step {last}, so neither will the run."])
+                evaluation, plan = with_own_outcomes(evaluation, plan, values)
+                journal.finish(plan, evaluation)
+        return LoadedRun(journal.folder)
 
     def state_dict(self) -> dict[str, Any]:
         """Which steps are of this training. Keep it in your checkpoint, as you do the optimizer's state.
@@ -166,7 +210,8 @@ class Tracker:
         Returns:
             A dictionary in JSON's types.
         """
-        return to_state(self._timeline.own_steps, hash_weights(self.model))
+        checkpoint = Checkpoint(snapshots=self.timeline.own_steps, weights=hash_weights(self.model))
+        return checkpoint.model_dump(mode="json")
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go back to a checkpoint. The steps after it are dropped once training goes on and records one.
@@ -174,84 +219,40 @@ class Tracker:
         Args:
             state: from `state_dict`.
         """
-        self._go_back(Checkpoint.from_state(state))
-
-    def _go_back(self, checkpoint: Checkpoint | None) -> None:
-        self._timeline.go_back(checkpoint)
-        self._last_step = None
-
-    def _record(self, step: int, *, was_trained: bool = True) -> dict[str, float]:
-        step = self._valid_step(step)
-        is_first = self._last_step is None
-        self._last_weights = hash_weights(self.model)
-        # The step counts as missed until it is written, and those after it are of an abandoned training.
-        self._missed_steps = {missed for missed in self._missed_steps if missed < step} | {step}
-        try:
-            measured = self._measurer.measure(self.model, step, with_control=is_first)
-        except NotFinite as error:
-            sentence = (
-                f"Step {step} was not recorded: the model's codes are NaN or infinite. "
-                "Its training may have diverged, or the inputs may hold such values."
-            )
-            if step == 0:  # no training is to blame, or at stake
-                raise InputError(sentence) from error
-            warn([sentence])
-            return {}
-        if self._is_writer():
-            if is_first:  # once, and while there is still time to put it right
-                warn([*measured.warnings, *measured.failures])
-            recording = Recording(
-                step=step,
-                codes=_packed(measured.codes),
-                control=None if measured.control is None else _packed(measured.control),
-                tracked=Tracked(
-                    figures=measured.figures, weights=self._last_weights, warnings=measured.warnings
-                ),
-                plan=measured.plan,
-                setup=self._measurer.setup(measured.codes),
-            )
-            self._timeline.add(recording, was_trained=was_trained)
-        self._missed_steps.discard(step)
-        self._last_step = step
-        self._check_model_was_left_alone(step)
-        return measured.figures
-
-    def _check_model_was_left_alone(self, step: int) -> None:
-        """Some layers write to their own weights in ways that cannot be foreseen. Say so, once."""
-        if not self._changes_when_run and has_changed(self.model, since=self._last_weights):
-            self._changes_when_run = True
-            sentence = (
-                f"Recording step {step} changed the model's weights, so this training differs from one "
-                "without a Tracker. Some layer writes to them in a pass, or when its mode is switched."
-            )
-            warn([sentence])
+        self.timeline.go_back(Checkpoint.from_state(state))
 
     def _valid_step(self, step: Any) -> int:
         if isinstance(step, bool) or not hasattr(step, "__index__") or step < 0:
             raise InputError(f"step must be a whole number, 0 or more, but is {step!r:.60}.")
-        if self._last_step is not None and step < self._last_step:
+        if step < (self.timeline.last_step or 0):
             raise InputError(
-                f"step is {step}, but step {self._last_step} has been recorded. Count steps across epochs. "
-                "To train again, make a new Tracker; to go back to a checkpoint, call load_state_dict."
+                f"step is {step}, but step {self.timeline.last_step} has been recorded. "
+                "Count steps across epochs. To train again, make a new Tracker; to go back to a checkpoint, "
+                "call load_state_dict."
             )
         return operator.index(step)
 
-    def _is_writer(self) -> bool:
-        # Remembered, since the process group may be gone by the time of `finish`
-        self._was_other_rank = self._was_other_rank or is_other_rank()
-        return not self._was_other_rank
+    def _describe_steps(self) -> Evaluation:
+        """Findings on what was recorded. It warns if the last record is not of the model as it is."""
+        steps, snapshots = self.timeline.journal.steps, self.timeline.journal.snapshots
+        first, last = min(steps), max(steps)
+        is_control = CONTROL_STEP not in snapshots and snapshots[first].untrained
+        found = finding(
+            "tracked_steps", count=len(steps), first=first, last=last, first_is_control=is_control
+        )
+        for step, tracked in steps.items():
+            if tracked.restarted_after is not None:
+                found += finding("restarted", before=tracked.restarted_after, after=step)
+        if lacking := sorted(self._missed_steps - steps.keys()):
+            found += finding("missed_steps", steps=lacking)
+        for sentence in steps[last].warnings:
+            found += finding("warning", text=sentence)
 
-    def _last_codes(self) -> Codes:
-        journal = self._timeline.journal
-        snapshot = journal.contents.steps[max(journal.contents.steps)]
-        arrays, note = unpack_arrays(journal.read(snapshot), journal.folder / snapshot.file, RESTORE)
-        return decode_codes(arrays, note)
-
-    def _answers(self, plan: Plan, codes: Codes) -> Evaluation:
-        arguments = self._measurer.options_for_forecast() | self._scoring | (self._forecast_options or {})
-        data = self._measurer.observer.data
-        return final_answers(self.model, data, codes, plan, arguments, self._forecast_options is not None)
-
-
-def _packed(codes: Codes) -> bytes:
-    return pack_arrays(*encode_codes(codes))
+        weights = hash_weights(self.model)
+        is_trained = other_weights(weights, steps[last].weights)
+        if is_trained or other_weights(hash_weights(self.model, buffers=True), self._last_buffers):
+            alike = [step for step in steps if step != last and same_weights(weights, steps[step].weights)]
+            change = finding("changed_after", step=last, weights=is_trained, as_at=min(alike, default=None))
+            warn(words_of(change).warnings)
+            found += change
+        return found

@@ -18,7 +18,7 @@ from torch import nn
 
 import repdiag
 from repdiag.report.run.findings import words_of
-from repdiag.runs.journal import read_contents
+from repdiag.runs.journal import Journal
 
 pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 IDS = torch.cartesian_prod(torch.arange(3), torch.arange(3))
@@ -68,8 +68,7 @@ class Rules:
         kept = {s: v for s, v in self.run.items() if s < step}
         if self.is_first and self.saved is not None:
             had = self.saved.had
-            ends_on_checkpoint = version == self.saved.version and kept == self.run
-            if not (ends_on_checkpoint and had.items() <= self.run.items()):
+            if not (version == self.saved.version and had.items() <= self.run.items()):
                 following = min((s for s in self.run if s > max(had)), default=None)
                 kept = {s: v for s, v in kept.items() if v == had.get(s, self.saved.version)}
                 kept = {s: v for s, v in kept.items() if s in had or s == following}
@@ -160,7 +159,7 @@ class Life:
         for event in self.choices.choices(list(EVENTS), list(EVENTS.values()), k=50):
             getattr(self, event)()
             if self.folder:
-                assert list(read_contents(self.folder).steps) == sorted(self.rules.run), event
+                assert list(Journal(self.folder, {}).steps) == sorted(self.rules.run), event
         ending = self.choices.choice(["as it is", "test the best", "record the best"])
         if ending != "as it is":
             self.load()

@@ -139,7 +139,7 @@ def test_ctrl_c_between_a_steps_line_and_its_file_loses_nothing(tmp_path, monkey
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("repdiag.runs.journal.Contents.apply", interrupt)
+        patch.setattr("repdiag.runs.journal.Journal._apply", interrupt)
         with pytest.raises(KeyboardInterrupt):
             training.tracker.record(1)
     expected = repdiag.encode(training.model, DATA.whole, "3")["3"]
@@ -153,3 +153,13 @@ def test_a_tracker_can_be_sent_to_another_process(tmp_path):
     sent = pickle.loads(pickle.dumps(training.tracker))
     sent.record(1)
     assert sent.finish().steps == (0, 1)
+
+
+def test_the_best_checkpoint_may_be_cast_before_it_is_recorded(tmp_path):
+    training = Training(tmp_path).record(0, 1)
+    best = training.tracker.state_dict()
+    training.record(2, 3).become(1)
+    training.tracker.load_state_dict(best)
+    training.model.bfloat16()
+    training.tracker.record(4)
+    assert training.tracker.finish().steps == (0, 1, 2, 3, 4)

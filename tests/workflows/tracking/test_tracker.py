@@ -17,7 +17,6 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 import repdiag
 from repdiag import InputError, RepdiagWarning, Tracker
 from repdiag.report.run.findings import words_of
-from repdiag.workflows.tracking.options import MeasureOptions
 
 pytestmark = [
     pytest.mark.filterwarnings("error::repdiag.RepdiagWarning"),
@@ -255,12 +254,11 @@ def test_every_option_of_diagnose_is_taken(tmp_path):
     assert tracker.finish().evaluation().facts("estimate")
 
 
-def test_the_defaults_are_those_of_diagnose_and_every_argument_of_forecast_is_taken(tmp_path):
+def test_every_argument_of_forecast_is_taken(tmp_path):
     def keywords(function):
         given = inspect.signature(function).parameters.values()
         return {p.name: p.default for p in given if p.kind is p.KEYWORD_ONLY}
 
-    assert vars(MeasureOptions()) == keywords(repdiag.diagnose)
     tracker = track(network(), tmp_path, forecast=keywords(repdiag.forecast) | {"site": "0", "batch_size": 7})
     tracker.record(0)
     assert tracker.finish().evaluation().facts("estimate")["site"] == "0"

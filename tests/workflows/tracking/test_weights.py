@@ -5,7 +5,11 @@ import torch
 from torch import nn
 
 from repdiag.workflows.tracking import weights
-from repdiag.workflows.tracking.weights import has_changed, hash_weights, known_to_differ
+from repdiag.workflows.tracking.weights import hash_exactly, hash_weights, other_weights
+
+
+def has_changed(model, before):
+    return other_weights(hash_weights(model), before)
 
 
 @pytest.fixture
@@ -16,12 +20,14 @@ def model():
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
 def test_the_least_change_to_any_one_value_shows(model, dtype):
-    before = hash_weights(model.to(dtype))
-    assert not has_changed(copy.deepcopy(model), before)
+    bits, before = hash_exactly(model.to(dtype)), hash_weights(model)
+    assert hash_exactly(copy.deepcopy(model)) == bits
     values = model[0].weight.data.view(-1)
     for position in (0, 1, 2**16 - 1, 2**16, len(values) - 1):
         old = values[position].clone()
         values[position] = torch.nextafter(old, old + 1)
+        assert hash_exactly(model) != bits
+        values[position] = 1.01 * old
         assert has_changed(model, before)
         values[position] = old
 
@@ -66,11 +72,11 @@ def test_the_hash_does_not_depend_on_how_a_device_cuts_the_sum(model, monkeypatc
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16, torch.float16])
 def test_a_gpu_gives_the_hash_that_the_cpu_does(model, dtype):
     table = model[0].weight.detach()
-    assert weights._hash_values([table.cuda()], dtype) == weights._hash_values([table], dtype)
+    assert weights._hash([table.cuda()], dtype) == weights._hash([table], dtype)
 
 
 def test_two_changes_of_sign_in_float64_do_not_cancel():
     model = torch.nn.Linear(2, 1, bias=False).double().requires_grad_(False)
-    before = hash_weights(model)
+    before = hash_exactly(model)
     model.weight.neg_()
-    assert known_to_differ(before, hash_weights(model))
+    assert hash_exactly(model) != before
