@@ -10,13 +10,12 @@ import torch
 import repdiag
 from repdiag.diagnostics.auc import roc_area
 from repdiag.diagnostics.estimates import average_thresholded_confidence
-from repdiag.tasks.scan.compositions import vocabulary_of
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.decoding import Decoder
-from repdiag.tasks.scan.estimates import adapted
+from repdiag.tasks.scan.evaluation import decoder_for
 from repdiag.tasks.scan.files import read_examples
 from repdiag.tasks.scan.grammar import Example, clause_of
-from repdiag.tasks.scan.rules import recombined, rules_of
+from repdiag.tasks.scan.rules import adapted, recombined, rules_of
 from repdiag.tasks.scan.splits import make_split
 
 TRAINED_ROWS = 1000
@@ -28,8 +27,7 @@ def measure(run: repdiag.LoadedRun, options: dict, familiar_file: Path | None) -
     """A row for each kind of input. The rules are always those of the original training pairs."""
     config = Config.parse(options)
     split = make_split(config)
-    limit = max(len(example.actions) for example in split.train + split.test + split.unused) + 1
-    rules, decoder = rules_of(split), Decoder(run.model(), vocabulary_of(split), limit)
+    rules, decoder = rules_of(split), decoder_for(run.model(), split)
     trained = list(dict.fromkeys(split.train))
     inputs = {
         "trained": random.Random(config.seed).sample(trained, min(TRAINED_ROWS, len(trained))),

@@ -6,31 +6,16 @@ from itertools import product
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from repdiag.core.codes import Codes
-from repdiag.instrument.capture import capture
-from repdiag.tasks.scan.config import Config
-from repdiag.tasks.scan.grammar import (
-    CONNECTIVES,
-    NOISE_WORDS,
-    REPEATS,
-    Example,
-    Pair,
-    Words,
-    clause_of,
-    clauses_of,
-    joined,
-    mini_example,
-    pairs_of,
-)
+from repdiag.tasks.scan.grammar import Example, Pair, Words, clause_of, clauses_of, joined, pairs_of
 from repdiag.tasks.scan.model import Transformer
 from repdiag.tasks.scan.splits import CommandSplit, stream
-from repdiag.tasks.scan.tokens import Vocabulary
 
 Readout = tuple[int, str]  # a layer and a pooling
 _FORCED = 5  # the right actions that are fed in, for the pooling "forced"
-_MOST_PAIRS = 150
+_AFTER_SEPARATOR = {"separator": [0], "last_word": [-1], "forced": list(range(_FORCED + 1))}  # by pooling
+MOST_PAIRS = 150
 _SEQUENCE_PAIRS, _SEQUENCE_HELDOUT, _SEQUENCE_BARE = 12, 3, 2  # the clauses that fill each slot
 _CONTEXTS = 2
 
@@ -47,21 +32,8 @@ class Composition:
     part_names: tuple[str, str]
 
 
-def site_name(layer: int, pooling: str) -> str:
-    if pooling == "separator":
-        return f"layers.{layer}"
-    return f"layers.{layer}.{pooling}"
-
-
-def connective_of(split: CommandSplit) -> str:
-    """The language's word for joining clauses; one that keeps their order, if it has any."""
-    words = {word for example in split.train for word in example.command}
-    return next((word for word in CONNECTIVES if word in words), CONNECTIVES[0])
-
-
-def vocabulary_of(split: CommandSplit) -> Vocabulary:
-    """Noise words are always there, so that runs which differ in noise alone start from the same weights."""
-    return Vocabulary(split.train + split.test, [*NOISE_WORDS, connective_of(split)])
+def site_name(layer: int, pooling: str = "separator") -> str:
+    return f"layers.{layer}" if pooling == "separator" else f"layers.{layer}.{pooling}"
 
 
 def compositions(split: CommandSplit, seed: int) -> dict[str, Composition]:
@@ -69,11 +41,10 @@ def compositions(split: CommandSplit, seed: int) -> dict[str, Composition]:
 
     They depend on the held-out pairs and the seed, but not on which of the others were trained on.
     """
-    rng = stream(seed, "compositions")
-    connective = connective_of(split)
+    rng, connective = stream(seed, "compositions"), split.connective
     pairs = list(split.status)
-    if len(pairs) > _MOST_PAIRS:
-        pairs = sorted(rng.sample(pairs, _MOST_PAIRS))
+    if len(pairs) > MOST_PAIRS:
+        pairs = sorted(rng.sample(pairs, MOST_PAIRS))
     heldout = set(split.pairs("heldout"))
 
     def sample(items: Sequence, count: int) -> list:
@@ -128,51 +99,28 @@ def _joined_clauses(clauses: list[Words], connective: str, heldout: set[Pair]) -
     )
 
 
-class CodeReader:
-    """Runs expressions alone, and reads their codes."""
+def read_codes(
+    model: Transformer, split: CommandSplit, composition: Composition, readouts: Iterable[Readout]
+) -> Codes:
+    """Run each part and each whole alone, followed by its first right actions or else by END."""
+    firsts, seconds = zip(*composition.parts, strict=True)
+    row_of = {words: row for row, words in enumerate(dict.fromkeys([*firsts, *seconds, *composition.wholes]))}
+    examples = [Example(words, split.example(words).actions[:_FORCED]) for words in row_of]
+    tokens = model.vocabulary.rows(examples, model.device, spare=_FORCED).tokens
+    states = model.states(tokens, len(model.layers))
 
-    def __init__(
-        self, config: Config, split: CommandSplit, vocabulary: Vocabulary, model: Transformer
-    ) -> None:
-        self._vocabulary, self._model = vocabulary, model
-        self._mini = config.grammar == "mini"
-        self._known = {} if self._mini else dict(split.train + split.test + split.unused)
-
-    def codes(self, composition: Composition, readouts: Iterable[Readout]) -> Codes:
-        firsts, seconds = zip(*composition.parts, strict=True)
-        distinct = list(dict.fromkeys([*firsts, *seconds, *composition.wholes]))
-        row = {expression: k for k, expression in enumerate(distinct)}
-        first = [row[expression] for expression in firsts]
-        second = [row[expression] for expression in seconds]
-        whole = [row[expression] for expression in composition.wholes]
-        states = {site: state.cpu() for site, state in self._states(distinct, readouts).items()}
-        return Codes(
-            {site: [state[first], state[second]] for site, state in states.items()},
-            {site: state[whole] for site, state in states.items()},
-            np.array(composition.groups),
-            labels={name: np.array(values) for name, values in composition.labels.items()},
-            heldout=np.array(composition.heldout),
-            part_names=composition.part_names,
-        )
-
-    def _states(self, expressions: list[Words], readouts: Iterable[Readout]) -> dict[str, Tensor]:
-        device = self._model.frequencies.device
-        examples = [Example(expression, self.actions(expression)[:_FORCED]) for expression in expressions]
-        rows = self._vocabulary.rows(examples, device, spare=_FORCED)
-        with capture(self._model, ["layers.*"], detach=False) as states:
-            self._model(rows.tokens, rows.positions)
-        offsets = {"separator": [0], "last_word": [-1], "forced": list(range(_FORCED + 1))}
-        every_row = torch.arange(len(examples), device=device)[:, None]
-        codes = {}
-        for layer, pooling in readouts:
-            columns = rows.separator[:, None] + torch.tensor(offsets[pooling], device=device)
-            codes[site_name(layer, pooling)] = states[f"layers.{layer}"][every_row, columns].flatten(1)
-        return codes
-
-    def actions(self, expression: Words) -> Words:
-        """The right actions. A lone modifier has none, and END is forced in their place."""
-        if not self._mini:
-            return self._known.get(expression, ())
-        if expression[0] in REPEATS:
-            return ()
-        return mini_example(clauses_of(expression)).actions
+    parts, wholes = {}, {}
+    for layer, pooling in readouts:
+        columns = model.separator(tokens) + torch.tensor(_AFTER_SEPARATOR[pooling], device=model.device)
+        codes = states[layer].take_along_dim(columns[..., None], dim=1).flatten(1).cpu()
+        site = site_name(layer, pooling)
+        parts[site] = [codes[[row_of[words] for words in slot]] for slot in (firsts, seconds)]
+        wholes[site] = codes[[row_of[words] for words in composition.wholes]]
+    return Codes(
+        parts,
+        wholes,
+        np.array(composition.groups),
+        labels={name: np.array(values) for name, values in composition.labels.items()},
+        heldout=np.array(composition.heldout),
+        part_names=composition.part_names,
+    )

@@ -11,6 +11,7 @@ from repdiag.runs.training.config import RunConfig
 from repdiag.tasks.scan.files import checksum, read_split
 from repdiag.tasks.scan.grammar import REPEATS, VERBS
 
+Operator = Literal["linear", "additive", "bilinear", "mlp"]
 SPLITS = {
     "mini": ("combinations", "length"),
     "full": ("simple", "length", "add-jump", "around-right"),
@@ -18,8 +19,11 @@ SPLITS = {
 }
 # Full SCAN, and files of its kind, need a larger model and more steps than the mini grammar.
 LARGE = {"layers": 3, "width": 64, "steps": 3000, "batch_size": 32}
-_MINI_ONLY = ("verbs", "max_repeat", "clauses", "commands", "train_pairs")
 _FILES = ("data_dir", "train_file", "test_file")
+_OWN_OPTIONS = {
+    "mini": ("verbs", "max_repeat", "clauses", "commands", "train_pairs"),
+    "files": (*_FILES, "files_checksum"),
+}
 _PIECE = re.compile(r"layer(\d+)(?:\.head(\d+))?")
 
 
@@ -94,11 +98,7 @@ class Config(RunConfig):
     and the next five positions, given the right actions."""
     he_holdout: Literal["combinations", "parts"] = "combinations"
     """What the headline HE's operator is fitted without."""
-    he_operators: tuple[Literal["linear", "additive", "bilinear", "mlp"], ...] = (
-        "additive",
-        "bilinear",
-        "mlp",
-    )
+    he_operators: tuple[Operator, ...] = ("additive", "bilinear", "mlp")
     """The operators that analyze fits at every layer. It always fits the linear one."""
 
     @model_validator(mode="before")
@@ -126,11 +126,19 @@ class Config(RunConfig):
                 f"Choose from {', '.join(map(repr, splits))}."
             )
         self._check_model()
+        for grammar, names in _OWN_OPTIONS.items():
+            for name in names:
+                if self.grammar != grammar and getattr(self, name) != type(self).model_fields[name].default:
+                    raise ValueError(
+                        f"{name} is an option of grammar {grammar!r}, but grammar is {self.grammar!r}."
+                    )
         self.__dict__["split"] = self.split or splits[0]
         if self.recombine and not self.recombine_into:
             self.__dict__["recombine_into"] = "not-heldout" if self.grammar == "mini" else "all"
-        self.__dict__["train_pairs"] = self._train_pairs()
-        self.__dict__["files_checksum"] = self._files_checksum()
+        if self.grammar == "mini":
+            self.__dict__["train_pairs"] = self._train_pairs()
+        if self.grammar == "files":
+            self.__dict__["files_checksum"] = self._files_checksum()
         return self
 
     def files(self) -> tuple[Path, Path]:
@@ -143,27 +151,13 @@ class Config(RunConfig):
             "Give both train_file and test_file, or else a data_dir with train.txt and test.txt."
         )
 
-    def _files_checksum(self) -> str | None:
-        if self.grammar != "files":
-            for name in (*_FILES, "files_checksum"):
-                if getattr(self, name) is not None:
-                    raise ValueError(
-                        f"{name} is given, but grammar {self.grammar!r} reads no file. Drop one."
-                    )
-            return None
+    def _files_checksum(self) -> str:
         current = checksum(*read_split(*self.files()))
         if self.files_checksum not in (None, current):
             raise ValueError(f"files_checksum is {self.files_checksum}, but the files now give {current}.")
         return current
 
-    def _train_pairs(self) -> int | None:
-        if self.grammar != "mini":
-            for name in _MINI_ONLY:
-                if getattr(self, name) != type(self).model_fields[name].default:
-                    raise ValueError(
-                        f"{name} is an option of grammar 'mini', but grammar is {self.grammar!r}."
-                    )
-            return None
+    def _train_pairs(self) -> int:
         modifiers = self.max_repeat - 1
         fewest = max(self.verbs, modifiers)
         most = self.verbs * (modifiers - (self.split == "combinations"))
@@ -197,7 +191,5 @@ def pieces(names: tuple[str, ...], option: str = "") -> list[tuple[int, int | No
             raise ValueError(
                 f"{option} cannot hold {name!r}. Write a layer as layer0, a head as layer1.head2."
             )
-        layer = int(match[1])
-        head = None if match[2] is None else int(match[2])
-        parsed.append((layer, head))
+        parsed.append((int(match[1]), None if match[2] is None else int(match[2])))
     return parsed

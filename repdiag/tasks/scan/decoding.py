@@ -6,11 +6,11 @@ from itertools import takewhile
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
+from repdiag.core.progress import counted
 from repdiag.tasks.scan.grammar import Example, Words
 from repdiag.tasks.scan.model import Cache, Transformer
-from repdiag.tasks.scan.tokens import END, Vocabulary
+from repdiag.tasks.scan.tokens import END
 
 _BATCH = 512
 
@@ -37,8 +37,8 @@ class Answer(NamedTuple):
 class Decoder:
     """A model's answers, cut off after `limit` actions. Each command is decoded once."""
 
-    def __init__(self, model: Transformer, vocabulary: Vocabulary, limit: int) -> None:
-        self._model, self._vocabulary, self._limit = model, vocabulary, limit
+    def __init__(self, model: Transformer, limit: int) -> None:
+        self._model, self._limit = model, limit
         self._decoded: dict[Words, tuple[Words, float]] = {}
 
     def answers(self, examples: Sequence[Example]) -> list[Answer]:
@@ -46,51 +46,31 @@ class Decoder:
         return [Answer(command, actions, *self._decoded[command]) for command, actions in examples]
 
     def predict(self, commands: Sequence[Sequence[str]]) -> list[Words]:
-        new = [command for command in map(tuple, commands) if command not in self._decoded]
-        decoded = decode_with_confidence(self._model, self._vocabulary, new, self._limit)
-        self._decoded.update(zip(new, decoded, strict=True))
+        by_length = defaultdict(list)  # commands of one length go together, without padding
+        for command in dict.fromkeys(map(tuple, commands)):
+            if command not in self._decoded:
+                by_length[len(command)].append(command)
+        for group in by_length.values():
+            for start in counted(range(0, len(group), _BATCH)):
+                self._decode(group[start : start + _BATCH])
         return [self._decoded[tuple(command)][0] for command in commands]
 
-
-def decode(model: Transformer, vocabulary: Vocabulary, commands: Sequence[Words], limit: int) -> list[Words]:
-    """Each command's actions, cut off after `limit`."""
-    return [actions for actions, _ in decode_with_confidence(model, vocabulary, commands, limit)]
-
-
-def decode_with_confidence(
-    model: Transformer, vocabulary: Vocabulary, commands: Sequence[Words], limit: int
-) -> list[tuple[Words, float]]:
-    """Commands of one length go together, without padding."""
-    by_length: dict[int, list[Words]] = defaultdict(list)
-    for command in dict.fromkeys(commands):
-        by_length[len(command)].append(command)
-    answers = {}
-    for group in by_length.values():
-        for start in range(0, len(group), _BATCH):
-            batch = group[start : start + _BATCH]
-            prompts = torch.tensor(list(map(vocabulary.prompt, batch)), device=model.frequencies.device)
-            generated, confidence = _generate(model, prompts, limit)
-            for command, ids, sure in zip(batch, generated.tolist(), confidence.tolist(), strict=True):
-                answers[command] = (
-                    tuple(vocabulary.actions[k] for k in takewhile(lambda k: k != END, ids)),
-                    sure,
-                )
-    return [answers[command] for command in commands]
-
-
-def _generate(model: Transformer, tokens: Tensor, limit: int) -> tuple[Tensor, Tensor]:
-    rows, length = tokens.shape
-    caches = [Cache(length + limit) for _ in model.layers]
-    positions = torch.arange(length, device=tokens.device) % max(1, length - 1)  # the separator's is 0
-    ended = torch.zeros(rows, 1, dtype=torch.bool, device=tokens.device)
-    generated, confidence = [], torch.ones(rows, 1, device=tokens.device)
-    for step in range(1, limit + 1):
-        logits = model(tokens, positions, first=tokens.shape[1] - 1, caches=caches)
-        tokens = logits.argmax(dim=-1)
-        confidence *= torch.where(ended, 1, logits.detach().float().softmax(dim=-1).amax(dim=-1))
-        generated.append(tokens)
-        ended |= tokens == END
-        if ended.all():
-            break
-        positions = positions.new_full((1,), step)
-    return torch.cat(generated, dim=1), confidence[:, 0]
+    def _decode(self, commands: list[Words]) -> None:
+        model, vocabulary = self._model, self._model.vocabulary
+        tokens = torch.tensor(list(map(vocabulary.prompt, commands)), device=model.device)
+        caches = [Cache(tokens.shape[1] + self._limit) for _ in model.layers]
+        ended = torch.zeros(len(commands), 1, dtype=torch.bool, device=model.device)
+        generated, confidence, positions = [], torch.ones(len(commands), 1, device=model.device), None
+        for step in range(1, self._limit + 1):
+            logits = model(tokens, positions, first=tokens.shape[1] - 1, caches=caches)
+            tokens = logits.argmax(dim=-1)
+            confidence *= torch.where(ended, 1, logits.detach().float().softmax(dim=-1).amax(dim=-1))
+            generated.append(tokens)
+            ended |= tokens == END
+            if ended.all():
+                break
+            positions = tokens.new_full((1,), step)
+        rows = zip(commands, torch.cat(generated, dim=1).tolist(), confidence[:, 0].tolist(), strict=True)
+        for command, ids, probability in rows:
+            actions = tuple(vocabulary.actions[k] for k in takewhile(lambda k: k != END, ids))
+            self._decoded[command] = actions, probability

@@ -1,22 +1,19 @@
 """What a scan run shows in its report."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
 from statistics import fmean
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from repdiag.instrument.capture import capture
 from repdiag.runs.evaluation import Curves, Exhibit, Gallery, Heatmap, Table
 from repdiag.tasks.exhibits import heldout_map
 from repdiag.tasks.scan.decoding import Answer
 from repdiag.tasks.scan.grammar import Example, Pair, Words
 from repdiag.tasks.scan.model import Transformer
 from repdiag.tasks.scan.splits import CommandSplit
-from repdiag.tasks.scan.tokens import TokenRows, Vocabulary
 
 _FAILURES = 8  # on each side of the split
 _MOST_LABELS = 30  # along one side of a heat map
@@ -24,9 +21,9 @@ _MAPPED_LAYERS = 4
 _MAPPED_TOKENS = 13
 
 
-def percent(share: float, decimals: int) -> str:
+def _percent(share: float) -> str:
     """Rounded, but never up to 100: that would say that nothing failed."""
-    return f"{100 if share == 1 else min(100 * share, 100 - 10**-decimals):.{decimals}f}"
+    return f"{100 if share == 1 else min(100 * share, 99):.0f}"
 
 
 def by_combination(split: CommandSplit, exact: dict[Pair, float]) -> Heatmap:
@@ -46,7 +43,7 @@ def by_combination(split: CommandSplit, exact: dict[Pair, float]) -> Heatmap:
         [[(verb, modifier) for verb in verbs] for modifier in modifiers],
         exact,
         split.status.get,
-        lambda share: percent(share, 0),
+        _percent,
         title="Accuracy by combination",
         caption=caption,
         rows=modifiers,
@@ -57,12 +54,18 @@ def by_combination(split: CommandSplit, exact: dict[Pair, float]) -> Heatmap:
     )
 
 
+def mean_exact(answers: list[Answer], keys: Callable[[Answer], Iterable[Any]]) -> dict[Any, float]:
+    """For each key, the exact accuracy of the answers that have it among their `keys`."""
+    scores = defaultdict(list)
+    for answer in answers:
+        for key in set(keys(answer)):
+            scores[key].append(answer.exact)
+    return {key: fmean(exact) for key, exact in scores.items()}
+
+
 def by_length(seen: list[Answer], heldout: list[Answer]) -> Curves:
     def line(answers: list[Answer]) -> list[tuple[float, float]]:
-        scores = defaultdict(list)
-        for answer in answers:
-            scores[len(answer.expected)].append(answer.exact)
-        return [(length, fmean(scores[length])) for length in sorted(scores)]
+        return sorted(mean_exact(answers, lambda answer: [len(answer.expected)]).items())
 
     return Curves(
         title="Accuracy by length",
@@ -96,15 +99,16 @@ def failures(seen: list[Answer], heldout: list[Answer], broken: Mapping[Words, s
     return [Table("Sample failures", caption, rows)] if rows else []
 
 
-def attention(model: Transformer, vocabulary: Vocabulary, examples: list[Example]) -> list[Exhibit]:
+def attention(model: Transformer, examples: list[Example]) -> list[Exhibit]:
     """Maps for one held-out command that is long enough to be of interest and short enough to read."""
     example = min(examples, key=lambda e: abs(len(e.command) + 1 + len(e.actions) - _MAPPED_TOKENS))
     labels = [*example.command, "separator", *example.actions][:_MOST_LABELS]
     labels = [f"{k} {label}" for k, label in enumerate(labels)]
-    rows = vocabulary.rows([example], model.frequencies.device)
+    tokens = model.vocabulary.rows([example], model.device).tokens
     maps = {}  # [heads, from, to] for each layer
-    for layer, attended in attention_weights(model, rows).items():
-        maps[layer] = attended[:, : len(labels), : len(labels)].cpu().numpy()
+    for k, state in enumerate([model.embed(tokens), *model.states(tokens, len(model.layers) - 1)]):
+        if not model.layer(k).skipped:
+            maps[k] = model.layer(k).attention(state)[0, :, : len(labels), : len(labels)].cpu().numpy()
     if not maps:
         return []
     command = " ".join(example.command)
@@ -134,22 +138,6 @@ def attention(model: Transformer, vocabulary: Vocabulary, examples: list[Example
         columns=[f"head {head}" for head in range(model.layer(0).heads)],
     )
     return [*means, heads]
-
-
-def attention_weights(model: Transformer, rows: TokenRows) -> dict[int, Tensor]:
-    """The first row's [heads, from, to], by layer. The fused kernel keeps none, so they are recomputed."""
-    layers = [k for k in range(len(model.layers)) if not model.layer(k).skipped]
-    if not layers:
-        return {}
-    with capture(model, [f"layers.{k}.qkv" for k in layers], detach=False) as captured:
-        model(rows.tokens, rows.positions)
-    weights = {}
-    for k in layers:
-        queries, keys, _ = model.layer(k).split_heads(captured[f"layers.{k}.qkv"])
-        scores = (queries @ keys.mT)[0] / queries.shape[-1] ** 0.5
-        causal_mask = torch.full_like(scores, -torch.inf).triu(1)
-        weights[k] = (scores + causal_mask).softmax(-1) * model.layer(k).gate
-    return weights
 
 
 def run_length_text(actions: Words) -> str:

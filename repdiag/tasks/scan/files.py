@@ -11,10 +11,10 @@ from pathlib import Path
 
 from repdiag.core.errors import InputError, require_choice
 from repdiag.core.files import decode, read_at_most, write_file
+from repdiag.instrument.rules.sequences import MOST_TOKENS
 from repdiag.tasks.scan.grammar import Example, Words
 
 MOST_BYTES = 256 * 2**20
-MOST_TOKENS = 1024  # in one line; attention's cost grows with its square
 _FORMAT = (
     "A line reads like 'IN: jump twice OUT: I_JUMP I_JUMP', or has a tab between an input and its output."
 )
@@ -94,14 +94,13 @@ def _scan_lines(text: str, path: Path) -> Lines:
         tokens = _words(line)
         if not tokens:
             continue
+        place = f"{path}, line {number}"
         if tokens[0] != "IN:":
-            raise InputError(
-                f"{path}, line {number}: it starts with {tokens[0][:40]!r}, not 'IN:'. {_FORMAT}"
-            )
+            raise InputError(f"{place}: it starts with {tokens[0][:40]!r}, not 'IN:'. {_FORMAT}")
         for marker in ("IN:", "OUT:"):
-            if (count := tokens.count(marker)) != 1:
+            if tokens.count(marker) != 1:
                 raise InputError(
-                    f"{path}, line {number}: it has {marker!r} {count} times, not once. {_FORMAT}"
+                    f"{place}: it has {marker!r} {tokens.count(marker)} times, not once. {_FORMAT}"
                 )
         cut = tokens.index("OUT:")
         yield number, Example(tokens[1:cut], tokens[cut + 1 :])

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import NamedTuple
 
-Words = tuple[str, ...]
+from repdiag.instrument.rules.sequences import Words
+
 Pair = tuple[str, str]  # a verb and its modifier, which is all the rest of the clause
 
 CONNECTIVES = ("then", "and", "after")
@@ -13,16 +14,8 @@ VERBS = (
     *("walk", "jump", "look", "turn", "run", "swim", "climb", "crawl", "hop", "spin"),
     *("wave", "kick", "duck", "roll", "slide", "dive", "clap", "nod", "bow", "skip"),
 )
-REPEATS = {
-    "twice": 2,
-    "thrice": 3,
-    "fourfold": 4,
-    "fivefold": 5,
-    "sixfold": 6,
-    "sevenfold": 7,
-    "eightfold": 8,
-    "ninefold": 9,
-}
+_MODIFIERS = ("twice", "thrice", "fourfold", "fivefold", "sixfold", "sevenfold", "eightfold", "ninefold")
+REPEATS = {word: times for times, word in enumerate(_MODIFIERS, start=2)}
 
 
 class Example(NamedTuple):

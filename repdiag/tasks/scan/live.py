@@ -3,16 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 import torch
-from torch import Tensor
 
 from repdiag.core.errors import InputError, suggest
 from repdiag.runs.reader import Run
-from repdiag.tasks.scan.compositions import Composition, compositions, vocabulary_of
-from repdiag.tasks.scan.config import Config, pieces
-from repdiag.tasks.scan.decoding import decode
+from repdiag.tasks.scan.compositions import Composition, compositions
+from repdiag.tasks.scan.config import Config
+from repdiag.tasks.scan.decoding import Decoder
 from repdiag.tasks.scan.files import MOST_TOKENS, checksum
-from repdiag.tasks.scan.grammar import Example, Words
-from repdiag.tasks.scan.model import Cache, Transformer
+from repdiag.tasks.scan.grammar import Words
+from repdiag.tasks.scan.model import Transformer
 from repdiag.tasks.scan.splits import make_split
 from repdiag.tasks.scan.tokens import Vocabulary
 
@@ -26,29 +25,12 @@ class ScanModel(Transformer):
     """
 
     def __init__(self, vocabulary: Vocabulary, config: Config) -> None:
-        sizes = {"layers": config.layers, "width": config.width, "heads": config.heads}
-        super().__init__(vocabulary.size, len(vocabulary.actions), **sizes)
-        self.ablate(pieces(config.ablate), in_training=config.ablate_when == "always")
+        super().__init__(vocabulary, config)
         self.words, self.actions = tuple(vocabulary.words), tuple(vocabulary.actions)
-        self._vocabulary = vocabulary
-
-    def forward(
-        self,
-        tokens: Tensor,
-        positions: Tensor | None = None,
-        *,
-        first: int = 0,
-        caches: Sequence[Cache] | None = None,
-    ) -> Tensor:
-        if positions is None:  # the count starts again at the separator
-            separators = tokens == self._vocabulary.separator
-            start = separators.long().argmax(dim=1, keepdim=True) * (separators.cumsum(dim=1) > 0)
-            positions = torch.arange(tokens.shape[1], device=tokens.device) - start
-        return super().forward(tokens, positions, first=first, caches=caches)
 
     def tokenize(self, commands: Iterable[str]) -> list[list[int]]:
         """Each command's tokens, ending in the separator. It serves as `tokenizer` for `encode`."""
-        return [self._vocabulary.prompt(words) for words in self._split(commands)]
+        return [self.vocabulary.prompt(words) for words in self._split(commands)]
 
     @torch.no_grad()
     def answer(self, commands: str | Iterable[str]) -> str | list[str]:
@@ -56,7 +38,7 @@ class ScanModel(Transformer):
         split = self._split(commands)
         if not all(split):
             raise InputError(f"commands has an empty command, in row {split.index(())}.")
-        answers = [" ".join(actions) for actions in decode(self, self._vocabulary, split, MOST_TOKENS)]
+        answers = [" ".join(actions) for actions in Decoder(self, MOST_TOKENS).predict(split)]
         return answers[0] if isinstance(commands, str) else answers
 
     def _split(self, commands: Iterable[str]) -> list[Words]:
@@ -86,8 +68,7 @@ def restore(run: Run) -> ScanModel:
     stored = _names(run)
     # The other options may name files, which need not be here.
     options = {key: value for key, value in run.config.items() if key in _ARCHITECTURE}
-    vocabulary = Vocabulary([Example(tuple(stored["words"]), tuple(stored["actions"]))])
-    model = ScanModel(vocabulary, Config.parse(options, str(run.path)))
+    model = ScanModel(Vocabulary(stored["words"], stored["actions"]), Config.parse(options, str(run.path)))
     run.load_weights("transformer", model)
     return model
 
@@ -106,7 +87,7 @@ def _names(run: Run) -> Mapping[str, Sequence[str]]:
         config = Config.parse(run.config, str(run.path))
         split = make_split(config)
         if checksum(split.train, split.test) == run.manifest.data_fingerprint:
-            return names(vocabulary_of(split), compositions(split, config.seed))
+            return names(Vocabulary.of(split), compositions(split, config.seed))
     raise InputError(
         f"{run.path} is in format 1, which did not keep the vocabulary, and its commands cannot be made "
         "again from its config. Train it again into an empty folder, or take the weights from "

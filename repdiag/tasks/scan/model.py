@@ -7,7 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-Piece = tuple[int, int | None]  # a layer and one of its heads, or None for all of the layer
+from repdiag.tasks.scan.config import Config, pieces
+from repdiag.tasks.scan.tokens import Vocabulary
+
 _LONGEST_WAVE = 100.0  # sequences here have tens of tokens, not thousands
 
 
@@ -33,16 +35,19 @@ class Layer(nn.Module):
 
     gate: Tensor
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, config: Config, index: int) -> None:
         super().__init__()
-        self.heads = heads
+        width, self.heads = config.width, config.heads
         self.attention_norm = nn.LayerNorm(width)
         self.qkv = nn.Linear(width, 3 * width, bias=False)
         self.merge = nn.Linear(width, width, bias=False)
         self.mlp_norm = nn.LayerNorm(width)
         self.mlp = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
-        self.register_buffer("gate", torch.ones(heads, 1, 1), persistent=False)
-        self.gated = self.skipped = self.ablate_in_training = False
+        ablated = [head for layer, head in pieces(config.ablate) if layer == index]
+        gate = torch.tensor([float(head not in ablated) for head in range(self.heads)])
+        self.register_buffer("gate", gate[:, None, None], persistent=False)
+        self.gated, self.skipped = bool(ablated), None in ablated
+        self.ablate_in_training = config.ablate_when == "always"
 
     def forward(self, x: Tensor, cache: Cache | None = None, first: int = 0) -> Tensor:
         """The states from column `first` on. With a cache, x is a whole prompt or one further token."""
@@ -50,7 +55,7 @@ class Layer(nn.Module):
         kept = x[:, first:] if first else x
         if self.skipped and ablating:
             return kept
-        queries, keys, values = self.split_heads(self.qkv(self.attention_norm(x)))
+        queries, keys, values = self._project(x)
         if cache is not None:
             keys, values = cache.extend(keys, values)
         mixed = F.scaled_dot_product_attention(queries, keys, values, is_causal=x.shape[1] > 1)
@@ -59,12 +64,24 @@ class Layer(nn.Module):
         x = kept + self.merge((mixed[:, :, first:] if first else mixed).transpose(1, 2).flatten(2))
         return x + self.mlp(self.mlp_norm(x))
 
-    def split_heads(self, qkv: Tensor) -> tuple[Tensor, ...]:
-        """Queries, keys and values, each [rows, heads, length, size]."""
-        return tuple(part.transpose(1, 2) for part in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2))
+    def attention(self, x: Tensor) -> Tensor:
+        """The [rows, heads, from, to] weights. The fused kernel in `forward` keeps none."""
+        queries, keys, _ = self._project(x)
+        scores = queries @ keys.mT / queries.shape[-1] ** 0.5
+        causal_mask = torch.full_like(scores, -torch.inf).triu(1)
+        return (scores + causal_mask).softmax(-1) * self.gate
 
-    def freeze_head(self, head: int) -> None:
-        """Zero gradients keep a weight as it is, because the optimizer has no weight decay."""
+    def _project(self, x: Tensor) -> tuple[Tensor, ...]:
+        """Queries, keys and values, each [rows, heads, length, size]."""
+        qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (3, self.heads, -1))
+        return tuple(part.transpose(1, 2) for part in qkv.unbind(2))
+
+    def freeze(self, head: int | None) -> None:
+        """Keep one head's weights, or with None all of them. Call this once the layer is on its device."""
+        if head is None or not self.qkv.weight.requires_grad:
+            self.requires_grad_(False)
+            return
+        # Zero gradients keep a weight as it is, because the optimizer has no weight decay.
         width = self.merge.in_features
         learns = torch.arange(width, device=self.gate.device) // (width // self.heads) != head
         rows = learns.repeat(3)[:, None]
@@ -77,22 +94,22 @@ class Transformer(nn.Module):
 
     frequencies: Tensor
 
-    def __init__(self, tokens: int, outputs: int, *, layers: int, width: int, heads: int) -> None:
+    def __init__(self, vocabulary: Vocabulary, config: Config) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(tokens, width)
-        self.layers = nn.ModuleList(Layer(width, heads) for _ in range(layers))
+        self.vocabulary, width = vocabulary, config.width
+        self.embedding = nn.Embedding(vocabulary.size, width)
+        self.layers = nn.ModuleList(Layer(config, index) for index in range(config.layers))
         self.norm = nn.LayerNorm(width)
-        self.head = nn.Linear(width, outputs)
+        self.head = nn.Linear(width, len(vocabulary.actions))
         frequencies = torch.logspace(math.log10(math.pi / 2), -math.log10(_LONGEST_WAVE), width // 2)
         self.register_buffer("frequencies", frequencies, persistent=False)
 
+    @property
+    def device(self) -> torch.device:
+        return self.frequencies.device
+
     def forward(
-        self,
-        tokens: Tensor,
-        positions: Tensor,
-        *,
-        first: int = 0,
-        caches: Sequence[Cache] | None = None,
+        self, tokens: Tensor, positions: Tensor | None = None, *, first: int = 0, caches: Sequence[Cache] = ()
     ) -> Tensor:
         """Logits from column `first` on; the last layer skips its work on the columns before."""
         x = self.embed(tokens, positions)
@@ -100,33 +117,25 @@ class Transformer(nn.Module):
             x = layer(x, caches[k - 1] if caches else None, first if k == len(self.layers) else 0)
         return self.head(self.norm(x))
 
-    def run_layers(self, tokens: Tensor, positions: Tensor, last: int) -> None:
-        """Run up to layer `last` and no further, for a caller who captures states."""
-        x = self.embed(tokens, positions)
-        for k in range(last + 1):
+    def states(self, tokens: Tensor, depth: int) -> list[Tensor]:
+        """The [rows, length, width] states after each of the first `depth` layers."""
+        x, states = self.embed(tokens), []
+        for k in range(depth):
             x = self.layers[k](x)
+            states.append(x)
+        return states
 
-    def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
+    def embed(self, tokens: Tensor, positions: Tensor | None = None) -> Tensor:
+        """By default, positions count from 0, and again from 0 at the separator."""
+        if positions is None:
+            columns, separator = torch.arange(tokens.shape[1], device=tokens.device), self.separator(tokens)
+            positions = torch.where(columns < separator, columns, columns - separator)
         angles = positions[..., None] * self.frequencies
         return self.embedding(tokens) + torch.cat([angles.sin(), angles.cos()], dim=-1)
 
+    def separator(self, tokens: Tensor) -> Tensor:
+        """[rows, 1], the column of each row's separator."""
+        return (tokens == self.vocabulary.separator).long().argmax(dim=1, keepdim=True)
+
     def layer(self, index: int) -> Layer:
         return self.layers[index]  # type: ignore[return-value]
-
-    def freeze(self, pieces: Sequence[Piece]) -> None:
-        """Call this once the model is on its device."""
-        for index, head in pieces:
-            if head is None:
-                self.layer(index).requires_grad_(False)
-            elif self.layer(index).qkv.weight.requires_grad:
-                self.layer(index).freeze_head(head)
-
-    def ablate(self, pieces: Sequence[Piece], *, in_training: bool) -> None:
-        for index, head in pieces:
-            layer = self.layer(index)
-            layer.ablate_in_training = in_training
-            if head is None:
-                layer.skipped = True
-            else:
-                layer.gated = True
-                layer.gate[head] = 0

@@ -6,17 +6,14 @@ import torch
 from torch import Tensor
 
 from repdiag.core.errors import InputError
-from repdiag.instrument.capture import capture
 from repdiag.instrument.losses import he_loss
-from repdiag.tasks.scan.compositions import connective_of
+from repdiag.tasks.scan.compositions import MOST_PAIRS
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.grammar import Example, clause_of, joined
 from repdiag.tasks.scan.model import Transformer
 from repdiag.tasks.scan.splits import CommandSplit, stream
-from repdiag.tasks.scan.tokens import TokenRows, Vocabulary
 
 _ROWS_PER_RANK = 5
-_MOST_PAIRS = 150
 
 
 class Regularizer:
@@ -26,23 +23,20 @@ class Regularizer:
     by four modifiers never has five distinct rows for each dimension that its parts span.
     """
 
-    def __init__(
-        self, config: Config, split: CommandSplit, vocabulary: Vocabulary, model: Transformer
-    ) -> None:
+    def __init__(self, config: Config, split: CommandSplit, model: Transformer) -> None:
         self._model = model
         self._layers = sorted(set(config.he_reg_layers))
         pairs = split.pairs("seen")
         if config.he_reg_pairs == "recombined":
             trained = {part for pair in pairs for part in pair}
             pairs = [pair for pair in split.pairs("seen", "unused") if trained.issuperset(pair)]
-        if len(pairs) > _MOST_PAIRS:
-            pairs = stream(config.seed, "regularizer").sample(pairs, _MOST_PAIRS)
-        connective = connective_of(split)
+        if len(pairs) > MOST_PAIRS:
+            pairs = stream(config.seed, "regularizer").sample(pairs, MOST_PAIRS)
         # Random and length splits hold out commands whose pairs are all trained on.
         heldout = {example.command for example in split.test}
         wholes = {}  # each two-clause command's four parts
         for first, second in product(pairs, repeat=2):
-            command = joined([clause_of(first), clause_of(second)], connective)
+            command = joined([clause_of(first), clause_of(second)], split.connective)
             if command not in heldout:
                 wholes[command] = (*first, *second)
         parts = sorted({part for pair in pairs for part in pair})
@@ -55,19 +49,16 @@ class Regularizer:
                 f"he_reg needs {self._size} two-clause commands that are not held out, but {len(pairs)} "
                 f"verb-modifier pairs give {len(wholes)}. Train on more pairs, or set he_reg to 0."
             )
-        device = model.frequencies.device
-        self._wholes = vocabulary.rows([Example(command, ()) for command in wholes], device)
-        self._parts = vocabulary.rows([Example(tuple(part.split()), ()) for part in parts], device)
-        index = {part: k for k, part in enumerate(parts)}
-        self._slots = torch.tensor(
-            [[index[part] for part in four] for four in wholes.values()], device=device
-        )
+        rows, device = model.vocabulary.rows, model.device
+        self._wholes = rows([Example(command, ()) for command in wholes], device).tokens
+        self._parts = rows([Example(tuple(part.split()), ()) for part in parts], device).tokens
+        self._slots = torch.tensor([list(map(parts.index, four)) for four in wholes.values()], device=device)
 
     def __call__(self) -> Tensor:
         """The mean loss of the chosen layers, on a fresh draw of distinct commands."""
         chosen = torch.rand(len(self._slots), device=self._slots.device).topk(self._size).indices
-        wholes_by_layer = self._codes(self._wholes, chosen)
-        parts_by_layer = self._codes(self._parts, slice(None))
+        wholes_by_layer = self._codes(self._wholes[chosen])
+        parts_by_layer = self._codes(self._parts)
         slots = self._slots[chosen].unbind(1)
         losses = []
         for part_codes, whole in zip(parts_by_layer, wholes_by_layer, strict=True):
@@ -75,10 +66,7 @@ class Regularizer:
             losses.append(he_loss(parts, whole, rank=self._rank))
         return torch.stack(losses).mean()
 
-    def _codes(self, rows: TokenRows, chosen: Tensor | slice) -> list[Tensor]:
-        """For each regularized layer, the chosen rows' states at the separator."""
-        sites = [f"layers.{layer}" for layer in self._layers]
-        with capture(self._model, sites, detach=False) as states:
-            self._model.run_layers(rows.tokens[chosen], rows.positions[chosen], self._layers[-1])
-        column = rows.separator[chosen][:, None, None]
-        return [states[site].take_along_dim(column, dim=1).squeeze(1) for site in sites]
+    def _codes(self, tokens: Tensor) -> list[Tensor]:
+        """For each regularized layer, the rows' states at the separator."""
+        states, column = self._model.states(tokens, self._layers[-1] + 1), self._model.separator(tokens)
+        return [states[layer].take_along_dim(column[..., None], dim=1).squeeze(1) for layer in self._layers]

@@ -3,23 +3,14 @@
 import random
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Literal
 
-from repdiag.core.errors import warn
+from repdiag.tasks.scan import grammar
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.files import read_split
-from repdiag.tasks.scan.grammar import (
-    NOISE_WORDS,
-    REPEATS,
-    VERBS,
-    Example,
-    Pair,
-    Words,
-    full_examples,
-    mini_example,
-    pairs_of,
-)
+from repdiag.tasks.scan.grammar import CONNECTIVES, REPEATS, VERBS, Example, Pair, Words, mini_example
 
 Status = Literal["seen", "unused", "heldout"]
 _MOST_TRAINING_ACTIONS = 22
@@ -35,6 +26,24 @@ class CommandSplit:
     test: list[Example]
     unused: list[Example]  # commands that try the pairs which are neither trained on nor held out
     status: dict[Pair, Status]
+    is_mini: bool = False
+
+    @cached_property
+    def connective(self) -> str:
+        """The language's word for joining clauses; one that keeps their order, if it has any."""
+        words = {word for example in self.train for word in example.command}
+        return next((word for word in CONNECTIVES if word in words), CONNECTIVES[0])
+
+    @cached_property
+    def known(self) -> dict[Words, Words]:
+        """Each command's actions."""
+        return dict(self.train + self.test + self.unused)
+
+    def example(self, expression: Words) -> Example:
+        """An expression with its actions. A lone modifier has none, nor has one that the files lack."""
+        if self.is_mini and expression[0] not in REPEATS:
+            return mini_example(grammar.clauses_of(expression))
+        return Example(expression, self.known.get(expression, ()))
 
     def pairs(self, *statuses: Status) -> list[Pair]:
         return [pair for pair, status in self.status.items() if status in statuses]
@@ -45,37 +54,14 @@ class CommandSplit:
         shared = sum(count for count in verbs.values() if count > 1)
         return shared >= len(self.status) / 2
 
-    def tests_pairs(self) -> bool:
-        """Does every test command hold a pair that was never trained on?"""
-        heldout = set(self.pairs("heldout"))
-        return all(heldout.intersection(pairs_of(example.command)) for example in self.test)
-
 
 def make_split(config: Config) -> CommandSplit:
     if config.grammar == "mini":
         return _mini_split(config)
     if config.grammar == "full":
-        return _with_status(*_full_split(config))
+        return _full_split(config)
     train, test = read_split(*config.files())
     return _with_status(train, list(dict.fromkeys(test)), [])
-
-
-def check_combinations(split: CommandSplit) -> None:
-    """Warn if a held-out pair is also trained on, or holds a verb or modifier that no training pair does."""
-    import numpy as np
-
-    from repdiag.diagnostics.factors.sides import Sides
-    from repdiag.diagnostics.factors.split_warnings import unfair
-    from repdiag.diagnostics.factors.table import as_factors
-
-    trained = sorted({pair for example in split.train for pair in pairs_of(example.command)})
-    heldout = split.pairs("heldout")
-    if heldout and split.has_modifiers():
-        verbs, modifiers = zip(*trained, *heldout, strict=True)
-        mask = [False] * len(trained) + [True] * len(heldout)
-        factors = as_factors({"verb": list(verbs), "modifier": list(modifiers)})
-        # Not check_split, which also warns of undetermined pairs: thin coverage has those on purpose.
-        warn(unfair(Sides.of(factors, np.array(mask))))
 
 
 def stream(seed: int, purpose: str) -> random.Random:
@@ -89,7 +75,7 @@ def with_noise(examples: list[Example], most: int, seed: int) -> list[Example]:
     for command, actions in examples:
         words = list(command)
         for _ in range(rng.randint(0, most)):
-            words.insert(rng.randint(0, len(words)), rng.choice(NOISE_WORDS))
+            words.insert(rng.randint(0, len(words)), rng.choice(grammar.NOISE_WORDS))
         noisy.append(Example(tuple(words), actions))
     return noisy
 
@@ -99,35 +85,32 @@ def _with_status(train: list[Example], test: list[Example], unused: list[Example
     kinds: dict[Status, list[Example]] = {"seen": train, "heldout": test, "unused": unused}
     for kind, examples in kinds.items():
         for example in examples:
-            for pair in pairs_of(example.command):
+            for pair in grammar.pairs_of(example.command):
                 status.setdefault(pair, kind)
     return CommandSplit(train, test, unused, dict(sorted(status.items())))
 
 
-def _full_split(config: Config) -> tuple[list[Example], list[Example], list[Example]]:
-    examples = full_examples()
-
-    def having(phrase: str) -> set[Example]:
-        return {example for example in examples if phrase in " ".join(example.command)}
-
-    jump = Example(("jump",), ("I_JUMP",))
-    neither: set[Example] = set()
-    if config.split == "simple":
-        test = set(stream(config.seed, "simple").sample(examples, len(examples) // 5))
-    elif config.split == "length":
-        test = {example for example in examples if len(example.actions) > _MOST_TRAINING_ACTIONS}
-    elif config.split == "add-jump":
-        test = having("jump") - {jump}
-    else:
-        neither = having("turn around right")
-        test = having("around right") - neither
-    train = [example for example in examples if example not in test and example not in neither]
+def _full_split(config: Config) -> CommandSplit:
+    examples, jump = grammar.full_examples(), Example(("jump",), ("I_JUMP",))
+    random_fifth = set(stream(config.seed, "simple").sample(examples, len(examples) // 5))
+    train, test, unused = [], [], []
+    for example in examples:
+        text = " ".join(example.command)
+        is_heldout_in = {
+            "simple": example in random_fifth,
+            "length": len(example.actions) > _MOST_TRAINING_ACTIONS,
+            "add-jump": "jump" in text and example != jump,
+            "around-right": "around right" in text,
+        }
+        if config.split == "around-right" and "turn around right" in text:
+            unused.append(example)
+        elif is_heldout_in[str(config.split)]:
+            test.append(example)
+        else:
+            train.append(example)
     if config.split == "add-jump":  # the bare verb makes up a tenth of the training lines
         train += [jump] * ((len(train) - 1) // 9 - 1)
-    # In the grammar's order, since a set's differs between processes
-    ordered_test = [example for example in examples if example in test]
-    unused = [example for example in examples if example in neither]
-    return train, ordered_test, unused
+    return _with_status(train, test, unused)
 
 
 def _mini_split(config: Config) -> CommandSplit:
@@ -151,7 +134,7 @@ def _mini_split(config: Config) -> CommandSplit:
                 clauses = rng.choices(trained, k=rng.randint(1, config.clauses - 1))
                 clauses.insert(rng.randint(0, len(clauses)), pair)
                 examples.append(mini_example(clauses))
-        return examples
+        return list(dict.fromkeys(examples))
 
     if config.split == "combinations":
         test = trying("heldout")
@@ -159,7 +142,7 @@ def _mini_split(config: Config) -> CommandSplit:
         rng = stream(config.seed, "longer")
         counts = [config.clauses + 1, config.clauses + 2] * _COMMANDS_PER_LENGTH
         test = [mini_example(rng.choices(trained, k=count)) for count in counts]
-    return CommandSplit(train, list(dict.fromkeys(test)), list(dict.fromkeys(trying("unused"))), status)
+    return CommandSplit(train, list(dict.fromkeys(test)), trying("unused"), status, is_mini=True)
 
 
 def _mini_status(config: Config) -> dict[Pair, Status]:
@@ -183,8 +166,6 @@ def _mini_status(config: Config) -> dict[Pair, Status]:
     seen = list(dict.fromkeys(cover + free))[: config.train_pairs]
 
     status: dict[Pair, Status] = dict.fromkeys(product(verbs, modifiers), "unused")
-    for pair in heldout:
-        status[pair] = "heldout"
-    for pair in seen:
-        status[pair] = "seen"
+    status.update(dict.fromkeys(heldout, "heldout"))
+    status.update(dict.fromkeys(seen, "seen"))
     return status

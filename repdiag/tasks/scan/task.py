@@ -1,28 +1,34 @@
 """The scan task, as the shared loop sees it."""
 
 from functools import cached_property
+from itertools import chain
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, attempt, some, warn
+from repdiag.core.progress import working
+from repdiag.diagnostics.factors.sides import Sides
+from repdiag.diagnostics.factors.split_warnings import unfair
+from repdiag.diagnostics.factors.table import as_factors
 from repdiag.instrument.rules.rules import Rules
 from repdiag.runs.evaluation import Evaluation, Measure, Plan, finding
 from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
-from repdiag.tasks.scan.compositions import CodeReader, compositions, site_name, vocabulary_of
+from repdiag.tasks.scan.compositions import compositions, read_codes, site_name
 from repdiag.tasks.scan.config import Config, pieces
 from repdiag.tasks.scan.evaluation import evaluate, recorded_answers
 from repdiag.tasks.scan.files import checksum
-from repdiag.tasks.scan.grammar import CONNECTIVES, Example
+from repdiag.tasks.scan.grammar import CONNECTIVES, pairs_of
 from repdiag.tasks.scan.live import names
 from repdiag.tasks.scan.model import Transformer
 from repdiag.tasks.scan.regularizer import Regularizer
-from repdiag.tasks.scan.rules import recombined, recombined_evaluation, rules_of
-from repdiag.tasks.scan.splits import CommandSplit, check_combinations, make_split, with_noise
-from repdiag.tasks.scan.tokens import IGNORED, Batches
+from repdiag.tasks.scan.rules import recombined, rules_of
+from repdiag.tasks.scan.splits import CommandSplit, make_split, with_noise
+from repdiag.tasks.scan.tokens import IGNORED, Batches, Vocabulary
 
 _WARM_UP = 0.05  # of the steps
 _CURRICULUM = 0.5
@@ -38,23 +44,20 @@ class ScanTask:
     def __init__(self, config: Config, device: torch.device) -> None:
         self.config = config
         self.split = split = make_split(config)
-        if config.grammar == "files":
-            _check_files(split)
-        check_combinations(split)
+        if not split.is_mini:  # which holds out only new combinations, or more clauses
+            check_split(split)
         self.fingerprint = checksum(split.train, split.test)
-        self.vocabulary = vocabulary_of(split)
+        self.vocabulary = Vocabulary.of(split)
         self.recombined = recombined(config, split, self._rules) if config.recombine else []
         examples = with_noise(split.train + self.recombined, config.noise, config.seed)
         self.batches = Batches(examples, self.vocabulary, device)
 
-        sizes = {"layers": config.layers, "width": config.width, "heads": config.heads}
-        self.model = Transformer(self.vocabulary.size, len(self.vocabulary.actions), **sizes).to(device)
-        self.model.freeze(pieces(config.freeze))
-        self.model.ablate(pieces(config.ablate), in_training=config.ablate_when == "always")
+        self.model = Transformer(self.vocabulary, config).to(device)
+        for layer, head in pieces(config.freeze):
+            self.model.layer(layer).freeze(head)
         self.networks = {"transformer": self.model}
-        self.reader = CodeReader(config, split, self.vocabulary, self.model)
         self.compositions = compositions(split, config.seed)
-        self._regularizer = Regularizer(config, split, self.vocabulary, self.model) if config.he_reg else None
+        self._regularizer = Regularizer(config, split, self.model) if config.he_reg else None
 
         optimizer = AdamW(self.model.parameters(), config.learning_rate, betas=(0.9, 0.98))
         objective = Objective(optimizer, self._loss, self._schedule, clip_norm=1.0)
@@ -72,32 +75,28 @@ class ScanTask:
             readouts = [(layer, "separator") for layer in range(config.layers)]
             if name == config.he_composition:
                 readouts.append((config.he_layer, config.he_pooling))
-            codes[name] = self.reader.codes(composition, readouts)
+            codes[name] = read_codes(self.model, self.split, composition, readouts)
         return codes
 
     def evaluate(self) -> Evaluation:
-        sequences = [
-            Example(whole, self.reader.actions(whole)) for whole in self.compositions["sequence"].wholes
-        ]
-        known = [example for example in sequences if example.actions]
-        rules, notes = attempt(lambda: self._rules) if self.config.forecast else (None, ())
-        evaluation = evaluate(self.config, self.split, self.vocabulary, self.model, known, rules)
+        config, split, model = self.config, self.split, self.model
+        rules, notes = attempt(lambda: self._rules) if config.forecast else (None, ())
+        with working("Evaluating"):
+            evaluation = evaluate(config, split, model, self.compositions["sequence"].wholes, rules)
+            answers = recorded_answers(split, model, self.compositions[config.he_composition].wholes, rules)
         if rules is None and notes:  # the training set is past the limits
             evaluation += finding("warning", text=notes[0])
-        if self.config.recombine:
-            evaluation += recombined_evaluation(self.recombined, self.split)
-        commands = self.compositions[self.config.he_composition].wholes
-        recorded = [Example(command, self.reader.actions(command)) for command in commands]
-        return evaluation + Evaluation(
-            names=names(self.vocabulary, self.compositions),
-            answers=recorded_answers(self.split, self.vocabulary, self.model, recorded, rules),
-        )
+        if config.recombine:  # no test file is read to make new pairs, but they can be test pairs anyway
+            made = set(self.recombined).intersection(split.test)
+            evaluation.outcomes["recombined_heldout"] = len(made) / len(split.test)
+            evaluation += finding("scan_recombined", count=len(self.recombined))
+        return evaluation + Evaluation(names=names(self.vocabulary, self.compositions), answers=answers)
 
     def _loss(self, step: int) -> dict[str, Tensor]:
         config = self.config
         share = step / (_CURRICULUM * config.steps) if config.curriculum else 1.0
         rows = self.batches.draw(step, config.batch_size, share)
-        logits = self.model(rows.tokens, rows.positions, first=rows.first)
+        logits = self.model(rows.tokens, first=rows.first)
         targets = rows.targets[:, rows.first :]
         actions = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), ignore_index=IGNORED)
         if self._regularizer is None:
@@ -110,16 +109,15 @@ class ScanTask:
         return min(1.0, (progress + 1 / self.config.steps) / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
 
 
-def build(config: Config, device: torch.device) -> ScanTask:
-    return ScanTask(config, device)
+build = ScanTask
 
 
 def _plan(config: Config, split: CommandSplit) -> Plan:
-    site = site_name(config.he_layer, "separator")
+    site = site_name(config.he_layer)
     also = {f"he_{name}": Measure(composition=name, site=site) for name in ("modifier", "sequence")}
     untouched = [layer for layer in range(config.layers) if layer not in config.he_reg_layers]
     if untouched:
-        also["he_untouched"] = Measure(composition="modifier", site=site_name(untouched[-1], "separator"))
+        also["he_untouched"] = Measure(composition="modifier", site=site_name(untouched[-1]))
     headline = Measure(
         composition=config.he_composition,
         site=site_name(config.he_layer, config.he_pooling),
@@ -130,21 +128,22 @@ def _plan(config: Config, split: CommandSplit) -> Plan:
     return Plan(he=headline, also=also, operators=operators, no_composition=reason)
 
 
-def _check_files(split: CommandSplit) -> None:
+def check_split(split: CommandSplit) -> None:
+    """Warn if the test side has something else than new combinations of what training has."""
     if not split.pairs("seen"):
         raise InputError(
             "No training command has a clause of two or more words, so there is no composition to measure. "
             f"A clause is a verb and its modifier; {', '.join(map(repr, CONNECTIVES))} join clauses."
         )
-    new = sorted(_tokens(split.test) - _tokens(split.train))
-    if new:
+    trained_tokens, tested_tokens = (set().union(*chain(*side)) for side in (split.train, split.test))
+    if new := sorted(tested_tokens - trained_tokens):
         listed = some(list(map(repr, new)), 8)
         warn([f"The test file has words or actions that the training file lacks: {listed}."])
-
-
-def _tokens(examples: list[Example]) -> set[str]:
-    """Every word and action in the examples."""
-    tokens: set[str] = set()
-    for command, actions in examples:
-        tokens.update(command, actions)
-    return tokens
+    trained = sorted({pair for example in split.train for pair in pairs_of(example.command)})
+    heldout = split.pairs("heldout")
+    if heldout and split.has_modifiers():
+        verbs, modifiers = zip(*trained, *heldout, strict=True)
+        mask = [False] * len(trained) + [True] * len(heldout)
+        factors = as_factors({"verb": list(verbs), "modifier": list(modifiers)})
+        # Not repdiag.check_split, which also warns of undetermined pairs: thin coverage has those.
+        warn(unfair(Sides.of(factors, np.array(mask))))

@@ -1,49 +1,49 @@
 """From examples to tensors, and the training batches."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from repdiag.tasks.scan.grammar import Example, Words
+from repdiag.tasks.scan.grammar import NOISE_WORDS, Example, Words
+from repdiag.tasks.scan.splits import CommandSplit
 
 END = 0  # it also pads, on the right, where causal attention keeps it from every real token
 IGNORED = -100
 _BUCKETS = 8
 
 
-@dataclass(frozen=True)
-class TokenRows:
+class TokenRows(NamedTuple):
     """Examples laid out as `command separator actions`."""
 
     tokens: Tensor  # [n, length]
-    positions: Tensor  # [n, length]; the count starts again at the separator
     targets: Tensor  # [n, length]; the next action or END, and IGNORED elsewhere
-    separator: Tensor  # [n], its column
-    first: int  # the least of those columns, known without asking the device
+    first: int  # the first column that has a target, known without asking the device
 
 
 class Vocabulary:
     """The token ids of actions and words. END and the actions come first, as only they are generated."""
 
-    def __init__(self, examples: Sequence[Example], extra_words: Iterable[str] = ()) -> None:
-        self.actions = ["end", *sorted({action for example in examples for action in example.actions})]
-        self.words = words = sorted(
-            {word for example in examples for word in example.command}.union(extra_words)
-        )
+    def __init__(self, words: Iterable[str], actions: Iterable[str]) -> None:
+        self.words, self.actions = sorted(words), ["end", *sorted(actions)]
         self.separator = len(self.actions)
         self._action_ids = {action: k for k, action in enumerate(self.actions) if k != END}
-        self._word_ids = {word: k for k, word in enumerate(words, start=self.separator + 1)}
-        self.size = self.separator + 1 + len(words)
+        self._word_ids = {word: k for k, word in enumerate(self.words, start=self.separator + 1)}
+        self.size = self.separator + 1 + len(self.words)
+
+    @classmethod
+    def of(cls, split: CommandSplit) -> "Vocabulary":
+        """Noise words are always there, so runs that differ in noise alone start from the same weights."""
+        commands, answers = zip(*split.train, *split.test, strict=True)
+        return cls({*NOISE_WORDS, split.connective}.union(*commands), set().union(*answers))
 
     def prompt(self, command: Words) -> list[int]:
         return [*(self._word_ids[word] for word in command), self.separator]
 
     def rows(self, examples: Sequence[Example], device: torch.device, *, spare: int = 0) -> TokenRows:
         """`spare` is the least number of columns after each separator."""
-        separator = np.array([len(example.command) for example in examples])
         length = max(len(command) + 1 + max(len(actions), spare) for command, actions in examples)
         tokens = np.full((len(examples), length), END)
         targets = np.full_like(tokens, IGNORED)
@@ -52,15 +52,8 @@ class Vocabulary:
             end = len(command) + 1 + len(ids)
             tokens[row, :end] = self.prompt(command) + ids
             targets[row, len(command) : end] = [*ids, END]
-        columns = np.arange(length)
-        positions = columns - separator[:, None] * (columns >= separator[:, None])
-        return TokenRows(
-            tokens=torch.from_numpy(tokens).to(device),
-            positions=torch.from_numpy(positions).to(device),
-            targets=torch.from_numpy(targets).to(device),
-            separator=torch.from_numpy(separator).to(device),
-            first=int(separator.min()),
-        )
+        first = min(len(example.command) for example in examples)
+        return TokenRows(torch.from_numpy(tokens).to(device), torch.from_numpy(targets).to(device), first)
 
 
 class Batches:
@@ -84,10 +77,4 @@ class Batches:
         from_end = turn // 2
         bucket = self.buckets[admitted - 1 - from_end if turn % 2 else from_end]
         rows = torch.randint(len(bucket.tokens), (size,), device=bucket.tokens.device)
-        return TokenRows(
-            tokens=bucket.tokens.index_select(0, rows),
-            positions=bucket.positions.index_select(0, rows),
-            targets=bucket.targets.index_select(0, rows),
-            separator=bucket.separator.index_select(0, rows),
-            first=bucket.first,
-        )
+        return TokenRows(bucket.tokens[rows], bucket.targets[rows], bucket.first)

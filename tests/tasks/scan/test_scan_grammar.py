@@ -5,7 +5,8 @@ import pytest
 from repdiag import InputError, RepdiagWarning
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.grammar import NOISE_WORDS, Example, full_examples, pairs_of
-from repdiag.tasks.scan.splits import CommandSplit, check_combinations, make_split, with_noise
+from repdiag.tasks.scan.splits import CommandSplit, make_split, with_noise
+from repdiag.tasks.scan.task import check_split
 
 
 def interpret(text):
@@ -94,13 +95,13 @@ def test_the_thinnest_coverage_still_shows_every_verb_and_modifier(verbs, max_re
         ]
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        check_combinations(split)
+        check_split(split)
 
 
 def test_a_leaked_pair_is_named():
     split = split_of(commands=200)
     with pytest.warns(RepdiagWarning, match="both training and held-out"):
-        check_combinations(CommandSplit([*split.train, split.test[0]], split.test, [], split.status))
+        check_split(CommandSplit([*split.train, split.test[0]], split.test, [], split.status))
 
 
 def test_coverage_levels_are_nested_and_share_their_heldout_pairs():
@@ -151,7 +152,7 @@ def test_defaults_are_resolved():
         ({"ablate": ["0.1"]}, "layer1.head2"),
         ({"he_reg_layers": [-1]}, "he_reg_layers names layer -1"),
         ({"train_file": "a.txt"}, "Give both"),
-        ({"grammar": "full", "data_dir": "x"}, "reads no file"),
+        ({"grammar": "full", "data_dir": "x"}, "data_dir is an option of grammar 'files'"),
     ],
 )
 def test_bad_options_are_explained(options, message):

@@ -2,8 +2,7 @@ import pytest
 import torch
 
 import repdiag
-from repdiag.tasks.scan.decoding import Answer, decode, decode_with_confidence
-from repdiag.tasks.scan.exhibits import attention_weights
+from repdiag.tasks.scan.decoding import Answer, Decoder
 from repdiag.tasks.scan.grammar import Example
 from repdiag.tasks.scan.tokens import END, IGNORED
 
@@ -21,7 +20,7 @@ def task(make_task, fit):
 def logits_of(task, examples):
     rows = task.vocabulary.rows(examples, CPU)
     with torch.no_grad():
-        return task.model(rows.tokens, rows.positions)
+        return task.model(rows.tokens)
 
 
 def test_rows_score_the_actions_and_the_end_alone(task):
@@ -31,7 +30,8 @@ def test_rows_score_the_actions_and_the_end_alone(task):
         [IGNORED, IGNORED, jump, jump, END],
         [IGNORED, jump, END, IGNORED, IGNORED],
     ]
-    assert rows.positions.tolist() == [[0, 1, 0, 1, 2], [0, 0, 1, 2, 3]]
+    positions = torch.tensor([[0, 1, 0, 1, 2], [0, 0, 1, 2, 3]])
+    assert torch.equal(task.model(rows.tokens), task.model(rows.tokens, positions))
 
 
 def test_cached_batched_decoding_equals_rerunning_each_command_alone(task):
@@ -48,9 +48,9 @@ def test_cached_batched_decoding_equals_rerunning_each_command_alone(task):
         expected.append(actions)
         confidences.append(confidence)
     with torch.no_grad():
-        assert decode(task.model, task.vocabulary, commands, 7) == expected
-        found = [sure for _, sure in decode_with_confidence(task.model, task.vocabulary, commands, 7)]
-    assert found == pytest.approx(confidences, rel=1e-4, abs=0)
+        answers = Decoder(task.model, 7).answers([Example(command, ()) for command in commands])
+    assert [answer.generated for answer in answers] == expected
+    assert [answer.confidence for answer in answers] == pytest.approx(confidences, rel=1e-4, abs=0)
     assert len({len(actions) for actions in expected}) > 1
 
 
@@ -59,20 +59,20 @@ def test_padding_and_skipped_columns_change_no_logit(task):
     together = logits_of(task, [short, long])
     torch.testing.assert_close(together[:1, :3], logits_of(task, [short]))
     rows = task.vocabulary.rows([short, long], CPU)
-    torch.testing.assert_close(task.model(rows.tokens, rows.positions, first=1), together[:, 1:])
+    torch.testing.assert_close(task.model(rows.tokens, first=1), together[:, 1:])
 
 
 def test_attention_maps_are_those_of_torchs_own_attention(task):
     rows, layer = task.vocabulary.rows([task.split.test[5]], CPU), task.model.layer(1)
     with repdiag.capture(task.model, ["layers.1.attention_norm", "layers.1.merge"]) as codes:
-        task.model(rows.tokens, rows.positions)
+        task.model(rows.tokens)
     reference = torch.nn.MultiheadAttention(16, 2, bias=False, batch_first=True)
     reference.load_state_dict({"in_proj_weight": layer.qkv.weight, "out_proj.weight": layer.merge.weight})
     x = codes["layers.1.attention_norm"]
     mask = torch.nn.Transformer.generate_square_subsequent_mask(x.shape[1])
     output, weights = reference(x, x, x, attn_mask=mask, average_attn_weights=False)
     torch.testing.assert_close(codes["layers.1.merge"], output)
-    torch.testing.assert_close(attention_weights(task.model, rows)[1], weights[0])
+    torch.testing.assert_close(layer.attention(task.model.states(rows.tokens, 1)[0]), weights)
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def test_a_code_is_the_separators_state_when_the_expression_runs_alone(make_task
     def states(text, *actions):
         rows = task.vocabulary.rows([Example(tuple(text.split()), actions)], CPU)
         with repdiag.capture(task.model, ["layers.1"]) as codes:
-            task.model(rows.tokens, rows.positions)
+            task.model(rows.tokens)
         return codes["layers.1"][0].numpy()
 
     codes = task.codes()
