@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import scipy.fft
 import torch
 
@@ -12,13 +13,12 @@ from repdiag.core.arrays import ArrayLike, as_numbers, same_rows
 from repdiag.core.columns import as_column
 from repdiag.core.errors import InputError, require_callable, warn
 from repdiag.core.plots import COLOURS, GREY
+from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.spectrum import above, as_images, channel_warnings
-from repdiag.instrument.audits.images import ask, image_options, observing
-from repdiag.instrument.runner import only_logits
+from repdiag.instrument.audits.images import ask, decisions, image_options
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 CUTOFFS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5)
@@ -53,10 +53,8 @@ class FrequencyReliance(Result):
     baseline: float
     warnings: tuple[str, ...]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """A row for each cutoff."""
-        import pandas as pd
-
         curves = {"cutoff": self.cutoffs, "low_pass": self.low_pass, "high_pass": self.high_pass}
         return pd.DataFrame(curves).assign(unfiltered=self.unfiltered, baseline=self.baseline)
 
@@ -71,7 +69,7 @@ class FrequencyReliance(Result):
 
 
 def frequency_reliance(
-    classifier: Callable[[torch.Tensor], Any],
+    model: Callable[[torch.Tensor], Any],
     images: ArrayLike,
     labels: ArrayLike,
     *,
@@ -79,16 +77,16 @@ def frequency_reliance(
     batch_size: int = 256,
     **options: Any,
 ) -> FrequencyReliance:
-    """The accuracy of `classifier` on low-passed and high-passed copies of `images`.
+    """The accuracy of `model` on low-passed and high-passed copies of `images`.
 
     The filters are sharp, and both keep each image's mean. Floats are not clipped afterwards; integer images
     are rounded and clipped to their type.
 
     Args:
-        classifier: a module, or any callable from a tensor of images to logits [batch, classes]. A module
+        model: a module, or any callable from a tensor of images to logits [batch, classes]. A module
             runs in eval mode on its own device, and is left as it was. A callable gets the images' device
             and type.
-        images: [n, h, w] or [n, c, h, w], as the classifier expects them.
+        images: [n, h, w] or [n, c, h, w], as the model expects them.
         labels: [n] indices of the right logits.
         cutoffs: in cycles per pixel.
         batch_size: the most images in one call.
@@ -106,32 +104,31 @@ def frequency_reliance(
         >>> repdiag.frequency_reliance(by_brightness, images, labels, cutoffs=[0.2]).low_pass
         (1.0,)
     """
-    require_callable(classifier, "classifier")
+    require_callable(model, "model")
     run_options = image_options("frequency_reliance", batch_size=batch_size, **options)
     array, truth = as_images(images, "images"), as_column(labels, "labels")
     rows = same_rows({"images": array, "labels": truth})
     if truth.dtype.kind not in "biuf" or (truth < 0).any() or (truth % 1 != 0).any():
-        raise InputError(
-            f"labels ({rows} of type {truth.dtype}) must be indices of logits: 0, 1, 2 and so on."
-        )
+        raise InputError(f"labels ({truth.dtype}) must be indices of logits: 0, 1, 2 and so on.")
     levels = tuple(as_numbers(cutoffs, "cutoffs").ravel().tolist())
     high = np.array([above(cutoff, array.shape[-2:], "cutoffs") for cutoff in levels])
     bands = np.concatenate([~high, high])
     bands[:, 0, 0] = True  # without its mean an image is also darker, which is another change
     form = (images.device, images.dtype) if isinstance(images, torch.Tensor) else ("cpu", None)
+    classes, class_sizes = np.unique(truth, return_counts=True)
 
     hits = np.zeros(1 + len(bands))
-    with observing(classifier):
-        for start in range(0, rows, batch_size):
+    with working("Filtering images"):
+        for start in counted(range(0, rows, batch_size)):
             block, wanted = array[start : start + batch_size], truth[start : start + batch_size]
             transform = scipy.fft.fft2(block)
             for k, band in enumerate([None, *bands]):
                 shown = block if band is None else _like(scipy.fft.ifft2(transform * band).real, block.dtype)
-                batch = torch.from_numpy(shown.copy()).to(*form)
-                hits[k] += _hits(ask(classifier, batch, run_options), wanted)
+                output = ask(model, torch.from_numpy(shown.copy()).to(*form), run_options)
+                hits[k] += np.sum(decisions(output, len(block), classes, logits_only=True) == wanted)
 
     unfiltered, *filtered = (hits / rows).tolist()
-    baseline = float(np.unique(truth, return_counts=True)[1].max() / rows)
+    baseline = float(class_sizes.max() / rows)
     notes = channel_warnings(array)
     if unfiltered <= baseline + 2 * np.sqrt(baseline * (1 - baseline) / rows):
         notes.append(
@@ -147,13 +144,3 @@ def _like(filtered: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return filtered.astype(dtype, copy=False)
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return np.rint(filtered).clip(low, high).astype(dtype)
-
-
-def _hits(output: Any, wanted: np.ndarray) -> int:
-    logits = as_numbers(only_logits(output, len(wanted)), "The classifier's output")
-    if logits.ndim != 2 or len(logits) != len(wanted) or logits.shape[1] <= max(1, wanted.max()):
-        raise InputError(
-            f"classifier gave shape {logits.shape} for {len(wanted)} images with labels up to "
-            f"{wanted.max()}. It must give [images, classes], with one logit for each class."
-        )
-    return int((logits.argmax(axis=1) == wanted).sum())

@@ -3,12 +3,14 @@
 import math
 import numbers
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
+import scipy.fft
 import scipy.special
 import torch
 from torch import Tensor, nn
@@ -16,25 +18,29 @@ from torch import Tensor, nn
 from repdiag.core.arrays import ArrayLike, resolution
 from repdiag.core.errors import InputError, at_sites, collecting, require_count, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY, plain
+from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
-from repdiag.diagnostics.spectrum import as_images, channel_warnings
-from repdiag.instrument.audits.bands import make_bands
+from repdiag.diagnostics.spectrum import NYQUIST, above, as_images, channel_warnings, radius
 from repdiag.instrument.audits.images import image_options
-from repdiag.instrument.capture import BatchDim
-from repdiag.instrument.runner import LayoutOption, MaskOption, ModelRunner, Pool, Tokenizer
+from repdiag.instrument.runner import ModelRunner, Pool
 from repdiag.instrument.sites import Sites
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 X_TITLE = "frequency of the noise (cycles per pixel)"
 Y_TITLE = "sensitivity ÷ the site's mean"
 _HALF_PRECISION = 1e-4  # a coarser spacing is that of float16 or bfloat16
-_ROUNDED = "half precision rounds the response, so there is no figure. Use float32, or raise noise."
 _TOLERANCE = 0.15  # for the departure from a linear response
 _MOST_BEND = 0.5  # a rectified response has up to 4. A deep network's ReLUs give a harmless 0.2.
 _NEGLIGIBLE = 0.02  # a side of the cutoff with less of the response may hold only rounding error
+_NOT_LINEAR = (
+    "minus half the noise does not give about minus half the change, so the figures hold only for this "
+    "much noise. If the model takes maxima over flat backgrounds, first add white noise to the images, a "
+    "hundred times as strong. Otherwise lower noise."
+)
+
+CodesOf = Callable[[np.ndarray], dict[str, Tensor]]  # from images to each site's codes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -72,10 +78,8 @@ class FrequencySensitivity(Result):
     size: tuple[int, int]
     warnings: tuple[str, ...]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """A row for each site and band."""
-        import pandas as pd
-
         bands = {"low": self.edges[:-1], "high": self.edges[1:], "frequency": self.frequency}
         frames = [
             pd.DataFrame({"site": site, **bands, "sensitivity": curve}).assign(
@@ -114,15 +118,8 @@ def frequency_sensitivity(
     bands: int = 8,
     noise: float = 0.001,
     pool: Pool = None,
-    mask: MaskOption = None,
-    layout: LayoutOption = None,
-    tokenizer: Tokenizer | None = None,
-    prefix: str = "",
-    batch_size: int = 64,
-    batch_dim: BatchDim = None,
-    input_batch_dim: int | None = None,
-    check: bool = True,
     seed: int = 0,
+    **options: Any,
 ) -> FrequencySensitivity:
     """Shape against texture, site by site: add noise in one band at a time, and see how far the codes move.
 
@@ -133,13 +130,13 @@ def frequency_sensitivity(
         images: [n, h, w] or [n, c, h, w], in the model's units. Noisy copies are floats in the same units,
             neither rounded nor clipped, since either would spill into other bands.
         sites, pool: as for `encode`. Without `pool`, a site's code is its whole feature map.
-        mask, layout, tokenizer, prefix, batch_size, batch_dim, input_batch_dim, check: as for `encode`.
         cutoff: in cycles per pixel of `images`. Frequencies above it count as texture.
         bands: how many of equal width lie between 0 and 0.5. One that holds `cutoff` is cut there, and one
             that holds no frequency of images this small joins a neighbour.
         noise: its root mean square in every band, as a share of each channel's standard deviation within
             images. The default is faint enough for a linear response, and too faint for half precision.
         seed: fixes the noise.
+        **options: the run options of `encode`.
 
     Returns:
         A `FrequencySensitivity`.
@@ -152,16 +149,7 @@ def frequency_sensitivity(
         True
     """
     require_count(bands, "bands", 2)
-    options = image_options(
-        "frequency_sensitivity",
-        mask=mask,
-        layout=layout,
-        tokenizer=tokenizer,
-        prefix=prefix,
-        batch_size=batch_size,
-        batch_dim=batch_dim,
-        input_batch_dim=input_batch_dim,
-    )
+    run_options = image_options("frequency_sensitivity", **options)
     require_seed(seed)
     if not isinstance(noise, numbers.Real) or not 0 < float(noise) < math.inf:
         raise InputError(f"noise must be a positive share of the images' contrast, but is {noise!r}.")
@@ -169,79 +157,113 @@ def frequency_sensitivity(
     if len(array) < 2:
         raise InputError(f"images has shape {array.shape}, but a code's variance takes two images or more.")
     size = (array.shape[-2], array.shape[-1])
-    rings = make_bands(size, bands, cutoff)
-    blocks = [array[start : start + batch_size] for start in range(0, len(array), batch_size)]
+    edges, masks = _bands(size, bands, cutoff)
+    batches = [
+        slice(start, start + run_options.batch_size) for start in range(0, len(array), run_options.batch_size)
+    ]
     floats = np.float64 if array.dtype == np.float64 else np.float32
-    amplitude = (noise * _contrast(blocks)).astype(floats)
+    amplitude = (noise * _contrast([array[rows] for rows in batches])).astype(floats)
+    tested_band = np.arange(len(array)) % len(masks)  # where each image's response is tested for linearity
 
-    def block_codes(number: int, block: np.ndarray, check: bool = False) -> dict[str, Tensor]:
-        rows = slice(number * batch_size, (number + 1) * batch_size)
-        of_block = replace(options.for_rows(rows, len(array)), check=check)
+    def codes(rows: slice, block: np.ndarray, check: bool = False) -> dict[str, Tensor]:
+        of_block = replace(run_options.for_rows(rows, len(array)), check=check)
         return ModelRunner(model, block, sites, of_block).codes(pool)
 
     generator, responses = np.random.default_rng(seed), defaultdict[str, _Response](_Response)
-    # One more pass has minus half the noise, with each image in one of the bands.
-    halved_band = np.arange(len(array)) % len(rings.masks)
-    with collecting() as notes:
+    with collecting() as notes, working("Adding noise"):
         if array.dtype.kind != "f":
-            _require_same_as_floats(partial(block_codes, 0), blocks[0])
-        for k, block in enumerate(blocks):
-            codes = partial(block_codes, k)
-            block = block.astype(floats)
-            clean, halved = codes(block, check=check and k == 0), block.copy()
-            changes, added_to = [], {site: code.clone() for site, code in clean.items()}
-            for band, unit in enumerate(rings.noises(generator.standard_normal(block.shape, np.float32))):
-                added, own = amplitude * unit, halved_band[k * batch_size :][: len(block)] == band
-                halved[own] -= added[own] / 2
-                changes.append(_squared_change(clean, noisy := codes(block + added)))
-                for site, code in noisy.items():
-                    added_to[site][own] = code[own]
-            taken_from = codes(halved)
-            # If the response is linear, the clean code lies a third of the way from one to the other.
-            between = {site: taken_from[site].double().lerp(added_to[site].double(), 1 / 3) for site in clean}
-            changes += [_squared_change(clean, taken_from), _squared_change(clean, between)]
-            for site, code in clean.items():
-                responses[site].add(code, np.stack([change[site] for change in changes], axis=1))
+            _require_same_as_floats(partial(codes, batches[0]), array[batches[0]])
+        for rows in counted(batches):
+            block = array[rows].astype(floats)
+            clean = codes(rows, block, check=run_options.check and rows.start == 0)
+            noises = _noises(generator.standard_normal(block.shape, np.float32), masks, amplitude)
+            for site, changes in _changes(
+                partial(codes, rows), block, clean, noises, tested_band[rows]
+            ).items():
+                responses[site].add(clean[site], changes)
 
-    widths, texture = np.diff(rings.edges), rings.edges[:-1] >= cutoff
-    shares, intervals, curves = {}, {}, {}
-    doubts = []
+    widths, texture = np.diff(edges), edges[:-1] >= cutoff
+    shares, intervals, curves, doubts = {}, {}, {}, []
     for site, response in responses.items():
-        full, checks = np.split(np.concatenate(response.changes), [-2], axis=1)
-        doubt = response.unmeasurable(full)
-        is_measurable = doubt is None
-        if is_measurable:
-            doubt = _nonlinear(full[np.arange(len(full)), halved_band], *checks.T, texture[halved_band])
-        if is_measurable and doubt is not None and response.resolution > _HALF_PRECISION:
-            is_measurable, doubt = False, _ROUNDED
-        if is_measurable:
-            shares[site], intervals[site] = _share(full @ (widths * texture), full @ widths)
-            curves[site] = full.mean(axis=0) / response.variance
-        else:
-            shares[site], intervals[site] = math.nan, (math.nan, math.nan)
-            curves[site] = np.full(len(widths), math.nan)
-        if doubt is not None:
+        changes, doubt = response.judged(tested_band, texture)
+        shares[site], intervals[site] = _share(changes @ (widths * texture), changes @ widths)
+        curves[site] = changes.mean(axis=0) / response.variance
+        if doubt:
             doubts.append((site, doubt))
-    notes += [*at_sites(doubts), *channel_warnings(array)]
     return FrequencySensitivity(
         texture_share=shares,
         ci=intervals,
         baseline=float(widths[texture].sum() / widths.sum()),
         sensitivity=curves,
-        edges=rings.edges,
-        frequency=rings.frequency,
+        edges=edges,
+        frequency=np.array([radius(size)[mask].mean() for mask in masks]),
         cutoff=float(cutoff),
         noise=float(noise),
         size=size,
-        warnings=warn(notes),
+        warnings=warn([*notes, *at_sites(doubts), *channel_warnings(array)]),
     )
 
 
+def _bands(size: tuple[int, int], count: int, cutoff: float) -> tuple[np.ndarray, np.ndarray]:
+    """The edges and [bands, h, w] masks of rings that cover the Fourier plane, apart from the mean.
+
+    They are of equal width, but cut at `cutoff`. An empty one joins a neighbour on its side of that.
+    """
+    texture = above(cutoff, size, "cutoff")
+    if cutoff >= NYQUIST or (~texture).sum() == 1:
+        raise InputError(
+            f"cutoff must be at least {1 / max(size):.4g}, the lowest frequency in images of size {size}, "
+            f"and below {NYQUIST} cycles per pixel, but is {cutoff!r}."
+        )
+    edges, beyond = [0.0], [radius(size) > 0]
+    for edge in np.union1d(np.linspace(0, NYQUIST, count + 1)[1:-1], [cutoff]):
+        rest = above(edge, size, "cutoff")
+        leaves_room = edge > cutoff or rest.sum() > texture.sum()
+        if edge == cutoff or (rest.sum() < beyond[-1].sum() and leaves_room):
+            edges.append(float(edge))
+            beyond.append(rest)
+    return np.array([*edges, NYQUIST]), np.diff([*beyond, np.zeros(size, bool)], axis=0)
+
+
+def _noises(white: np.ndarray, masks: np.ndarray, amplitude: np.ndarray) -> Iterator[np.ndarray]:
+    """Each band of [..., h, w] white noise, with that root mean square in every image and channel."""
+    transform = scipy.fft.rfft2(white)
+    for mask in masks:
+        noise = scipy.fft.irfft2(transform * mask[:, : transform.shape[-1]], mask.shape)
+        yield amplitude * (noise / np.sqrt(np.square(noise).mean(axis=(-2, -1), keepdims=True)))
+
+
+def _changes(
+    codes: CodesOf,
+    block: np.ndarray,
+    clean: dict[str, Tensor],
+    noises: Iterator[np.ndarray],
+    tested: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """For each site, [images, bands + 2] squared distances from the `clean` code.
+
+    The last two columns test for linearity, with each image in its `tested` band. One is the distance under
+    minus half the noise. The other is that of the line from there to the code under the full noise.
+    """
+    distances = defaultdict(list)
+    minus_half, with_noise = block.copy(), {site: code.clone() for site, code in clean.items()}
+    for band, noise in enumerate(noises):
+        own = tested == band
+        minus_half[own] -= noise[own] / 2
+        for site, code in codes(block + noise).items():
+            distances[site].append(_squared_distance(clean[site], code))
+            with_noise[site][own] = code[own]
+    for site, code in codes(minus_half).items():
+        on_line = code.double().lerp(with_noise[site].double(), 1 / 3)  # where the noise would be 0
+        distances[site] += [_squared_distance(clean[site], code), _squared_distance(clean[site], on_line)]
+    return {site: np.stack(columns, axis=1) for site, columns in distances.items()}
+
+
 class _Response:
-    """One site's sums over the batches. Whole feature maps are too large to keep for every image."""
+    """One site's changes, and its code's running mean and variance. Feature maps are too large to keep."""
 
     def __init__(self) -> None:
-        self.changes: list[np.ndarray] = []  # [rows, passes] for each batch
+        self.changes: list[np.ndarray] = []  # of each batch
         self.rows, self.mean, self.variance, self.resolution = 0, torch.zeros((), device="cpu"), 0.0, 0.0
 
     def add(self, code: Tensor, changes: np.ndarray) -> None:
@@ -249,23 +271,32 @@ class _Response:
         self.resolution = resolution(code)
         self.rows += len(code)
         values, weight = code.double(), len(code) / self.rows
-        step = (mean := values.mean(dim=0)) - self.mean
-        within, between = float((values - mean).square().sum()) / len(code), float(step.square().sum())
+        mean = values.mean(dim=0)
+        within = float((values - mean).square().sum()) / len(code)
+        between = float((mean - self.mean).square().sum())
         self.variance = (1 - weight) * (self.variance + weight * between) + weight * within
-        self.mean = self.mean + weight * step
+        self.mean = self.mean + weight * (mean - self.mean)
 
-    def unmeasurable(self, changes: np.ndarray) -> str | None:
-        if not (math.isfinite(self.variance) and np.isfinite(changes).all()):
-            return "the code has NaN or infinite values, so there is no figure."
+    def judged(self, tested: np.ndarray, texture: np.ndarray) -> tuple[np.ndarray, str]:
+        """The [images, bands] changes, which are NaN if they measure nothing, and any doubt about them."""
+        full, checks = np.split(np.concatenate(self.changes), [-2], axis=1)
         rounding = self.resolution**2 * (self.variance + float(self.mean.square().sum()))
-        if self.variance <= rounding:
-            return "the code is the same for every image, to within rounding, so there is no figure."
-        if changes.mean(axis=0).max() <= rounding:
-            return (
+        if not (math.isfinite(self.variance) and np.isfinite(full).all()):
+            reason = "the code has NaN or infinite values, so there is no figure."
+        elif self.variance <= rounding:
+            reason = "the code is the same for every image, to within rounding, so there is no figure."
+        elif full.mean(axis=0).max() <= rounding:
+            reason = (
                 "no band moves the code by more than its rounding, so there is no figure. "
                 "Raise noise, use a model in float32, or leave out pool."
             )
-        return None
+        elif _is_linear(full[np.arange(len(full)), tested], *checks.T, texture[tested]):
+            return full, ""
+        elif self.resolution > _HALF_PRECISION:
+            reason = "half precision rounds the response, so there is no figure. Use float32, or raise noise."
+        else:
+            return full, _NOT_LINEAR
+        return np.full(full.shape, np.nan), reason
 
 
 def _contrast(blocks: list[np.ndarray]) -> np.ndarray:
@@ -276,7 +307,7 @@ def _contrast(blocks: list[np.ndarray]) -> np.ndarray:
     return np.sqrt(np.concatenate(variances).mean(axis=0))
 
 
-def _require_same_as_floats(codes: Callable[[np.ndarray], dict[str, Tensor]], block: np.ndarray) -> None:
+def _require_same_as_floats(codes: CodesOf, block: np.ndarray) -> None:
     """Some models divide by 255 only if they get bytes."""
     advice = "Noisy images must be floats, so convert and scale them as the model would."
     floats = codes(block.astype(np.float32))
@@ -284,21 +315,17 @@ def _require_same_as_floats(codes: Callable[[np.ndarray], dict[str, Tensor]], bl
         given = codes(block)
     except RuntimeError as error:
         raise InputError(f"images is {block.dtype}, which the model does not take. {advice}") from error
-    for site, change in _squared_change(given, floats).items():
-        if change.sum() > 1e-4 * float(given[site].double().square().sum()):
+    for site, code in given.items():
+        if _squared_distance(code, floats[site]).sum() > 1e-4 * float(code.double().square().sum()):
             raise InputError(
-                f"images is {block.dtype}, and the same values as floats give another code at {site!r}. "
-                + advice
+                f"images is {block.dtype}, and the same values as floats change {site!r}. {advice}"
             )
 
 
-def _squared_change(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
-    """For each site, each row's squared distance."""
-    changes = {}
-    for site, code in before.items():
-        step = after[site].to(torch.promote_types(code.dtype, torch.float32)) - code
-        changes[site] = step.square_().reshape(len(step), -1).sum(dim=1).double().numpy()
-    return changes
+def _squared_distance(before: Tensor, after: Tensor) -> np.ndarray:
+    """For each row."""
+    step = after.to(torch.promote_types(before.dtype, torch.float32)) - before
+    return step.square_().reshape(len(step), -1).sum(dim=1).double().numpy()
 
 
 def _share(part: np.ndarray, whole: np.ndarray) -> tuple[float, tuple[float, float]]:
@@ -306,10 +333,11 @@ def _share(part: np.ndarray, whole: np.ndarray) -> tuple[float, tuple[float, flo
     share, rows = float(part.sum() / whole.sum()), len(whole)
     error = (part - share * whole).std(ddof=1) / whole.mean() / math.sqrt(rows)
     margin = float(scipy.special.stdtrit(rows - 1, 0.975) * error)
-    return share, (max(0.0, share - margin), min(1.0, share + margin))
+    low, high = np.clip([share - margin, share + margin], 0, 1).tolist()
+    return share, (low, high)
 
 
-def _nonlinear(full: np.ndarray, half: np.ndarray, bend: np.ndarray, texture: np.ndarray) -> str | None:
+def _is_linear(full: np.ndarray, half: np.ndarray, bend: np.ndarray, texture: np.ndarray) -> bool:
     """Each side of the cutoff is judged alone: the weaker can double while their sum hardly changes.
 
     full, half, bend: each image's squared change under noise, under minus half of it, and from the line
@@ -318,10 +346,4 @@ def _nonlinear(full: np.ndarray, half: np.ndarray, bend: np.ndarray, texture: np
     expected = np.bincount(texture, full)
     scale = np.maximum(expected, _NEGLIGIBLE * expected.sum())
     in_size = abs(np.bincount(texture, 4 * half) - expected) <= _TOLERANCE * scale
-    if in_size.all() and (np.bincount(texture, 9 * bend) <= _MOST_BEND * scale).all():
-        return None
-    return (
-        "minus half the noise does not give about minus half the change, so the figures hold only for this "
-        "much noise. If the model takes maxima over flat backgrounds, first add white noise to the images, a "
-        "hundred times as strong. Otherwise lower noise."
-    )
+    return bool(in_size.all() and (np.bincount(texture, 9 * bend) <= _MOST_BEND * scale).all())

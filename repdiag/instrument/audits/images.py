@@ -1,6 +1,5 @@
-"""Hand a user's images to a user's function, in the form that they came in."""
+"""Hand a user's images to a user's function, in the form that they came in, and read its decisions."""
 
-import contextlib
 import copy
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -10,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from repdiag.core.arrays import as_numbers, to_numpy
 from repdiag.core.errors import InputError
+from repdiag.core.progress import counted
 from repdiag.instrument.hooks import evaluating
 from repdiag.instrument.precision import full_float32
-from repdiag.instrument.runner import ModelRunner, RunOptions
+from repdiag.instrument.runner import ModelRunner, RunOptions, only_logits
 
 
 def count_images(images: Any, name: str) -> int:
@@ -27,10 +28,11 @@ def count_images(images: Any, name: str) -> int:
     return len(images)
 
 
-def copies(images: Any, start: int, stop: int) -> list[Any]:
-    """Some of the images, as copies: an augmentation may work in place. A dataset's labels are dropped."""
-    items = (without_label(images[row]) for row in range(start, min(stop, len(images))))
-    return [item.clone() if isinstance(item, Tensor) else copy.deepcopy(item) for item in items]
+def batches(images: Any, size: int) -> Iterator[list[Any]]:
+    """Lists of copies, since a function may work in place. A dataset's labels are dropped."""
+    for start in counted(range(0, len(images), size)):
+        items = [without_label(images[row]) for row in range(start, min(start + size, len(images)))]
+        yield [item.clone() if isinstance(item, Tensor) else copy.deepcopy(item) for item in items]
 
 
 def without_label(item: Any) -> Any:
@@ -61,22 +63,30 @@ def image_options(function: str, **keywords: Any) -> RunOptions:
 
 
 def ask(function: Any, batch: Any, options: RunOptions) -> Any:
-    """`function(batch)`. A module that gets an array is run by the model runner, in one pass.
-
-    No site is read, so there is nothing for a mask to pool.
-    """
-    if isinstance(function, nn.Module) and isinstance(batch, Tensor | np.ndarray):
+    """`function(batch)`, without gradients or TF32. A module runs in eval mode, and gets its modes back."""
+    is_module = isinstance(function, nn.Module)
+    if is_module and isinstance(batch, Tensor | np.ndarray):  # no site is read, so a mask has nothing to pool
         options = dataclasses.replace(options, mask=None, batch_size=len(batch), input_batch_dim=0)
         return ModelRunner(function, batch, options=options).call()
-    return function(batch)
+    with full_float32(), evaluating(function) if is_module else torch.no_grad():
+        return function(batch)
 
 
-@contextlib.contextmanager
-def observing(function: object) -> Iterator[None]:
-    """No gradients or TF32, and eval mode for a module, which gets its modes back."""
-    with (
-        torch.no_grad(),
-        full_float32(),
-        evaluating(function) if isinstance(function, nn.Module) else contextlib.nullcontext(),
-    ):
-        yield
+def decisions(output: Any, rows: int, classes: np.ndarray, *, logits_only: bool = False) -> np.ndarray:
+    """The class that a model gave each of `rows` images: by its largest logit, or else by name or number."""
+    name = "The model's output"
+    array = to_numpy(only_logits(output, rows), name)
+    are_names = classes.dtype.kind == "U"
+    if array.ndim == 2 and len(array) == rows and array.shape[1] > 1 and not are_names:
+        if np.isin(classes, np.arange(array.shape[1])).all():
+            return as_numbers(array, name).argmax(axis=1)
+    elif array.shape == (rows,) and not logits_only and (array.dtype.kind in "OU") == are_names:
+        if are_names:
+            return array.astype(str)
+        if not (as_numbers(array, name) % 1.0).any():
+            return array
+    raise InputError(
+        f"model gave {array.dtype} of shape {array.shape} for {rows} images, whose classes run from "
+        f"{classes[0].item()!r} to {classes[-1].item()!r}. It must give [images, classes] logits that the "
+        f"classes are indices of{'' if logits_only else ', or one such class for each image'}."
+    )

@@ -2,33 +2,34 @@
 
 import contextlib
 import itertools
-import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from repdiag.core.arrays import to_numpy
 from repdiag.core.errors import InputError, require_callable, require_count, require_seed, some, warn
 from repdiag.core.plots import COLOURS, bars
+from repdiag.core.progress import working
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.cell_accuracy import wilson
 from repdiag.diagnostics.factors.check_split import Split
 from repdiag.diagnostics.factors.table import Cell, as_cells, cell_name, factor_columns
 from repdiag.diagnostics.factors.values import value_positions
 from repdiag.instrument.audits import images as pictures
+from repdiag.instrument.randomness import forked_python_and_numpy
 from repdiag.instrument.runner import RunOptions
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 _ALPHA = 0.01
-_NOISY_BASELINE = 0.05
-_LOW_SENSITIVITY = 0.8
+NOISY_BASELINE = 0.05
+LOW_SENSITIVITY = 0.8
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -66,10 +67,8 @@ class LeakAudit(Result):
     warnings: tuple[str, ...]
     _shares: dict[Cell, tuple[float, float]] = field(repr=False)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row for each held-out cell."""
-        import pandas as pd
-
         rows = [(*cell, self.reached.get(cell, 0), *shares) for cell, shares in self._shares.items()]
         return pd.DataFrame(rows, columns=[*self.factors, "images", "rate", "baseline"])
 
@@ -128,27 +127,29 @@ def leak_audit(
     run_options = pictures.image_options("leak_audit", batch_size=batch_size, **options)
     require_seed(seed)
     rows = pictures.count_images(images, "images")
-    reader = _Reader(read, heldout.factors if isinstance(heldout, Split) else (), batched, run_options)
-    with _seeded(int(seed) % 2**32), pictures.observing(read):
+    names, named = (heldout.factors, heldout.heldout_cells) if isinstance(heldout, Split) else ((), heldout)
+    reader = _Reader(read, names, batched, run_options)
+    with _seeded(int(seed) % 2**32), torch.no_grad(), working("Auditing"):
         idle = not reader.changes(images, augment, preprocess)
         clean = reader.cells(images, preprocess)
-        cells = as_cells(
-            heldout.heldout_cells if isinstance(heldout, Split) else heldout, reader.names, "heldout"
-        )
+        cells = as_cells(named, reader.names, "heldout")
         _require_same_kind(reader.names, clean[0], cells)
         passes = [reader.cells(images, augment) for _ in range(repeats)]
-        shown = heldout_images is not None and pictures.count_images(heldout_images, "heldout_images")
-        controls = reader.cells(heldout_images, preprocess) if shown else None
+        controls = []
+        if heldout_images is not None:
+            pictures.count_images(heldout_images, "heldout_images")
+            controls = reader.cells(heldout_images, preprocess)
 
-    cells = _as_read(cells, [*clean, *itertools.chain(*passes), *(controls or ())])
+    before, after = Counter(clean), Counter(itertools.chain(*passes))
+    readings = [*before, *after, *controls]
+    cells = _as_read(cells, readings)
     wanted = set(cells)
-    hits = np.array([[cell in wanted for cell in readings] for readings in (clean, *passes)])
-    before, after = Counter(clean), Counter(cell for readings in passes for cell in readings)
+    hits = np.array([[cell in wanted for cell in each] for each in (clean, *passes)])
     reached = {cell: count for cell, count in after.most_common() if cell in wanted}
     rate, baseline, p = float(hits[1:].mean()), float(hits[0].mean()), _excess_p(hits)
-    sensitivity = None if controls is None else float(np.mean([cell in wanted for cell in controls]))
+    sensitivity = float(np.mean([cell in wanted for cell in controls])) if controls else None
 
-    notes = _warnings(reader.names, cells, [*before, *after, *(controls or ())], baseline, sensitivity)
+    notes = _warnings(reader.names, cells, readings, baseline, sensitivity)
     if idle:
         notes.append(
             f"augment changed none of the first {min(rows, batch_size)} images, so this audit may have "
@@ -202,8 +203,7 @@ class _Reader:
     def cells(self, images: Any, change: Callable[[Any], Any] | None) -> list[Cell]:
         """The cell that each image is read as, after `change`."""
         cells_read: list[Cell] = []
-        for start in range(0, len(images), self.options.batch_size):
-            batch = self._batch(images, start, change)
+        for batch in self._batches(images, change):
             columns = factor_columns(pictures.ask(self.read, batch, self.options), "read's output")
             self.names = self.names or tuple(columns)
             shape = (len(next(iter(columns.values()))), len(columns))
@@ -220,7 +220,7 @@ class _Reader:
         self, images: Any, augment: Callable[[Any], Any], preprocess: Callable[[Any], Any] | None
     ) -> bool:
         """Whether `augment` alters any image of the first batch. It may not alter their type."""
-        batches = [self._batch(images, 0, change) for change in (augment, preprocess)]
+        batches = [next(self._batches(images, change)) for change in (augment, preprocess)]
         augmented, clean = (
             str(getattr(batch[0], "dtype", "not an array")).rstrip("0123456789") for batch in batches
         )
@@ -234,16 +234,17 @@ class _Reader:
             for after, before in zip(*batches, strict=True)
         )
 
-    def _batch(self, images: Any, start: int, change: Callable[[Any], Any] | None) -> Any:
-        items = pictures.copies(images, start, start + self.options.batch_size)
-        if change is None:
-            return pictures.stacked(items)
-        if not self.batched:
-            return pictures.stacked([pictures.without_label(change(item)) for item in items])
-        batch = pictures.without_label(change(pictures.stacked(items)))
-        if pictures.count_images(batch, "augment's output") != len(items):
-            raise InputError(f"augment gave {len(batch)} images for {len(items)}. It must give one for each.")
-        return batch
+    def _batches(self, images: Any, change: Callable[[Any], Any] | None) -> Iterator[Any]:
+        for items in pictures.batches(images, self.options.batch_size):
+            if change is None:
+                batch = pictures.stacked(items)
+            elif self.batched:
+                batch = pictures.without_label(change(pictures.stacked(items)))
+            else:
+                batch = pictures.stacked([pictures.without_label(change(item)) for item in items])
+            if change and self.batched and pictures.count_images(batch, "augment's output") != len(items):
+                raise InputError(f"augment gave {len(batch)} images for {len(items)}, not one for each.")
+            yield batch
 
 
 def _excess_p(hits: np.ndarray) -> float:
@@ -283,12 +284,12 @@ def _warnings(
             f"The reader never gave {some(unread)}, so cells with those values could not be found. Check "
             "their spelling and the order of the factors, and audit images of every training cell."
         )
-    if baseline > _NOISY_BASELINE:
+    if baseline > NOISY_BASELINE:
         notes.append(
             f"Even without augmentation, {baseline:.0%} of the images are read as held-out cells. Either the "
             "reader is poor, and may hide a leak, or held-out images are among the training images."
         )
-    if sensitivity is not None and sensitivity < _LOW_SENSITIVITY:
+    if sensitivity is not None and sensitivity < LOW_SENSITIVITY:
         notes.append(
             f"The reader recognises only {sensitivity:.0%} of true held-out images as held out, so it may "
             "miss a leak. A reader must know every cell: the model under test will not do."
@@ -300,11 +301,7 @@ def _warnings(
 def _seeded(seed: int) -> Iterator[None]:
     """Augmentations draw from the global generators, so those are borrowed and given back."""
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    with contextlib.ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        random.seed(seed)
-        np.random.seed(seed)
+    with forked_python_and_numpy(seed), contextlib.ExitStack() as stack:
         for generator in (torch.default_generator, *(torch.cuda.default_generators[k] for k in gpus)):
             stack.callback(generator.set_state, generator.get_state())
             generator.manual_seed(seed)

@@ -6,21 +6,21 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from repdiag.core.arrays import ArrayLike, as_numbers, require_same_order, same_rows, to_numpy
+from repdiag.core.arrays import ArrayLike, require_same_order, same_rows
 from repdiag.core.errors import InputError, require_callable, warn
 from repdiag.core.plots import GREY, bars
+from repdiag.core.progress import working
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.cell_accuracy import wilson
 from repdiag.diagnostics.factors.table import factor_columns
 from repdiag.instrument.audits import images as pictures
-from repdiag.instrument.runner import only_logits
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
-_COLUMNS = ("shape", "texture", "images", "shape_decisions", "texture_decisions")
+_DECISIONS = ["shape_decisions", "texture_decisions"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -49,16 +49,14 @@ class ShapeBias(Result):
     texture_decisions: int
     other_decisions: int
     warnings: tuple[str, ...]
-    _pairs: tuple[tuple[Any, ...], ...] = field(repr=False)
+    _pairs: pd.DataFrame = field(repr=False)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """The counts for each pair of a shape's class and a texture's class."""
-        import pandas as pd
-
-        return pd.DataFrame(self._pairs, columns=_COLUMNS)
+        return self._pairs.copy()
 
     def _draw(self, ax: "Axes") -> None:
-        counts = self.to_frame().groupby("shape")[list(_COLUMNS[3:])].sum()
+        counts = self._pairs.groupby("shape")[_DECISIONS].sum()
         rows = [*counts.itertuples(name=None), ("all", self.shape_decisions, self.texture_decisions)]
         bars(
             ax,
@@ -72,7 +70,7 @@ class ShapeBias(Result):
 
 
 def shape_bias(
-    classifier: Callable[[Any], Any],
+    model: Callable[[Any], Any],
     images: Any,
     shapes: ArrayLike,
     textures: ArrayLike,
@@ -80,10 +78,10 @@ def shape_bias(
     batch_size: int = 256,
     **options: Any,
 ) -> ShapeBias:
-    """How often `classifier` follows shape rather than texture, on images where the two disagree.
+    """How often `model` follows shape rather than texture, on images where the two disagree.
 
     Args:
-        classifier: takes a batch of images, and gives logits [batch, classes] or classes [batch]. A module
+        model: takes a batch of images, and gives logits [batch, classes] or classes [batch]. A module
             runs in eval mode on its own device, and is left as it was.
         images: an array, a list of tensors, arrays or PIL images, or a dataset.
         shapes, textures: [n] classes that each image's shape and texture belong to; for logits, their
@@ -101,7 +99,7 @@ def shape_bias(
         >>> repdiag.shape_bias(lambda batch: batch[:, 0, 0], images, shapes, textures=1 - shapes).value
         1.0
     """
-    require_callable(classifier, "classifier")
+    require_callable(model, "model")
     run_options = pictures.image_options("shape_bias", batch_size=batch_size, **options)
     rows = pictures.count_images(images, "images")
     shape, texture = factor_columns({"shapes": shapes, "textures": textures}, "labels").values()
@@ -111,23 +109,18 @@ def shape_bias(
     require_same_order(shapes=shapes, textures=textures)
     conflict, classes = shape != texture, np.union1d(shape, texture)
     if not conflict.any():
-        raise InputError(
-            f"shapes and textures agree on all {rows} images. Shape bias needs them to conflict."
-        )
+        raise InputError(f"shapes and textures agree on all {rows} images, but must conflict.")
 
     answers = []
-    with pictures.observing(classifier):
-        for start in range(0, rows, batch_size):
-            batch = pictures.stacked(pictures.copies(images, start, start + batch_size))
-            answers.append(_decisions(pictures.ask(classifier, batch, run_options), len(batch), classes))
+    with working("Classifying images"):
+        for items in pictures.batches(images, batch_size):
+            output = pictures.ask(model, pictures.stacked(items), run_options)
+            answers.append(pictures.decisions(output, len(items), classes))
     decision, shape, texture = np.concatenate(answers)[conflict], shape[conflict], texture[conflict]
 
-    pairs, group = np.unique(
-        np.searchsorted(classes, np.stack([shape, texture], 1)), axis=0, return_inverse=True
-    )
-    votes = (np.ones(len(shape), bool), decision == shape, decision == texture)
-    counts = np.stack([np.bincount(group.ravel(), vote) for vote in votes], axis=1).astype(int)
-    total, for_shape, for_texture = counts.sum(axis=0).tolist()
+    votes = pd.DataFrame({"shape": shape, "texture": texture, "images": 1})
+    votes["shape_decisions"], votes["texture_decisions"] = decision == shape, decision == texture
+    total, for_shape, for_texture = votes[["images", *_DECISIONS]].sum().tolist()
     decided = for_shape + for_texture
     return ShapeBias(
         value=for_shape / decided if decided else math.nan,
@@ -136,25 +129,7 @@ def shape_bias(
         texture_decisions=for_texture,
         other_decisions=total - decided,
         warnings=warn(_warnings(decision, shape, texture, decided)),
-        _pairs=tuple((*p, *c) for p, c in zip(classes[pairs].tolist(), counts.tolist(), strict=True)),
-    )
-
-
-def _decisions(output: Any, rows: int, classes: np.ndarray) -> np.ndarray:
-    name = "The classifier's output"
-    array = to_numpy(only_logits(output, rows), name)
-    named = classes.dtype.kind == "U"
-    if array.shape == (rows,):
-        if (array.dtype.kind in "OU") == named and (named or not (as_numbers(array, name) % 1.0).any()):
-            return array.astype(str) if named else array
-    elif (
-        array.ndim == 2 and len(array) == rows and not named and np.isin(classes, range(array.shape[1])).all()
-    ):
-        return as_numbers(array, name).argmax(axis=1)
-    raise InputError(
-        f"classifier gave {array.dtype} of shape {array.shape} for {rows} images, whose classes run from "
-        f"{classes[0].item()!r} to {classes[-1].item()!r}. It must give one such class for each image, or "
-        "[images, classes] logits that the classes are indices of."
+        _pairs=votes.groupby(["shape", "texture"], as_index=False).sum(),
     )
 
 
@@ -162,14 +137,14 @@ def _warnings(decision: np.ndarray, shape: np.ndarray, texture: np.ndarray, deci
     """A classifier that ignores its images still gets a bias, usually near one half."""
     if not decided:
         return ["No decision matched an image's shape or its texture, so shape bias is undefined."]
-    answers, counts = np.unique(decision, return_counts=True)
-    matching = np.array([np.mean((shape == answer) | (texture == answer)) for answer in answers])
     rows = len(decision)
+    answers, counts = np.unique(decision, return_counts=True)
+    cues = pd.Series(np.concatenate([shape, texture])).value_counts()
+    matching = cues.reindex(answers, fill_value=0).to_numpy() / rows  # the images that each answer matches
     chance = float(counts @ matching / rows)
     # With two classes every answer matches a cue, so that only a constant answer gives itself away.
-    if len(answers) > 1 and (
-        matching.min() == 1 or decided > rows * chance + 2 * math.sqrt(rows * chance * (1 - chance))
-    ):
+    beats_chance = decided > rows * chance + 2 * math.sqrt(rows * chance * (1 - chance))
+    if len(answers) > 1 and (matching.min() == 1 or beats_chance):
         return []
     return [
         f"{decided / rows:.0%} of the decisions match an image's shape or texture, not clearly more than the "

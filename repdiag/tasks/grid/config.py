@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from repdiag.core.errors import InputError, suggest
+from repdiag.core.files import reading
 from repdiag.runs.training.config import RunConfig
 
 RENDERED = "rendered"
@@ -159,8 +160,5 @@ def find_cells(
 
 def _data_name(path: Path) -> str:
     """Runs on different tables must not pass for one another, although a table's place may change."""
-    try:
-        with path.expanduser().open("rb") as file:
-            return f"{path.stem}-{hashlib.file_digest(file, 'sha256').hexdigest()[:8]}"
-    except OSError as error:
-        raise InputError(f"Cannot read factors_file {path}: {error.strerror}.") from error
+    with reading(path), path.expanduser().open("rb") as file:
+        return f"{path.stem}-{hashlib.file_digest(file, 'sha256').hexdigest()[:8]}"

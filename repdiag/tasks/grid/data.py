@@ -1,7 +1,6 @@
 """The images of a grid, rendered or read from files, and the part that each cell plays in a run."""
 
 import hashlib
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +8,11 @@ import torch
 from torch import Tensor
 
 from repdiag.core.errors import InputError
+from repdiag.core.progress import working
 from repdiag.diagnostics.factors.split_factors import covering, split_factors, spread
 from repdiag.diagnostics.factors.table import Cell, FactorTable, as_factors
 from repdiag.runs.training.devices import derive_seed, seeded
+from repdiag.tasks.grid import files
 from repdiag.tasks.grid.config import LEVELS, Config, find_cells, find_novel
 from repdiag.tasks.grid.render import render
 
@@ -36,6 +37,7 @@ class Grid:
     status: np.ndarray
     rank: np.ndarray
     fingerprint: str
+    device: torch.device | str  # where `images` puts them
 
     @property
     def test(self) -> np.ndarray:
@@ -54,7 +56,7 @@ class Grid:
     @property
     def recorded(self) -> np.ndarray:
         """The indices of the test images whose codes a run records."""
-        return self.sample(self.test & ~self.within("novel"), _CODE_ROWS)
+        return self.tests(_CODE_ROWS, "seen", "unused", "heldout")
 
     def within(self, *statuses: str) -> np.ndarray:
         return np.isin(self.status, statuses)[self.cell_of]
@@ -64,8 +66,12 @@ class Grid:
         each = max(2, count // max(1, len(np.unique(self.cell_of[rows]))))
         return np.flatnonzero(rows & (self.rank < each))
 
-    def images(self, rows: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
-        return as_images(self.pixels[torch.from_numpy(rows)].to(device))
+    def tests(self, count: int, *statuses: str) -> np.ndarray:
+        """Indices of about `count` test images in the cells that have these statuses."""
+        return self.sample(self.test & self.within(*statuses), count)
+
+    def images(self, rows: np.ndarray) -> Tensor:
+        return as_images(self.pixels[torch.from_numpy(rows)].to(self.device))
 
     def columns(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Each factor's values in these rows, as text."""
@@ -82,15 +88,12 @@ def as_images(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2) / 255
 
 
-def load_grid(config: Config) -> Grid:
+def load_grid(config: Config, device: torch.device | str = "cpu") -> Grid:
     if config.factors_file is None:
-        every = np.array(list(itertools.product(*(range(len(values)) for values in LEVELS.values()))))
-        table = FactorTable(
-            tuple(LEVELS), tuple(LEVELS.values()), every.repeat(config.images_per_cell, axis=0)
-        )
+        every = np.array(list(np.ndindex(*map(len, LEVELS.values()))))
+        codes = every.repeat(config.images_per_cell, axis=0)
+        table = FactorTable(tuple(LEVELS), tuple(LEVELS.values()), codes)
     else:
-        from repdiag.tasks.grid import files  # pandas is slow to import
-
         paths, columns = files.read_factors(config)
         table = as_factors(columns)
     cells, cell_of = table.cells()
@@ -105,17 +108,17 @@ def load_grid(config: Config) -> Grid:
         pixels = _render(table.codes, config)
         fingerprint = f"rendered-{_RENDERER_VERSION}-{config.image_size}px-{config.images_per_cell}"
     else:
-        images = files.read_images(paths, config)
-        digest = hashlib.sha256(
-            repr((table.names, table.levels, images.shape)).encode() + table.codes.tobytes()
-        )
+        with working("Reading images"):
+            images = files.read_images(paths, config)
+        description = repr((table.names, table.levels, images.shape))
+        digest = hashlib.sha256(description.encode() + table.codes.tobytes())
         digest.update(images.data)
         pixels, fingerprint = torch.from_numpy(images), digest.hexdigest()[:16]
 
     order = np.lexsort((_rng(config, "test images").random(len(cell_of)), cell_of))
     rank = np.empty_like(order)
     rank[order] = np.arange(len(order)) - np.searchsorted(cell_of[order], cell_of[order])
-    return Grid(table, pixels, cells, cell_of, status, rank, fingerprint)
+    return Grid(table, pixels, cells, cell_of, status, rank, fingerprint, device)
 
 
 def assign_cells(grid: FactorTable, config: Config) -> np.ndarray:

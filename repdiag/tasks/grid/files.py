@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 from repdiag.core.errors import InputError
 from repdiag.core.images import find_files, on_background, open_image
+from repdiag.core.progress import counted
 from repdiag.stats.table.columns import as_text, as_units, find_column
 from repdiag.stats.table.reader import read_table
 from repdiag.tasks.grid.config import MAX_IMAGE_BYTES, Config
@@ -53,7 +54,7 @@ def read_images(paths: list[Path], config: Config) -> np.ndarray:
             f"{len(paths)} images would take {needed / 2**30:.0f} GB; the limit is 4. Lower image_size."
         )
     images = np.empty((len(paths), size, size, 3), np.uint8)
-    for row, path in enumerate(paths):
+    for row, path in enumerate(counted(paths)):
         listed = f"{_row(source, row)} lists {path}"
         if not os.path.exists(path):
             raise InputError(f"{listed}, which does not exist. Fix the row, or set data_dir.")

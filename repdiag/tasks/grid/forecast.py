@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from repdiag.core.codes import Codes
@@ -23,10 +22,10 @@ _TRAINED_ROWS = 768
 _EXAMPLES = 8
 
 
-def observe(model: Classifier, grid: Grid, rows: np.ndarray, *, with_answers: bool = False) -> Codes:
+def observe(model: Classifier, grid: Grid, rows: np.ndarray, *, with_answers: bool = True) -> Codes:
     """The codes of the images with these indices, and if wanted the values that the model names."""
     with capture(model, SITES) as wholes:
-        heads = logits(model, grid, rows, next(model.parameters()).device)
+        heads = logits(model, grid, rows)
     columns = grid.columns(rows)
     codes = Codes(
         [(column[:, None] == np.unique(column)).astype(np.float32) for column in columns.values()],
@@ -51,9 +50,9 @@ def _named(grid: Grid, heads: list[Tensor]) -> pd.DataFrame:
 
 def evaluate(model: Classifier, grid: Grid) -> Evaluation:
     """Everything is fitted on test images of the seen cells, and applied to every scored held-out one."""
-    trained = grid.sample(grid.test & grid.within("seen"), _TRAINED_ROWS)
+    trained = grid.tests(_TRAINED_ROWS, "seen")
     heldout = np.flatnonzero(grid.scored & grid.within("heldout"))
-    codes = observe(model, grid, np.concatenate([trained, heldout]), with_answers=True)
+    codes = observe(model, grid, np.concatenate([trained, heldout]))
     forecast = scored_by_ids(forecast_by_adapt(codes, OPERATOR_SITE))
 
     def exact(heads: list[Tensor], wanted: np.ndarray) -> np.ndarray:
@@ -70,13 +69,12 @@ def evaluate(model: Classifier, grid: Grid) -> Evaluation:
 
 def recorded_answers(model: Classifier, grid: Grid, forecast: Forecast | None = None) -> Answers:
     """The answers for the rows whose codes the run records. Those of seen cells need no mending."""
-    codes = observe(model, grid, grid.recorded, with_answers=True)
+    codes = observe(model, grid, grid.recorded)
     answers, adapted = pd.DataFrame(codes.answers, columns=list(codes.answer_names)), None
     if forecast is not None and forecast.adaptation is not None and forecast.accuracy is not None:
         adapted, new = answers.copy(), ~grid.within("seen")[grid.recorded]
-        adapted[new] = forecast.adaptation.predict(
-            codes.whole[OPERATOR_SITE][new], answers[new], all_new=True
-        )
+        features = codes.whole[OPERATOR_SITE][new]
+        adapted[new] = forecast.adaptation.predict(features, answers[new], all_new=True)
     return row_answers(len(codes), answers=answers, truth=codes.labels, adapted=adapted)
 
 
@@ -93,7 +91,7 @@ def _failures(grid: Grid, heldout: np.ndarray, forecast: Forecast) -> list[Exhib
         "Failures and their repairs",
         "Held-out images that the model misnamed, evenly spaced, under their true cells. Below each is its "
         "answer, and then the mended one. Those that are right are outlined.",
-        torch.stack([grid.images(heldout[shown]).permute(0, 2, 3, 1)] * 2).numpy(),
+        np.stack([(grid.pixels[heldout[shown]] / 255).numpy()] * 2),
         rows=["answer", "mended"],
         columns=["\n".join(cell) for cell in truth],
         notes=[["\n".join(cell) for cell in row] for row in answers],

@@ -5,12 +5,13 @@ import torch
 from repdiag.core.codes import Codes
 from repdiag.core.errors import collecting
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
-from repdiag.tasks.grid import accuracy, audit, cues, forecast
+from repdiag.runs.training.devices import seeded
+from repdiag.tasks.grid import accuracy, audits, forecast
 from repdiag.tasks.grid.augment import Augment
 from repdiag.tasks.grid.config import Config
-from repdiag.tasks.grid.data import load_grid
+from repdiag.tasks.grid.data import as_images, load_grid
 from repdiag.tasks.grid.models import Classifier
-from repdiag.tasks.grid.training import model_stage, new_reader, train_reader
+from repdiag.tasks.grid.training import model_stage, train_reader
 
 _SPECTRUM_IMAGES = 96
 
@@ -18,45 +19,44 @@ _SPECTRUM_IMAGES = 96
 class GridTask:
     """The grid task's data, classifier and training stage, with the codes and evaluation of a run."""
 
+    plan = Plan(
+        he=Measure(composition="cell", site="code"),
+        also={"he_untouched": Measure(composition="cell", site="features")},
+    )
+
     def __init__(self, config: Config, device: torch.device) -> None:
         self.config, self.device = config, device
-        self.grid = grid = load_grid(config)
-        classes = [len(levels) for levels in grid.table.levels]
-        self.model = Classifier(classes, config.width, factored=config.model == "factored").to(device)
+        self.grid = grid = load_grid(config, device)
+        self.model = Classifier(grid.table.sizes, config.width, factored=config.model == "factored").to(
+            device
+        )
         self.augment = Augment(config.flip, config.shift, config.hue_jitter)
         self.stage = model_stage(self.model, grid, self.augment, config, device)
         self.networks = {"model": self.model}
         if self.augment.describe():
-            self.networks["reader"] = new_reader(grid, config, device)
+            with seeded(device, config.seed, "reader"):
+                self.networks["reader"] = Classifier(grid.table.sizes, config.width, factored=True).to(device)
         self.fingerprint = grid.fingerprint
-        self.plan = Plan(
-            he=Measure(composition="cell", site="code"),
-            also={"he_untouched": Measure(composition="cell", site="features")},
-        )
 
     def codes(self) -> dict[str, Codes]:
-        return {"cell": forecast.observe(self.model, self.grid, self.grid.recorded)}
+        return {"cell": forecast.observe(self.model, self.grid, self.grid.recorded, with_answers=False)}
 
     def evaluate(self) -> Evaluation:
-        grid, device = self.grid, self.device
+        model, grid, config = self.model, self.grid, self.config
         with collecting():  # each part puts its warnings in the report
-            evaluation = accuracy.evaluate(self.model, grid, self.config, device)
-            if self.config.forecast:
-                evaluation += forecast.evaluate(self.model, grid)
+            evaluation = accuracy.evaluate(model, grid, config)
+            if config.forecast:
+                evaluation += forecast.evaluate(model, grid)
             else:
-                evaluation += Evaluation(answers=forecast.recorded_answers(self.model, grid))
-            reader = self.networks.get("reader")
-            if reader is not None:
-                train_reader(reader, grid, self.config, device)
-                evaluation += audit.evaluate(reader, grid, self.augment, self.config.seed, device)
-            evaluation += cues.cue_conflict(self.model, grid, device) + cues.frequencies(
-                self.model, grid, device
-            )
-            evaluation += cues.sensitivity(self.model, grid, device)
-        shown = grid.sample(grid.test & grid.within("seen"), _SPECTRUM_IMAGES)
+                evaluation += Evaluation(answers=forecast.recorded_answers(model, grid))
+            if "reader" in self.networks:
+                train_reader(self.networks["reader"], grid, config, self.device)
+                evaluation += audits.leaks(self.networks["reader"], grid, self.augment, config.seed)
+            for audit in (audits.cue_conflict, audits.frequencies, audits.sensitivity):
+                evaluation += audit(model, grid)
+        shown = as_images(grid.pixels[grid.tests(_SPECTRUM_IMAGES, "seen")]).numpy()
         names = dict(zip(grid.table.names, map(list, grid.table.levels), strict=True))
-        return evaluation + Evaluation(images={"inputs": grid.images(shown).numpy()}, names=names)
+        return evaluation + Evaluation(images={"inputs": shown}, names=names)
 
 
-def build(config: Config, device: torch.device) -> GridTask:
-    return GridTask(config, device)
+build = GridTask

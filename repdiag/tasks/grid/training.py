@@ -10,7 +10,6 @@ from torch.nn import functional
 from repdiag.instrument.capture import capture
 from repdiag.instrument.losses import he_loss, recombine_codes
 from repdiag.runs.training.cache import train_once
-from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.loop import Context
 from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
@@ -31,7 +30,7 @@ class Pool:
     def __init__(self, grid: Grid, rows: np.ndarray, device: torch.device) -> None:
         self.pixels = grid.pixels[torch.from_numpy(rows)].to(device)
         self.labels = torch.from_numpy(grid.table.codes[rows]).to(device)
-        self._identities = [torch.eye(len(levels), device=device) for levels in grid.table.levels]
+        self._identities = [torch.eye(size, device=device) for size in grid.table.sizes]
 
     def draw(self, count: int) -> tuple[Tensor, Tensor]:
         rows = torch.randint(len(self.labels), (count,), device=self.labels.device)
@@ -47,7 +46,7 @@ def model_stage(
     pool = Pool(grid, grid.training, device)
     colour = grid.factor("colour", "color", "hue")
     penalized = config.model == "factored" and config.independence > 0
-    he_rows = _HE_ROWS_PER_COLUMN * sum(map(len, grid.table.levels))
+    he_rows = _HE_ROWS_PER_COLUMN * sum(grid.table.sizes)
     # The training batch can serve the operator too, unless it is small or its colour labels no longer hold.
     he_apart = config.batch_size < he_rows or config.hue_jitter > 0
     into = {"trained": ["seen"], "not-heldout": ["seen", "unused"], "all": ["seen", "unused", "heldout"]}
@@ -82,14 +81,8 @@ def model_stage(
             total = total + config.recombine * terms["recombination_loss"]
         return {"loss": total, **terms}
 
-    return Stage(
-        "model", config.steps, model, [Objective(AdamW(model.parameters(), config.learning_rate), loss)]
-    )
-
-
-def new_reader(grid: Grid, config: Config, device: torch.device) -> Classifier:
-    with seeded(device, config.seed, "reader"):
-        return Classifier(list(map(len, grid.table.levels)), config.width, factored=True).to(device)
+    optimizer = AdamW(model.parameters(), config.learning_rate)
+    return Stage("model", config.steps, model, [Objective(optimizer, loss)])
 
 
 def train_reader(reader: nn.Module, grid: Grid, config: Config, device: torch.device) -> None:
@@ -107,9 +100,8 @@ def train_reader(reader: nn.Module, grid: Grid, config: Config, device: torch.de
             images, labels = pool.draw(_READER_BATCH)
             return {"loss": torch.stack(_errors(reader(shift(images)), labels)).sum(dim=0).mean()}
 
-        return Stage(
-            "reader", config.steps, reader, [Objective(AdamW(reader.parameters(), _READER_RATE), loss)]
-        )
+        optimizer = AdamW(reader.parameters(), _READER_RATE)
+        return Stage("reader", config.steps, reader, [Objective(optimizer, loss)])
 
     key = {"version": _READER_VERSION, "data": grid.fingerprint}
     key |= config.model_dump(include={"width", "steps", "shift"})

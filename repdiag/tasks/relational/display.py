@@ -42,10 +42,6 @@ class Display(nn.Module):
             row += [sign, digit]
         return torch.cat(row, dim=-1)
 
-    def read(self, reader: nn.Module, displays: Tensor) -> Tensor:
-        """The [n, symbols] statements that `reader` sees."""
-        return torch.cat([self.logits(reader, block).argmax(dim=-1) for block in displays.split(128)])
-
     def logits(self, reader: nn.Module, displays: Tensor) -> Tensor:
         """[n, symbols, 10] logits of the statements. A sign is printed, so every reader reads it exactly."""
         logits = reader(displays)

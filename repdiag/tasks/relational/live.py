@@ -10,6 +10,7 @@ from repdiag.runs.reader import Run
 from repdiag.runs.training.devices import seeded
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.networks import Auditor, Judge, Pipeline, Splitter, Weaver
+from repdiag.tasks.relational.trial import ROWS_AT_ONCE
 
 
 class RelationalModel(Pipeline):
@@ -50,7 +51,8 @@ class RelationalModel(Pipeline):
     def read(self, displays: Tensor) -> Tensor:
         """What the auditor, which scores a run, reads in displays: [symbols] or [n, symbols]."""
         rows = displays.reshape(-1, 1, *displays.shape[-2:]).to(self.display.glyphs)
-        return self.display.read(self.auditor, rows).reshape(*displays.shape[:-2], -1).cpu()
+        logits = torch.cat([self.display.logits(self.auditor, block) for block in rows.split(ROWS_AT_ONCE)])
+        return logits.argmax(dim=-1).reshape(*displays.shape[:-2], -1).cpu()
 
 
 def restore(run: Run) -> RelationalModel:

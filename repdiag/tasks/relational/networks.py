@@ -1,4 +1,7 @@
-"""The weaver, the splitter, the two readers, and the pipeline that joins them."""
+"""The weaver, the splitter, the two readers, and the pipeline that joins them.
+
+The small layers at the end keep feature maps channels-last, where convolution is fastest, without copies.
+"""
 
 from typing import Self
 
@@ -7,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from repdiag.tasks.relational.display import Display, slots
-from repdiag.tasks.relational.layers import FlattenMaps, MaxPool, Patches, UnflattenMaps
 from repdiag.tasks.relational.pairs import ANSWERED, SIGNS
 
 CLASS_WIDTH = 16
@@ -43,7 +45,7 @@ class Weaver(Freezable):
         self.hidden = nn.Sequential(nn.Linear(CODE_WIDTH, 128), nn.BatchNorm1d(128), nn.ReLU())
         self.canvas = nn.Sequential(
             nn.Linear(128, 32 * 7 * 7),
-            UnflattenMaps(7),
+            _Canvas(),
             nn.BatchNorm2d(32),
             nn.ReLU(),
             nn.Conv2d(32, 32, 3, padding=1),
@@ -183,3 +185,39 @@ class _OnSpheres(nn.Module):
 
     def forward(self, both: Tensor) -> Tensor:
         return on_sphere(both.unflatten(1, (-1, CLASS_WIDTH))).flatten(1)
+
+
+class Patches(nn.Module):
+    """[n, 1, h, w] to [n, 4, h/2, w/2], one channel for each pixel of a 2 × 2 patch.
+
+    A convolution over these is a strided one over the pixels, without the slow one-channel kernels.
+    """
+
+    def forward(self, images: Tensor) -> Tensor:
+        count, _, height, width = images.shape
+        rows = images.reshape(count, height // 2, 2, width // 2, 2).unbind(2)
+        return torch.cat(rows, dim=-1).permute(0, 3, 1, 2)
+
+
+class MaxPool(nn.Module):
+    """nn.MaxPool2d(2), which spends most of its time on the indices that only a gradient needs."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.requires_grad:
+            return F.max_pool2d(maps, 2)
+        rows = torch.maximum(maps[:, :, 0::2], maps[:, :, 1::2])
+        return torch.maximum(rows[..., 0::2], rows[..., 1::2])
+
+
+class FlattenMaps(nn.Module):
+    """From [n, channels, h, w] feature maps to rows, with the channels last."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.permute(0, 2, 3, 1).flatten(1)
+
+
+class _Canvas(nn.Module):
+    """From rows to 7 × 7 feature maps: the inverse of `FlattenMaps`."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(1, (7, 7, -1)).permute(0, 3, 1, 2)

@@ -15,8 +15,7 @@ from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import Digits, Images, blur
 from repdiag.tasks.relational.display import SIDE
-from repdiag.tasks.relational.layers import FlattenMaps, Patches
-from repdiag.tasks.relational.networks import STYLE_WIDTH, Weaver, on_sphere
+from repdiag.tasks.relational.networks import STYLE_WIDTH, FlattenMaps, Patches, Weaver, on_sphere
 
 RECIPE = 1  # raise it with any change that would train other weights
 STAGES = {

@@ -73,10 +73,10 @@ def test_warns_of_a_classifier_at_chance():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"classifier": "resnet"}, "classifier must be"),
-        ({"classifier": lambda batch: batch.mean((1, 2, 3))}, r"shape \(40,\)"),
-        ({"classifier": lambda batch: np.full((40, 2), np.nan)}, "NaN"),
-        ({"labels": LABELS + 1}, "labels up to 2"),
+        ({"model": "resnet"}, "model must be"),
+        ({"model": lambda batch: batch.mean((1, 2, 3))}, r"shape \(40,\)"),
+        ({"model": lambda batch: np.full((40, 2), np.nan)}, "NaN"),
+        ({"labels": LABELS + 1}, "from 1 to 2"),
         ({"labels": ["a"] * 40}, "indices"),
         ({"labels": LABELS[1:]}, "images has 40, labels has 39"),
         ({"cutoffs": [4]}, "cutoffs must lie"),
@@ -86,7 +86,7 @@ def test_warns_of_a_classifier_at_chance():
 )
 def test_bad_input(change, message):
     with pytest.raises(InputError, match=message):
-        frequency_reliance(**{"classifier": reader(COARSE), "images": IMAGES, "labels": LABELS} | change)
+        frequency_reliance(**{"model": reader(COARSE), "images": IMAGES, "labels": LABELS} | change)
 
 
 def test_views():

@@ -92,14 +92,14 @@ def test_guessing_and_never_deciding_are_warned_of():
     [
         ({"textures": SHAPES}, "agree on all 100"),
         ({"images": IMAGES[:9]}, "images has 9, shapes has 100"),
-        ({"classifier": lambda x: x[:, 0, :3]}, r"shape \(100, 3\).*from 0 to 4"),
-        ({"classifier": lambda x: x[:, 0, 0] / 2}, "one such class"),
-        ({"classifier": lambda x: x[:, 0] * np.nan}, "NaN"),
+        ({"model": lambda x: x[:, 0, :3]}, r"shape \(100, 3\).*from 0 to 4"),
+        ({"model": lambda x: x[:, 0, 0] / 2}, "one such class"),
+        ({"model": lambda x: x[:, 0] * np.nan}, "NaN"),
         ({"shapes": SHAPES.astype(str)}, "same classes"),
         ({"batch_size": 0}, "batch_size"),
     ],
 )
 def test_bad_input_is_named(changes, message):
-    arguments = {"classifier": lambda x: x[:, 0], "images": IMAGES, "shapes": SHAPES, "textures": TEXTURES}
+    arguments = {"model": lambda x: x[:, 0], "images": IMAGES, "shapes": SHAPES, "textures": TEXTURES}
     with pytest.raises(InputError, match=message):
         shape_bias(**arguments | changes)

@@ -7,7 +7,7 @@ from repdiag.report.run.findings import words_of
 from repdiag.runs.evaluation import Gallery
 from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.loop import Context, take_step
-from repdiag.tasks.grid import accuracy, audit, cues, data
+from repdiag.tasks.grid import accuracy, audits, data
 from repdiag.tasks.grid import task as grid_task
 from repdiag.tasks.grid.augment import Augment
 from repdiag.tasks.grid.training import train_reader
@@ -37,8 +37,8 @@ def test_a_run_on_cuda(tiny, tmp_path, bf16):
 @pytest.mark.parametrize("batch_size", [8, 64])  # the HE loss draws a batch of its own, or shares
 def test_only_training_images_reach_a_step_or_the_regularizer(build, monkeypatch, batch_size):
     def weights(spoil):
-        def load(config):
-            grid = data.load_grid(config)
+        def load(config, device):
+            grid = data.load_grid(config, device)
             grid.pixels[torch.from_numpy(spoil(grid))] = 255
             return grid
 
@@ -80,7 +80,7 @@ def test_outcomes_and_the_drawn_grid_match_a_model_that_fails_in_known_cells(bui
     task = build(heldout=["square/blue/*", "cross/red/dots"], train_cells=20)
     grid = task.grid
     wrong = (grid.table.codes[:, :2] == (1, 3)).all(axis=1)
-    result = accuracy.evaluate(Oracle(grid, (1, 1, 1), wrong), grid, task.config, CPU)
+    result = accuracy.evaluate(Oracle(grid, (1, 1, 1), wrong), grid, task.config)
     expected = {
         "seen_exact": 1,
         "heldout_exact": 0.25,
@@ -101,17 +101,17 @@ def test_outcomes_and_the_drawn_grid_match_a_model_that_fails_in_known_cells(bui
 @pytest.mark.parametrize(("sureness", "bias"), [((2, 1, 1), 1), ((1, 1, 2), 0)])
 def test_cue_conflict_follows_the_surer_head(build, sureness, bias):
     grid = build(images_per_cell=32).grid
-    assert cues.cue_conflict(Oracle(grid, sureness), grid, CPU).diagnostics == {"shape_bias": bias}
+    assert audits.cue_conflict(Oracle(grid, sureness), grid).diagnostics == {"shape_bias": bias}
 
 
 @pytest.mark.parametrize("model", ["entangled", "factored"])
 def test_a_blur_before_the_classifier_lowers_its_texture_share(build, model):
     task, state = build(model=model), torch.get_rng_state()
-    sharp = cues.sensitivity(task.model, task.grid, CPU)
+    sharp = audits.sensitivity(task.model, task.grid)
     assert torch.equal(state, torch.get_rng_state())
     assert len(sharp.exhibits[0].lines) == 2 * task.model.branches + 2
     task.model.register_forward_pre_hook(lambda _, inputs: torch.nn.functional.avg_pool2d(*inputs, 3, 1, 1))
-    blurred = cues.sensitivity(task.model, task.grid, CPU)
+    blurred = audits.sensitivity(task.model, task.grid)
     assert blurred.diagnostics["model_texture_share"] < sharp.diagnostics["model_texture_share"] / 2
 
 
@@ -120,7 +120,7 @@ def test_the_trained_reader_flags_hue_jitter_and_passes_flips_and_shifts(build):
     reader = task.networks["reader"]
     train_reader(reader, task.grid, task.config, CPU)
     with seeded(CPU, 0), pytest.warns(repdiag.RepdiagWarning, match="leaks"):
-        safe, leaky = (audit.evaluate(reader, task.grid, Augment(True, 1, hue), 0, CPU) for hue in (0, 0.5))
+        safe, leaky = (audits.leaks(reader, task.grid, Augment(True, 1, hue), 0) for hue in (0, 0.5))
     assert (safe.diagnostics["leak_found"], leaky.diagnostics["leak_found"]) == (0, 1)
     assert "no leak" in words_of(safe).about[0]
 

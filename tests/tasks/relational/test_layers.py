@@ -1,7 +1,7 @@
 import torch
 from torch.nn import functional as F
 
-from repdiag.tasks.relational.layers import MaxPool, Patches
+from repdiag.tasks.relational.networks import MaxPool, Patches
 
 
 def test_the_layers_equal_torchs_own():
