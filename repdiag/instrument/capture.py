@@ -139,7 +139,7 @@ class Captured(Mapping[str, Tensor]):
             raise _UnknownSite(f"Nothing was captured at {name!r}. {suggest(name, recorded)}")
         site, batches = recorded[name]
         if len(batches) > 1:
-            axis = chosen_batch_dim(self._batch_dim, site)
+            axis = site.value_in(self._batch_dim)
             if axis is None:
                 axis = _default_batch_dim(name, site, batches, self._sizes)
             batches[:] = [concatenate(name, batches, axis)]
@@ -211,13 +211,6 @@ def require_batch_dim(batch_dim: BatchDim) -> None:
     axes = batch_dim.values() if isinstance(batch_dim, Mapping) else [batch_dim or 0]
     if not all(isinstance(axis, int) for axis in axes):
         raise InputError(f"batch_dim must be an axis number or {{site: axis}}, but is {batch_dim!r}.")
-
-
-def chosen_batch_dim(batch_dim: BatchDim, site: Site) -> int | None:
-    """The batch axis that the user gave for `site`, if any."""
-    if not isinstance(batch_dim, Mapping):
-        return batch_dim
-    return None if (name := site.entry(batch_dim)) is None else batch_dim[name]
 
 
 def concatenate(name: str, batches: Sequence[Tensor], axis: int) -> Tensor:

@@ -12,8 +12,10 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 from torch.utils.hooks import RemovableHandle
 
+from repdiag.core.context import setting
 from repdiag.core.errors import InputError
 from repdiag.instrument.nested import NoTensor, locate, replaced
+from repdiag.instrument.randomness import forked_python_and_numpy, forked_torch
 from repdiag.instrument.sites import Site, as_module, unwrap
 
 # Takes the site, the number of its call within this forward pass, and its tensor. May return a replacement.
@@ -86,7 +88,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     try:
         with torch.no_grad():
             try:
-                model.eval()
+                if any(training for _, training in modes):
+                    model.eval()
             except NotImplementedError:  # from a part whose mode torch.export has fixed in the graph
                 for module, _ in modes:
                     module.training = False
@@ -96,7 +99,15 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             with contextlib.suppress(NotImplementedError):
                 model.train()  # some layers, such as merged adapters, do more here than set the flag
         for module, training in modes:
-            module.training = training
+            if module.training != training:  # setting a module's attribute is slow
+                module.training = training
+
+
+@contextlib.contextmanager
+def extra_pass(model: nn.Module) -> Iterator[None]:
+    """A context for a pass that the user did not ask for. It moves no random stream, and is not captured."""
+    with setting(IN_EXTRA_PASS, True), forked_torch(model), forked_python_and_numpy():
+        yield
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -29,10 +29,7 @@ def children(value: Any) -> dict[Any, Any]:
 
 def tensors(value: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
     """Each tensor or packed sequence in `value`, in order, with the route to it."""
-    if isinstance(value, Tensor | PackedSequence):
-        yield route, value
-    for key, child in children(value).items():
-        yield from tensors(child, (*route, key))
+    return (leaf for leaf in leaves(value, route) if isinstance(leaf[1], Tensor | PackedSequence))
 
 
 def leaves(value: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
@@ -100,10 +97,12 @@ def rebuilt(value: Any, changes: Mapping[Any, Any]) -> Any:
     return result
 
 
-def moved(value: Any, device: torch.device) -> Any:
+def mapped(value: Any, function: Callable[[Route, Any], Any], route: Route = ()) -> Any:
+    """A copy of `value` in which each of its `leaves` is what `function` makes of its route and of it."""
+    inner = {key: mapped(child, function, (*route, key)) for key, child in children(value).items()}
+    return rebuilt(value, inner) if inner else function(route, value)
+
+
+def moved(value: Any, device: torch.device | str) -> Any:
     """`value` with all the tensors within it on `device`."""
-    if isinstance(value, Tensor):
-        return value.to(device)
-    if inner := children(value):
-        return rebuilt(value, {key: moved(child, device) for key, child in inner.items()})
-    return value
+    return mapped(value, lambda _, item: item.to(device) if isinstance(item, Tensor) else item)

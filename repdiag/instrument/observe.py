@@ -10,10 +10,11 @@ from torch import nn
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, at_sites, collecting, require_choice, warn
+from repdiag.core.progress import working
 from repdiag.instrument.compositions import Compositions, encode_compositions
 from repdiag.instrument.interventions.decisions import Decisions
-from repdiag.instrument.runner import ModelRunner, Pool, RunOptions
-from repdiag.instrument.sites import Sites, as_module
+from repdiag.instrument.runner import Pool, RunOptions
+from repdiag.instrument.sites import Sites, as_module, resolve
 from repdiag.instrument.untrained import WithoutWeightsOf, reinitialized
 
 # A two-word mean that holds one huge first position is half as long as that position alone.
@@ -38,7 +39,7 @@ class Observer:
     options: RunOptions
     pool: Pool = "mean"
     seed: int = 0
-    around: Callable[[nn.Module], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+    around: Callable[[nn.Module], contextlib.AbstractContextManager[Any]] = lambda _: working("encode")
 
     def codes(self, model: nn.Module, *, with_answers: bool = False) -> Codes:
         """The model's codes. with_answers: and, from the same pass, its heads' decisions and confidence."""
@@ -78,9 +79,17 @@ class Observer:
         for site, whole in codes.whole.items():
             longest_part = max(map(_median_norm, codes.parts[site]))
             if longest_part > _NORM_RATIO * _median_norm(whole) > 0:
-                in_encoder = ModelRunner(model, data.whole, site, self.options).attends_both_ways()
-                cause = _CAUSE_IN_ENCODER if in_encoder else _CAUSE_IN_DECODER
+                cause = _CAUSE_IN_ENCODER if _attends_both_ways(model, site) else _CAUSE_IN_DECODER
                 yield site, f"the parts' codes have over {_NORM_RATIO} times the norm of the wholes'. {cause}"
+
+
+def _attends_both_ways(model: nn.Module, site: str) -> bool:
+    """Whether the Hugging Face model around `site`, such as T5's encoder, says that it is not causal."""
+    around = [module for module in resolve(model, site)[0].lineage if hasattr(module, "main_input_name")]
+    flags = []
+    for module in around[-1].modules() if around else ():
+        flags += [vars(module).get("is_causal"), vars(module).get("is_decoder")]
+    return False in flags and True not in flags
 
 
 def _median_norm(codes: np.ndarray) -> float:

@@ -5,6 +5,7 @@ A site is written `path[:selector][@call]`; `capture` documents the notation.
 
 import dataclasses
 import fnmatch
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -39,7 +40,7 @@ class Site:
     keys: tuple[str, ...]  # the way into a nested value; empty for the main tensor
     call: int | str | None  # an index, "*" for every call, or None when one call is expected
 
-    @property
+    @functools.cached_property
     def from_pattern(self) -> bool:
         return _is_pattern(re.split("[:@]", self.request)[0])
 
@@ -55,6 +56,10 @@ class Site:
         segments = self.name.split(".")
         fitting = (name for name in names if _is_pattern(name) and _fits(segments, name.split(".")))
         return exact[0] if exact else next(fitting, None)
+
+    def value_in(self, option: Any) -> Any:
+        """This site's value of an option that is one value, or {site or pattern: value}. It may be None."""
+        return option.get(self.entry(option)) if isinstance(option, Mapping) else option
 
     @property
     def packed_batch_dim(self) -> int:

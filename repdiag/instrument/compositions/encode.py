@@ -91,14 +91,14 @@ def _encode(
     whole_options = sites.options(options, for_parts=False)
     runner = ModelRunner(model, data.whole, sites.requests, whole_options)
     if data.spans is None and data.whole_spans is None:
-        whole, heads = runner.codes_and_heads(pool, rows)
+        whole, heads = runner.codes_and_heads(pool, with_heads=rows > 0)
     else:  # a text then runs once for each of its spans, and once more if its answer is wanted
         texts = as_texts(data.whole) or []
         span_options = whole_options if data.spans is None else options
         in_context, whole = encode_spans(
             model, texts, data.spans, data.whole_spans, sites, span_options, pool
         )
-        heads = runner.codes_and_heads(pool, rows)[1] if rows and data.heldout is not None else ()
+        heads = runner.codes_and_heads(pool, with_heads=True)[1] if rows and data.heldout is not None else ()
         if data.spans is not None:
             return data._codes(in_context, whole), heads
     if data.parts is None:

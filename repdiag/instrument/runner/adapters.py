@@ -127,14 +127,6 @@ class TorchAdapter:
         """[rows]: by how many positions each row is moved to the left for the pass. None if none is."""
         return None
 
-    def attends_both_ways(self, site: Site) -> bool:
-        """Whether the Hugging Face model around `site`, such as T5's encoder, says that it is not causal."""
-        around = next(filter(_is_hugging_face, reversed(site.lineage)), nn.Module())
-        flags = []
-        for module in around.modules():
-            flags += [vars(module).get("is_causal"), vars(module).get("is_decoder")]
-        return False in flags and True not in flags
-
     def call(self, batch: Batch) -> Any:
         """The model's output for `batch`."""
         args, kwargs = self._arguments(self._values(batch))

@@ -1,15 +1,20 @@
 """A model's heads: which of its output's tensors are logits, and the decisions that they stand for."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from repdiag.core.errors import InputError
+from repdiag.instrument.hooks import extra_pass, hooked
 from repdiag.instrument.nested import Route, children, tensors
-from repdiag.instrument.runner.joining import RowBuffer
+from repdiag.instrument.runner.adapters import TorchAdapter
+from repdiag.instrument.runner.inputs.batch import Batch
+from repdiag.instrument.runner.joining import joined
+from repdiag.instrument.sites import ROOT, resolve
 
 MASKED_LOGIT = -5e3  # at or below this, a logit shuts its class out. Models use -1e4, -1e9 or -inf
 _VALUES_AT_ONCE = 1 << 22  # bounds the memory that reading a language model's logits takes
@@ -69,8 +74,9 @@ class Head:
                 continue
             if not may_be_logits(tensor) or len(tensor) != rows:
                 return []
-            reader = HeadReader(route, rows)
-            reader.add(torch.arange(rows, device="cpu"), tensor, None)
+            reader = HeadReader(route)
+            everywhere = torch.ones([rows] + [1] * (tensor.ndim - 1), dtype=torch.bool, device="cpu")
+            reader.add(torch.arange(rows, device="cpu"), tensor, everywhere)
             heads.append(reader.head())
         return heads
 
@@ -122,28 +128,55 @@ def may_be_logits(tensor: Tensor) -> bool:
     return tensor.is_floating_point() and tensor.ndim > 1 and tensor.shape[-1] > 1
 
 
+def feature_routes(adapter: TorchAdapter, row: Batch) -> set[Route]:
+    """Where the output holds features, and not logits: what a linear layer has read, or a recurrent one made.
+
+    It runs one row. If the model refuses that, no features are known.
+    """
+    model = adapter.model
+    layers = {m for m in model.modules() if isinstance(m, nn.Linear | nn.RNNBase | nn.RNNCellBase)}
+    for module in model.modules():
+        if isinstance(module, nn.TransformerEncoderLayer):  # it is fused, which a hook would undo
+            layers -= set(module.modules())
+    features: dict[int, Tensor] = {}  # held, so that no other tensor gets the same id
+
+    def note(layer: nn.Module, inputs: Any, output: Any) -> None:
+        for _, tensor in tensors(inputs if isinstance(layer, nn.Linear) else output):
+            features[id(_base(tensor))] = _base(tensor)
+
+    with contextlib.ExitStack() as undo, extra_pass(model), contextlib.suppress(Exception):
+        undo.enter_context(hooked(model, resolve(model, ROOT), lambda *_: None))  # runs compiled code eagerly
+        for layer in layers:
+            undo.enter_context(layer.register_forward_hook(note))
+        output = adapter.call(row) if layers else None
+        return {route for route, tensor in tensors(output) if id(_base(tensor)) in features}
+    return set()
+
+
+def _base(tensor: Any) -> Tensor:
+    """The tensor that this one is a view of, or else itself."""
+    base = getattr(tensor, "_base", None)
+    return tensor if base is None else base
+
+
 class HeadReader:
     """Reduces each batch of one head's logits to its decisions, so that the logits need not be kept."""
 
-    def __init__(self, route: Route, rows: int) -> None:
+    def __init__(self, route: Route) -> None:
         self._name = ".".join(map(str, route))
-        self._decisions = RowBuffer(rows)
-        self._real = RowBuffer(rows)
-        self._largest = RowBuffer(rows)  # the probabilities, if the head gives those in place of logits
-        self._softmax = RowBuffer(rows)
-        self._gives_probabilities = True
+        self._parts: list[list[Tensor]] = []  # rows, decisions, real, the largest scores, and their softmax
+        self._gives_probabilities = True  # in place of logits
 
-    def add(self, rows: Tensor, logits: Tensor, real: Tensor | None) -> None:
+    def add(self, rows: Tensor, logits: Tensor, real: Tensor) -> None:
         """Take a batch's logits, with the rows first. `real` broadcasts to them, and is false at padding."""
-        if real is None:
-            real = torch.ones([len(rows)] + [1] * (logits.ndim - 1), dtype=torch.bool, device="cpu")
         step = max(1, _VALUES_AT_ONCE // max(1, logits[0].numel()))
         for part in zip(rows.split(step), logits.detach().split(step), real.split(step), strict=True):
             self._add_part(*part)
 
     def head(self) -> Head:
-        decisions, real = self._decisions.tensor, self._real.tensor
-        probabilities = (self._largest if self._gives_probabilities else self._softmax).tensor
+        rows, *columns = zip(*self._parts, strict=True)
+        decisions, real, largest, softmax = (joined(rows, column) for column in columns)
+        probabilities = largest if self._gives_probabilities else softmax
         return Head(self._name, decisions, probabilities.masked_fill(decisions < 0, 0), real).without(~real)
 
     def _add_part(self, rows: Tensor, logits: Tensor, real: Tensor) -> None:
@@ -157,7 +190,6 @@ class HeadReader:
         largest, decisions = scores.max(dim=-1)
         is_decided = largest.isfinite()
         self._gives_probabilities &= bool(is_distribution[is_real & is_decided].all().cpu())
-        self._decisions.put(rows, decisions.masked_fill(~is_decided, -1))
-        self._real.put(rows, is_real)
-        self._largest.put(rows, largest)
-        self._softmax.put(rows, (largest - scores.logsumexp(dim=-1)).exp())
+        softmax = (largest - scores.logsumexp(dim=-1)).exp()
+        part = [rows, decisions.masked_fill(~is_decided, -1), is_real, largest, softmax]
+        self._parts.append([tensor.cpu() for tensor in part])

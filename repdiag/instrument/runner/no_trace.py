@@ -16,16 +16,17 @@ from repdiag.instrument.randomness import forked_python_and_numpy, forked_torch
 # A buffer with more values is not copied. It is a table or, if it holds integers, a layer's packed weights.
 _MOST_FLOATS = 1 << 24
 _MOST_INTEGERS = 1 << 20
+_TORCHS_ATTRIBUTES = frozenset(vars(nn.Module()))  # which every module has
 
 
 @contextlib.contextmanager
 def leaving_no_trace(model: nn.Module, inputs: Any) -> Iterator[None]:
     """Eval mode without gradients or TF32. Then modes, buffers, caches and random streams are as before."""
     modules = list(model.modules())
-    if any(map(_is_sharded, modules)):  # FSDP swaps a model's tensors as it sees fit
-        modules = []
-    states = [_ModuleState(module) for module in modules]
-    generators = [generator for state in states for generator in state.generators]
+    classes = {base for kind in set(map(type, modules)) for base in kind.__mro__}
+    is_sharded = any(kind.__module__.startswith("torch.distributed.fsdp") for kind in classes)
+    states = [] if is_sharded else list(map(_ModuleState, modules))  # FSDP swaps tensors as it sees fit
+    generators = [generator for state in states for generator in state.held(torch.Generator).values()]
     if isinstance(getattr(inputs, "generator", None), torch.Generator):  # a DataLoader's
         generators.append(inputs.generator)
     streams = [(generator, generator.get_state()) for generator in generators]
@@ -54,11 +55,10 @@ class _ModuleState:
         self._module = module
         self._attributes = dict(vars(module))
         self._buffers = dict(module._buffers.items())
-        self._tensors = self._held_tensors()
-        # A lazy layer's first pass finishes building it, which cannot be undone.
-        self._is_lazy = isinstance(module, LazyModuleMixin)
-        self.generators = [value for value in vars(module).values() if isinstance(value, torch.Generator)]
-
+        self._tensors = self.held(Tensor)
+        self._is_lazy = isinstance(
+            module, LazyModuleMixin
+        )  # its first pass builds it, which cannot be undone
         writable = list(self._tensors.values())
         if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
             writable.append(module.weight)  # each lookup renormalizes it in place
@@ -67,7 +67,7 @@ class _ModuleState:
     def restore(self) -> None:
         if self._is_lazy:
             return
-        now = self._held_tensors()
+        now = self.held(Tensor)
         if now.keys() != self._tensors.keys() or any(now[name] is not self._tensors[name] for name in now):
             # The other attributes go back too, since one may say how long the cache is.
             vars(self._module).clear()
@@ -82,14 +82,14 @@ class _ModuleState:
             elif not torch.equal(tensor, before):
                 tensor.data.copy_(before)
 
-    def _held_tensors(self) -> dict[str, Tensor]:
-        """The module's buffers, and its tensors that are plain attributes."""
-        held = [*vars(self._module).items(), *self._module._buffers.items()]
-        return {name: value for name, value in held if isinstance(value, Tensor)}
-
-
-def _is_sharded(module: nn.Module) -> bool:
-    return any(base.__module__.startswith("torch.distributed.fsdp") for base in type(module).__mro__)
+    def held(self, kind: type) -> dict[str, Any]:
+        """The module's buffers and plain attributes that are of this kind."""
+        held = {**vars(self._module), **dict(self._module._buffers.items())}
+        return {
+            name: held[name]
+            for name in held.keys() - _TORCHS_ATTRIBUTES
+            if issubclass(type(held[name]), kind)
+        }
 
 
 def _is_copied(tensor: Tensor) -> bool:

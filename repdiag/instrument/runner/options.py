@@ -1,6 +1,7 @@
 """`RunOptions`: how to run a model. Every public function that runs one takes these options."""
 
 import dataclasses
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +12,11 @@ from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
 from repdiag.core.errors import InputError, require_count, suggest
 from repdiag.instrument.capture import BatchDim, require_batch_dim
 from repdiag.instrument.runner.inputs.texts import Tokenizer
-from repdiag.instrument.runner.layout.notation import Layout, parse_layout
-from repdiag.instrument.sites import Site
 
 MaskOption = ArrayLike | Mapping[str, ArrayLike | str | None] | None
 LayoutOption = str | Mapping[str, str] | None
-_MAY_BE_BY_SITE = ("mask", "layout", "batch_dim")
+BY_SITE = ("mask", "layout", "batch_dim")  # the options that may be {site: value}
+_AXIS = r"rows|positions|features|\(rows (?:positions|features)\)|\((?:positions|features) rows\)"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,7 +71,7 @@ class RunOptions:
     def without_sites(self, names: Collection[str]) -> "RunOptions":
         """These options, less what those that are given by site say about the sites in `names`."""
         changes: dict[str, Any] = {}
-        for option in _MAY_BE_BY_SITE:
+        for option in BY_SITE:
             by_site = getattr(self, option)
             if isinstance(by_site, Mapping):
                 changes[option] = {name: value for name, value in by_site.items() if name not in names}
@@ -91,11 +91,14 @@ class RunOptions:
             return dataclasses.replace(self, mask={site: cut(mask) for site, mask in self.mask.items()})
         return dataclasses.replace(self, mask=cut(self.mask))
 
-    def layout_of(self, site: Site) -> Layout | None:
-        """The layout that the user stated for `site`, if any."""
-        if self.layout is None:
-            return None
-        if not isinstance(self.layout, Mapping):
-            return parse_layout(self.layout)
-        name = site.entry(self.layout)
-        return None if name is None else parse_layout(self.layout[name])
+
+def parse_layout(text: Any) -> list[list[str]]:
+    """What each axis holds in a layout such as "(rows positions) features": one word, or two if folded."""
+    tidy = " ".join(text.split()) if isinstance(text, str) else ""
+    axes = re.findall(_AXIS, tidy)
+    if " ".join(axes) != tidy or tidy.count("rows") != 1:
+        raise InputError(
+            f"layout cannot be {text!r:.80}. Name each axis as rows (once), positions or features, as in "
+            "'rows features positions'. Write a folded axis as '(rows positions)'."
+        )
+    return [axis.strip("()").split() for axis in axes]

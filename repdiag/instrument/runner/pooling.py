@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from repdiag.core.errors import InputError, require_choice
+from repdiag.instrument.precision import without_autocast
 from repdiag.instrument.runner.layout.site_layout import SiteLayout
 from repdiag.instrument.runner.layout.site_mask import mask_for_function, site_mask
 
@@ -24,8 +25,7 @@ def pooled(tensor: Tensor, layout: SiteLayout, pool: Pool) -> tuple[Tensor, list
         return tensor, []
     if isinstance(pool, str):
         mask, warnings = site_mask(layout)
-        doubts = [layout.doubt] if layout.doubt else []
-        return reduce_positions(tensor, layout.positions, mask, pool), [*doubts, *warnings]
+        return reduce_positions(tensor, layout.positions, mask, pool), [*layout.doubts, *warnings]
     mask = mask_for_function(layout)
     if mask is not None:
         mask = mask.to(tensor.device, copy=True)
@@ -40,35 +40,32 @@ def reduce_positions(tensor: Tensor, positions: tuple[int, ...], mask: Tensor | 
     """[rows, features]: `tensor` reduced over the `positions` axes where `mask` is true."""
     if not positions:
         return tensor.flatten(1) if tensor.ndim > 2 else tensor
-    sequence, counted = _as_sequence(tensor, positions, mask)
-    if pool == "mean":
-        return _masked_mean(sequence, counted)
-    if pool == "max":
-        return sequence.masked_fill(~counted[..., None], -torch.inf).amax(dim=1)
-    ranks = torch.arange(1, counted.shape[1] + 1, device=tensor.device)
-    if pool == "first":
-        ranks = ranks.flip(0)
-    chosen = (counted * ranks).argmax(dim=1)
-    return sequence[torch.arange(len(sequence), device=tensor.device), chosen]
-
-
-def _as_sequence(tensor: Tensor, positions: tuple[int, ...], mask: Tensor | None) -> tuple[Tensor, Tensor]:
-    """`tensor` as [rows, positions, features] floats, and `mask` as [rows, positions]."""
     if not tensor.is_floating_point():
         tensor = tensor.float()
+    if mask is None and pool in ("mean", "max"):
+        return (tensor.mean(positions) if pool == "mean" else tensor.amax(positions)).reshape(len(tensor), -1)
+
     after_rows = tuple(range(1, len(positions) + 1))
     tensor = tensor.movedim(positions, after_rows)
     grid = tensor.shape[: len(positions) + 1]
     sequence = tensor.reshape(len(tensor), math.prod(grid[1:]), -1)
     if mask is None:
-        return sequence, torch.ones(sequence.shape[:2], dtype=torch.bool, device=tensor.device)
+        return sequence[:, 0 if pool == "first" else -1]
     mask = mask.to(tensor.device).movedim(positions, after_rows)
-    return sequence, mask.reshape(mask.shape[: len(grid)]).expand(grid).flatten(1)
+    counted = mask.reshape(mask.shape[: len(grid)]).expand(grid).flatten(1)
+    if pool == "mean":
+        return _masked_mean(sequence, counted)
+    if pool == "max":
+        return sequence.masked_fill(~counted[..., None], -torch.inf).amax(dim=1)
+    so_far = counted.cumsum(dim=1)
+    chosen = (so_far.clamp(max=1) if pool == "first" else so_far).argmax(dim=1)
+    return sequence[torch.arange(len(sequence), device=tensor.device), chosen]
 
 
 def _masked_mean(sequence: Tensor, counted: Tensor) -> Tensor:
-    wide = torch.promote_types(sequence.dtype, torch.float32)  # a float16 sum can overflow
-    total = (sequence * counted[..., None].to(sequence.dtype)).sum(dim=1, dtype=wide)
+    wide = sequence.to(torch.promote_types(sequence.dtype, torch.float32))  # a float16 sum can overflow
+    with without_autocast(sequence.device):
+        total = counted[:, None].to(wide.dtype).bmm(wide)[:, 0]
     if total.sum().isnan():  # padding may hold NaN, and overwriting it is several times slower
-        total = torch.where(counted[..., None], sequence, 0).sum(dim=1, dtype=wide)
+        total = torch.where(counted[..., None], wide, 0).sum(dim=1)
     return (total / counted.sum(dim=1, keepdim=True)).to(sequence.dtype)

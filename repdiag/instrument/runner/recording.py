@@ -1,8 +1,8 @@
 """Gather the sites' codes over many batches, with whatever may be wrong with them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,163 +11,122 @@ from repdiag.core.errors import InputError, at_sites
 from repdiag.instrument.capture import by_name, require_captured
 from repdiag.instrument.nested import NoTensor
 from repdiag.instrument.runner.inputs.batch import Batch
-from repdiag.instrument.runner.joining import in_row_order
-from repdiag.instrument.runner.layout.axes import joint_mask
-from repdiag.instrument.runner.layout.check import SelfCheck, Verdict
+from repdiag.instrument.runner.joining import joined
+from repdiag.instrument.runner.layout.check import SelfCheck
+from repdiag.instrument.runner.layout.site_layout import SiteLayout
 from repdiag.instrument.runner.layout.site_mask import is_users_choice, site_mask
-from repdiag.instrument.runner.passes import Activation, ForwardPass, Passes
+from repdiag.instrument.runner.passes import Passes
 from repdiag.instrument.runner.pooling import Pool, pooled
 from repdiag.instrument.sites import Site
 
+_EVERYWHERE = torch.ones((), dtype=torch.bool, device="cpu")
 
-@dataclass(frozen=True, eq=False)
-class SiteValues:
-    """One site's activation for all rows, unpooled. The three tensors have one shape, with the rows first.
 
-    Attributes:
-        values: the activation.
-        real: false at padding.
-        chosen: true at the positions that the `mask` option chooses; without a choice, everywhere.
-    """
+class SiteValues(NamedTuple):
+    """One site's activation for all rows, unpooled. The three tensors have one shape, with the rows first."""
 
     values: Tensor
-    real: Tensor
-    chosen: Tensor
+    real: Tensor  # false at padding
+    chosen: Tensor  # true at the positions that the `mask` option chooses; without a choice, everywhere
 
 
 class _Piece(NamedTuple):
     """One call of one site in one batch. It holds no inputs, which a DataLoader expects to be freed."""
 
     call: int
-    rows: Tensor
     codes: Tensor
     warnings: Sequence[str]
-    real: Tensor | None  # these two broadcast to unpooled codes; None means everywhere
+    real: Tensor  # these two broadcast to unpooled codes
     chosen: Tensor | None
 
 
-class Recorded(NamedTuple):
-    """The pieces that were recorded, by the names that users see."""
-
-    named: dict[str, tuple[Site, list[_Piece]]]
-    warnings: list[str]
-    padding_matters: bool  # whether the self-check found that padding changes a code
-
-    def codes(self) -> dict[str, Tensor]:
-        codes = {}
-        for name, (_, pieces) in self.named.items():
-            codes[name] = in_row_order(name, [(piece.rows, piece.codes) for piece in pieces])
-        return codes
-
-    def calls(self) -> dict[str, tuple[Site, list[int]]]:
-        """Each name's site, and which of the site's calls it was in each batch."""
-        return {name: (site, [piece.call for piece in pieces]) for name, (site, pieces) in self.named.items()}
-
-    def site_values(self) -> dict[str, SiteValues]:
-        sites = {}
-        for name, values in self.codes().items():
-            _, pieces = self.named[name]
-            real = _joined_mask(pieces, [piece.real for piece in pieces])
-            chosen = torch.ones((), dtype=torch.bool, device="cpu").expand(values.shape)
-            if any(piece.chosen is not None for piece in pieces):
-                chosen = _joined_mask(pieces, [piece.chosen for piece in pieces])
-            sites[name] = SiteValues(values, real, chosen)
-        return sites
-
-
 class Recorder:
-    """Runs batches, and keeps each site's pooled codes on the CPU."""
+    """Runs batches, and keeps each site's pooled codes on the CPU. Call `finish` before reading them."""
 
-    def __init__(self, passes: Passes, pool: Pool, *, check: bool, with_masks: bool = False) -> None:
+    def __init__(self, passes: Passes, pool: Pool, *, with_masks: bool) -> None:
         """with_masks: whether to note each site's padding and chosen positions too."""
-        self._passes = passes
+        self.check = SelfCheck(passes, pool)
+        self.passes = passes
+        self.named: dict[str, tuple[Site, list[_Piece]]] = {}  # a piece for each batch, by the users' names
         self._pool = pool
         self._with_masks = with_masks
-        self.check = SelfCheck(passes, pool) if check else None
-        self._batch_count = 0
+        self._rows: list[Tensor] = []  # of each batch
         # For each site, each batch and each call. An unreadable call is an error only if it is asked for.
-        self._pieces: dict[Site, list[list[_Piece | NoTensor]]] = {site: [] for site in passes.sites}
+        self._pieces: dict[Site, list[list[Any]]] = {site: [] for site in passes.sites}
 
-    def run(self, batch: Batch) -> ForwardPass:
-        pieces: dict[tuple[Site, int], _Piece | NoTensor] = {}
+    def run(self, batch: Batch) -> Any:
+        """Record one batch, and return the model's output."""
+        pieces: dict[Site, dict[int, _Piece | NoTensor]] = defaultdict(dict)
 
-        def keep(activation: Activation) -> None:
+        def keep(layout: SiteLayout, tensor: Tensor) -> None:
+            site, call = layout.site, layout.call
             try:
-                pieces[activation.site, activation.call] = self._piece(activation)
+                pieces[site][call] = self._piece(layout, layout.rows_first(tensor))
             except NoTensor as error:
-                pieces[activation.site, activation.call] = error.with_traceback(None)
-            else:
-                if self.check:
-                    self.check.listen(activation)
+                if not site.from_pattern and site.call in (None, "*", call):
+                    raise
+                pieces[site][call] = error.with_traceback(None)
 
-        if self.check:
-            self.check.before_pass(batch)
-        done = self._passes.run(batch, keep, needs_positions=isinstance(self._pool, str) or self._with_masks)
-        if self.check:
-            self.check.after_pass(done)
+        self.check.offer(batch, len(self._rows))
+        self._rows.append(batch.rows)
+        output = self.passes.run(batch, keep, needs_positions=isinstance(self._pool, str) or self._with_masks)
+        for site, calls in pieces.items():
+            self._pieces[site].append([calls[call] for call in sorted(calls)])
+        return output
 
-        self._batch_count += 1
-        for site in done.call_counts:
-            self._pieces[site].append([])
-        for one in done.site_calls:
-            piece = one.layout if isinstance(one.layout, NoTensor) else pieces[one.site, one.call]
-            is_asked_for = not one.site.from_pattern and one.site.call in (None, "*", one.call)
-            if isinstance(piece, NoTensor) and is_asked_for:
-                raise piece
-            self._pieces[one.site][-1].append(piece)
-        return done
+    def finish(self) -> list[str]:
+        """Name the pieces and run the self-check. Returns the warnings, which are yet to be raised."""
+        self._drop_incomplete_sites()
+        require_captured(self._pieces)
+        left_out, doubts, checked = [], [], {}
+        for name, (site, pieces) in by_name(self._pieces).items():
+            errors = [piece for piece in pieces if isinstance(piece, NoTensor)]
+            if errors and not site.from_pattern:
+                raise errors[0]
+            if errors:
+                left_out.append(f"{name!r} is left out. {errors[0]}")
+                continue
+            self.named[name] = site, pieces
+            doubts += [(name, clause) for piece in pieces for clause in piece.warnings]
+            checked[name] = site, pieces[self.check.batch_number].call
+        return [*left_out, *at_sites(doubts), *self.check.warnings(checked)]
 
-    def finish(self) -> Recorded:
-        """Name the pieces and run the self-check. The warnings are yet to be raised."""
-        named, left_out = self._readable()
-        doubts = []
-        for name, (_, pieces) in named.items():
-            for piece in pieces:
-                doubts += [(name, clause) for clause in piece.warnings]
-        verdict = Verdict([])
-        if self.check:
-            calls = {name: (site, pieces[0].call) for name, (site, pieces) in named.items()}
-            verdict = self.check.verdict(calls)
-        return Recorded(named, [*left_out, *at_sites(doubts), *verdict.warnings], verdict.padding_matters)
+    def codes(self, name: str) -> Tensor:
+        """One site's codes for all rows. Between batches, only their second axis may differ in size."""
+        codes = [piece.codes for piece in self.named[name][1]]
+        shapes = sorted({tuple(batch.shape[1:]) for batch in codes})
+        if len({(len(shape), shape[1:]) for shape in shapes}) > 1:
+            raise InputError(
+                f"The codes at {name!r} differ in shape between batches: {shapes[:3]}. Pass pool='mean'."
+            )
+        return joined(self._rows, codes)
 
-    def _piece(self, activation: Activation) -> _Piece:
-        layout = activation.layout
-        codes, warnings = pooled(activation.tensor, layout, self._pool)
-        real = chosen = None
+    def site_values(self, name: str) -> SiteValues:
+        values, pieces = self.codes(name), self.named[name][1]
+        real = joined(self._rows, [piece.real.expand_as(piece.codes) for piece in pieces])
+        if all(piece.chosen is None for piece in pieces):
+            return SiteValues(values, real, _EVERYWHERE.expand_as(values))
+        chosen = [(_EVERYWHERE if one.chosen is None else one.chosen).expand_as(one.codes) for one in pieces]
+        return SiteValues(values, real, joined(self._rows, chosen))
+
+    def _piece(self, layout: SiteLayout, tensor: Tensor) -> _Piece:
+        codes, warnings = pooled(tensor, layout, self._pool)
+        real, chosen = _EVERYWHERE, None
         if self._with_masks and layout.batch.is_padded:
-            real = joint_mask(layout.real, activation.tensor.ndim)
+            real = layout.joint_mask(layout.real)
         if self._with_masks and is_users_choice(layout):
             chosen = site_mask(layout).mask
-        return _Piece(activation.call, layout.batch.rows, codes.to("cpu", copy=True), warnings, real, chosen)
+        self.check.keep((layout.site, layout.call), layout, tensor)
+        return _Piece(layout.call, codes.to("cpu", copy=True), warnings, real, chosen)
 
-    def _readable(self) -> tuple[dict[str, tuple[Site, list[_Piece]]], list[str]]:
-        """The pieces by name, without a pattern's that cannot be read, and a sentence about each of those."""
+    def _drop_incomplete_sites(self) -> None:
+        """Forget a pattern's sites that missed a batch or were never read. A named one may not miss any."""
         for site, batches in self._pieces.items():
-            ran_in_every_batch = len(batches) == self._batch_count
+            ran_in_every_batch = len(batches) == len(self._rows)
             was_read = any(isinstance(piece, _Piece) for calls in batches for piece in calls)
             if site.from_pattern and not (was_read and ran_in_every_batch):
                 batches.clear()
             elif batches and not ran_in_every_batch:
                 raise InputError(
-                    f"The site {site.name!r} ran in only {len(batches)} of {self._batch_count} batches."
+                    f"The site {site.name!r} ran in only {len(batches)} of {len(self._rows)} batches."
                 )
-        require_captured(self._pieces)
-        named, left_out = {}, []
-        for name, (site, pieces) in by_name(self._pieces).items():
-            errors = [piece for piece in pieces if isinstance(piece, NoTensor)]
-            if not errors:
-                named[name] = site, [piece for piece in pieces if isinstance(piece, _Piece)]
-            elif site.from_pattern:
-                left_out.append(f"{name!r} is left out. {errors[0]}")
-            else:
-                raise errors[0]
-        return named, left_out
-
-
-def _joined_mask(pieces: Sequence[_Piece], masks: Sequence[Tensor | None]) -> Tensor:
-    """The pieces' `masks` in the shape of their joined codes, and false where a batch was narrower."""
-    everywhere = torch.ones((), dtype=torch.bool, device="cpu")
-    expanded = []
-    for piece, mask in zip(pieces, masks, strict=True):
-        expanded.append((piece.rows, (everywhere if mask is None else mask).expand(piece.codes.shape)))
-    return in_row_order("mask", expanded)

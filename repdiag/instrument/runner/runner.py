@@ -1,8 +1,7 @@
 """`ModelRunner`: one model, its inputs and some of its sites, and the things that can be asked of them."""
 
-import dataclasses
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from repdiag.core.errors import InputError, require_count, warn
+from repdiag.core.progress import counted
 from repdiag.instrument.input_forms import as_texts
 from repdiag.instrument.nested import NoTensor, moved
 from repdiag.instrument.runner.adapters import TorchAdapter, adapter_for
@@ -20,14 +20,14 @@ from repdiag.instrument.runner.inputs.batching import Batcher
 from repdiag.instrument.runner.inputs.texts import Tokens, tokenize, unpadded
 from repdiag.instrument.runner.joining import place_of
 from repdiag.instrument.runner.layout.check import SelfCheck
-from repdiag.instrument.runner.layout.notation import format_layout
+from repdiag.instrument.runner.layout.site_layout import SiteLayout
 from repdiag.instrument.runner.layout.site_mask import mask_source, site_mask
 from repdiag.instrument.runner.no_trace import leaving_no_trace
 from repdiag.instrument.runner.options import RunOptions
 from repdiag.instrument.runner.outputs import OutputReader, Outputs
-from repdiag.instrument.runner.passes import Activation, Listener, Passes, SiteCall
+from repdiag.instrument.runner.passes import Listener, Passes
 from repdiag.instrument.runner.pooling import Pool, require_pool
-from repdiag.instrument.runner.recording import Recorded, Recorder, SiteValues
+from repdiag.instrument.runner.recording import Recorder, SiteValues
 from repdiag.instrument.sites import Site, Sites, resolve, unwrap
 
 # Whose output to keep: every row's, none, or that of some distinct rows, in the order given
@@ -51,20 +51,6 @@ class SiteDescription(NamedTuple):
     layout: str
     mask: str
     note: str
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """What is fixed by the first of several runs on the same inputs."""
-
-    passes: Passes
-    batches: list[Batch]
-    # For each traced name: its site, and which of the site's calls it is in each batch
-    calls: Mapping[str, tuple[Site, list[int]]]
-
-    @property
-    def rows(self) -> int:
-        return sum(map(len, self.batches))
 
 
 class ModelRunner:
@@ -91,69 +77,35 @@ class ModelRunner:
         self._model = unwrap(model)
         self._inputs = inputs
         self._sites = [] if sites is None else resolve(model, sites)
-        self._plan: _Plan | None = None
+        # What `trace` fixes for the edits after it: the passes, the batches, and each name's call in each
+        self._passes: Passes | None = None
+        self._batches: list[Batch] = []
+        self._calls: dict[str, list[tuple[Site, int]]] = {}
 
     def codes(self, pool: Pool = None) -> dict[str, Tensor]:
         """{site: [n, ...] codes}, pooled as `repdiag.encode` describes. No batch of inputs is kept."""
-        return self.codes_and_heads(pool, rows=0)[0]
+        return self.codes_and_heads(pool, with_heads=False)[0]
 
-    def codes_and_heads(self, pool: Pool, rows: int) -> tuple[dict[str, Tensor], tuple[Head, ...]]:
-        """The codes, and from the same passes the decisions of the model's heads, if it has any.
-
-        rows: how many the inputs hold. With 0, no head is read.
-        """
+    def codes_and_heads(self, pool: Pool, *, with_heads: bool) -> tuple[dict[str, Tensor], tuple[Head, ...]]:
+        """The codes and, from the same passes, the decisions of the model's heads, if it has any."""
         require_pool(pool)
         adapter = self._adapter()
-        reads_heads = rows > 0 and adapter.decides
-        if not reads_heads:
+        with_heads = with_heads and adapter.decides
+        if not with_heads:
             adapter.skip_output(self._sites)
-
-        def record(mix_lengths: bool) -> tuple[Recorded, OutputReader]:
-            batcher = Batcher(adapter, self.options, mix_lengths, full_width=pool is None)
-            passes = Passes(adapter, self._sites, self.options)
-            recorder = Recorder(passes, pool, check=self.options.check)
-            reader = OutputReader(passes, rows, np.arange(0), None)
-            for batch in batcher.batches(self._inputs):
-                done = recorder.run(batch)
-                if reads_heads and batch.rows.max() < rows:  # too many rows are for the caller to refuse
-                    reader.add(batch, done.output)
-                del done  # before the next batch's output is made
-            return recorder.finish(), reader
-
-        with leaving_no_trace(self._model, self._inputs):
-            recorded, reader = record(mix_lengths=adapter.ignores_padding)
-            if self._should_drop_padding(recorded, adapter):
-                recorded, reader = record(mix_lengths=False)
-        warn(recorded.warnings)
-        return recorded.codes(), reader.finish().heads
+        recorder, outputs = self._record(adapter, pool, keep=False if with_heads else None, to_edit=False)
+        return {name: recorder.codes(name) for name in recorder.named}, outputs.heads
 
     def trace(self, *, keep: Keep = True) -> tuple[dict[str, SiteValues], Outputs]:
         """The sites' unpooled activations and the model's outputs, from the same passes.
 
         The activations are those that an edit would replace: as they are before the model's other hooks.
         """
-        adapter = self._adapter()
-
-        def record(mix_lengths: bool) -> tuple[Recorded, OutputReader]:
-            batcher = Batcher(adapter, self.options, mix_lengths, full_width=True)
-            batches = list(batcher.batches(self._inputs))
-            passes = Passes(adapter, self._sites, self.options, hooks_first=True)
-            plan = _Plan(passes, batches, calls={})
-            recorder = Recorder(passes, None, check=self.options.check, with_masks=True)
-            reader = _output_reader(plan, keep, recorder.check)
-            for batch in batches:
-                reader.add(batch, recorder.run(batch).output)
-            recorded = recorder.finish()
-            self._plan = dataclasses.replace(plan, calls=recorded.calls())
-            return recorded, reader
-
-        with leaving_no_trace(self._model, self._inputs):
-            recorded, reader = record(mix_lengths=adapter.ignores_padding)
-            if self._should_drop_padding(recorded, adapter):
-                del recorded, reader
-                recorded, reader = record(mix_lengths=False)
-        warn(recorded.warnings)
-        return recorded.site_values(), reader.finish()
+        recorder, outputs = self._record(self._adapter(), None, keep=keep, to_edit=True)
+        self._passes = recorder.passes
+        for name, (site, pieces) in recorder.named.items():
+            self._calls[name] = [(site, piece.call) for piece in pieces]
+        return {name: recorder.site_values(name) for name in recorder.named}, outputs
 
     def outputs(self, edits: Mapping[str, Edit] | None = None, *, keep: Keep = True) -> Outputs:
         """The model's outputs, with `edits` in place of the activations at some of the sites.
@@ -161,28 +113,23 @@ class ModelRunner:
         keep: whose output goes into `Outputs.value`: True for all rows, False for none, or row numbers. The
             heads' decisions always cover all rows, and take next to no memory.
         """
-        if self._plan is None:
+        if self._passes is None:
             _, unedited = self.trace(keep=False if edits else keep)
-            if not edits:
-                return unedited
-        assert self._plan is not None
-        plan = self._plan
-        reader = _output_reader(plan, keep)
+            return self.outputs(edits, keep=keep) if edits else unedited
+        reader = OutputReader(self._passes, self._kept_rows(keep))
         with leaving_no_trace(self._model, self._inputs):
-            for number, batch in enumerate(plan.batches):
-                done = plan.passes.run(batch, _editor(edits or {}, plan, number))
-                reader.add(batch, done.output)
-                del done  # before the next batch's logits are made
+            for number, batch in enumerate(counted(self._batches)):
+                by_call = {self._calls[name][number]: edit for name, edit in (edits or {}).items()}
+                reader.add(batch, self._passes.run(batch, _editor(by_call)))
         return reader.finish()
 
     def call(self) -> Any:
         """The model's output for inputs that fit in one batch, as it returns it, but on the CPU."""
         adapter = self._adapter()
+        batcher = Batcher(adapter, self.options, mix_lengths=False, full_width=True)
         with leaving_no_trace(self._model, self._inputs):
-            (batch,) = Batcher(adapter, self.options, mix_lengths=False, full_width=True).batches(
-                self._inputs
-            )
-            return moved(adapter.call(batch), torch.device("cpu"))
+            (batch,) = batcher.batches(self._inputs)
+            return moved(adapter.call(batch), "cpu")
 
     def describe(self) -> list[SiteDescription]:
         """How each site is read in the first batch, in the order in which they finish. By default, all.
@@ -195,20 +142,24 @@ class ModelRunner:
         batcher = Batcher(adapter, self.options, adapter.ignores_padding, full_width=False)
         passes = Passes(adapter, sites, self.options)
         check = SelfCheck(passes, "mean")
+        calls: dict[tuple[Site, int], SiteDescription] = {}
+
+        def note(layout: SiteLayout, tensor: Tensor) -> None:
+            calls[layout.site, layout.call] = description = _described(layout, tensor)
+            if self.options.check and not description.note:
+                check.keep((layout.site, layout.call), layout, layout.rows_first(tensor))
+
         with leaving_no_trace(self._model, self._inputs):
             batch = next(batcher.batches(self._inputs))
-            if self.options.check:
-                check.before_pass(batch)
-            done = passes.run(batch, check.listen, needs_positions=True)
-            check.after_pass(done)
-            counts = done.call_counts
-            descriptions = [_described(one, counts[one.site] > 1) for one in done.site_calls]
-            without_note = {}
-            for one, description in zip(done.site_calls, descriptions, strict=True):
-                if not description.note:
-                    without_note[description.site] = (one.site, one.call)
-            warn(check.verdict(without_note).warnings)
-        return descriptions
+            passes.vary_shape(batch)  # first, so that no tensor is held back and loses its place
+            check.offer(batch, 0)
+            passes.run(batch, note)
+            counts = Counter(site for site, _ in calls)
+            for (site, call), description in calls.items():
+                if counts[site] > 1:
+                    calls[site, call] = description._replace(site=f"{site.name}@{call}")
+            warn(check.warnings({one.site: key for key, one in calls.items() if not one.note}))
+        return list(calls.values())
 
     def generate(
         self, max_new_tokens: int = 32, *, stop: str | None = None, spelt: Collection[int] = ()
@@ -238,53 +189,67 @@ class ModelRunner:
             )
         return unpadded(self._inputs)
 
-    def attends_both_ways(self) -> bool:
-        """Whether the model says that its first site is in a part that is not causal, as an encoder is."""
-        return self._adapter().attends_both_ways(self._sites[0])
-
     def _adapter(self) -> TorchAdapter:
         return adapter_for(self._model, self.options.input_batch_dim)
 
-    def _should_drop_padding(self, recorded: Recorded, adapter: TorchAdapter) -> bool:
-        """True if padding changed the codes of texts. That padding is ours, so they can run without it."""
-        return recorded.padding_matters and adapter.ignores_padding and as_texts(self._inputs) is not None
+    def _record(
+        self, adapter: TorchAdapter, pool: Pool, *, keep: Keep | None, to_edit: bool
+    ) -> tuple[Recorder, Outputs]:
+        """Run all the inputs. If padding changes the codes of texts, they are run again without it.
+
+        keep: as for `outputs`, or None to leave the output unread.
+        to_edit: whether to record for `trace`.
+        """
+        with leaving_no_trace(self._model, self._inputs):
+            for mix_lengths in (True, False) if adapter.ignores_padding else (False,):
+                batcher = Batcher(adapter, self.options, mix_lengths, full_width=pool is None)
+                batches: Iterable[Batch] = batcher.batches(self._inputs)
+                if to_edit:
+                    self._batches = batches = list(batches)
+                passes = Passes(adapter, self._sites, self.options, hooks_first=to_edit)
+                recorder = Recorder(passes, pool, with_masks=to_edit)
+                reader = OutputReader(passes, self._kept_rows(keep), recorder.check if to_edit else None)
+                for batch in counted(batches):
+                    if keep is None:
+                        recorder.run(batch)
+                    else:
+                        reader.add(batch, recorder.run(batch))
+                warnings = recorder.finish()
+                if not recorder.check.padding_matters or as_texts(self._inputs) is None:
+                    break
+        warn(warnings)
+        return recorder, reader.finish()
+
+    def _kept_rows(self, keep: Keep | None) -> list[int]:
+        if keep is None or isinstance(keep, bool):
+            return list(range(sum(map(len, self._batches)) if keep else 0))
+        return np.asarray(keep, np.int64).tolist()
 
 
-def _output_reader(plan: _Plan, keep: Keep, check: SelfCheck | None = None) -> OutputReader:
-    if isinstance(keep, bool):
-        keep = np.arange(plan.rows if keep else 0)
-    return OutputReader(plan.passes, plan.rows, np.array(keep, np.int64), check)
+def _editor(edits: Mapping[tuple[Site, int], Edit]) -> Listener:
+    """The listener that makes these edits, each at one call of a site."""
 
-
-def _editor(edits: Mapping[str, Edit], plan: _Plan, batch_number: int) -> Listener:
-    """The listener that makes `edits` in one of the plan's batches."""
-    by_call = {}
-    for name, edit in edits.items():
-        site, calls = plan.calls[name]
-        by_call[site, calls[batch_number]] = edit
-
-    def listen(activation: Activation) -> Tensor | None:
-        edit = by_call.get((activation.site, activation.call))
+    def listen(layout: SiteLayout, tensor: Tensor) -> Tensor | None:
+        edit = edits.get((layout.site, layout.call))
         if edit is None:
             return None
-        own = activation.tensor
-        place = place_of(activation.layout.batch.rows, own)
-        return torch.where(edit.where[place].to(own.device), edit.values[place].to(own), own)
+        own = layout.rows_first(tensor)
+        place = place_of(layout.batch.rows, own)
+        edited = torch.where(edit.where[place].to(own.device), edit.values[place].to(own), own)
+        return layout.as_in_model(edited)
 
     return listen
 
 
-def _described(one: SiteCall, is_repeated: bool) -> SiteDescription:
-    layout = mask = ""
-    if isinstance(one.layout, NoTensor):
-        notes = [str(one.layout)]
-    else:
-        layout = format_layout(one.layout.notation)
-        try:
-            mask = mask_source(one.layout)
-            notes = [*filter(None, [one.layout.doubt]), *site_mask(one.layout).warnings]
-        except NoTensor as error:
-            notes = [str(error)]
-    name = f"{one.site.name}@{one.call}" if is_repeated else one.site.name
-    module = type(one.site.module).__name__
-    return SiteDescription(name, module, one.shape, one.dtype, layout, mask, " ".join(notes))
+def _described(layout: SiteLayout, tensor: Tensor) -> SiteDescription:
+    notation = mask = ""
+    try:
+        notation = layout.notation
+        mask = mask_source(layout)
+        note = " ".join([*layout.doubts, *site_mask(layout).warnings])
+    except NoTensor as error:
+        note = str(error)
+    site, dtype = layout.site, str(tensor.dtype).removeprefix("torch.")
+    return SiteDescription(
+        site.name, type(site.module).__name__, tuple(tensor.shape), dtype, notation, mask, note
+    )

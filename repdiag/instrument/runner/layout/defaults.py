@@ -13,6 +13,9 @@ from repdiag.instrument.sites import SEQUENCE_LAYERS, Site
 # Modules of torch.nn
 _CHANNELS_FIRST = ("conv", "pooling", "batchnorm", "instancenorm")
 _KEEP_LAYOUT = ("activation", "dropout", "container")
+# The attributes in which layers keep the size of the second axis, and of the last
+_CHANNELS = ("out_channels", "num_features", "num_channels")
+_WIDTHS = ("out_features", "normalized_shape", "embedding_dim", "hidden_size")
 
 
 class FeatureAxis(NamedTuple):
@@ -31,48 +34,31 @@ def guess_feature_axis(shape: Sequence[int], site: Site) -> FeatureAxis:
     layer, only_torch_followed = _defining_layer(site)
     if layer is not None and only_torch_followed:
         return FeatureAxis(is_last=not _is_channels_first(layer), confirmed=True)
+    second, last = shape[1], shape[-1]
     if layer is not None and _is_channels_first(layer) and len(shape) == 3:
-        return _after_convolution(shape, _channel_counts(layer))
-    channels, widths = _nearest_sizes(site)
+        channels = _sizes(layer, _CHANNELS)
+        return _by_fit(second in channels, last in channels, usually_last=False, unusual=False)
+
+    for scope in reversed(site.lineage):  # the smallest module around the site that has any sizes
+        channels, widths = _sizes(scope, _CHANNELS), _sizes(scope, _WIDTHS)
+        if channels or widths:
+            break
     if len(shape) == 3:
-        return _in_sequence(shape, channels, widths)
-    return _in_feature_map(shape, channels, widths)
+        among_convolutions = bool(channels) and not widths
+        last_fits = last in channels | widths
+        return _by_fit(second in channels, last_fits, usually_last=True, unusual=among_convolutions)
+    if second in channels:
+        return FeatureAxis(is_last=False, confirmed=True)
+    second_fits = second in widths and (last in widths or not channels)  # a layer norm for channels, say
+    may_be_attention_heads = bool(widths) and not channels
+    return _by_fit(second_fits, last in widths, usually_last=False, unusual=may_be_attention_heads)
 
 
-def _after_convolution(shape: Sequence[int], channels: set[int]) -> FeatureAxis:
-    """For three axes that a convolution made, and that the user's code may have swapped."""
-    second_fits = shape[1] in channels
-    last_fits = shape[-1] in channels
-    return FeatureAxis(
-        is_last=last_fits and not second_fits,
-        confirmed=second_fits or last_fits,
-        doubtful=second_fits and last_fits,
-    )
-
-
-def _in_sequence(shape: Sequence[int], channels: set[int], widths: set[int]) -> FeatureAxis:
-    """For three axes: the last, unless only the second fits."""
-    second_fits = shape[1] in channels
-    last_fits = shape[-1] in channels | widths
+def _by_fit(second_fits: bool, last_fits: bool, *, usually_last: bool, unusual: bool) -> FeatureAxis:
+    """The one axis that fits. Otherwise the usual one: in doubt if both fit, or if the site is `unusual`."""
     if second_fits != last_fits:
         return FeatureAxis(is_last=last_fits, confirmed=True)
-    if second_fits:
-        return FeatureAxis(is_last=True, confirmed=True, doubtful=True)
-    among_convolutions = bool(channels) and not widths
-    return FeatureAxis(is_last=True, confirmed=False, doubtful=among_convolutions)
-
-
-def _in_feature_map(shape: Sequence[int], channels: set[int], widths: set[int]) -> FeatureAxis:
-    """For four axes or more: the second, unless only the last fits."""
-    if shape[1] in channels:
-        return FeatureAxis(is_last=False, confirmed=True)
-    if shape[-1] in widths:
-        both_fit = shape[1] in widths
-        return FeatureAxis(is_last=not both_fit, confirmed=True, doubtful=both_fit)
-    if shape[1] in widths and not channels:  # a layer norm for channels, say
-        return FeatureAxis(is_last=False, confirmed=True)
-    may_be_attention_heads = bool(widths) and not channels
-    return FeatureAxis(is_last=False, confirmed=False, doubtful=may_be_attention_heads)
+    return FeatureAxis(is_last=usually_last, confirmed=second_fits, doubtful=second_fits or unusual)
 
 
 def _defining_layer(site: Site) -> tuple[nn.Module | None, bool]:
@@ -82,8 +68,8 @@ def _defining_layer(site: Site) -> tuple[nn.Module | None, bool]:
     modules = _modules_up_to(site)
     for layer in reversed(modules):
         if _is_channels_first(layer) or _is_features_last(layer):
-            enclosing = [module for module in modules if layer in module.modules()]
-            return layer, all(_torch_kind(module) for module in enclosing)
+            users_own = [module for module in modules if _torch_kind(module) is None]
+            return layer, not any(layer in module.modules() for module in users_own)
         if _torch_kind(layer) not in _KEEP_LAYOUT:
             break
     return None, False
@@ -92,9 +78,8 @@ def _defining_layer(site: Site) -> tuple[nn.Module | None, bool]:
 def _modules_up_to(site: Site) -> list[nn.Module]:
     """The modules that are known to run before the site: earlier ones in a Sequential, then its own."""
     modules: list[nn.Module] = []
-    parent = site.lineage[-2] if len(site.lineage) > 1 else None
-    if isinstance(parent, nn.Sequential):
-        for sibling in parent:
+    if len(site.lineage) > 1 and isinstance(site.lineage[-2], nn.Sequential):
+        for sibling in site.lineage[-2]:
             if sibling is site.module:
                 break
             modules += sibling.modules()
@@ -121,30 +106,11 @@ def _is_features_last(module: nn.Module) -> bool:
     return isinstance(module, nn.Linear | nn.Embedding)
 
 
-def _nearest_sizes(site: Site) -> tuple[set[int], set[int]]:
-    """The channel counts and the widths in the smallest module around the site that has any."""
-    for scope in reversed(site.lineage):
-        channels, widths = _channel_counts(scope), _widths(scope)
-        if channels or widths:
-            return channels, widths
-    return set(), set()
-
-
-def _channel_counts(scope: nn.Module) -> set[int]:
-    """The sizes that the layers in `scope` put on the second axis."""
-    return _sizes_named(scope, ("out_channels", "num_features", "num_channels"))
-
-
-def _widths(scope: nn.Module) -> set[int]:
-    """The sizes that the layers in `scope` put on the last axis."""
-    return _sizes_named(scope, ("out_features", "normalized_shape", "embedding_dim", "hidden_size"))
-
-
-def _sizes_named(scope: nn.Module, names: Sequence[str]) -> set[int]:
+def _sizes(scope: nn.Module, attributes: Sequence[str]) -> set[int]:
+    """The sizes that the layers in `scope` keep in these attributes."""
     sizes = set()
     for module in scope.modules():
-        for name in names:
-            size = vars(module).get(name)
+        for size in map(vars(module).get, attributes):
             if isinstance(size, tuple) and len(size) == 1:
                 (size,) = size
             if isinstance(size, int):

@@ -1,139 +1,139 @@
-"""The layout of one site's tensor in one batch: where its rows, its positions and its padding are."""
+"""The layout of a site's tensor: what the user or the layer states, and otherwise what was measured."""
 
-import functools
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from repdiag.instrument.runner.inputs.batch import MAIN, Batch, rolled
-from repdiag.instrument.runner.layout.axes import RowAxis, SequenceAxis, real_positions
+from repdiag.core.errors import InputError
+from repdiag.instrument.nested import NoTensor
+from repdiag.instrument.runner.layout.axes import RowAxis, TensorLayout, mask_of_lengths
 from repdiag.instrument.runner.layout.defaults import FeatureAxis, guess_feature_axis
-from repdiag.instrument.runner.layout.notation import Layout
-from repdiag.instrument.sites import Site
+from repdiag.instrument.runner.options import RunOptions, parse_layout
+from repdiag.instrument.sites import SEQUENCE_LAYERS, Site
 
 
 @dataclass(frozen=True, eq=False)
-class SiteLayout:
-    """How to read a site's tensor. Axes are counted with the rows first and unfolded."""
+class SiteLayout(TensorLayout):
+    """How to read one call of a site. If its tensor has no rows, reading it raises NoTensor."""
 
+    options: RunOptions
     site: Site
-    batch: Batch
-    shape: tuple[int, ...]  # with the rows first
-    row_axis: RowAxis  # where the model has the rows
-    measured_axes: dict[int, SequenceAxis]  # the axes that were seen to change with a sequence's length
-    unmeasured: list[str]  # the sequences whose length could not be varied
-    stated: Layout | None  # by the user
+    call: int  # how often the site ran earlier in this pass
+    dtype: torch.dtype
     packed_lengths: Tensor | None  # [rows], if the model has a packed sequence here
-    shift: Tensor | None  # [rows], if left padding was moved to the right for the pass
 
-    def rows_first(self, tensor: Tensor) -> Tensor:
-        """The model's `tensor` with the rows first, and with the positions where the user put them."""
-        return self.roll(self.row_axis.to_front(tensor, len(self.batch)), self.shift)
+    @property
+    def rows_in_doubt(self) -> bool:
+        """Whether the pass of a single row would show more about where the rows are."""
+        if self.site.value_in(self.options.layout) is not None or self._stated_batch_dim is not None:
+            return False
+        candidates = self.row_candidates
+        if not candidates:
+            return not self.rows_vary
+        is_clear = len(candidates) == 1 and (self.rows_vary or candidates[0].axis == 0)
+        return len(self.batch) > 1 and not is_clear and not candidates[0].folded
 
-    def as_in_model(self, tensor: Tensor) -> Tensor:
-        """The inverse of `rows_first`."""
-        if self.shift is not None:
-            tensor = self.roll(tensor, -self.shift)
-        return self.row_axis.from_front(tensor)
-
-    def roll(self, tensor: Tensor, shift: Tensor | None) -> Tensor:
-        """`tensor` with each row moved by its `shift` along the main sequence."""
-        if shift is not None:
-            for axis in self.main_axes:
-                tensor = rolled(tensor, shift, axis)
-        return tensor
+    @cached_property
+    def row_axis(self) -> RowAxis:
+        shape, rows = self.history[-1].shape, len(self.batch)
+        if (stated := self.site.value_in(self.options.layout)) is not None:
+            return self._row_axis_in(stated)
+        axis = self._stated_batch_dim
+        if axis is None and self.row_candidates:
+            return self.row_candidates[0]
+        if axis is not None and -len(shape) <= axis < len(shape) and shape[axis] == rows:
+            return RowAxis(axis % len(shape))
+        raise NoTensor(
+            f"The site {self.site.name!r} has shape {shape} for a batch of {rows} rows, which is not "
+            "one code for each row. It may serve all rows, or only some tokens, as an expert does. "
+            "If the rows are on another axis, give layout, batch_dim or input_batch_dim. "
+            "If inputs is a list of single examples, stack them: a list is read as batches."
+        )
 
     @property
     def positions(self) -> tuple[int, ...]:
         """The axes that pooling reduces."""
-        return self._positions_and_doubt[0]
+        return self._positions_and_doubts[0]
 
     @property
-    def doubt(self) -> str | None:
+    def doubts(self) -> list[str]:
         """A warning, if `positions` is a guess that could as well be wrong."""
-        return self._positions_and_doubt[1]
+        return self._positions_and_doubts[1]
 
-    @functools.cached_property
-    def sequence_axes(self) -> dict[int, SequenceAxis]:
-        """The sequence that each axis follows.
-
-        If no length could be varied, a single axis of positions is taken for a sequence of its size. Pooling
-        then warns that this is unchecked.
-        """
-        if self.measured_axes or not self.unmeasured or self.packed_lengths is not None:
-            return self.measured_axes
-        if len(self.positions) == 1:
-            (axis,) = self.positions
-            for name in self.unmeasured:
-                if self.batch.padding[name].width == self.shape[axis]:
-                    return {axis: SequenceAxis(name)}
-        return {}
-
-    @property
-    def main_axes(self) -> list[int]:
-        """The axes that have an entry for each position of the main sequence."""
-        return [axis for axis, followed in self.sequence_axes.items() if followed == SequenceAxis(MAIN)]
-
-    @functools.cached_property
+    @cached_property
     def real(self) -> dict[int, Tensor]:
-        """{axis: [rows, size]}, false at padding, for the axes whose padding is known."""
-        if self.packed_lengths is not None:
-            return {1: torch.arange(self.shape[1], device="cpu") < self.packed_lengths[:, None]}
-        masks = {}
-        for axis, followed in self.sequence_axes.items():
-            real = real_positions(followed, self.shape[axis], self.batch, shifted=self.shift is not None)
-            if real is not None:
-                masks[axis] = real
-        return masks
+        if self.packed_lengths is None:
+            return super().real
+        return {1: mask_of_lengths(self.packed_lengths, self.shape[1])}
 
     @property
-    def notation(self) -> Layout:
+    def mask_entry(self) -> str | None:
+        """The name or pattern under which the `mask` option has an entry for this site, if any."""
+        return self.site.entry(self.batch.site_masks)
+
+    @property
+    def notation(self) -> str:
         """The layout as a user would state it, in the model's own order of axes."""
-        axes: list[tuple[str, ...]] = []
-        for axis in range(1, len(self.shape)):
-            axes.append(("positions",) if axis in self.positions else ("features",))
-        place = self.row_axis.axis
-        if not self.row_axis.folded:
-            axes.insert(place, ("rows",))
-        elif self.row_axis.interleaved:
-            axes[place] = (*axes[place], "rows")
+        words = ["positions" if axis in self.positions else "features" for axis in range(1, len(self.shape))]
+        place, folded, interleaved = self.row_axis
+        if folded:
+            words[place] = f"({words[place]} rows)" if interleaved else f"(rows {words[place]})"
         else:
-            axes[place] = ("rows", *axes[place])
-        return tuple(axes)
+            words.insert(place, "rows")
+        return " ".join(words)
 
-    @functools.cached_property
-    def _positions_and_doubt(self) -> tuple[tuple[int, ...], str | None]:
-        """The first rule that applies, in the order of the table in docs/concepts/sites.md."""
-        if self.stated is not None:
-            words = [word for axis in self.stated for word in axis if word != "rows"]
-            return tuple(axis for axis, word in enumerate(words, start=1) if word == "positions"), None
+    @property
+    def _stated_batch_dim(self) -> int | None:
+        """The rows' axis according to the user, or to the layer of torch's that made the tensor."""
+        site, ndim = self.site, len(self.history[-1].shape)
+        if (stated := site.value_in(self.options.batch_dim)) is not None:
+            return stated
         if self.packed_lengths is not None:
-            return (1,), None
+            return site.packed_batch_dim
+        if isinstance(site.module, SEQUENCE_LAYERS) and site.declared_batch_dim(ndim) == 1:
+            return 1  # if the rows are elsewhere, the layer is reading them as time steps
+        return None
 
-        measured = tuple(self.measured_axes)
-        folded = self.row_axis.folded
-        if len(self.shape) <= 2 and not folded:  # plain codes, unless they are one masked number a position
-            has_mask = self.batch.mask is not None or self.site.entry(self.batch.site_masks) is not None
+    def _row_axis_in(self, stated: str) -> RowAxis:
+        """Where the user's layout has the rows, or an error if the tensor cannot have them there."""
+        shape, rows, axes = self.history[-1].shape, len(self.batch), parse_layout(stated)
+        axis = next(axis for axis, words in enumerate(axes) if "rows" in words)
+        folded = len(axes[axis]) > 1
+        if len(axes) == len(shape) and (shape[axis] % rows == 0 if folded else shape[axis] == rows):
+            return RowAxis(axis, folded, interleaved=axes[axis][0] != "rows")
+        raise InputError(
+            f"layout is {stated!r}, but the site {self.site.name!r} has shape {shape} for "
+            f"a batch of {rows} rows. For sites that differ, give layout as {{site: layout}}."
+        )
+
+    @cached_property
+    def _positions_and_doubts(self) -> tuple[tuple[int, ...], list[str]]:
+        """The first rule that applies, in the order of the table in docs/concepts/sites.md."""
+        if (stated := self.site.value_in(self.options.layout)) is not None:
+            words = [word for axis in parse_layout(stated) for word in axis if word != "rows"]
+            return tuple(axis for axis, word in enumerate(words, start=1) if word == "positions"), []
+        ndim, folded, measured = len(self.shape), self.row_axis.folded, tuple(self.measured_axes)
+        holds_tokens = ndim == 2 and self.row_axis == RowAxis(0) and not self.dtype.is_floating_point
+        if self.packed_lengths is not None or holds_tokens:
+            return (1,), []
+        if ndim <= 2 and not folded:  # plain codes, unless they are one masked number for each position
+            has_mask = self.batch.mask is not None or self.mask_entry is not None
             follows_a_sequence = bool(measured) and self.measured_axes[1].sequence is not None
-            return (measured if has_mask and follows_a_sequence else ()), None
-        if len(self.shape) <= 3 and (measured or folded):
-            return measured or (1,), None
+            return (measured if has_mask and follows_a_sequence else ()), []
+        if ndim <= 3 and (measured or folded):
+            return measured or (1,), []
 
         features = guess_feature_axis(self.shape[1:] if folded else self.shape, self.site)
-        guessed = self._positions_beside(features)
+        feature_axis = ndim - 1 if features.is_last else 1 + folded
+        others = tuple(axis for axis in range(1, ndim) if axis != feature_axis)
         if measured:  # a feature map is pooled over its fixed axes too, such as a spectrogram's frequencies
             is_feature_map = features == FeatureAxis(is_last=False, confirmed=True)
-            return (guessed if is_feature_map and set(measured) <= set(guessed) else measured), None
+            return (others if is_feature_map and feature_axis not in measured else measured), []
         if features.doubtful or (folded and not features.confirmed):
-            return guessed, (
+            return others, [
                 "the features could be on the second axis or on the last, or on several, and the "
                 f"{'last' if features.is_last else 'second'} was taken. State the axes with layout=."
-            )
-        return guessed, None
-
-    def _positions_beside(self, features: FeatureAxis) -> tuple[int, ...]:
-        """Every axis but those of the rows and the features."""
-        channel_axis = 2 if self.row_axis.folded else 1
-        feature_axis = len(self.shape) - 1 if features.is_last else channel_axis
-        return tuple(axis for axis in range(1, len(self.shape)) if axis != feature_axis)
+            ]
+        return others, []

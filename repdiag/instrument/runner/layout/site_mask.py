@@ -1,15 +1,18 @@
-"""Which of a site's positions count: those that the user chose, or else all but the padding."""
+"""Which of a site's positions are pooled. The first of three rules that applies decides:
+
+1. The `mask` option has an entry for the site.
+2. The `mask` option chooses positions, and the site does not follow the main sequence, as pixels do not.
+3. Each axis leaves out the padding of the sequence that it follows. On the main one, a choice is obeyed.
+"""
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from repdiag.instrument.nested import NoTensor
 from repdiag.instrument.runner.inputs.batch import MAIN
-from repdiag.instrument.runner.layout.axes import SequenceAxis, joint_mask
+from repdiag.instrument.runner.layout.axes import SequenceAxis
 from repdiag.instrument.runner.layout.site_layout import SiteLayout
 
 _STATE_MASK = "State the site's own as mask={site: mask}, or as {site: None} to pool every position."
@@ -19,36 +22,35 @@ class SiteMask(NamedTuple):
     """The positions at which a site is pooled."""
 
     mask: Tensor | None  # broadcasts to the site's tensor with the rows first; None means everywhere
-    warnings: tuple[str, ...] = ()
+    warnings: list[str]
 
 
 def site_mask(layout: SiteLayout) -> SiteMask:
     """The mask for pooling a site. Raises NoTensor if the batch is padded and the site's padding unknown."""
     batch = layout.batch
     if not layout.positions:
-        return SiteMask(None)
-    entry = layout.site.entry(batch.site_masks)
-    if entry is not None:
-        stated = batch.site_masks[entry]
-        return SiteMask(None if stated is None else _spread(stated, layout))
+        return SiteMask(None, [])
+    if layout.mask_entry is not None:
+        own = batch.site_masks[layout.mask_entry]
+        return SiteMask(None if own is None else _spread(own, layout), [])
 
     main_axes = [axis for axis in layout.positions if axis in layout.main_axes]
     if batch.mask is not None and not main_axes:
-        users_padding = _may_follow_main(layout) and batch.padding[MAIN].source == "mask"
-        if batch.mask_is_choice or users_padding:
-            return _users_mask_on_other_positions(batch.mask, layout)
+        is_users_padding = _may_hide_main_padding(layout) and batch.padding[MAIN].source == "mask"
+        if batch.mask_is_choice or is_users_padding:
+            doubt = f"mask was used, but the positions are not those of the main input. {_STATE_MASK}"
+            return SiteMask(_spread(batch.mask, layout), [doubt] if _has_main_width(layout) else [])
 
-    warnings = _padding_warnings(layout)
     masks = {axis: layout.real[axis] for axis in layout.positions if axis in layout.real}
     if batch.mask is not None:
-        for axis in main_axes:
-            masks[axis] = batch.mask[:, : layout.shape[axis]]
+        masks |= {axis: batch.mask[:, : layout.shape[axis]] for axis in main_axes}
+    warnings = _padding_warnings(layout) if layout.packed_lengths is None else []
     return SiteMask(_joined(masks, layout), warnings)
 
 
 def is_users_choice(layout: SiteLayout) -> bool:
     """Whether the user chose the site's positions, so that its mask does more than leave out padding."""
-    return layout.batch.mask_is_choice or layout.site.entry(layout.batch.site_masks) is not None
+    return layout.batch.mask_is_choice or layout.mask_entry is not None
 
 
 def mask_source(layout: SiteLayout) -> str:
@@ -60,110 +62,88 @@ def mask_source(layout: SiteLayout) -> str:
     if layout.packed_lengths is not None:
         return "packed lengths"
     sources = []
-    for axis, (sequence, downsample) in layout.sequence_axes.items():
-        if sequence is None or axis not in layout.positions:
-            continue
-        if source := layout.batch.padding[sequence].source:
-            sources.append(f"{source}, downsampled" if downsample else source)
-    return " and ".join(dict.fromkeys(sources))
+    for axis, (sequence, strides) in layout.sequence_axes.items():
+        if sequence is not None and axis in layout.positions:
+            source = layout.batch.padding[sequence].source
+            sources.append(f"{source}, downsampled" if source and strides else source)
+    return " and ".join(dict.fromkeys(filter(None, sources)))
 
 
 def mask_for_function(layout: SiteLayout) -> Tensor | None:
     """[rows, positions] for a user's own pool: the site's mask if it has one, and otherwise the inputs'."""
     batch = layout.batch
-    entry = layout.site.entry(batch.site_masks)
-    if entry is not None:
-        return batch.site_masks[entry]
-    if batch.mask is None and layout.packed_lengths is None and not batch.is_padded:
-        return None
+    if layout.mask_entry is not None:
+        return batch.site_masks[layout.mask_entry]
     if batch.mask is not None and layout.main_axes:
         return batch.mask[:, : layout.shape[layout.main_axes[0]]]
-    if batch.mask_is_choice:
-        return batch.mask
-    return next(iter(layout.real.values()), batch.mask)
+    has_padding = batch.mask is not None or batch.is_padded or layout.packed_lengths is not None
+    if has_padding and layout.real and not batch.mask_is_choice:
+        return next(iter(layout.real.values()))
+    return batch.mask
 
 
-def _users_mask_on_other_positions(mask: Tensor, layout: SiteLayout) -> SiteMask:
-    """The user's mask at a site that does not follow the main sequence, such as an image's pixels."""
-    warnings: tuple[str, ...] = ()
-    if layout.packed_lengths is None and _fits_by_size_alone(mask, layout):
-        warnings = (f"mask was used, but the positions are not those of the main input. {_STATE_MASK}",)
-    return SiteMask(_spread(mask, layout), warnings)
-
-
-def _fits_by_size_alone(mask: Tensor, layout: SiteLayout) -> bool:
-    """Whether `mask` fits both the main sequence and this site, which is known not to follow it."""
+def _has_main_width(layout: SiteLayout) -> bool:
+    """Whether the site has as many positions as the main sequence, though it was seen not to follow it."""
     main = layout.batch.padding.get(MAIN)
-    if main is None or MAIN in layout.unmeasured:
+    if main is None or MAIN in layout.unmeasured or layout.packed_lengths is not None:
         return False
-    sizes = {mask.shape[1], *(layout.shape[axis] for axis in layout.positions)}
-    is_sites_own_padding = any(torch.equal(mask, real) for real in layout.real.values())
-    return sizes == {main.width} and not is_sites_own_padding
+    return all(layout.shape[axis] == main.width for axis in layout.positions)
 
 
-def _may_follow_main(layout: SiteLayout) -> bool:
-    """Whether only its length in a single row says that the site lacks the main sequence's padding."""
-    main = layout.batch.padding.get(MAIN)
-    if main is None or not main.is_padded or layout.real or not _fits_by_size_alone(main.real, layout):
+def _may_hide_main_padding(layout: SiteLayout) -> bool:
+    """Whether the site may hold the main sequence after all, in a model that pads it to a fixed width."""
+    if layout.real or not _has_main_width(layout):
         return False
+    main = layout.batch.padding[MAIN]
     # Another input, such as an image, would explain positions that are not the sequence's.
-    with_positions = {key for key, value in layout.batch.values.items() if getattr(value, "ndim", 0) > 1}
-    return bool(main.same_length) or with_positions <= set(main.axes)
+    others = [value for name, value in layout.batch.values.items() if name not in main.axes]
+    has_other_input = not main.same_length and any(getattr(value, "ndim", 0) > 1 for value in others)
+    return main.is_padded and not has_other_input
 
 
-def _padding_warnings(layout: SiteLayout) -> tuple[str, ...]:
+def _padding_warnings(layout: SiteLayout) -> list[str]:
     """What is doubtful about the site's padding. Raises NoTensor where it is unknown."""
-    batch = layout.batch
-    if layout.packed_lengths is not None:
-        return ()
-    warnings = []
+    batch, warnings = layout.batch, []
     for sequence, _ in layout.sequence_axes.values():
         if sequence is not None and batch.padding[sequence].suspicion and batch.mask is None:
             warnings.append(f"every position was pooled, but {batch.padding[sequence].suspicion}. Pass mask.")
-    if not batch.is_padded:
-        return tuple(warnings)
 
-    padded = {name: padding for name, padding in batch.padding.items() if padding.is_padded}
-    unchecked = []
-    if not layout.measured_axes:
-        unchecked = [padded[name] for name in layout.unmeasured if name in padded]
-    unexplained = set(layout.positions) & set(layout.sequence_axes) - set(layout.real)
-    if unexplained or (unchecked and not layout.sequence_axes):
-        culprit = (unchecked or list(padded.values()))[0]
-        raise _mismatch(culprit.real, layout)
-    if unchecked:
+    padded = [padding for padding in batch.padding.values() if padding.is_padded]
+    unexplained_axes = (set(layout.positions) & set(layout.sequence_axes)) - set(layout.real)
+    if padded and unexplained_axes:
+        raise _mismatch(padded[0].real, layout)
+    if unchecked := layout.unchecked_padding:
+        if not layout.sequence_axes:
+            raise _mismatch(unchecked.real, layout)
         warnings.append(
-            f"the positions are taken to be those of {unchecked[0].source}, unchecked, because the "
+            f"the positions are taken to be those of {unchecked.source}, unchecked, because the "
             f"model does not run on a row without its padding. {_STATE_MASK}"
         )
-    elif _may_follow_main(layout):
+    elif _may_hide_main_padding(layout):
         warnings.append(
             f"{batch.padding[MAIN].source} was not used: there are as many positions as it has, but their "
             f"number does not change with the input's length. {_STATE_MASK}"
         )
-    return tuple(warnings)
+    return warnings
 
 
 def _spread(mask: Tensor, layout: SiteLayout) -> Tensor | None:
     """The user's [rows, positions] over all the axes of positions together, or else over each."""
-    shape, positions = layout.shape, layout.positions
-    width = mask.shape[1]
+    shape, positions, width = layout.shape, layout.positions, mask.shape[1]
     if layout.packed_lengths is not None and width >= shape[1]:
         return _joined({1: mask[:, : shape[1]] & layout.real[1]}, layout)
     if width == math.prod(shape[axis] for axis in positions):
         return mask.reshape([size if axis in (0, *positions) else 1 for axis, size in enumerate(shape)])
-    for axis in positions:
-        sequence, downsample = layout.sequence_axes.get(axis, SequenceAxis(None))
-        if sequence is None or downsample or layout.batch.padding[sequence].width != width:
-            raise _mismatch(mask, layout)
+    as_wide = [SequenceAxis(name) for name, padding in layout.batch.padding.items() if padding.width == width]
+    if any(layout.sequence_axes.get(axis) not in as_wide for axis in positions):
+        raise _mismatch(mask, layout)
     return _joined({axis: mask[:, : shape[axis]] for axis in positions}, layout)
 
 
-def _joined(masks: Mapping[int, Tensor], layout: SiteLayout) -> Tensor | None:
-    for mask in masks.values():
-        if not mask.any(dim=1).all():
-            raise NoTensor(f"At the site {layout.site.name!r}, the mask leaves a row with no position.")
-    return joint_mask(masks, len(layout.shape))
+def _joined(masks: dict[int, Tensor], layout: SiteLayout) -> Tensor | None:
+    if not all(mask.any(dim=1).all() for mask in masks.values()):
+        raise NoTensor(f"At the site {layout.site.name!r}, the mask leaves a row with no position.")
+    return layout.joint_mask(masks) if masks else None
 
 
 def _mismatch(mask: Tensor, layout: SiteLayout) -> NoTensor:
