@@ -36,7 +36,7 @@ class Groups:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def labels(self, mask: np.ndarray) -> list[Any]:
+    def labels(self, mask: np.ndarray | slice = slice(None)) -> list[Any]:
         """The ids, or tuples of part ids, of the groups in `mask`, as plain Python values."""
         columns = [names[ids].tolist() for names, ids in zip(self.names, self.ids[mask].T, strict=True)]
         return list(zip(*columns, strict=True)) if self.has_parts else columns[0]

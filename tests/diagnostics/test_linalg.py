@@ -7,7 +7,7 @@ from repdiag.core.errors import collecting
 from repdiag.diagnostics import linalg
 from repdiag.diagnostics.he import ridge, solvers
 from repdiag.diagnostics.he.solvers import wide
-from repdiag.diagnostics.probes import large as large_probes
+from repdiag.diagnostics.probes import classifier
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -43,7 +43,7 @@ def measures(convert=np.asarray, **options):
 @pytest.mark.parametrize("large", [24, 512], ids=["wide", "small"])
 @pytest.mark.parametrize("device", DEVICES)
 def test_torch_gives_numpys_values(device, large, sent, monkeypatch):
-    for module in (linalg, ridge, solvers, wide, large_probes):
+    for module in (linalg, ridge, solvers, wide, classifier):
         monkeypatch.setattr(module, "LARGE", large)
     expected = measures()
     assert not sent

@@ -10,6 +10,11 @@ _MUCH_UNSCORED = 0.1
 
 def fair_test(data: ProbeData, test: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """The `test` rows whose group the other rows lack and whose class they have, and notes on the rest."""
+    if not test.any() or len(np.unique(data.groups[~test])) < 2 or len(np.unique(data.y[~test])) < 2:
+        raise InputError(
+            f"test marks {test.sum()} of {len(test)} rows. Some must be scored, and the others must hold "
+            "two groups and two values of labels to fit on."
+        )
     seen = test & np.isin(data.groups, data.groups[~test])
     unknown = test & ~np.isin(data.y, data.y[~test]) & (data.classes is not None)
     notes = []

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike, as_matrix, as_numbers, require_same_order, same_rows
-from repdiag.core.columns import as_column, is_categorical
+from repdiag.core.columns import as_column, as_heldout, is_categorical
 from repdiag.core.errors import InputError, require_choice
 from repdiag.diagnostics.groups import read_groups
 
@@ -23,6 +23,7 @@ class ProbeData:
         classes: The distinct labels, or None if they are numbers.
         groups: [n] indices into `names`, which holds the groups' ids.
         parts: [groups, k] indices of each group's parts, if the ids came with a column for each.
+        test: [n] booleans, if only those rows are to be scored.
     """
 
     x: np.ndarray
@@ -31,15 +32,19 @@ class ProbeData:
     groups: np.ndarray
     names: list[object]
     parts: np.ndarray | None
+    test: np.ndarray | None
     warnings: tuple[str, ...]
 
 
-def read(codes: ArrayLike, labels: ArrayLike, groups: ArrayLike | None, target: str) -> ProbeData:
+def read(
+    codes: ArrayLike, labels: ArrayLike, groups: ArrayLike | None, target: str, test: ArrayLike | None = None
+) -> ProbeData:
     """The arguments of `probe`, checked."""
     require_choice("target", target, TARGETS)
     x, given = as_matrix(codes, "codes"), as_column(labels, "labels")
     rows = same_rows({"codes": x, "labels": given})
-    grouping = read_groups("rows" if groups is None else groups, rows, None, "codes")
+    groups = "rows" if groups is None else groups
+    grouping = read_groups(groups, rows, None, "codes")
     parts = grouping.ids if grouping.has_parts else None
     if target == "auto" and is_categorical(labels):
         target = "classes"
@@ -50,17 +55,17 @@ def read(codes: ArrayLike, labels: ArrayLike, groups: ArrayLike | None, target: 
             f"labels has a single {'value' if numeric else 'class'}, {values[0].item()!r}, in all {rows} "
             "rows. A probe needs at least two."
         )
-    require_same_order(codes=codes, labels=labels, groups=groups)
+    mask = None if test is None else as_heldout(test, "test", groups, rows)
+    require_same_order(codes=codes, labels=labels, groups=groups, test=test)
     notes = _target_warnings(values, rows) if target == "auto" else []
     if (x.min(axis=0) == x.max(axis=0)).all():
         notes.append(f"codes is the same in all {rows} rows, so no probe can read anything from it.")
     else:
         grouping = grouping.joining_copies([x])
-    index, names = grouping.of_row, grouping.labels(np.ones(len(grouping), bool))
     if numeric:
-        quantities = as_numbers(given, "labels").astype(np.float64)
-        return ProbeData(x, quantities, None, index, names, parts, tuple(notes))
-    return ProbeData(x, y, values, index, names, parts, tuple(notes))
+        y = as_numbers(given, "labels").astype(np.float64)
+    classes = None if numeric else values
+    return ProbeData(x, y, classes, grouping.of_row, grouping.labels(), parts, mask, tuple(notes))
 
 
 def _target_warnings(values: np.ndarray, rows: int) -> list[str]:

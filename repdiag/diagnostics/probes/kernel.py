@@ -1,78 +1,75 @@
-"""The linear classifier for large codes with few rows, whose weights are written as sums of training rows."""
+"""Logistic regression for large codes with few rows, whose weights are written as sums of training rows."""
 
 import numpy as np
 
 from repdiag.diagnostics.linalg import matmul, solver
-from repdiag.diagnostics.probes.models import CURVATURE, logistic_penalty
-from repdiag.diagnostics.probes.softmax import dot, fit_softmax
-from repdiag.diagnostics.probes.standardized import Standardized
+from repdiag.diagnostics.probes.models import CURVATURE
+from repdiag.diagnostics.probes.scaling import SharedScales
+from repdiag.diagnostics.probes.softmax import dot, logistic_penalty
 
 _MOST_CORRECTED = 0.2  # of the columns: beyond that, starting again is quicker
 
 
-class KernelClassifier:
-    """Keeps one matrix of the rows' products for every fold, label and control."""
+def products_for(codes: SharedScales, shared: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """The rows' products at the scales that `train` gives the columns, from those at the `shared` scales."""
+    unlike, z = codes.unlike_in(train), codes.z
+    if not unlike.any():
+        return shared
+    rescaled = codes.rescaled(unlike, train)
+    if unlike.mean() > _MOST_CORRECTED:
+        z = np.hstack([z[:, ~unlike], rescaled])
+        return matmul(z, z.T)
+    replaced = z[:, unlike]
+    return shared + matmul(np.hstack([replaced, rescaled]), np.hstack([-replaced, rescaled]).T)
 
-    def __init__(self, x: np.ndarray) -> None:
-        self._codes = Standardized(x)
-        self._products = matmul(self._codes.z, self._codes.z.T)
 
-    def scores(self, y: np.ndarray, classes: int, train: np.ndarray, tolerance: float) -> np.ndarray:
-        """[classes, other rows] logits, by a fit to the classes y of the rows in the mask `train`."""
-        products = self._products_for(train)
+class OnRows:
+    """A `Form` for the rows' `products` [n, n], of which those in the mask `train` are fitted.
+
+    Its weights are [3, classes, training rows]: the share of each row, the logits that those shares give, and
+    the bias. The logits are linear in the shares, so they are carried along and never computed afresh.
+    """
+
+    def __init__(self, products: np.ndarray, train: np.ndarray, classes: int) -> None:
         # Centring on the training rows' mean m turns a·b into a·b − (a·m − m·m / 2) − (b·m − m·m / 2).
         offset = products @ (train / train.sum()).astype(np.float32)
         offset -= offset[train].mean() / 2
+        self._gram, self._scored = (products[rows].compress(train, axis=1) for rows in (train, ~train))
+        for centred, rows in ((self._gram, train), (self._scored, ~train)):
+            centred -= offset[train]
+            centred -= offset[rows, None]
 
-        def centred(rows: np.ndarray) -> np.ndarray:
-            with_training = products[rows].compress(train, axis=1)
-            with_training -= offset[train]
-            with_training -= offset[rows, None]
-            return with_training
-
-        fit = fit_softmax(_OnRows(centred(train), classes), y, classes, tolerance)
-        return fit.weights @ centred(~train).T + fit.bias
-
-    def _products_for(self, train: np.ndarray) -> np.ndarray:
-        """The rows' products, with the columns at the scales that `train` gives them."""
-        unlike, z = self._codes.unlike_in(train), self._codes.z
-        if not unlike.any():
-            return self._products
-        rescaled = self._codes.rescaled(unlike, train)
-        if unlike.mean() > _MOST_CORRECTED:
-            z = np.hstack([z[:, ~unlike], rescaled])
-            return matmul(z, z.T)
-        replaced = z[:, unlike]
-        return self._products + matmul(np.hstack([replaced, rescaled]), np.hstack([-replaced, rescaled]).T)
-
-
-class _OnRows:
-    """A weight for each training row. Their image, weights @ gram, is the logits."""
-
-    def __init__(self, gram: np.ndarray, classes: int) -> None:
-        self.size = len(gram)
-        self._gram = gram
-        self._penalty = logistic_penalty(classes)
+        self._classes, self._penalty = classes, logistic_penalty(classes)
         self._curvature = CURVATURE / classes  # fixed, since another would take another Cholesky factor
-        self._mean_eigenvalue = float(gram.trace()) / len(gram)
-        eigenvalues_are_alike = dot(gram, gram) <= 2 * len(gram) * self._mean_eigenvalue**2
+        self._mean_eigenvalue = float(self._gram.trace()) / len(self._gram)
+        eigenvalues_are_alike = dot(self._gram, self._gram) <= 2 * len(self._gram) * self._mean_eigenvalue**2
         self._solve = None
         if not eigenvalues_are_alike:
-            self._solve = solver(gram, self._penalty / self._curvature, np.float32)
+            self._solve = solver(self._gram, self._penalty / self._curvature, np.float32)
 
-    def curvature(self, probabilities: np.ndarray) -> float:
-        return self._curvature
+    def start(self, y: np.ndarray) -> np.ndarray:
+        return np.zeros((3, self._classes, len(y)), np.float32)
 
-    def gradient(self, residual: np.ndarray) -> np.ndarray:
-        return residual
+    def logits(self, weights: np.ndarray) -> np.ndarray:
+        return weights[1] + weights[2]
 
-    def newton_step(self, gradient: np.ndarray, curvature: float) -> tuple[np.ndarray, np.ndarray]:
+    def scored_logits(self, weights: np.ndarray) -> np.ndarray:
+        return weights[0] @ self._scored.T + weights[2, :, :1]
+
+    def penalty(self, weights: np.ndarray, other: np.ndarray) -> float:
+        return self._penalty * dot(weights[0], other[1])
+
+    def gradient(self, weights: np.ndarray, residual: np.ndarray) -> np.ndarray:
+        """The shares act through their logits alone."""
+        return np.array([np.zeros_like(residual), residual + self._penalty * weights[0], residual])
+
+    def newton_step(self, gradient: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        step = np.empty_like(gradient)
         if self._solve is None:
-            step = gradient / (curvature * self._mean_eigenvalue + self._penalty)
-            return step, step @ self._gram
-        # step @ (curvature × gram + penalty) = gradient, which gives the image without a product.
-        step = np.ascontiguousarray(self._solve(gradient.T).T) / curvature
-        return step, (gradient - self._penalty * step) / curvature
-
-    def logits(self, weights: np.ndarray, image: np.ndarray) -> np.ndarray:
-        return image
+            step[0] = gradient[1] / (self._curvature * self._mean_eigenvalue + self._penalty)
+            step[1] = step[0] @ self._gram
+        else:  # shares @ (curvature × gram + penalty) = gradient, which gives the logits without a product
+            step[0] = self._solve(gradient[1].T).T / self._curvature
+            step[1] = (gradient[1] - self._penalty * step[0]) / self._curvature
+        step[2] = gradient[2].mean(axis=1, keepdims=True) / self._curvature
+        return step

@@ -5,16 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.optimize
-import scipy.special
 
-from repdiag.diagnostics.linalg import eigh, matmul
+from repdiag.diagnostics.linalg import matmul
+from repdiag.diagnostics.probes.principal_axes import principal_axes
+from repdiag.diagnostics.probes.scaling import scaler
+from repdiag.diagnostics.probes.softmax import logistic_penalty
 
 KINDS = ("linear", "mlp")
 RIDGE_PENALTIES = np.logspace(-6, 3, 10)  # for each training row
 CURVATURE = 0.03  # over the number of classes: a guess at the cross-entropy's, for each row
-_QUIET = 0.1  # of the units' root-mean-square spread
-_REACH = 4  # times the farthest training row's distance from the mean
 
 Predictor = Callable[[np.ndarray], np.ndarray]
 
@@ -54,42 +53,9 @@ def fit_regressor(x: np.ndarray, y: np.ndarray, groups: np.ndarray, kind: str, s
     return lambda new: ridge(scaled(new))
 
 
-def scaler(x: np.ndarray, sums: np.ndarray | None = None, others: np.ndarray | tuple[()] = ()) -> Predictor:
-    """Standardises by the rows `x`. A unit that is nearly dead in them is ignored where it fires.
-
-    Where `x` is only some of the units, `sums` has each row's sum over all, and `others` the rest's spreads.
-    """
-    mean, spread = x.mean(axis=0, dtype=np.float64), x.std(axis=0, dtype=np.float64)
-    low, high = x.min(axis=0), x.max(axis=0)
-    # Among m distinct rows, an ordinary unit's spread is t times too small with a probability near t^(m − 1).
-    distinct = len(np.unique(x.sum(axis=1, dtype=np.float64) if sums is None else sums))
-    typical = np.sqrt(np.mean(np.append(spread, others) ** 2))
-    beyond_chance = 1e-6 ** (1 / max(1, distinct - 1))
-    quiet = spread < min(_QUIET, beyond_chance) * typical
-    # Its weight is fitted to noise, which dividing a real activation by so small a spread would blow up.
-    reach = np.where(quiet, _REACH * np.maximum(high - mean, mean - low), np.inf)
-    spread[low == high] = np.inf  # a constant column's computed spread is rounding error
-
-    def scaled(new: np.ndarray) -> np.ndarray:
-        centred = new - mean
-        centred[np.abs(centred) > reach] = 0
-        return centred / spread
-
-    return scaled
-
-
-def _principal_axes(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The nonzero eigenvalues [r] of z'z and their eigenvectors [d, r], from the smaller Gram matrix."""
-    wide = z.shape[1] > len(z)
-    values, vectors = eigh(matmul(z, z.T) if wide else matmul(z.T, z))
-    kept = values > values[-1] * 1e-12
-    values, vectors = values[kept], vectors[:, kept]
-    return values, matmul(z.T, vectors) / np.sqrt(values) if wide else vectors
-
-
 def _ridge(z: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Predictor:
     """Ridge on centred z with a free intercept, at the penalty with the least leave-one-group-out error."""
-    values, axes = _principal_axes(z)
+    values, axes = principal_axes(z)
     projected, mean = matmul(z, axes), y.mean()
     design = np.column_stack([projected, np.ones(len(z))])
     target = (y - mean) @ design
@@ -128,19 +94,16 @@ def _left_out_error(root: np.ndarray, residual: np.ndarray) -> float:
     return float((left_out**2).sum())
 
 
-def logistic_penalty(classes: int) -> float:
-    """scikit-learn's at C=1. Its binary model has one weight vector, and two softmax columns halve that."""
-    return 2.0 if classes == 2 else 1.0
-
-
 def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
     """Minimise the summed cross-entropy + ½‖W‖², the objective of scikit-learn's LogisticRegression().
 
     It is solved along the principal axes, each rescaled by a guess at its curvature. The optimum is the
     same, but on a network's strongly correlated codes L-BFGS reaches it in a fraction of the steps.
     """
+    from scipy import optimize, special  # which a probe need not wait for
+
     penalty, curvature = logistic_penalty(classes), CURVATURE / classes
-    values, axes = _principal_axes(z)
+    values, axes = principal_axes(z)
     step = 1 / np.sqrt(curvature * values + penalty)
     axes = axes * step
     bias = 1 / np.sqrt(curvature * len(z))  # the constant feature, rescaled likewise
@@ -171,8 +134,8 @@ def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
     tolerance = 2e-3 if z.shape[1] > len(z) / 2 else 1e-2
     start = np.zeros(classes * len(features))
     options = {"maxiter": 2000, "maxcor": 5, "gtol": tolerance, "ftol": 0.0}
-    solution = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
-    return lambda new: scipy.special.softmax(solution.reshape(classes, -1) @ design(new), axis=0).T
+    solution = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+    return lambda new: special.softmax(solution.reshape(classes, -1) @ design(new), axis=0).T
 
 
 def _network(z: np.ndarray, y: np.ndarray, seed: int) -> Any:

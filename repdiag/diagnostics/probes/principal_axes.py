@@ -1,81 +1,94 @@
-"""The linear classifier for large codes with many rows, which works along the codes' principal axes.
+"""Logistic regression along the codes' principal axes.
 
 Turning the codes changes neither the objective nor the answers. But along those axes the Hessian is nearly
-diagonal, so dividing by it costs nothing, and it can follow the fit's curvature from step to step.
+diagonal, apart from its corner for the few leading ones, so dividing by it costs little.
 """
 
 import numpy as np
 
-from repdiag.diagnostics.linalg import eigh, matmul
-from repdiag.diagnostics.probes.models import logistic_penalty
-from repdiag.diagnostics.probes.softmax import Vector, dot, fit_softmax
-from repdiag.diagnostics.probes.standardized import Standardized
+from repdiag.diagnostics.linalg import LARGE, eigh, matmul
+from repdiag.diagnostics.probes.softmax import dot, fit_softmax, logistic_penalty
 
+_WIDEST_CORNER = 16  # axes
+_CORNERS_IN_ALL = 200  # axes: each class has its own corner, so with many classes they are narrower
+_STEPS_FOR_EACH_HESSIAN = 3
+_ROWS_AT_ONCE = 1024
 _LEAST_CURVATURE = 1e-6
-_LEADING_SHARE = 0.2
-_START_TOLERANCE = 1e-2
+_START_SHARE = 0.2  # of the axes
+_START_TOLERANCE = 2e-2
 
 
-class PrincipalAxesClassifier:
-    """Keeps one set of axes for every fold, label and control. They only speed the fit up."""
-
-    def __init__(self, x: np.ndarray) -> None:
-        self._codes = Standardized(x)
-        self._shared = _turned(self._codes.z, self._codes.z)
-
-    def scores(self, y: np.ndarray, classes: int, train: np.ndarray, tolerance: float) -> np.ndarray:
-        """[classes, other rows] logits, by a fit to the classes y of the rows in the mask `train`."""
-        unlike = self._codes.unlike_in(train)
-        if unlike.any():
-            z = np.hstack([self._codes.z[:, ~unlike], self._codes.rescaled(unlike, train)])
-            turned, variances = _turned(z, z[train])
-        else:
-            turned, variances = self._shared
-        features = turned[train]
-        mean = features.mean(axis=0)
-        features -= mean
-        start = _on_leading_axes(features, variances, y, classes)
-        fit = fit_softmax(_OnAxes(features, variances, classes), y, classes, tolerance, start)
-        return fit.weights @ (turned[~train] - mean).T + fit.bias
+def principal_axes(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The nonzero eigenvalues [r] of z'z and their eigenvectors [d, r], from the smaller Gram matrix."""
+    wide = z.shape[1] > len(z)
+    values, vectors = eigh(matmul(z, z.T) if wide else matmul(z.T, z))
+    kept = values > values[-1] * 1e-12
+    values, vectors = values[kept], vectors[:, kept]
+    return values, matmul(z.T, vectors) / np.sqrt(values) if wide else vectors
 
 
-def _on_leading_axes(features: np.ndarray, variances: np.ndarray, y: np.ndarray, classes: int) -> Vector:
-    """A rough fit to start from. Its steps are cheap, and it leaves about half as many of the dear ones."""
-    leading = slice(-max(1, int(_LEADING_SHARE * len(variances))), None)
-    form = _OnAxes(np.ascontiguousarray(features[:, leading]), variances[leading], classes)
-    fit = fit_softmax(form, y, classes, _START_TOLERANCE)
-    weights = np.zeros((classes, len(variances)), np.float32)
-    weights[:, leading] = fit.weights
-    return Vector(weights, weights, fit.bias)
+def axes_of(z: np.ndarray) -> np.ndarray:
+    """[d, r] the principal axes of standardised rows, in float32. The leading one is last."""
+    if z.shape[1] > len(z):
+        return principal_axes(z.astype(np.float64, copy=False))[1].astype(np.float32)
+    single = z.astype(np.float32, copy=False)  # no axis is left out, so rounding can only slow the fit
+    return eigh(matmul(single.T, single))[1]
 
 
-def _turned(z: np.ndarray, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows z along the principal axes of `sample`, and the variance along each, smallest first."""
-    values, axes = eigh(matmul(sample.T, sample))
-    return matmul(z, axes), np.maximum(values, 0) / len(sample)
+def along(axes: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """[n, r + 1] the rows z along the axes, and a column of ones."""
+    return np.hstack([matmul(z.astype(np.float32, copy=False), axes), np.ones((len(z), 1), np.float32)])
 
 
-class _OnAxes:
-    """A weight for each axis. The axes are orthonormal, so the weights are their own image."""
+class OnAxes:
+    """A `Form` with a weight for each column of `features`. The rows in the mask `train` are fitted."""
 
-    def __init__(self, features: np.ndarray, variances: np.ndarray, classes: int) -> None:
-        self.size = features.shape[1]
-        self._features = features
-        self._scatter = len(features) * variances
-        self._penalty = logistic_penalty(classes)
+    def __init__(self, features: np.ndarray, train: np.ndarray, classes: int) -> None:
+        self._all_rows, self._train, self._classes = features, train, classes
+        self._features = features[train]
+        self._scatter = np.einsum("ij,ij->j", self._features, self._features)
+        self._penalties = np.full(features.shape[1], logistic_penalty(classes), np.float32)
+        self._penalties[-1] = 0  # the bias's
+        self._corner = slice(-1 - min(_WIDEST_CORNER, _CORNERS_IN_ALL // classes), None)
+        self._steps = 0
 
-    def curvature(self, probabilities: np.ndarray) -> float:
-        """The mean eigenvalue of the rows' Hessians, diag(p) − pp', without the one that is always 0."""
-        classes, rows = probabilities.shape
-        trace = 1 - dot(probabilities, probabilities) / rows
-        return max(trace, _LEAST_CURVATURE) / (classes - 1)
+    def start(self, y: np.ndarray) -> np.ndarray:
+        """Zeros. For large codes, a rough fit to the leading axes, whose cheap steps spare dear ones."""
+        weights = np.zeros((self._classes, self._features.shape[1]), np.float32)
+        if min(self._features.shape) > LARGE:
+            leading = np.s_[:, -int(_START_SHARE * weights.shape[1]) :]
+            form = OnAxes(self._all_rows[leading], self._train, self._classes)
+            weights[leading] = fit_softmax(form, y, weights[leading], _START_TOLERANCE)
+        return weights
 
-    def gradient(self, residual: np.ndarray) -> np.ndarray:
-        return residual @ self._features
-
-    def newton_step(self, gradient: np.ndarray, curvature: float) -> tuple[np.ndarray, np.ndarray]:
-        step = gradient / (curvature * self._scatter + self._penalty)
-        return step, step
-
-    def logits(self, weights: np.ndarray, image: np.ndarray) -> np.ndarray:
+    def logits(self, weights: np.ndarray) -> np.ndarray:
         return weights @ self._features.T
+
+    def scored_logits(self, weights: np.ndarray) -> np.ndarray:
+        return weights @ self._all_rows[~self._train].T
+
+    def penalty(self, weights: np.ndarray, other: np.ndarray) -> float:
+        return dot(weights * self._penalties, other)
+
+    def gradient(self, weights: np.ndarray, residual: np.ndarray) -> np.ndarray:
+        return residual @ self._features + weights * self._penalties
+
+    def newton_step(self, gradient: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        if self._steps % _STEPS_FOR_EACH_HESSIAN == 0:
+            self._estimate_hessians(probabilities * (1 - probabilities) + _LEAST_CURVATURE)
+        self._steps += 1
+        step = gradient / self._diagonals
+        step[:, self._corner] = (self._inverse_corners @ gradient[:, self._corner, None])[:, :, 0]
+        step -= step.sum(axis=0) / self._classes  # what all classes share changes no probability
+        return step
+
+    def _estimate_hessians(self, curvature: np.ndarray) -> None:
+        """Each class's own, from the loss's second derivative in each logit, [classes, n]."""
+        self._diagonals = curvature.mean(axis=1, keepdims=True) * self._scatter + self._penalties
+        corners = np.diag(self._penalties[self._corner])
+        for start in range(0, len(self._features), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            leading = self._features[rows, self._corner].T.copy()
+            products = (leading[:, None] * leading).reshape(-1, leading.shape[1])
+            corners = corners + (curvature[:, rows] @ products.T).reshape(-1, len(leading), len(leading))
+        self._inverse_corners = np.linalg.inv(corners)

@@ -1,29 +1,28 @@
 """Probes: how well can a label be read from the codes of groups that the reader never saw?"""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from repdiag.core.arrays import ArrayLike, require_same_order
-from repdiag.core.columns import as_heldout
+from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.linalg import choose_device, computing_on
 from repdiag.diagnostics.probes import checks
+from repdiag.diagnostics.probes.classifier import LinearClassifier
 from repdiag.diagnostics.probes.folds import ALWAYS_TRAIN, assign_folds, shuffle_by_group
 from repdiag.diagnostics.probes.inputs import ProbeData, read
 from repdiag.diagnostics.probes.intervals import FEWEST_GROUPS, accuracy_interval, r2_interval
-from repdiag.diagnostics.probes.large import ROUGH_TOLERANCE, TOLERANCE, LargeClassifier, is_large
 from repdiag.diagnostics.probes.models import KINDS, fit_classifier, fit_regressor
 from repdiag.diagnostics.threads import each, threads_for
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
-
 
 _FEWEST_TO_FIT = 3  # one group to score, and two to choose a penalty between
 
@@ -62,10 +61,8 @@ class Probe(Result):
     unscored: tuple[Any, ...]
     warnings: tuple[str, ...]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row, with the score, its interval, and the baseline and control to read it against."""
-        import pandas as pd
-
         low, high = self.ci or (np.nan, np.nan)
         row = {"kind": self.kind, "metric": self.metric, "score": self.score, "ci_low": low, "ci_high": high}
         row |= {"baseline": self.baseline, "control": self.control, "selectivity": self.selectivity}
@@ -120,51 +117,45 @@ def probe(
     """
     require_choice("kind", kind, KINDS)
     require_seed(seed)
-    settings: dict[str, Any] = {"kind": kind, "target": target, "test": test, "seed": seed}
     with computing_on(choose_device(device, codes)):
-        return probe_with(LargeClassifier(), codes, labels, groups, controls=controls, **settings)
+        data = read(codes, labels, groups, target, test)
+        return run_probe(data, lambda: LinearClassifier(data.x), kind=kind, seed=seed, controls=controls)
 
 
-def probe_with(
-    large: LargeClassifier,
-    codes: ArrayLike,
-    labels: ArrayLike,
-    groups: ArrayLike | None,
+def run_probe(
+    data: ProbeData,
+    classifier_of: Callable[[], LinearClassifier],
     *,
     kind: str,
-    target: str,
-    test: ArrayLike | None,
     seed: int,
     controls: bool,
     expects_interval: bool = True,
 ) -> Probe:
-    """`probe`, with a classifier that probes for other labels on the same codes may share."""
-    rng = np.random.default_rng(seed)
-    data = read(codes, labels, groups, target)
+    """`probe` on checked input. `classifier_of` gives the codes' classifier, which other labels may share."""
+    rng, test = np.random.default_rng(seed), data.test
     if len(data.names) < _FEWEST_TO_FIT:
         raise InputError(
             f"groups has {len(data.names)} distinct ids in {len(data.y)} rows, but a probe needs at least "
             f"{_FEWEST_TO_FIT}. Use finer groups or more data."
         )
-    fold = _folds(data, data.y, rng) if test is None else _test_fold(data, test, groups)
-    require_same_order(codes=codes, labels=labels, test=test)
-    scored = predicted_rows = fold != ALWAYS_TRAIN
     if test is None:
-        notes = [*data.warnings, *checks.check_scored(data, scored)]
+        fold = _folds(data, data.y, rng)
+        scored = fold != ALWAYS_TRAIN
+        left_out, notes = ~scored, checks.check_scored(data, scored)
     else:
-        scored, unfair = checks.fair_test(data, predicted_rows)
-        notes = [*data.warnings, *unfair]
+        fold = np.where(test, 0, ALWAYS_TRAIN)
+        scored, notes = checks.fair_test(data, test)
+        left_out = test & ~scored
 
     metric = "r2" if data.classes is None else "accuracy"
-    labellings = [_Labelling(data.y, fold, TOLERANCE)]
+    labellings = [_Labelling(data.y, fold)]
     if controls:
-        labellings.append(_Labelling(*_control(data, fold, test is not None, rng), ROUGH_TOLERANCE))
+        labellings.append(_control(data, fold, test is not None, rng))
     with working("probe"):
-        predictions = _cross_validate(data, labellings, kind, seed, large)
-    predicted, *of_control = (values[scored[predicted_rows]] for values in predictions)
-    control = _score(metric, labellings[1].y[scored], of_control[0]) if controls else np.nan
+        predictions = _cross_validate(data, labellings, kind, seed, classifier_of)[:, scored]
+    control = _score(metric, labellings[1].y[scored], predictions[1]) if controls else np.nan
 
-    y = data.y[scored]
+    y, predicted = data.y[scored], predictions[0]
     score = _score(metric, y, predicted)
     scored_groups, units = np.unique(data.groups[scored], return_inverse=True)
     if data.classes is None:
@@ -177,14 +168,19 @@ def probe_with(
     elif ci is None:
         notes.append("labels is the same in all groups but one, so there is no interval.")
     notes += checks.below_chance(metric, score, ci, y, predicted)
-    left_out = ~scored if test is None else predicted_rows & ~scored
     unscored = tuple(data.names[group] for group in np.unique(data.groups[left_out]))
-    return Probe(score, ci, baseline, control, score - control, metric, kind, unscored, warn(notes))
+    warnings = warn([*data.warnings, *notes])
+    return Probe(score, ci, baseline, control, score - control, metric, kind, unscored, warnings)
 
 
-def _control(
-    data: ProbeData, fold: np.ndarray, transfer: bool, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
+class _Labelling(NamedTuple):
+    """The true labels or the control's, and each row's fold."""
+
+    y: np.ndarray
+    fold: np.ndarray
+
+
+def _control(data: ProbeData, fold: np.ndarray, transfer: bool, rng: np.random.Generator) -> _Labelling:
     """Shuffled labels and their folds.
 
     The control is judged on the same rows and classes as the probe, so only one side's rows swap labels:
@@ -196,10 +192,10 @@ def _control(
     shuffled = data.y.copy()
     shuffled[side] = shuffle_by_group(data.y[side], groups, rng)
     if transfer:
-        return shuffled, fold
+        return _Labelling(shuffled, fold)
     new_fold = np.where(scored, _folds(data, shuffled, rng), ALWAYS_TRAIN)
     scores_the_same_rows = (new_fold[scored] != ALWAYS_TRAIN).all()
-    return shuffled, new_fold if scores_the_same_rows else fold
+    return _Labelling(shuffled, new_fold if scores_the_same_rows else fold)
 
 
 def _folds(data: ProbeData, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -207,16 +203,6 @@ def _folds(data: ProbeData, y: np.ndarray, rng: np.random.Generator) -> np.ndarr
         return assign_folds(data.groups, y[:, None], rng)
     # For numbers it is the parts that stay in training: even a perfect code says nothing of an unseen part.
     return assign_folds(data.groups, None if data.parts is None else data.parts[data.groups], rng)
-
-
-def _test_fold(data: ProbeData, test: ArrayLike, groups: ArrayLike | None) -> np.ndarray:
-    mask = as_heldout(test, "test", "rows" if groups is None else groups, len(data.y))
-    if not mask.any() or len(np.unique(data.groups[~mask])) < 2 or len(np.unique(data.y[~mask])) < 2:
-        raise InputError(
-            f"test marks {mask.sum()} of {len(mask)} rows. Some must be scored, and the others must hold "
-            "two groups and two values of labels to fit on."
-        )
-    return np.where(mask, 0, ALWAYS_TRAIN)
 
 
 def _validation_groups(data: ProbeData, train: np.ndarray) -> np.ndarray:
@@ -231,46 +217,39 @@ def _validation_groups(data: ProbeData, train: np.ndarray) -> np.ndarray:
     return np.where(shared, groups, ALWAYS_TRAIN) if shared.any() else groups
 
 
-class _Labelling(NamedTuple):
-    """The true labels or the control's, each row's fold, and how exactly a large classifier is to fit."""
-
-    y: np.ndarray
-    fold: np.ndarray
-    tolerance: float
-
-
 def _cross_validate(
-    data: ProbeData, labellings: list[_Labelling], kind: str, seed: int, large: LargeClassifier
-) -> list[np.ndarray]:
-    """For each labelling, the prediction in each scored row by a probe that was fitted without its fold."""
-    predictions = [np.zeros_like(labelling.y) for labelling in labellings]
+    data: ProbeData,
+    labellings: list[_Labelling],
+    kind: str,
+    seed: int,
+    classifier_of: Callable[[], LinearClassifier],
+) -> np.ndarray:
+    """[labellings, n] each row's label, by a probe that was fitted without its fold. 0 if it has no fold."""
+    classifier = classifier_of() if kind == "linear" and data.classes is not None else None
+    predictions = np.zeros((len(labellings), len(data.y)), data.y.dtype)
+
+    def predict(fit: tuple[int, np.ndarray]) -> None:
+        number, train = fit
+        x, y = data.x, labellings[number].y
+        if classifier is not None:
+            predictions[number, ~train] = classifier.classify(y, train, is_control=number > 0)
+        elif data.classes is None:
+            regressor = fit_regressor(x[train], y[train], _validation_groups(data, train), kind, seed)
+            predictions[number, ~train] = regressor(x[~train])
+        else:
+            network = fit_classifier(x[train], y[train], len(data.classes), kind, seed)
+            predictions[number, ~train] = network(x[~train]).argmax(axis=1)
+
     fits = []
-    for labelling, predicted in zip(labellings, predictions, strict=True):
-        for number in np.setdiff1d(labelling.fold, [ALWAYS_TRAIN]):
-            fits.append((labelling, labelling.fold != number, predicted))
-
-    if kind == "linear" and data.classes is not None and is_large(data.x):
-
-        def classify(fit: tuple[_Labelling, np.ndarray, np.ndarray]) -> None:
-            labelling, train, predicted = fit
-            predicted[~train] = large.classify(labelling.y, train, labelling.tolerance)
-
-        large.prepare(data.x)
-        each(classify, fits, min(data.x.shape))
+    for number, (_, fold) in enumerate(labellings):
+        fits += [(number, fold != left_out) for left_out in np.unique(fold[fold != ALWAYS_TRAIN])]
+    if classifier is not None and classifier.is_large:
+        each(predict, fits, min(data.x.shape))
     else:
         with threads_for(data.x.size):
-            for labelling, train, predicted in counted(fits):
-                predicted[~train] = _predict(data, labelling.y, train, kind, seed)
-    scored = labellings[0].fold != ALWAYS_TRAIN
-    return [predicted[scored] for predicted in predictions]
-
-
-def _predict(data: ProbeData, y: np.ndarray, train: np.ndarray, kind: str, seed: int) -> np.ndarray:
-    """The labels of the rows outside the mask `train`, by a fit to those inside."""
-    x, new = data.x[train], data.x[~train]
-    if data.classes is None:
-        return fit_regressor(x, y[train], _validation_groups(data, train), kind, seed)(new)
-    return fit_classifier(x, y[train], len(data.classes), kind, seed)(new).argmax(axis=1)
+            for fit in counted(fits):
+                predict(fit)
+    return predictions
 
 
 def _score(metric: str, y: np.ndarray, predicted: np.ndarray) -> float:

@@ -1,123 +1,89 @@
-"""Logistic regression on large codes, by preconditioned conjugate gradients in float32.
+"""Logistic regression, by preconditioned conjugate gradients in float32.
 
-It minimises the objective of `models.fit_classifier`: the summed cross-entropy + penalty × ‖W‖² / 2.
-A `Form` says in which coordinates the weights are written. Arrays have a row for each class.
+It minimises the objective of scikit-learn's LogisticRegression(): the summed cross-entropy + ‖W‖² / 2.
+Arrays have a row for each class.
 """
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from repdiag.diagnostics.probes.models import logistic_penalty
-
 _MOST_STEPS = 1000
 _MOST_TRIALS = 30  # of a step's length
-_FLAT = 0.1  # of the slope where a line search starts
+_FLAT = 0.2  # of the slope where a line search starts
 
 
 class Form(Protocol):
-    """Coordinates for the weights. The *image* of weights is whatever gives ‖W‖² = weights · image."""
+    """One fold's codes, and the coordinates in which its weights and bias are written."""
 
-    size: int  # the number of coordinates for each class
+    def start(self, y: np.ndarray) -> np.ndarray:
+        """Weights from which to fit the classes y."""
 
-    def curvature(self, probabilities: np.ndarray) -> float:
-        """A guess at the cross-entropy's second derivative in one logit of one row."""
+    def logits(self, weights: np.ndarray) -> np.ndarray:
+        """[classes, n] for the training rows."""
 
-    def gradient(self, residual: np.ndarray) -> np.ndarray:
-        """The cross-entropy's, from the probabilities less the truth, [classes, n]."""
+    def scored_logits(self, weights: np.ndarray) -> np.ndarray:
+        """The same for the other rows."""
 
-    def newton_step(self, gradient: np.ndarray, curvature: float) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient divided by the Hessian that `curvature` implies, and its image."""
+    def penalty(self, weights: np.ndarray, other: np.ndarray) -> float:
+        """The product of two sets of weights. That of a set with itself is twice its penalty."""
 
-    def logits(self, weights: np.ndarray, image: np.ndarray) -> np.ndarray:
-        """[classes, n] for the training rows, without the bias."""
+    def gradient(self, weights: np.ndarray, residual: np.ndarray) -> np.ndarray:
+        """The loss's, given the probabilities less the truth."""
 
-
-class Vector(NamedTuple):
-    """A point or a direction: weights [classes, size], their image, and the bias [classes, 1].
-
-    The image is linear in the weights, so it is carried along and never computed afresh.
-    """
-
-    weights: np.ndarray
-    image: np.ndarray
-    bias: np.ndarray
-
-    def plus(self, factor: float, other: "Vector") -> "Vector":
-        return Vector(*(own + factor * theirs for own, theirs in zip(self, other, strict=True)))
+    def newton_step(self, gradient: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """The gradient, divided by an estimate of the Hessian."""
 
 
-class _Gradient(NamedTuple):
-    """The gradient of the loss with respect to the weights and to the bias."""
-
-    weights: np.ndarray
-    bias: np.ndarray
-
-    def along(self, direction: Vector) -> float:
-        return dot(self.weights, direction.image) + dot(self.bias, direction.bias)
+def logistic_penalty(classes: int) -> float:
+    """scikit-learn's at C=1. Its binary model has one weight vector, and two softmax columns halve that."""
+    return 2.0 if classes == 2 else 1.0
 
 
-def fit_softmax(
-    form: Form, y: np.ndarray, classes: int, tolerance: float, start: Vector | None = None
-) -> Vector:
-    """The fit to the classes y [n] of centred rows, from `start` or else from 0.
+def fit_softmax(form: Form, y: np.ndarray, weights: np.ndarray, tolerance: float) -> np.ndarray:
+    """The weights that fit the classes y [n], found by starting from `weights`.
 
     It stops once a Newton step promises to lower the loss by less than about `tolerance` of it.
     """
-    penalty, rows = logistic_penalty(classes), len(y)
-    truth = np.equal.outer(np.arange(classes), y).astype(np.float32)
-    if start is None:
-        zeros = np.zeros((classes, form.size), np.float32)
-        point, logits = Vector(zeros, zeros, np.zeros((classes, 1), np.float32)), np.zeros_like(truth)
-    else:
-        point, logits = start, form.logits(start.weights, start.image) + start.bias
+    own = y * len(y) + np.arange(len(y))  # where each row's own class is, in a flattened array
+    logits = form.logits(weights)
     probabilities = _softmax(logits.copy())
-    previous: tuple[_Gradient, float, Vector] | None = None
+    direction = old_gradient = np.zeros_like(weights)
+    old_promise = np.inf
     for _ in range(_MOST_STEPS):
-        residual = probabilities - truth
-        gradient = _Gradient(form.gradient(residual) + penalty * point.weights, residual.sum(axis=1)[:, None])
-        curvature = form.curvature(probabilities)
-        uphill = Vector(*form.newton_step(gradient.weights, curvature), gradient.bias / (curvature * rows))
-        promised = gradient.along(uphill)
-        loss = penalty * dot(point.weights, point.image) / 2 - np.log(probabilities[y, np.arange(rows)]).sum()
-        if promised <= tolerance * loss:
+        residual = probabilities.copy()
+        residual.ravel()[own] -= 1
+        gradient = form.gradient(weights, residual)
+        uphill = form.newton_step(gradient, probabilities)
+        promise = dot(gradient, uphill)
+        loss = form.penalty(weights, weights) / 2 - np.log(probabilities.take(own)).sum()
+        if promise <= tolerance * loss:
             break
 
-        direction = Vector(-uphill.weights, -uphill.image, -uphill.bias)
-        if previous is not None:  # Polak and Ribière's rule
-            old_gradient, old_promised, old_direction = previous
-            kept = max(0.0, (promised - old_gradient.along(uphill)) / old_promised)
-            direction = direction.plus(kept, old_direction)
-        previous = gradient, promised, direction
+        kept = max(0.0, (promise - dot(old_gradient, uphill)) / old_promise)  # Polak and Ribière's rule
+        direction = kept * direction - uphill
+        old_gradient, old_promise = gradient, promise
 
-        change = form.logits(direction.weights, direction.image) + direction.bias
-        penalty_slope = penalty * dot(point.weights, direction.image)
-        penalty_curvature = penalty * dot(direction.weights, direction.image)
-        length, probabilities = _line_search(
-            logits, change, truth, probabilities, penalty_slope, penalty_curvature
-        )
-        point = point.plus(length, direction)
+        change = form.logits(direction)
+        slope, curvature = dot(gradient, direction), form.penalty(direction, direction)
+        length, probabilities = _line_search(logits, change, probabilities, slope, curvature)
+        weights = weights + length * direction
         logits += length * change
-    return point
+    return weights
 
 
 def _line_search(
-    logits: np.ndarray,
-    change: np.ndarray,
-    truth: np.ndarray,
-    probabilities: np.ndarray,
-    penalty_slope: float,
-    penalty_curvature: float,
+    logits: np.ndarray, change: np.ndarray, probabilities: np.ndarray, slope: float, penalty_curvature: float
 ) -> tuple[float, np.ndarray]:
     """A length near the minimum along `change`, by Newton's method in a bracket, and the probabilities there.
 
-    The penalty's two derivatives are those at length 0.
+    The arguments are those at length 0.
     """
     length, low, high = 0.0, 0.0, np.inf
-    slope = dot(probabilities - truth, change) + penalty_slope
     flat = -_FLAT * slope
     if flat <= 0:  # not downhill. The next direction will be the plain Newton step.
         return length, probabilities
+    first_slope, first_probabilities = slope, probabilities
     for _ in range(_MOST_TRIALS):
         if slope < 0:
             low = length
@@ -129,7 +95,7 @@ def _line_search(
         if not low < length < high:
             length = (low + high) / 2
         probabilities = _softmax(logits + length * change)
-        slope = dot(probabilities - truth, change) + penalty_slope + length * penalty_curvature
+        slope = first_slope + dot(probabilities - first_probabilities, change) + length * penalty_curvature
         if abs(slope) <= flat:
             break
     return length, probabilities

@@ -1,16 +1,19 @@
 """A linear probe for each label."""
 
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
+from functools import cache, partial
 
 import numpy as np
 
 from repdiag.core.codes import Codes
-from repdiag.diagnostics.probes.large import LargeClassifier
-from repdiag.diagnostics.probes.probe import probe_with
+from repdiag.core.errors import InputError
+from repdiag.diagnostics.probes.classifier import LinearClassifier
+from repdiag.diagnostics.probes.inputs import read
+from repdiag.diagnostics.probes.probe import Probe, run_probe
 from repdiag.runs.summary import Record
 from repdiag.workflows.measure.diagnostic import Options, kept_rows, record
+
+MOST_CLASSES = 1000
 
 
 def probes(codes: Codes, site: str, options: Options) -> Iterator[Record]:
@@ -31,15 +34,19 @@ def _each_label(
     details = ["metric", "baseline"]
     if options.controls:
         details += ["control", "selectivity"]
-    shared = LargeClassifier()
-    settings: dict[str, Any] = {
-        "kind": "linear",
-        "test": test,
-        "controls": options.controls,
-        "seed": options.seed,
-        "expects_interval": test is None,  # few combinations are ever held out
-    }
+    classifier_of = cache(lambda: LinearClassifier(whole))
+
+    def measurement(values: np.ndarray) -> Probe:
+        data = read(whole, values, groups, "numbers" if values.dtype.kind == "f" else "classes", test)
+        if data.classes is not None and len(data.classes) > MOST_CLASSES:
+            raise InputError(
+                f"The label has {len(data.classes):,} classes. Over {MOST_CLASSES:,} can take minutes, so "
+                "call repdiag.probe on the codes if you want that. Give quantities as floats."
+            )
+        # Few combinations are ever held out, so a missing interval is no cause for a warning there.
+        effort = {"controls": options.controls, "expects_interval": test is None}
+        return run_probe(data, classifier_of, kind="linear", seed=options.seed, **effort)
+
     for label, values in codes.labels.items():
-        target = "numbers" if values.dtype.kind == "f" else "classes"
-        measurement = partial(probe_with, shared, whole, values[rows], groups, target=target, **settings)
-        yield record(f"{name}_{label}", measurement, value="score", details=details, label=label)
+        of_label = partial(measurement, values[rows])
+        yield record(f"{name}_{label}", of_label, value="score", details=details, label=label)

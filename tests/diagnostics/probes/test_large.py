@@ -7,9 +7,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from repdiag import Codes, diagnose, probe
-from repdiag.diagnostics.probes import kernel, large, standardized
-from repdiag.diagnostics.probes.models import fit_classifier, scaler
+from repdiag import Codes, RepdiagWarning, diagnose, probe
+from repdiag.diagnostics.probes import classifier, kernel, principal_axes, scaling
+from repdiag.diagnostics.probes.classifier import LinearClassifier
+from repdiag.diagnostics.probes.models import fit_classifier
+from repdiag.diagnostics.probes.scaling import SharedScales, scaler
 
 TRAIN = np.arange(400) < 280
 
@@ -17,11 +19,17 @@ TRAIN = np.arange(400) < 280
 either_form = pytest.mark.parametrize("width", [500, 150], ids=["kernel", "principal axes"])
 
 
+def make_large(monkeypatch):
+    for module in (classifier, principal_axes):
+        monkeypatch.setattr(module, "LARGE", 100)
+
+
 def classify(x, y):
-    classifier = large.LargeClassifier()
-    classifier.prepare(x)
-    assert isinstance(classifier._form, kernel.KernelClassifier) == (x.shape[1] == 500)
-    return classifier.classify(y, TRAIN)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        make_large(monkeypatch)
+        large = LinearClassifier(x)
+        assert (large.is_large, large.has_kernel) == (True, x.shape[1] == 500)
+        return large.classify(y, TRAIN)
 
 
 def codes(classes=5, decay=0.0, seed=0, width=500):
@@ -57,11 +65,12 @@ def test_a_wild_scored_row_changes_no_other_answer(columns, width):
 
 
 def test_dead_and_nearly_dead_units_are_scaled_by_the_training_rows(monkeypatch):
-    monkeypatch.setattr(standardized, "_SAME_VARIANCE", 0.6)
+    monkeypatch.setattr(scaling, "_SAME_VARIANCE", 0.6)
     x, _ = codes()
     x[:, :3] = 0.1
     x[[0, -1], 1], x[-2, 2] = (0.1001, 50), 50
-    products = kernel.KernelClassifier(x)._products_for(TRAIN)
+    scales = SharedScales(x)
+    products = kernel.products_for(scales, scales.z @ scales.z.T, TRAIN)
     own, shared = scaler(x[TRAIN])(x)[:, :3], StandardScaler().fit_transform(x[:, 3:])
     assert np.allclose(products, own @ own.T + shared @ shared.T, atol=0.01)
 
@@ -78,8 +87,8 @@ def test_classes_that_training_lacks_are_never_named():
 def test_a_probe_and_its_control_keep_their_values(monkeypatch, test, width):
     x, y = codes(width=width)
     expected = probe(x, y, test=test)
-    monkeypatch.setattr(large, "LARGE", 100)
-    assert large.is_large(x)
+    make_large(monkeypatch)
+    assert LinearClassifier(x).is_large
     found = probe(x, y, test=test)
     assert (found.score, found.control) == pytest.approx((expected.score, expected.control), abs=0.02)
 
@@ -93,7 +102,7 @@ def test_without_controls_the_score_is_the_same():
 
 @pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 def test_labels_that_share_a_classifier_get_their_own_probes(monkeypatch):
-    monkeypatch.setattr(large, "LARGE", 100)
+    make_large(monkeypatch)
     x, y = codes(width=150)
     labels = {"five": y, "two": (x[:, 0] > np.median(x[:, 0])).astype(int)}
     shared = diagnose(Codes([x[:, :2]], x, "rows", labels=labels)).probes["codes"]
@@ -109,9 +118,30 @@ def test_constant_codes_give_the_commonest_class(width):
 
 
 def test_threads_do_not_change_a_probe(monkeypatch):
-    monkeypatch.setattr(large, "LARGE", 100)
+    make_large(monkeypatch)
     x, y = codes(width=150)
     expected = probe(x, y)
     with threadpool_limits(2):
         threaded = probe(x, y)
     assert (threaded.score, threaded.control) == pytest.approx((expected.score, expected.control), abs=0.005)
+
+
+@pytest.mark.parametrize(("signal", "fits"), [(0.3, 2), (30, 1)])
+@either_form
+def test_a_fit_stays_rough_only_if_every_answer_has_a_clear_lead(monkeypatch, signal, fits, width):
+    x, y = codes(width=width)
+    x += signal * x.std(axis=0) * np.random.default_rng(1).normal(size=(5, width))[y] / 10
+    tolerances, fit = [], classifier.fit_softmax
+    monkeypatch.setattr(classifier, "fit_softmax", lambda *given: tolerances.append(given[-1]) or fit(*given))
+    found = classify(x, y)
+    assert len(tolerances) == fits
+    monkeypatch.setattr(classifier, "_CLEAR_LEAD", np.inf)
+    assert (found == classify(x, y)).all()
+
+
+def test_diagnose_refuses_a_label_with_very_many_classes_and_measures_the_rest():
+    x = np.random.default_rng(0).normal(size=(2002, 2))
+    labels = {"id": np.arange(2002) // 2, "sign": x[:, 0] > 0}
+    with pytest.warns(RepdiagWarning, match="probe for 'id': Not measured: The label has 1,001 classes"):
+        diagnosis = diagnose(Codes([x], np.tanh(x), "rows", labels=labels))
+    assert list(diagnosis.probes["codes"]) == ["sign"]

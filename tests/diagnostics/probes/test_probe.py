@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +12,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from repdiag import InputError, RepdiagWarning, probe
+from repdiag.diagnostics.probes.classifier import LinearClassifier
 from repdiag.diagnostics.probes.folds import ALWAYS_TRAIN, assign_folds, shuffle_by_group
+from repdiag.diagnostics.probes.inputs import read
 from repdiag.diagnostics.probes.models import RIDGE_PENALTIES, fit_classifier, fit_regressor
+from repdiag.diagnostics.probes.probe import _cross_validate, _Labelling
 
 # Any test here that expects no warning also shows that none fires.
 pytestmark = pytest.mark.filterwarnings("error::repdiag.core.errors.RepdiagWarning")
@@ -39,6 +44,8 @@ def test_logistic_probabilities_match_sklearn(classes, columns):
     theirs = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8, max_iter=5000)).fit(x[:90], y[:90])
     ours = fit_classifier(x[:90], y[:90], classes, "linear", 0)
     np.testing.assert_allclose(ours(x[90:]), theirs.predict_proba(x[90:]), atol=0.015)
+    answers, expected = LinearClassifier(x).classify(y, np.arange(120) < 90), theirs.predict_proba(x[90:])
+    assert (expected[np.arange(30), answers] > expected.max(axis=1) - 0.005).all()  # but for ties
 
 
 def test_logistic_matches_sklearn_at_the_size_of_a_report():
@@ -152,17 +159,15 @@ def test_the_shuffle_moves_labels_between_whole_groups():
 
 @pytest.mark.parametrize("target", ["classes", "numbers"])
 def test_an_outlier_in_the_test_rows_leaves_the_fitted_probe_unchanged(target):
-    from repdiag.diagnostics.probes.inputs import read
-    from repdiag.diagnostics.probes.large import LargeClassifier
-    from repdiag.diagnostics.probes.probe import _cross_validate, _Labelling
-
     x, y, groups = clustered(1.0)
     fold, spoilt = groups % 5, x.copy()
     spoilt[0, :3] = 1e6
     clean, dirty = (read(codes, y, groups, target) for codes in (x, spoilt))
     same = np.equal(
         *(
-            _cross_validate(data, [_Labelling(data.y, fold, 0)], "linear", 0, LargeClassifier())[0]
+            _cross_validate(data, [_Labelling(data.y, fold)], "linear", 0, partial(LinearClassifier, data.x))[
+                0
+            ]
             for data in (clean, dirty)
         )
     )

@@ -1,0 +1,63 @@
+"""The linear classifier of a probe. Codes with over 512 rows and columns are *large*."""
+
+import numpy as np
+
+from repdiag.diagnostics.linalg import LARGE, matmul
+from repdiag.diagnostics.probes.kernel import OnRows, products_for
+from repdiag.diagnostics.probes.principal_axes import OnAxes, along, axes_of
+from repdiag.diagnostics.probes.scaling import SharedScales, scaler
+from repdiag.diagnostics.probes.softmax import Form, fit_softmax
+
+_TOLERANCE = 2e-4  # as a share of the loss
+_CLEAR_LEAD = 2.0  # in logits
+_MOST_KERNEL_ROWS = 8192
+_FEW_ROWS = 2048  # with no more, finding the axes takes about as long as the fit
+
+
+class LinearClassifier:
+    """Classifies the rows of the codes x [n, d], for any labels and folds."""
+
+    def __init__(self, x: np.ndarray) -> None:
+        self._x = x
+        rows, columns = x.shape
+        self.is_large = min(rows, columns) > LARGE
+        self.has_kernel = self.is_large and rows <= max(columns, min(1.5 * columns, _MOST_KERNEL_ROWS))
+        self._axes = None  # any full set gives the same answers, so one can serve every fold
+        if self.is_large:
+            self._scales = SharedScales(x)
+            z = self._scales.z
+            self._shared = matmul(z, z.T) if self.has_kernel else along(axes_of(z), z)
+        elif columns <= rows <= _FEW_ROWS:
+            self._axes = axes_of(scaler(x)(x))
+
+    def classify(self, y: np.ndarray, train: np.ndarray, is_control: bool = False) -> np.ndarray:
+        """The classes of the rows outside the mask `train`, by a fit to the classes y [n] of those inside.
+
+        On large codes, a rough fit serves if every answer has a clear lead. It also serves a control, whose
+        answers are right only by chance, settled or not: the less often, the more classes there are.
+        """
+        present, index = np.unique(y[train], return_inverse=True)
+        if len(present) == 1:
+            return present.repeat(np.count_nonzero(~train))
+        form = self._form(train, len(present))
+        weights = form.start(index)
+        if self.is_large:
+            rough = float(np.clip(0.001 * len(present), 0.01, 0.04))
+            weights = fit_softmax(form, index, weights, rough)
+            logits = form.scored_logits(weights)
+            second, first = np.sort(logits, axis=0)[-2:]
+            if is_control or (first - second).min() > _CLEAR_LEAD:
+                return present[logits.argmax(axis=0)]
+        weights = fit_softmax(form, index, weights, _TOLERANCE)
+        return present[form.scored_logits(weights).argmax(axis=0)]
+
+    def _form(self, train: np.ndarray, classes: int) -> Form:
+        if self.has_kernel:
+            return OnRows(products_for(self._scales, self._shared, train), train, classes)
+        if not self.is_large:
+            z = scaler(self._x[train])(self._x)
+        elif (unlike := self._scales.unlike_in(train)).any():
+            z = np.hstack([self._scales.z[:, ~unlike], self._scales.rescaled(unlike, train)])
+        else:
+            return OnAxes(self._shared, train, classes)
+        return OnAxes(along(axes_of(z[train]) if self._axes is None else self._axes, z), train, classes)
