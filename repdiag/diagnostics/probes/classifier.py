@@ -6,10 +6,14 @@ from repdiag.diagnostics.linalg import LARGE, matmul
 from repdiag.diagnostics.probes.kernel import OnRows, products_for
 from repdiag.diagnostics.probes.principal_axes import OnAxes, along, axes_of
 from repdiag.diagnostics.probes.scaling import SharedScales, scaler
-from repdiag.diagnostics.probes.softmax import Form, fit_softmax
+from repdiag.diagnostics.probes.softmax import Form, descend
 
-_TOLERANCE = 2e-4  # as a share of the loss
-_CLEAR_LEAD = 2.0  # in logits
+# Tolerances are shares of the loss that a step may still promise.
+_TOLERANCE = 1e-5
+_LARGE_TOLERANCE = 2e-4
+_ROUGHEST = 0.04
+_ROUGHNESS_FOR_EACH_CLASS = 1e-3
+_CLEAR = 10  # the logits are off by about twice the promise's root
 _MOST_KERNEL_ROWS = 8192
 _FEW_ROWS = 2048  # with no more, finding the axes takes about as long as the fit
 
@@ -33,22 +37,23 @@ class LinearClassifier:
     def classify(self, y: np.ndarray, train: np.ndarray, is_control: bool = False) -> np.ndarray:
         """The classes of the rows outside the mask `train`, by a fit to the classes y [n] of those inside.
 
-        On large codes, a rough fit serves if every answer has a clear lead. It also serves a control, whose
-        answers are right only by chance, settled or not: the less often, the more classes there are.
+        The fit stops once every answer's lead is clear of what is left to gain. On large codes, a control
+        is left rough: its answers are right only by chance, settled or not, and seldom if classes are many.
         """
         present, index = np.unique(y[train], return_inverse=True)
         if len(present) == 1:
             return present.repeat(np.count_nonzero(~train))
         form = self._form(train, len(present))
-        weights = form.start(index)
-        if self.is_large:
-            rough = float(np.clip(0.001 * len(present), 0.01, 0.04))
-            weights = fit_softmax(form, index, weights, rough)
-            logits = form.scored_logits(weights)
-            second, first = np.sort(logits, axis=0)[-2:]
-            if is_control or (first - second).min() > _CLEAR_LEAD:
-                return present[logits.argmax(axis=0)]
-        weights = fit_softmax(form, index, weights, _TOLERANCE)
+        tolerance = _LARGE_TOLERANCE if self.is_large else _TOLERANCE
+        if self.is_large and is_control:
+            tolerance = min(_ROUGHNESS_FOR_EACH_CLASS * len(present), _ROUGHEST)
+        for weights, promise in descend(form, index, form.start(index)):
+            if promise <= tolerance:
+                break
+            if promise <= _ROUGHEST:
+                second, first = np.sort(form.scored_logits(weights), axis=0)[-2:]
+                if (first - second).min() > _CLEAR * promise**0.5:
+                    break
         return present[form.scored_logits(weights).argmax(axis=0)]
 
     def _form(self, train: np.ndarray, classes: int) -> Form:

@@ -7,7 +7,7 @@ diagonal, apart from its corner for the few leading ones, so dividing by it cost
 import numpy as np
 
 from repdiag.diagnostics.linalg import LARGE, eigh, matmul
-from repdiag.diagnostics.probes.softmax import dot, fit_softmax, logistic_penalty
+from repdiag.diagnostics.probes.softmax import descend, dot, logistic_penalty
 
 _WIDEST_CORNER = 16  # axes
 _CORNERS_IN_ALL = 200  # axes: each class has its own corner, so with many classes they are narrower
@@ -45,7 +45,7 @@ class OnAxes:
 
     def __init__(self, features: np.ndarray, train: np.ndarray, classes: int) -> None:
         self._all_rows, self._train, self._classes = features, train, classes
-        self._features = features[train]
+        self._features, self._scored = features[train], features[~train]
         self._scatter = np.einsum("ij,ij->j", self._features, self._features)
         self._penalties = np.full(features.shape[1], logistic_penalty(classes), np.float32)
         self._penalties[-1] = 0  # the bias's
@@ -58,14 +58,17 @@ class OnAxes:
         if min(self._features.shape) > LARGE:
             leading = np.s_[:, -int(_START_SHARE * weights.shape[1]) :]
             form = OnAxes(self._all_rows[leading], self._train, self._classes)
-            weights[leading] = fit_softmax(form, y, weights[leading], _START_TOLERANCE)
+            for rough, promise in descend(form, y, weights[leading].copy()):
+                weights[leading] = rough
+                if promise <= _START_TOLERANCE:
+                    break
         return weights
 
     def logits(self, weights: np.ndarray) -> np.ndarray:
         return weights @ self._features.T
 
     def scored_logits(self, weights: np.ndarray) -> np.ndarray:
-        return weights @ self._all_rows[~self._train].T
+        return weights @ self._scored.T
 
     def penalty(self, weights: np.ndarray, other: np.ndarray) -> float:
         return dot(weights * self._penalties, other)

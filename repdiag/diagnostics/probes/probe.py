@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _FEWEST_TO_FIT = 3  # one group to score, and two to choose a penalty between
+_FEW_ROWS = 100  # with no more, the plain L-BFGS fit is about as quick
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -225,7 +226,8 @@ def _cross_validate(
     classifier_of: Callable[[], LinearClassifier],
 ) -> np.ndarray:
     """[labellings, n] each row's label, by a probe that was fitted without its fold. 0 if it has no fold."""
-    classifier = classifier_of() if kind == "linear" and data.classes is not None else None
+    is_logistic = kind == "linear" and data.classes is not None
+    classifier = classifier_of() if is_logistic and len(data.y) > _FEW_ROWS else None
     predictions = np.zeros((len(labellings), len(data.y)), data.y.dtype)
 
     def predict(fit: tuple[int, np.ndarray]) -> None:
@@ -237,8 +239,8 @@ def _cross_validate(
             regressor = fit_regressor(x[train], y[train], _validation_groups(data, train), kind, seed)
             predictions[number, ~train] = regressor(x[~train])
         else:
-            network = fit_classifier(x[train], y[train], len(data.classes), kind, seed)
-            predictions[number, ~train] = network(x[~train]).argmax(axis=1)
+            model = fit_classifier(x[train], y[train], len(data.classes), kind, seed)
+            predictions[number, ~train] = model(x[~train]).argmax(axis=1)
 
     fits = []
     for number, (_, fold) in enumerate(labellings):

@@ -4,6 +4,7 @@ It minimises the objective of scikit-learn's LogisticRegression(): the summed cr
 Arrays have a row for each class.
 """
 
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
@@ -40,10 +41,10 @@ def logistic_penalty(classes: int) -> float:
     return 2.0 if classes == 2 else 1.0
 
 
-def fit_softmax(form: Form, y: np.ndarray, weights: np.ndarray, tolerance: float) -> np.ndarray:
-    """The weights that fit the classes y [n], found by starting from `weights`.
+def descend(form: Form, y: np.ndarray, weights: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+    """Ever better weights for the classes y [n], starting with `weights`.
 
-    It stops once a Newton step promises to lower the loss by less than about `tolerance` of it.
+    Each comes with the share of the loss that a Newton step promises to remove, which is 0 at the optimum.
     """
     own = y * len(y) + np.arange(len(y))  # where each row's own class is, in a flattened array
     logits = form.logits(weights)
@@ -57,8 +58,7 @@ def fit_softmax(form: Form, y: np.ndarray, weights: np.ndarray, tolerance: float
         uphill = form.newton_step(gradient, probabilities)
         promise = dot(gradient, uphill)
         loss = form.penalty(weights, weights) / 2 - np.log(probabilities.take(own)).sum()
-        if promise <= tolerance * loss:
-            break
+        yield weights, promise / loss
 
         kept = max(0.0, (promise - dot(old_gradient, uphill)) / old_promise)  # Polak and Ribière's rule
         direction = kept * direction - uphill
@@ -69,7 +69,6 @@ def fit_softmax(form: Form, y: np.ndarray, weights: np.ndarray, tolerance: float
         length, probabilities = _line_search(logits, change, probabilities, slope, curvature)
         weights = weights + length * direction
         logits += length * change
-    return weights
 
 
 def _line_search(

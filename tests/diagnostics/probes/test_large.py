@@ -126,16 +126,22 @@ def test_threads_do_not_change_a_probe(monkeypatch):
     assert (threaded.score, threaded.control) == pytest.approx((expected.score, expected.control), abs=0.005)
 
 
-@pytest.mark.parametrize(("signal", "fits"), [(0.3, 2), (30, 1)])
+@pytest.mark.parametrize(("signal", "stops_early"), [(0.03, False), (3, True)])
 @either_form
-def test_a_fit_stays_rough_only_if_every_answer_has_a_clear_lead(monkeypatch, signal, fits, width):
+def test_a_fit_stops_early_only_if_every_answer_has_a_clear_lead(monkeypatch, signal, stops_early, width):
     x, y = codes(width=width)
-    x += signal * x.std(axis=0) * np.random.default_rng(1).normal(size=(5, width))[y] / 10
-    tolerances, fit = [], classifier.fit_softmax
-    monkeypatch.setattr(classifier, "fit_softmax", lambda *given: tolerances.append(given[-1]) or fit(*given))
+    x += signal * x.std(axis=0) * np.random.default_rng(1).normal(size=(5, width))[y]
+    promises, descend = [], classifier.descend
+
+    def recorded(*arguments):
+        for weights, promise in descend(*arguments):
+            promises.append(promise)
+            yield weights, promise
+
+    monkeypatch.setattr(classifier, "descend", recorded)
     found = classify(x, y)
-    assert len(tolerances) == fits
-    monkeypatch.setattr(classifier, "_CLEAR_LEAD", np.inf)
+    assert (promises[-1] > 1e-3) == stops_early
+    monkeypatch.setattr(classifier, "_CLEAR", np.inf)
     assert (found == classify(x, y)).all()
 
 
