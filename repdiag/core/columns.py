@@ -181,36 +181,32 @@ def as_heldout(values: ArrayLike, name: str, groups: ArrayLike, rows: int) -> np
     if not is_list or not all(isinstance(item, tuple | list | str) for item in values):
         return as_mask(values, name, rows)
     ids = as_ids(as_groups(groups, rows, None), "groups").reshape(rows, -1)
-    mask = np.zeros(rows, bool)
+    levels, positions = zip(*(np.unique(column, return_inverse=True) for column in ids.T), strict=True)
+    of_row = list(map(tuple, np.transpose(positions).tolist()))
+    present, named = set(of_row), set()
     for item in values:
         combination = [item] if isinstance(item, str) else list(item)
         if len(combination) != ids.shape[1] or (ids.shape[1] == 1 and ids.dtype.kind != "U"):
+            example = tuple(ids[0].tolist()) if ids.shape[1] > 1 else ids[0, 0].item()
             raise InputError(
                 f"{name} must be one true or false for each of the {rows} rows, or a list of combinations "
-                f"such as {_example(ids)!r}, but holds {item!r:.60}."
+                f"such as {example!r}, but holds {item!r:.60}."
             )
-        matches = np.ones(rows, bool)
-        for column, part in zip(ids.T, combination, strict=True):
-            matches &= _equal(column, part)
-        if not matches.any():
+        key = tuple(map(_position, levels, combination))
+        if key not in present:
             raise InputError(f"{name} names {item!r:.60}, but no row of groups has that combination.")
-        mask |= matches
-    return mask
+        named.add(key)
+    return np.array([key in named for key in of_row], bool)
 
 
-def _example(ids: np.ndarray) -> Any:
-    return tuple(ids[0].tolist()) if ids.shape[1] > 1 else ids[0, 0].item()
-
-
-def _equal(column: np.ndarray, value: Any) -> np.ndarray:
-    """Which ids are `value`. A float may be named as it prints: 0.3 for 0.30000000000000004."""
+def _position(levels: np.ndarray, value: Any) -> int | None:
+    """Where `value` is among distinct ids. A float may be named as it prints: 0.3 for 0.30000000000000004."""
     value = value.item() if hasattr(value, "item") else value
-    if column.dtype.kind == "U":
-        return column == str(value)
-    if not isinstance(value, numbers.Real):
-        return np.zeros(len(column), bool)
-    equal = column == value
-    if column.dtype.kind == "f" and not equal.any():
-        near = np.isclose(column, float(value), rtol=1e-6, atol=0)
-        return near if len(np.unique(column[near])) == 1 else equal
-    return equal
+    if levels.dtype.kind == "U":
+        value = str(value)
+    elif not isinstance(value, numbers.Real):
+        return None
+    matches = np.flatnonzero(levels == value)
+    if levels.dtype.kind == "f" and not len(matches):
+        matches = np.flatnonzero(np.isclose(levels, float(value), rtol=1e-6, atol=0))
+    return int(matches[0]) if len(matches) == 1 else None

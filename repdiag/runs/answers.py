@@ -62,7 +62,6 @@ def row_answers(
     truth: ArrayLike | None = None,
     correct: ArrayLike | None = None,
     adapted: ArrayLike | None = None,
-    adapted_correct: ArrayLike | None = None,
 ) -> Answers:
     """The record of what a model answered for each of `count` rows of codes.
 
@@ -74,7 +73,6 @@ def row_answers(
         truth: The true answers, in the same form. Tables are matched by the names of their columns.
         correct: [count] booleans. By default, whether a row's answer equals its truth in every column.
         adapted: The answers after adaptation, in the form of `answers`.
-        adapted_correct: [count] booleans, with the same default.
 
     Example:
         >>> from repdiag.runs.answers import row_answers
@@ -83,31 +81,17 @@ def row_answers(
         (['red, car', 'red, hat'], [True, False])
     """
     # A model may name only some of the factors, so the columns that count are those that it answers.
-    columns = _column_names(answers) or _column_names(adapted)
+    columns = [name for name, _ in named_columns(answers) or named_columns(adapted)]
     true_rows = _read_rows(truth, "truth", count, columns)
     model_rows = _read_rows(answers, "answers", count, columns)
     adapted_rows = _read_rows(adapted, "adapted", count, columns)
-
-    if correct is None:
-        model_right = _matches(model_rows, true_rows, "answers")
-    else:
-        model_right = _read_flags(correct, "correct", count)
-    if adapted_correct is None:
-        adapted_right = _matches(adapted_rows, true_rows, "adapted")
-    else:
-        adapted_right = _read_flags(adapted_correct, "adapted_correct", count)
-
     return Answers(
-        true=_as_text(true_rows),
-        model=_as_text(model_rows),
-        correct=model_right,
-        adapted=_as_text(adapted_rows),
-        adapted_correct=adapted_right,
+        true=list(map(_text, true_rows)),
+        model=list(map(_text, model_rows)),
+        correct=_matches(model_rows, true_rows, "answers") if correct is None else _flags(correct, count),
+        adapted=list(map(_text, adapted_rows)),
+        adapted_correct=_matches(adapted_rows, true_rows, "adapted"),
     )
-
-
-def _column_names(table: ArrayLike | None) -> list[Any]:
-    return [name for name, _ in named_columns(table)]
 
 
 def _read_rows(values: ArrayLike | None, name: str, count: int, columns: Sequence[Any] = ()) -> list[Answer]:
@@ -120,16 +104,14 @@ def _read_rows(values: ArrayLike | None, name: str, count: int, columns: Sequenc
         if missing:
             raise InputError(f"{name} has no column {missing[0]!r}, which the answers have. Add it.")
         by_column = [_entries(table[column], f"{name}[{column!r}]", count) for column in columns or table]
-        entries: list[Any] = list(zip(*by_column, strict=True))
-    else:
-        entries = _entries(values, name, count)
+        values = list(zip(*by_column, strict=True))
 
     rows: list[Answer] = []
-    for entry in entries:
+    for entry in _entries(values, name, count):
         cells = tuple(map(_plain, entry)) if isinstance(entry, list | tuple) else (entry,)
         if any(isinstance(cell, list | tuple) for cell in cells):
             raise InputError(f"{name} must have a value, or a flat list of values, for each row.")
-        rows.append(None if any(pd.isna(cell) for cell in cells) else cells)
+        rows.append(None if any(map(pd.isna, cells)) else cells)
     return rows
 
 
@@ -146,19 +128,16 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _read_flags(values: ArrayLike, name: str, count: int) -> list[bool | None]:
-    flags: list[bool | None] = []
-    for row in _read_rows(values, name, count):
-        if row is not None and row not in ((True,), (False,)):
-            raise InputError(f"{name} must be one true or false for each row, but holds {_text(row)!r:.60}.")
-        flags.append(None if row is None else bool(row[0]))
-    return flags
+def _flags(correct: ArrayLike, count: int) -> list[bool | None]:
+    rows = _read_rows(correct, "correct", count)
+    for row in rows:
+        if row not in (None, (True,), (False,)):
+            raise InputError(f"correct must be one true or false for each row, but holds {_text(row)!r:.60}.")
+    return [None if row is None else bool(row[0]) for row in rows]
 
 
 def _matches(given: list[Answer], truth: list[Answer], name: str) -> list[bool | None]:
     """Whether each answer is the true one: the same values, or values that print alike, as 7 and "7" do."""
-    if not given or not truth:
-        return []
     widths = {len(row) for row in given if row is not None}
     true_widths = {len(row) for row in truth if row is not None}
     if len(widths) == len(true_widths) == 1 and widths != true_widths:
@@ -166,21 +145,15 @@ def _matches(given: list[Answer], truth: list[Answer], name: str) -> list[bool |
             f"{name} has {widths.pop()} values in each row, but truth has {true_widths.pop()}. "
             "Give them in the same form: classes, not logits."
         )
-    matches: list[bool | None] = []
-    for answer, true in zip(given, truth, strict=True):
-        if answer is None or true is None:
-            matches.append(None)
-        else:
-            matches.append(answer == true or _text(answer) == _text(true))
+    matches = []
+    for answer, true in zip(given, truth, strict=False):  # either may be empty
+        is_known = answer is not None and true is not None
+        matches.append((answer == true or _text(answer) == _text(true)) if is_known else None)
     return matches
 
 
-def _as_text(rows: list[Answer]) -> list[str | None]:
-    return [None if row is None else _text(row) for row in rows]
-
-
-def _text(row: tuple[Any, ...]) -> str:
-    return ", ".join(map(_cell_text, row))
+def _text(row: Answer) -> str | None:
+    return None if row is None else ", ".join(map(_cell_text, row))
 
 
 def _cell_text(cell: Any) -> str:

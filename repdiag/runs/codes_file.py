@@ -39,7 +39,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, safetensors.SafetensorError, tokenize
 
 
 def read_codes_file(path: str | Path) -> Codes:
-    """The codes in `path`. The arrays that its headers declare may take 8 GiB in all."""
+    """The codes in `path`. Unpacked, it may take 8 GiB."""
     path = Path(path)
     readers = {".npz": _read_npz, ".safetensors": _read_safetensors}
     if path.suffix.lower() not in readers:
@@ -58,56 +58,45 @@ def read_codes_file(path: str | Path) -> Codes:
 
 
 def _read_npz(path: Path) -> dict[str, Any]:
+    arrays = {}
     with zipfile.ZipFile(path) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        _check_keys(list(members))
-        sizes, stored = {}, {}
+        _check_contents(list(members), sum(member.file_size for member in members.values()))
         for key, member in members.items():
             with archive.open(member) as file:
-                shape, dtype = _read_npy_header(file)
-                stored[key] = member.file_size - file.tell()
-            if dtype.hasobject:
-                raise InputError(
-                    f"{key} is an array of Python objects, which only pickle can read. Save numbers, or text "
-                    "with .astype(str); give parts of unequal width their own keys, part_0 and part_1."
-                )
-            if dtype.kind == "V":
-                raise InputError(f"{key} has a type that .npz cannot name. Save bfloat16 as .safetensors.")
-            sizes[key] = shape, max(1, dtype.itemsize)
-        _check_sizes(sizes)
-        arrays = {}
-        for key, (shape, itemsize) in sizes.items():
-            if math.prod(shape) * itemsize > stored[key]:
-                raise EOFError(f"{key} declares the shape {shape} but holds {stored[key]} bytes")
-            with archive.open(members[key]) as file:
+                _check_header(file, key, member.file_size)
+                file.seek(0)
                 array = np.lib.format.read_array(file, allow_pickle=False)
-            if array.dtype.kind == "S":
-                array = np.char.decode(array, "utf-8", "backslashreplace")
-            arrays[key] = array
+            is_bytes = array.dtype.kind == "S"
+            arrays[key] = np.char.decode(array, "utf-8", "backslashreplace") if is_bytes else array
     return arrays
 
 
-def _read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
-    """The shape and type that an array declares, read without its data."""
+def _check_header(file: IO[bytes], key: str, size: int) -> None:
+    """Refuse an array by the shape and type that it declares, before any memory is set aside for it."""
     if np.lib.format.read_magic(file) == (1, 0):
         shape, _, dtype = np.lib.format.read_array_header_1_0(file)
     else:
         shape, _, dtype = np.lib.format.read_array_header_2_0(file)
-    return shape, dtype
+    if dtype.hasobject:
+        raise InputError(
+            f"{key} is an array of Python objects, which only pickle can read. Save numbers, or text "
+            "with .astype(str); give parts of unequal width their own keys, part_0 and part_1."
+        )
+    if dtype.kind == "V":
+        raise InputError(f"{key} has a type that .npz cannot name. Save bfloat16 as .safetensors.")
+    if math.prod(shape) * max(1, dtype.itemsize) > size:
+        raise EOFError(f"{key} declares the shape {shape} but holds {size} bytes")
 
 
 def _read_safetensors(path: Path) -> dict[str, Any]:
     with safetensors.safe_open(path, framework="numpy") as file:
         keys = list(file.keys())
         texts = {key: text for key, text in (file.metadata() or {}).items() if _OTHER_KEY.fullmatch(key)}
-        _check_keys([*keys, *texts])
-        types = {key: file.get_slice(key).get_dtype() for key in keys}
-        sizes = {}
-        for key, kind in types.items():
-            sizes[key] = tuple(file.get_slice(key).get_shape()), _item_bytes(kind)
-        _check_sizes(sizes)
+        _check_contents([*keys, *texts], path.stat().st_size)
+        types = {file.get_slice(key).get_dtype() for key in keys}
     # Only torch has the small float types, and the type is needed to warn about rounding.
-    exotic = any(not re.fullmatch(r"BOOL|[IU]\d+|F(16|32|64)", kind) for kind in types.values())
+    exotic = any(not re.fullmatch(r"BOOL|[IU]\d+|F(16|32|64)", kind) for kind in types)
     with safetensors.safe_open(path, framework="pt" if exotic else "numpy") as file:
         arrays = {key: file.get_tensor(key) for key in keys}
     for key in texts.keys() - arrays.keys():
@@ -120,15 +109,12 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
     return arrays
 
 
-def _item_bytes(kind: str) -> int:
-    """The size of one value of a safetensors type, whose name has its bits: F32, BF16, F8_E4M3, but BOOL."""
-    bits = re.search(r"\d+", kind)
-    if bits is None:
-        return 1
-    return max(1, int(bits[0]) // 8)
-
-
-def _check_keys(keys: list[str]) -> None:
+def _check_contents(keys: list[str], size: int) -> None:
+    if size > MOST_BYTES:
+        raise InputError(
+            f"its arrays are past the limit of {MOST_BYTES / 2**30:g} GiB in all. Save fewer sites, or pass "
+            "memory-mapped arrays to homomorphism_error."
+        )
     if len(keys) > MOST_ARRAYS:
         raise InputError(f"it has {len(keys):,} arrays, and the limit is {MOST_ARRAYS:,}.")
     for key in keys:
@@ -143,23 +129,10 @@ def _check_keys(keys: list[str]) -> None:
         )
 
 
-def _check_sizes(sizes: Mapping[str, tuple[tuple[int, ...], int]]) -> None:
-    """Refuse arrays past the limit, given each one's shape and the bytes of one value."""
-    # An empty axis counts as 1, so that it cannot hide an absurd number of rows.
-    needs = {key: math.prod(max(1, abs(n)) for n in shape) * item for key, (shape, item) in sizes.items()}
-    if sum(needs.values()) > MOST_BYTES:
-        key = max(needs, key=needs.__getitem__)
-        raise InputError(
-            f"its arrays are past the limit of {MOST_BYTES / 2**30:g} GiB in all; {key} has the shape "
-            f"{sizes[key][0]}. Save fewer sites, or pass memory-mapped arrays to homomorphism_error."
-        )
-
-
 def _as_codes(arrays: Mapping[str, Any]) -> Codes:
-    whole: dict[str, Any] = {}
-    slots: dict[
-        str | None, dict[int, Any]
-    ] = {}  # each site's parts by number; under None, those of every site
+    whole = {}
+    # Each site's parts by number. Those of every site are under None.
+    slots: dict[str | None, dict[int, Any]] = {}
     for key in sorted(arrays, key=_in_natural_order):
         match = _CODES_KEY.fullmatch(key)
         if match is None:
@@ -203,7 +176,7 @@ def _as_codes(arrays: Mapping[str, Any]) -> Codes:
 
 
 def _unstacked(key: str, array: Any) -> dict[int, Any]:
-    if array.ndim < 3 or len(array) > array.shape[1]:
+    if array.ndim < 3 or 0 in array.shape or len(array) > array.shape[1]:
         raise InputError(f"{key} has shape {tuple(array.shape)}, but must be [parts, rows, columns].")
     return dict(enumerate(array))
 

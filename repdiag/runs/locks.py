@@ -44,7 +44,7 @@ def exclusive(folder: Path, *, wait: bool = False, tidy: bool = True) -> Iterato
         with writing_to(folder):
             folder.mkdir(parents=True, exist_ok=True)
             try:
-                held.enter_context(_holding(FileLock(folder / LOCK, fallback_to_soft=False), wait, 0))
+                held.enter_context(_acquire(FileLock(folder / LOCK, fallback_to_soft=False), wait, 0))
             except OSError as error:
                 if error.errno not in _NO_FLOCK:
                     raise
@@ -52,7 +52,7 @@ def exclusive(folder: Path, *, wait: bool = False, tidy: bool = True) -> Iterato
                     folder / _LEASE, lease_duration=LEASE_SECONDS, heartbeat_interval=LEASE_SECONDS / 10
                 )
                 # Only by watching a lease for its whole term can one tell that its holder has died.
-                held.enter_context(_holding(lease, wait, 1.5 * LEASE_SECONDS))
+                held.enter_context(_acquire(lease, wait, 1.5 * LEASE_SECONDS))
                 _leases[folder] = lease
                 held.callback(_leases.pop, folder, None)
             if tidy:
@@ -75,23 +75,13 @@ def require_held(folder: Path) -> None:
         )
 
 
-@contextlib.contextmanager
-def _holding(lock: BaseFileLock, wait: bool, patience: float) -> Iterator[None]:
-    path = Path(lock.lock_file)
-    if not _acquired(lock, 0):
-        if (wait or patience) and sys.stderr.isatty():
-            print(f"Waiting for another command to finish with {path.parent}", file=sys.stderr)
-        if not _acquired(lock, -1 if wait else patience):
-            raise InputError(
-                f"Another repdiag command is using {path.parent}. Wait for it or choose another folder."
-            )
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def _acquired(lock: BaseFileLock, timeout: float) -> bool:
+def _acquire(lock: BaseFileLock, wait: bool, patience: float) -> AbstractContextManager[object]:
+    """Take the lock, until the block that this is given to ends."""
+    folder = Path(lock.lock_file).parent
     with contextlib.suppress(Timeout):
-        lock.acquire(timeout=timeout)
-    return lock.is_locked
+        return lock.acquire(timeout=0)
+    if (wait or patience) and sys.stderr.isatty():
+        print(f"Waiting for another command to finish with {folder}", file=sys.stderr)
+    with contextlib.suppress(Timeout):
+        return lock.acquire(timeout=-1 if wait else patience)
+    raise InputError(f"Another repdiag command is using {folder}. Wait for it or choose another folder.")

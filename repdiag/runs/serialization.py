@@ -1,6 +1,5 @@
 """Codes, evaluations and weights as safetensors bytes, with a JSON note and a checksum in the header."""
 
-import dataclasses
 import hashlib
 import json
 from collections.abc import Callable, Mapping
@@ -20,7 +19,10 @@ from repdiag.runs.migrations import migrated_evaluation
 if TYPE_CHECKING:
     from torch import Tensor
 
-
+Arrays = dict[str, np.ndarray]
+ANSWER_FIELDS = ("answers", "answer_names", "confidence", "correct")
+_OPTIONAL_ARRAYS = ("depth", "answers", "confidence", "correct")  # of Codes
+_EXHIBITS = {kind.__name__.lower(): kind for kind in get_args(Exhibit)}
 _KEY = "repdiag"
 
 
@@ -80,12 +82,6 @@ def _checksum(arrays: Mapping[str, Any], text: str) -> str:
         digest.update(f"{name} {str(array.dtype).removeprefix('torch.')} {tuple(array.shape)}".encode())
         digest.update(np.ascontiguousarray(to_numpy(array, name)).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
-
-
-Arrays = dict[str, np.ndarray]
-ANSWER_FIELDS = ("answers", "answer_names", "confidence", "correct")
-_OPTIONAL_ARRAYS = ("depth", "answers", "confidence", "correct")  # of Codes
-_EXHIBITS = {kind.__name__.lower(): kind for kind in get_args(Exhibit)}
 
 
 def encode_codes(codes: Codes) -> tuple[Arrays, dict[str, Any]]:
@@ -154,23 +150,16 @@ def encode_evaluation(evaluation: Evaluation) -> tuple[Arrays, dict[str, Any]]:
     arrays = {f"images/{name}": images for name, images in evaluation.images.items()}
     exhibits = []
     for index, exhibit in enumerate(evaluation.exhibits):
-        fields = {}
-        for field in dataclasses.fields(exhibit):
-            value = getattr(exhibit, field.name)
+        fields = dict(vars(exhibit))
+        for name, value in vars(exhibit).items():
             if isinstance(value, np.ndarray):
-                arrays[f"exhibits/{index}/{field.name}"] = value
-            else:
-                fields[field.name] = value
+                arrays[f"exhibits/{index}/{name}"] = fields.pop(name)
         exhibits.append({"kind": type(exhibit).__name__.lower(), "fields": fields})
-    note = {
-        "outcomes": evaluation.outcomes,
-        "diagnostics": evaluation.diagnostics,
+    note = vars(evaluation) | {
         "findings": list(map(vars, evaluation.findings)),
         "combinations": [combination.model_dump() for combination in evaluation.combinations],
         "exhibits": exhibits,
         "images": list(evaluation.images),
-        "real_images": evaluation.real_images,
-        "names": evaluation.names,
         "answers": evaluation.answers and vars(evaluation.answers),
     }
     return arrays, note

@@ -1,7 +1,7 @@
 """Train a built-in task into a run folder."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,12 +53,7 @@ def train(
         ...     run.steps
         (0, 2)
     """
-    if config is None:
-        stored_options = {}
-    elif isinstance(config, Mapping):
-        stored_options = dict(config)
-    else:
-        stored_options = read_toml(config)
+    stored_options = dict(config or {}) if isinstance(config, Mapping | None) else read_toml(config)
     run_config = tasks.parse_config(stored_options | options)
     folder = Path("runs", run_name(run_config, Path("runs"))) if out is None else Path(out).expanduser()
     with showing_progress(progress):
@@ -99,34 +94,24 @@ def _may_begin_again(writer: RunWriter) -> bool:
 
 
 def _build(config: RunConfig, device: torch.device, writer: RunWriter) -> Task:
-    """The task's data and networks. A run that has begun must get the data that it began with."""
+    """The task's data and networks. A run that has begun must get the data that it began with.
 
-    def build() -> Task:
+    If it has moved to another kind of device, it keeps the cached networks that it was trained against.
+    """
+    manifest = writer.manifest
+    begun = manifest.status == "complete" or (writer.folder / RESUME).exists()
+    kinds = (device.type, "cpu", "cuda", "mps") if begun and manifest.frozen_fingerprint else ()
+    for kind in dict.fromkeys(kinds):
+        with contextlib.suppress(NotCached), only_cached_from(kind), seeded(device, config.seed, "build"):
+            task = tasks.build(config, device)
+            if _frozen_fingerprint(task) == manifest.frozen_fingerprint:
+                break
+    else:
         with seeded(device, config.seed, "build"):
-            return tasks.build(config, device)
-
-    begun = writer.manifest.status == "complete" or (writer.folder / RESUME).exists()
-    task = None
-    if begun and writer.manifest.frozen_fingerprint:
-        task = _with_same_frozen_networks(build, device, writer.manifest.frozen_fingerprint)
-    if task is None:
-        task = build()
-    if writer.manifest.data_fingerprint not in (None, task.fingerprint):
+            task = tasks.build(config, device)
+    if manifest.data_fingerprint not in (None, task.fingerprint):
         raise InputError(f"{writer.folder} was begun on other data. Use that data, or choose another folder.")
     return task
-
-
-def _with_same_frozen_networks(build: Callable[[], Task], device: torch.device, frozen: str) -> Task | None:
-    """The task, built from whichever device's cached networks have the fingerprint `frozen`, if any do.
-
-    So a run that moves to another kind of device keeps the networks that it was trained against.
-    """
-    for kind in dict.fromkeys((device.type, "cpu", "cuda", "mps")):
-        with contextlib.suppress(NotCached), only_cached_from(kind):
-            task = build()
-            if _frozen_fingerprint(task) == frozen:
-                return task
-    return None
 
 
 def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:

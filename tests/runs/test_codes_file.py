@@ -84,28 +84,27 @@ def test_truncated_files(tmp_path, suffix):
     np.testing.assert_array_equal(read_codes_file(path).whole["codes"], WHOLE)
 
 
-@pytest.mark.parametrize(
-    ("shape", "message"), [((10**6, 10**6), "limit of 8 GiB"), ((10**4, 10**4), "truncated")]
-)
-def test_a_header_is_checked_before_memory_is_allocated(tmp_path, shape, message):
+@pytest.mark.parametrize("shape", [(10**6, 10**6), (10**4, 10**4)])
+def test_a_header_is_checked_before_memory_is_allocated(tmp_path, shape):
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": shape})
     with zipfile.ZipFile(path := npz(tmp_path, whole=None), "a") as archive:
         archive.writestr("whole.npy", header.getvalue())
     tracemalloc.start()
     try:
-        with pytest.raises(InputError, match=message):
+        with pytest.raises(InputError, match=r"truncated.*declares the shape"):
             read_codes_file(path)
         assert tracemalloc.get_traced_memory()[1] < 10**7
     finally:
         tracemalloc.stop()
 
 
-def test_the_limit_holds_for_safetensors(tmp_path, monkeypatch):
+def test_the_limit_holds_for_both_formats(tmp_path, monkeypatch):
     safetensors.numpy.save_file(BASE, tmp_path / "c.safetensors")
     monkeypatch.setattr(codes_file, "MOST_BYTES", 500)
-    with pytest.raises(InputError, match="past the limit"):
-        read_codes_file(tmp_path / "c.safetensors")
+    for path in (tmp_path / "c.safetensors", npz(tmp_path, np.savez_compressed)):
+        with pytest.raises(InputError, match="past the limit"):
+            read_codes_file(path)
 
 
 @pytest.mark.parametrize(("name", "message"), [("codes.pt", "must end in"), ("gone.npz", "no file")])

@@ -1,15 +1,16 @@
 """The cache of networks that many runs share."""
 
-import contextlib
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from repdiag.core.context import setting
 from repdiag.core.files import read_file, write_file
 from repdiag.runs.locks import exclusive
 from repdiag.runs.manifest import RESUME
@@ -26,14 +27,9 @@ class NotCached(Exception):
     """Within `only_cached_from`, the cache lacks a network."""
 
 
-@contextlib.contextmanager
-def only_cached_from(kind: str) -> Iterator[None]:
+def only_cached_from(kind: str) -> AbstractContextManager[object]:
     """Have `train_once` read what this kind of device trained, and train nothing."""
-    token = _borrowed.set(kind)
-    try:
-        yield
-    finally:
-        _borrowed.reset(token)
+    return setting(_borrowed, kind)
 
 
 def entry_folder(name: str, key: Mapping[str, Any], kind: str) -> Path:

@@ -1,23 +1,26 @@
-"""The one training loop."""
+"""The one training loop, and the checkpoints that it resumes from."""
 
-import contextlib
 import math
 import time
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from repdiag.core.errors import TrainingError
+from repdiag.core.files import read_file, write_file
 from repdiag.core.progress import progress_bar
 from repdiag.runs.interrupts import deferred_signals
 from repdiag.runs.locks import require_held
-from repdiag.runs.training.checkpoint import History, restore_checkpoint, save_checkpoint
+from repdiag.runs.serialization import pack_tensors, unpack_tensors
 from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.task import Stage
 
+History = list[dict[str, Any]]
 CHECKPOINT_SECONDS = 10.0
 _STEPS_BETWEEN_READS = 50  # reading a loss waits for the device, so losses are read in batches
 
@@ -34,9 +37,10 @@ class Context:
 def take_step(stage: Stage, step: int, context: Context) -> dict[str, Tensor]:
     """One step of every objective. Its randomness depends on the seed, the stage and the step alone."""
     logged: dict[str, Tensor] = {}
+    precision = torch.autocast(context.device.type, torch.bfloat16) if context.bf16 else nullcontext()
     with seeded(context.device, context.seed, stage.name, step):
         for objective in stage.objectives:
-            with torch.enable_grad(), _precision(context):
+            with torch.enable_grad(), precision:
                 terms = objective.loss(step)
             parameters = objective.optimizer.parameters
             for parameter in parameters:
@@ -117,5 +121,27 @@ def _read_losses(stage: Stage, unread: list[dict[str, Tensor]], history: History
         raise TrainingError(f"The {stage.name}'s weights became NaN or infinite by step {step}. {advice}")
 
 
-def _precision(context: Context) -> contextlib.AbstractContextManager:
-    return torch.autocast(context.device.type, torch.bfloat16) if context.bf16 else contextlib.nullcontext()
+def save_checkpoint(path: Path, stage: Stage, history: History) -> None:
+    """Save what a stage resumes from: weights, optimizers and the history so far."""
+    tensors = {f"modules/{name}": tensor for name, tensor in stage.modules.state_dict().items()}
+    for index, objective in enumerate(stage.objectives):
+        for parameter, state in objective.optimizer.state.items():
+            tensors |= {f"{index}/{parameter}/{name}": tensor for name, tensor in state.items()}
+    write_file(path, pack_tensors(tensors, history))
+
+
+def restore_checkpoint(path: Path, stage: Stage) -> History:
+    """Put the saved state, if there is any, into `stage`. The history has one row for each step taken."""
+    if not path.exists():
+        return []
+    tensors, history = unpack_tensors(read_file(path), path, "Delete it to train again from the first step.")
+    weights = {}
+    for key, tensor in tensors.items():
+        owner, rest = key.split("/", 1)
+        if owner == "modules":
+            weights[rest] = tensor
+        else:
+            optimizer, (position, name) = stage.objectives[int(owner)].optimizer, rest.split("/")
+            optimizer.state_of(int(position), optimizer.parameters[int(position)])[name].copy_(tensor)
+    stage.modules.load_state_dict(weights)
+    return history

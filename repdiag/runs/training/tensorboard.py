@@ -7,7 +7,7 @@ from pathlib import Path
 
 from repdiag.core.errors import InputError
 from repdiag.core.files import writing_to
-from repdiag.runs.training.checkpoint import History
+from repdiag.runs.training.loop import History
 
 
 def require_tensorboard() -> None:

@@ -4,9 +4,12 @@ import datetime
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection
 
 _MISSING = re.compile(r"|nan|na|n/a|n\.a\.|<na>|null|none|-+|[–—]|#n/a|#[a-z/0]+[!?]")
+_PLAIN = re.compile(r"-?[0-9]+\.?[0-9]*")
+_NAME = re.compile(r"(?i)0\d+|none")
 _WORDS = {"true": 1.0, "false": 0.0, "inf": math.inf, "+inf": math.inf, "-inf": -math.inf}
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))")
 
@@ -26,6 +29,8 @@ _PATTERNS = {mark: _pattern(mark, thousands) for mark, thousands in _THOUSANDS_M
 
 def number(cell: str, mark: str = ".") -> float | None:
     """`cell` with `mark` as its decimal mark. NaN if it is missing, and None if it is text."""
+    if mark == "." and _PLAIN.fullmatch(cell):  # as most cells are
+        return float(cell)
     text = unicodedata.normalize("NFKC", cell).replace("−", "-")
     text = _SPACED_THOUSANDS.sub("", text).strip().lower()
     match = _PATTERNS[mark].fullmatch(text)
@@ -67,11 +72,12 @@ def decimal_mark(cells: Collection[str]) -> str | None:
 
 def are_names(values: dict[str, float]) -> bool:
     """Whether spelling matters: 007, version 1.10 beside 1.1, or None as the name of a level."""
-    with_trailing_zero = {value for cell, value in values.items() if re.fullmatch(r"\d*[.,]\d+0", cell)}
-    spellings = sum(value in with_trailing_zero for value in values.values())
-    if spellings > len(with_trailing_zero):
-        return True
-    return any(re.fullmatch(r"(?i)0\d+|none", cell) for cell in values)
+    spellings = Counter(values.values())
+    for cell, value in values.items():
+        has_twin = spellings[value] > 1 and re.fullmatch(r"\d*[.,]\d+0", cell)
+        if has_twin or _NAME.fullmatch(cell):
+            return True
+    return False
 
 
 def as_typed(value: object, number_format: str) -> str | None:
