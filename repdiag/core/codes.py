@@ -58,7 +58,6 @@ class Codes:
         heldout: Always [n] booleans.
         answers, answer_names, confidence, correct: [n, m] and any names of its columns; [n]; [n] floats.
         resolution: For each site, the relative spacing of the coarsest float type that its codes arrived in.
-        warnings: Empty, since rows that may be paired wrongly are refused.
 
     Example:
         >>> import numpy as np, repdiag
@@ -76,7 +75,6 @@ class Codes:
     part_names: tuple[str, ...]
     resolution: dict[str, float]
     depth: np.ndarray | None
-    warnings: tuple[str, ...] = ()
     answers: np.ndarray | None = None
     answer_names: tuple[str, ...] = ()
     confidence: np.ndarray | None = None

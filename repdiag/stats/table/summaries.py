@@ -4,8 +4,8 @@ Two signs mark such a row, in any language: its label is unlike those of the oth
 are a statistic of theirs. A row that shows both is left out. One that shows only one is pointed out.
 """
 
+import itertools
 import re
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -60,7 +60,7 @@ def runs_only(
             elif number(labels[last]) is None:
                 doubts[last] = labels[last]
         if names_rows:
-            doubts |= labels[unlike & _is_unique_in_shape(labels) & (labels != "")].to_dict()
+            doubts |= labels[unlike & ~_shapes(labels).duplicated(keep=False) & (labels != "")].to_dict()
 
     notes = []
     if summaries:
@@ -96,10 +96,6 @@ def _shapes(labels: pd.Series) -> pd.Series:
     return labels.str.replace(r"[-+]?\d[\d.,]*(e[-+]?\d+)?", "#", regex=True)
 
 
-def _is_unique_in_shape(labels: pd.Series) -> pd.Series:
-    return ~_shapes(labels).duplicated(keep=False)
-
-
 def _unlike_the_others(labels: pd.Series, *, blanks: bool) -> pd.Series:
     """Which labels are of a much rarer kind than the typical row's. Empty ones count only with `blanks`."""
     shapes = _shapes(labels)
@@ -118,7 +114,10 @@ def _summaries(labels: pd.Series, named: dict[int, str], unlike: pd.Series, valu
     special[list(named)] = True
     summaries: set[int] = set()
     of_runs: set[str] = set()  # a label that a run also has, as in pooling = "mean", is a setting
-    for block in _blocks(np.flatnonzero(special)):
+    for is_special, stretch in itertools.groupby(range(len(labels)), special.__getitem__):
+        if not is_special:
+            continue
+        block = list(stretch)
         words = set(labels[block])
         may_summarize = len(block) == len(words) <= _LONGEST_BLOCK and not words <= of_runs
         # After many failures the column is one of notes, and only the table's end is worth checking.
@@ -126,13 +125,6 @@ def _summaries(labels: pd.Series, named: dict[int, str], unlike: pd.Series, valu
             summaries |= _statistics_in(block, named, values, special, summaries)
         of_runs.update(labels[row] for row in block if row not in summaries)
     return {row for row in summaries if labels[row] not in of_runs}
-
-
-def _blocks(rows: np.ndarray) -> Iterator[list[int]]:
-    """The stretches of consecutive numbers among `rows`."""
-    for block in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1):
-        if len(block):
-            yield block.tolist()
 
 
 def _statistics_in(
