@@ -52,6 +52,9 @@ class Journal:
         plan, setup: of the latest record.
     """
 
+    manifest: Manifest | None
+    _stamp_when_left: object
+
     def __init__(self, folder: Path, config: Mapping[str, Any]) -> None:
         self.folder, self.config = folder, config
         self._path = folder / layout.JOURNAL
@@ -150,7 +153,7 @@ class Journal:
         self.snapshots = {item.step: item for item in sorted(listed.snapshots, key=lambda item: item.step)}
         self.steps = {step: item.tracked for step, item in self.snapshots.items() if item.tracked}
         self._last_change: Change | None = None
-        self._stamp_when_left: object = None
+        self._stamp_when_left = None
         self._length = 0  # of the whole lines, in bytes
         if manifest is None or self.is_finished or not os.path.lexists(self._path):
             return

@@ -15,12 +15,19 @@ from repdiag.core.errors import InputError, warn
 
 _CUBLAS = "CUBLAS_WORKSPACE_CONFIG"
 _TOLERANCE = {False: 0.02, True: 0.1}  # by bf16. CUDA's convolutions round to TF32 even without it.
+_NOT_ON_MPS = (
+    "Training on the CPU and not on MPS, where some versions of torch crash or give wrong gradients in batch "
+    "norm. Choose --device cpu to silence this, or --device mps to try it."
+)
 
 
 def resolve_device(name: str, *, bf16: bool = False) -> torch.device:
     """The device for a `device` option. A GPU must first pass a trial, and `auto` says why it skips one."""
-    if name == "auto":
-        return _automatic(bf16)
+    is_automatic = name == "auto"
+    if is_automatic:
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+        if name == "cpu" and torch.backends.mps.is_available():
+            warn([_NOT_ON_MPS])  # without a trial: a fault in Metal can end the process
     if name == "cpu":
         return torch.device(name)
     advice = "Use --device cpu or --device auto."
@@ -29,25 +36,12 @@ def resolve_device(name: str, *, bf16: bool = False) -> torch.device:
             f"device is {name!r}, but torch {torch.__version__} finds no {name.upper()} device here. {advice}"
         )
     fault = fault_of(torch.device(name), bf16)
+    if fault and is_automatic:
+        warn([f"Running on the CPU, because the CUDA device {fault}."])
+        return torch.device("cpu")
     if fault:
         raise InputError(f"device is {name!r}, but that device {fault}. {advice}")
     return torch.device("cuda", torch.cuda.current_device()) if name == "cuda" else torch.device(name)
-
-
-def _automatic(bf16: bool) -> torch.device:
-    if torch.cuda.is_available():
-        fault = fault_of(torch.device("cuda"), bf16)
-        if not fault:
-            return torch.device("cuda", torch.cuda.current_device())
-        warn([f"Running on the CPU, because the CUDA device {fault}."])
-    elif torch.backends.mps.is_available():  # no trial here: a fault in Metal can end the process
-        warn(
-            [
-                "Training on the CPU and not on MPS, where some versions of torch crash or give wrong "
-                "gradients in batch norm. Choose --device cpu to silence this, or --device mps to try it."
-            ]
-        )
-    return torch.device("cpu")
 
 
 def fault_of(device: torch.device, bf16: bool = False) -> str | None:

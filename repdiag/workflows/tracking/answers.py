@@ -30,7 +30,7 @@ def final_answers(
     estimate: whether to make the forecast.
     """
     # A forecast replaces a site's whole output, so it takes no mask to pool by
-    arguments = observer.options.as_keywords() | {"mask": None, "seed": observer.seed}
+    arguments: dict[str, Any] = observer.options.as_keywords() | {"mask": None, "seed": observer.seed}
     arguments |= {"site": plan.he.site, "operator": plan.he.operator, **given}
     problems: list[str] = []
 

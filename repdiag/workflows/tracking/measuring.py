@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import nn
 from repdiag.core.codes import Codes
 from repdiag.core.errors import collecting, require_choice, require_seed
 from repdiag.core.files import to_json
+from repdiag.core.progress import working
 from repdiag.diagnostics.he.operators import OPERATORS
 from repdiag.diagnostics.he.problem import HOLDOUTS
 from repdiag.diagnostics.linalg import choose_device, computing_on
@@ -57,12 +59,12 @@ class Measurer:
         self._untrained = options["untrained"]
         self._fit = {"operator": options["operator"], "holdout": options["holdout"]}
         data = data._with_part_ids() if options["holdout"] == "parts" else data
-        self.observer = Observer(data, sites, run_options, options["pool"], options["seed"])
+        self.observer = Observer(data, sites, run_options, options["pool"], options["seed"], nullcontext)
 
     def measure(self, model: nn.Module, step: int, *, with_control: bool) -> Measured:
         """Run the model over the data, and measure each site. It raises no warnings, but returns them."""
         diagnostics = ["he", "he_transfer", "probe"] if self._options["probes"] else ["he", "he_transfer"]
-        with apart_from_training(model), collecting() as warnings:
+        with apart_from_training(model), working(f"recording step {step}"), collecting() as warnings:
             codes = self.observer.codes(model)
             control = self.observer.control(model, self._untrained if with_control else None, codes, warnings)
             self._untrained = control or self._untrained  # so that it is run only once
