@@ -121,9 +121,9 @@ def frequency_reliance(
     with working("Filtering images"):
         for start in counted(range(0, rows, batch_size)):
             block, wanted = array[start : start + batch_size], truth[start : start + batch_size]
-            transform = scipy.fft.fft2(block)
+            transform = scipy.fft.rfft2(block)
             for k, band in enumerate([None, *bands]):
-                shown = block if band is None else _like(scipy.fft.ifft2(transform * band).real, block.dtype)
+                shown = block if band is None else _filtered(block, transform, band)
                 output = ask(model, torch.from_numpy(shown.copy()).to(*form), run_options)
                 hits[k] += np.sum(decisions(output, len(block), classes, logits_only=True) == wanted)
 
@@ -139,7 +139,9 @@ def frequency_reliance(
     return FrequencyReliance(levels, low_pass, high_pass, unfiltered, baseline, warn(notes))
 
 
-def _like(filtered: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def _filtered(images: np.ndarray, transform: np.ndarray, band: np.ndarray) -> np.ndarray:
+    """One band of the images, in their own type. `transform` is their real Fourier transform."""
+    filtered, dtype = scipy.fft.irfft2(transform * band[:, : transform.shape[-1]], band.shape), images.dtype
     if dtype.kind == "f":
         return filtered.astype(dtype, copy=False)
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

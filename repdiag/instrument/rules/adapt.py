@@ -11,12 +11,11 @@ from repdiag.core.progress import working
 from repdiag.diagnostics.adaptation.inputs import row_index
 from repdiag.instrument.rules.blame import Blame, Blamer
 from repdiag.instrument.rules.grammar import Grammar
-from repdiag.instrument.rules.model import Model, Predict
 from repdiag.instrument.rules.phrases import shortenings
 from repdiag.instrument.rules.questions import Questions, Vote
 from repdiag.instrument.rules.result import SequenceAdaptation
 from repdiag.instrument.rules.rules import NO_RULES, Rules
-from repdiag.instrument.rules.sequences import Words, in_form, read_sequences
+from repdiag.instrument.rules.sequences import Model, Predict, Words, in_form, read_sequences
 
 # One figure for accuracy takes a range narrower than this, and this share of checked rows
 _WIDEST_RANGE, _LEAST_CHECKED = 0.1, 0.5

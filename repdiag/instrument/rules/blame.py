@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from repdiag.instrument.rules.grammar import Grammar
 from repdiag.instrument.rules.joins import Join, Lookup
-from repdiag.instrument.rules.model import Model
 from repdiag.instrument.rules.questions import Questions
-from repdiag.instrument.rules.sequences import Words
+from repdiag.instrument.rules.sequences import Model, Words
 
 
 class Blame(NamedTuple):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from repdiag.core.progress import counted
 from repdiag.instrument.rules.lexicon import Lexicon, lacking
 from repdiag.instrument.rules.sequences import Pairs, Words
 
@@ -43,7 +44,7 @@ class Frames:
     def __init__(self, pairs: Pairs, lexicon: Lexicon, stand_ins: StandIns) -> None:
         self.lexicon, self.stand_ins = lexicon, stand_ins
         self.places: dict[Shape, dict[Frame, list[Counter[str]]]] = defaultdict(dict)
-        for words, answer in pairs.items():
+        for words, answer in counted(pairs.items()):
             self.add(words, answer)
 
     def shape(self, words: Words) -> Shape:

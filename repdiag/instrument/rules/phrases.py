@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from repdiag.core.progress import counted
 from repdiag.instrument.rules.frames import Frames, Shape, Template, blanked, filled
 from repdiag.instrument.rules.joins import Lookup
 from repdiag.instrument.rules.lexicon import LEAST_SUPPORT, RELIABLE, Lexicon
@@ -91,7 +92,7 @@ def _candidates(pairs: Pairs, lookup: Lookup, frames: Frames, lexicon: Lexicon) 
     A phrase nests if it ends in its own head word, or if its head has been seen to end a phrase like it.
     """
     spans, earlier_openings = defaultdict(list), defaultdict(set)
-    for words, answer in pairs.items():
+    for words, answer in counted(pairs.items()):
         shape = frames.shape(words)
         for start, last in _spans(words, shape, lexicon):
             shorter = lookup(words[: start + 1] + words[last + 1 :])
@@ -144,7 +145,7 @@ def _tested(phrases: list[Phrase], pairs: Pairs, lookup: Lookup, frames: Frames)
     """The phrases that hold, each tested where it is the first to be taken out."""
     held: Counter[Phrase] = Counter()
     broken = defaultdict(list)
-    for words, answer in pairs.items() if phrases else ():
+    for words, answer in counted(pairs.items() if phrases else ()):
         rest, use = next(shortenings(words, phrases, frames), ((), None))
         shorter = lookup(rest)
         if use and shorter and use.expand(shorter) == answer:

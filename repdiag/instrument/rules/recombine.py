@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import cycle, islice
 
+from repdiag.core.progress import counted
 from repdiag.instrument.rules.grammar import Grammar
 from repdiag.instrument.rules.lexicon import lacking
 from repdiag.instrument.rules.phrases import Phrase
@@ -20,7 +21,7 @@ _MOST_NESTED = 12
 def recombined(grammar: Grammar, count: int, seed: int, avoid: set[Words]) -> list[Pair]:
     """`count` pairs that training lacks, if there is any. If there are too few, they repeat evenly."""
     distinct: Pairs = {}
-    for words, answer in islice(_new_pairs(grammar, seed, avoid), _DRAWS_PER_PAIR * count):
+    for words, answer in islice(counted(_new_pairs(grammar, seed, avoid)), _DRAWS_PER_PAIR * count):
         distinct[words] = answer
         if len(distinct) == count:
             break

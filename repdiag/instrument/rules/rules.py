@@ -5,21 +5,24 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
+from pydantic import BaseModel, ValidationError
 
 from repdiag.core.arrays import ArrayLike, require_same_order
 from repdiag.core.errors import InputError, require_count, require_seed, suggest, warn
+from repdiag.core.files import read_at_most, write_file
 from repdiag.core.plots import bars
+from repdiag.core.progress import working
 from repdiag.core.result import Result
-from repdiag.instrument.rules.file import read_grammar, write_grammar
+from repdiag.instrument.rules.frames import StandIns
 from repdiag.instrument.rules.grammar import Grammar, find_grammar, without
 from repdiag.instrument.rules.joins import Join
-from repdiag.instrument.rules.lexicon import lacking
+from repdiag.instrument.rules.lexicon import Lexicon, lacking
 from repdiag.instrument.rules.phrases import Phrase
 from repdiag.instrument.rules.recombine import recombined
-from repdiag.instrument.rules.sequences import Form, distinct_pairs, in_form, read_sequences
+from repdiag.instrument.rules.sequences import Form, Words, distinct_pairs, in_form, read_sequences
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,6 +35,20 @@ NO_RULES = (
 )
 _EVIDENCE = ["support", "exceptions", "first_exception"]
 _SHOWN = 20
+_MOST_BYTES = 2**31
+
+
+class _Stored(BaseModel):
+    """The JSON file of rules. The frames and the known parts follow from these, and are not stored."""
+
+    repdiag_rules: Literal[1]  # the format
+    input_form: Form
+    output_form: Form
+    lexicon: Lexicon
+    stand_ins: StandIns
+    joins: list[Join]
+    phrases: list[Phrase]
+    pairs: list[tuple[Words, Words]]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -116,7 +133,8 @@ class Rules(Result):
         require_count(count, "count", 0)
         require_seed(seed)
         avoided = set() if avoid is None else set(read_sequences(avoid, "avoid", may_be_empty=True)[0])
-        pairs = recombined(self._grammar, count, seed, avoided)
+        with working("Recombining"):
+            pairs = recombined(self._grammar, count, seed, avoided)
         if count and not pairs:
             warn(["The rules give no pair that is new, and that holds nothing to be avoided."])
         rows = [(in_form(words, self._input_form), in_form(out, self._output_form)) for words, out in pairs]
@@ -166,7 +184,21 @@ class Rules(Result):
         Args:
             path: The file. Only earlier rules there are replaced.
         """
-        write_grammar(Path(path).expanduser(), self._grammar, self._input_form, self._output_form)
+        file, grammar = Path(path).expanduser(), self._grammar
+        earlier = read_at_most(file, _MOST_BYTES) if file.is_file() else b""
+        if earlier and b'"repdiag_rules"' not in earlier:
+            raise InputError(f"{file} exists, and holds no rules. Choose another name.")
+        stored = _Stored(
+            repdiag_rules=1,
+            input_form=self._input_form,
+            output_form=self._output_form,
+            lexicon=grammar.lexicon,
+            stand_ins=grammar.stand_ins,
+            joins=grammar.joins,
+            phrases=grammar.phrases,
+            pairs=list(grammar.pairs.items()),
+        )
+        write_file(file, stored.model_dump_json())
 
     def to_frame(self) -> pd.DataFrame:
         """Every rule in one table: its `kind`, the `rule`, its `support` and its `exceptions`."""
@@ -208,7 +240,8 @@ def find_rules(inputs: Iterable[Any], outputs: Iterable[Any]) -> Rules:
     input_words, input_form = read_sequences(inputs, "inputs")
     output_words, output_form = read_sequences(outputs, "outputs")
     require_same_order(inputs=inputs, outputs=outputs)
-    return _rules(find_grammar(distinct_pairs(input_words, output_words)), input_form, output_form)
+    with working("Finding rules"):
+        return _rules(find_grammar(distinct_pairs(input_words, output_words)), input_form, output_form)
 
 
 def load_rules(path: str | os.PathLike[str]) -> Rules:
@@ -227,7 +260,17 @@ def load_rules(path: str | os.PathLike[str]) -> Rules:
         ...     repdiag.load_rules(f"{folder}/rules.json")
         Rules(pairs=2, words=2, joins=0, phrases=0)
     """
-    return _rules(*read_grammar(Path(path).expanduser()))
+    try:
+        stored = _Stored.model_validate_json(read_at_most(Path(path).expanduser(), _MOST_BYTES))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = " ".join([*map(str, problem["loc"]), problem["msg"]])
+        raise InputError(f"{path} is not a file of rules that this version reads ({cause}).") from error
+    if set(stored.lexicon) != set(stored.stand_ins).union(*stored.stand_ins.values()):
+        raise InputError(f"{path} has other words in lexicon than in stand_ins. To remove one, use drop.")
+    with working("Reading rules"):
+        grammar = Grammar(dict(stored.pairs), stored.lexicon, stored.stand_ins, stored.joins, stored.phrases)
+    return _rules(grammar, stored.input_form, stored.output_form)
 
 
 def _rules(grammar: Grammar, input_form: Form, output_form: Form) -> Rules:

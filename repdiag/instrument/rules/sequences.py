@@ -1,13 +1,15 @@
-"""A user's texts or lists of tokens, as tuples of words."""
+"""A user's texts or lists of tokens as tuples of words, and a user's model as a function of those."""
 
-from collections.abc import Iterable, Iterator, Mapping, Set, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set, Sized
 from typing import Any, Literal
 
 from repdiag.core.errors import InputError
+from repdiag.core.progress import counted
 
 Words = tuple[str, ...]
 Pairs = dict[Words, Words]  # each input's answer
 Form = Literal["text", "tokens", "ids"]
+Predict = Callable[[list[Any]], Iterable[Any]]
 
 MOST_PAIRS = 500_000
 MOST_TOKENS = 1024  # in one input or answer
@@ -83,3 +85,40 @@ def distinct_pairs(inputs: list[Words], outputs: list[Words]) -> Pairs:
 def stretches(words: tuple, length: int) -> Iterator[tuple]:
     """Every run of `length` neighbours."""
     return zip(*(words[start:] for start in range(length)), strict=False)
+
+
+class Model:
+    """A user's `predict`, asked in batches and never twice. `replies` has every answer so far."""
+
+    def __init__(self, predict: Predict, input_form: Form, output_form: Form, batch_size: int) -> None:
+        self._predict, self._batch_size = predict, batch_size
+        self._input_form, self._output_form = input_form, output_form
+        self.replies: dict[Words, Words] = {}
+
+    def ask(self, questions: Iterable[Words]) -> None:
+        """Questions of like length go together, so that a batch needs little padding."""
+        new = [question for question in dict.fromkeys(questions) if question not in self.replies]
+        new.sort(key=len)
+        for start in counted(range(0, len(new), self._batch_size)):
+            batch = new[start : start + self._batch_size]
+            self.replies.update(zip(batch, self._replies(batch), strict=True))
+
+    def _replies(self, batch: list[Words]) -> list[Words]:
+        inputs = [in_form(question, self._input_form) for question in batch]
+        about = f"{len(inputs)} inputs, of which the first is {inputs[0]!r:.80}"
+        try:
+            returned = self._predict(inputs)
+            returned = list(returned) if isinstance(returned, Iterator) else returned
+        except Exception as error:
+            raise InputError(f"predict raised {type(error).__name__} on {about}: {error}") from error
+        replies = as_rows(returned, "What predict returns")
+        if len(replies) != len(batch):
+            raise InputError(f"predict returned {len(replies)} answers for {about}. Give one for each.")
+        answers = [as_words(reply, "Each answer of predict") for reply in replies]
+        for reply, answer in zip(replies, answers, strict=True):
+            if answer and form_of(reply) != self._output_form:
+                raise InputError(
+                    f"predict returned {form_of(reply)}, such as {reply!r:.60}, but the training answers "
+                    f"are {self._output_form}. Return answers as they were written for find_rules."
+                )
+        return answers

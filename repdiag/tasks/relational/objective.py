@@ -32,7 +32,7 @@ def splitter_stage(config: Config, split: PairSplit, pipeline: Pipeline, judge: 
     rewarded = [statement for pair, statement in true.items() if pair not in hidden]
     holds = torch.zeros([10] * seen.shape[1])
     holds[tuple(zip(*rewarded, strict=True))] = 1
-    holds = holds.flatten(1).to(device)
+    holds = holds.flatten(1).to(device)  # for each first symbol, which of the others make a true statement
 
     def draw(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Some of the statements, and the codes of their pairs."""
@@ -47,7 +47,7 @@ def splitter_stage(config: Config, split: PairSplit, pipeline: Pipeline, judge: 
         logits = pipeline.display.logits(judge, pipeline(codes, class_scale)).float()
         first, *others = logits.softmax(dim=-1).unbind(1)
         entropy, probability = F.cross_entropy(logits.flatten(0, 1), wanted.flatten()), first @ holds
-        for symbol in others:
+        for symbol in others:  # sum each one out in turn
             probability = (probability.unflatten(1, (10, -1)) * symbol[..., None]).sum(dim=1)
         return entropy, probability.mean()
 
@@ -69,9 +69,8 @@ def splitter_stage(config: Config, split: PairSplit, pipeline: Pipeline, judge: 
         terms, total = {"digit_loss": entropy, "relation_probability": probability}, entropy - probability
         if config.he_reg > 0:  # drawn last, so that the batch above is the same at every weight
             _, codes = draw(unlabelled, _REGULARIZER_ROWS)
-            with capture(pipeline, [REGULARIZED_SITE], detach=False) as recorded:
-                pipeline.splitter(codes)
-            terms["he_loss"] = he_loss(list(codes.unbind(1)), recorded[REGULARIZED_SITE])
+            classes = pipeline.splitter(codes)[..., :CLASS_WIDTH].flatten(1)  # the code at REGULARIZED_SITE
+            terms["he_loss"] = he_loss(list(codes.unbind(1)), classes)
             total = total + config.he_reg * terms["he_loss"]
         if config.recombine > 0:
             terms["recombination_loss"] = recombined(step)
