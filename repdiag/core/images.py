@@ -52,7 +52,7 @@ def open_image(file: Path, side: int | None = None) -> Image.Image:
     """
     formats = [name for name in _FORMATS if name in Image.registered_extensions().values()]
     try:
-        with _without_pillows_limit(), Image.open(file, formats=formats) as image:
+        with without_pillows_limit(), Image.open(file, formats=formats) as image:
             if side is not None:
                 image.draft(None, (side, side))
             elif image.width * image.height > _MOST_PIXELS:
@@ -60,7 +60,8 @@ def open_image(file: Path, side: int | None = None) -> Image.Image:
             if image.width * image.height > _MOST_PIXELS:
                 raise ValueError(f"it has over {_MOST_PIXELS // 10**6} megapixels")
             ImageOps.exif_transpose(image, in_place=True)
-            return _in_bytes(image).convert("RGBA" if image.has_transparency_data else "RGB")
+            mode = "RGBA" if image.has_transparency_data else "RGB"
+            return image if image.mode == mode else _in_bytes(image).convert(mode)
     except Image.UnidentifiedImageError as error:
         raise ValueError("it is not a known kind of image, such as PNG or JPEG") from error
     except (OSError, SyntaxError, EOFError) as error:
@@ -85,8 +86,11 @@ def blends_into(image: Image.Image, colour: str) -> bool:
 
 
 @contextlib.contextmanager
-def _without_pillows_limit() -> Iterator[None]:
-    """It would refuse a large JPEG before that can be asked for a smaller size."""
+def without_pillows_limit() -> Iterator[None]:
+    """It would refuse a large JPEG before that can be asked for a smaller size.
+
+    The limit is global, so whoever opens images in several threads must hold this around them all.
+    """
     limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
     try:
         yield

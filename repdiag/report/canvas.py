@@ -4,10 +4,8 @@ import contextlib
 import io
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import matplotlib as mpl
-import seaborn as sns
+import matplotlib.style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -50,9 +48,7 @@ class Canvas:
         rows = math.ceil(len(labels) / columns)
         self.figure.set_figheight(self.figure.get_figheight() + rows * (0.04 + LINE * most_lines(labels)))
         spacing = {"handletextpad": 0.3, "columnspacing": 1.2}
-        self.figure.legend(
-            handles, labels, loc="outside lower center", ncols=columns, frameon=False, **spacing
-        )
+        self.figure.legend(handles, labels, loc="outside lower center", ncols=columns, **spacing)
 
     def picture(self, name: str, caption: str) -> Picture:
         """The finished figure, as a block of a report."""
@@ -82,14 +78,15 @@ def canvas(width: float = WIDE, height: float = 3.4) -> Iterator[Canvas]:
 
 
 def _report_style() -> contextlib.AbstractContextManager[None]:
-    style: dict[Any, Any] = {
-        **sns.axes_style("whitegrid"),
-        **sns.plotting_context("paper", font_scale=1.1),
+    style = {
         "axes.prop_cycle": cycler(color=COLOURS),
+        "axes.titlesize": "medium",
         "font.sans-serif": [FONT],
         "grid.color": "#e6e6e6",
         "image.cmap": "viridis",
+        "legend.fontsize": 9.5,
+        "lines.linewidth": 1.2,
+        "lines.markersize": 4.8,
         "pdf.fonttype": 42,  # TrueType. Many publishers refuse the default, Type 3.
-        "text.usetex": False,
     }
-    return mpl.rc_context(style)
+    return matplotlib.style.context(["seaborn-v0_8-whitegrid", style], after_reset=True)

@@ -16,10 +16,10 @@ MISSING = "–"
 class Interval:
     """A cell that holds an interval: its two ends, or None where there is none."""
 
-    ends: Sequence[float] | None
+    ci: Sequence[float] | None
 
     def __str__(self) -> str:
-        return show_interval(self.ends)
+        return show_interval(self.ci)
 
 
 @dataclass(frozen=True)

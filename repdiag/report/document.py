@@ -3,34 +3,17 @@
 Every string is text. Each writer escapes it, so nothing that a user named becomes markup.
 """
 
-import base64
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jinja2
+from markupsafe import Markup
 
 from repdiag.core.files import write_file
-from repdiag.report import html_layout
-from repdiag.report.cells import show, show_interval
-
-__all__ = [
-    "SIGNATURE",
-    "Block",
-    "Bullets",
-    "Command",
-    "Document",
-    "Paragraph",
-    "Picture",
-    "Section",
-    "Tabular",
-    "show",
-    "show_interval",
-    "write_html",
-    "write_markdown",
-]
+from repdiag.report.cells import show as show
+from repdiag.report.html_layout import render
 
 SIGNATURE = "<!-- Written by repdiag, which replaces this file when it makes the report again. -->"
 VERDICT, CONTENTS = "Verdict", "Contents"
@@ -59,6 +42,14 @@ class Command:
 
 
 @dataclass(frozen=True)
+class Link:
+    """A link to a file beside the report."""
+
+    text: str
+    file: str
+
+
+@dataclass(frozen=True)
 class Tabular:
     """A table: rows with the same keys, whose values are text, numbers or the cells of `cells.py`."""
 
@@ -74,9 +65,10 @@ class Picture:
     png: bytes
     caption: str
     pdf: Callable[[], bytes] | None = None  # draws it again as vectors, which only an export needs
+    markup: Markup | None = None  # what a web page shows in place of the PNG
 
 
-Block = Paragraph | Bullets | Command | Tabular | Picture
+Block = Paragraph | Bullets | Command | Link | Tabular | Picture
 
 
 @dataclass(frozen=True)
@@ -96,7 +88,7 @@ class Document:
     sections: Sequence[Section]
     question: str = ""  # what the report answers
     warnings: Sequence[str] = ()  # reasons to doubt the verdict
-    evidence: Sequence[Block] = ()  # the figure that the verdict rests on
+    evidence: Sequence[Block] = ()  # the figure that the verdict rests on, and what follows from it
 
     def shown_sections(self) -> list[Section]:
         """The sections that have something to show, without their empty lists and tables."""
@@ -131,21 +123,14 @@ def _not_empty(blocks: Iterable[Block]) -> list[Block]:
     return kept
 
 
-def write_html(document: Document, path: Path) -> None:
-    """Write one file, which holds its figures and runs no script."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("repdiag.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {
-        "show": show,
-        "kind": lambda block: type(block).__name__,
-        "base64": lambda content: base64.b64encode(content).decode(),
-        "whole_numbers": html_layout.whole_numbers,
-        "cell_kind": html_layout.cell_kind,
-        "least_width": html_layout.least_width,
-    }
+def as_html(document: Document) -> str:
+    """One page, which holds its figures and runs no script."""
     sections = list(zip(document.anchors(), document.shown_sections(), strict=True))
-    write_file(path, environment.get_template("report.html").render(document=document, sections=sections))
+    return render("report.html", document=document, evidence=_not_empty(document.evidence), sections=sections)
+
+
+def write_html(document: Document, path: Path) -> None:
+    write_file(path, as_html(document))
 
 
 def write_markdown(document: Document, path: Path) -> None:
@@ -174,6 +159,8 @@ def _markdown(block: Block, folder: Path) -> str:
         case Command(text):
             fence = "```" + "`" * text.count("`")
             return f"{fence}\n{text}\n{fence}"
+        case Link(text, file):
+            return f"[{_escape(text)}]({file})"
         case Tabular(rows, caption):
             columns = list(rows[0])
             lines = [_markdown_row(columns), "|" + "---|" * len(columns)]

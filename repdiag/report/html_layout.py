@@ -1,14 +1,17 @@
-"""What the HTML page must know of its text, so that no number is cut or out of sight on any screen.
+"""The HTML templates, and what they must know of a text so that no number is cut or out of sight.
 
 A table is never scrolled. Where the screen is narrower than the table can be, each row becomes a card.
 Widths are in CSS's `ch`, the width of a digit.
 """
 
+import base64
+import functools
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jinja2
 from markupsafe import Markup, escape
 
 from repdiag.report.cells import show
@@ -18,6 +21,21 @@ _LONGEST_SHORT_CELL = 32
 _TEXT_COLUMN = 18  # the least width of a column of long text; the template has the same
 _PADDING = 2
 _EXPONENT = re.compile(r"-?\d[\d.]*e[-+]\d+")
+
+
+def render(template: str, **values: Any) -> Markup:
+    """A file of templates/, filled in. Every text among `values` is escaped."""
+    return Markup(_environment().get_template(template).render(values))
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("repdiag.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {item.__name__: item for item in (show, whole_numbers, cell_kind, least_width)}
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return environment
 
 
 def whole_numbers(text: object) -> Markup:

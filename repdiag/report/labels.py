@@ -5,7 +5,8 @@ import itertools
 import re
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 
 from matplotlib import font_manager
 
@@ -24,22 +25,43 @@ def label(text: object, width: int = 28, lines: int = 2) -> str:
 
 def distinct_labels(texts: Iterable[object], width: int = 28, lines: int = 2) -> list[str]:
     """A label for each text. Texts that would be shortened alike show the stretch where they differ."""
-    names = [str(text) for text in texts]
-    labels = [label(name, width, lines) for name in names]
-    distinct = []
-    for name, shortened in zip(names, labels, strict=True):
-        alike = {other for other, its_label in zip(names, labels, strict=True) if its_label == shortened}
-        shared = shared_start(list(alike))
-        if len(alike) > 1 and shared > _CONTEXT:
-            shortened = label(f"…{name[shared - _CONTEXT :]}", width, lines)
-        distinct.append(shortened)
-    return distinct
+    return told_apart(list(map(str, texts)), lambda name: label(name, width, lines))
+
+
+def told_apart(names: Sequence[str], shorten: Callable[[str], str], kept: int = 0) -> list[str]:
+    """Each name shortened. Those that would then be alike first lose the start that they share.
+
+    kept: How much of that start stays, since it tells them from other names.
+    """
+    alike = defaultdict(list)
+    for name in dict.fromkeys(names):
+        alike[shorten(name)].append(name)
+    short: dict[str, str] = {}
+    for text, group in alike.items():
+        start = shared_start(group) - _CONTEXT
+        texts = [text] * len(group)
+        if len(group) > 1 and start > kept + 1:
+            cut = [f"{name[:kept]}…{name[start:]}" for name in group]
+            texts = told_apart(cut, shorten, kept + 1 + 2 * _CONTEXT)
+        short.update(zip(group, texts, strict=True))
+    return [short[name] for name in names]
 
 
 def shared_start(sequences: Sequence[Sequence[str]]) -> int:
     """The number of items, such as characters, that all the sequences start with."""
     agreeing = itertools.takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False))
     return len(list(agreeing))
+
+
+def fitted(names: Sequence[str], length: int) -> list[str]:
+    """Names for a web page, which differ although none is longer than `length`."""
+    return told_apart(names, lambda name: _shortened(name, length))
+
+
+def _shortened(text: str, length: int) -> str:
+    """Text that is too long loses its middle, since names that start alike tend to differ at the end."""
+    head = (length - 1) // 2
+    return text if len(text) <= length else f"{text[:head]}…{text[head + 1 - length :]}"
 
 
 def longest_line(labels: list[str]) -> int:
@@ -74,7 +96,6 @@ def _glyphs() -> frozenset[int]:
 
 
 def _wrapped(text: str, width: int, lines: int) -> str:
-    """Text that is too long loses its middle, since names that start alike tend to differ at the end."""
     if len(text) <= width:
         return text
     # A name such as probe_transfer_shape breaks after its punctuation, which stands in for a space here.
@@ -83,8 +104,5 @@ def _wrapped(text: str, width: int, lines: int) -> str:
     pieces = [piece.replace("\t", "") for piece in pieces]
     if len(pieces) <= lines:
         return "\n".join(pieces)
-    room = width * lines
-    if len(text) > room:
-        head = (room - 1) // 2
-        text = f"{text[:head]}…{text[head + 1 - room :]}"
+    text = _shortened(text, width * lines)
     return "\n".join(text[start : start + width] for start in range(0, len(text), width))

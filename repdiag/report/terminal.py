@@ -3,8 +3,10 @@
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_LINES = 23  # a command may add two, with further files
 _MOST_TABLE_ROWS = 5
@@ -18,9 +20,11 @@ class Brief:
     paragraphs: Sequence[str]
     figures: Sequence[str]  # lines
     next_step: str = ""
+    command: str = ""  # for that step. It is never wrapped, so that it can be copied.
 
     def text(self, last_line: str) -> str:
-        ending = ["", *_wrapped(self.next_step, 4), last_line]
+        command = [f"  {self.command}"] if self.command else []
+        ending = ["", *_wrapped(self.next_step, 4), *command, last_line]
         if self.figures:
             ending = ["", *self.figures, *ending]
         room = _MOST_LINES - len(ending) - 1
@@ -34,7 +38,7 @@ class Brief:
         return "\n".join([*lines, *ending]).strip("\n")
 
 
-def table_lines(table: pd.DataFrame) -> list[str]:
+def table_lines(table: "pd.DataFrame") -> list[str]:
     """The first rows of a table."""
     if table.empty:
         return []

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
 from repdiag.report.terminal import Brief, table_lines
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
 
@@ -43,8 +42,10 @@ class Analysis(Result):
     warnings: tuple[str, ...] = ()
     _brief: Brief | None = None  # what to print, if not the first sentences and rows
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> "pd.DataFrame":
         """The headline figures: a row for each measure of a run, or for each regression of a study."""
+        import pandas as pd  # here, since a report that is current is returned without it
+
         return pd.DataFrame(list(self.rows))
 
     def _draw(self, ax: "Axes") -> None:

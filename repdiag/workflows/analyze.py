@@ -1,5 +1,9 @@
-"""`analyze`: from a run, a folder of runs or a file of codes to a report."""
+"""`analyze`: from a run, a folder of runs or a file of codes to a report.
 
+What measures and draws is imported only when it is needed, so a report that is current comes back at once.
+"""
+
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,19 +11,14 @@ from typing import Any
 
 from repdiag.core.errors import InputError, warn
 from repdiag.core.files import read_file
-from repdiag.report.document import write_html
-from repdiag.report.export import export_document, export_folder
-from repdiag.report.run.brief import run_brief, steps_sentence
-from repdiag.report.run.page import run_document
-from repdiag.runs.evaluation import Evaluation, Measure, Plan
+from repdiag.report.terminal import Brief
 from repdiag.runs.locks import exclusive
 from repdiag.runs.manifest import REPORT, SUMMARY, is_run
 from repdiag.runs.reader import Run
-from repdiag.runs.writer import write_codes_run
 from repdiag.workflows.analysis import Analysis
-from repdiag.workflows.measure.engine import Engine
-from repdiag.workflows.measure.evaluation import evaluate_answers
-from repdiag.workflows.measure.summary import summarize
+from repdiag.workflows.report_stamp import read_stamp, write_stamped
+
+EXPLORER = "explorer.html"  # a report links to a file of this name beside it
 
 
 def analyze(
@@ -30,7 +29,7 @@ def analyze(
     all_steps: bool = False,
     export: str | os.PathLike[str] | None = None,
 ) -> Analysis:
-    """Measure what is at `path`, and write report.html.
+    """Measure what is at `path`, and write report.html. A run's report that is current is left as it is.
 
     Args:
         path: A run or its folder, which gains summary.json; a folder of runs, which gains runs.csv and the
@@ -61,14 +60,14 @@ def analyze(
         raise InputError(f"{source} does not exist. Give a run folder, a folder of runs or a file of codes.")
     if analysis is not None and (source.is_file() or is_run(source)):
         raise InputError(f"analysis is for a folder of runs, and {source} is a single one. Leave it out.")
-    exports = export_folder(export)
+    exports = _export_folder(export)
     if source.is_file():
         run = _run_from_file(source, target or source.with_name(f"{source.stem}-analysis"))
         return _analyze_run(run, run.path, all_steps, exports)
     if is_run(source):
         return _analyze_run(Run(source), target or source, all_steps, exports)
 
-    from repdiag.workflows.study.publish import analyze_folder  # one run's report need not wait for it
+    from repdiag.workflows.study.publish import analyze_folder
 
     return analyze_folder(source, target, analysis, all_steps=all_steps, export=exports)
 
@@ -77,20 +76,33 @@ def _analyze_run(run: Run, out: Path, all_steps: bool, export: Path | None) -> A
     if out.resolve() != run.path.resolve():
         _require_free(out)
     with exclusive(out):
-        summary = summarize(run, full=True, out=out, all_steps=all_steps)
-        document = run_document(run, summary)
-        write_html(document, out / REPORT)
-        if export is not None:
-            export_document(document, export)
-    sentences = [*document.opening, *document.warnings]
-    brief = run_brief(run, summary)
-    if len(summary.steps) < len(run.steps):
-        sentences.append(steps_sentence(run, summary))
-    rows = tuple(
-        {"measure": name, "value": value} for name, value in (summary.outcomes | summary.diagnostics).items()
-    )
-    warnings = warn(summary.headline_warnings())
-    return Analysis(out / REPORT, summary.to_json(), tuple(sentences), rows, warnings, brief)
+        options: dict[str, Any] = {
+            "all_steps": all_steps,
+            "explorer": EXPLORER if (out / EXPLORER).is_file() else None,
+        }
+        said = None if export else read_stamp(run, out, options)
+        if said is None:
+            from repdiag.workflows.run_report import make_report
+
+            page, said = make_report(run, out, export, **options)
+            write_stamped(page, said, run, out, options)
+        summary = json.loads(read_file(out / SUMMARY))
+    figures = summary["outcomes"] | summary["diagnostics"]
+    rows = tuple({"measure": name, "value": value} for name, value in figures.items())
+    sentences, warnings = tuple(said["sentences"]), warn(said["warnings"])
+    return Analysis(out / REPORT, summary, sentences, rows, warnings, Brief(**said["brief"]))
+
+
+def _export_folder(export: object) -> Path | None:
+    """The `export` argument as a path, checked before any long work."""
+    if export is None:
+        return None
+    if not isinstance(export, str | os.PathLike):
+        raise InputError(f"export must be the path of a folder, but is {export!r:.60}.")
+    folder = Path(export).expanduser()
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give a folder for the exported figures and tables.")
+    return folder
 
 
 def _require_free(folder: Path) -> None:
@@ -108,6 +120,10 @@ def _require_free(folder: Path) -> None:
 
 def _run_from_file(file: Path, folder: Path) -> Run:
     from repdiag.runs.codes_file import read_codes_file
+    from repdiag.runs.evaluation import Evaluation, Measure, Plan
+    from repdiag.runs.writer import write_codes_run
+    from repdiag.workflows.measure.engine import Engine
+    from repdiag.workflows.measure.evaluation import evaluate_answers
 
     codes = read_codes_file(file)
     plan = Plan(he=Measure(composition="whole", site=codes.sites[-1]))

@@ -18,25 +18,31 @@ from repdiag.core.codes import Codes
 from repdiag.core.columns import column_names
 from repdiag.core.errors import InputError, collecting, require_choice, require_count
 from repdiag.core.files import write_file
+from repdiag.core.progress import counted, working
 from repdiag.diagnostics.heldout import with_correctness
-from repdiag.report.explorer.inputs import previews, shortened
-from repdiag.report.explorer.scene import Scene, View, answers_of, choose_rows
+from repdiag.report.explorer.inputs import previews
+from repdiag.report.explorer.scene import HELD_OUT, UNUSED, Scene, View, choose_rows
 from repdiag.report.projection import project
 from repdiag.runs.answers import answers_record, row_answers
-from repdiag.runs.evaluation import Answers
+from repdiag.runs.evaluation import Answers, Evaluation
 from repdiag.workflows.diagnosis import COMPOSITION, TRAINED, UNTRAINED, Diagnosis
 from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.measure.engine import Engine
 
 _KINDS = {"he": "Homomorphism Error (HE)", "he_transfer": "Transfer HE"}
 _DRAWN_BY_THE_TRAINED_MODEL = "At every step, a row's image is what the trained model draws for it."
+_RECORDED = (
+    "These rows are a sample of the inputs that the report scores, so their counts differ from its own."
+)
+# The columns of `to_frame` for the fields of Answers
+_ANSWERS = {"true": "truth", "model": "answer"}
 
 
 class Explorer:
     """The page that `explore` makes. A notebook shows it, and `save` writes it as one file.
 
     Attributes:
-        notes: What the page says under the plot, such as that it shows a sample.
+        notes: What the page says above the plot, such as that it shows a sample.
 
     Example:
         >>> import numpy as np
@@ -77,22 +83,13 @@ class Explorer:
             operator's row error. Then those of `truth`, `answer`, `correct`, `adapted`, `adapted_correct`
             and `broken`, the rule that a generated answer broke, that are known.
         """
-        scene, answers = self._scene, self._scene.answers
-        answer_columns = {
-            "truth": pd.array(answers.true, "string"),
-            "answer": pd.array(answers.model, "string"),
-            "correct": pd.array(answers.correct, "boolean"),
-            "adapted": pd.array(answers.adapted, "string"),
-            "adapted_correct": pd.array(answers.adapted_correct, "boolean"),
-            "broken": pd.array(answers.broken, "string"),
-        }
-        known = {name: values for name, values in answer_columns.items() if len(values)}
-        frames = []
+        scene, frames = self._scene, []
+        rows = scene.rows[["row"]].assign(heldout=scene.rows["status"] == HELD_OUT)
         for site, views in scene.views.items():
             for step, view in sorted(views.items()):
-                place = {"site": site, "step": step, "row": scene.rows, "heldout": scene.heldout}
                 point = {"x": view.points[:, 0], "y": view.points[:, 1], "error": view.errors}
-                frames.append(pd.DataFrame(place | point | known).sort_values("row"))
+                frame = pd.DataFrame({"site": site, "step": step, **rows, **point, **scene.answers})
+                frames.append(frame.sort_values("row"))
         return pd.concat(frames, ignore_index=True)
 
     def _repr_html_(self) -> str:
@@ -116,9 +113,9 @@ class _Source:
     steps: dict[int, str]  # what to call each
     composition: str
     engine: Engine
-    headline: str | None  # the site to show first
+    evaluation: Callable[[], Evaluation]  # for the answers, and what was trained on
     inputs: Callable[[], Any]  # gives None if there are none
-    answers: Callable[[], Answers | None]  # likewise
+    notes: tuple[str, ...] = ()
     about_inputs: tuple[str, ...] = ()
 
     def codes(self, step: int) -> Codes:
@@ -179,32 +176,28 @@ def explore(
     chosen_steps = _chosen("steps", steps, list(opened.steps))
     last = opened.codes(chosen_steps[-1])
     chosen_sites = _chosen("sites", sites, list(last.sites))
-    all_answers = _answers(opened, last, answers=answers, truth=truth, correct=correct, adapted=adapted)
-
     rows = choose_rows(last.heldout, max_rows)
-    with torch.random.fork_rng(devices=[]):  # a data set's transforms may draw random numbers
-        texts, images, notes = _previews(opened, inputs, len(last), rows)
+    evaluation = opened.evaluation()
+    given = {"answers": answers, "truth": truth, "correct": correct, "adapted": adapted}
+    answer_table = _answer_table(_answers(evaluation.answers or Answers(), last, given), rows)
+
+    with working("explore"), torch.random.fork_rng(devices=[]):  # a data set may draw random numbers
+        shown, notes = _previews(opened, inputs, len(last), rows)
+        views = _views(opened, last, chosen_sites, chosen_steps, rows)
     if len(rows) < len(last):
         notes = (_sample_note(last, rows), *notes)
-    has_answers = all_answers.model or all_answers.adapted
-    has_marks = all_answers.correct or all_answers.adapted_correct
-    if has_answers and not has_marks:
+    if {"answer", "adapted"} & set(answer_table) and not {"correct", "adapted_correct"} & set(answer_table):
         notes += ("No row is marked right or wrong. Pass the true answers as truth, or pass correct.",)
-
+    headline = opened.engine.plan.he.site
     scene = Scene(
         title=opened.title,
-        notes=notes,
-        rows=rows,
-        heldout=last.heldout[rows],
-        groups=last.groups[rows].reshape(len(rows), -1),
-        combinations=_combinations(last, rows),
+        notes=opened.notes + notes,
+        rows=_row_table(last, rows, evaluation).assign(**shown),
+        answers=answer_table,
         labels={name: values[rows] for name, values in _labels(last).items()},
-        answers=answers_of(all_answers, rows),
-        texts=texts,
-        images=images,
         steps={step: opened.steps[step] for step in chosen_steps},
-        views=_views(opened, last, chosen_sites, chosen_steps, rows),
-        first_site=str(opened.headline) if opened.headline in chosen_sites else chosen_sites[-1],
+        views=views,
+        first_site=headline if headline in chosen_sites else chosen_sites[-1],
     )
     return Explorer(scene)
 
@@ -222,15 +215,12 @@ def _open(source: object, composition: str | None) -> _Source:
     )
 
 
-def _answers(source: _Source, codes: Codes, **given: Any) -> Answers:
+def _answers(stored: Answers, codes: Codes, given: dict[str, Any]) -> Answers:
     """The user's answers in place of the stored ones. Adapted answers alone are added to those."""
     given = {name: value for name, value in given.items() if value is not None}
-    stored = Answers()
-    if given.keys() <= {"adapted"}:
-        stored = source.answers() or stored
     if not given:
         return stored
-    adds_to_stored = bool(stored.model or stored.correct)
+    adds_to_stored = given.keys() == {"adapted"} and bool(stored.model or stored.correct)
     if "truth" not in given:
         labels, answered = _labels(codes), column_names(given.get("answers", given.get("adapted")))
         if answered and labels.keys() >= set(answered):
@@ -243,6 +233,29 @@ def _answers(source: _Source, codes: Codes, **given: Any) -> Answers:
     return own
 
 
+def _answer_table(answers: Answers, rows: np.ndarray) -> pd.DataFrame:
+    columns = {}
+    for field, entries in vars(answers).items():
+        if entries:
+            kind = "boolean" if field.endswith("correct") else "string"
+            columns[_ANSWERS.get(field, field)] = pd.array(entries, kind)[rows]
+    return pd.DataFrame(columns, index=range(len(rows)))
+
+
+def _row_table(codes: Codes, rows: np.ndarray, evaluation: Evaluation) -> pd.DataFrame:
+    """Each row's number, its side of the split, and its combination: "colour = red, shape = cube"."""
+    names = codes.part_names if codes.groups.ndim == 2 else ("combination",)
+    unused = {tuple(map(str, item.ids)) for item in evaluation.combinations if item.status == "unused"}
+    table = []
+    for row, ids in zip(rows, codes.groups[rows].reshape(len(rows), -1).astype(str).tolist(), strict=True):
+        status = HELD_OUT if codes.heldout[row] else "not held out"
+        if unused and status != HELD_OUT:
+            status = UNUSED if tuple(ids) in unused else "trained on"
+        words = ", ".join(f"{name} = {value}" for name, value in zip(names, ids, strict=True))
+        table.append({"row": row, "status": status, "ids": ", ".join(ids), "combination": words})
+    return pd.DataFrame(table)
+
+
 def _views(
     source: _Source, last: Codes, sites: list[str], steps: list[int], rows: np.ndarray
 ) -> dict[str, dict[int, View]]:
@@ -253,7 +266,7 @@ def _views(
         codes = last if step == steps[-1] else source.codes(step)
         if not np.array_equal(codes.groups, last.groups) or not set(sites) <= set(codes.sites):
             raise InputError(f"Step {step} has other rows or sites than the last. Leave it out with steps.")
-        for site in sites:
+        for site in counted(sites):
             points, variance = project(codes.whole[site][rows], ~codes.heldout[rows], later_points.get(site))
             errors, caption = _errors(source, codes, site, step)
             views[site][step] = View(points, variance, errors[rows], caption)
@@ -273,13 +286,11 @@ def _from_diagnosis(diagnosis: Diagnosis) -> _Source:
     if diagnosis.untrained_codes is not None:
         steps = {UNTRAINED: "untrained", **steps}
 
-    def answers() -> Answers:
+    def evaluation() -> Evaluation:
         with collecting():
-            return answers_record(with_correctness(diagnosis.codes), diagnosis.forecast)
+            return Evaluation(answers=answers_record(with_correctness(diagnosis.codes), diagnosis.forecast))
 
-    return _Source(
-        "Latents", steps, COMPOSITION, diagnosis._engine(), None, lambda: diagnosis._inputs, answers
-    )
+    return _Source("Latents", steps, COMPOSITION, diagnosis._engine(), evaluation, lambda: diagnosis._inputs)
 
 
 def _from_run(run: LoadedRun, composition: str | None) -> _Source:
@@ -299,10 +310,10 @@ def _from_run(run: LoadedRun, composition: str | None) -> _Source:
         steps={step: f"{step} (untrained)" if untrained else str(step) for step, untrained in snapshots},
         composition=name,
         engine=Engine(lambda _, step: run.codes(step, composition=name), run.plan),
-        headline=run.plan.he.site,
+        evaluation=run.evaluation if name == run.plan.he.composition else Evaluation,
         inputs=inputs,
+        notes=(_RECORDED,) if run.built_in else (),
         about_inputs=(_DRAWN_BY_THE_TRAINED_MODEL,) if draws else (),
-        answers=lambda: run.evaluation().answers if name == run.plan.he.composition else None,
     )
 
 
@@ -335,27 +346,25 @@ def _errors(source: _Source, codes: Codes, site: str, step: int) -> tuple[np.nda
 
 def _previews(
     source: _Source, inputs: Any, count: int, rows: np.ndarray
-) -> tuple[list[str], list[str], tuple[str, ...]]:
-    """Texts, images, and what to say of them. Only inputs that the user asked to see can be an error."""
+) -> tuple[dict[str, list[str]], tuple[str, ...]]:
+    """The texts or images, and what to say of them. Only inputs that the user gave can be an error."""
     notes: tuple[str, ...] = ()
     if inputs is not None:
-        texts, images = previews(inputs, count, rows, stated=True)
+        shown = previews(inputs, count, rows, stated=True)
     else:
-        none = "There is no text or image to show for a row. Pass them as inputs."
         try:
-            own_inputs = source.inputs()
+            inputs = source.inputs()
+            shown, notes = previews(inputs, count, rows, stated=False), source.about_inputs
         except InputError as error:
-            return [], [], (f"{none} {error!s}",)
-        try:
-            texts, images = previews(own_inputs, count, rows, stated=False)
-        except InputError:
-            return [], [], (none,)
-        notes = source.about_inputs
-    if not all(images):
+            why = (
+                f" {error}" if inputs is None and source.notes else ""
+            )  # a built-in task's could not be made
+            return {}, (f"There is no text or image to show for a row. Pass them as inputs.{why}",)
+    if not all(images := shown.get("image", ())):
         notes += (
             f"To keep the file small, a random {sum(map(bool, images)):,} of these rows have an image.",
         )
-    return texts, images, notes
+    return shown, notes
 
 
 def _labels(codes: Codes) -> dict[str, np.ndarray]:
@@ -364,13 +373,3 @@ def _labels(codes: Codes) -> dict[str, np.ndarray]:
     if codes.depth is not None:
         ids["depth"] = codes.depth
     return codes.labels | {name: values for name, values in ids.items() if name not in codes.labels}
-
-
-def _combinations(codes: Codes, rows: np.ndarray) -> list[str]:
-    """Each row's combination in words: "colour = red, shape = cube"."""
-    names = codes.part_names if codes.groups.ndim == 2 else ("combination",)
-    texts = []
-    for ids in codes.groups[rows].reshape(len(rows), -1).tolist():
-        parts = [f"{name} = {shortened(str(value), 80)}" for name, value in zip(names, ids, strict=True)]
-        texts.append(", ".join(parts))
-    return texts

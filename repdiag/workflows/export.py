@@ -11,15 +11,10 @@ from repdiag.core.files import read_file, remove_temporaries, write_files, writi
 
 def export(task: str, out: str | Path, *, split: str | None = None, seed: int = 0) -> dict[Path, int]:
     """The files written, each with its number of lines. A file with other content is never replaced."""
-    exporters = {}
-    for name in tasks.TASKS:
-        module = f"{tasks.__name__}.{name}.export"
-        if importlib.util.find_spec(module):
-            exporters[name] = module
+    exporters = [name for name in tasks.TASKS if importlib.util.find_spec(f"repdiag.tasks.{name}.export")]
     require_choice("task", task, exporters)
-
     folder = Path(out).expanduser()
-    files = importlib.import_module(exporters[task]).files(split, seed)
+    files = importlib.import_module(f"repdiag.tasks.{task}.export").files(split, seed)
     texts = {folder / name: text for name, text in files.items()}
     with writing_to(folder):
         for path, text in texts.items():

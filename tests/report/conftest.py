@@ -15,6 +15,8 @@ from playwright.sync_api import sync_playwright
 from repdiag import Codes, load
 from repdiag.core.errors import collecting
 from repdiag.report.run.page import run_document
+from repdiag.report.run.results import Results
+from repdiag.report.run.verdict import Verdict
 from repdiag.runs.answers import row_answers
 from repdiag.runs.evaluation import Evaluation, Heatmap, Measure, Plan, Table
 from repdiag.runs.forecasts import estimate_evaluation
@@ -147,4 +149,5 @@ def awkward_report(awkward_run):
         summary = summarize(awkward_run, full=True)
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="error", category=UserWarning):
         patch.setattr(FigureCanvasAgg, "print_to_buffer", lambda c: figures.append(c.figure) or render(c))
-        return run_document(awkward_run, summary), figures
+        verdict = Verdict(Results(awkward_run, summary, awkward_run.evaluation()), str)
+        return run_document(verdict), figures

@@ -16,8 +16,8 @@ import pytest
 from repdiag import InputError, analyze
 from repdiag.cli.main import main
 from repdiag.report.cells import Estimate, Interval, RSquared
-from repdiag.report.document import Document, Section, Tabular
-from repdiag.report.export import export_document, export_folder, latex
+from repdiag.report.document import Document, Section, Tabular, as_html
+from repdiag.report.export import export_document, latex
 from repdiag.report.export.spreadsheet import as_csv
 
 
@@ -58,10 +58,12 @@ def test_every_figure_is_vectors_and_every_table_has_its_numbers_in_full(
 ):
     index = pd.read_csv(exported / "repdiag-index.csv")
     assert {*index["file"], "repdiag-index.csv"} == {path.name for path in exported.iterdir()}
-    assert index["file"].str.endswith(".pdf").sum() == len(awkward_report[1])
-    figure = (exported / "he-by-site.pdf").read_bytes()
-    assert b"/FontFile2" in figure
-    assert b"/Subtype /Image" not in figure
+    page = as_html(awkward_report[0])
+    assert index["file"].str.endswith(".pdf").sum() == page.count('class="zoom"') + page.count(
+        'class="tiles"'
+    )
+    assert b"/Subtype /Image" not in (exported / "he-by-site.pdf").read_bytes()
+    assert b"/FontFile2" in (exported / "a-map.pdf").read_bytes()
 
     he = next(record for record in awkward_run.summary["records"] if record["kind"] == "he")
     row = pd.read_csv(exported / "table-homomorphism-error.csv").set_index("site").loc[he["site"]]
@@ -85,12 +87,13 @@ def test_the_latex_compiles_and_prints_users_text(exported, typeset, tmp_path):
 
 def test_every_character_that_the_latex_maps_compiles_and_ascii_prints_as_typed(typeset, tmp_path):
     typed = ["[a]", "*b", "c--d", "<e>|f", '"g"', "#h~i^j", r"\end{tabular}", "k\\\\l", "^^5c"]
-    others = [" ".join(latex._COMMANDS), " ".join(map(chr, range(0xA0, 0x180))), "a\n\nb\x00\u200d"]
+    built_in = " ".join(filter(latex._BUILT_IN.fullmatch, map(chr, range(0x3000))))
+    others = [built_in, " ".join(map(chr, range(0xA0, 0x180))), "Ж ≈ ✓", "a\n\nb\x00\u200d"]
     rows = [{"text": text} for text in typed + others]
     export_document(Document("", [], [Section("s", [Tabular(rows)])]), tmp_path)
     lines = typeset(tmp_path / "repdiag-all.tex").replace("˜", "~").replace("ˆ", "^").replace(" ", "").split()
     assert lines[2 : 2 + len(typed)] == typed
-    assert r"a\_b" in latex.tabular([{"a_b": 1}])
+    assert r"a{\_}b" in latex.tabular([{"a_b": 1}])
 
 
 def test_no_text_is_a_formula_in_a_spreadsheet_and_numbers_stay_numbers():
@@ -118,7 +121,7 @@ def test_an_export_replaces_an_earlier_one_and_nothing_else(tmp_path):
     assert (tmp_path / "table-mine.csv").read_text() == "mine"
     assert (tmp_path / "table-second.csv").exists()
     with pytest.raises(InputError, match="is a file"):
-        export_folder(tmp_path / "table-mine.csv")
+        analyze(tmp_path, export=tmp_path / "table-mine.csv")
 
 
 def test_an_export_that_meets_a_full_disk_changes_nothing(tmp_path, monkeypatch):

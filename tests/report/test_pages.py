@@ -1,11 +1,14 @@
 """Reports with long names, on a phone's screen and a desktop's. The explorer has tests of its own."""
 
+import shutil
 import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
+from playwright.sync_api import expect
 
+import repdiag
 from repdiag.report.document import write_html
 from repdiag.report.labels import distinct_labels, label
 from repdiag.report.study import write_study_report
@@ -40,10 +43,11 @@ def test_no_number_is_cut_and_nothing_overflows(pages, open_tab, out_of_sight, k
     cell = tab.locator("table:has(thead:not(:visible)) td").first
     assert cell.evaluate("cell => getComputedStyle(cell, '::before').content").strip('"') in (
         "name",
+        "part",
         "controls",
     )
 
-    figure = tab.locator("img").first
+    figure = tab.locator(".zoom img").first
     figure.click()
     assert figure.evaluate("image => image.width === image.naturalWidth")
     tab.locator("nav a").last.click()
@@ -86,3 +90,72 @@ def test_names_that_differ_in_the_middle_stay_distinct(awkward_report):
     by_site = awkward_report[1][1].axes[0]
     assert [text.get_text() for text in by_site.get_xticklabels()] == ["0", "1"]
     assert by_site.get_xlabel() == "model.vision_tower.transformer.blocks.*.feed_forward"
+
+
+@pytest.fixture(scope="module")
+def diagnosed(tmp_path_factory):
+    """A diagnosis whose first layer composes. The model is right on three of the 72 rows, and a ring of
+    held-out combinations surrounds (1, 11)."""
+    ids = np.array([(a, b) for a in range(6) for b in range(10, 16)]).repeat(2, axis=0)
+    rng, parts = np.random.default_rng(0), [np.eye(16)[column] for column in ids.T]
+    additive = np.hstack(parts) @ rng.normal(size=(32, 8)) + rng.normal(0, 0.2, (72, 8))
+    whole = {"early": additive, "late": additive + rng.normal(0, 2, (36, 8)).repeat(2, axis=0)}
+    folder, runs = tmp_path_factory.mktemp("diagnosed"), {}
+    for name, heldout in (("all", None), ("ring", np.abs(ids - (1, 11)).sum(axis=1) == 1)):
+        codes = repdiag.Codes(parts, whole, ids, heldout=heldout, part_names=["function", "word"])
+        with warnings.catch_warnings(action="ignore", category=repdiag.RepdiagWarning):
+            runs[name] = repdiag.diagnose(codes, probes=False).save(folder / name, correct=np.arange(72) > 68)
+            repdiag.analyze(runs[name])
+    return {name: run.path / "report.html" for name, run in runs.items()}
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_the_first_screen_has_the_finding_its_size_its_interval_and_a_picture(
+    pages, diagnosed, open_tab, out_of_sight, width
+):
+    said = {
+        pages["run"]: ["25.0% of inputs from held-out", "95% interval 4.6% to 69.9%", "from 25.0% to 75.0%"],
+        diagnosed["all"]: [
+            "3 of 72 (95% interval",
+            "composes at early; it does not compose at late",
+            "are wrong",
+        ],
+    }
+    for page, phrases in said.items():
+        tab = open_tab(page, width)
+        for phrase in phrases:
+            expect(tab.locator(".opening").get_by_text(phrase)).to_be_in_viewport(ratio=1)
+        expect(tab.locator("img").first).to_be_in_viewport(ratio=1)
+        assert out_of_sight(tab) == []
+
+
+def test_a_diagnosis_shows_accuracy_by_part_and_no_worst_among_ties(diagnosed, open_tab):
+    tab = open_tab(diagnosed["all"])
+    expect(tab.get_by_text("34 tie for the lowest accuracy")).to_be_visible()
+    expect(tab.get_by_text("the worst,")).to_have_count(0)
+    expect(tab.get_by_text("What to try next: take the codes from early")).to_be_visible()
+    first_row = tab.locator("#accuracy-by-part ~ figure tbody tr").first.locator("td")
+    expect(first_row).to_have_text(["function", "0", "0", "12", "0 (0 to 0.242)"])
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_outlines_do_not_box_in_the_cell_between_them(diagnosed, open_tab, width):
+    tab = open_tab(diagnosed["ring"], width)
+    table = tab.get_by_label("Accuracy by combination")
+    outlined = table.locator(".tile").evaluate_all(
+        "tiles => tiles.map(tile => getComputedStyle(tile).borderColor !== 'rgba(0, 0, 0, 0)')"
+    )
+    assert np.argwhere(np.reshape(outlined, (6, 6))).tolist() == [[0, 1], [1, 0], [1, 2], [2, 1]]
+    for ring in table.locator(".marked").all():
+        inner, cell = ring.bounding_box(), ring.locator("..").bounding_box()
+        assert inner["width"] < cell["width"] - 2
+        assert inner["height"] < cell["height"] - 2
+
+
+@pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
+def test_a_report_links_to_the_explorer_once_there_is_one(diagnosed, open_tab, tmp_path, blank_figures):
+    folder = shutil.copytree(diagnosed["all"].parent, tmp_path / "all")
+    assert not open_tab(repdiag.analyze(folder).report).get_by_text("Explore the rows").count()
+    explorer = repdiag.explore(folder).save(folder / "explorer.html")
+    link = open_tab(repdiag.analyze(folder).report).get_by_role("link", name="Explore the rows")
+    assert link.evaluate("link => link.href") == explorer.as_uri()

@@ -7,12 +7,15 @@ import pytest
 
 from repdiag import Codes
 from repdiag.core.errors import collecting
-from repdiag.report.document import Picture, Tabular, write_html
+from repdiag.report.document import Picture, Tabular, as_html
 from repdiag.report.run.he_sections import failure_auc_words
 from repdiag.report.run.page import run_document
-from repdiag.report.run.verdict import run_verdict
-from repdiag.runs.evaluation import Evaluation, Measure, Plan, finding
+from repdiag.report.run.results import Results
+from repdiag.report.run.verdict import Verdict
+from repdiag.runs.answers import row_answers
+from repdiag.runs.evaluation import Combination, Evaluation, Measure, Plan, finding
 from repdiag.runs.forecasts import estimate_evaluation
+from repdiag.runs.reader import Run
 from repdiag.runs.summary import Record
 from repdiag.runs.writer import write_codes_run
 from repdiag.workflows.measure.summary import summarize
@@ -41,8 +44,12 @@ def code(noise=0.1, interaction=0.0, parts=PARTS):
     return additive + rng.normal(0, noise, (100, 8)) + rng.normal(0, interaction, (25, 8)).repeat(4, axis=0)
 
 
+def verdict_on(run, summary, evaluation=None):
+    return Verdict(Results(run, summary, evaluation or run.evaluation()), dict)
+
+
 def words(run, summary, evaluation=None):
-    return " ".join(run_verdict(run, evaluation or run.evaluation(), summary))
+    return " ".join(verdict_on(run, summary, evaluation).sentences())
 
 
 @pytest.fixture(scope="module")
@@ -55,50 +62,115 @@ def split(tmp_path_factory):
     return measured(tmp_path_factory.mktemp("split"), code(), heldout=np.arange(100) < 4)
 
 
-def test_the_page_opens_with_accuracy_adaptation_and_warnings_and_then_the_contents(awkward_report, tmp_path):
+def test_the_page_opens_with_accuracy_adaptation_and_warnings_and_then_the_contents(awkward_report):
     document = awkward_report[0]
     accuracy, adaptation = document.opening[:2]
     assert "right on 25.0% of inputs from held-out combinations, and on 100.0% from seen ones" in accuracy
-    assert "are (a_b, green) at 0.0% and (50%, red) at 50.0%." in accuracy
+    assert "1 of 4 (95% interval 4.6% to 69.9%)" in accuracy
     assert "estimates held-out accuracy at 30.0%" in adaptation
     assert "it rises from 25.0% to 75.0%" in adaptation
     assert "90.0%" not in " ".join(document.opening)  # a baseline
     titles = [section.title for section in document.shown_sections()]
     assert titles.index("Baselines of the estimate") > titles.index("Probes")
-    write_html(document, tmp_path / "report.html")
-    page = (tmp_path / "report.html").read_text("utf-8")
-    order = ["Verdict", "use the answers of repdiag.adapt", "Only 4 rows are new.", "Contents", "<img"]
+    page, worst = as_html(document), "are (a_b, green) at 0.0% (0 of 2) and (50%, red) at 50.0% (1 of 2)."
+    order = ["Verdict", "<img", "Only 4 rows are new.", "use the answers of repdiag.adapt", worst, "Contents"]
     assert sorted(order, key=page.index) == order
 
 
-def test_each_control_is_named_with_its_result(tmp_path):
+def test_a_part_that_is_ignored_and_each_control_that_does_as_well_are_named(tmp_path):
     vectors = np.random.default_rng(1).normal(size=(10, 10))
     run, summary = measured(tmp_path, code(parts=PARTS[:1]), untrained=code(noise=2), values=vectors)
-    text, he = words(run, summary), summary.first(kind="he")
-    untrained, without = summary.diagnostics["he_untrained"], he.details["without"]
-    assert (
-        f"untrained ({untrained:.3g}) and without colour ({without['colour']:.3g})." in text.split("beats")[1]
-    )
-    assert f"not clearly better than the control without shape ({without['shape']:.3g})" in text
-    assert "not clearly better than the control with random codes" in text
+    text, without = words(run, summary), summary.first(kind="he").details["without"]
+    assert text.startswith("The model ignores shape at codes.")
+    assert f"not clearly higher without shape ({without['shape']:.3g})" in text
+    assert "not clearly higher with random codes" in text
+    assert "without colour" not in text
 
 
 def test_one_hots_are_not_set_against_random_codes_and_a_run_may_give_its_own_advice(plain):
     text = words(*plain, finding("next_step", text="try another prompt."))
-    assert "HE beats each of these controls: without colour" in text
-    assert "random codes" not in text
+    assert "not clearly higher" not in text
     assert text.endswith("What to try next: try another prompt.")
 
 
-def test_a_high_floor_is_not_taken_for_a_lack_of_composition(tmp_path):
-    run, summary = measured(tmp_path / "noisy", code(noise=2), untrained=code(interaction=0.7))
-    text = words(run, summary)
-    assert f"one combination, is {summary.diagnostics['floor']:.3g}" in text
-    assert "Most of HE is floor" in text
-    assert "no sign" not in text
-    tangled = words(*measured(tmp_path / "tangled", code(interaction=2), untrained=code()))
-    assert "worse than the control with the network untrained" in tangled
-    assert "no sign that training" in tangled
+def test_layers_are_judged_by_the_interaction_and_not_by_the_floor(tmp_path):
+    trained = {"a": code(), "b": code(), "noisy": code(noise=0.6), "tangled": code(interaction=2)}
+    untrained = {site: code(noise=1) for site in trained}
+    plan = Plan(he=Measure(composition="whole", site="b"))
+    run = write_codes_run(tmp_path, Codes(PARTS, trained, IDS), plan, untrained=Codes(PARTS, untrained, IDS))
+    with collecting():
+        summary = summarize(run, full=True)
+    verdict, figures = verdict_on(run, summary), summary.by_site
+    assert verdict.opening[0].startswith("The model composes at a to noisy; it does not compose at tangled.")
+    share = figures["interaction@noisy"] / (1 - figures["floor@noisy"])
+    assert verdict.layers[2].share == pytest.approx(share)
+    assert figures["he_untrained@b"] > figures["he@b"] + 0.3  # a gap that is nearly all floor
+    assert verdict.layers[1].untrained < 0.15
+
+
+@pytest.mark.parametrize(
+    ("trained", "untrained", "found", "advice"),
+    [
+        (code(), code(interaction=2), "so training lowered it", "score each row"),
+        (code(interaction=2), code(), "is not shown to have lowered it", "another pooling"),
+        (code(), None, "composes at codes", "measure the same network untrained"),
+        ({"early": code(), "codes": code(interaction=2)}, None, "not compose at codes", "codes from early"),
+        (dict.fromkeys(["a", "b", "codes"], code(interaction=2)), None, "at any of its 3 sites", "pooling"),
+        (code(noise=2)[::4], None, "is not shown to compose", "give each combination several inputs"),
+    ],
+)
+def test_the_next_step_of_a_diagnosis_follows_from_its_layers(tmp_path, trained, untrained, found, advice):
+    ids = IDS[::4] if len(trained) == 25 else IDS
+    verdict = verdict_on(*measured(tmp_path, trained, untrained, ids))
+    assert found in verdict.opening[0]
+    assert advice in verdict.next_step
+
+
+def test_no_combination_is_called_worst_among_ties_and_each_part_has_its_counts(plain):
+    right = np.isin(np.arange(100), [20, 21, 24, 40])
+    verdict = verdict_on(*plain, Evaluation(answers=row_answers(100, correct=right)))
+    assert (
+        verdict.opening[0]
+        == "The model is right on 4.0% of the inputs: 4 of 100 (95% interval 1.6% to 9.8%)."
+    )
+    assert verdict.opening[1].endswith("many of its answers are wrong.")
+    assert verdict.details[0] == (
+        "By colour, right answers range from 0 of 60 (0, 3 and 4) to 3 of 20 (1). "
+        "By shape, right answers range from 0 of 60 (7, 8 and 9) to 3 of 20 (5). "
+        "Of 25 combinations, 22 tie for the lowest accuracy, 0.0%."
+    )
+
+
+THIN = {"train_pairs": 12, "he_reg": 0.0}
+
+
+@pytest.mark.parametrize(
+    ("config", "heldout", "changes"),
+    [
+        (THIN, 0.5, {"recombine": 1}),
+        (THIN | {"recombine": 1, "recombine_into": "trained"}, 0.5, {"recombine": 1}),
+        (THIN | {"recombine": 1}, 0.8, {"he_reg": 0.5}),
+        (THIN | {"recombine": 1, "teacher": "adversarial"}, 0.8, {}),
+        (THIN | {"relation": "minus"}, 0.1, {}),
+        (THIN, 0.99, {"seed": 1}),
+        ({}, 0.99, {"train_pairs": 12}),
+        ({}, 0.5, {}),
+        (THIN | {"task": "grid", "model": "entangled"}, 0.5, {"recombine": 1}),
+        ({"task": "grid", "model": "entangled"}, 0.5, {"model": "factored"}),
+        ({"task": "grid", "model": "factored"}, 0.5, {}),
+        ({"task": "scan"}, 0.5, {"recombine": 1}),
+        ({"task": "scan", "recombine": 1}, 0.5, {}),
+    ],
+)
+def test_a_built_in_run_is_told_only_options_that_help_in_its_situation(
+    tiny_run, plain, config, heldout, changes
+):
+    run = Run(tiny_run.path)
+    run.manifest = run.manifest.model_copy(update={"config": run.config | config})
+    unused = [Combination(ids=(1, 0), status="unused", exact=0)] if "train_pairs" in config else []
+    evaluation = Evaluation({"seen_exact": 1, "heldout_exact": heldout}, combinations=unused)
+    asked = dict(verdict_on(run, plain[1], evaluation).command)
+    assert {name: value for name, value in asked.items() if value is not None} == changes
 
 
 @pytest.mark.parametrize("bag", [True, False])
@@ -112,11 +184,10 @@ def test_binding_is_stated_where_slots_share_their_values(tmp_path, blank_figure
         ids,
         values=embeddings,
     )
-    document, figures = run_document(run, summary), summary.diagnostics
-    text = " ".join(document.opening)
+    document, figures, text = run_document(verdict_on(run, summary)), summary.diagnostics, words(run, summary)
     assert f"It is {figures['binding']:.3g}" in text
     assert f"chance is 0.5 and the untrained network has {figures['binding_untrained']:.3g}." in text
-    assert ("bag of parts" in text) == bag
+    assert ("bag of parts" in text) == ("no sign of binding" in document.opening[0]) == bag
     (section,) = (section for section in document.shown_sections() if section.title == "Binding")
     assert section.blocks[1].rows[0]["untrained"] == figures["binding_untrained"]
 
@@ -125,7 +196,7 @@ def test_binding_is_stated_where_slots_share_their_values(tmp_path, blank_figure
     ("outcomes", "expected"),
     [
         ({}, "does not say how accurate"),
-        ({"adapted_exact": 0.9}, "does not say how accurate that is. Homomorphism"),
+        ({"adapted_exact": 0.9}, "does not say how accurate"),
         ({"ood": 12.5}, "scores 12.5 on ood"),
         ({"heldout_exact": 41.0}, "scores 41 on heldout_exact"),
         ({"seen_exact": 0.99999, "heldout_exact": 0.98}, "99.9% from seen ones"),
@@ -173,7 +244,9 @@ def test_the_words_on_an_auc_follow_it(auc, failures, said, unsaid):
 
 
 def test_captions_and_columns_are_only_of_what_the_run_has(plain, blank_figures):
-    blocks = [block for section in run_document(*plain).shown_sections() for block in section.blocks]
+    blocks = [
+        block for section in run_document(verdict_on(*plain)).shown_sections() for block in section.blocks
+    ]
     captions = [block.caption for block in blocks if isinstance(block, Picture | Tabular)]
     columns = [column for block in blocks if isinstance(block, Tabular) for column in block.rows[0]]
     text = " ".join([*captions, *columns]).lower()

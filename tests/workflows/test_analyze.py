@@ -1,17 +1,22 @@
 import json
 import re
+import shlex
 import shutil
+import subprocess
+import sys
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import repdiag
-from repdiag import Codes, InputError, RepdiagWarning
+from repdiag import Codes, InputError, RepdiagWarning, tasks
 from repdiag.cli.main import main
 from repdiag.runs.evaluation import Combination, Evaluation, Measure, Plan
 from repdiag.runs.writer import open_run, write_codes_run
 from repdiag.workflows.measure.summary import summarize
+from repdiag.workflows.run_report import train_command
 
 IDS = np.repeat([(a, b) for a in range(6) for b in range(6)], 4, axis=0)
 HELDOUT = IDS[:, 0] == IDS[:, 1]
@@ -72,7 +77,7 @@ def test_the_report_is_self_contained_and_opens_with_the_results(analysis):
     assert {target[:5] for target in re.findall(r'(?:src|href)="([^"#][^"]*)"', page)} == {"data:"}
     assert f"right in {analysis.summary['outcomes']['heldout_exact']:.1%} of displays" in page
     assert f"HE is {analysis.summary['diagnostics']['he']:.3g}" in page
-    figures = set(re.findall(r'<img alt="([^"]*)"', page))
+    figures = set(re.findall(r'(?:<img alt|aria-label)="([^"]*)"', page))
     assert {"Displays", "Accuracy of each pair", "HE by site", "HE over training"} < figures
     assert {"Probes", "Spectra", "Frequency reliance", "Latents"} < figures
     assert "Causal test of HE" in page
@@ -195,3 +200,74 @@ def test_a_long_run_is_measured_at_a_stated_selection_of_its_steps(
     assert len(curve(every)) == 10
     assert curve(some.summary).items() <= curve(every).items()
     assert every["diagnostics"] == some.summary["diagnostics"]
+
+
+@pytest.fixture
+def analyzed(tmp_path, blank_figures):
+    return repdiag.analyze(save(tmp_path / "run", Codes(*synthetic(), IDS)))
+
+
+def test_a_current_report_is_returned_as_it_is_and_without_the_slow_imports(analyzed):
+    folder, before = analyzed.report.parent, analyzed.report.stat()
+    again = repdiag.analyze(folder)
+    assert (again.summary, again.sentences, again.rows) == (
+        analyzed.summary,
+        analyzed.sentences,
+        analyzed.rows,
+    )
+    script = "import sys; from repdiag.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
+    said = subprocess.check_output([sys.executable, "-c", script, "analyze", folder], text=True)
+    assert said.startswith(repr(analyzed))
+    assert not {"matplotlib", "pandas", "scipy", "torch"} & set(said.split())
+    assert analyzed.report.stat().st_ino == before.st_ino
+
+
+@pytest.mark.parametrize("change", ["cut", "edited", "summary", "no summary", "plan", "version", "name"])
+def test_a_report_is_made_again_after_any_change(analyzed, change, monkeypatch):
+    folder, page = analyzed.report.parent, analyzed.report.read_bytes()
+    before = analyzed.report.stat().st_mtime_ns
+    match change:
+        case "cut" | "edited":
+            analyzed.report.write_bytes(page[:-3] if change == "cut" else page.replace(b"HE is", b"HE was"))
+        case "summary":
+            (folder / "summary.json").write_text("{")
+        case "no summary":
+            (folder / "summary.json").unlink()
+        case "plan":
+            (folder / "run.json").write_text(
+                (folder / "run.json").read_text().replace('"seed": 0', '"seed": 1')
+            )
+        case "version":
+            monkeypatch.setattr("repdiag.workflows.report_stamp.__version__", "99")
+        case "name":
+            folder = folder.rename(folder.with_name("renamed"))
+    again = repdiag.analyze(folder)
+    assert again.report.stat().st_mtime_ns > before
+    assert (again.report.read_bytes() == page) == (change not in ("plan", "version", "name"))
+    assert again.summary == repdiag.load(folder).summary
+
+
+def test_a_current_report_does_not_hide_a_damaged_run(analyzed):
+    (codes,) = analyzed.report.parent.glob("codes-*")
+    codes.write_bytes(codes.read_bytes()[:-1] + b"!")
+    with pytest.raises(InputError, match="was altered"):
+        repdiag.analyze(analyzed.report.parent)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"train_pairs": 12, "relation": "<", "heldout_pairs": ["3,8", "2,7"], "forecast": False},
+        {"relation": "minus", "steps": 200, "learning_rate": 1e-5},
+        {"task": "grid", "train_cells": 24, "heldout": ["square/blue/*"], "flip": False},
+        {"task": "scan", "split": "add-jump", "layers": 2, "freeze": ["layer0"]},
+    ],
+)
+def test_the_suggested_command_trains_the_same_run_but_for_the_change(options):
+    config = tasks.parse_config(options).model_dump(mode="json")
+    program, *arguments = shlex.split(train_command(config, {"recombine": 1.0}))
+    with mock.patch("repdiag.workflows.train.train", side_effect=InputError) as train:
+        main(arguments)
+    asked = {name: value for name, value in train.call_args.kwargs.items() if name not in ("out", "config")}
+    assert (program, tasks.parse_config(asked)) == ("repdiag", tasks.parse_config(options | {"recombine": 1}))
+    assert train_command(config, {"train_pairs": 1000}) == ""

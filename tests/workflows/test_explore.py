@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import repdiag
 from repdiag import InputError
-from repdiag.report.explorer import colours
+from repdiag.report.explorer import choices
 from repdiag.report.explorer import inputs as shown
 from repdiag.report.explorer.scene import choose_rows
 from repdiag.report.projection import project
@@ -74,17 +74,20 @@ def test_errors_are_those_of_he_and_of_transfer_he_in_a_saved_run_too(diagnosis,
 
 
 def test_a_diagnosis_shows_its_images_and_pickles_without_them(diagnosis, explorer):
-    scene = explorer._scene
-    np.testing.assert_allclose(colours_of(scene.images), COLOURS[scene.rows], atol=0.02)
-    assert scene.combinations == [f"red = {red}, green = {green}" for red, green in IDS[scene.rows]]
+    scene = explorer._scene.rows
+    np.testing.assert_allclose(colours_of(scene["image"]), COLOURS[scene["row"].tolist()], atol=0.02)
+    assert scene["combination"].tolist() == [
+        f"red = {red}, green = {green}" for red, green in IDS[scene["row"]]
+    ]
     assert pickle.loads(pickle.dumps(diagnosis))._inputs is None
 
 
 def test_a_built_in_task_shows_its_commands(tmp_path):
     tiny = {"verbs": 4, "max_repeat": 4, "commands": 200, "layers": 1, "width": 8, "steps": 1, "snapshots": 2}
     run = repdiag.train(task="scan", out=tmp_path / "run", progress=False, device="cpu", **tiny)
-    scene = repdiag.explore(run, composition="sequence", steps=1)._scene
-    assert scene.texts == [f"{a} then {b}" for a, b in run.codes(composition="sequence").groups[scene.rows]]
+    scene = repdiag.explore(run, composition="sequence", steps=1)._scene.rows
+    groups = run.codes(composition="sequence").groups[scene["row"]]
+    assert scene["text"].tolist() == [f"{a} then {b}" for a, b in groups]
 
 
 BYTES = (255 * IMAGES).round().byte().permute(0, 2, 3, 1).numpy()
@@ -100,22 +103,22 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_images_in_other_forms(form):
     rows = np.arange(len(IDS))[::-1]
-    images = shown.previews(FORMS[form], len(IDS), rows, stated=False)[1]
+    images = shown.previews(FORMS[form], len(IDS), rows, stated=False)["image"]
     np.testing.assert_allclose(colours_of(images), COLOURS.flip(0), atol=0.02)
 
 
 def test_texts_go_by_position_and_sequences_are_not_taken_for_images():
     for texts in (pd.Series(["a", "b", "c"], index=[2, 1, 0]), ("a", "b", "c"), np.array(["a", "b", "c"])):
-        assert shown.previews(texts, 3, np.array([2, 0]), stated=False) == (["c", "a"], [])
+        assert shown.previews(texts, 3, np.array([2, 0]), stated=False) == {"text": ["c", "a"]}
     with pytest.raises(InputError, match="one or three channels"):
         shown.previews(torch.ones(3, 8, 8), 3, np.arange(3), stated=False)
-    assert all(shown.previews(torch.ones(3, 8, 8), 3, np.arange(3), stated=True)[1])
+    assert all(shown.previews(torch.ones(3, 8, 8), 3, np.arange(3), stated=True)["image"])
 
 
 def test_it_says_when_only_some_rows_have_an_image(diagnosis, monkeypatch):
     monkeypatch.setattr(shown, "_MOST_IMAGE_BYTES", 4000)
     explorer = repdiag.explore(diagnosis, sites="2", steps=[1])
-    count = sum(map(bool, explorer._scene.images))
+    count = sum(map(bool, explorer._scene.rows["image"]))
     assert 0 < count < len(IDS)
     assert f"a random {count} of these rows" in explorer.notes[0]
 
@@ -190,13 +193,13 @@ def test_a_run_of_a_released_format_is_explored_without_answers(release, tmp_pat
 
 
 def test_values_that_name_colours_get_them():
-    palette = colours.by_label(np.array(["green", "Dark Blue", "spotted", "green"])).palette
-    assert palette[:2] == ("#00008B", "#008000")
+    palette = choices.by_label(np.array(["green", "Dark Blue", "spotted", "green"]))["palette"]
+    assert palette[:2] == ["#00008B", "#008000"]
     assert palette[2] not in palette[:2]
 
 
 def test_a_legend_says_when_colours_repeat():
-    assert "and 5 more" in colours.by_label(np.arange(25).astype(str)).legend
+    assert "and 5 more" in choices.by_label(np.arange(25).astype(str))["legend"]
 
 
 @pytest.mark.parametrize(

@@ -1,56 +1,108 @@
-"""Image files as a model's inputs."""
+"""Image files as a model's inputs, and as the small previews that the explorer shows."""
 
+import hashlib
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 from torch.utils.data import Dataset
 
-from repdiag.core.errors import InputError
-from repdiag.core.images import on_background, open_image
+from repdiag.core.errors import InputError, some
+from repdiag.core.images import blends_into, on_background, open_image, without_pillows_limit
+from repdiag.core.progress import counted, working
 
+PREVIEW_SIDE = 96  # pixels
 _KEPT_BYTES = 64 * 2**20
+_BACKGROUNDS = ("white", "black", "grey")
+_THREADS = min(4, os.cpu_count() or 1)  # each holds an image at its full size
 
 
 class ImageFiles(Dataset[Any]):
-    """Each file's image, on `background`, after `preprocess`.
+    """Each file's image after `preprocess`.
 
-    A file is read when it is asked for. The first results are kept, for the model's checks and its control.
+    All are read at the start, to check them. The first results are kept, so a small set is decoded only once.
 
-    side: If given, an image may come smaller, down to this many pixels a side.
+    Attributes:
+        background: The colour of whatever is transparent: the first on which no image vanishes.
+        fingerprint: A short hash of `salt` and of the images' pixels.
     """
 
-    def __init__(
-        self,
-        files: Sequence[Path],
-        background: str,
-        preprocess: Callable[[Image.Image], Any],
-        side: int | None = None,
-    ) -> None:
-        self._files = files
-        self._background = background
-        self._preprocess = preprocess
-        self._side = side
-        self._kept: dict[int, Any] = {}
+    def __init__(self, files: Sequence[Path], preprocess: Callable[[Image.Image], Any], salt: bytes) -> None:
+        self._files, self._preprocess = files, preprocess
+        self._kept: dict[int, tuple[Any, np.ndarray]] = {}  # a row's input and its preview
         self._room = _KEPT_BYTES
+        digest, lost_on = hashlib.sha256(salt), {}
+        with working("reading the images"), without_pillows_limit(), ThreadPoolExecutor(_THREADS) as threads:
+            for start in counted(range(0, len(files), _THREADS)):
+                rows = range(len(files))[start : start + _THREADS]
+                for row, (pixels, lost, prepared) in zip(
+                    rows, threads.map(self._first_reading, rows), strict=True
+                ):
+                    digest.update(pixels)
+                    lost_on |= dict.fromkeys(lost, str(files[row]))
+                    if prepared is not None:
+                        self._kept[row] = prepared
+                        self._room -= sum(item.nbytes for item in prepared)
+
+        self.fingerprint = digest.hexdigest()[:16]
+        self.background = next((colour for colour in _BACKGROUNDS if colour not in lost_on), "")
+        if not self.background:
+            raise InputError(
+                f"--image: {some(list(lost_on.values()))} are {some(list(lost_on))} on a transparent "
+                "background, so one would vanish on each of these colours. Save them with a background."
+            )
+        if self.background != "white":
+            self._kept.clear()
+
+    def _first_reading(self, row: int) -> tuple[bytes, list[str], tuple[Any, np.ndarray] | None]:
+        """The image's pixels, the backgrounds that it vanishes on, and what to keep if there is room."""
+        image = _read(self._files[row])
+        lost = [colour for colour in _BACKGROUNDS if blends_into(image, colour)]
+        if "white" in lost:
+            return image.tobytes(), lost, None
+        image = on_background(image, "white")
+        prepared = (self._preprocess(image), _preview(image)) if self._room > 0 else None
+        return image.tobytes(), lost, prepared
 
     def __len__(self) -> int:
         return len(self._files)
 
     def __getitem__(self, row: int) -> Any:
         if row in self._kept:
-            return self._kept[row]
-        image = read_image(self._files[row], self._side)
-        pixels = self._preprocess(on_background(image, self._background))
-        if pixels.nbytes <= self._room:
-            self._kept[row] = pixels
-            self._room -= pixels.nbytes
-        return pixels
+            return self._kept[row][0]
+        return self._preprocess(on_background(_read(self._files[row]), self.background))
+
+    def preview(self, row: int) -> np.ndarray:
+        if row in self._kept:
+            return self._kept[row][1]
+        return _preview(on_background(_read(self._files[row], PREVIEW_SIDE), self.background))
 
 
-def read_image(file: Path, side: int | None = None) -> Image.Image:
-    """`open_image`, with an error that names the file."""
+class Previews(Dataset[np.ndarray]):
+    """Each image at most `PREVIEW_SIDE` pixels a side, made when it is asked for."""
+
+    def __init__(self, images: ImageFiles) -> None:
+        self._images = images
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self._images.preview(row)
+
+
+def _preview(image: Image.Image) -> np.ndarray:
+    factor = max(1, max(image.size) // (2 * PREVIEW_SIDE))
+    small = image.reduce(factor)
+    small.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+    return np.asarray(small)
+
+
+def _read(file: Path, side: int | None = None) -> Image.Image:
     try:
         return open_image(file, side)
     except ValueError as error:

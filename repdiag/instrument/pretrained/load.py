@@ -100,12 +100,7 @@ def _from_timm(source: Source, for_images: bool) -> Pretrained:
     scheme = "local-dir" if source.is_folder else "hf-hub"
     model = timm.create_model(f"{scheme}:{source.name}", pretrained=True)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    mode = _image_mode(model)
-
-    def preprocess(image: Image) -> Tensor:
-        return transform(image.convert(mode))
-
-    return Pretrained(model, model, preprocess=preprocess)
+    return Pretrained(model, model, preprocess=_in_its_colours(transform, model))
 
 
 def _from_transformers(source: Source, for_images: bool) -> Pretrained:
@@ -121,13 +116,10 @@ def _from_transformers(source: Source, for_images: bool) -> Pretrained:
         if for_images:
             processor = transformers.AutoImageProcessor.from_pretrained(source.name, trust_remote_code=False)
 
-            mode = _image_mode(body)
+            def transform(image: Image) -> Tensor:
+                return processor(image, do_convert_rgb=False, return_tensors="pt")["pixel_values"][0]
 
-            def preprocess(image: Image) -> Tensor:
-                inputs = processor(image.convert(mode), do_convert_rgb=False, return_tensors="pt")
-                return inputs["pixel_values"][0]
-
-            return Pretrained(body, model, preprocess=preprocess)
+            return Pretrained(body, model, preprocess=_in_its_colours(transform, body))
 
         fix = "Save the tokenizer in the same folder."
         with in_one_line(f"Cannot load the tokenizer of {source.name}", fix):
@@ -137,12 +129,12 @@ def _from_transformers(source: Source, for_images: bool) -> Pretrained:
     return Pretrained(body, model, tokenizer=tokenizer)
 
 
-def _image_mode(model: nn.Module) -> str:
-    """Pillow's name for the images that the model's first convolution takes: grey ones, or RGB."""
-    for module in model.modules():
-        if isinstance(module, nn.Conv2d):
-            return "L" if module.in_channels == 1 else "RGB"
-    return "RGB"
+def _in_its_colours(transform: Callable[[Image], Tensor], model: nn.Module) -> Callable[[Image], Tensor]:
+    """`transform`, on grey images if the model's first convolution takes one channel."""
+    first = next((module for module in model.modules() if isinstance(module, nn.Conv2d)), None)
+    if first is None or first.in_channels != 1:
+        return transform
+    return lambda image: transform(image.convert("L"))
 
 
 def _require_library_code(source: Source) -> None:

@@ -11,24 +11,24 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from repdiag.core.arrays import to_numpy
 from repdiag.core.errors import InputError
+from repdiag.core.progress import counted
+from repdiag.instrument.pretrained.images import PREVIEW_SIDE
 
-_LONGEST_TEXT = 300
-SIDE = 96  # of a preview, in pixels
 _MOST_IMAGE_BYTES = 25_000_000
 _ROWS_FOR_RANGE = 256
 _KEYS = ("image", "pixel_values", "text")  # of a batch or of a data set's item
 
 
-def previews(inputs: Any, count: int, rows: np.ndarray, *, stated: bool) -> tuple[list[str], list[str]]:
-    """The texts and the images of `rows`, among `count` inputs. One list, or both, is empty.
+def previews(inputs: Any, count: int, rows: np.ndarray, *, stated: bool) -> dict[str, list[str]]:
+    """The column `text` or `image` for `rows`, among `count` inputs.
 
     stated: the user gave these inputs to be shown. Otherwise a row with two axes is not taken for an image,
         since a sequence of vectors looks the same.
     """
     items = _by_row(inputs, count)
     if isinstance(_main(items[int(rows[0])]), str):
-        return [shortened(str(_main(items[row]))) for row in rows.tolist()], []
-    return [], _images(items, rows, stated)
+        return {"text": [str(_main(items[row])) for row in rows.tolist()]}
+    return {"image": _images(items, rows, stated)}
 
 
 def _by_row(inputs: Any, count: int) -> Any:
@@ -65,17 +65,13 @@ def _images(items: Any, rows: np.ndarray, stated: bool) -> list[str]:
         low, high = min(low, image.min()), max(high, image.max())
 
     urls, size = [""] * len(rows), 0
-    for place in order:
-        image = first[place] if place in first else pixels(place)
+    for place in counted(order):
+        image = first.pop(place) if place in first else pixels(place)
         urls[place] = _data_url((image - low) / (high - low))
         size += len(urls[place])
         if size > _MOST_IMAGE_BYTES:
             break
     return urls
-
-
-def shortened(text: str, longest: int = _LONGEST_TEXT) -> str:
-    return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
 def _main(value: Any) -> Any:
@@ -106,7 +102,7 @@ def _shrunk(channel: np.ndarray) -> np.ndarray:
     if channel.dtype != np.uint8:
         channel = np.nan_to_num(channel.astype(np.float32), copy=False, posinf=0, neginf=0)
     image = Image.fromarray(channel)
-    image.thumbnail((SIDE, SIDE), Image.Resampling.BILINEAR)
+    image.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE), Image.Resampling.BILINEAR)
     return np.asarray(image, np.float32)
 
 

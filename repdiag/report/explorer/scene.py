@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from repdiag.runs.evaluation import Answers
+HELD_OUT, UNUSED = "held out", "neither trained on nor held out"
 
 
 @dataclass(frozen=True)
@@ -19,21 +20,24 @@ class View:
 
 @dataclass(frozen=True)
 class Scene:
-    """Every array and list has an entry for each row that is shown, in the order of drawing."""
+    """Every table and array has an entry for each row that is shown, in the order of drawing."""
 
     title: str
     notes: tuple[str, ...]
-    rows: np.ndarray  # their numbers among the codes
-    heldout: np.ndarray
-    groups: np.ndarray  # [n, k] ids
-    combinations: list[str]  # the same in words
+    # Its number among the codes as `row`, its `status`, its `ids`, those in words as its `combination`, and
+    # if there is one its `text` or its `image`, as a data URL
+    rows: pd.DataFrame
+    answers: pd.DataFrame  # the columns that `Explorer.to_frame` has for them
     labels: dict[str, np.ndarray]
-    answers: Answers
-    texts: list[str]  # empty if there are none
-    images: list[str]  # as data URLs; likewise
     steps: dict[int, str]  # what to call each
     views: dict[str, dict[int, View]]  # by site and step
     first_site: str
+
+    def marked(self, column: str, mark: bool) -> np.ndarray:
+        """A mask of the rows that `correct` or `adapted_correct` knows to be right, or to be wrong."""
+        if column not in self.answers:
+            return np.zeros(len(self.rows), bool)
+        return (self.answers[column] == mark).to_numpy(bool, na_value=False)
 
 
 def choose_rows(heldout: np.ndarray, most: int) -> np.ndarray:
@@ -46,11 +50,3 @@ def choose_rows(heldout: np.ndarray, most: int) -> np.ndarray:
     most_held = max(most // 2, int(most * heldout.mean()), most - len(kept))
     held = held[:most_held]
     return np.concatenate([kept[: most - len(held)], held])
-
-
-def answers_of(answers: Answers, rows: np.ndarray) -> Answers:
-    """The answers of these rows alone."""
-    chosen = {}
-    for name, entries in vars(answers).items():
-        chosen[name] = [entries[row] for row in rows] if entries else []
-    return Answers(**chosen)

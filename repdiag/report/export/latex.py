@@ -1,9 +1,12 @@
 """Tables as LaTeX with booktabs. Whatever a user named is printed as it was typed, and never run."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+from pylatexenc.latexencode import UnicodeToLatexEncoder
 
 from repdiag.report.cells import MISSING, Estimate, Interval, RSquared, show
 from repdiag.report.labels import spelled_out
@@ -13,46 +16,15 @@ _LONGEST_WORD = 24  # one that is longer would run out of its paragraph, over th
 _NUMBER = re.compile(r"(-?\d[\d.]*)(?:e([-+]\d+))?")
 _NUMERIC_TEXT = re.compile(r"[-+]?\d[\d.,]*%?")
 
-_GREEK = dict(
-    zip(
-        "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ",
-        "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon "  # noqa: SIM905
-        "phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega".split(),
-        strict=True,
-    )
-)
-_COMMANDS = {
-    # TeX's own syntax
-    **{char: f"\\{char}" for char in "#$%&_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    # At the start of a row, these would be read as arguments of the \\ before it.
-    **{char: f"{{{char}}}" for char in "[]*"},
-    # These print as something else in the default font, or join their neighbours in a ligature.
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
+# What pdfLaTeX prints with no package: ASCII, the Latin letters of its default fonts, Greek, and some signs
+_BUILT_IN = re.compile(r"(?![«»ÐÞðþĄąĐđĘęĮįŉŊŋŲų])[ -~¡-žΑ-ΡΣ-Ωα-ω–—‘’“”†…→−≤≥]")
+# Characters that would be read as arguments at the start of a row, join in a ligature, or print as others
+_GUARDED = {char: f"{{{char}}}" for char in "[]*'-"} | {
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
     "`": r"\texttt{\char18}",
-    "'": "'{}",
-    "-": "-{}",
-    # What reports and labels often hold beyond ASCII
-    **{letter: f"$\\{name}$" for letter, name in _GREEK.items()},
-    **{"²": "$^2$", "×": r"$\times$", "−": "$-$", "±": r"$\pm$", "≤": r"$\leq$", "≥": r"$\geq$"},
-    **{"†": r"$\dagger$", "→": r"$\to$", "°": r"$^\circ$", "…": r"\ldots{}", "–": "--{}", "—": "---{}"},
-    **{"“": "``{}", "”": "''{}", "‘": "`{}", "’": "'{}"},
-    **{"ß": r"\ss{}", "æ": r"\ae{}", "Æ": r"\AE{}", "œ": r"\oe{}", "ø": r"\o{}", "Ø": r"\O{}", "ł": r"\l{}"},
 }
-# Unicode's combining accents, and the commands that put each on a letter
-_ACCENTS = dict(
-    zip(
-        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
-        "`'^~=u.\"rHvc",
-        strict=True,
-    )
-)
-
+_ENCODER = UnicodeToLatexEncoder(replacement_latex_protection="braces-all", unknown_char_warning=False)
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=2cm]{geometry}
 \usepackage{booktabs,graphicx}
@@ -67,14 +39,6 @@ _PREAMBLE = r"""\documentclass{article}
     \sbox{\content}{\resizebox*{!}{0.85\textheight}{\usebox{\content}}}\fi
   \usebox{\content}}
 \begin{document}"""
-
-
-class Shown(NamedTuple):
-    """A figure's or a table's file, as the preview shows it."""
-
-    section: str
-    file: str
-    caption: str
 
 
 def tabular(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -94,20 +58,17 @@ def tabular(rows: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def preview(title: str, shown: Sequence[Shown]) -> str:
-    """A document with every exported figure and table, each above its file's name and its caption."""
+def preview(title: str, index: Sequence[Mapping[str, str]]) -> str:
+    """A document with each figure and table of an export's index, above its file's name and its caption."""
     lines = [_PREAMBLE, rf"\section*{{{escape(title)}}}"]
-    last_section = None
-    for section, file, caption in shown:
-        if section != last_section:
-            lines.append(rf"\subsection*{{{escape(section)}}}")
-        last_section = section
-        command = "includegraphics" if file.endswith(".pdf") else "input"
-        lines += [
-            rf"\fitted{{\{command}{{{file}}}}}\par\nopagebreak",
-            rf"\texttt{{{file}}}\quad {escape(caption)}",
-            "",
-        ]
+    shown = [entry for entry in index if not entry["file"].endswith(".csv")]
+    for section, entries in itertools.groupby(shown, key=lambda entry: entry["section"]):
+        lines.append(rf"\subsection*{{{escape(section)}}}")
+        for entry in entries:
+            file = entry["file"]
+            command = "includegraphics" if file.endswith(".pdf") else "input"
+            lines.append(rf"\fitted{{\{command}{{{file}}}}}\par\nopagebreak")
+            lines += [rf"\texttt{{{file}}}\quad {escape(entry['caption'])}", ""]
     return "\n".join([*lines, r"\end{document}"]) + "\n"
 
 
@@ -118,13 +79,8 @@ def escape(text: str) -> str:
 
 
 def _character(char: str) -> str:
-    if char in _COMMANDS:
-        return _COMMANDS[char]
-    if char.isascii():
-        return char if char.isprintable() else " "
-    letter, *marks = list(unicodedata.normalize("NFD", char))
-    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    if _BUILT_IN.fullmatch(char):
+        return _GUARDED.get(char) or _ENCODER.unicode_to_latex(char)
     if not char.isprintable():
         return escape(spelled_out(char))
     # XeLaTeX and LuaLaTeX, which have \Umathcode, read any character. pdfLaTeX would stop at this one.

@@ -29,27 +29,11 @@ def as_csv(rows: Sequence[Mapping[str, Any]]) -> bytes:
 
 def _plain_columns(name: str, cells: list[Any]) -> list[tuple[str, list[Any]]]:
     """One column of a report as (heading, cells) columns of single numbers or texts."""
-    values: list[Any] = []
-    intervals: list[Sequence[float] | None] = []
-    for cell in cells:
-        match cell:
-            case Interval(ends):
-                values.append(None)
-                intervals.append(ends)
-            case Estimate(value, ci):
-                values.append(value)
-                intervals.append(ci)
-            case RSquared(value):
-                values.append(value)
-                intervals.append(None)
-            case _:
-                values.append(cell)
-                intervals.append(None)
-
+    values = [cell.value if isinstance(cell, Estimate | RSquared) else cell for cell in cells]
     columns = [] if all(isinstance(cell, Interval) for cell in cells) else [(name, values)]
     if any(isinstance(cell, Interval | Estimate) for cell in cells):
-        for end, word in enumerate(("low", "high")):
-            columns.append((f"{name} {word}", [None if ends is None else ends[end] for ends in intervals]))
+        lows, highs = zip(*(getattr(cell, "ci", None) or (None, None) for cell in cells), strict=True)
+        columns += [(f"{name} low", list(lows)), (f"{name} high", list(highs))]
     return columns
 
 

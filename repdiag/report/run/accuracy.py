@@ -1,24 +1,20 @@
-"""How accurate a run's model is, overall and in each combination."""
+"""How accurate a run's model is: overall, for each combination, and for each value of a part."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import math
 from dataclasses import dataclass
-from statistics import fmean
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from repdiag.core.codes import Codes
-from repdiag.report.cells import is_missing, show, show_share
-from repdiag.runs.evaluation import Answers, Evaluation, Exhibit, Heatmap, Plan, Table
+from repdiag.report.cells import Estimate, is_missing, show, show_share
+from repdiag.report.run.findings.words import counted, wilson
+from repdiag.report.run.results import Results
+from repdiag.runs.evaluation import Exhibit, Heatmap, Table
 from repdiag.stats.table.columns import listing
 
-_WORST_NAMED = 3
-_OUTCOMES_NAMED = 3
-_BY_COMBINATION = "Accuracy by combination"
-_LARGEST_GRID = (30, 14)  # rows and columns of a heat map whose numbers can still be read
+_MOST_NAMED = 3
 _MOST_LISTED = 50
+_LARGEST_GRID = (30, 14)  # rows and columns of a heat map whose numbers can still be read
 
 
 @dataclass(frozen=True)
@@ -30,114 +26,135 @@ class Accuracy:
     estimate: float | None  # of `heldout`, made without its labels
     mended: float | None
     holds_out_combinations: bool  # and not, say, the longest inputs
-    by_combination: dict[tuple[Any, ...], float]  # of the held-out combinations or, with none, of all
-    part_names: tuple[str, ...]  # what the ids of a combination stand for, if it has several
+    # 1 or 0 for each scored row, by its parts. Empty for a built-in task, which records only a sample.
+    marks: pd.Series
+    tested: pd.Series  # those of the held-out rows or, with none, all
+    by_combination: pd.Series  # the accuracy of each combination that is tested, from the lowest up
 
 
-def accuracy_of(evaluation: Evaluation, codes: Codes, plan: Plan) -> Accuracy:
+def accuracy_of(results: Results) -> Accuracy:
     """The run's own outcomes where it has them, and otherwise what its rows' answers add up to."""
-    answers, facts = evaluation.answers or Answers(), evaluation.facts("estimate") or {}
+    evaluation, codes = results.evaluation, results.codes
+    correct = evaluation.answers.correct if evaluation.answers and not results.run.networks else []
+    names = codes.part_names if codes.groups.ndim == 2 else ["combination"]
+    parts = pd.MultiIndex.from_arrays(codes.groups.reshape(len(codes), -1).T, names=names)
+    marks = pd.Series(correct or np.nan, parts, float)
+    tested = marks[codes.heldout | ~codes.heldout.any()].dropna()
+
+    by_combination = tested.groupby(tested.index.to_flat_index()).mean()
+    if tested.empty:
+        shares = {item.ids: item.exact for item in evaluation.combinations if item.status == "heldout"}
+        by_combination = pd.Series(shares, dtype=float)
+
+    def share(outcome: str, rows: np.ndarray) -> float | None:
+        value = evaluation.outcomes.get(outcome, marks[rows].mean())
+        return value if value is not None and 0 <= value <= 1 else None  # a user's may be on another scale
+
+    facts = evaluation.facts("estimate") or {}
     has_estimate = facts.get("method") is not None and facts.get("trusted", True)
-
-    def share(outcome: str, correct: Sequence[bool | None], rows: np.ndarray) -> float | None:
-        if outcome in evaluation.outcomes:
-            return _as_share(evaluation.outcomes[outcome])
-        scored = [right for right, chosen in zip(correct, rows, strict=False) if chosen and right is not None]
-        return fmean(scored) if scored else None
-
+    has_parts = not results.run.plan.no_composition
     return Accuracy(
-        seen=share("seen_exact", answers.correct, ~codes.heldout),
-        heldout=share("heldout_exact", answers.correct, codes.heldout),
+        seen=share("seen_exact", ~codes.heldout),
+        heldout=share("heldout_exact", codes.heldout),
         estimate=facts["signals"]["forecast"]["value"] if has_estimate else None,
         mended=facts["mended"] if has_estimate else None,
-        holds_out_combinations=bool(codes.heldout.any()) and not plan.no_composition,
-        by_combination={} if plan.no_composition else _by_combination(evaluation, answers, codes),
-        part_names=codes.part_names if codes.groups.ndim == 2 else (),
+        holds_out_combinations=bool(codes.heldout.any()) and has_parts,
+        marks=marks.dropna(),
+        tested=tested,
+        by_combination=by_combination.sort_values(kind="stable") if has_parts else by_combination[:0],
     )
 
 
-def _as_share(value: float | None) -> float | None:
-    """A user's outcome of the same name may be on another scale, and is then not read as a share."""
-    return value if value is not None and 0 <= value <= 1 else None
-
-
-def _by_combination(evaluation: Evaluation, answers: Answers, codes: Codes) -> dict[tuple[Any, ...], float]:
-    if evaluation.combinations:
-        status = "heldout" if codes.heldout.any() or evaluation.facts("scored_rows") is None else "seen"
-        return {item.ids: item.exact for item in evaluation.combinations if item.status == status}
-    chosen = codes.heldout if codes.heldout.any() else ~codes.heldout
-    ids = codes.groups.reshape(len(codes), -1).tolist()
-    scores = defaultdict(list)
-    for row, right in enumerate(answers.correct):
-        if chosen[row] and right is not None:
-            scores[tuple(ids[row])].append(right)
-    return {combination: fmean(rights) for combination, rights in scores.items()}
-
-
-def accuracy_sentence(accuracy: Accuracy, evaluation: Evaluation, plan: Plan) -> str:
-    if accuracy.heldout is not None:
+def accuracy_paragraph(results: Results, accuracy: Accuracy) -> str:
+    """How often the model is right, and how sure that is. Empty if the run has no outcome."""
+    share, tested = accuracy.heldout, accuracy.tested
+    if share is not None:
         heldout, seen = "of held-out inputs", "of seen ones"
         if accuracy.holds_out_combinations:
             heldout, seen = "of inputs from held-out combinations", "from seen ones"
-        text = f"The model is right on {show_share(accuracy.heldout)} {heldout}"
-        if accuracy.seen is not None:
-            text += f", and on {show_share(accuracy.seen)} {seen}"
-        return f"{text}."
+        text = f"The model is right on {show_share(share)} {heldout}"
+        text += "." if accuracy.seen is None else f", and on {show_share(accuracy.seen)} {seen}."
+        if math.isclose(tested.mean(), share):  # a user's own outcome may be of other rows
+            text += f" Held out, that is {counted(share, len(tested))}."
+        return " ".join([text, *results.words.certainty])
     if accuracy.seen is not None:
-        text = f"The model is right on {show_share(accuracy.seen)} of the inputs that were scored."
-        return f"{text} None of them is held out."
-    outcomes = model_outcomes(evaluation)
-    if outcomes:
-        return _outcomes(outcomes, plan)
-    return "This run has no scored answers of the model, so it does not say how accurate that is."
+        text = f"The model is right on {show_share(accuracy.seen)} of the inputs"
+        is_counted = math.isclose(tested.mean(), accuracy.seen)
+        return f"{text}: {counted(accuracy.seen, len(tested))}." if is_counted else f"{text}."
 
-
-def model_outcomes(evaluation: Evaluation) -> dict[str, float]:
-    """The outcomes of the model itself, and not of the adapted answers."""
-    return {name: value for name, value in evaluation.outcomes.items() if not name.startswith("adapted_")}
+    outcomes = results.evaluation.outcomes  # a user's own, whose scale is not known
+    figures = []
+    for name in results.run.plan.primary or outcomes:
+        if not name.startswith("adapted_") and not is_missing(outcomes.get(name)):
+            figures.append(f"{show(outcomes[name])} on {name}")
+    return f"The model scores {listing(figures[:_MOST_NAMED])}." if figures else ""
 
 
 def worst_combinations(accuracy: Accuracy) -> str:
+    """Names only those that are worse than every combination that it leaves out."""
     scores = accuracy.by_combination
-    noun = "combination" if accuracy.heldout is None else "held-out combination"
     if len(scores) < 2:
         return ""
-    lowest = min(scores.values())
-    if lowest == max(scores.values()):
+    noun = "combination" if accuracy.heldout is None else "held-out combination"
+    lowest = scores.iloc[0]
+    if lowest == scores.iloc[-1]:
         return f"Every {noun} is at {show_share(lowest)}."
+    worst = scores[scores < (scores.iloc[_MOST_NAMED] if len(scores) > _MOST_NAMED else 1)]
+    if worst.empty:
+        tied = (scores == lowest).sum()
+        return f"Of {len(scores):,} {noun}s, {tied:,} tie for the lowest accuracy, {show_share(lowest)}."
 
-    failing = sorted((ids for ids in scores if scores[ids] < 1), key=scores.__getitem__)[:_WORST_NAMED]
-    named = [f"({', '.join(map(str, ids))}) at {show_share(scores[ids])}" for ids in failing]
-    by = f", by {listing(accuracy.part_names)}," if len(accuracy.part_names) > 1 else ""
-    verb = "are" if len(named) > 1 else "is"
-    text = f"Of {len(scores):,} {noun}s, the worst{by} {verb} {listing(named)}."
-    tied = sum(score == lowest for score in scores.values())
-    if tied > _WORST_NAMED:
-        text += f" In all, {tied:,} are at {show_share(lowest)}."
-    return text
-
-
-def _outcomes(outcomes: Mapping[str, float], plan: Plan) -> str:
-    """A user's own outcomes: the primary ones, if they declared any. Their scale is not known."""
-    names = [name for name in plan.primary or outcomes if not is_missing(outcomes.get(name))]
-    figures = [f"{show(outcomes[name])} on {name}" for name in names[:_OUTCOMES_NAMED]]
-    return f"The model scores {listing(figures)}." if figures else ""
+    sizes = accuracy.tested.index.value_counts()
+    named = []
+    for ids, share in worst.items():
+        count = f" ({round(share * sizes[ids]):,} of {sizes[ids]:,})" if len(sizes) else ""
+        named.append(f"({', '.join(map(str, ids))}) at {show_share(share)}{count}")
+    parts = accuracy.marks.index.names
+    by = f", by {listing(parts)}," if len(parts) > 1 else ""
+    return f"Of {len(scores):,} {noun}s, the worst{by} {'are' if len(named) > 1 else 'is'} {listing(named)}."
 
 
-def by_combination(evaluation: Evaluation, codes: Codes) -> list[Exhibit]:
+def by_part(accuracy: Accuracy) -> tuple[str, list[Exhibit]]:
+    """Each part's accuracy over its values: a sentence with its lowest and its highest, and a table."""
+    marks = accuracy.marks
+    if marks.index.nlevels < 2 or marks.nunique() < 2:
+        return "", []
+    sentences, rows = [], []
+    for level, part in enumerate(marks.index.names):
+        values = marks.groupby(level=level).agg(["mean", "sum", "size"]).sort_values("mean", kind="stable")
+        if values["mean"].nunique() > 1:
+            sentences.append(f"By {part}, right answers range from {_end(values, 0)} to {_end(values, -1)}.")
+        for value, share, right, total in values.head(_MOST_LISTED // marks.index.nlevels).itertuples():
+            row = {"part": part, "value": str(value), "right": int(right), "of": total}
+            rows.append(row | {"accuracy": Estimate(share, wilson(right, total))})
+    caption = "Each part's values from the worst up, over all the scored rows, with 95% intervals."
+    if len(rows) < sum(marks.index.levshape):
+        caption += " The best are left out."
+    return " ".join(sentences), [Table("Accuracy by part", caption, rows)]
+
+
+def _end(values: pd.DataFrame, place: int) -> str:
+    """The count at one end of a sorted table, for all the values that tie there: "0 of 50 (reverse)"."""
+    tied = values[values["mean"] == values["mean"].iloc[place]]
+    names = listing(map(str, tied.index)) if len(tied) <= _MOST_NAMED else f"{len(tied):,} of its values"
+    return f"{tied['sum'].sum():,.0f} of {tied['size'].sum():,} ({names})"
+
+
+def by_combination(results: Results, accuracy: Accuracy) -> list[Exhibit]:
     """Where rows were scored: a heat map of two parts if that can be read, or else a list."""
-    if evaluation.facts("scored_rows") is None or len(evaluation.combinations) < 2:
+    title, names = "Accuracy by combination", accuracy.marks.index.names
+    combinations = results.evaluation.combinations
+    if results.evaluation.facts("scored_rows") is None or len(combinations) < 2:
         return []
-    names = list(codes.part_names) if codes.groups.ndim == 2 else ["combination"]
-    index = pd.MultiIndex.from_tuples([item.ids for item in evaluation.combinations])
-    accuracy = pd.Series([item.exact for item in evaluation.combinations], index)
-    heldout = pd.Series([item.status == "heldout" for item in evaluation.combinations], index)
+    index = pd.MultiIndex.from_tuples([item.ids for item in combinations])
+    shares = pd.Series([item.exact for item in combinations], index)
+    heldout = pd.Series([item.status == "heldout" for item in combinations], index)
     sizes = index.levshape
     if len(sizes) == 2 and max(sizes) <= _LARGEST_GRID[0] and min(sizes) <= _LARGEST_GRID[1]:
         across = int(sizes[1] <= sizes[0])
-        table = accuracy.unstack(across)
+        table = shares.unstack(across)
         heatmap = Heatmap(
-            _BY_COMBINATION,
+            title,
             "Right answers in percent." + (" Held-out combinations are outlined." if heldout.any() else ""),
             table.to_numpy(np.float64),
             rows=list(map(str, table.index)),
@@ -150,11 +167,11 @@ def by_combination(evaluation: Evaluation, codes: Codes) -> list[Exhibit]:
         return [heatmap]
 
     rows = []
-    for ids, share in accuracy.sort_values(kind="stable").head(_MOST_LISTED).items():
+    for ids, share in shares.sort_values(kind="stable").head(_MOST_LISTED).items():
         rows.append({"combination": ", ".join(map(str, ids)), "accuracy": share})
         if heldout.any():
             rows[-1]["held out"] = "yes" if heldout[ids] else "no"
     caption = "The share of right answers in each combination, from the worst up."
-    if len(rows) < len(accuracy):
-        caption += f" Shown: {len(rows)} of {len(accuracy):,}."
-    return [Table(_BY_COMBINATION, caption, rows)]
+    if len(rows) < len(shares):
+        caption += f" Shown: {len(rows)} of {len(shares):,}. Others may tie with the last."
+    return [Table(title, caption, rows)]

@@ -1,24 +1,74 @@
-"""The figures of a run's measurements: curves over the sites, and spectra."""
+"""The figures of a run's report that Matplotlib draws: bars, curves, and codes on a plane."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
 
-from repdiag.core.plots import COLOURS, GREY
-from repdiag.report.canvas import CHARACTER, NARROW, WIDE, canvas
-from repdiag.report.document import Picture
+from repdiag.core.codes import Codes
+from repdiag.core.plots import COLOURS, bars
+from repdiag.report.canvas import CHARACTER, NARROW, canvas
+from repdiag.report.cells import show_share
+from repdiag.report.document import Block, Picture, Tabular
 from repdiag.report.labels import distinct_labels, label, longest_line, shared_start
-from repdiag.report.palette import marker
+from repdiag.report.palette import MANY_COLOURS, class_colours, is_continuous, line_colours, marker
+from repdiag.report.projection import project
+from repdiag.report.run.tiles import tiles
+from repdiag.runs.evaluation import Curves, Exhibit, Table
 from repdiag.runs.summary import Record
 
-_PANELS_ACROSS = 3
+PHONE = 4.4  # inches: the width of a figure that can be read on a phone as it is
 _TICK_SPACE = 0.22  # inches for a slanted name
-_SLANT = 40  # degrees
+_SLANT = 45  # degrees
+_MOST_MARKED_POINTS = 40
+_MOST_LATENTS = 2000
+_MOST_CLASSES = 2 * len(MANY_COLOURS)  # a colour comes twice, with another marker
+_BAR_COLOURS = {"seen": "#9db8c9", "held out": COLOURS[1], "its estimate": "#f0bf9b", "mended": COLOURS[2]}
+
+
+def draw(exhibit: Exhibit) -> Block:
+    if isinstance(exhibit, Table):
+        return Tabular(exhibit.rows, exhibit.caption)
+    if not isinstance(exhibit, Curves):
+        return tiles(exhibit)
+    with canvas(NARROW, 3) as drawing:
+        ax = drawing.figure.subplots()
+        lines, colours = [], line_colours(len(exhibit.lines))
+        for index, points in enumerate(exhibit.lines.values()):
+            x, y = np.array(points, float).reshape(-1, 2).T
+            shape = marker(index) if len(x) <= _MOST_MARKED_POINTS else None
+            lines += ax.plot(x, y, marker=shape, color=colours[index])
+        if all(isinstance(x, int) for points in exhibit.lines.values() for x, _ in points):
+            ax.locator_params(axis="x", integer=True)
+        ax.set(xlabel=label(exhibit.x_title, 60), ylabel=label(exhibit.y_title, 34))
+        if lines:
+            drawing.legend(lines, list(exhibit.lines))
+    return drawing.picture(exhibit.title, exhibit.caption)
+
+
+def accuracy_bars(shares: Mapping[str, float | None], by_combination: np.ndarray) -> Picture:
+    """A bar for each share that is known, with a dot on "held out" for each of its combinations."""
+    known = {name: share for name, share in shares.items() if share is not None}
+    with canvas(PHONE, 0.55 + 0.3 * len(known)) as drawing:
+        ax = drawing.figure.subplots()
+        colours = [_BAR_COLOURS[name] for name in known]
+        bars(ax, list(known), list(known.values()), xlabel="right answers", colours=colours)
+        for row, share in enumerate(known.values()):
+            ax.text(1.03, row, show_share(share), va="center", weight="bold")
+        heights = list(known).index("held out") + np.random.default_rng(0).uniform(
+            -0.2, 0.2, len(by_combination)
+        )
+        ax.plot(by_combination, heights, "o", color="black", markersize=3.5, alpha=0.7, clip_on=False)
+        ax.set_xlim(0, 1)
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        ax.grid(axis="y", visible=False)
+    caption = "Each dot is one held-out combination." if len(by_combination) else ""
+    return drawing.picture("Result", f"The model's accuracy. {caption}".strip())
 
 
 @dataclass(frozen=True)
@@ -34,31 +84,53 @@ class SiteCurve:
     def of(cls, name: str, records: Sequence[Record], *, control: bool = False) -> Self:
         return cls(name, [record.value for record in records], [record.ci for record in records], control)
 
-    @property
-    def empty(self) -> bool:
-        return all(value is None for value in self.values)
+
+def site_curves(
+    name: str,
+    caption: str,
+    sites: Sequence[str],
+    curves: Sequence[SiteCurve],
+    y_title: str,
+    width: float = NARROW,
+    shaded_below: float | None = None,
+) -> list[Picture]:
+    """Curves over the sites, in their order. If nothing was measured, there is no figure."""
+    drawn = {k: curve for k, curve in enumerate(curves) if any(value is not None for value in curve.values)}
+    if not drawn:
+        return []
+    title, names = _without_shared_path(sites)
+    room = width - 0.8
+    stride = math.ceil(len(sites) * _TICK_SPACE / room)
+    labels = distinct_labels(names[::stride], 26, 1)
+    label_width = CHARACTER * longest_line(labels)
+    slant = _SLANT if label_width * len(labels) > room else 0
+
+    with canvas(width, width / 2 + label_width * math.sin(math.radians(slant))) as drawing:
+        ax = drawing.figure.subplots()
+        lines = [_site_curve(ax, curve, index) for index, curve in drawn.items()]
+        if shaded_below is not None:
+            ax.axhspan(0, shaded_below, color=COLOURS[2], alpha=0.15, linewidth=0)
+            ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        alignment = "right" if slant else "center"
+        ax.set_xticks(
+            range(0, len(sites), stride), labels, rotation=slant, ha=alignment, rotation_mode="anchor"
+        )
+        ax.set(xlim=(-0.4, len(sites) - 0.6), ylim=(0, None), ylabel=y_title)
+        ax.set_xlabel(label(title, int(room / CHARACTER)))
+        drawing.legend(lines, [curve.name for curve in drawn.values()])
+    return [drawing.picture(name, caption)]
 
 
-class _SiteAxis:
-    """Sites along the x-axis of a panel that is `width` inches wide."""
-
-    def __init__(self, sites: Sequence[str], width: float) -> None:
-        self.count = len(sites)
-        title, names = _without_shared_path(sites)
-        self.title = label(title, int(width / CHARACTER))
-
-        stride = math.ceil(len(sites) * _TICK_SPACE / width)
-        self.places = range(0, len(sites), stride)
-        self.labels = distinct_labels(names[::stride], 26, 1)
-        label_width = CHARACTER * longest_line(self.labels)
-        self.slanted = label_width * len(self.places) > width
-        self.extra_height = label_width * math.sin(math.radians(_SLANT)) if self.slanted else 0
-
-    def apply(self, ax: Axes) -> None:
-        ax.set_xticks(self.places, self.labels)
-        if self.slanted:
-            ax.set_xticks(self.places, self.labels, rotation=_SLANT, ha="right", rotation_mode="anchor")
-        ax.set(xlim=(-0.4, self.count - 0.6), xlabel=self.title)
+def _site_curve(ax: Axes, curve: SiteCurve, index: int) -> Artist:
+    colour = COLOURS[index % len(COLOURS)]
+    x = (
+        np.arange(len(curve.values)) + 0.035 * index
+    )  # so that the intervals at one site do not hide each other
+    for place, interval in zip(x, curve.intervals, strict=False):
+        if interval:
+            ax.plot((place, place), np.array(interval, float), color=colour, linewidth=1)
+    style: dict[str, Any] = {"linestyle": "--", "markersize": 4} if curve.control else {"zorder": 3}
+    return ax.plot(x, np.array(curve.values, float), color=colour, marker=marker(index), **style)[0]
 
 
 def _without_shared_path(sites: Sequence[str]) -> tuple[str, list[str]]:
@@ -73,73 +145,45 @@ def _without_shared_path(sites: Sequence[str]) -> tuple[str, list[str]]:
     return pattern, [".".join(path[start : len(path) - end]) for path in paths]
 
 
-def site_curves(
-    name: str, caption: str, sites: Sequence[str], curves: Sequence[SiteCurve], y_title: str
-) -> list[Picture]:
-    """Curves over the sites, in their order. If nothing was measured, there is no figure."""
-    if all(curve.empty for curve in curves):
-        return []
-    site_axis = _SiteAxis(sites, NARROW - 0.8)
-    with canvas(NARROW, 3 + site_axis.extra_height) as drawing:
-        ax = drawing.figure.subplots()
-        lines = _draw_curves(ax, curves)
-        site_axis.apply(ax)
-        ax.set_ylabel(y_title)
-        ax.set_ylim(bottom=0)
-        drawing.legend(list(lines.values()), list(lines))
-    return [drawing.picture(name, caption)]
+def latents(codes: Codes, site: str) -> list[Picture]:
+    """The wholes' codes on their first two principal components, coloured by each of the first two labels."""
+    rows = np.unique(np.linspace(0, len(codes) - 1, _MOST_LATENTS).astype(int))
+    heldout = codes.heldout[rows]
+    points, shares = project(codes.whole[site][rows], ~heldout, None)
+    caption = (
+        f"The codes at {site} on their first two principal components, with their shares of the variance."
+    )
+
+    pictures: list[Picture] = []
+    for name, values in list(codes.labels.items())[:2] or [("", np.zeros(len(codes), int))]:
+        with canvas(NARROW, 3.6) as drawing:
+            ax = drawing.figure.subplots()
+            legend = _scatter(ax, points, values[rows], name)
+            if heldout.any():
+                rings = ax.plot(*points[heldout].T, "ko", fillstyle="none", markersize=7.5, mew=0.5)
+                legend["held out"] = rings[0]
+            ax.set(xlabel=f"component 1 ({shares[0]:.0%})", ylabel=f"component 2 ({shares[1]:.0%})")
+            ax.set_title(label(name, 56))
+            if legend:
+                drawing.legend(list(legend.values()), list(legend))
+        pictures.append(drawing.picture(f"Latents by {name}" if pictures else "Latents", caption))
+    return pictures
 
 
-def probes(caption: str, sites: Sequence[str], by_label: Mapping[str, Sequence[Record]]) -> Picture:
-    """A panel for each label, with the probe's score, its control and its baseline over the sites."""
-    across = 2 if len(by_label) == 4 else min(len(by_label), _PANELS_ACROSS)
-    down = math.ceil(len(by_label) / across)
-    width = NARROW if across == 1 else WIDE
-    site_axis = _SiteAxis(sites, width / across - 0.7)
-    lines: dict[str, Line2D] = {}
-    with canvas(width, down * (2.3 + site_axis.extra_height)) as drawing:
-        axes = drawing.panels(len(by_label), across, sharey=False)
-        for ax, title, records in zip(axes, distinct_labels(by_label, 22), by_label.values(), strict=True):
-            curves = [SiteCurve.of("probe", records)]
-            for field in ("control", "baseline"):
-                curves.append(
-                    SiteCurve(field, [record.details.get(field) for record in records], control=True)
-                )
-            lines |= _draw_curves(ax, curves)
-            site_axis.apply(ax)
-            metric = next((record.details["metric"] for record in records if record.details), "score")
-            ax.set(title=title, ylabel="R²" if metric == "r2" else metric)
-            ax.set_ylim(min(ax.get_ylim()[0], -0.04), 1.04)
-        if lines:
-            drawing.legend(list(lines.values()), list(lines))
-    return drawing.picture("Probes", caption)
+def _scatter(ax: Axes, points: np.ndarray, values: np.ndarray, name: str) -> dict[str, Artist]:
+    """Draw the points, and return the entries of their legend."""
+    if is_continuous(values):
+        ax.figure.colorbar(ax.scatter(points[:, 0], points[:, 1], c=values, s=14), label=label(name, 36))
+        return {}
 
-
-def _draw_curves(ax: Axes, curves: Sequence[SiteCurve]) -> dict[str, Line2D]:
-    """Draw those that have a value, and return their lines by name."""
-    lines = {}
-    for index, curve in enumerate(curves):
-        if curve.empty:
-            continue
-        colour = COLOURS[index % len(COLOURS)]
-        # Side by side, so that the intervals at one site do not hide each other
-        x = np.arange(len(curve.values)) + 0.035 * index
-        style = {"linestyle": "--", "linewidth": 1.1, "markersize": 4} if curve.control else {"zorder": 3}
-        values = np.array(curve.values, float)
-        (lines[curve.name],) = ax.plot(x, values, color=colour, marker=marker(index), **style)  # type: ignore[arg-type]
-        for place, interval in zip(x, curve.intervals, strict=False):
-            if interval:
-                ax.plot((place, place), np.array(interval, float), color=colour, linewidth=1)
-    return lines
-
-
-def spectra(records: Sequence[Record]) -> Picture:
-    with canvas(NARROW, 3) as drawing:
-        ax = drawing.figure.subplots()
-        lines = []
-        for index, record in enumerate(records):
-            lines += ax.plot(record.details["frequency"], record.details["power"], marker=marker(index))
-        lines.append(ax.axvline(records[0].details["cutoff"], color=GREY, linestyle="--"))
-        ax.set(yscale="log", xlabel="frequency (cycles per pixel)", ylabel="mean power")
-        drawing.legend(lines, [*(record.label for record in records), "cutoff: shape | texture"])
-    return drawing.picture("Spectra", "The images' power at each frequency, averaged over directions.")
+    classes, counts = np.unique(values, return_counts=True)
+    named = np.sort(classes[np.argsort(-counts, kind="stable")[:_MOST_CLASSES]])
+    legend: dict[str, Artist] = {}
+    for index, (value, colour) in enumerate(zip(named, class_colours(named.tolist()), strict=True)):
+        shape = marker(index + index // len(MANY_COLOURS))
+        # The outline keeps a class called white, or yellow, in sight.
+        (legend[str(value)],) = ax.plot(*points[values == value].T, shape, color=colour, mec="#555", mew=0.25)
+    if len(named) < len(classes):
+        others = ax.plot(*points[~np.isin(values, named)].T, ".", color="#cccccc", zorder=1)
+        legend[f"{len(classes) - len(named):,} others"] = others[0]
+    return legend if name else {}

@@ -1,60 +1,73 @@
-"""A run's report: which sections it has, and in what order."""
+"""A run's report: what is on its first screen, which sections follow, and in what order."""
 
-from repdiag.report.document import Block, Document, Paragraph, Section, Tabular
-from repdiag.report.run import he_sections, sections
+from repdiag.report.document import Block, Bullets, Command, Document, Link, Paragraph, Section, Tabular
+from repdiag.report.run import figures, he_sections, sections
 from repdiag.report.run.accuracy import by_combination
-from repdiag.report.run.exhibits import draw
-from repdiag.report.run.findings import Words, words_of
-from repdiag.report.run.verdict import run_verdict
-from repdiag.runs.evaluation import Evaluation, Exhibit, Place
-from repdiag.runs.reader import Run
-from repdiag.runs.summary import Summary
+from repdiag.report.run.layers import layers_picture, layers_table
+from repdiag.report.run.results import Results
+from repdiag.report.run.verdict import Verdict
+from repdiag.runs.evaluation import Place
 
 
-def run_document(run: Run, summary: Summary) -> Document:
-    evaluation = run.evaluation()
-    words = words_of(evaluation, run.config)
-    exhibits = [*by_combination(evaluation, run.codes()), *evaluation.exhibits, *words.exhibits]
+def run_document(verdict: Verdict, explorer: str | None = None) -> Document:
+    """explorer: the name of the explorer's file, if there is one beside the report."""
+    results, run = verdict.results, verdict.results.run
+    exhibits = [*verdict.by_part, *by_combination(results, verdict.accuracy)]
+    exhibits += [*results.evaluation.exhibits, *results.words.exhibits]
+
+    def placed(place: Place) -> list[Section]:
+        chosen = [item for item in exhibits if getattr(item, "place", "outcomes") == place]
+        return [Section(item.title, [figures.draw(item)]) for item in chosen]
+
+    evidence = [*_picture(verdict), Bullets(verdict.warnings, warning=True), Paragraph(verdict.next_step)]
+    if verdict.command:
+        evidence.append(Command(verdict.command))
+    if explorer:
+        evidence.append(Link("Explore the rows, their codes and their answers.", explorer))
     return Document(
         title=f"repdiag report: {run.path.resolve().name}",
-        opening=run_verdict(run, evaluation, summary),
-        warnings=words.warnings,
+        opening=verdict.opening,
+        evidence=[*evidence, *map(Paragraph, verdict.details)],
         sections=[
-            _about(evaluation, words, run),
-            *_exhibits(exhibits, "outcomes"),
-            *(he_sections.by_site(run, summary, composition) for composition in run.compositions),
-            he_sections.by_depth(run, summary),
-            he_sections.by_combination(summary),
-            *_exhibits(exhibits, "he"),
-            *(sections.binding(run, summary, composition) for composition in run.compositions),
-            sections.probes(run, summary),
-            sections.other_diagnostics(run, summary),
-            *_exhibits(exhibits, "baselines"),
-            sections.spectra(summary),
-            *_exhibits(exhibits, "spectra"),
-            sections.latents(run),
-            sections.training(run),
-            sections.provenance(run, summary),
+            _about(results),
+            *placed("outcomes"),
+            Section("Where the model composes", [layers_table(verdict.layers)]),
+            *(he_sections.by_site(results, composition) for composition in run.compositions),
+            he_sections.by_depth(results),
+            he_sections.by_combination(results),
+            *placed("he"),
+            *(sections.binding(results, composition) for composition in run.compositions),
+            sections.probes(results),
+            sections.other_diagnostics(results),
+            *placed("baselines"),
+            sections.spectra(results),
+            *placed("spectra"),
+            Section("Latents", figures.latents(results.codes, results.headline.site)),
+            sections.training(results),
+            sections.provenance(results),
         ],
     )
 
 
-def _about(evaluation: Evaluation, words: Words, run: Run) -> Section:
+def _picture(verdict: Verdict) -> list[Block]:
+    """What the opening says, drawn."""
+    if not verdict.is_about_accuracy:
+        return [*layers_picture(verdict.layers)]
+    accuracy = verdict.accuracy
+    shares = {
+        "seen": accuracy.seen,
+        "held out": accuracy.heldout,
+        "its estimate": accuracy.estimate,
+        "mended": accuracy.mended,
+    }
+    return [figures.accuracy_bars(shares, accuracy.by_combination.to_numpy())]
+
+
+def _about(results: Results) -> Section:
     """What was said of the model, and the outcomes unless a built-in task's exhibits show them."""
-    blocks: list[Block] = [Paragraph(text) for text in words.about]
-    if not run.networks:
-        own = [
-            name
-            for name in evaluation.outcomes
-            if not name.endswith(("_miss", "_auc")) or name in run.plan.primary
-        ]
-        blocks.append(Tabular([{"outcome": name, "value": evaluation.outcomes[name]} for name in own]))
-    return Section("The model and its outcomes", blocks)
-
-
-def _exhibits(exhibits: list[Exhibit], place: Place) -> list[Section]:
-    return [Section(item.title, [draw(item)]) for item in exhibits if _place(item) == place]
-
-
-def _place(exhibit: object) -> Place:
-    return getattr(exhibit, "place", "outcomes")
+    rows = []
+    for name, value in results.evaluation.outcomes.items():
+        if not name.endswith(("_miss", "_auc")) or name in results.run.plan.primary:
+            rows.append({"outcome": name, "value": value})
+    table = Tabular([] if results.run.networks else rows)
+    return Section("The model and its outcomes", [*map(Paragraph, results.words.about), table])

@@ -1,105 +1,37 @@
-"""The sections of a run's report beside those on HE: probes, other diagnostics, latents and training."""
+"""The sections of a run's report beside those on HE: binding, probes, other diagnostics and training."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from repdiag.core.errors import places_of
-from repdiag.report.cells import Interval, without_empty_columns
+from repdiag.report.cells import Interval, show, without_empty_columns
 from repdiag.report.document import Block, Bullets, Section, Tabular
-from repdiag.report.run import figures
-from repdiag.report.run.exhibits import draw
-from repdiag.report.run.figures import SiteCurve
-from repdiag.report.run.latents import latent_figures
+from repdiag.report.run.figures import SiteCurve, draw, site_curves
+from repdiag.report.run.results import Results
 from repdiag.runs.depth_table import DEPTH_KINDS
-from repdiag.runs.evaluation import Curves
-from repdiag.runs.reader import Run
-from repdiag.runs.summary import Record, Summary
+from repdiag.runs.evaluation import Curves, Heatmap
+from repdiag.runs.summary import Record
 
 # The kinds of record that have a section of their own
 _SHOWN_ELSEWHERE = (
-    "he",
-    "floor",
-    "interaction",
-    "he_transfer",
-    "probe",
-    "probe_transfer",
-    "spectrum",
-    "binding",
-    "binding_untrained",
-    *DEPTH_KINDS,
+    *("he", "floor", "interaction", "he_transfer", *DEPTH_KINDS),
+    *("probe", "probe_transfer", "spectrum", "binding", "binding_untrained"),
 )
 _MOST_TRAINING_POINTS = 100
 
 
-def probes(run: Run, summary: Summary) -> Section:
-    """For each composition with labels, the probes' scores by site; for the headline one, a table too."""
-    blocks: list[Block] = []
-    for composition in run.compositions:
-        codes = run.codes(composition=composition)
-        if not codes.labels:
-            continue
-        records = summary.all(kind="probe", composition=composition, step=run.steps[-1])
-        by_place = {(record.label, record.site): record for record in records}
-        by_label = {
-            label: [by_place.get((label, site), Record()) for site in codes.sites] for label in codes.labels
-        }
-        caption = (
-            f"Linear probes on the {composition} codes, scored on combinations that they were not fitted on. "
-            "The control is the same probe on labels shuffled by combination. The baseline always gives the "
-            "commonest class, or the mean."
-        )
-        if any(record.ci for record in records):
-            caption += " Bars are 95% intervals."
-        blocks.append(figures.probes(caption, codes.sites, by_label))
-        if composition == run.plan.he.composition:
-            blocks += _headline_probes(run, summary)
-        blocks.append(warnings_of(records))
-    return Section("Probes", blocks)
-
-
-def _headline_probes(run: Run, summary: Summary) -> list[Block]:
-    headline = {"composition": run.plan.he.composition, "site": run.plan.he.site}
-    rows = []
-    for record in summary.all(kind="probe", step=run.steps[-1], **headline):
-        untrained = summary.first(kind="probe", step=run.untrained_step, label=record.label, **headline)
-        transfer = summary.first(kind="probe_transfer", label=record.label, **headline)
-        rows.append(
-            {
-                "label": record.label,
-                "metric": record.details.get("metric"),
-                "score": record.value,
-                "95% interval": Interval(record.ci),
-                "baseline": record.details.get("baseline"),
-                "control": record.details.get("control"),
-                "selectivity": record.details.get("selectivity"),
-                "untrained": untrained.value,
-                "held out": transfer.value,
-            }
-        )
-    caption = f"Probes at {run.plan.he.site}."
-    if any(row["held out"] is not None for row in rows):
-        caption += " The last column is scored on the held-out combinations."
-    return [
-        Tabular(without_empty_columns(rows), caption),
-        warnings_of(summary.all(kind="probe_transfer", **headline)),
-    ]
-
-
-def binding(run: Run, summary: Summary, composition: str) -> Section:
+def binding(results: Results, composition: str) -> Section:
     """Binding at each site, for a composition whose slots share their values."""
-    sites = run.codes(composition=composition).sites
-
-    def at_each_site(step: int | None) -> list[Record]:
-        return [
-            summary.first(kind="binding", composition=composition, site=site, step=step) for site in sites
-        ]
-
-    trained, untrained = at_each_site(run.steps[-1]), at_each_site(run.untrained_step)
-    title = f"Binding: {composition}" if len(run.compositions) > 1 else "Binding"
+    sites, title = results.sites[composition], titled("Binding", results, composition)
+    trained = results.by_site("binding", composition)
     if all(record.value is None for record in trained):
         return Section(title, [warnings_of(trained)])
 
-    chance = [record.details.get("chance") for record in trained]
+    untrained = results.by_site("binding", composition, step=results.run.untrained_step)
+    chance = detail(trained, "chance")
     curves = [
         SiteCurve.of("binding", trained),
         SiteCurve.of("untrained", untrained, control=True),
@@ -109,116 +41,173 @@ def binding(run: Run, summary: Summary, composition: str) -> Section:
         "Whether a code says which value is in which slot: the share of left-out rows that are nearer the "
         "prediction for their own order of values than for any other."
     )
-    rows = [
-        {
-            "site": site,
-            "binding": trained[k].value,
-            "95% interval": Interval(trained[k].ci),
-            "chance": chance[k],
-            "untrained": untrained[k].value,
-        }
-        for k, site in enumerate(sites)
+    figure = site_curves("Binding by site", caption, sites, curves, "binding")
+    columns = {
+        "site": sites,
+        **estimates("binding", trained),
+        "chance": chance,
+        "untrained": values(untrained),
+    }
+    return Section(title, [*figure, Tabular(rows_of(columns)), warnings_of(trained)])
+
+
+def probes(results: Results) -> Section:
+    """For each composition with labels, the probes' scores by site; for the headline one, a table too."""
+    blocks: list[Block] = []
+    for composition, sites in results.sites.items():
+        records = results.summary.all(kind="probe", composition=composition, step=results.last)
+        labels = list(dict.fromkeys(str(record.label) for record in records))
+        if not labels:
+            continue
+        by_site = list(
+            zip(*(results.by_site("probe", composition, label=name) for name in labels), strict=True)
+        )
+        caption = (
+            f"Linear probes on the {composition} codes, scored on combinations that they were not fitted on: "
+            "accuracy, or R² for a number. In brackets is the control, on labels shuffled by combination."
+        )
+        scores = np.array(list(map(values, by_site)), float)
+        notes = [list(map(_score_and_control, at_site)) for at_site in by_site]
+        blocks.append(
+            draw(Heatmap("Probes", caption, scores, list(sites), labels, "site", "", "score", notes))
+        )
+        if composition == results.headline.composition:
+            blocks += _headline_probes(results)
+        blocks.append(warnings_of(records))
+    return Section("Probes", blocks)
+
+
+def _score_and_control(probe: Record) -> str:
+    if probe.value is None:
+        return show(None)
+    control = probe.details.get("control")
+    return f"{probe.value:z.2f}" + ("" if control is None else f"\n({control:z.2f})")
+
+
+def _headline_probes(results: Results) -> list[Block]:
+    summary, place = results.summary, results.headline.model_dump(include={"composition", "site"})
+    trained = summary.all(kind="probe", step=results.last, **place)
+    labels = [record.label for record in trained]
+    untrained = [
+        summary.first(kind="probe", step=results.run.untrained_step, label=k, **place) for k in labels
     ]
-    figure = figures.site_curves("Binding by site", caption, sites, curves, "binding")
-    return Section(title, [*figure, Tabular(without_empty_columns(rows)), warnings_of(trained)])
+    transfer = [summary.first(kind="probe_transfer", label=label, **place) for label in labels]
+    columns = {"label": labels, "metric": detail(trained, "metric"), **estimates("score", trained)}
+    columns |= {name: detail(trained, name) for name in ("baseline", "control", "selectivity")}
+    columns |= {"untrained": values(untrained), "held out": values(transfer)}
+    caption = (
+        f"Probes at {results.headline.site}. The baseline always gives the commonest class, or the mean."
+    )
+    return [Tabular(rows_of(columns), caption), warnings_of(transfer)]
 
 
-def other_diagnostics(run: Run, summary: Summary) -> Section:
+def other_diagnostics(results: Results) -> Section:
     """Every diagnostic that has no section of its own."""
-    records = [record for record in summary.all(step=run.steps[-1]) if record.kind not in _SHOWN_ELSEWHERE]
-    columns = [column for column in dict.fromkeys(record.column for record in records) if column]
+    summary = results.summary
+    records = [record for record in summary.all(step=results.last) if record.kind not in _SHOWN_ELSEWHERE]
+    figures: dict[tuple[Any, Any], dict[str, Any]] = defaultdict(dict)  # by composition and site
+    for record in records:
+        if record.column:
+            figures[record.composition, record.site][record.column] = record.value
+    blank = dict.fromkeys(record.column for record in records if record.column)
     rows = []
-    for composition in run.compositions:
-        for site in run.codes(composition=composition).sites:
-            row: dict[str, Any] = {"site": f"{composition}: {site}" if len(run.compositions) > 1 else site}
-            row |= dict.fromkeys(columns)
-            for record in records:
-                applies = record.composition in (composition, None) and record.site in (site, None)
-                if record.column and applies:
-                    row[record.column] = record.value
-            rows.append(row)
-    measured_kinds = dict.fromkeys(record.kind for record in records if record.value is not None)
-    about = [
-        f"{kind}: {summary.definitions[kind]['about']}"
-        for kind in measured_kinds
-        if kind in summary.definitions
-    ]
-    table = Tabular(without_empty_columns(rows) if measured_kinds else [])
+    for composition, sites in results.sites.items():
+        for site in sites:
+            name = f"{composition}: {site}" if len(results.sites) > 1 else site
+            rows.append({"site": name} | blank | figures[None, None] | figures[composition, site])
+
+    kinds = dict.fromkeys(record.kind for record in records if record.value is not None)
+    about = [f"{kind}: {summary.definitions[kind]['about']}" for kind in kinds if kind in summary.definitions]
+    table = Tabular(without_empty_columns(rows) if kinds else [])
     return Section("Other diagnostics", [table, Bullets(about), warnings_of(records)])
 
 
-def spectra(summary: Summary) -> Section:
+def spectra(results: Results) -> Section:
     """The power spectrum of each set of images that the run stored."""
-    records = summary.all(kind="spectrum")
+    records = results.summary.all(kind="spectrum")
     measured = [record for record in records if record.value is not None]
     if not measured:
         return Section("Spectra", [warnings_of(records)])
-    rows = [
-        {
-            "images": record.label,
-            "texture share": record.value,
-            "log-log slope": record.details["slope"],
-            "distance from real (dB)": record.details["distance"],
-        }
-        for record in measured
-    ]
-    height, width = measured[0].details["size"]
-    cutoff = measured[0].details["cutoff"]
-    caption = f"Texture is power above {cutoff} cycles a pixel, in {height} × {width} images."
-    table = Tabular(without_empty_columns(rows), caption)
-    return Section("Spectra", [figures.spectra(measured), table, warnings_of(records)])
+    lines = {}
+    for record in measured:
+        power = np.array(record.details["power"], float)
+        decibels = 10 * np.log10(np.where(power > 0, power, np.nan))
+        lines[str(record.label)] = list(zip(record.details["frequency"], decibels, strict=True))
+    caption = "The images' power at each frequency, averaged over directions."
+    figure = draw(Curves("Spectra", caption, lines, "frequency (cycles per pixel)", "mean power (dB)"))
+
+    columns = {
+        "images": list(lines),
+        "texture share": values(measured),
+        "log-log slope": detail(measured, "slope"),
+        "distance from real (dB)": detail(measured, "distance"),
+    }
+    caption = "Texture is power above {cutoff} cycles a pixel, in {size[0]} × {size[1]} images."
+    table = Tabular(rows_of(columns), caption.format_map(measured[0].details))
+    return Section("Spectra", [figure, table, warnings_of(records)])
 
 
-def latents(run: Run) -> Section:
-    return Section("Latents", latent_figures(run.codes(), run.plan.he.site))
-
-
-def training(run: Run) -> Section:
-    """A built-in task's losses, or what a Tracker measured at each step."""
-    history = run.history
-    if history.empty:
+def training(results: Results) -> Section:
+    """A built-in task's losses, or a figure for each of a Tracker's measures, with a line for each site."""
+    run, history = results.run, results.run.history
+    if len(history) < 2:
         return Section("Training", [])
-    if any(snapshot.tracked for snapshot in run.manifest.snapshots):
-        return Section("Training", _tracked(run) if len(history) > 1 else [])
+    if run.networks:
+        window = max(1, len(history) // _MOST_TRAINING_POINTS)
+        means = history.groupby(history.index // window).mean().set_index("step")
+        lines = {name: list(means[name].items()) for name in means}
+        caption = "The loss and its terms" if len(lines) > 1 else "The loss"
+        caption += f", as means over {window} steps." if window > 1 else "."
+        return Section("Training", [draw(Curves("Training", caption, lines, "step", "value"))])
 
-    window = max(1, len(history) // _MOST_TRAINING_POINTS)
-    means = history.groupby(history.index // window).mean()
-    lines = {name: list(zip(means["step"], means[name], strict=True)) for name in means if name != "step"}
-    caption = "The loss and its terms" if len(lines) > 1 else "The loss"
-    caption += f", as means over {window} steps." if window > 1 else "."
-    return Section("Training", [draw(Curves("Training", caption, lines, "step", "value"))])
-
-
-def _tracked(run: Run) -> list[Block]:
-    """A figure for each of a Tracker's measures, with a line for each site."""
-    history = run.history.set_index("step")
-    measures: dict[str, dict[str, Any]] = {}
-    for column in history:
+    measures: dict[str, dict[str, Any]] = defaultdict(dict)
+    for column, by_step in history.set_index("step").items():
         name, _, site = column.partition("@")
-        measures.setdefault(name, {})[site] = list(history[column].items())
+        measures[name][site] = list(by_step.items())
     if len(run.steps) > 2:  # it is under Homomorphism Error
         measures.pop("he", None)
-    return [
-        draw(Curves(f"{name} over training", f"{name} at each site, over training.", lines, "step", name))
-        for name, lines in measures.items()
-    ]
+    figures = []
+    for name, lines in measures.items():
+        caption = f"{name} at each site, over training."
+        figures.append(draw(Curves(f"{name} over training", caption, lines, "step", name)))
+    return Section("Training", figures)
 
 
-def provenance(run: Run, summary: Summary) -> Section:
-    manifest = run.manifest
+def provenance(results: Results) -> Section:
+    manifest = results.run.manifest
     facts = manifest.versions | {
         "run format": manifest.format,
-        "metric definitions": summary.metrics_version,
+        "metric definitions": results.summary.metrics_version,
         "trained on": manifest.device,
         "threads": manifest.threads,
         "data fingerprint": manifest.data_fingerprint,
     }
-    options = [
-        {"option": name, "value": None if value is None else comma_separated(value)}
-        for name, value in manifest.config.items()
-    ]
+    options = [{"option": name, "value": comma_separated(value)} for name, value in manifest.config.items()]
     items = [{"item": name, "value": value} for name, value in facts.items() if value is not None]
     return Section("Config and versions", [Tabular(options), Tabular(items)])
+
+
+def titled(title: str, results: Results, composition: str) -> str:
+    return f"{title}: {composition}" if len(results.sites) > 1 else title
+
+
+def rows_of(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    """A table's rows, from its columns. A column without a value is left out."""
+    rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+    return without_empty_columns(rows)
+
+
+def values(records: Sequence[Record]) -> list[float | None]:
+    return [record.value for record in records]
+
+
+def detail(records: Sequence[Record], name: str) -> list[Any]:
+    return [record.details.get(name) for record in records]
+
+
+def estimates(name: str, records: Sequence[Record]) -> dict[str, Sequence[Any]]:
+    """Two columns: the records' values under `name`, and their intervals."""
+    return {name: values(records), "95% interval": [Interval(record.ci) for record in records]}
 
 
 def warnings_of(records: Sequence[Record]) -> Bullets:
@@ -228,11 +217,11 @@ def warnings_of(records: Sequence[Record]) -> Bullets:
 
 
 def _place(record: Record) -> str:
-    detail = record.label if record.kind in ("probe", "he") else record.column
-    if record.site and detail:
-        return f"{record.site} ({detail})"
-    return str(record.site or record.label or detail)
+    name = record.label if record.kind in ("probe", "he") else record.column
+    return f"{record.site} ({name})" if record.site and name else str(record.site or record.label or name)
 
 
 def comma_separated(value: Any) -> str:
+    if value is None:
+        return show(value)
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -1,71 +1,164 @@
-"""The verdict that opens a run's report: how accurate the model is, what HE says, and what to try next."""
+"""The verdict that opens a run's report: what was found, how large, how sure, and what to try next."""
 
-from repdiag.report.cells import show_share
-from repdiag.report.run.accuracy import (
-    Accuracy,
-    accuracy_of,
-    accuracy_sentence,
-    model_outcomes,
-    worst_combinations,
-)
-from repdiag.report.run.findings import Words, words_of
-from repdiag.report.run.he_words import binding_paragraph, controls_paragraph, he_paragraph
-from repdiag.runs.evaluation import Evaluation
-from repdiag.runs.reader import Run
-from repdiag.runs.summary import Summary
+from collections.abc import Callable, Mapping
+from typing import Any
 
-_LEARNED = 0.85  # below this accuracy on seen combinations, failures need not be about composition
-_NOTABLE = 0.05  # a difference in accuracy that is worth acting on
+import numpy as np
+
+from repdiag.report.cells import Estimate, show, show_interval
+from repdiag.report.run.accuracy import accuracy_of, accuracy_paragraph, by_part, worst_combinations
+from repdiag.report.run.findings.words import LEARNED
+from repdiag.report.run.layers import COMPOSES, MAY_COMPOSE, UNBOUND, layers_of, layers_paragraph
+from repdiag.report.run.next_step import next_step
+from repdiag.report.run.results import Results
+from repdiag.report.terminal import Brief
+
+_NO_ANSWERS = "This run has no scored answers of the model, so it does not say how accurate that is."
 
 
-def run_verdict(run: Run, evaluation: Evaluation, summary: Summary) -> list[str]:
-    """The verdict's paragraphs. Each says only what this run has the figures for."""
-    accuracy, words = accuracy_of(evaluation, run.codes(), run.plan), words_of(evaluation, run.config)
-    paragraphs = [
-        f"{accuracy_sentence(accuracy, evaluation, run.plan)} {worst_combinations(accuracy)}".strip(),
-        " ".join(words.estimate),
-        " ".join(words.verdict),
-        he_paragraph(run, summary),
-        controls_paragraph(run, summary),
-        binding_paragraph(run, summary),
-        next_step(run, evaluation, accuracy, words),
-    ]
-    if summary.headline_warnings():
-        paragraphs.append("Read the warnings under Homomorphism Error before relying on these figures.")
-    return [paragraph for paragraph in paragraphs if paragraph]
+class Verdict:
+    """The verdict's paragraphs. Each says only what the run has the figures for.
 
+    Args:
+        train_again: From some changed options to the command that trains the run's task with them.
 
-def next_step(run: Run, evaluation: Evaluation, accuracy: Accuracy, words: Words) -> str:
-    return (
-        f"What to try next: {words.next_steps[0] if words.next_steps else _advice(accuracy, run, evaluation)}"
-    )
+    Attributes:
+        is_about_accuracy: Whether it opens with the model's failures on what it was not trained on. Otherwise
+            it opens with the layers.
+        opening: What must be on the first screen, above the picture.
+        details: The other paragraphs.
+    """
 
+    def __init__(self, results: Results, train_again: Callable[[Mapping[str, Any]], str]) -> None:
+        self.results, words = results, results.words
+        self.accuracy = accuracy = accuracy_of(results)
+        self.layers = layers_of(results)
+        headline = self.layers[results.codes.sites.index(results.headline.site)]
+        by_part_words, self.by_part = by_part(accuracy)
 
-def _advice(accuracy: Accuracy, run: Run, evaluation: Evaluation) -> str:
-    seen, heldout, facts = accuracy.seen, accuracy.heldout, evaluation.facts("estimate")
-    if heldout is None:
-        return _advice_without_accuracy(run, evaluation)
-    if seen is not None and seen < _LEARNED:
-        return (
-            "make the model more accurate on seen combinations first. "
-            f"At {show_share(seen)} there, its failures on held-out ones need not be about composition."
+        answer, estimate = accuracy_paragraph(results, accuracy), " ".join(words.estimate)
+        composition = layers_paragraph(self.layers, headline)
+        is_often_wrong = any(
+            share is not None and share < LEARNED for share in (accuracy.seen, accuracy.heldout)
         )
-    if heldout > (1 if seen is None else seen) - _NOTABLE:
-        return "a harder split, with fewer combinations to train on. This one leaves little to mend."
-    if not accuracy.holds_out_combinations:
-        return "hold out whole combinations, to learn whether these failures are about composition."
+        if is_often_wrong and any(layer.verdict in (COMPOSES, MAY_COMPOSE, UNBOUND) for layer in self.layers):
+            composition += " Even so, many of its answers are wrong."
+        self.is_about_accuracy = accuracy.heldout is not None and results.pretrained is None
+        second, later = (estimate, composition) if self.is_about_accuracy else (composition, estimate)
+        details = [
+            f"{by_part_words} {worst_combinations(accuracy)}".strip() if answer else _NO_ANSWERS,
+            " ".join(words.verdict),
+            later,
+            _he_paragraph(results),
+            _binding_paragraph(results),
+        ]
+        self.opening, self.details = list(filter(None, [answer, second])), list(filter(None, details))
 
-    collect = "train on more combinations, which repdiag.suggest_combinations helps to choose."
-    if facts is None:
-        return f"{collect} If the model's job is to name the parts, try repdiag.adapt, which needs no labels."
-    if facts["method"] == "adapt" and (accuracy.mended or 0) > heldout + _NOTABLE:
-        return f"use the answers of repdiag.adapt on new combinations. To mend the model itself, {collect}"
-    return collect
+        step = next_step(results, accuracy, self.layers, headline)
+        self.next_step = f"What to try next: {step.text}"
+        self.command = train_again(step.changes) if step.changes else ""
+        self.warnings = list(words.warnings)
+        if results.summary.headline_warnings():
+            self.warnings.append(
+                "Read the warnings under Homomorphism Error before relying on these figures."
+            )
+
+    def sentences(self) -> list[str]:
+        """All of it, as text."""
+        sentences = [*self.opening, *self.details, f"{self.next_step} {self.command}".strip(), *self.warnings]
+        measured, recorded = len(self.results.summary.steps), len(self.results.run.steps)
+        if measured < recorded:
+            sentences.append(
+                f"HE over training was measured at {measured} of the {recorded:,} recorded steps, evenly "
+                "spaced. Ask for all with --all-steps, or all_steps=True."
+            )
+        return sentences
+
+    def brief(self) -> Brief:
+        """What a terminal shows: the opening, HE under plain names, and the next step."""
+        summary, words = self.results.summary, self.results.words
+        he = summary.first(kind="he")
+        figures = {f"Homomorphism Error at {he.site}": Estimate(he.value, he.ci)}
+        for name, column in (
+            ("on held-out combinations", "he_transfer"),
+            ("before training", "he_untrained"),
+        ):
+            if summary.diagnostics.get(column) is not None:
+                figures[f"  {name}"] = Estimate(summary.diagnostics[column], None)
+        width = max(map(len, figures))
+        warnings = [f"Warning: {sentence}" for sentence in words.warnings]
+        return Brief(
+            [*self.opening, *warnings, *words.verdict[:1]],
+            [f"  {name:<{width}}  {figure}" for name, figure in figures.items()],
+            self.next_step,
+            self.command,
+        )
 
 
-def _advice_without_accuracy(run: Run, evaluation: Evaluation) -> str:
-    if run.untrained_step is None:
-        return "measure the same network untrained, since untrained networks often have a low HE too."
-    if model_outcomes(evaluation):
-        return "run other seeds, and analyze their folder to see whether HE predicts the outcome."
-    return "score each row, and pass that as correct, since a low HE does not show that the model is right."
+def _he_paragraph(results: Results) -> str:
+    """The headline HE, spelt out, with its floor, its transfer, and any control that does as well."""
+    run, figures, he = results.run, results.summary.diagnostics, results.summary.first(kind="he")
+    if he.value is None:
+        return f"Homomorphism Error (HE) could not be measured at {he.site}. {' '.join(he.warnings)}"
+
+    subject = f"{he.composition} HE" if len(run.compositions) > 1 else "HE"
+    unseen = "parts" if he.holdout == "parts" else "combinations"
+    sentences = [
+        f"Homomorphism Error (HE) is the share of a layer's variance that the {he.operator} operator "
+        f"fails to predict from the parts, for {unseen} that it was not fitted on.",
+        f"At the site {he.site}, {subject} is {show(he.value)}{_interval(he.ci)}"
+        + (": no better than guessing the mean." if he.value >= 1 else "."),
+    ]
+    if figures.get("floor") is not None:
+        sentences.append(
+            f"Its floor, the variation among inputs of one combination, is {show(figures['floor'])}, "
+            f"which leaves an interaction of {show(figures['interaction'])} for how the parts combine."
+        )
+    if figures.get("he_transfer") is not None:
+        sentences.append(f"On the held-out combinations (transfer HE) it is {show(figures['he_transfer'])}.")
+
+    controls = {}
+    # One-hots are identities and nothing more, so random codes in their place show nothing.
+    if not all(map(_is_one_hot, results.codes.parts[results.headline.site])):
+        meaning = "the parts' own codes tell no more than their identities do"
+        controls["with random codes for the parts"] = he.details.get("random_parts"), meaning
+    for part, without in he.details.get("without", {}).items():
+        controls[f"without {part}"] = without, f"{part} is not shown to help the prediction"
+    highest = he.ci[1] if he.ci else he.value
+    for control, (value, meaning) in controls.items():
+        if value is not None and (value <= highest or show(value) == show(he.value)):
+            sentences.append(f"It is not clearly higher {control} ({show(value)}), so {meaning}.")
+    if run.config.get("he_reg"):
+        sentences.append(
+            "The HE loss lowers HE directly, so judge it by held-out accuracy and by other sites."
+        )
+    return " ".join(sentences)
+
+
+def _is_one_hot(part: np.ndarray) -> bool:
+    return bool(np.isin(part, (0, 1)).all() and (part.sum(axis=1) == 1).all())
+
+
+def _binding_paragraph(results: Results) -> str:
+    """Whether the headline site's codes say which value is in which slot."""
+    place = results.codes.sites.index(results.headline.site)
+    binding = results.by_site("binding")[place]
+    if binding.value is None:
+        return ""
+    untrained = results.by_site("binding", step=results.run.untrained_step)[place].value
+    text = (
+        "Binding is the share of left-out rows whose code is nearer its own order of values than any other. "
+        f"It is {show(binding.value)}{_interval(binding.ci)}, "
+        f"where chance is {show(binding.details['chance'])}"
+    )
+    text += "." if untrained is None else f" and the untrained network has {show(untrained)}."
+    if binding.details["bag_of_parts"]:
+        return (
+            f"{text} So the code is a bag of parts: its low HE says which values are there, and not which "
+            "is in which slot. That is a fault only if their order matters."
+        )
+    return f"{text} That cannot be told from chance." if binding.details["at_chance"] else text
+
+
+def _interval(ci: tuple[float, float] | None) -> str:
+    return f" (95% interval {show_interval(ci)})" if ci else ""

@@ -1,5 +1,6 @@
 """How a pretrained model is read: its inputs, its sites, its pooling, and what stands for the parts."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,28 +47,33 @@ class Choices:
     headline: str
     sentences: list[str]
 
-    @property
-    def parts_as(self) -> str:
-        return "ids" if self.data.parts is None else "texts"
-
-    @property
-    def input_count(self) -> int:
-        """How many inputs the model runs on: each row, and each distinct part."""
-        return len(self.data) + len({text for part in self.data.parts or () for text in part})
-
-    def fingerprint(self, model: Pretrained) -> str:
-        """A short hash that changes with the tokenizer, or with how images are prepared."""
+    def config(self, rows: Rows, model: Pretrained) -> dict[str, Any]:
+        """These choices for the run's config, with hashes of the table and of what the model is given."""
+        inputs = self.data.whole
         if model.tokenizer is None:
-            return fingerprint({"first image": self.data.whole[0].numpy()})
-        tokens = ModelRunner(model.body, self.data.whole, options=self.options).tokens()
-        return fingerprint({"ids": np.concatenate([row.ids for row in tokens])})
+            table, given = inputs.fingerprint, {"first image": inputs[0].numpy()}
+        else:
+            tokens = ModelRunner(model.body, inputs, options=self.options).tokens()
+            table = hashlib.sha256(rows.content).hexdigest()[:16]
+            given = {"ids": np.concatenate([row.ids for row in tokens])}
+        return {
+            "table_fingerprint": table,
+            "weights_fingerprint": model.fingerprint(),
+            "inputs_fingerprint": fingerprint(given),
+            "sites": self.sites,
+            "headline": self.headline,
+            "pool": self.pool,
+            "parts_as": "ids" if self.data.parts is None else "texts",
+        }
 
 
 def choose(request: Request, rows: Rows, model: Pretrained) -> Choices:
     """Make each choice that the request leaves open. None depends on a result. The model runs on two rows."""
     tokenizer = _tokenizer(request, model)
     options = RunOptions(tokenizer=tokenizer, prefix=request.prefix, batch_size=request.batch_size)
-    inputs = _inputs(rows, model)
+    inputs: Any = rows.inputs.tolist()
+    if rows.files is not None and model.preprocess is not None:
+        inputs = ImageFiles(rows.files, model.preprocess, rows.content)
     fix = "If it needs other inputs, call repdiag.diagnose from Python."
     with in_one_line(f"{request.model} does not run on the table's first rows", fix), collecting():
         sites = _sites(request, model, inputs, options)
@@ -100,12 +106,6 @@ def _tokenizer(request: Request, model: Pretrained) -> Any:
     if request.answer is not None and not model.has_decoder:
         return OpenEndedTokenizer(model.tokenizer)
     return model.tokenizer
-
-
-def _inputs(rows: Rows, model: Pretrained) -> Any:
-    if rows.files is not None and model.preprocess is not None:
-        return ImageFiles(rows.files, rows.background, model.preprocess)
-    return rows.inputs.tolist()
 
 
 def _sites(request: Request, model: Pretrained, inputs: Any, options: RunOptions) -> list[str]:

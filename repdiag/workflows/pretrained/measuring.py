@@ -12,6 +12,7 @@ from torch import nn
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, collecting, warn
 from repdiag.core.progress import progress_bar
+from repdiag.diagnostics.auc import Scorer
 from repdiag.instrument.observe import Observer
 from repdiag.instrument.pretrained.load import Pretrained, start_decoder
 from repdiag.runs.answers import row_answers
@@ -34,11 +35,9 @@ def measure_and_save(
     model: Pretrained,
     choices: Choices,
     rules: AnswerRules | None,
-    *,
     config: dict[str, Any],
-    sentences: list[str],
 ) -> None:
-    """Write the run's folder. `config` and `sentences` say how it was made."""
+    """Write the run's folder."""
     with collecting() as warnings:
         codes, untrained = _codes(model, choices, request.untrained, warnings)
     extra, declared, answered = Evaluation(), {}, None
@@ -51,7 +50,7 @@ def measure_and_save(
 
     extra += finding(
         "pretrained",
-        choices=sentences,
+        choices=choices.sentences,
         warnings=[*rows.warnings, *warnings],
         has_heldout=rows.heldout.any(),
         can_answer=model.can_generate and answered is None,
@@ -62,7 +61,7 @@ def measure_and_save(
         if answered is not None:
             write_table(_answers_table(rows, answered, engine), request.folder / ANSWERS)
 
-    print("Measuring each site.", file=sys.stderr)
+    say("Measuring each site.")
     with collecting():  # the report gives these warnings
         diagnosis = diagnose(codes, untrained=untrained)
     save_diagnosis(
@@ -72,23 +71,26 @@ def measure_and_save(
         choices.headline,
         declared,
         config=config,
-        extra=lambda engine: extra + _named_parts(engine),
+        extra=lambda engine: extra + _named_parts(engine) + _parts_baseline(engine),
         rival="sequence_probability",
         before_finishing=write_answers,
     )
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
 def _codes(
     model: Pretrained, choices: Choices, with_control: bool, told: list[str]
 ) -> tuple[Codes, Codes | None]:
     """The model's codes, and those of a copy with fresh weights if there can be one."""
+    inputs = len(choices.data) + len({text for part in choices.data.parts or () for text in part})
 
     def around(network: nn.Module) -> contextlib.AbstractContextManager[None]:
         if network is not model.body and model.has_decoder:
             start_decoder(network)
-        return _counting_rows(
-            network, "codes" if network is model.body else "untrained codes", choices.input_count
-        )
+        return _counting_rows(network, "codes" if network is model.body else "untrained codes", inputs)
 
     observer = Observer(choices.data, choices.sites, choices.options, choices.pool, around=around)
     codes = observer.codes(model.body)
@@ -119,6 +121,37 @@ def _named_parts(engine: Engine) -> Evaluation:
     return Evaluation()
 
 
+def _parts_baseline(engine: Engine) -> Evaluation:
+    """How well wrong answers are picked out with no code: by how often each of a row's values has failed.
+
+    The rows that chose row error's site give those rates, and the same rows as for row error score them.
+    """
+    records = engine.take(engine.plan.he, TRAINED, ["failure_signals"])
+    codes = engine.codes(COMPOSITION, TRAINED)
+    if not records or (comparison := records[0].result) is None or codes.correct is None:
+        return Evaluation()
+    errors = _row_errors(engine).dropna()
+    fails, ids = codes.correct[errors.index] == 0, codes.groups[errors.index]
+    choosing, scoring = comparison.choosing, ~comparison.choosing
+
+    risk = np.zeros(len(fails))
+    for part in ids.T:
+        value = np.unique(part, return_inverse=True)[1]
+        # One imagined row with the overall rate, so that a value with few rows gets no extreme one
+        failures = np.bincount(value, fails & choosing) + fails[choosing].mean()
+        risk += (failures / (np.bincount(value, choosing) + 1))[value]
+
+    combination = np.unique(ids, axis=0, return_inverse=True)[1].ravel()
+    scorer, own = Scorer(fails[scoring], combination[scoring]), errors[comparison.site].to_numpy()
+    return finding(
+        "parts_baseline",
+        auc=scorer.auc(risk[scoring]),
+        difference=scorer.difference(own[scoring], risk[scoring]),
+        right=(~fails[scoring]).sum(),
+        wrong=fails[scoring].sum(),
+    )
+
+
 def _answers_table(rows: Rows, answered: Answered, engine: Engine) -> pd.DataFrame:
     results = pd.DataFrame(
         {
@@ -129,7 +162,13 @@ def _answers_table(rows: Rows, answered: Answered, engine: Engine) -> pd.DataFra
             "sequence_probability": answered.probabilities,
         }
     )
+    return pd.concat([rows.inputs, rows.parts, results, _row_errors(engine).add_prefix("row_error@")], axis=1)
+
+
+def _row_errors(engine: Engine) -> pd.DataFrame:
+    """A column for each site that has them."""
+    errors = {}
     for site in engine.codes(COMPOSITION, TRAINED).sites:
         for record in engine.take(engine.plan.at(COMPOSITION, site), TRAINED, ["row_error"]):
-            results[f"row_error@{site}"] = record.result
-    return pd.concat([rows.inputs, rows.parts, results], axis=1)
+            errors[site] = record.result
+    return pd.DataFrame(errors)

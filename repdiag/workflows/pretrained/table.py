@@ -1,21 +1,17 @@
 """The user's table: each row's input, its parts, whether it is held out, and its true answer."""
 
-import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from repdiag.core.errors import InputError, collecting, warn
 from repdiag.core.files import to_json
-from repdiag.core.images import blends_into, find_files, on_background
-from repdiag.core.progress import counted, working
+from repdiag.core.images import find_files
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he.cross_validation import FEWEST_GROUPS, plan_combinations
-from repdiag.instrument.pretrained.images import read_image
 from repdiag.stats.table.columns import find_column, folded, listing
 from repdiag.stats.table.reader import read_text_table
 from repdiag.workflows.pretrained.request import Request
@@ -24,7 +20,6 @@ from repdiag.workflows.spellings import spelling_warnings
 _HELD_OUT = ("yes", "y", "true", "t", "1", "test", "heldout", "holdout")
 _NOT_HELD_OUT = ("no", "n", "false", "f", "0", "train", "seen", "")
 _TICKS = ("x", "*", "✓", "✔")  # among blanks. Beside anything else, a cross may mean no.
-_BACKGROUNDS = ("white", "black", "grey")
 
 
 @dataclass(frozen=True)
@@ -37,8 +32,7 @@ class Rows:
         heldout: [n] booleans.
         truth: The true answers, if the table has them.
         files: The images, if the inputs name them.
-        background: The colour of whatever is transparent in them.
-        fingerprint: A short hash of all these, the images' pixels included.
+        content: All that a run depends on, but for the images' pixels, as bytes to hash.
         warnings: Reasons to doubt that the table was read as it was meant.
     """
 
@@ -47,17 +41,11 @@ class Rows:
     heldout: np.ndarray
     truth: list[str] | None
     files: list[Path] | None
-    background: str
-    fingerprint: str
+    content: bytes
     warnings: tuple[str, ...]
 
     def __len__(self) -> int:
         return len(self.inputs)
-
-    @property
-    def combination(self) -> np.ndarray:
-        """[n] the number of each row's combination."""
-        return read_groups(self.parts, len(self), None).of_row
 
 
 def read_rows_of(request: Request) -> Rows:
@@ -80,32 +68,10 @@ def read_rows_of(request: Request) -> Rows:
     if request.answer is not None:
         truth = _filled_column(table, request.answer, "--answer").tolist()
 
-    digest = hashlib.sha256(to_json([parts.to_numpy(), heldout, truth]).encode())
-    files, background = None, _BACKGROUNDS[0]
-    if request.image is None:
-        digest.update(to_json(inputs).encode())
-    else:
-        files = _image_files(inputs, path.parent)
-        background = _check_images(files, digest)
-    warnings += spelling_warnings(parts)
-    return Rows(inputs, parts, heldout, truth, files, background, digest.hexdigest()[:16], warn(warnings))
-
-
-def _check_images(files: list[Path], digest: Any) -> str:
-    """Add each image to `digest`, and return a background on which all of them show."""
-    lost_on: dict[str, Path] = {}
-    with working("checking the images"):
-        for file in counted(files):
-            image = read_image(file)
-            lost_on |= {colour: file for colour in _BACKGROUNDS if blends_into(image, colour)}
-            shown = image if lost_on.get("white") == file else on_background(image, "white")
-            digest.update(shown.tobytes())
-    for colour in _BACKGROUNDS:
-        if colour not in lost_on:
-            return colour
-    raise InputError(
-        f"--image: {listing(map(str, lost_on.values()))} are {listing(lost_on)} on a transparent background, "
-        "so one would vanish on each of these colours. Save the images with a background."
+    content = to_json([parts.to_numpy(), heldout, truth]) + (to_json(inputs) if request.image is None else "")
+    files = None if request.image is None else _image_files(inputs, path.parent)
+    return Rows(
+        inputs, parts, heldout, truth, files, content.encode(), warn([*warnings, *spelling_warnings(parts)])
     )
 
 

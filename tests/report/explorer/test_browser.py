@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import io
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -12,6 +13,9 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import repdiag
+from repdiag.runs.answers import row_answers
+from repdiag.runs.evaluation import Combination, Evaluation, Measure, Plan
+from repdiag.runs.writer import write_codes_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 MARKUP = [
@@ -102,6 +106,7 @@ def test_each_control_changes_the_view(show, tiny_run):
         tiny_run.codes(),
     )
     rows, pictures = page.column("row"), [page.picture()]
+    expect(page.frame.get_by_text("a sample of the inputs that the report scores")).to_be_in_viewport()
     assert page.options("Step") == ["0 (untrained)", "2", "4"]
     for control, option, site, step, colour in [
         ("Colour by", "left", "splitter.out", 4, "left"),
@@ -171,7 +176,7 @@ def test_twenty_thousand_rows_of_more(show):
     )
     page = show(repdiag.explore(dataclasses.replace(diagnosis, codes=codes, untrained_codes=None, _taken={})))
     note = "random sample of 20,000 of the 25,000 rows, with 1,000 of the 1,000 held out"
-    expect(page.frame.get_by_text(note)).to_be_visible()
+    expect(page.frame.get_by_text(note)).to_be_in_viewport()
     rows = page.column("row")
     assert len(set(rows)) == 20_000
     expect(page.frame.get_by_text("(HE): Not measured")).to_be_visible()
@@ -217,4 +222,41 @@ def test_failures_are_marked_filtered_and_shown_on_a_tap(show, awkward_run, out_
     error = f"the operator's row error: {page.column('error')[rows == 1].item():#.3g}"
     expect(picked).to_contain_text(error)
     expect(page.hover(1)).to_contain_text(error)  # a filter renumbers the points
+    assert out_of_sight(page.tab) == []
+
+
+def test_unused_combinations_are_told_from_trained_ones(show, tmp_path):
+    codes = diagnosis_of(list("abcd"), ["site"], ["left", "right"], copies=2).codes
+    unused = (codes.groups[:, 0] == "d") & (codes.groups[:, 1] > "b")
+    sides = np.select([codes.heldout, unused], ["heldout", "unused"], "seen").tolist()
+    by_ids = dict(zip(map(tuple, codes.groups.tolist()), sides, strict=True))
+    evaluation = Evaluation(
+        combinations=[
+            Combination(ids=ids, status=side, exact=side != "unused") for ids, side in by_ids.items()
+        ],
+        answers=row_answers(len(codes), correct=~unused),
+    )
+    plan = Plan(he=Measure(composition="whole", site="site"))
+    page = show(
+        repdiag.explore(write_codes_run(tmp_path / "run", codes, plan, derived=lambda: (evaluation, ())))
+    )
+    np.testing.assert_array_equal(page.column("marker") == "square", unused[page.column("row")])
+    counts = "neither trained on nor held out: 0 right and 4 wrong; trained on: 26 right and 0 wrong"
+    expect(page.frame.get_by_text(counts)).to_be_visible()
+    page.choose("Show", "trained on")
+    expect(page.frame.get_by_text("26 of 32 rows. The model gets 26 right and 0 wrong.")).to_be_visible()
+
+
+def test_long_texts_are_read_in_full_and_their_legend_entries_differ(show, out_of_sight):
+    names = [f"{'the same start ' * 9}{word}{' and the same end' * 9}" for word in ("one", "two", "six")]
+    diagnosis = diagnosis_of(names, ["site"], ["left", "right"], copies=2)
+    texts = [f"{'word ' * 200}number {row}" for row in range(len(diagnosis.codes))]
+    page = show(repdiag.explore(diagnosis, inputs=texts), width=390, touch=True)
+    for word in ("one", "two", "six"):
+        expect(page.frame.get_by_text(re.compile(f"^■ [^■]*{word}[^■]*$"))).to_be_visible()
+    assert len(set(page.options("Combination"))) == 1 + 9
+    page.tab.touchscreen.tap(*page.place(0))
+    picked = page.frame.locator(".picked")
+    expect(picked.locator("i")).to_have_text(re.compile(r"^(word ){200}number \d+$"))
+    assert picked.evaluate("box => [...box.children].every(line => line.scrollHeight <= line.clientHeight)")
     assert out_of_sight(page.tab) == []

@@ -12,7 +12,7 @@ def test_a_photo_is_shrunk_before_anything_else_is_done_to_it():
     photo = np.full((1000, 2000, 3), (200, 100, 0), np.uint8)
     previews([photo[:2, :2]], 1, np.arange(1), stated=True)  # so that imports do not count
     tracemalloc.start()
-    _, urls = previews([photo] * 2, 2, np.arange(2), stated=True)
+    urls = previews([photo] * 2, 2, np.arange(2), stated=True)["image"]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * photo.nbytes

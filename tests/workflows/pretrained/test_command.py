@@ -1,5 +1,6 @@
 import contextvars
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ import transformers
 from PIL import Image, ImageOps
 
 import repdiag
-from repdiag.report.run.accuracy import by_combination
+from repdiag.instrument.pretrained.images import ImageFiles
 from repdiag.runs.locks import exclusive
 from repdiag.workflows.pretrained.command import _device
 from repdiag.workflows.pretrained.request import Request
@@ -47,6 +48,7 @@ def test_an_encoder_gives_the_he_of_the_python_call_and_is_recognised(folders, t
     adapted = (expected.adaptation.answers.to_numpy() == parts[data.heldout].to_numpy()).all(axis=1)
     assert summary["outcomes"]["adapted_parts_exact"] == adapted.mean()
     assert set(repdiag.load("run").codes().groups[:, 0]) == {"red", "blue", "007", "7", "NA"}
+    assert 'href="explorer.html"' in Path(summary["report"]).read_text()
     assert "the NA cup" in Path(summary["explorer"]).read_text()
 
     # The same rows in another format, and the same weights under another name
@@ -110,10 +112,11 @@ def test_a_causal_model_answers(folders, table, run_command):
 
     evaluation = repdiag.load("run").evaluation()
     assert evaluation.answers.correct == right.tolist()
-    (heatmap,) = by_combination(evaluation, repdiag.load("run").codes())
     by_cell = pd.Series(right).groupby([table["colour"], table["thing"]]).mean()
-    assert heatmap.values.tolist() == [[by_cell[c, t] for t in heatmap.columns] for c in heatmap.rows]
     report = Path("run/report.html").read_text()
+    heatmap = report.partition('aria-label="Accuracy by combination"')[2].partition("</table>")[0]
+    assert re.findall(r'class="tile[^>]*>(\d+)<', heatmap) == [f"{100 * share:.0f}" for share in by_cell]
+    assert "The parts alone, with no code, reach" in report
     assert "chosen on other rows" in report
     assert "more accurate on seen" not in report  # advice for a model that the user trained
 
@@ -223,7 +226,7 @@ def test_transparent_images_get_a_background_on_which_all_show(table, colours, b
         ImageOps.expand(Image.new("RGBA", (2, 2), colour), 1, (0, 0, 0, 0)).save(f"{colour}.png")
     table.assign(file=[f"{colour}.png" for colour in colours] * (40 // len(colours))).to_csv("table.csv")
     request = Request(model="", table="table.csv", image="file", parts=["colour", "thing"])
-    assert read_rows_of(request).background == background
+    assert ImageFiles(read_rows_of(request).files, np.asarray, b"").background == background
 
 
 def test_a_gpu_that_fails_its_trial_is_not_used(monkeypatch):

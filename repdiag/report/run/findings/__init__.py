@@ -24,7 +24,8 @@ for _module in (estimates, grid, own_models, relational, scan, signals):
 
 def words_of(evaluation: Evaluation, config: Mapping[str, Any] | None = None) -> Words:
     """All of a run's findings in words. `config` is the run's, which a built-in task's findings need."""
-    context, together = Context(config or {}, evaluation.outcomes | evaluation.diagnostics), Words()
+    context = Context(config or {}, evaluation.outcomes | evaluation.diagnostics, evaluation)
+    together = Words()
     for finding in evaluation.findings:
         if finding.name in _WRITERS:  # others are for the report's own sections
             for place, items in vars(_WRITERS[finding.name](context, **finding.facts)).items():

@@ -27,14 +27,16 @@ def grid_model(
         )
         if config["recombine_into"] == "all":
             losses += ", which trains on the held-out cells' labels"
+    gap = (
+        f"a gap of {100 * figures['gap_exact']:z.1f} points (95% interval for these cells: "
+        f"{100 * gap_ci[0]:z.1f} to {100 * gap_ci[1]:z.1f})"
+    )
     known = sum(cells.values()) - cells["novel"]
     about = [
         f"The {config['model']} model was trained on {cells['seen']} of the {known} cells of "
         f"{' × '.join(factors)}{losses}.",
         f"It names every factor of {figures['seen_exact']:.1%} of new images from those cells and of "
-        f"{figures['heldout_exact']:.1%} from the {cells['heldout']} held out: a gap of "
-        f"{100 * figures['gap_exact']:.1f} points (95% interval for these cells: "
-        f"{100 * gap_ci[0]:.1f} to {100 * gap_ci[1]:.1f}).",
+        f"{figures['heldout_exact']:.1%} from the {cells['heldout']} held out: {gap}.",
     ]
     if figures["seen_exact"] < _PERCEIVED:
         about.append(
@@ -46,7 +48,7 @@ def grid_model(
             f"On the never-seen {novel[0]} ({novel[1]}) it scores {figures['novel_exact']:.1%}, since "
             f"nothing taught it the name, and gets the other factors right in {figures['novel_others']:.1%}."
         )
-    return Words(about=about)
+    return Words(certainty=[f"For this seed, that is {gap}."], about=about)
 
 
 def leak_audit(run: Context, augmentations: str, poor_reader: bool) -> Words:

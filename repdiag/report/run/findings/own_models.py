@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from repdiag.core.errors import some
-from repdiag.report.run.findings.words import Context, Words
+from repdiag.report.run.findings.words import LEARNED, NOTABLE, Context, Words
 
 __all__ = [
     "changed_after",
@@ -15,6 +15,8 @@ __all__ = [
     "tracked_steps",
     "wordy_answers",
 ]
+
+_HARDLY_ABLE = 0.25  # an accuracy
 
 
 def tracked_steps(run: Context, count: int, first: int, last: int, first_is_control: bool) -> Words:
@@ -53,29 +55,25 @@ def changed_after(run: Context, step: int, weights: bool, as_at: int | None) -> 
 
 
 def pretrained(
-    run: Context,
-    choices: Sequence[str],
-    warnings: Sequence[str],
-    has_heldout: bool,
-    can_answer: bool,
-    answers: str,
+    run: Context, choices: Sequence[str], warnings: Sequence[str], has_heldout: bool, **_: object
 ) -> Words:
-    """choices: as the command printed them. answers: "none" or "scored"."""
+    """choices: as the command printed them."""
     words = Words(about=list(choices), warnings=list(warnings))
     if has_heldout:
         words.about.append(
             "The held-out combinations are kept from the operator, the probes and adapt. "
             "The model may well have met them in its own training."
         )
-    if can_answer:
+    seen = run.figures.get("seen_exact", 0)
+    if run.figures.get("exact", 1) < _HARDLY_ABLE:
         words.next_steps.append(
-            "add a column of true answers for --answer, since HE does not say where the model fails."
+            "get more answers right first, with examples in --prefix or with a larger model. One that can "
+            "hardly do the task says little about composition. answers.csv shows what it wrote."
         )
-    elif answers == "none" and has_heldout:
-        words.next_steps.append("another model on the same table, or another --pool, to compare with.")
-    elif answers == "none":
+    elif seen >= LEARNED and run.figures.get("heldout_exact", 1) < seen - 2 * NOTABLE:
         words.next_steps.append(
-            "mark some combinations in a column for --heldout, to test on ones that no fit has seen."
+            "if the model was trained without the held-out combinations, `repdiag rules` on its training "
+            "pairs. repdiag.adapt_sequences mends answers by those rules."
         )
     return words
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 
-from repdiag.report.run.findings.words import Context, Words
+from repdiag.report.run.findings.words import LEARNED, Context, Words, counted
 
 __all__ = ["relational_model"]
 
 FOOLED_GAP = 0.05
 _LEGIBLE = 0.95
 _RELIABLE = 0.97
-_LEARNED = 0.85
 
 
 def relational_model(run: Context, form: str, asked_for: str, pairs: Mapping[str, int]) -> Words:
@@ -45,7 +44,9 @@ def relational_model(run: Context, form: str, asked_for: str, pairs: Mapping[str
             "The judge was not fooled: none of its exact or relation scores is more than "
             f"{100 * FOOLED_GAP:.0f} points above that of the auditor, which takes no part in training."
         )
-    return Words(about=description, warnings=_doubts(outcomes, percent))
+    count = counted(outcomes["heldout_exact"], pairs["heldout"] * config["samples"])
+    certainty = f"Held out, that is {count}, for this seed and these pairs."
+    return Words(certainty=[certainty], about=description, warnings=_doubts(outcomes, percent))
 
 
 def _doubts(outcomes: Mapping[str, float], percent: Mapping[str, str]) -> list[str]:
@@ -54,7 +55,7 @@ def _doubts(outcomes: Mapping[str, float], percent: Mapping[str, str]) -> list[s
     fooling = _fooling(outcomes)
     if fooling is not None:
         reasons.append(fooling)
-    if outcomes["seen_exact"] < _LEARNED:
+    if outcomes["seen_exact"] < LEARNED:
         reasons.append(
             "Seen pairs are drawn badly too, so the held-out figure is no measure of composition alone."
         )

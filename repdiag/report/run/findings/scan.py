@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from repdiag.report.cells import show_share
-from repdiag.report.run.findings.words import Context, Words
+from repdiag.report.run.findings.words import Context, Words, counted
 from repdiag.runs.evaluation import Table
 
 __all__ = ["scan_model", "scan_recombined", "scan_rules"]
 
 _LEARNED = 0.9
-_NOTABLE = 0.05  # a gain in accuracy that is worth acting on
 
 
 def scan_model(run: Context, pairs: int, new_pairs: int, train: int, scored: int, test: int) -> Words:
@@ -36,7 +35,8 @@ def scan_model(run: Context, pairs: int, new_pairs: int, train: int, scored: int
     ]
     if run.figures["seen_exact"] < _LEARNED:
         about.append("It fails on training commands too, so held-out failures need not be about composition.")
-    return Words(about=about)
+    certainty = f"Held out, that is {counted(run.figures['heldout_exact'], test)}, for this seed."
+    return Words(certainty=[certainty], about=about)
 
 
 def scan_recombined(run: Context, count: int) -> Words:
@@ -64,9 +64,6 @@ def scan_rules(run: Context, broken: Sequence[Mapping[str, Any]], rules: int) ->
         if rules > len(broken):
             caption += f" Shown: {len(broken)} of {rules:,} rules."
         words.exhibits.append(Table("Rules that the model broke", caption, list(map(dict, broken))))
-    gain = run.figures["adapted_exact"] - run.figures["heldout_exact"]
-    if gain > _NOTABLE and run.figures["seen_exact"] >= _LEARNED and not run.config["recombine"]:
-        words.next_steps.append("train again with --recombine 1, which adds pairs that the rules make.")
     return words
 
 

@@ -1,143 +1,153 @@
-"""Whether the operator's row error picks out wrong answers, beside the model's own confidence."""
+"""Whether the operator's row error picks out wrong answers, beside confidence and the parts alone."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from repdiag.core.estimate import Estimate
+from repdiag.report.cells import Interval
 from repdiag.report.run.findings.words import Context, Words
 from repdiag.runs.evaluation import Curves, Table
 
 __all__ = ["failure_signals"]
 
+_FEW = 30  # right answers, or wrong ones
+Facts = dict[str, Any]
 
-def failure_signals(run: Context, rival_name: str | None, reason: str = "", **comparison: Any) -> Words:
+
+def failure_signals(run: Context, rival_name: str | None, reason: str = "", **facts: Any) -> Words:
     """The facts are those of a `SignalComparison`, or the `reason` why there is none.
 
-    It is the main finding only on generated answers, of which there is no estimate.
+    It is the main finding only on generated answers, of which there is no estimate. For those, the finding
+    "parts_baseline" has the `auc` of the parts alone, row error's `difference` from it, and the counts of
+    `right` and `wrong` answers that the figures rest on.
     """
     is_main = rival_name == "sequence_probability"
     rival = (rival_name or "chance").replace("_", " ")
-    if reason and is_main:
-        next_step = "more combinations, or texts of which the model gets some right and some wrong."
-        return Words(
-            verdict=[f"Row error was not compared with the {rival}: {reason}"], next_steps=[next_step]
-        )
     if reason:
-        return Words()
+        step = "more combinations, or texts of which the model gets some right and some wrong."
+        text = f"Row error was not compared with the {rival}: {reason}"
+        return Words(verdict=[text], next_steps=[step]) if is_main else Words()
 
-    site, aucs = comparison["site"], {name: Estimate(*area) for name, area in comparison["aucs"].items()}
+    site, parts = facts["site"], run.evaluation.facts("parts_baseline") or {}
+    exhibits = [_curves(rival, facts)] if len(facts["aucs"]) > 1 else []
+    words = Words(exhibits=[*exhibits, _table(rival, facts, parts)])
     if rival_name is None:
-        sentences = [
-            f"At {site}, the operator's row error picks out the wrong answers with an AUC of "
-            f"{_shown(aucs[site])}."
-        ]
+        auc = _shown(facts["aucs"][site])
+        words.about.append(
+            f"At {site}, the operator's row error picks out wrong answers with an AUC of {auc}."
+        )
+    elif is_main:
+        words.verdict += _comparison(rival, facts, parts)
+        words.next_steps.append(_next_step(rival, facts, parts))
     else:
-        sentences = _comparison(rival, aucs[site], **comparison)
-    words = Words(exhibits=[_table(rival, **comparison)])
-    if len(aucs) > 1:
-        words.exhibits.insert(0, _curves(rival, aucs, comparison["rival"][0]))
-    if not is_main:
-        words.about.append(" ".join(sentences))
-        return words
-    words.verdict += sentences
-    if comparison["adds"]:
-        words.next_steps.append(
-            f"confirm it on another table, with --sites {site}. answers.csv has both signals."
-        )
-    elif Estimate(*comparison["rival"]).ci[0] > 0.5:
-        words.next_steps.append(
-            f"pick out doubtful answers by their {rival}, and read the wrong ones in answers.csv."
-        )
-    else:
-        words.next_steps.append(
-            f"read the wrong answers in answers.csv. The {rival} is not shown to pick them out either."
-        )
+        words.about.append(" ".join(_comparison(rival, facts, parts)))
     return words
 
 
-def _comparison(
-    name: str, own: Estimate, /, site: str, adds: bool, weight: float, **figures: Any
-) -> list[str]:
+def _comparison(rival: str, facts: Facts, parts: Facts) -> list[str]:
     """Whether row error adds anything, and then the figures for that."""
-    difference, gain = Estimate(*figures["differences"][site]), Estimate(*figures["gain"])
-    low, high = difference.ci
-    conclusion = "is not shown to add anything to"
-    if adds:
+    site = facts["site"]
+    own, difference = Estimate(*facts["aucs"][site]), facts["differences"][site]
+    conclusion, caveat = "is not shown to add anything to", ""
+    if facts["adds"]:
         conclusion = "adds to"
-    elif gain.ci[1] <= 0 and high < 0:
+        if parts and min(parts["right"], parts["wrong"]) < _FEW:
+            conclusion, caveat = (
+                "may add to",
+                f", on only {parts['right']:,} right and {parts['wrong']:,} wrong ones",
+            )
+        if parts and _side(parts["difference"]) <= 0:
+            caveat += ", but is not shown to beat knowing the parts alone"
+    elif Estimate(*facts["gain"]).ci[1] <= 0 and _side(difference) < 0:
         conclusion = "adds nothing to"
-    alone = "not clearly better or worse"
-    if low > 0 or high < 0:
-        alone = "better" if low > 0 else "worse"
 
+    alone = {1: "better", 0: "not clearly better or worse", -1: "worse"}[_side(difference)]
     sentences = [
-        f"For picking out the wrong answers, the operator's row error {conclusion} the model's own {name}.",
-        f"At {site}, chosen on other rows, its AUC is {own.value:.2f} against {figures['rival'][0]:.2f}, "
+        f"For picking out the wrong answers, the operator's row error {conclusion} the model's own "
+        f"{rival}{caveat}.",
+        f"At {site}, chosen on other rows, its AUC is {own.value:.2f} against {facts['rival'][0]:.2f}, "
         "where chance is 0.5.",
-        f"That is {alone}: the difference is {difference.value:+z.2f} "
-        f"(95% interval {_ends(difference.ci, '+')}).",
+        f"That is {alone}: the difference, with its 95% interval, is {_shown(difference, '+')}.",
     ]
-    if weight < 1:
+    if facts["weight"] < 1:
+        gain = _shown(facts["gain"], "+")
         sentences.append(
-            f"The two together reach {figures['joint'][0]:.2f}, which is {_shown(gain, '+')} on the "
-            f"{name} alone."
+            f"The two together reach {facts['joint'][0]:.2f}, which is {gain} on the {rival} alone."
         )
-    if own.ci[0] <= 0.5 and high >= 0:
+    if own.ci[0] <= 0.5 and _side(difference) >= 0:
         sentences.append("Row error is not clearly above chance.")
+    if parts:
+        sentences.append(
+            f"The parts alone, with no code, reach {_shown(parts['auc'])}. These figures rest on "
+            f"{parts['right']:,} right and {parts['wrong']:,} wrong answers."
+        )
     return sentences
 
 
-def _ends(ci: Sequence[float], sign: str = "") -> str:
-    return f"{ci[0]:{sign}z.2f} to {ci[1]:{sign}z.2f}"
+def _next_step(rival: str, facts: Facts, parts: Facts) -> str:
+    beats_parts = not parts or _side(parts["difference"]) > 0
+    if not beats_parts and _side(parts["auc"], 0.5) > 0:
+        return (
+            "read the wrong answers of the worst values under Accuracy by part, in answers.csv. The failures "
+            "follow single values, so they need not be about how the parts combine."
+        )
+    if facts["adds"]:
+        return f"confirm it on another table, with --sites {facts['site']}. answers.csv has both signals."
+    if _side(facts["rival"], 0.5) > 0:
+        return f"pick out doubtful answers by their {rival}, and read the wrong ones in answers.csv."
+    return f"read the wrong answers in answers.csv. The {rival} is not shown to pick them out either."
 
 
-def _shown(figure: Estimate, sign: str = "") -> str:
-    return f"{figure.value:{sign}z.2f} ({_ends(figure.ci, sign)})"
+def _side(estimate: Any, mark: float = 0) -> int:
+    """1 if the whole interval is above the mark, -1 if it is below, and otherwise 0."""
+    low, high = Estimate(*estimate).ci
+    return int(low > mark) - int(high < mark)
 
 
-def _curves(rival: str, aucs: Mapping[str, Estimate], rivals_auc: float) -> Curves:
-    numbers = range(1, len(aucs) + 1)
-    lines: dict[str, list[tuple[float, float]]] = {
-        "row error": [(number, auc.value) for number, auc in enumerate(aucs.values(), start=1)],
-        rival: [(number, rivals_auc) for number in numbers],
-        "chance": [(number, 0.5) for number in numbers],
-    }
+def _shown(estimate: Any, sign: str = "") -> str:
+    value, (low, high) = estimate
+    return f"{value:{sign}z.2f} ({low:{sign}z.2f} to {high:{sign}z.2f})"
+
+
+def _curves(rival: str, facts: Facts) -> Curves:
+    own = [(number, auc[0]) for number, auc in enumerate(facts["aucs"].values(), start=1)]
+    lines: dict[str, Any] = {"row error": own}
+    for name, level in ((rival, facts["rival"][0]), ("chance", 0.5)):
+        lines[name] = [(number, level) for number, _ in own]
     caption = "How well each site's row error picks out the wrong answers. The next table has the figures."
     return Curves("Picking out wrong answers", caption, lines, "site, as numbered in the next table", "AUC")
 
 
-def _table(
-    name: str, /, site: str, weight: float, choosing: int, scoring: int, left_out: int, **figures: Any
-) -> Table:
-    def row(
-        signal: str, auc: Any, difference: Any = None, on_choosing: float | None = None
-    ) -> dict[str, Any]:
+def _table(rival: str, facts: Facts, parts: Facts) -> Table:
+    def row(signal: str, auc: Any, difference: Any = (None, None), on_choosing: Any = None) -> Facts:
         return {
             "signal": signal,
             "AUC": auc[0],
-            "95% interval": _ends(auc[1]),
-            "difference": difference and difference[0],
-            "paired 95% interval": difference and _ends(difference[1], "+"),
+            "95% interval": Interval(auc[1]),
+            "difference": difference[0],
+            "paired 95% interval": Interval(difference[1]),
             "AUC on choosing rows": on_choosing,
         }
 
     rows = []
-    for number, (other, auc) in enumerate(figures["aucs"].items(), start=1):
-        signal = f"{number}: {other}" + (" (chosen)" if other == site else "")
-        rows.append(row(signal, auc, figures["differences"][other], figures["choosing_aucs"][other]))
+    for number, (site, auc) in enumerate(facts["aucs"].items(), start=1):
+        signal = f"{number}: {site}" + (" (chosen)" if site == facts["site"] else "")
+        rows.append(row(signal, auc, facts["differences"][site], facts["choosing_aucs"][site]))
     caption = (
         "The AUC is the chance that a wrong answer has a higher row error, or a lower probability, than a "
         "right one. Row error is how far a row's code is from the operator's prediction. "
-        f"A third of the combinations ({choosing:,} rows) chose the site"
+        f"A third of the combinations ({facts['choosing']:,} rows) chose the site"
     )
-    if name != "chance":
-        rows = [row(name, figures["rival"]), *rows, row("both together", figures["joint"], figures["gain"])]
-        caption += f", and its weight of {weight:.0%} in a mean of both signals' ranks"
+    if rival != "chance":
+        rows = [row(rival, facts["rival"]), *rows, row("both together", facts["joint"], facts["gain"])]
+        caption += f", and its weight of {facts['weight']:.0%} in a mean of both signals' ranks"
+    if parts:
+        rows.insert(0, row("the parts alone", parts["auc"]))
+        caption += ". The parts alone score a row by how often its values failed in that third"
     caption += (
-        f". The other {scoring:,} rows give the figures, with the combination as the unit of each interval. "
-        f"A difference is from the AUC of {name}. Quote the chosen site: the best of the others is partly "
-        "luck."
+        f". The other {facts['scoring']:,} rows give the figures, with the combination as the unit of each "
+        f"interval. A difference is from the AUC of {rival}. Quote the chosen site: the best of the others "
+        "is partly luck."
     )
-    if left_out:
-        caption += f" Left out, for want of a row error or a score: {left_out:,} rows."
-    return Table(f"Row error against {name}", caption, rows)
+    if facts["left_out"]:
+        caption += f" Left out, for want of a row error or a score: {facts['left_out']:,} rows."
+    return Table(f"Row error against {rival}", caption, rows)

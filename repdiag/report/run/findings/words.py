@@ -4,24 +4,38 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from repdiag.runs.evaluation import Exhibit
+from repdiag.diagnostics.factors.cell_accuracy import wilson as wilson
+from repdiag.report.cells import show_share
+from repdiag.runs.evaluation import Evaluation, Exhibit
+
+LEARNED = 0.85  # below this accuracy on seen combinations, failures need not be about composition
+NOTABLE = 0.05  # a difference in accuracy that is worth acting on
 
 
 @dataclass(frozen=True)
 class Context:
-    """The run's options, and its outcomes and diagnostics."""
+    """The run's options, its outcomes and diagnostics, and its evaluation for the other findings."""
 
     config: Mapping[str, Any]
     figures: Mapping[str, float]
+    evaluation: Evaluation
 
 
 @dataclass
 class Words:
     """Sentences, by where they go."""
 
-    estimate: list[str] = field(default_factory=list)  # in the verdict, right after the accuracy
+    certainty: list[str] = field(default_factory=list)  # in the verdict, right after the accuracy
+    estimate: list[str] = field(default_factory=list)  # after that
     verdict: list[str] = field(default_factory=list)  # after those
     warnings: list[str] = field(default_factory=list)  # right under the verdict
     next_steps: list[str] = field(default_factory=list)  # the first replaces the report's own advice
     about: list[str] = field(default_factory=list)  # in the first section
     exhibits: list[Exhibit] = field(default_factory=list)
+
+
+def counted(share: float, total: int) -> str:
+    """A share as "10 of 200 (95% interval 2.7% to 9.0%)"."""
+    right = round(share * total)
+    low, high = map(show_share, wilson(right, total))
+    return f"{right:,} of {total:,} (95% interval {low} to {high})"
