@@ -14,6 +14,7 @@ from torch import Tensor, nn
 import repdiag
 from repdiag.diagnostics.adaptation.candidates import read_candidates
 from repdiag.diagnostics.adaptation.classifier import fit_classifier
+from repdiag.diagnostics.adaptation.geometry import Labelled
 from repdiag.diagnostics.adaptation.inputs import unit_rows
 from repdiag.diagnostics.auc import auc
 from repdiag.diagnostics.estimates import average_thresholded_confidence
@@ -115,7 +116,7 @@ def _restricted(family: Family, ids: np.ndarray, new: Pass) -> Output:
 
 def _first_step(labelled: Pass, ids: np.ndarray, new: Pass) -> Output:
     candidates, of_row = read_candidates(ids, tuple(range(ids.shape[1])), None)
-    classifier = fit_classifier(unit_rows(labelled.codes), of_row, candidates)
+    classifier = fit_classifier(Labelled(unit_rows(labelled.codes), of_row, candidates))
     logits = classifier.logits(classifier.value_scores(unit_rows(new.codes)), candidates).T
     cells = candidates.as_frame(candidates.cells).to_numpy()
     is_answer = (new.answers[:, None] == cells).all(axis=2)

@@ -13,7 +13,7 @@ from scipy import sparse
 from repdiag.core.arrays import ArrayLike, as_pandas, same_rows
 from repdiag.core.columns import as_groups, by_name, column_objects, named_columns
 from repdiag.core.errors import InputError, some, suggest
-from repdiag.diagnostics.factors.determined import determined, one_hots
+from repdiag.diagnostics.factors.determined import determined, one_hots, value_columns
 from repdiag.diagnostics.factors.table import FactorTable, as_cells, cell_name, id_columns, original_values
 from repdiag.diagnostics.groups import Groups, read_groups
 
@@ -69,6 +69,11 @@ class Candidates:
     def novelty(self) -> np.ndarray:
         """[c] 0 for a common candidate, 1 for a rare one, and 2 for an untrained one."""
         return 2 - self.trained.astype(np.int8) - self.common
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """[c, k] the numbers of a candidate's values, among those of all factors."""
+        return value_columns(self.cells, self.sizes)
 
     @cached_property
     def one_hots(self) -> sparse.csr_array:

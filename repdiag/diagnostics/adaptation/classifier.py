@@ -7,15 +7,14 @@ be fitted, so all of them are worked out from the labelled rows afterwards.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import optimize
 
 from repdiag.diagnostics.adaptation.candidates import Candidates
+from repdiag.diagnostics.adaptation.geometry import Labelled, whitening
 from repdiag.diagnostics.adaptation.product import ProductSoftmax, halves
-from repdiag.diagnostics.adaptation.row_slices import row_slices, summing_over
-from repdiag.diagnostics.factors.determined import value_columns
+from repdiag.diagnostics.adaptation.row_slices import mapping_over, row_slices
 
 PENALTY = 1e-3
 _MOST_ITERATIONS = 200
@@ -39,74 +38,72 @@ class AdditiveClassifier:
 
     def logits(self, value_scores: np.ndarray, candidates: Candidates) -> np.ndarray:
         """[candidates, n], whose softmax is each candidate's probability if all are equally common."""
-        return candidates.one_hots @ value_scores - self.biases[:, None]
+        logits = candidates.one_hots @ value_scores
+        logits -= self.biases[:, None]
+        return logits
 
 
-def fit_classifier(codes: np.ndarray, of_row: np.ndarray, candidates: Candidates) -> AdditiveClassifier:
-    """Fit [n, d] codes of unit length, where `of_row` [n] holds each one's trained candidate."""
-    centre = codes.mean(axis=0, dtype=np.float64).astype(np.float32)
-    standardized = codes - centre
-    scale = np.sqrt(np.einsum("ij,ij->j", standardized, standardized) / len(codes)).mean()
-    standardized /= scale
+def fit_classifier(labelled: Labelled) -> AdditiveClassifier:
+    """Fit the weights to the trained combinations, and work out every candidate's bias."""
+    codes, candidates = labelled.centred, labelled.candidates
+    weights, offsets = _fit_softmax(labelled)
 
-    weights, offsets = _fit_softmax(standardized, of_row, candidates)
-    biases = _extrapolated_biases(weights @ standardized.T, offsets, candidates)
-    return AdditiveClassifier(centre, weights / scale, biases)
+    # The bias of c is log Σ_rows exp score(c) / Σ_trained exp(score + offset)
+    left, right = halves(candidates.cells, candidates.sizes)
+    sums = np.zeros(len(candidates))
+    for piece in row_slices(len(codes), len(left) + len(right)):
+        sums += ProductSoftmax(left, right, offsets, weights @ codes[piece].T).summed_over_rows()
+    return AdditiveClassifier(labelled.centre, weights, np.log(sums).astype(np.float32))
 
 
-def _fit_softmax(
-    codes: np.ndarray, of_row: np.ndarray, candidates: Candidates
-) -> tuple[np.ndarray, np.ndarray]:
+def _fit_softmax(labelled: Labelled) -> tuple[np.ndarray, np.ndarray]:
     """Penalized cross-entropy over the trained combinations: the weights, and each one's log share − bias.
 
     L-BFGS searches in whitened coordinates, since it crawls where the columns are correlated.
     """
-    rows, width = codes.shape
-    combinations, values = candidates.trained_count, sum(candidates.sizes)
-    left, right = halves(candidates.cells[:combinations], candidates.sizes)
-    true_values = value_columns(candidates.cells[of_row], candidates.sizes).T  # [k, n]
-    counts = np.bincount(of_row)
-    variances, directions = np.linalg.eigh((codes.T @ codes).astype(np.float64) / rows)
-    curvatures = _CURVATURE * variances.clip(0) + 2 * PENALTY
-    unwhiten = (directions / np.sqrt(curvatures)).T.astype(np.float32)
+    codes, candidates, of_row, counts = (
+        labelled.centred,
+        labelled.candidates,
+        labelled.of_row,
+        labelled.counts,
+    )
+    (rows, width), trained, values = codes.shape, len(counts), sum(candidates.sizes)
+    left, right = halves(candidates.cells[:trained], candidates.sizes)
+    true_values = candidates.columns[of_row].T  # [k, n]
+    weighted_means = labelled.means * np.sqrt(counts)[:, None]
+    scatter = weighted_means.T @ weighted_means + labelled.scatter
+    penalty = PENALTY * float(np.sqrt(scatter.diagonal() / rows).mean()) ** 2  # as for standardized codes
+    unwhiten = whitening(scatter * (_CURVATURE / rows), 2 * penalty).T.astype(np.float32)
+    del scatter
     log_shares = np.log(counts / rows)
     bias_scale = 1 / np.sqrt(_CURVATURE)
 
     def unpack(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        weights = point[combinations:].reshape(values, width).astype(np.float32) @ unwhiten
-        offsets = log_shares - bias_scale * point[:combinations]
-        return weights, offsets
+        weights = point[trained:].reshape(values, width).astype(np.float32) @ unwhiten
+        return weights, log_shares - bias_scale * point[:trained]
 
-    def cross_entropy(weights: np.ndarray, offsets: np.ndarray, piece: slice) -> tuple[Any, ...]:
-        """Summed over some rows, with its gradient for the weights, and each combination's expected rows."""
+    def of_rows(weights: np.ndarray, offsets: np.ndarray, piece: slice) -> np.ndarray:
+        """In one vector: their loss, each combination's expected rows, and the gradient for the weights."""
         scores = weights @ codes[piece].T
         softmax = ProductSoftmax(left, right, offsets, scores)
         true = true_values[:, piece], np.arange(scores.shape[1])
-        loss = (softmax.log_totals - scores[true].sum(axis=0) - offsets[of_row[piece]]).sum()
         errors = softmax.value_shares()
         errors[true] -= 1
         errors[np.abs(errors) < _NO_ERROR] = 0
-        return loss, errors.astype(np.float32) @ codes[piece], np.exp(offsets) * softmax.summed_over_rows()
+        loss = (softmax.log_totals - scores[true].sum(axis=0) - offsets[of_row[piece]]).sum()
+        expected_rows = np.exp(offsets) * softmax.summed_over_rows()
+        return np.hstack([loss, expected_rows, (errors.astype(np.float32) @ codes[piece]).ravel()])
 
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
         weights, offsets = unpack(point)
-        loss, weight_gradient, expected_rows = total(partial(cross_entropy, weights, offsets))
-        loss = loss / rows + PENALTY * np.square(weights).sum(dtype=np.float64)
-        weight_gradient = weight_gradient / rows + 2 * PENALTY * weights
-        gradient = [bias_scale * (counts - expected_rows) / rows, (weight_gradient @ unwhiten.T).ravel()]
-        return float(loss), np.concatenate(gradient, dtype=np.float64)
+        means = sum(each(partial(of_rows, weights, offsets))) / rows
+        (cross_entropy,), expected_shares, for_weights = np.split(means, [1, 1 + trained])
+        for_weights = for_weights.reshape(weights.shape).astype(np.float32) + 2 * penalty * weights
+        gradient = [bias_scale * (counts / rows - expected_shares), (for_weights @ unwhiten.T).ravel()]
+        return cross_entropy + penalty * np.square(weights).sum(dtype=np.float64), np.concatenate(gradient)
 
-    start = np.zeros(combinations + values * width)
+    start = np.zeros(trained + values * width)
     options = {"maxiter": _MOST_ITERATIONS, "ftol": _TOLERANCE}
-    with summing_over(row_slices(rows, len(left) + len(right))) as total:
+    with mapping_over(row_slices(rows, len(left) + len(right))) as each:
         best = optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
     return unpack(best.x)
-
-
-def _extrapolated_biases(value_scores: np.ndarray, offsets: np.ndarray, candidates: Candidates) -> np.ndarray:
-    """For each candidate c, log Σ_rows exp score(c) / Σ_trained exp(score + offset)."""
-    left, right = halves(candidates.cells, candidates.sizes)
-    sums = np.zeros(len(candidates))
-    for piece in row_slices(value_scores.shape[1], len(left) + len(right)):
-        sums += ProductSoftmax(left, right, offsets, value_scores[:, piece]).summed_over_rows()
-    return np.log(sums).astype(np.float32)

@@ -1,17 +1,15 @@
 """The decoder: steps 1 and 2 together, from a row's code to a probability for each candidate."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.classifier import AdditiveClassifier, fit_classifier
-from repdiag.diagnostics.adaptation.geometry import Geometry, whiten
+from repdiag.diagnostics.adaptation.geometry import Geometry, Labelled, fit_geometry, whiten
 from repdiag.diagnostics.adaptation.inputs import Values
 from repdiag.diagnostics.adaptation.mixture import Mixture, fit_mixture
-from repdiag.diagnostics.adaptation.row_slices import row_slices
-from repdiag.diagnostics.adaptation.softmax import softmax
+from repdiag.diagnostics.adaptation.row_slices import mapping_over, row_slices, softmax
 
 _RULED_OUT = -1e30  # a logit; minus infinity would give NaN
 
@@ -28,32 +26,31 @@ class Decoder:
     mixture: Mixture | None
     handicaps: np.ndarray
 
-    def logits(self, codes: np.ndarray, *, all_new: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
-        """Slices of [n, d] codes of unit length, each with its [candidates, rows] logits.
+    def logits(self, codes: np.ndarray, *, all_new: bool = False) -> np.ndarray:
+        """[candidates, n], for a slice of codes of unit length.
 
         all_new: whether the rows are known to be of untrained combinations, so that no other is a candidate.
         """
-        for piece in row_slices(len(codes), len(self.candidates)):
-            logits = self.classifier.logits(self.classifier.value_scores(codes[piece]), self.candidates)
-            if self.mixture is not None:
-                whitened = whiten(codes[piece], self.mixture.centre, self.mixture.basis)
-                logits = self.mixture.logits(whitened, logits)
-            logits -= self.handicaps[:, None]
-            if all_new:
-                logits[: self.candidates.trained_count] = _RULED_OUT
-            yield piece, logits
+        logits = self.classifier.logits(self.classifier.value_scores(codes), self.candidates)
+        if self.mixture is not None:
+            logits = self.mixture.logits(whiten(codes, self.mixture.centre, self.mixture.basis), logits)
+        logits -= self.handicaps[:, None]
+        if all_new:
+            logits[: self.candidates.trained_count] = _RULED_OUT
+        return logits
 
 
-def fit_decoder(
-    labelled: np.ndarray, of_row: np.ndarray, new: np.ndarray, geometry: Geometry, candidates: Candidates
-) -> Decoder:
-    """Fit labelled codes, whose candidates are `of_row`, and new codes. Both have unit length."""
-    classifier = fit_classifier(labelled, of_row, candidates)
-    mixture = None
-    if len(new):
-        whitened = whiten(new, geometry.centre, geometry.basis)
-        mixture = fit_mixture(whitened, classifier.value_scores(new), classifier, geometry, candidates)
-    return Decoder(candidates, classifier, mixture, np.zeros(len(candidates), np.float32))
+def fit_decoder(labelled: Labelled, new: np.ndarray, geometry: Geometry) -> tuple[Decoder, np.ndarray]:
+    """Fit the labelled rows and [n, d] new codes. Also returns [c] each candidate's expected new rows."""
+    classifier, candidates = fit_classifier(labelled), labelled.candidates
+    zeros = np.zeros(len(candidates), np.float32)
+    mixture, rows = fit_mixture(new, classifier, geometry, candidates) if len(new) else (None, zeros)
+    return Decoder(candidates, classifier, mixture, zeros), rows
+
+
+def refit(labelled: Labelled, unlabelled: np.ndarray) -> Decoder:
+    """A decoder for some of the rows, with a geometry of its own."""
+    return fit_decoder(labelled, unlabelled, fit_geometry(labelled, unlabelled))[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +58,7 @@ class Decoded:
     """What a decoder makes of n rows.
 
     likeliest: [n] the candidate with the highest posterior, which is the row's *reading*.
-    lead: [n] how far the best uncommon candidate's logit is above the best common one's.
+    lead: [n] how far its logit is above the best common candidate's.
     p_new: [n] the probability of an untrained combination.
     p_model: [n] the probability that the model's answer is right; NaN without answers.
     answer_novelty: [n] the highest `novelty` of any candidate that the model's answer fits, or 0.
@@ -91,21 +88,26 @@ def decode(
 ) -> Decoded:
     """Read [n, d] codes of unit length."""
     candidates = decoder.candidates
-    common = candidates.common
     likeliest = np.zeros(len(codes), int)
     lead, p_new, p_model = np.full((3, len(codes)), np.nan)
     answer_novelty = np.zeros(len(codes), np.int8)
-    rows, right_rows = np.zeros((2, len(candidates)))
-    for piece, logits in decoder.logits(codes, all_new=all_new):
+
+    def read(piece: slice) -> np.ndarray:
+        """Fill in these rows, and return their part of `rows` and `right_rows`."""
+        logits = decoder.logits(codes[piece], all_new=all_new)
         posterior, _ = softmax(logits)
         likeliest[piece] = logits.argmax(axis=0)
-        lead[piece] = logits[~common].max(axis=0, initial=-np.inf) - logits[common].max(axis=0)
+        lead[piece] = logits.max(axis=0) - logits[candidates.common].max(axis=0)
         p_new[piece] = 1 - posterior[: candidates.trained_count].sum(axis=0) / posterior.sum(axis=0)
-        rows += posterior.sum(axis=1)
-        if answers is not None:
-            fits = candidates.fitting(answers.factors, answers.positions[piece])
-            answer_novelty[piece] = (fits * candidates.novelty[:, None]).max(axis=0)
-            posterior *= fits
-            p_model[piece] = posterior.sum(axis=0).clip(0, 1)
-            right_rows += posterior.sum(axis=1)
+        rows = posterior.sum(axis=1)
+        if answers is None:
+            return np.stack([rows, np.zeros_like(rows)])
+        fits = candidates.fitting(answers.factors, answers.positions[piece])
+        answer_novelty[piece] = (fits * candidates.novelty[:, None]).max(axis=0)
+        posterior *= fits
+        p_model[piece] = posterior.sum(axis=0).clip(0, 1)
+        return np.stack([rows, posterior.sum(axis=1)])
+
+    with mapping_over(row_slices(len(codes), len(candidates))) as each:
+        rows, right_rows = sum(each(read), np.zeros((2, len(candidates))))
     return Decoded(likeliest, lead, p_new.clip(0, 1), p_model, answer_novelty, rows, right_rows)

@@ -56,7 +56,7 @@ def find_landmarks(
     trained = candidates.trained_count
     places = np.zeros((len(candidates), geometry.means.shape[1]), np.float32)
     places[:trained] = geometry.means
-    places = additive_fit(candidates.one_hots, places, candidates.trained.astype(np.float32))
+    places = additive_fit(candidates, places, candidates.trained.astype(np.float32))
     places[:trained] = geometry.means
     code_means = group_means(codes, of_row).astype(np.float32)
     return Landmarks(code_means, geometry.centre, geometry.basis, geometry.offset_variances, places)

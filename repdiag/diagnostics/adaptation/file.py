@@ -63,7 +63,7 @@ def write_fields(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> Non
         "by_group": dict(fields["by_group"].drop(columns="group").items()),
         "said": {"factors": said.factors, "positions": said.positions} if said else {},
         "classifier": vars(fit.decoder.classifier),
-        "mixture": vars(fit.decoder.mixture) if fit.decoder.mixture else {},
+        "mixture": dataclasses.asdict(fit.decoder.mixture) if fit.decoder.mixture else {},
     }
     for name in ("landmarks", "yardstick", "habits", "accepted"):
         folders[name] = vars(getattr(fit, name)) if getattr(fit, name) else {}

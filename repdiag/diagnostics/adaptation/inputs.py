@@ -57,7 +57,8 @@ def unit_rows(codes: np.ndarray, components: np.ndarray | None = None) -> np.nda
     for rows in row_slices(*codes.shape):
         block = codes[rows]
         lengths = np.sqrt(np.einsum("ij,ij->i", block, block, dtype=np.float64, casting="unsafe"))
-        block = (block / np.where(lengths > 0, lengths, 1)[:, None]).astype(np.float32)
+        lengths = np.where(lengths > 0, lengths, 1).astype(np.result_type(block, np.float32))
+        block = (block / lengths[:, None]).astype(np.float32, copy=False)
         scaled[rows] = block if components is None else block @ components
     return scaled
 

@@ -10,8 +10,9 @@ from repdiag.core.arrays import ArrayLike
 from repdiag.core.columns import as_column
 from repdiag.core.errors import InputError
 from repdiag.diagnostics.adaptation.candidates import Candidates, read_candidates, read_factors
-from repdiag.diagnostics.adaptation.decoder import fit_decoder
-from repdiag.diagnostics.adaptation.geometry import fit_geometry
+from repdiag.diagnostics.adaptation.decoder import refit
+from repdiag.diagnostics.adaptation.geometry import Labelled
+from repdiag.diagnostics.adaptation.row_slices import row_slices
 from repdiag.diagnostics.factors.values import value_positions
 
 
@@ -70,9 +71,9 @@ def completed(labels: Labels, codes: np.ndarray) -> np.ndarray:
     if not len(gapped):
         return of_row
 
-    arguments = codes[labels.is_complete], labels.of_row, codes[gapped]
-    decoder = fit_decoder(*arguments, fit_geometry(*arguments, candidates), candidates)
-    for piece, logits in decoder.logits(codes[gapped]):
+    decoder = refit(Labelled(codes[labels.is_complete], labels.of_row, candidates), codes[gapped])
+    for piece in row_slices(len(gapped), len(candidates)):
+        logits = decoder.logits(codes[gapped[piece]])
         for values, positions in zip(candidates.cells.T, labels.partial[piece].T, strict=True):
             logits[(values[:, None] != positions) & (positions >= 0)] = -np.inf
         likeliest = logits.argmax(axis=0)

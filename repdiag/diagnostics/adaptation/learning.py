@@ -6,14 +6,13 @@ import numpy as np
 
 from repdiag.core.errors import InputError
 from repdiag.diagnostics.adaptation.answers import replaced_answers
-from repdiag.diagnostics.adaptation.decoder import Decoded, decode, fit_decoder
+from repdiag.diagnostics.adaptation.decoder import Decoded, fit_decoder
 from repdiag.diagnostics.adaptation.drift import find_landmarks, find_shift
 from repdiag.diagnostics.adaptation.estimate import hidden_share
 from repdiag.diagnostics.adaptation.fit import Fit, Proposal
-from repdiag.diagnostics.adaptation.geometry import fit_geometry
+from repdiag.diagnostics.adaptation.geometry import Labelled, fit_geometry, left_out_accuracy
 from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, principal_components, unit_rows
 from repdiag.diagnostics.adaptation.labelled import Labels, completed
-from repdiag.diagnostics.adaptation.left_out import left_out_accuracy
 from repdiag.diagnostics.adaptation.spies import send_spies
 from repdiag.diagnostics.adaptation.worst_group import WorstGroup, worst_groups
 
@@ -72,30 +71,31 @@ def learn(
         labelled_answers = labelled_answers and labelled_answers.of(usable)
 
     checks = dict.fromkeys(CHECKS, np.nan)
-    geometry = fit_geometry(labelled, of_row, new, candidates)
+    known = Labelled(labelled, of_row, candidates)
+    geometry = fit_geometry(known, new)
     checks["interaction"] = geometry.interaction
-    checks["left_out_accuracy"] = left_out_accuracy(labelled, of_row, geometry, candidates, seed)
+    checks["left_out_accuracy"] = left_out_accuracy(known, geometry, seed)
 
     landmarks = find_landmarks(codes, of_row, geometry, candidates)
     shift = None if all_new else find_shift(new_codes, answers, landmarks, components, candidates)
     checks["removed_shift"] = 0.0
     if shift is not None:
         new = unit_rows(new_codes - shift, components)
-        geometry = fit_geometry(labelled, of_row, new, candidates)  # wide codes keep other directions now
+        geometry = fit_geometry(known, new)  # wide codes keep other directions now
         landmarks = find_landmarks(codes, of_row, geometry, candidates)
         checks["removed_shift"] = float(np.square(shift).sum() / landmarks.code_means.var(axis=0).sum())
 
-    decoder = fit_decoder(labelled, of_row, new, geometry, candidates)
+    decoder, new_rows = fit_decoder(known, new, geometry)
     fit = Fit(decoder, components, columns, landmarks, shift=shift)
     may_be_trained = new[:0] if all_new else new
-    spies = send_spies(labelled, of_row, may_be_trained, candidates, seed)
+    spies = send_spies(known, may_be_trained, seed)
     is_absent = np.zeros(len(candidates), bool)
     if spies is not None:
         fit = replace(fit, yardstick=spies.yardstick)
         if len(may_be_trained):
-            is_absent = spies.yardstick.absent(decode(decoder, new).rows, candidates)
+            is_absent = spies.yardstick.absent(new_rows, candidates)
             fit = fit.with_handicaps(is_absent)
-        spied = spies.decoded(labelled, labelled_answers, fit.decoder.handicaps)
+        spied = spies.decoded(known, labelled_answers, fit.decoder.handicaps)
         is_named = candidates.cells[spied.likeliest] == candidates.cells[of_row[spies.rows]]
         answered = slice(None) if answers is None else answers.factors
         checks["recognised_spies"] = float(is_named.all(axis=1).mean())

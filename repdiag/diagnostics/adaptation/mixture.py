@@ -1,24 +1,32 @@
 """Step 2: a Gaussian mixture with a component for each candidate, fitted to the unlabelled rows by EM.
 
 An untrained combination starts at its additive prediction, and moves towards the rows that it draws.
+
+A row gives weight to few of the candidates, and to much the same few in every round. So after the first
+round it is scored only against a *shortlist*. If a candidate that was left out would have weight in the end,
+the shortlists are lengthened and the rounds are run again.
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from repdiag.core.progress import counted
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.classifier import AdditiveClassifier
-from repdiag.diagnostics.adaptation.geometry import Geometry, additive_fit
-from repdiag.diagnostics.adaptation.row_slices import row_slices, summing_over
-from repdiag.diagnostics.adaptation.softmax import softmax
+from repdiag.diagnostics.adaptation.geometry import Geometry, additive_fit, whiten
+from repdiag.diagnostics.adaptation.row_slices import NEGLIGIBLE, mapping_over, row_slices, softmax
 
 ROUNDS = 15
 CLASSIFIER_POWER = 3  # the classifier's probability enters the posterior to this power
 RARITY_POWER = 2  # a rare combination's weight is multiplied by its rarity to this power
 _RAREST = 100  # times fewer rows than a common one has
+_WEIGHTY = 7  # a candidate whose logit is further below a row's highest has under a thousandth of the row
+_MARGINS = (15, 30, np.inf)  # the same for a place on the shortlist, in each attempt
+_LONGEST_SHORTLIST = 100
+_COST_OF_A_PAIR = 32  # scored alone, over its cost when all candidates are scored
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +43,16 @@ class Mixture:
     linear: np.ndarray
     quadratic: np.ndarray
 
+    @cached_property
+    def _coefficients(self) -> np.ndarray:
+        return np.column_stack([self.linear, self.quadratic, self.constants])
+
     def logits(self, whitened: np.ndarray, classifier_logits: np.ndarray) -> np.ndarray:
-        """[c, n], whose softmax is each row's posterior."""
-        logits = self.linear @ whitened.T
-        logits += self.quadratic @ np.square(whitened).T
-        logits += self.constants[:, None]
-        logits += CLASSIFIER_POWER * classifier_logits
-        return logits
+        """[c, n], whose softmax is each row's posterior. They take the place of `classifier_logits`."""
+        terms = np.hstack([whitened, np.square(whitened), np.ones((len(whitened), 1), np.float32)])
+        classifier_logits *= CLASSIFIER_POWER
+        classifier_logits += self._coefficients @ terms.T
+        return classifier_logits
 
     @property
     def means(self) -> np.ndarray:
@@ -55,29 +66,102 @@ class Mixture:
 
 
 def fit_mixture(
-    whitened: np.ndarray,
-    value_scores: np.ndarray,
-    classifier: AdditiveClassifier,
-    geometry: Geometry,
-    candidates: Candidates,
-) -> Mixture:
-    """Fit new rows, given as [n, d] whitened codes and as the classifier's [values, n] scores for them."""
+    new: np.ndarray, classifier: AdditiveClassifier, geometry: Geometry, candidates: Candidates
+) -> tuple[Mixture, np.ndarray]:
+    """Fit [n, d] new codes of unit length. Also returns [c] each candidate's expected number of them."""
+    rows = _NewRows(new, classifier, geometry, candidates)
+    mixture = first = _components(*rows.expected(None), geometry, candidates, freedom=0)
+    for margin in _MARGINS:
+        rows.shortlist(mixture, margin)
+        mixture = first
+        for number in counted(range(1, ROUNDS)):
+            mixture = _components(*rows.expected(mixture), geometry, candidates, number / (ROUNDS - 1))
+        if not rows.shortlist(mixture, _WEIGHTY):
+            break
+    return mixture, rows.expected(mixture)[0]
 
-    def expected_rows(mixture: Mixture | None, piece: slice) -> tuple[np.ndarray, np.ndarray]:
-        """The E step: each candidate's share of some rows, as a count [c] and a sum [c, d]."""
-        logits = classifier.logits(value_scores[:, piece], candidates)
-        if mixture is not None:
-            logits = mixture.logits(whitened[piece], logits)
-        posterior, _ = softmax(logits)
-        return posterior.sum(axis=1), posterior @ whitened[piece]
 
-    mixture = None  # so that the first round starts from the classifier alone
-    with summing_over(row_slices(len(whitened), len(candidates))) as total:
-        for number in counted(range(ROUNDS)):
-            counts, sums = total(partial(expected_rows, mixture))
-            mixture = _components(counts, sums, geometry, candidates, freedom=number / (ROUNDS - 1))
-    assert mixture is not None
-    return mixture
+class _NewRows:
+    """The n new rows, and their shortlists.
+
+    Attributes:
+        pairs: candidate × n + row, for each place on a shortlist.
+        is_open: [n] the rows that have too many candidates for a shortlist.
+    """
+
+    def __init__(
+        self, new: np.ndarray, classifier: AdditiveClassifier, geometry: Geometry, candidates: Candidates
+    ) -> None:
+        self.classifier, self.candidates = classifier, candidates
+        self.whitened = whiten(new, geometry.centre, geometry.basis)
+        self.value_scores = classifier.value_scores(new)
+        self.longest = min(len(candidates) // _COST_OF_A_PAIR, _LONGEST_SHORTLIST)
+        self.pairs = np.zeros(0, int)
+        self.is_open = np.full(len(new), self.longest < 2)
+
+    def shortlist(self, mixture: Mixture, margin: float) -> bool:
+        """Add the candidates whose logits are within `margin` of a row's highest. Whether any was missing."""
+
+        def near_pairs(rows: np.ndarray) -> np.ndarray:
+            logits = self._logits(mixture, rows)
+            candidate, row = np.divmod(np.flatnonzero(logits >= logits.max(axis=0) - margin), len(rows))
+            is_open = self.is_open[rows] = np.bincount(row) > self.longest
+            return (candidate * len(self.whitened) + rows[row])[~is_open[row]]
+
+        size = len(self.pairs), self.is_open.sum()
+        with mapping_over(self._pieces(~self.is_open)) as each:
+            self.pairs = np.unique(np.concatenate([self.pairs, *each(near_pairs)]))
+        self.pairs = self.pairs[~self.is_open[self.pairs % len(self.whitened)]]
+        return size != (len(self.pairs), self.is_open.sum())
+
+    def expected(self, mixture: Mixture | None) -> tuple[np.ndarray, np.ndarray]:
+        """The E step: each candidate's share of the rows, as a count [c] and a sum [c, d].
+
+        Without a mixture, the classifier alone shares them out.
+        """
+
+        def of_open(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            posterior, _ = softmax(self._logits(mixture, rows))
+            return posterior.sum(axis=1), posterior @ self.whitened[rows]
+
+        counts = np.zeros(len(self.candidates), np.float32)
+        sums = np.zeros((len(counts), self.whitened.shape[1]), np.float32)
+        if mixture is not None and len(self.pairs):
+            posterior = self._shortlisted_posterior(mixture)
+            counts, sums = posterior.sum(axis=1), posterior @ self.whitened
+        with mapping_over(self._pieces(self.is_open | (mixture is None))) as each:
+            for own_counts, own_sums in each(of_open):
+                counts += own_counts
+                sums += own_sums
+        return counts, sums
+
+    def _pieces(self, mask: np.ndarray) -> list[np.ndarray]:
+        rows = np.flatnonzero(mask)
+        return [rows[piece] for piece in row_slices(len(rows), len(self.candidates))]
+
+    def _logits(self, mixture: Mixture | None, rows: np.ndarray) -> np.ndarray:
+        logits = self.classifier.logits(self.value_scores.take(rows, axis=1), self.candidates)
+        return logits if mixture is None else mixture.logits(self.whitened[rows], logits)
+
+    def _shortlisted_posterior(self, mixture: Mixture) -> sparse.coo_array:
+        """[c, n], with entries for the `pairs` only."""
+        count = len(self.whitened)
+        candidate, row = np.divmod(self.pairs, count)
+        logits = np.zeros(len(row), np.float32)
+        contested = np.flatnonzero(np.bincount(row)[row] > 1)  # a row's only candidate needs no score
+        for piece in row_slices(len(contested), self.whitened.shape[1]):
+            own, rows = candidate[contested[piece]], row[contested[piece]]
+            scores = self.value_scores[self.candidates.columns[own].T, rows].sum(axis=0)
+            whitened = self.whitened[rows]
+            slopes = mixture.linear[own] + mixture.quadratic[own] * whitened
+            densities = np.einsum("ij,ij->i", slopes, whitened) + mixture.constants[own]
+            logits[contested[piece]] = densities + CLASSIFIER_POWER * (scores - self.classifier.biases[own])
+
+        highest = np.full(count, -np.inf, np.float32)
+        np.maximum.at(highest, row, logits)
+        shares = np.exp((logits - highest[row]).clip(NEGLIGIBLE))
+        shares /= np.bincount(row, shares)[row]
+        return sparse.coo_array((shares, (candidate, row)), (len(self.candidates), count))
 
 
 def _components(
@@ -95,7 +179,7 @@ def _components(
     observed = sums / counts.clip(1e-9)[:, None]
 
     evidence = counts * geometry.offset_variances.mean()
-    additive = additive_fit(candidates.one_hots, observed, evidence / (1 + evidence))
+    additive = additive_fit(candidates, observed, evidence / (1 + evidence))
 
     # The more rows a combination has, the more of its distance from the additive fit is its own offset
     evidence = counts[:, None] * geometry.offset_variances

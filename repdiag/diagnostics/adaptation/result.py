@@ -18,7 +18,7 @@ from repdiag.diagnostics.adaptation.fallback import fallback_sentence, likely_ha
 from repdiag.diagnostics.adaptation.file import read_fields, write_fields
 from repdiag.diagnostics.adaptation.fit import Fit
 from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, read_new_codes, read_values, row_index
-from repdiag.diagnostics.adaptation.softmax import softmax
+from repdiag.diagnostics.adaptation.row_slices import row_slices, softmax
 from repdiag.diagnostics.adaptation.spot_check import SpotCheck, spot_check
 from repdiag.diagnostics.adaptation.warnings import about_the_labels, about_untrained_answers
 from repdiag.diagnostics.adaptation.worst_group import WorstGroup
@@ -146,7 +146,8 @@ class Adaptation(Result):
         later = fit.prepared(self._later_codes(codes, has_answers=False)).astype(float)
         temperature = 1.0 if fit.yardstick is None else fit.yardstick.temperature
         shares = np.zeros((len(later), sum(candidates.sizes)))
-        for piece, logits in fit.decoder.logits(later, all_new=all_new):
+        for piece in row_slices(len(later), len(candidates)):
+            logits = fit.decoder.logits(later[piece], all_new=all_new)
             shares[piece] = (candidates.one_hots.T @ softmax(logits / temperature)[0]).T
         tables = {}
         of_factors = np.split(shares, np.cumsum(candidates.sizes[:-1], dtype=int), axis=1)

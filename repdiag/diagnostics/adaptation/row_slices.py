@@ -1,18 +1,18 @@
-"""Work on the rows a slice at a time, so that no [candidates, rows] matrix is ever held whole."""
+"""Work on [candidates, rows] scores a slice of the rows at a time, so that they are never held whole."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
+
 from repdiag.diagnostics.threads import own_threads
 
 _SCORES_AT_ONCE = 1 << 17
-_FEWEST_ROWS = 64  # in a slice; with fewer, matrix products are slow
-_LANES = 8  # fixed, so that sums are taken in the same order on any number of threads
-
-Terms = Callable[[slice], Sequence[Any]]
+_FEWEST_ROWS = 128  # in a slice; with fewer, matrix products are slow
+_MOST_THREADS = 8
+NEGLIGIBLE = -50.0  # below this, float32 products leave the normal range, where arithmetic is very slow
 
 
 def row_slices(rows: int, candidates: int) -> list[slice]:
@@ -21,23 +21,22 @@ def row_slices(rows: int, candidates: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 
+def softmax(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The softmax of each column, and its log-sum-exp. SciPy's would exponentiate twice for the two."""
+    highest = scores.max(axis=0)
+    shares = scores - highest
+    np.maximum(shares, NEGLIGIBLE, out=shares)
+    np.exp(shares, out=shares)
+    totals = shares.sum(axis=0)
+    shares /= totals
+    return shares, highest + np.log(totals)
+
+
 @contextlib.contextmanager
-def summing_over(slices: Sequence[slice]) -> Iterator[Callable[[Terms], Sequence[Any]]]:
-    """Gives a function that adds up some terms over the slices, on the threads that BLAS was given.
+def mapping_over(pieces: Sequence[Any]) -> Iterator[Callable[[Callable[[Any], Any]], Iterator[Any]]]:
+    """Gives `each(function)`: its result for each of the pieces in order, on the threads that BLAS was given.
 
     BLAS itself keeps to one meanwhile. It divides such small products badly, and the softmax not at all.
     """
-    lanes = [slices[start::_LANES] for start in range(min(_LANES, len(slices)))]
-    with own_threads(len(lanes)) as threads, ThreadPoolExecutor(threads) as pool:
-
-        def total(terms: Terms) -> Sequence[Any]:
-            def of_lane(lane: Sequence[slice]) -> Sequence[Any]:
-                return functools.reduce(_add, map(terms, lane))
-
-            return functools.reduce(_add, pool.map(of_lane, lanes) if threads > 1 else map(of_lane, lanes))
-
-        yield total
-
-
-def _add(left: Sequence[Any], right: Sequence[Any]) -> Sequence[Any]:
-    return [one + other for one, other in zip(left, right, strict=True)]
+    with own_threads(min(len(pieces) or 1, _MOST_THREADS)) as threads, ThreadPoolExecutor(threads) as pool:
+        yield lambda function: pool.map(function, pieces) if threads > 1 else map(function, pieces)

@@ -11,13 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from scipy import optimize
-from sklearn.neighbors import NearestNeighbors
 
 from repdiag.diagnostics.adaptation.candidates import Candidates
-from repdiag.diagnostics.adaptation.decoder import Decoded, Decoder, decode, fit_decoder
-from repdiag.diagnostics.adaptation.geometry import fit_geometry, whiten
+from repdiag.diagnostics.adaptation.decoder import Decoded, Decoder, decode, refit
+from repdiag.diagnostics.adaptation.geometry import Labelled, whiten
 from repdiag.diagnostics.adaptation.inputs import Values
-from repdiag.diagnostics.adaptation.softmax import softmax
+from repdiag.diagnostics.adaptation.row_slices import row_slices, softmax
 
 FEWEST_SPIES = 20
 _FOLDS = 4  # so a quarter of the labelled rows spy at a time
@@ -83,19 +82,18 @@ class Spies:
         """Their positions among the labelled rows."""
         return np.concatenate([rows for rows, _ in self.folds])
 
-    def decoded(self, labelled: np.ndarray, answers: Values | None, handicaps: np.ndarray) -> Decoded:
+    def decoded(self, known: Labelled, answers: Values | None, handicaps: np.ndarray) -> Decoded:
         """The spies as they are read with these handicaps. answers: the model's, for all labelled rows."""
         pieces = []
         for rows, decoder in self.folds:
-            own_answers = None if answers is None else answers.of(rows)
-            pieces.append(decode(replace(decoder, handicaps=handicaps), labelled[rows], own_answers))
+            own_answers = answers and answers.of(rows)
+            pieces.append(decode(replace(decoder, handicaps=handicaps), known.codes(rows), own_answers))
         return Decoded.joined(pieces)
 
 
-def send_spies(
-    labelled: np.ndarray, of_row: np.ndarray, new: np.ndarray, candidates: Candidates, seed: int
-) -> Spies | None:
+def send_spies(known: Labelled, new: np.ndarray, seed: int) -> Spies | None:
     """Fit again with each fold of spies. None if there are too few labelled rows to spare."""
+    of_row, candidates = known.of_row, known.candidates
     rng = np.random.default_rng(seed)
     chosen = _even_sample(of_row, max(_MOST_LABELLED, _ROWS_EACH * candidates.trained_count), rng)
     spy_folds = _spy_folds(of_row[chosen])
@@ -106,31 +104,33 @@ def send_spies(
     folds, of_common, distances, unfamiliar = [], [], [], []
     for fold in spy_folds:
         spies, others = chosen[fold], np.delete(chosen, fold)
-        unlabelled = np.concatenate([new, labelled[spies]])
+        unlabelled = np.concatenate([new, known.codes(spies)])
         is_spy = np.arange(len(unlabelled)) >= len(new)
-        geometry = fit_geometry(labelled[others], of_row[others], unlabelled, candidates)
-        decoder = fit_decoder(labelled[others], of_row[others], unlabelled, geometry, candidates)
-        assert decoder.mixture is not None
+        decoder = refit(Labelled(known.codes(others), of_row[others], candidates), unlabelled)
+        mixture = decoder.mixture
+        assert mixture is not None
         folds.append((spies, decoder))
-        of_common.append(decode(decoder, labelled[spies[candidates.common[of_row[spies]]]]))
+        of_common.append(decode(decoder, known.codes(spies[candidates.common[of_row[spies]]])))
 
         likeliest = decode(decoder, unlabelled).likeliest
-        whitened = whiten(unlabelled, geometry.centre, geometry.basis)
+        whitened = whiten(unlabelled, mixture.centre, mixture.basis)
         own = likeliest[is_spy]
-        residuals = (whitened[is_spy] - decoder.mixture.means[own]) / np.sqrt(decoder.mixture.variances[own])
+        residuals = (whitened[is_spy] - mixture.means[own]) / np.sqrt(mixture.variances[own])
         distances.append(np.linalg.norm(residuals, axis=1))
         if len(new):
-            known = whiten(labelled[rng.permutation(others)[:_MOST_ROWS]], geometry.centre, geometry.basis)
+            compared = whiten(
+                known.codes(rng.permutation(others)[:_MOST_ROWS]), mixture.centre, mixture.basis
+            )
             passes = candidates.common[likeliest]
-            isolation = _isolation(whitened, known)[passes]
+            isolation = _isolation(whitened[passes], whitened, compared)
             unfamiliar.append(_unfamiliar_rows(isolation, likeliest[passes], is_spy[passes]))
 
     common = Decoded.joined(of_common)
     yardstick = Yardstick(
         drawn=common.rows / len(common.lead),
-        margin=float(np.quantile(common.lead.clip(0), _SPIES_KEPT, method="higher")),
+        margin=float(np.quantile(common.lead, _SPIES_KEPT, method="higher")),
         distances=np.sort(np.concatenate(distances)),
-        temperature=_temperature(folds, labelled, of_row, rng),
+        temperature=_temperature(folds, known, rng),
     )
     if not len(new):
         return Spies(folds, yardstick, 0.0, 0.0)
@@ -138,18 +138,13 @@ def send_spies(
     return Spies(folds, yardstick, float(rows / len(new)), float(np.sqrt(variance) / len(new)))
 
 
-def _temperature(
-    folds: list[tuple[np.ndarray, Decoder]],
-    labelled: np.ndarray,
-    of_row: np.ndarray,
-    rng: np.random.Generator,
-) -> float:
+def _temperature(folds: list[tuple[np.ndarray, Decoder]], known: Labelled, rng: np.random.Generator) -> float:
     """The temperature that makes the spies' own combinations likeliest (Guo and others, 2017)."""
     pieces, truth = [], []
     for spies, decoder in folds:
         rows = rng.permutation(spies)[: max(FEWEST_SPIES, _SCORES_FOR_TEMPERATURE // len(decoder.candidates))]
-        pieces += [logits for _, logits in decoder.logits(labelled[rows])]
-        truth += of_row[rows].tolist()
+        pieces.append(decoder.logits(known.codes(rows)))
+        truth += known.of_row[rows].tolist()
     logits = np.concatenate(pieces, axis=1)
     true_logits = logits[truth, np.arange(len(truth))]
 
@@ -181,12 +176,25 @@ def _spy_folds(of_row: np.ndarray) -> list[np.ndarray]:
     return folds
 
 
-def _isolation(unlabelled: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-    """For each unlabelled row, from 0 to 1: high if its nearest neighbours are unlabelled rows too."""
-    search = NearestNeighbors(n_neighbors=_NEIGHBOURS, algorithm="brute")
-    to_labelled = np.square(search.fit(labelled).kneighbors(unlabelled)[0]).mean(axis=1) + _TOUCHING
-    to_unlabelled = np.square(search.fit(unlabelled).kneighbors()[0]).mean(axis=1) + _TOUCHING
-    return to_labelled / (to_labelled + to_unlabelled)
+def _isolation(rows: np.ndarray, unlabelled: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+    """For some of the unlabelled rows, from 0 to 1: high if their nearest neighbours are unlabelled too."""
+    to_labelled = _nearest(rows, labelled, _NEIGHBOURS).mean(axis=0) + _TOUCHING
+    to_unlabelled = _nearest(rows, unlabelled, 1 + _NEIGHBOURS)[1:].mean(axis=0) + _TOUCHING  # but itself
+    return np.round(to_labelled / (to_labelled + to_unlabelled), 4)  # so that copies of a row tie
+
+
+def _nearest(rows: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:
+    """[count, n] squared distances to the nearest others. scikit-learn's search is slower, in float64."""
+    distances = np.zeros((count, len(rows)))
+    half_lengths = np.square(others).sum(axis=1) / 2
+    for piece in row_slices(len(rows), len(others)):
+        closeness = rows[piece] @ others.T
+        closeness -= half_lengths
+        for rank in range(count):
+            nearest = closeness.argmax(axis=1)
+            closeness[np.arange(len(nearest)), nearest] = -np.inf
+            distances[rank, piece] = np.square(rows[piece] - others[nearest]).sum(axis=1)
+    return np.sort(distances, axis=0)
 
 
 def _unfamiliar_rows(isolation: np.ndarray, likeliest: np.ndarray, is_spy: np.ndarray) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import warn
 from repdiag.core.plots import COLOURS
 from repdiag.core.result import Result
-from repdiag.diagnostics.factors.determined import leverage
+from repdiag.diagnostics.factors.design import leverage
 from repdiag.diagnostics.factors.grid_plot import Kind, draw_grid
 from repdiag.diagnostics.factors.sides import Sides, heldout_rows, require_heldout_order
 from repdiag.diagnostics.factors.split_warnings import split_warnings

@@ -1,19 +1,22 @@
-"""Choose cells one at a time, each to lower the targets' summed leverage most (greedy A-optimal design)."""
+"""Leverage, and the choice of cells that lowers it most (greedy A-optimal design).
+
+Write the trained cells as the rows of X, and let C = (XᵀX + 0.1 I)⁻¹. The *leverage* of a cell with the row x
+is x C xᵀ: the variance of an additive prediction for it, in units of one trained cell's noise.
+"""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import scipy.linalg
-from scipy import sparse
+from scipy import linalg, sparse
 
-from repdiag.diagnostics.factors.determined import RIDGE, value_columns
-from repdiag.diagnostics.rows import batches
+from repdiag.core.progress import counted
+from repdiag.diagnostics.factors.determined import one_hots, value_columns
 
+RIDGE = 0.1
 PAIR_SCALE = 0.7
 _TIED = 1e-7  # as a share of the best gain
-_DIRECT_UP_TO = 1000  # columns
-_COLUMNS_AT_ONCE = 256
+_ROWS_AT_ONCE, _COLUMNS_AT_ONCE = 512, 128  # so that their products stay in the processor's cache
 
 
 def design_rows(cells: np.ndarray, sizes: Sequence[int]) -> sparse.csr_array:
@@ -33,48 +36,82 @@ def design_rows(cells: np.ndarray, sizes: Sequence[int]) -> sparse.csr_array:
 
 
 class Covariance:
-    """C = (XᵀX + 0.1 I)⁻¹ for the trained rows X, so that a row x has the leverage x C xᵀ."""
+    """C as D + U K Uᵀ, where D is diagonal, U is sparse, and K is the inverse of a smaller matrix.
+
+    Every row of X has one entry in each of some terms, such as a factor. No two columns of a term meet, so
+    those of the largest term can be eliminated. If X has fewer rows than that leaves, K is by Woodbury's
+    identity instead.
+    """
 
     def __init__(self, trained: sparse.csr_array) -> None:
-        lower = _cholesky(trained.T @ trained)
-        self.matrix = scipy.linalg.lapack.dpotri(lower, lower=True, overwrite_c=True)[0].T
-        self.matrix += np.triu(self.matrix, 1).T  # LAPACK fills in one triangle
+        rows, columns = trained.shape
+        is_kept = np.zeros(columns, bool)
+        for term in sorted(map(np.unique, trained.indices.reshape(rows or 1, -1).T), key=len)[:-1]:
+            is_kept[term] = True
+        if rows < is_kept.sum():
+            self.diagonal = np.full(columns, 1 / RIDGE)
+            self.outer = sparse.csc_array(trained.T)
+            self.inner = _inverse(trained @ trained.T) / -RIDGE
+        else:
+            gram = trained.T @ trained
+            self.diagonal = ~is_kept / (gram.diagonal() + RIDGE)
+            kept = sparse.eye_array(columns, format="csc")[:, is_kept]
+            self.outer = sparse.csc_array(kept - sparse.diags_array(self.diagonal) @ gram @ kept)
+            self.inner = _inverse(kept.T @ gram @ self.outer)  # of the Schur complement
 
-    def times(self, vector: np.ndarray) -> np.ndarray:
-        return self.matrix @ vector
+    def times(self, columns: np.ndarray) -> np.ndarray:
+        """C times a vector or a matrix."""
+        return (self.diagonal * columns.T).T + self.outer @ (self.inner @ (self.outer.T @ columns))
 
     def leverages(self, rows: sparse.csr_array) -> np.ndarray:
         """x C xᵀ for each row."""
-        return _quadratic(rows, self.matrix)
+        leverages, pieces = rows.power(2) @ self.diagonal, _pieces(rows)
+        for outer, product in self._bands():
+            leverages += _row_products(pieces, product, outer.toarray())[0]
+        return leverages
 
-    def reaches(self, rows: sparse.csr_array, target_gram: sparse.csr_array) -> np.ndarray:
-        """Each row's summed squared covariance with the targets: x C M C xᵀ, with M = TᵀT for their rows."""
-        upper = np.zeros_like(self.matrix)  # the upper triangle of C M C
-        for start in range(0, len(upper), _COLUMNS_AT_ONCE):
-            end = start + _COLUMNS_AT_ONCE
-            upper[:end, start:end] = self.matrix[:end] @ (target_gram @ self.matrix[:, start:end])
-        return _quadratic(rows, upper)
+    def reaches(self, rows: sparse.csr_array, gram: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, float]:
+        """Each row's leverage and its *reach*, and the summed leverage of targets T, where M = `gram` = TᵀT.
+
+        The reach is the summed squared covariance with the targets: x C M C xᵀ, or
+        x D M D xᵀ + (x U K) · (x U K UᵀM U + 2 x D M U).
+        """
+        pieces = _pieces(rows)
+        figures = np.stack([rows.power(2) @ self.diagonal, _quadratic(rows, self.diagonal, gram)])
+        of_targets = self.diagonal @ gram.diagonal()
+        for outer, product in self._bands():
+            weighted = (outer.T @ gram).toarray().T  # M U
+            partner = self.times(weighted) + self.diagonal[:, None] * weighted
+            figures += _row_products(pieces, product, outer.toarray(), partner)
+            of_targets += (product * weighted).sum()
+        return figures[0], figures[1], float(of_targets)
+
+    def _bands(self) -> Iterator[tuple[sparse.csc_array, np.ndarray]]:
+        """U and U K, some columns at a time."""
+        for start in counted(range(0, len(self.inner), _COLUMNS_AT_ONCE)):
+            band = slice(start, start + _COLUMNS_AT_ONCE)
+            yield self.outer[:, band], self.outer @ self.inner[:, band]
 
 
-class WideCovariance:
-    """The same where X has more columns than rows. By Woodbury's identity, C = (I − F Fᵀ) / 0.1."""
+def leverage(trained: np.ndarray, cells: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """How loosely the trained cells determine each cell, with one-hots as their rows.
 
-    def __init__(self, trained: sparse.csr_array) -> None:
-        lower = _cholesky(trained @ trained.T)
-        self.factor = trained.T @ scipy.linalg.lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
+    Args:
+        trained: [t, k] the trained cells, as positions among each factor's values.
+        cells: [m, k] the cells in question.
+        sizes: [k] each factor's number of values.
 
-    def times(self, vector: np.ndarray) -> np.ndarray:
-        return (vector - self.factor @ (vector @ self.factor)) / RIDGE
+    Returns:
+        [m] floats: under 1 for a trained cell, and at most 10 k.
 
-    def leverages(self, rows: sparse.csr_array) -> np.ndarray:
-        lengths = rows.multiply(rows).sum(axis=1)
-        return (lengths - _row_products(rows, self.factor, self.factor)) / RIDGE
-
-    def reaches(self, rows: sparse.csr_array, target_gram: sparse.csr_array) -> np.ndarray:
-        weighted = target_gram @ self.factor
-        partner = self.factor @ (self.factor.T @ weighted)
-        partner -= 2 * weighted
-        return (_quadratic(rows, target_gram) + _row_products(rows, self.factor, partner)) / RIDGE**2
+    Example:
+        >>> import numpy as np
+        >>> from repdiag.diagnostics.factors.design import leverage
+        >>> trained = np.array([[0, 0], [0, 1], [1, 1], [2, 2]])
+        >>> leverage(trained, np.array([[1, 0], [2, 0]]), [3, 3]).round(1).tolist()
+        [2.6, 8.5]
+    """
+    return Covariance(one_hots(np.unique(trained, axis=0), sizes)).leverages(one_hots(cells, sizes))
 
 
 def choose(
@@ -89,20 +126,17 @@ def choose(
     Adding the row x takes u uᵀ from C, where u = C xᵀ / √(1 + x C xᵀ). So it lowers the summed leverage by
     its reach over 1 + its leverage, and every candidate's two figures follow from that one vector.
     """
-    is_wide = trained.shape[1] > max(trained.shape[0], _DIRECT_UP_TO)
-    covariance = WideCovariance(trained) if is_wide else Covariance(trained)
+    covariance = Covariance(trained)
     target_gram = sparse.csr_array(targets.T @ targets)
-    target_gram.sum_duplicates()  # sorts the indices, so that each look-up is a binary search
-    leverages = covariance.leverages(candidates)
-    reaches = covariance.reaches(candidates, target_gram)
-    mean_leverages = [float(covariance.leverages(targets).mean())]
+    leverages, reaches, of_targets = covariance.reaches(candidates, target_gram)
+    mean_leverages = [of_targets / targets.shape[0]]
     taken = np.zeros((count, trained.shape[1]))  # the u of each step so far
 
     def current_times(vector: np.ndarray) -> np.ndarray:
         return covariance.times(vector) - (taken @ vector) @ taken
 
     chosen: list[int] = []
-    for step in range(count):
+    for step in counted(range(count)):
         gains = np.maximum(reaches / (1 + leverages), 0)
         gains[chosen] = -1
         best = int(rng.choice(np.flatnonzero(gains >= (1 - _TIED) * gains.max())))
@@ -119,28 +153,37 @@ def choose(
     return chosen, mean_leverages
 
 
-def _cholesky(gram: sparse.csr_array) -> np.ndarray:
-    """The lower triangular L with L Lᵀ = gram + 0.1 I."""
-    ridged = gram.toarray(order="F")
-    ridged[np.diag_indices_from(ridged)] += RIDGE
-    return scipy.linalg.cholesky(ridged, lower=True, overwrite_a=True)
+def _inverse(gram: sparse.csr_array) -> np.ndarray:
+    """(gram + 0.1 I)⁻¹."""
+    matrix = (gram + RIDGE * sparse.eye_array(gram.shape[0])).toarray(order="F")
+    if matrix.size:
+        lower = linalg.cholesky(matrix, lower=True, overwrite_a=True)
+        matrix = linalg.lapack.dpotri(lower, lower=True, overwrite_c=True)[0].T
+        matrix += np.triu(matrix, 1).T  # LAPACK fills in one triangle
+    return matrix
 
 
-def _row_products(rows: sparse.csr_array, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """(x left) · (x right) for each row x."""
-    products = np.empty(rows.shape[0])
-    for batch in batches(np.arange(rows.shape[0]), 16 * left.shape[1]):
-        block = rows[batch]
-        projected = block @ left
-        products[batch] = np.einsum("ij,ij->i", projected, projected if right is left else block @ right)
-    return products
+def _pieces(rows: sparse.csr_array) -> list[sparse.csr_array]:
+    return [rows[start : start + _ROWS_AT_ONCE] for start in range(0, rows.shape[0] or 1, _ROWS_AT_ONCE)]
 
 
-def _quadratic(rows: sparse.csr_array, matrix: sparse.csr_array | np.ndarray) -> np.ndarray:
-    """x matrix xᵀ for each row x of `design_rows`. Only the symmetric matrix's upper triangle is read."""
-    columns, scales = rows.indices.reshape(rows.shape[0], -1).T, rows.data.reshape(rows.shape[0], -1).T
+def _row_products(pieces: list[sparse.csr_array], left: np.ndarray, *rights: np.ndarray) -> np.ndarray:
+    """[rights, rows] (x left) · (x right), for each row x of the pieces."""
+    together = np.ascontiguousarray(np.hstack([left, *rights]))
+    products = []
+    for piece in pieces:
+        projected = (piece @ together).reshape(-1, 1 + len(rights), left.shape[1])
+        products.append(np.einsum("ij,ikj->ki", projected[:, 0], projected[:, 1:]))
+    return np.hstack(products)
+
+
+def _quadratic(rows: sparse.csr_array, diagonal: np.ndarray, gram: sparse.csr_array) -> np.ndarray:
+    """x D M D xᵀ for each row x of `design_rows`."""
+    gram.sum_duplicates()  # sorts the indices, so that each look-up is a binary search
+    columns = rows.indices.reshape(rows.shape[0], -1).T
+    scales = rows.data.reshape(rows.shape[0], -1).T * diagonal[columns]
     total = np.zeros(rows.shape[0])
-    for i, j in itertools.combinations_with_replacement(range(len(columns)), 2):
-        entries = np.asarray(matrix[columns[i], columns[j]]).ravel()
-        total += (1 if i == j else 2) * scales[i] * scales[j] * entries
+    for term in np.flatnonzero(scales.any(axis=1)):
+        entries = gram[np.tile(columns[term], len(columns)), columns.ravel()].reshape(columns.shape)
+        total += scales[term] * (scales * entries).sum(axis=0)
     return total

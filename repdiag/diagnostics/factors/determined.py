@@ -1,7 +1,7 @@
 """What a set of trained cells says about other cells, if a code is a sum of one effect for each value.
 
 Write a cell as a row of one-hots, one for each factor. It is *determined* if its row lies in the span of
-the trained rows, and its *leverage* says how loosely.
+the trained rows.
 
 Cells are [cells, factors] integers: positions among each factor's values. `sizes` has each factor's number
 of values. A trained cell that is listed twice counts once.
@@ -14,7 +14,6 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import lsqr
 
-RIDGE = 0.1
 _DENSE_UP_TO = 500  # values of all factors together
 _ZERO_EIGENVALUE = 1e-12  # as a share of the largest
 _ZERO_EFFECT = 1e-7
@@ -51,49 +50,6 @@ def determined(trained: np.ndarray, cells: np.ndarray, sizes: Sequence[int]) -> 
     return (np.abs(effects[columns].sum(axis=1)) < _ZERO_EFFECT).all(axis=1)
 
 
-def leverage(trained: np.ndarray, cells: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
-    """How loosely the trained cells determine each cell: x (XᵀX + 0.1 I)⁻¹ xᵀ, for one-hot rows x and X.
-
-    It is the variance of an additive prediction for the cell, in units of one trained cell's noise. The
-    cost is cubic in the number of values, not counting those of the factor that has most.
-
-    Args:
-        trained: [t, k] the trained cells.
-        cells: [m, k] the cells in question.
-        sizes: [k] each factor's number of values.
-
-    Returns:
-        [m] floats: under 1 for a trained cell, and at most 10 k.
-
-    Example:
-        >>> import numpy as np
-        >>> from repdiag.diagnostics.factors.determined import leverage
-        >>> trained = np.array([[0, 0], [0, 1], [1, 1], [2, 2]])
-        >>> leverage(trained, np.array([[1, 0], [2, 0]]), [3, 3]).round(1).tolist()
-        [2.6, 8.5]
-    """
-    design = one_hots(np.unique(trained, axis=0), sizes).tocsc()
-    columns = value_columns(cells, sizes)
-
-    # A factor's own block of XᵀX is diagonal, so the largest factor is eliminated without an inverse.
-    largest = int(np.argmax(sizes))
-    in_largest = np.repeat(np.arange(len(sizes)), sizes) == largest
-    large, rest = design[:, in_largest], design[:, ~in_largest]
-    counts = large.sum(axis=0) + RIDGE
-    shared = large.T @ rest
-    partners = sparse.csr_array(shared.multiply(1 / counts[:, None]))
-    complement = (rest.T @ rest - shared.T @ partners).toarray() + RIDGE * np.eye(rest.shape[1])
-    inverse = np.linalg.inv(complement)
-    through = partners @ inverse
-
-    value = cells[:, largest]
-    others = (np.cumsum(~in_largest) - 1)[np.delete(columns, largest, axis=1)]
-    total = (1 / counts + partners.multiply(through).sum(axis=1))[value]
-    for column in others.T:
-        total += inverse[column[:, None], others].sum(axis=1) - 2 * through[value, column]
-    return total
-
-
 def value_columns(cells: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
     """[m, k] where each cell's one-hot row has its ones."""
     return cells + np.cumsum([0, *sizes[:-1]])
@@ -106,11 +62,12 @@ def one_hots(cells: np.ndarray, sizes: Sequence[int]) -> sparse.csr_array:
     return sparse.csr_array((np.ones(columns.size), columns.ravel(), starts), (len(cells), sum(sizes)))
 
 
-def gram(cells: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
-    """XᵀX for the cells' one-hot rows X: how many of the cells have each two values."""
+def gram(cells: np.ndarray, sizes: Sequence[int], weights: np.ndarray | None = None) -> np.ndarray:
+    """XᵀX for the cells' one-hot rows X: the number of cells that have each two values, or their weight."""
     columns, values = value_columns(cells, sizes), sum(sizes)
     pairs = columns[:, :, None] * values + columns[:, None, :]
-    return np.bincount(pairs.ravel(), minlength=values**2).reshape(values, values).astype(float)
+    of_pairs = np.ones(pairs.size) if weights is None else weights.repeat(len(sizes) ** 2)
+    return np.bincount(pairs.ravel(), of_pairs, values**2).reshape(values, values)
 
 
 def islands(trained: np.ndarray, sizes: Sequence[int]) -> np.ndarray:

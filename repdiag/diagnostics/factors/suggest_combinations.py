@@ -10,6 +10,7 @@ import numpy as np
 from repdiag.core.arrays import ArrayLike, require_same_order
 from repdiag.core.errors import InputError, require_count, require_seed, some, suggest, warn
 from repdiag.core.plots import COLOURS
+from repdiag.core.progress import working
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.design import choose, design_rows
 from repdiag.diagnostics.factors.determined import determined
@@ -139,13 +140,9 @@ def suggest_combinations(
     rows = design_rows(np.vstack([trained, offered, wanted]), table.sizes)
     _require_room(len(trained), rows.shape[1], count)
     first_target = len(trained) + len(offered)
-    chosen, leverages = choose(
-        rows[: len(trained)],
-        rows[len(trained) : first_target],
-        rows[first_target:],
-        int(count),
-        np.random.default_rng(int(seed)),
-    )
+    sets = rows[: len(trained)], rows[len(trained) : first_target], rows[first_target:]
+    with working("suggest_combinations"):
+        chosen, leverages = choose(*sets, int(count), np.random.default_rng(int(seed)))
     undetermined, left = _undetermined_by_step(trained, offered[chosen], wanted, table.sizes)
     if len(left):
         notes.append(_still_undetermined(left, np.vstack([trained, offered]), table))

@@ -322,3 +322,10 @@ def test_answers_for_labelled_rows_calibrate_a_model_that_errs_with_its_codes(pl
     arguments = world.codes, groups, world.new, {"digit": looks}
     assert adapt(*arguments).accuracy > 0.97
     assert adapt(*arguments, labelled_answers={"digit": looks}).accuracy == pytest.approx(0.9, abs=0.02)
+
+
+@quiet
+def test_copies_of_labelled_rows_are_not_unfamiliar(planted):
+    world = planted(noise=0)
+    result = adapt(world.codes, world.groups, world.new, world.answers)
+    assert result.checks["unfamiliar_share"] == pytest.approx(0, abs=0.001)

@@ -7,6 +7,7 @@ import torch
 
 from repdiag.diagnostics.adaptation.candidates import read_candidates
 from repdiag.diagnostics.adaptation.classifier import fit_classifier
+from repdiag.diagnostics.adaptation.geometry import Labelled
 from repdiag.diagnostics.adaptation.inputs import unit_rows
 
 
@@ -46,7 +47,7 @@ def test_probabilities_equal_a_plain_implementation_s():
         for ids in (groups, cells.repeat(4, axis=0))
     )
     candidates, of_row = read_candidates(groups, (0, 1, 2), None)
-    classifier = fit_classifier(unit_rows(codes), of_row, candidates)
+    classifier = fit_classifier(Labelled(unit_rows(codes), of_row, candidates))
     logits = classifier.logits(classifier.value_scores(unit_rows(new)), candidates)
 
     expected = plain_probabilities(codes, groups, new, candidates.cells)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from repdiag.diagnostics.factors import determined as module
-from repdiag.diagnostics.factors.determined import determined, leverage
+from repdiag.diagnostics.factors.design import leverage
+from repdiag.diagnostics.factors.determined import determined
 from repdiag.diagnostics.groups import read_groups
 
 

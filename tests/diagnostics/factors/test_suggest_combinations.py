@@ -34,12 +34,16 @@ def summed_leverage(trained, targets, sizes):
     return np.trace(t @ np.linalg.solve(x.T @ x + 0.1 * np.eye(x.shape[1]), t.T))
 
 
-@pytest.mark.parametrize("direct", [0, 1000])
+@pytest.mark.parametrize("share", [0, 0.8])
 @pytest.mark.parametrize("named", [False, True])
-@pytest.mark.parametrize("sizes", [(4, 5), (3, 3, 2), (2, 2, 2, 3)])
-def test_each_suggestion_is_the_best_by_brute_force(sizes, named, direct, monkeypatch):
-    monkeypatch.setattr(design, "_DIRECT_UP_TO", direct)
+@pytest.mark.parametrize("sizes", [(4, 5), (4, 4, 3), (2, 2, 2, 3)])
+def test_each_suggestion_is_the_best_by_brute_force(sizes, named, share, monkeypatch):
+    """Few trained cells and many are solved in different ways."""
+    monkeypatch.setattr(design, "_COLUMNS_AT_ONCE", 3)
+    monkeypatch.setattr(design, "_ROWS_AT_ONCE", 5)
     trained = [tuple(k % size for size in sizes) for k in range(max(sizes))]
+    others = [cell for cell in itertools.product(*map(range, sizes)) if cell not in trained]
+    trained += others[: int(share * (len(others) - 9))]
     rest = [cell for cell in itertools.product(*map(range, sizes)) if cell not in trained]
     targets = rest[::4] if named else rest
     candidates = [cell for cell in rest if not named or cell not in targets]
