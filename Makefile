@@ -16,7 +16,8 @@ demo: install
 	@echo "Open $(CURDIR)/runs/first/report.html in a browser."
 
 docs: install
-	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+	$(BIN)/python scripts/docs_site.py
+	$(BIN)/zensical build --strict --clean
 	@echo "Open $(CURDIR)/build/site/index.html in a browser."
 
 test: install docs

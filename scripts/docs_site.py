@@ -1,23 +1,25 @@
-"""The MkDocs hooks that turn the repository into the manual's site.
+"""Gather the manual's pages into one folder, from which Zensical builds the site.
 
-The site keeps the repository's layout, so one relative link works in both. It adds a reference page for each
-public name and each command, and a search that works when the site is opened from disk.
+    python scripts/docs_site.py
+
+The folder keeps the repository's layout, so one relative link works in both. It also gets a page for each
+notebook, public name and command, and a script that lets the search work when the site is opened from disk.
 """
 
+import contextlib
+import importlib.resources
+import io
 import json
-import posixpath
 import re
-import subprocess
+import shutil
 import sys
 from pathlib import Path
 
 import griffe
-from mkdocs.plugins import event_priority
-from mkdocs.structure.files import File, Files
-from pymdownx.slugs import slugify
+import lazy_loader
 
 import repdiag
-from repdiag.cli.main import COMMANDS
+from repdiag.cli.main import COMMANDS, main
 from repdiag.tasks import TASKS
 
 ROOT = Path(__file__).parents[1]
@@ -31,20 +33,11 @@ PUBLISHED = [
     "examples/*",
     "reports/**/*",
 ]
-API_PAGE = "docs/reference/api.md"
-
-# Functions and classes get a folder each, since some file systems cannot tell cka.md from CKA.md.
-FUNCTIONS = {name: f"docs/reference/functions/{name}.md" for name in repdiag.__all__ if name.islower()}
-CLASSES = {name: f"docs/reference/classes/{name}.md" for name in repdiag.__all__ if not name.islower()}
-for trainer in ("lightning", "pytorch_lightning", "transformers"):
-    CLASSES[f"callbacks.{trainer}.TrackerCallback"] = f"docs/reference/classes/{trainer}.md"
-REFERENCE = FUNCTIONS | CLASSES
-
-COMMAND_LINES = [name for name in COMMANDS if name != "train"] + [f"train --task {task}" for task in TASKS]
-HELP = {line: f"docs/reference/commands/{line.replace(' --task ', '-')}.md" for line in sorted(COMMAND_LINES)}
-
-# The theme fetches a script of this name from the network, unless the site has its own.
-SEARCH_SCRIPT = "assets/iframe-worker.js"
+TRAINERS = ("lightning", "pytorch_lightning", "transformers")
+STYLE = """
+/* Copying an example takes its code, without the prompts and the output. */
+[data-md-copying] .gp, [data-md-copying] .go { display: none; }
+"""
 
 
 class DoctestExamples(griffe.Extension):
@@ -55,67 +48,81 @@ class DoctestExamples(griffe.Extension):
             obj.docstring.value = re.sub(r"(?m)^Example:$", "Examples:", obj.docstring.value)
 
 
-@event_priority(50)  # before the offline plugin
-def on_config(config):
-    config.mdx_configs["toc"]["slugify"] = slugify(case="lower")  # the anchors that GitHub makes
-    config.extra["polyfills"] = [SEARCH_SCRIPT]
-
-    reference = next(section["Reference"] for section in config.nav if "Reference" in section)
-    for title, pages in {"Functions": FUNCTIONS, "Classes": CLASSES, "Commands": HELP}.items():
-        reference.append({title: [{name: path} for name, path in pages.items()]})
-
-
-def on_files(files, config):
-    """The theme's files, the repository's under their own paths, and the generated ones."""
-    site = Files([file for file in files if file.src_dir != config.docs_dir])
+def gather(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
     for pattern in PUBLISHED:
-        for path in filter(Path.is_file, sorted(ROOT.glob(pattern))):
-            relative = path.relative_to(ROOT).as_posix()
-            site.append(File(relative, str(ROOT), config.site_dir, config.use_directory_urls))
-    for name, path in REFERENCE.items():
-        site.append(File.generated(config, path, content=reference_page(name)))
-    for line, path in HELP.items():
-        site.append(File.generated(config, path, content=help_page(line)))
-    site.append(File.generated(config, SEARCH_SCRIPT, content=search_script(site)))
-    return site
+        for path in filter(Path.is_file, ROOT.glob(pattern)):
+            copy = folder / path.relative_to(ROOT)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+    for page in folder.rglob("*.md"):
+        write(page, read(page).replace(".ipynb)", ".md)"))
+    for notebook in folder.rglob("*.ipynb"):
+        write(notebook.with_suffix(".md"), notebook_page(notebook))
+    add_name_pages(folder / "docs/reference")
+    add_command_pages(folder / "docs/reference")
+    write(folder / "assets/site.css", STYLE)
+    write(folder / "assets/iframe-worker.js", search_script())
 
 
-def on_page_markdown(markdown, page, **_):
-    if page.file.src_uri.startswith("reports/"):
-        page.meta["search"] = {"exclude": True}  # their tables would swamp the manual's pages
-    if page.file.src_uri == API_PAGE:
-        return re.sub(r"(?<!\[)`(\w+)`", link_to_reference, markdown)
-    return markdown
+def read(path: Path) -> str:
+    return path.read_text(encoding="utf-8")
 
 
-def reference_page(name):
-    page = f"::: repdiag.{name}\n"
-    is_constructed_by_users = name in ("Codes", "Compositions", "Tracker") or name.startswith("callbacks.")
-    if not is_constructed_by_users:
-        page += "    options: {merge_init_into_class: false}\n"
-    return page
+def write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
 
 
-def help_page(line):
-    command = [sys.executable, "-m", "repdiag", *line.split(), "--help"]
-    text = subprocess.check_output(command, encoding="utf-8")
-    return f"# `repdiag {line}`\n\n```text\n{text}```\n"
+def notebook_page(notebook: Path) -> str:
+    """A notebook's cells as Markdown, with a link to the notebook itself."""
+    blocks = []
+    for cell in json.loads(read(notebook))["cells"]:
+        source = "".join(cell["source"])
+        blocks.append(f"```python\n{source}\n```" if cell["cell_type"] == "code" else source)
+    blocks.append(f'<a href="{notebook.name}" download>Download this notebook</a>')
+    return "\n\n".join(blocks) + "\n"
 
 
-def link_to_reference(match):
-    """A public name on the API page, as a link to its generated page."""
-    code, name = match[0], match[1]
-    if name not in REFERENCE:
-        return code
-    return f"[{code}]({posixpath.relpath(REFERENCE[name], posixpath.dirname(API_PAGE))})"
+def add_name_pages(reference: Path) -> None:
+    """Write a page for each public name, and link to it from the API page."""
+    _, _, names = lazy_loader.attach_stub("repdiag", repdiag.__file__)
+    names += [f"callbacks.{trainer}.TrackerCallback" for trainer in TRAINERS]
+    api = read(reference / "api.md")
+    for name in names:
+        # Functions and classes get a folder each, since some file systems cannot tell cka.md from CKA.md.
+        path = f"{'functions' if name.islower() else 'classes'}/{name}.md"
+        is_called = name in repdiag.__all__ or name.startswith("callbacks.")
+        options = json.dumps({"merge_init_into_class": is_called})
+        write(reference / path, f"---\ntitle: {name}\n---\n\n::: repdiag.{name}\n    options: {options}\n")
+        api = api.replace(f" `{name}`", f" [`{name}`]({path})")
+    write(reference / "api.md", api)
 
 
-def search_script(site):
+def add_command_pages(reference: Path) -> None:
+    """Write a page with each command's help, and list them on the command line's page."""
+    lines = [name for name in COMMANDS if name != "train"] + [f"train --task {task}" for task in TASKS]
+    listing = "\n## Every option\n\n"
+    for line in sorted(lines):
+        path = f"commands/{line.replace(' --task ', '-')}.md"
+        with contextlib.redirect_stdout(io.StringIO()) as shown, contextlib.suppress(SystemExit):
+            main([*line.split(), "--help"])
+        write(reference / path, f"# `repdiag {line}`\n\n```text\n{shown.getvalue()}```\n")
+        listing += f"- [`repdiag {line}`]({path})\n"
+    write(reference / "command-line.md", read(reference / "command-line.md") + listing)
+
+
+def search_script() -> str:
     """A script that starts the theme's search worker from memory, since browsers refuse one from disk."""
-    worker = next(file for file in site if re.search(r"workers/search\.\w+\.min\.js$", file.src_uri))
+    theme = Path(str(importlib.resources.files("zensical_ui")))
+    (worker,) = theme.rglob("workers/search.*.min.js")
     return f"""
 if (location.protocol === "file:") {{
-  const source = URL.createObjectURL(new Blob([{json.dumps(worker.content_string)}]));
+  const source = URL.createObjectURL(new Blob([{json.dumps(read(worker))}]));
   window.Worker = class extends Worker {{ constructor() {{ super(source); }} }};
 }}
 """
+
+
+if __name__ == "__main__":
+    gather(ROOT / "build" / "pages")

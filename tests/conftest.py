@@ -24,6 +24,7 @@ SLOW = [
     "report/study/test_study_report.py",
     "report/test_export.py",
     "report/test_pages.py",
+    "report/test_site.py",
     "runs/executors/test_local.py",
     "runs/test_locks.py",
     "stats/table/test_runs.py",

@@ -7,6 +7,7 @@ import re
 import shlex
 from pathlib import Path
 
+import lazy_loader
 import matplotlib.pyplot as plt
 import pytest
 import torch
@@ -19,6 +20,7 @@ from repdiag.workflows.study.spec import read_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+_, _, PUBLIC = lazy_loader.attach_stub("repdiag", repdiag.__file__)
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 SEQUENCES = ROOT / "docs" / "guides" / "sequences.md"
 
@@ -135,10 +137,16 @@ def test_links_lead_somewhere(page):
 
 def test_the_api_page_lists_every_public_name():
     listed = re.findall(r"`(\w+)[`(]", (ROOT / "docs" / "reference" / "api.md").read_text())
-    assert set(repdiag.__all__) <= set(listed)
+    assert set(PUBLIC) <= set(listed)
 
 
-@pytest.mark.parametrize("name", repdiag.__all__)
+def test_the_top_level_lists_what_is_called_and_not_what_is_returned():
+    assert {"adapt", "Codes", "Tracker", "InputError"} <= set(dir(repdiag))
+    assert "Adaptation" not in dir(repdiag)
+    assert repdiag.Adaptation.__name__ == "Adaptation"
+
+
+@pytest.mark.parametrize("name", PUBLIC)
 def test_each_public_name_has_a_docstring_with_an_example(name):
     docstring = getattr(repdiag, name).__doc__ or ""
     assert doctest.DocTestParser().get_examples(docstring)

@@ -62,6 +62,7 @@ def write_report(runs: pd.DataFrame, out: Path) -> None:
     mini = _mini_signals(runs)
     command = Command("python experiments/sequences/study.py --data FOLDER --out reports/sequences")
     sections = [
+        Section("Accuracy on each data set", [_main_table(heldout)]),
         Section("Does the range hold?", [_ranges(heldout)]),
         Section("Does mending do harm?", [_harm(runs)]),
         Section("COGS by kind", [_kinds(heldout[heldout["data"] == "COGS"])]),
@@ -71,10 +72,10 @@ def write_report(runs: pd.DataFrame, out: Path) -> None:
     ]
     document = Document(
         "Rules for sequences",
-        [_primary(mini), _overview(runs, heldout)],
+        [_answer(heldout), _overview(runs, heldout), _primary(mini)],
         sections,
         question="Can a training set's rules estimate a model's accuracy, mend it, and train a better one?",
-        evidence=[_main_table(heldout), _picture(heldout, mini)],
+        evidence=[_picture(heldout, mini)],
     )
     write_markdown(document, out / "README.md")
 
@@ -115,6 +116,22 @@ def _main_table(heldout: pd.DataFrame) -> Tabular:
         "recombining produced."
     )
     return Tabular(rows, caption)
+
+
+def _answer(heldout: pd.DataFrame) -> str:
+    """What mending and retraining did on the two data sets that the rules alone do not solve."""
+    sentences = []
+    for data in ("COGS", "GeoQuery"):
+        plain, retrained = _arms(heldout, data)
+        gains = 100 * (plain["mended"] - plain["model"])
+        low, high = stats.ttest_1samp(gains, 0).confidence_interval()
+        sentences.append(
+            f"On {data}, mending took accuracy from {_percent(plain['model'].mean())}% to "
+            f"{_percent(plain['mended'].mean())}% (95% interval of the gain {low:.1f} to {high:.1f} points, "
+            f"{len(plain)} seeds). The rules alone gave {_percent(plain['rules_alone'].mean())}%, and "
+            f"retraining {_percent(retrained['model'].mean())}%."
+        )
+    return " ".join(sentences)
 
 
 def _overview(runs: pd.DataFrame, heldout: pd.DataFrame) -> str:
