@@ -1,11 +1,23 @@
 """Does a compound's HE in a pretrained model follow how non-compositional people rate it?
 
     python experiments/compounds.py votes.csv
-    python experiments/compounds.py means.csv --rating mean --high-means compositional --out runs/compounds
+    python experiments/compounds.py means.tsv --rating CompType --high-means compositional --out runs/second
 
 The primary test is Spearman's ρ between the ratings and each compound's row error under the linear operator,
 averaged over the models. It supports the claim if its 95% interval lies above 0. Every score gets its layer
-on one half of the compounds, and is reported on the other. docs/concepts/real-data.md gives the reasons.
+on one half of the compounds, and is reported on the other. The settings were committed before
+the first set of ratings was run, and kept for the second.
+
+Neither set ships with repdiag. Both are on GitHub:
+
+- votes.csv has four annotators' votes on 1,042 English noun compounds, by Meghdad Farahmand and colleagues
+  (CC BY-SA 3.0): meghdadFar/en_ncs_noncompositional_conventionalized at 6ff2a26.
+- means.tsv has mean ratings of 280, by Marcos Garcia and colleagues: data/data_en.tsv in marcospln/nctti at
+  98126bd. Keep its columns compound and CompType, and delete its one unrated row, "small fry".
+
+For ratings of your own, a table of votes has no header, and rows such as `night owl,1,1,1,0`, where 1 means
+non-compositional. For a table with a header, name its columns, as in the second command. Each compound must
+be two words, and each half needs 20 compounds. The report holds no compound and no rating.
 """
 
 import argparse

@@ -41,6 +41,18 @@ TABLES = {
         },
     ),
 }
+METHOD = [
+    "Each word and each compound is run alone, and its code is the mean over its own tokens. GPT-2 first "
+    'reads "The ", because its first position has a huge code. Blocks are counted from 1. The embedding '
+    "layer is left out, since there a phrase is made of its words whatever it means.",
+    "A compound's HE is its error under an operator that was fitted on other compounds. No rating enters "
+    "the fit. There are few compounds for codes this wide, so the errors only rank the compounds, and "
+    "also reflect how unlike the others a compound's words are.",
+    "The intervals are from a jackknife in which compounds that share a word may be correlated. They are "
+    "about other compounds like these, and leave out the choice of halves, folds and untrained weights, "
+    "for which there was one seed. Nothing controls for how common a compound is in text, and the "
+    "compounds are read outside any sentence.",
+]
 
 
 def require_ours(out: Path) -> None:
@@ -66,7 +78,7 @@ def write_report(
     follows = _by_sign(he, "rose with", "was not shown to follow", "fell with")
     against = _by_sign(gap, "did better than", "was not shown to differ from", "did worse than")
     where = "averaged over the models" if he["model"] == MEAN else f"in {he['model']}"
-    headings = ["Data", *TABLES, "Files"]
+    headings = ["Data", *TABLES, "Method", "Files"]
     sections = [
         TITLE,
         "## Verdict",
@@ -82,12 +94,13 @@ def write_report(
         f"The reported ratings take {len(set(rated))} values, and {pd.Series(rated).value_counts().max():,} "
         f"have the commonest. With those ties, a score without ties can reach ρ = {ceiling:.2f} at most.",
         "Brackets hold 95% intervals, which are not corrected for their number. `experiments/compounds.py` "
-        "wrote this page, and `docs/concepts/real-data.md` gives the method, its limits and the data's "
-        "credit.",
+        "wrote this page, and says where the published ratings come from.",
     ]
     for heading, (note, names) in TABLES.items():
         sections += [f"## {heading}", note, _table(results, names)]
     sections += [
+        "## Method",
+        *METHOD,
         "## Files",
         "[results.csv](results.csv) has the figures above. [layers.csv](layers.csv) has each block's HE, and "
         f"each score's ρ on both halves. HE came with a warning in {(layers['warnings'] != '').sum()} of its "

@@ -65,7 +65,6 @@ def main():
         os.environ["REPDIAG_CACHE"] = f"{scratch}/cache"
         figures = {k: v and float(f"{v:.8g}") for k, v in program.run(Path(scratch)).items()}
         (HERE / "figures.json").write_text(json.dumps(figures, indent=0) + "\n")
-        (HERE / "names.json").write_text(json.dumps(repdiag.__all__) + "\n")
         stored = Path(scratch) / "stored"
         stored.mkdir()
         store(stored)

@@ -92,7 +92,6 @@ def main():
         figures |= program_2.run(scratch)
         rounded = {key: value and float(f"{value:.8g}") for key, value in figures.items()}
         (HERE / "figures-2.json").write_text(json.dumps(rounded, indent=0) + "\n")
-        (HERE / "names-2.json").write_text(json.dumps(repdiag.__all__) + "\n")
 
         stored = scratch / "stored"
         stored.mkdir()

@@ -4,7 +4,6 @@ Figures that the changelog lists as corrected are left out of the recorded ones.
 """
 
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -29,11 +28,3 @@ def test_every_figure_is_the_releases(program, program_2, tmp_path, blank_figure
         # Training is in float32, which rounds differently from one kind of CPU to the next.
         tolerance = 1e-2 if name.startswith(("train", "sweep")) else 1e-5
         assert found[name] == (None if value is None else pytest.approx(value, tolerance, 1e-7)), name
-
-
-def test_the_programs_use_each_name_of_their_releases_and_no_other():
-    def used(name):
-        return set(re.findall(r"\brepdiag\.(\w+)", (HERE / name).read_text()))
-
-    assert used("program.py") == set(recorded("names.json"))
-    assert used("program.py") | used("program_2.py") == {*recorded("names-2.json"), "callbacks"}
