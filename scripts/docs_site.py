@@ -12,7 +12,6 @@ import io
 import json
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import griffe
