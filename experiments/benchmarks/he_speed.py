@@ -27,7 +27,7 @@ from threadpoolctl import threadpool_limits
 import repdiag
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he.cross_validation import plan_combinations
-from repdiag.diagnostics.he.ridge import PENALTIES
+from repdiag.diagnostics.he.learner import PENALTIES
 
 
 def timed(function, repeats=1):

@@ -9,9 +9,8 @@ from repdiag.core.arrays import ArrayLike, as_matrix
 from repdiag.core.errors import InputError
 from repdiag.core.plots import COLOURS
 from repdiag.core.result import Result
-from repdiag.diagnostics.he.ridge import ROUNDING
 from repdiag.diagnostics.linalg import eigh, eigvalsh, matmul
-from repdiag.diagnostics.rows import batches, side_by_side
+from repdiag.diagnostics.rows import ROUNDING, batches, middle, side_by_side
 from repdiag.diagnostics.threads import SMALL, WIDE, each, threads_for
 
 if TYPE_CHECKING:
@@ -116,8 +115,7 @@ def _scatter(matrix: np.ndarray, index: np.ndarray, name: str) -> tuple[np.ndarr
         rows -= mean
         scatter = matmul(rows, rows.T)
     else:
-        # Any centre among the rows keeps a large offset from cancelling the digits that matter.
-        centre = side_by_side([matrix], index[:: 1 + len(index) // 256]).mean(axis=0)
+        centre = middle([matrix], index)
         stretches = np.array_split(index, 4 if matrix.size > SMALL and len(centre) <= WIDE else 1)
         sums = each(lambda stretch: _sums(matrix, stretch, centre), stretches, len(centre))
         scatter, total = (np.sum(terms, axis=0) for terms in zip(*sums, strict=True))

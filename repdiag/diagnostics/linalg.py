@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 from numpy.typing import DTypeLike
-from scipy.linalg import cho_factor, cho_solve, get_lapack_funcs
 
 from repdiag.core.arrays import ArrayLike, is_tensor
 from repdiag.core.errors import InputError
@@ -22,7 +21,6 @@ from repdiag.core.errors import InputError
 LARGE = 512  # a system with more unknowns than this is worth a method of its own
 LEAST_WORK = 1 << 28  # multiplications; fewer are done before a copy would be
 _THINNEST = 256  # a product with a shorter side is mostly copying
-_BLOCK = 128
 # A full card is an OutOfMemoryError from torch's allocator, but a plain RuntimeError from CUDA's libraries.
 _DEVICE_IS_FULL = re.compile("out of memory|STATUS_ALLOC_FAILED|cusolverDnCreate")
 
@@ -100,16 +98,12 @@ def eigvalsh(matrix: np.ndarray) -> np.ndarray:
 
 
 def solver(gram: np.ndarray, shift: float, dtype: DTypeLike) -> Solver:
-    """Multiplies matrices of `dtype` by (gram + shift I)⁻¹, from a Cholesky factor."""
-    if len(gram) > LARGE and not on_device():
-        return _blocked_solver(gram, shift, dtype)
-    shifted = gram.astype(np.float64)
-    shifted.flat[:: len(gram) + 1] += shift
+    """Multiplies matrices by (gram + shift I)⁻¹ in `dtype`, from a Cholesky factor."""
     work = len(gram) ** 3
-    lower = _offload(work, lambda torch: torch.linalg.cholesky(_send(shifted)))
+    lower = _offload(work, lambda torch: torch.linalg.cholesky(_send(_shifted(gram, shift, np.float64))))
     if lower is None:
-        return _plain_solver(shifted, dtype)
-    on_the_cpu = functools.cache(lambda: _plain_solver(shifted, dtype))
+        return _cpu_solver(_shifted(gram, shift, dtype))
+    on_the_cpu = functools.cache(lambda: _cpu_solver(_shifted(gram, shift, dtype)))
 
     def solve(target: np.ndarray) -> np.ndarray:
         solution = _offload(work, lambda _: _fetch(_send(target).cholesky_solve(lower), dtype))
@@ -118,39 +112,20 @@ def solver(gram: np.ndarray, shift: float, dtype: DTypeLike) -> Solver:
     return solve
 
 
-def _plain_solver(matrix: np.ndarray, dtype: DTypeLike) -> Solver:
+def _shifted(gram: np.ndarray, shift: float, dtype: DTypeLike) -> np.ndarray:
+    shifted = gram.astype(dtype, order="C")
+    shifted.ravel()[:: len(gram) + 1] += shift
+    return shifted
+
+
+def _cpu_solver(matrix: np.ndarray) -> Solver:
     """Multiplies by the inverse of `matrix`, which is overwritten."""
-    factor = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
-    return lambda target: cho_solve(factor, target, check_finite=False).astype(dtype, copy=False)
-
-
-def _blocked_solver(gram: np.ndarray, shift: float, dtype: DTypeLike) -> Solver:
-    """The same from NumPy's products. SciPy's solver is slower, and stops all other threads while it runs.
-
-    Each block on the factor's diagonal is stored as its inverse.
-    """
-    lower = np.empty(gram.shape, dtype)
-    potrf, trtri = get_lapack_funcs(("potrf", "trtri"), [lower])
-    side = _BLOCK if len(gram) > 16 * _BLOCK else _BLOCK // 2
-    blocks = [(start, min(start + side, len(gram))) for start in range(0, len(gram), side)]
-    for i, j in blocks:
-        panel = gram[i:, i:j].astype(dtype, order="C")
-        panel -= lower[i:, :i] @ lower[i:j, :i].T
-        corner, failed = potrf(panel[: j - i] + shift * np.eye(j - i), lower=True)
-        if failed:
-            raise np.linalg.LinAlgError("The matrix is not positive definite.")
-        lower[i:j, i:j] = trtri(corner, lower=True)[0]
-        np.matmul(panel[j - i :], lower[i:j, i:j].T, out=lower[j:, i:j])
-
-    def solve(target: np.ndarray) -> np.ndarray:
-        x = np.empty(target.shape, dtype)
-        for i, j in blocks:
-            x[i:j] = lower[i:j, i:j] @ (target[i:j] - lower[i:j, :i] @ x[:i])
-        for i, j in reversed(blocks):
-            x[i:j] = lower[i:j, i:j].T @ (x[i:j] - lower[j:, i:j].T @ x[j:])
-        return x
-
-    return solve
+    # On small matrices, the checks in SciPy's cho_factor and cho_solve take longer than these two do.
+    potrf, potrs = scipy.linalg.get_lapack_funcs(("potrf", "potrs"), [matrix])
+    factor, failed = potrf(matrix.T, lower=True, overwrite_a=True, clean=False)
+    if failed:
+        raise np.linalg.LinAlgError("The matrix is not positive definite.")
+    return lambda target: potrs(factor, target, lower=True)[0]
 
 
 def _offload(work: int, compute: Callable[[Any], Any]) -> Any:

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 VALUES_AT_ONCE = 1 << 22
+ROUNDING = 1e-26  # a variance this far below the squared mean is float64's own noise
 _VALUES_IN_CACHE = 1 << 17
+_ROWS_FOR_MIDDLE = 32
 
 
 def batches(index: np.ndarray, columns: int, fewest: int = 0) -> Iterator[np.ndarray]:
@@ -20,6 +22,12 @@ def side_by_side(arrays: Sequence[Any], index: np.ndarray | slice) -> np.ndarray
     return np.concatenate([array[index] for array in arrays], axis=1, dtype=np.float64)
 
 
+def middle(arrays: Sequence[Any], index: np.ndarray) -> np.ndarray:
+    """A centre for the rows at `index` that no wild row can move. Sums about it lose few digits."""
+    sample = side_by_side(arrays, index[:: 1 + len(index) // _ROWS_FOR_MIDDLE])
+    return np.sort(sample, axis=0)[len(sample) // 2]
+
+
 class Lookup:
     """The matrix `table[ids]`, without the memory for it."""
 
@@ -31,7 +39,7 @@ class Lookup:
 
 
 class Rows:
-    """Parts and wholes, read by sets of groups. `x` is the parts side by side and `y` the whole."""
+    """Parts and wholes, read by sets of groups."""
 
     def __init__(self, parts: Sequence[Any], whole: Any, group: np.ndarray) -> None:
         self.parts, self.whole, self.group = list(parts), whole, group
@@ -39,13 +47,12 @@ class Rows:
         self.columns = sum(self.widths) + whole.shape[1]
 
     def index(self, mask: np.ndarray) -> np.ndarray:
+        """The rows of the groups in `mask`."""
         return np.flatnonzero(mask[self.group])
 
-    def take(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return side_by_side(self.parts, index), self.whole[index].astype(np.float64, copy=False)
-
-    def read(self, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.take(self.index(mask))
+    def x(self, index: np.ndarray) -> np.ndarray:
+        """The parts side by side, for the rows at `index`."""
+        return side_by_side(self.parts, index)
 
     def without(self, part: int) -> "Rows":
         return Rows(self.parts[:part] + self.parts[part + 1 :], self.whole, self.group)

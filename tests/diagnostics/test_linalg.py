@@ -6,7 +6,7 @@ import repdiag
 from repdiag.core.errors import collecting
 from repdiag.diagnostics import linalg
 from repdiag.diagnostics.he import ridge, solvers
-from repdiag.diagnostics.he.solvers import wide
+from repdiag.diagnostics.he.solvers import in_memory
 from repdiag.diagnostics.probes import classifier
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -43,7 +43,7 @@ def measures(convert=np.asarray, **options):
 @pytest.mark.parametrize("large", [24, 512], ids=["wide", "small"])
 @pytest.mark.parametrize("device", DEVICES)
 def test_torch_gives_numpys_values(device, large, sent, monkeypatch):
-    for module in (linalg, ridge, solvers, wide, classifier):
+    for module in (ridge, solvers, in_memory, classifier):
         monkeypatch.setattr(module, "LARGE", large)
     expected = measures()
     assert not sent
@@ -113,7 +113,7 @@ def test_a_device_that_cannot_be_used_is_refused(device, message):
     ("dtype", "shift", "tolerance"), [(np.float64, 1e-8, 1e-6), (np.float32, 5e-6, 0.01)]
 )
 @pytest.mark.parametrize("rank", [1, 40, 900])
-def test_the_blocked_solver_is_accurate_at_the_least_penalty_of_its_type(rank, dtype, shift, tolerance):
+def test_the_solver_is_accurate_at_the_least_penalty_of_its_type(rank, dtype, shift, tolerance):
     rng = np.random.default_rng(0)
     x, target = rng.normal(size=(600, rank)), rng.normal(size=(600, 3))
     gram, shift = x @ x.T, shift * np.vdot(x, x)

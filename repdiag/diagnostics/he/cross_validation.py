@@ -5,6 +5,8 @@ other blocks in turn, so leaving out blocks a and b serves both, and doubles as 
 Every set of groups is a boolean mask over them.
 """
 
+import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -48,9 +50,12 @@ class Fold:
     fits: list[TrainTest]
     inner: list[TrainTest]
 
+    @property
+    def scored(self) -> np.ndarray:
+        return sum((fit.scored for fit in self.fits), np.zeros_like(self.inner[0].scored))
 
-@dataclass(frozen=True, eq=False)
-class Deletion:
+
+class Deletion(NamedTuple):
     """One replicate of the jackknife.
 
     Attributes:
@@ -83,8 +88,21 @@ class FoldPlan:
         return [fit for fold in self.folds for fit in fold.fits]
 
     @property
+    def inner(self) -> list[TrainTest]:
+        return [split for fold in self.folds for split in fold.inner]
+
+    @property
+    def refits(self) -> list[tuple[int, TrainTest]]:
+        return [refit for deletion in self.deletions for refit in deletion.refits]
+
+    @functools.cached_property
     def scored(self) -> np.ndarray:
         return _scored_by(self.folds)
+
+    @functools.cached_property
+    def fitting(self) -> np.ndarray:
+        """The groups that any fit learns from."""
+        return np.any([fit.train for fit in self.fits], axis=0)
 
     def without(self, groups: np.ndarray) -> "FoldPlan":
         """The same fits, none of which scores these groups."""
@@ -104,6 +122,8 @@ def plan_combinations(groups: Groups, seed: int) -> FoldPlan:
     _require_groups(count, FEWEST_GROUPS, "")
     block = _assign_folds(count, _block_count(count), np.random.default_rng(seed))
     blocks = [block == number for number in range(block.max() + 1)]
+    pairs = itertools.permutations(blocks, 2)
+    determined = iter(groups.determined([~own & ~other for own, other in pairs]))  # at once, which is quicker
     folds = []
     for own in blocks:
         left_out = [own]
@@ -111,7 +131,8 @@ def plan_combinations(groups: Groups, seed: int) -> FoldPlan:
             left_out = [np.arange(count) == group for group in np.flatnonzero(own)]
         fits = [TrainTest(~out, out & groups.supported(~out)) for out in left_out]
         inner = [TrainTest(~own & ~other, other) for other in blocks if other is not own]
-        folds.append(Fold([fit for fit in fits if fit.scored.any()], _answerable(groups, inner)))
+        inner = _answerable(groups, inner, [next(determined) for _ in inner])
+        folds.append(Fold([fit for fit in fits if fit.scored.any()], inner))
     if not any(fold.fits for fold in folds):
         raise InputError(
             f"None of the {count} combinations in groups can be scored: each has a part that occurs in no "
@@ -136,7 +157,8 @@ def plan_transfer(groups: Groups, test: np.ndarray, seed: int) -> FoldPlan:
     block[~test] = _assign_folds(count, blocks, np.random.default_rng(seed))
     inner = [TrainTest(~test & (block != number), block == number) for number in range(blocks)]
     deletions = [Deletion(split.train | test, [(0, TrainTest(split.train, test))]) for split in inner]
-    fold = Fold([TrainTest(~test, test)], _answerable(groups, inner))
+    determined = groups.determined([split.train for split in inner])
+    fold = Fold([TrainTest(~test, test)], _answerable(groups, inner, determined))
     return FoldPlan(block, [fold], deletions, np.zeros(len(groups), bool))
 
 
@@ -236,26 +258,18 @@ def _halves(train: np.ndarray) -> list[TrainTest]:
     return [TrainTest(half, other_half), TrainTest(other_half, half)]
 
 
-def _answerable(groups: Groups, splits: list[TrainTest]) -> list[TrainTest]:
+def _answerable(groups: Groups, splits: list[TrainTest], determined: Iterable[np.ndarray]) -> list[TrainTest]:
     """The splits, scoring only groups that their training sets determine, or else at least support.
 
     Errors that no operator could avoid would push the penalty up, and a perfect model's HE with it. But a
     rule is used only if it leaves a fifth of the groups.
     """
-    if not groups.has_parts:
-        return splits
-    enough = max(2, sum(int(split.scored.sum()) for split in splits) // 5)
-
-    def narrowed(masks: Iterable[np.ndarray]) -> list[TrainTest]:
-        kept = [
-            TrainTest(split.train, split.scored & mask) for split, mask in zip(splits, masks, strict=True)
-        ]
-        if sum(int(split.scored.sum()) for split in kept) < enough:
-            return []
-        return [split for split in kept if split.scored.any()]
-
-    trains = [split.train for split in splits]
-    return narrowed(groups.determined(trains)) or narrowed(map(groups.supported, trains)) or splits
+    enough = max(2, sum(np.count_nonzero(split.scored) for split in splits) // 5)
+    for masks in (determined, (groups.supported(split.train) for split in splits)):
+        narrowed = [split.without(~mask) for split, mask in zip(splits, masks, strict=True)]
+        if sum(np.count_nonzero(split.scored) for split in narrowed) >= enough:
+            return [split for split in narrowed if split.scored.any()]
+    return splits
 
 
 def _require_groups(count: int, fewest: int, where: str) -> None:

@@ -13,8 +13,6 @@ from repdiag.core.errors import InputError, require_choice, require_seed
 from repdiag.core.progress import working
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he.cross_validation import plan_transfer
-from repdiag.diagnostics.he.learner import CrossValidation
-from repdiag.diagnostics.he.learners import make_learner
 from repdiag.diagnostics.he.operators import OPERATORS
 from repdiag.diagnostics.linalg import choose_device, computing_on
 from repdiag.diagnostics.rows import Rows, batches, side_by_side
@@ -42,7 +40,7 @@ class Operator:
         self, operator: str, widths: Sequence[int], shape: Sequence[int], arrays: Mapping[str, np.ndarray]
     ) -> None:
         self.operator, self.widths, self.shape = operator, tuple(widths), tuple(shape)
-        self._fit = OPERATORS[operator].from_arrays(arrays, self.widths)
+        self._arrays = dict(arrays)
 
     def __call__(self, parts: Sequence[ArrayLike]) -> Any:
         """Predict the wholes.
@@ -58,8 +56,10 @@ class Operator:
         matrices = as_parts(parts, "parts")
         self._require_widths(matrices)
         pieces = batches(np.arange(len(matrices[0])), sum(self.widths) + math.prod(self.shape))
-        wholes = [self._fit.predict(side_by_side(matrices, rows)) for rows in pieces]
-        return np.concatenate(wholes).reshape(-1, *self.shape)
+        return np.concatenate([self._predict(side_by_side(matrices, rows), self._arrays) for rows in pieces])
+
+    def _predict(self, x: Any, arrays: dict[str, Any]) -> Any:
+        return OPERATORS[self.operator].predict(x, arrays, self.widths).reshape(-1, *self.shape)
 
     def _with_torch(self, parts: Sequence[ArrayLike]) -> Any:
         import torch
@@ -75,9 +75,8 @@ class Operator:
             matrices.append(torch.atleast_1d(tensor)[..., None].flatten(1).to(**precise))
         self._require_widths(matrices)
         same_rows({f"parts[{k}]": matrix for k, matrix in enumerate(matrices)})
-        arrays = {name: torch.tensor(array, **precise) for name, array in self._fit.arrays().items()}
-        wholes = self._fit.from_arrays(arrays, self.widths).predict(torch.cat(matrices, dim=1))
-        return wholes.reshape(-1, *self.shape).to(dtype)
+        arrays = {name: torch.tensor(array, **precise) for name, array in self._arrays.items()}
+        return self._predict(torch.cat(matrices, dim=1), arrays).to(dtype)
 
     def _require_widths(self, parts: Sequence[Any]) -> None:
         widths = tuple(part.shape[1] for part in parts)
@@ -91,7 +90,7 @@ class Operator:
             path: Where to write. Only an earlier operator there is replaced.
         """
         about = {"operator": self.operator, "widths": self.widths, "shape": self.shape, "format": _FORMAT}
-        save_arrays(path, about | self._fit.arrays(), "operator", load_operator)
+        save_arrays(path, about | self._arrays, "operator", load_operator)
 
     def __repr__(self) -> str:
         return f"Operator({self.operator!r}, widths={self.widths}, shape={self.shape})"
@@ -138,8 +137,9 @@ def fit_operator(
     rows = Rows(matrices, target.reshape(len(target), -1), grouping.of_row)
     chosen = choose_device(device, whole, parts)
     with computing_on(chosen), threads_for(len(target) * rows.columns), working("operator"):
-        validation = CrossValidation(make_learner(operator, rows, plan, seed), plan)
-        (arrays,) = validation.each_fit(lambda fit, _: fit.arrays())
+        learner = OPERATORS[operator].learner(rows, plan, seed)
+        [fold], [setting] = plan.folds, learner.tune().settings
+        arrays = learner.fit(fold.fits[0], setting, fold).arrays()
     return Operator(operator, rows.widths, target.shape[1:], arrays)
 
 
@@ -164,7 +164,7 @@ def load_operator(path: str | os.PathLike[str]) -> Operator:
 
 
 def _from_file(arrays: dict[str, np.ndarray]) -> Operator:
-    kind, widths, shape = (arrays[name].tolist() for name in ("operator", "widths", "shape"))
+    kind, widths, shape = (arrays.pop(name).tolist() for name in ("operator", "widths", "shape"))
     operator = Operator(kind, widths, shape, arrays)
     # Damage to the archive's table of contents can hide an array, and then the others do not fit together.
     operator([np.zeros((1, width)) for width in widths])

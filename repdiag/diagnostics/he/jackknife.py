@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from repdiag.diagnostics.he.learner import CrossValidation
+from repdiag.diagnostics.he.cross_validation import FoldPlan
+from repdiag.diagnostics.he.learner import Tuning
 
 FEWEST_FOR_INTERVAL = 8
 _FLOOR = 1e-12  # errors from Gram matrices are not resolved below this share of the spread
@@ -24,18 +25,18 @@ class _Term(NamedTuple):
 
 
 def jackknife_interval(
-    validation: CrossValidation, sums: np.ndarray, units: list[np.ndarray]
+    plan: FoldPlan, tuning: Tuning, sums: np.ndarray, units: list[np.ndarray]
 ) -> tuple[float, float]:
     """The interval's ends.
 
     Args:
-        validation: The fits, tuned with `refits`.
+        tuning: Made with `refits`.
         sums: [2, groups] each group's squared error, and its squared distance from the mean.
         units: [groups] labels of what was sampled independently: the groups themselves, or the ids of each
             slot, whose variances add.
     """
-    scored = validation.plan.scored
-    terms = [_between_units(sums, scored, unit) for unit in units] + _from_refitting(validation, sums)
+    scored = plan.scored
+    terms = [_between_units(sums, scored, unit) for unit in units] + _from_refitting(plan, tuning, sums)
     # Refits keep their penalty. When that predicts the mean, nothing above varies, although another sample
     # might have fitted a spurious direction, at a cost of about 1 / groups.
     terms.append(_Term((0.5 / scored.sum()) ** 2, scored.sum() - 1))
@@ -56,17 +57,17 @@ def _between_units(sums: np.ndarray, scored: np.ndarray, unit: np.ndarray) -> _T
     return _Term(_variance(_log_he(without_each)), by_unit.shape[1] - 1)
 
 
-def _from_refitting(validation: CrossValidation, sums: np.ndarray) -> list[_Term]:
+def _from_refitting(plan: FoldPlan, tuning: Tuning, sums: np.ndarray) -> list[_Term]:
     """The term, if at least two deletions have refits."""
     fixed, refitted = [], []
-    for deletion in validation.plan.deletions:
+    for deletion in plan.deletions:
         if not deletion.refits:
             continue
         # A refit may score fewer groups than stay, so its effect is measured on those that it scores.
         rescored = np.any([split.scored for _, split in deletion.refits], axis=0)
-        new_sums = np.sum([validation.refit(fold, split) for fold, split in deletion.refits], axis=0)
+        new_sums = sum(tuning.errors(split, tuning.settings[fold]) for fold, split in deletion.refits)
         fixed.append(_log_he(sums @ deletion.kept))
-        refitted.append(fixed[-1] + _log_he(new_sums) - _log_he(sums @ rescored))
+        refitted.append(fixed[-1] + _log_he(np.array(new_sums)) - _log_he(sums @ rescored))
     if len(fixed) < 2:
         return []
     added = _variance(np.array(refitted)) - _variance(np.array(fixed))

@@ -1,26 +1,53 @@
-"""Tune an operator and score it, by a plan of nested cross-validation."""
+"""A learner is an operator together with its data and a plan of cross-validation.
 
-from collections.abc import Callable
+It works in two rounds. `tune` tries every *setting*, such as a penalty, on each fold's inner splits, and
+picks the best. `predictions` then fits with that setting, and predicts the rows that each fit has not seen.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from repdiag.diagnostics.he.cross_validation import Fold, FoldPlan, TrainTest, by_training_set
-from repdiag.diagnostics.he.floor import noise_direction
-from repdiag.diagnostics.he.operators.fit import Fit
-from repdiag.diagnostics.rows import Rows, batches, side_by_side
+from repdiag.diagnostics.rows import Rows, batches
 from repdiag.diagnostics.threads import Output, each
 
-Predictor = Callable[[np.ndarray], np.ndarray]  # from row numbers to predicted wholes
-_FEWEST_FOR_SPARSE = 17  # groups
+PENALTIES = np.logspace(-8, 3, 12)  # times the number of fitting rows
+
+Array = Any  # NumPy's or torch's. A saved operator predicts with either.
+Arrays = dict[str, Array]
+
+
+class Fit(NamedTuple):
+    """An operator that has been fitted to some rows.
+
+    Attributes:
+        y_mean: [d] the mean of their wholes.
+        predict: From row numbers to predicted wholes.
+        arrays: Works out what a saved operator holds.
+    """
+
+    y_mean: np.ndarray
+    predict: Callable[[np.ndarray], np.ndarray]
+    arrays: Callable[[], Arrays]
+
+
+class Predicted(NamedTuple):
+    """A batch of row numbers, with the wholes that the operator predicts for them, and that the mean does."""
+
+    index: np.ndarray
+    whole: np.ndarray
+    mean: np.ndarray
 
 
 class Tuning(NamedTuple):
     """What the inner splits chose.
 
     Attributes:
-        settings: One for each fold.
+        settings: For each fold, the position of its setting.
         errors: From a split and its fold's setting to the squared errors of the operator and of the mean.
     """
 
@@ -29,31 +56,28 @@ class Tuning(NamedTuple):
 
 
 class Learner:
-    """An operator together with its data: it fits on any set of groups, which is given as a mask over them.
+    """The base of all learners. Each defines `errors` and `fit`. A set of groups is a mask over them."""
 
-    A *setting* is a position among the choices, such as penalties, that the inner splits decide between.
-    """
-
-    def __init__(self, rows: Rows, penalties: np.ndarray, seed: int) -> None:
-        self.rows, self.penalties, self.seed = rows, penalties, seed
+    def __init__(self, rows: Rows, plan: FoldPlan, seed: int) -> None:
+        self.rows, self.plan, self.seed = rows, plan, seed
+        self.penalties = PENALTIES * len(rows.index(plan.fitting))
 
     def errors(self, train: np.ndarray, validation: list[np.ndarray]) -> np.ndarray:
         """[validation sets, settings + 1] squared errors. The last column is the training mean's."""
         raise NotImplementedError
 
-    def fit(self, train: np.ndarray, setting: int, fold: Fold) -> Fit:
-        """The operator of one of `fold`'s fits."""
+    def fit(self, split: TrainTest, setting: int, fold: Fold) -> Fit:
+        """The operator for `split`, which is one of the fold's fits."""
         raise NotImplementedError
 
-    def tune(self, plan: FoldPlan, refits: bool) -> Tuning:
-        """Try every setting, with one decomposition for each distinct training set.
+    def without(self, part: int) -> "Learner":
+        """The learner of the same operator on the other parts."""
+        return type(self)(self.rows.without(part), self.plan, self.seed)
 
-        `refits` says that the jackknife's refits will be wanted, so they can share the inner splits' work.
-        """
-        splits = [split for fold in plan.folds for split in fold.inner]
-        if refits:
-            splits += [split for deletion in plan.deletions for _, split in deletion.refits]
-        errors: dict[tuple[bytes, bytes], np.ndarray] = {}
+    def tune(self, refits: bool = False) -> Tuning:
+        """Choose each fold's setting. With `refits`, the jackknife's splits are scored along the way."""
+        splits = self.plan.inner + [split for _, split in self.plan.refits if refits]
+        errors = {}
 
         def score(sharing: list[TrainTest]) -> None:
             table = self.errors(sharing[0].train, [split.scored for split in sharing])
@@ -62,115 +86,43 @@ class Learner:
 
         each(score, by_training_set(splits), self.rows.columns)
         settings = []
-        for fold in plan.folds:
+        for fold in self.plan.folds:
             totals = sum(errors[split.key][:-1] for split in fold.inner)
             settings.append(int(np.argmin(totals)))
         return Tuning(settings, lambda split, setting: errors[split.key][[setting, -1]])
 
-    def predictor(self, model: Fit, rows: int) -> Predictor:
-        """The model's predictions by row number. `rows` says how many will be asked for in all."""
-        return lambda index: model.predict(side_by_side(self.rows.parts, index))
+    def each_fold(self, function: Callable[[Fold, int], Output], tuning: Tuning) -> list[Output]:
+        """`function` of each fold and its setting."""
+        tuned = list(zip(self.plan.folds, tuning.settings, strict=True))
+        return each(lambda pair: function(*pair), tuned, self.rows.columns)
 
-    def without(self, part: int) -> "Learner":
-        """The learner of the same operator on the other parts."""
-        return type(self)(self.rows.without(part), self.penalties, self.seed)
+    def predictions(self, fold: Fold, setting: int) -> Iterator[Predicted]:
+        """The predictions for the rows that the fold scores."""
+        for split in fold.fits:
+            fit = self.fit(split, setting, fold)
+            for index in batches(self.rows.index(split.scored), self.rows.columns):
+                yield Predicted(index, fit.predict(index), fit.y_mean)
+            del fit  # it can be large
 
-    def row_errors(self, model: Fit, mask: np.ndarray, direction: np.ndarray | None = None) -> np.ndarray:
-        """[2, rows in `mask`]: each row's squared error, and its squared distance from the mean.
+    def totals(self, fold: Fold, setting: int) -> np.ndarray:
+        """The squared errors of the operator and of the mean, over the rows that the fold scores."""
+        totals = np.zeros(2)
+        for index, predicted, mean in self.predictions(fold, setting):
+            totals += squared_errors(self.rows.whole[index], predicted, mean)
+        return totals
 
-        With a [d] `direction` there are two more: the row's residual along it, and the squared norm of the
-        mean residual of the row's group.
-        """
-        rows = self.rows.index(mask)
-        predict = self.predictor(model, len(rows))
-        sums = None if direction is None else _GroupSums(self.rows.group[rows], len(direction))
-        errors = np.empty((2 if sums is None else 3, len(rows)))
-        for piece in batches(np.arange(len(rows)), self.rows.columns):
-            y = self.rows.whole[rows[piece]].astype(np.float64, copy=False)
-            residuals = predict(rows[piece])
-            residuals -= y
-            y -= model.y_mean
-            errors[:2, piece] = _squared_norms(residuals), _squared_norms(y)
-            if sums is not None:
-                errors[2, piece] = residuals @ direction
-                sums.add(piece, residuals)
-        return errors if sums is None else np.vstack([errors, sums.squared_means(errors[0])])
-
-    def total_error(self, model: Fit, mask: np.ndarray) -> np.ndarray:
-        """The two sums of `row_errors`."""
-        return self.row_errors(model, mask).sum(axis=1)
-
-
-class _GroupSums:
-    """Sums residuals by group, a batch of rows at a time. A lone row is its own mean, and gets no sum."""
-
-    def __init__(self, groups: np.ndarray, columns: int) -> None:
-        _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-        self.size = sizes[group]  # for each row, as is `slot`
-        self.slot = (np.cumsum(sizes > 1) - 1)[group]
-        self.sums = np.zeros((np.count_nonzero(sizes > 1), columns))
-
-    def add(self, rows: np.ndarray, residuals: np.ndarray) -> None:
-        members = np.flatnonzero(self.size[rows] > 1)
-        if members.size:
-            slots, place = np.unique(self.slot[rows[members]], return_inverse=True)
-            self.sums[slots] += _indicators(place, members, (len(slots), len(rows))) @ residuals
-
-    def squared_means(self, squared_errors: np.ndarray) -> np.ndarray:
-        """For each row, the squared norm of its group's mean residual."""
-        squared = squared_errors.copy()
-        shared = self.size > 1
-        squared[shared] = _squared_norms(self.sums)[self.slot[shared]] / self.size[shared] ** 2
-        return squared
-
-
-class CrossValidation:
-    """A learner that has been tuned by a plan. `refits` says whether the jackknife will be wanted."""
-
-    def __init__(self, learner: Learner, plan: FoldPlan, *, refits: bool = False) -> None:
-        self.learner, self.plan = learner, plan
-        self.settings, self._errors = learner.tune(plan, refits)
-
-    def each_fit(self, use: Callable[[Fit, np.ndarray], Output]) -> list[Output]:
-        """`use` of each fitted operator and the groups that it is to score. No operator is kept."""
-
-        def fit_fold(number: int) -> list[Output]:
-            fold, setting = self.plan.folds[number], self.settings[number]
-            return [use(self.learner.fit(fit.train, setting, fold), fit.scored) for fit in fold.fits]
-
-        by_fold = each(fit_fold, range(len(self.plan.folds)), self.learner.rows.columns)
-        return [output for outputs in by_fold for output in outputs]
-
-    def by_row(self) -> np.ndarray:
-        """[4, rows]: what `row_errors` gives with `noise_direction`, in the rows' order; 0 if not scored."""
-        rows = self.learner.rows
-        errors = np.zeros((4, len(rows.group)))
-        direction = noise_direction(rows.whole, rows.group)
-
-        def score(fit: Fit, scored: np.ndarray) -> None:
-            errors[:, rows.index(scored)] = self.learner.row_errors(fit, scored, direction)
-
-        self.each_fit(score)
-        return errors
-
-    def value(self) -> float:
-        """HE alone, which can need no further pass over the rows."""
-        error, spread = np.sum(self.each_fit(self.learner.total_error), axis=0)
+    def he(self) -> float:
+        """HE alone, with none of its breakdowns."""
+        error, spread = np.sum(self.each_fold(self.totals, self.tune()), axis=0)
         return float(error / spread)
 
-    def refit(self, fold: int, split: TrainTest) -> np.ndarray:
-        """The squared error and squared distance from the mean of one of the jackknife's refits."""
-        return self._errors(split, self.settings[fold])
+
+def squared_errors(whole: np.ndarray, *predictions: np.ndarray) -> list[float]:
+    """How far each prediction is from the wholes."""
+    misses = (whole - prediction for prediction in predictions)
+    return [np.vdot(miss, miss) for miss in misses]
 
 
-def _squared_norms(matrix: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", matrix, matrix)
-
-
-def _indicators(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> Any:
-    """A matrix of zeros with ones at these places: sparse, if that repays the making."""
-    if shape[0] >= _FEWEST_FOR_SPARSE:
-        return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape)
-    matrix = np.zeros(shape)
-    matrix[rows, columns] = 1
-    return matrix
+def library_of(array: Array) -> ModuleType:
+    """NumPy or torch."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]

@@ -17,18 +17,14 @@ from repdiag.core.progress import working
 from repdiag.core.result import Result
 from repdiag.diagnostics.effective_rank import entropy_rank, whitened
 from repdiag.diagnostics.he import warnings
-from repdiag.diagnostics.he.cross_validation import FoldPlan
-from repdiag.diagnostics.he.floor import SAME_IN_EVERY_GROUP, noise_cancels
+from repdiag.diagnostics.he.errors import Errors
 from repdiag.diagnostics.he.jackknife import FEWEST_FOR_INTERVAL, jackknife_interval
-from repdiag.diagnostics.he.learner import CrossValidation, Learner
-from repdiag.diagnostics.he.learners import make_learner
+from repdiag.diagnostics.he.learner import Learner
 from repdiag.diagnostics.he.problem import Problem
-from repdiag.diagnostics.rows import Lookup, Rows, compact, narrow
+from repdiag.diagnostics.rows import Lookup, compact, narrow
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_FLOOR_OVER_HE = 1.1  # a smaller excess passes for chance
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -158,121 +154,56 @@ def homomorphism_error(
 
     with problem.computing():
         target = problem.whole if whiten is None else whitened(problem.whole, problem.fitting, whiten)
-        learner = problem.learner(compact(target) if problem.is_ridge else target)
-        rows = learner.rows
-        validation = CrossValidation(learner, plan, refits=has_interval)
-        errors = _Errors(problem, *validation.by_row())
-        unknown = problem.why_unknown(errors.he)
+        if problem.is_ridge:
+            target = compact(target)
+        learner = problem.learner(target)
+        tuning = learner.tune(refits=has_interval)
+        errors = Errors(learner, tuning, grouping)
+        if not errors.spread > 0:
+            raise InputError(
+                f"whole (shape {problem.whole.shape}) equals the fitted mean in every scored row."
+            )
+        he = float(errors.error / errors.spread)
+        unknown = problem.why_unknown(he)
         if unknown:
             interval = has_interval = controls = False
-        ci = jackknife_interval(validation, errors.group_sums, units) if has_interval else None
-        without: tuple[float, ...] = ()
+        ci = jackknife_interval(plan, tuning, errors.group_sums, units) if has_interval else None
+        without = []
         if controls and len(names) > 1:
-            without = tuple(
-                _control(f"without {name}", learner.without(k), plan) for k, name in enumerate(names)
-            )
-        del learner, validation  # their sums can be large
+            without = [_control(f"without {name}", learner.without(k)) for k, name in enumerate(names)]
+        del learner, tuning  # their sums can be large
         random_parts = None
         if controls and grouping.has_parts:
-            random_learner = make_learner(operator, _with_random_parts(rows, problem), plan, seed)
-            random_parts = _control("random parts", random_learner, plan)
+            random_parts = _control("random parts", _on_random_parts(target, problem))
+        notes = [unknown] if unknown else [*warnings.few_rows(he, problem.crowding)]
 
-        rank = entropy_rank(problem.variances)
-        notes = [unknown] if unknown else [*warnings.few_rows(errors.he, problem.crowding)]
-        notes += [*warnings.too_exact(errors.he), *warnings.ignored_parts(errors.he, without, names)]
-        if whiten is None:
-            notes += warnings.collapse(rank, problem.variances, problem.whole.shape[1])
-
+    rank = entropy_rank(problem.variances)
+    notes += [*warnings.too_exact(he), *warnings.ignored_parts(he, without, names)]
+    if whiten is None:
+        notes += warnings.collapse(rank, problem.variances, problem.whole.shape[1])
     matrices = [problem.whole, *problem.parts]
     for name, given, matrix in zip(["whole", *names], [whole, *parts], matrices, strict=True):
-        notes += warnings.rounding(errors.he, name, matrix, max(resolution or 0, arrays.resolution(given)))
+        notes += warnings.rounding(he, name, matrix, max(resolution or 0, arrays.resolution(given)))
     notes += problem.warnings
     if interval and not has_interval:
         what = "ids in each slot" if holdout == "parts" else "groups"
         notes.append(f"There is no interval: it needs {FEWEST_FOR_INTERVAL} scored {what}, not {unit_count}.")
-    floor = None if unknown else errors.floor()
-    if floor is not None and (floor > _FLOOR_OVER_HE * errors.he + 1e-12 or errors.noise_cancels()):
-        floor = None
-        notes.append(SAME_IN_EVERY_GROUP)
-    if floor is not None:
-        floor = min(floor, errors.he)
+    floor, about_floor = (None, []) if unknown else errors.floor()
     return HomomorphismError(
-        value=np.nan if unknown else errors.he,
+        value=np.nan if unknown else he,
         ci=ci,
-        without=without,
+        without=tuple(without),
         random_parts=random_parts,
         effective_rank=rank,
         operator=operator,
         holdout=holdout,
         unsupported=tuple(grouping.labels(plan.unsupported)),
         by_group=errors.by_group(),
-        warnings=warn(notes),
+        warnings=warn(notes + about_floor),
         by_row=errors.by_row(),
         floor=floor,
-        interaction=None if floor is None else errors.he - floor,
+        interaction=None if floor is None else he - floor,
     )
-
-
-class _Errors:
-    """HE and its breakdowns, from what `CrossValidation.by_row` gives. All are 0 in rows that are not scored.
-
-    Args:
-        error: [n] each row's squared error.
-        spread: [n] its squared distance from the mean.
-        along_noise: [n] its residual in the direction of most noise.
-        group_error: [n] the squared norm of its group's mean residual.
-    """
-
-    def __init__(
-        self,
-        problem: Problem,
-        error: np.ndarray,
-        spread: np.ndarray,
-        along_noise: np.ndarray,
-        group_error: np.ndarray,
-    ) -> None:
-        self._error, self._spread, self._group_error = error, spread, group_error
-        self._along_noise = along_noise
-        self._groups, self._scored = problem.groups, problem.plan.scored
-        of_row = self._groups.of_row
-        self._scored_rows = self._scored[of_row]
-        self.group_sums = np.array(
-            [np.bincount(of_row, values, len(self._groups)) for values in (error, spread)]
-        )
-        total_error, self._total_spread = self.group_sums.sum(axis=1)
-        if not self._total_spread > 0:
-            raise InputError(
-                f"whole (shape {problem.whole.shape}) equals the fitted mean in every scored row."
-            )
-        self.he = float(total_error / self._total_spread)
-
-    def floor(self) -> float | None:
-        """The residuals' unbiased variance within groups, on HE's scale."""
-        rows, groups = self._scored_rows.sum(), self._scored.sum()
-        if rows == groups:
-            return None
-        within = max(0.0, self._error.sum() - self._group_error.sum())
-        return float(rows / (rows - groups) * within / self._total_spread)
-
-    def noise_cancels(self) -> bool:
-        return noise_cancels(self._along_noise[self._scored_rows], self._groups.of_row[self._scored_rows])
-
-    def by_row(self) -> pd.DataFrame:
-        error, spread = np.where(self._scored_rows, [self._error, self._spread], np.nan)
-        scaled = error * self._scored_rows.sum() / self._total_spread
-        return pd.DataFrame({"error": scaled, "squared_error": error, "squared_spread": spread})
-
-    def by_group(self) -> pd.DataFrame:
-        error, spread = self.group_sums[:, self._scored]
-        return pd.DataFrame(
-            {
-                "group": pd.Series(self._groups.labels(self._scored), dtype=object),
-                "rows": np.bincount(self._groups.of_row)[self._scored],
-                "error": error / np.where(spread > 0, spread, np.nan),
-                "squared_error": error,
-                "squared_spread": spread,
-            }
-        )
 
 
 def _check_options(operator: str, whiten: int | None, resolution: float | None) -> None:
@@ -288,13 +219,13 @@ def _check_options(operator: str, whiten: int | None, resolution: float | None) 
         raise InputError(f"resolution must be a relative spacing from 0 to 1, but is {resolution!r}.")
 
 
-def _control(name: str, learner: Learner, plan: FoldPlan) -> float:
+def _control(name: str, learner: Learner) -> float:
     with working(name):
-        return CrossValidation(learner, plan).value()
+        return learner.he()
 
 
-def _with_random_parts(rows: Rows, problem: Problem) -> Rows:
-    """The same wholes, with a random code of the same width for each part id."""
+def _on_random_parts(whole: Any, problem: Problem) -> Learner:
+    """The learner of the same wholes from a random code of the same width for each part id."""
     # A stream of its own: codes that a user simulated from default_rng(seed) must not come up again here.
     rng = np.random.default_rng(np.random.SeedSequence(problem.seed, spawn_key=(0x5EED,)))
     groups = problem.groups
@@ -304,4 +235,4 @@ def _with_random_parts(rows: Rows, problem: Problem) -> Rows:
         if problem.operator != "additive":
             table = narrow(table)
         parts.append(Lookup(table, ids[groups.of_row]))
-    return Rows(parts, rows.whole, rows.group)
+    return problem.learner(whole, parts)

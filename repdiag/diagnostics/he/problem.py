@@ -14,11 +14,15 @@ from repdiag.core.progress import working
 from repdiag.diagnostics.effective_rank import principal_variances
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he import reach, warnings
-from repdiag.diagnostics.he.cross_validation import FoldPlan, plan_combinations, plan_parts, plan_transfer
-from repdiag.diagnostics.he.learner import CrossValidation, Learner
-from repdiag.diagnostics.he.learners import make_learner
+from repdiag.diagnostics.he.cross_validation import (
+    Fold,
+    FoldPlan,
+    plan_combinations,
+    plan_parts,
+    plan_transfer,
+)
+from repdiag.diagnostics.he.learner import Learner
 from repdiag.diagnostics.he.operators import OPERATORS
-from repdiag.diagnostics.he.operators.fit import Fit
 from repdiag.diagnostics.linalg import choose_device, computing_on
 from repdiag.diagnostics.rows import Rows, compact
 from repdiag.diagnostics.threads import threads_for
@@ -135,7 +139,7 @@ class Problem:
     @functools.cached_property
     def crowding(self) -> tuple[int, int] | None:
         """The parts' rank and the number of distinct fitting rows, if that is few for this operator."""
-        return None if self.operator == "additive" else warnings.crowding(self._rows(self.whole), self.plan)
+        return None if self.operator == "additive" else warnings.crowding(self._rows, self.plan)
 
     def why_unknown(self, he: float) -> str | None:
         """The reason, if an HE that came out as `he` says more of the amount of data than of the code."""
@@ -143,7 +147,7 @@ class Problem:
             return None
         if self.groups.has_parts and self.holdout == "combinations" and self.crowding is None:
             return None  # the ids have shown that every scored group is determined
-        of_linear_code = reach.linear_code_he(self._rows(self.whole), self.plan)
+        of_linear_code = reach.linear_code_he(self._rows, self.plan)
         if of_linear_code <= max(warnings.NEGLIGIBLE, _MOST_FOR_WANT_OF_DATA * he):
             return None
         return (
@@ -164,16 +168,15 @@ class Problem:
         """Whether no shift or rotation of the codes can change the fit, so that they may be compacted."""
         return self.operator in ("linear", "bilinear")
 
-    def learner(self, whole: Any) -> Learner:
-        """The operator from the parts to `whole`, which is this problem's, in any coordinates."""
-        return make_learner(self.operator, self._rows(whole), self.plan, self.seed)
-
-    def _rows(self, whole: Any) -> Rows:
-        return Rows(self._compact_parts, whole, self.groups.of_row)
+    def learner(self, whole: Any, parts: list[Any] | None = None) -> Learner:
+        """The operator to this problem's `whole`, in any coordinates, from its own parts or from others."""
+        rows = Rows(parts or self._rows.parts, whole, self.groups.of_row)
+        return OPERATORS[self.operator].learner(rows, self.plan, self.seed)
 
     @functools.cached_property
-    def _compact_parts(self) -> list[Any]:
-        return list(map(compact, self.parts)) if self.is_ridge else self.parts
+    def _rows(self) -> Rows:
+        parts = list(map(compact, self.parts)) if self.is_ridge else self.parts
+        return Rows(parts, self.whole, self.groups.of_row)
 
     def sound_predictions(self) -> Predictions:
         """`predictions`, or an InputError if their errors would say more of the data than of the code."""
@@ -186,14 +189,13 @@ class Problem:
         """Each scored row's prediction, in the whole's own coordinates."""
         predicted, mean = np.zeros((2, *self.whole.shape))
 
-        def predict(fit: Fit, scored: np.ndarray) -> None:
-            index = learner.rows.index(scored)
-            predicted[index] = learner.predictor(fit, len(index))(index)
-            mean[index] = fit.y_mean
+        def predict(fold: Fold, setting: int) -> None:
+            for batch in learner.predictions(fold, setting):
+                predicted[batch.index], mean[batch.index] = batch.whole, batch.mean
 
         with self.computing():
             learner = self.learner(self.whole)
-            CrossValidation(learner, self.plan).each_fit(predict)
+            learner.each_fold(predict, learner.tune())
         return Predictions(predicted, mean, self.plan.scored[self.groups.of_row])
 
 

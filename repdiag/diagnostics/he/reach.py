@@ -9,7 +9,7 @@ from repdiag.diagnostics.factors.determined import one_hots
 from repdiag.diagnostics.groups import Groups
 from repdiag.diagnostics.he import ridge
 from repdiag.diagnostics.he.cross_validation import FoldPlan
-from repdiag.diagnostics.he.operators.linear import Linear
+from repdiag.diagnostics.he.learner import PENALTIES, squared_errors
 from repdiag.diagnostics.linalg import LARGE, solver
 from repdiag.diagnostics.rows import Rows, narrow, side_by_side
 
@@ -42,7 +42,7 @@ def undetermined(groups: Groups, parts: Sequence[np.ndarray], plan: FoldPlan) ->
         if mask.any():
             fitting = cells[np.flatnonzero(fit.train)]
             gram = codes.T @ ((fitting.T @ fitting) @ codes)
-            penalty = ridge.PENALTIES[0] * fit.train.sum()
+            penalty = PENALTIES[0] * fit.train.sum()
             outside = penalty * solver(gram, penalty, np.float64)((cells[np.flatnonzero(mask)] @ codes).T)
             found[mask] = np.square(outside).sum(axis=0) > _OUTSIDE * len(sizes)
     return found
@@ -61,18 +61,17 @@ def linear_code_he(rows: Rows, plan: FoldPlan) -> float:
     width = sum(rows.widths)
 
     def sample(index: np.ndarray, most: int) -> np.ndarray:
-        return side_by_side(rows.parts, np.sort(rng.permutation(index)[:most]))
+        return np.sort(rng.permutation(index)[:most])
 
-    scale = ridge.standardize(sample(np.arange(len(rows.group)), _TRIAL_ROWS), rows.widths)[2]
+    scale = ridge.standardize(rows.x(sample(np.arange(len(rows.group)), _TRIAL_ROWS)), rows.widths)[2]
     weights = scale[:, None] * rng.standard_normal((width, _TRIAL_COLUMNS))
-    error = spread = 0.0
+    totals = np.zeros(2)
     one_is_enough = width > LARGE or plan.fits[0].scored.sum() >= _TRIAL_GROUPS
     for number in rng.permutation(len(plan.fits))[: 1 if one_is_enough else _TRIAL_FITS]:
         fit = plan.fits[number]
-        x = sample(rows.index(fit.train), _TRIAL_ROWS + 2 * width)
-        new_x = sample(rows.index(fit.scored), _TRIAL_ROWS)
-        operator = Linear.fit(x, x @ weights, rows.widths, ridge.PENALTIES[0] * len(x))
-        whole = new_x @ weights
-        error += np.square(whole - operator.predict(new_x)).sum()
-        spread += np.square(whole - operator.y_mean).sum()
-    return float(error / spread) if spread else 0.0
+        fitted = sample(rows.index(fit.train), _TRIAL_ROWS + 2 * width)
+        scored = sample(rows.index(fit.scored), _TRIAL_ROWS)
+        system = ridge.system_of_rows(rows.x, fitted, rows.x(fitted) @ weights, rows.widths)
+        arrays, x = system.arrays(PENALTIES[0] * len(fitted)), rows.x(scored)
+        totals += squared_errors(x @ weights, ridge.predict_linear(x, arrays), system.y_mean)
+    return float(totals[0] / totals[1]) if totals[1] else 0.0

@@ -2,122 +2,150 @@
 
 X is made of parts, `widths` columns each, and each part is scaled to a mean squared norm of 1. The *primal*
 form works with the products of X's columns, and the *dual* form with those of its rows.
-
-The `*_errors` functions give [validation sets, penalties + 1] sums of squared errors from one
-eigendecomposition. The last column is the error of the training mean.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from repdiag.diagnostics.he.moments import Moments, gather
+from repdiag.diagnostics.he.learner import Array, Arrays, Fit
 from repdiag.diagnostics.linalg import LARGE, eigh, matmul, solver
+from repdiag.diagnostics.rows import ROUNDING, Rows
 
-PENALTIES = np.logspace(-8, 3, 12)  # times the number of rows
-ROUNDING = 1e-26  # a variance this far below the squared mean is float64's own noise
 _SINGLE_FROM = 5e-6  # of the trace: a penalty this large swamps float32's rounding of the Gram matrix
+_CANCELLED = 1e-7  # of a mean square: a smaller variance has too few digits left for the least penalty
 
-Pair = tuple[np.ndarray, np.ndarray]  # x and y of some rows
+Map = Callable[[np.ndarray], np.ndarray]
 
 
-def part_scales(variance: np.ndarray, mean: np.ndarray, widths: Sequence[int]) -> np.ndarray:
-    """What to multiply each column by, given the columns' variances and means. A constant part gets 0."""
-    starts = np.cumsum([0, *widths[:-1]])
-    spread = np.add.reduceat(variance, starts)
-    varies = spread > ROUNDING * np.add.reduceat(mean * mean, starts)
-    return np.repeat(np.where(varies, spread, np.inf) ** -0.5, widths)
+def part_scale(variance: float, mean: np.ndarray, mean_square: float = 0.0) -> float:
+    """What to multiply a part by, given its total variance and its mean. A constant part gets 0.
+
+    If the variance was found by subtraction, `mean_square` is what from.
+    """
+    return variance**-0.5 if variance > max(ROUNDING * (mean @ mean), _CANCELLED * mean_square) else 0.0
 
 
 def standardize(x: np.ndarray, widths: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The centred, scaled parts, with the mean and the scales that made them."""
+    """The centred, scaled parts, with the mean and the columns' scales that made them."""
     mean = x.mean(axis=0)
     centred = x - mean
     variance = np.einsum("ij,ij->j", centred, centred) / len(x)
-    scale = part_scales(variance, mean, widths)
+    scale = np.repeat([part_scale(variance[own].sum(), mean[own]) for own in part_columns(widths)], widths)
     centred *= scale
     return centred, mean, scale
 
 
-def scaled_gram(train: Moments, widths: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """The columns' scales, and the products of the scaled columns."""
-    scale = part_scales(train.xx.diagonal() / train.rows, train.x_mean, widths)
-    gram = train.xx * scale
-    gram *= scale[:, None]
-    return scale, gram
+def part_columns(widths: Sequence[int]) -> list[slice]:
+    """Where each part is, among the parts side by side."""
+    return [slice(sum(widths[:k]), sum(widths[: k + 1])) for k in range(len(widths))]
 
 
-def primal_errors(
-    train: Moments, validation: Sequence[Moments], widths: Sequence[int], penalties: np.ndarray
-) -> np.ndarray:
-    """The errors from moments."""
-    scale, gram = scaled_gram(train, widths)
-    values, basis = eigh(gram)
-    basis *= scale[:, None]
-    path = _Path(values, matmul(basis.T, train.xy), penalties)
-    errors = []
-    for moments in validation:
-        sums = moments.about(train.x_mean, train.y_mean)
-        errors.append(path.errors(matmul(matmul(basis.T, sums.xx), basis), matmul(basis.T, sums.xy), sums.yy))
-    return np.array(errors)
+@dataclass(frozen=True, eq=False)
+class System:
+    """One training set's equations. The prediction for new rows is design (gram + λ)⁻¹ target + y_mean.
+
+    Attributes:
+        gram: The products of the parts' columns (primal), or of the training rows (dual).
+        design: From row numbers to their design matrix.
+        weights: From a solution to the operator's weights, in the codes' own units.
+        as_target: From centred values for the training rows to their target, in the whole's place.
+    """
+
+    gram: np.ndarray
+    target: np.ndarray
+    x_mean: np.ndarray
+    y_mean: np.ndarray
+    design: Map
+    weights: Map
+    as_target: Map
+
+    def minus(self, values: np.ndarray) -> "System":
+        """The system for the whole minus `values`, which has a row for each training row."""
+        mean = values.mean(axis=0)
+        return replace(self, target=self.target - self.as_target(values - mean), y_mean=self.y_mean - mean)
+
+    def fit(self, penalty: float, rows: int) -> Fit:
+        """The operator at one penalty, from which about this many rows' predictions will be wanted."""
+        predict = self.predictor(penalty, rows)
+        return Fit(
+            self.y_mean, lambda index: predict(self.design(index)) + self.y_mean, lambda: self.arrays(penalty)
+        )
+
+    def predictor(self, penalty: float, rows: int) -> Map:
+        """From a design to centred predictions. It solves for whichever are fewer: `rows`, or columns."""
+        solve, target, size = self._factored(penalty)
+        if rows < target.shape[1]:
+            return lambda design: size * matmul(solve(design.T).T, target)
+        solution = solve(target)
+        return lambda design: size * matmul(design.astype(solution.dtype, copy=False), solution)
+
+    def arrays(self, penalty: float) -> Arrays:
+        """The linear operator in the codes' own units."""
+        solve, target, size = self._factored(penalty)
+        return {"x_mean": self.x_mean, "y_mean": self.y_mean, "weights": self.weights(size * solve(target))}
+
+    def _factored(self, penalty: float) -> tuple[Map, np.ndarray, np.ndarray]:
+        """What multiplies by (gram + penalty)⁻¹, the target for it, and a factor to restore that by.
+
+        They are in float32 where the system is large and well conditioned.
+        """
+        if len(self.gram) <= LARGE or penalty < _SINGLE_FROM * self.gram.trace():
+            return solver(self.gram, penalty, np.float64), self.target, np.ones(1)
+        size = np.linalg.norm(self.target) or 1.0
+        target = np.divide(self.target, size, out=np.empty(self.target.shape, np.float32))
+        return solver(self.gram, penalty, np.float32), target, np.full(1, size)
 
 
-def dual_errors(
-    train: Pair, validation: Sequence[Pair], widths: Sequence[int], penalties: np.ndarray
-) -> np.ndarray:
-    """The errors from the products of the rows."""
-    x, x_mean, scale = standardize(train[0], widths)
-    y_mean = train[1].mean(axis=0)
-    values, basis = eigh(matmul(x, x.T))
-    path = _Path(values, matmul(basis.T, train[1] - y_mean), penalties)
-    path.shrinkage[:, values <= 1e-14 * values[-1]] = 0  # repeated rows, which should add nothing
-    errors = []
-    for new_x, new_y in validation:
-        features = matmul(matmul((new_x - x_mean) * scale, x.T), basis)
-        centred = new_y - y_mean
-        total = np.vdot(centred, centred)
-        errors.append(path.errors(matmul(features.T, features), matmul(features.T, centred), total))
-    return np.array(errors)
+def predict_linear(x: Array, arrays: Arrays) -> Array:
+    """The wholes for the parts side by side, by the `arrays` of a system."""
+    return (x - arrays["x_mean"]) @ arrays["weights"] + arrays["y_mean"]
 
 
-def row_errors(
-    train: Pair, validation: Sequence[Pair], widths: Sequence[int], penalties: np.ndarray
-) -> np.ndarray:
-    """The errors from rows in memory, in whichever form is smaller."""
-    if sum(widths) > len(train[0]):
-        return dual_errors(train, validation, widths, penalties)
-    sums = [gather(x.copy(), y.copy()) for x, y in (train, *validation)]
-    return primal_errors(sums[0], sums[1:], widths, penalties)
+def system_of_rows(read: Map, fitted: np.ndarray, y: np.ndarray, widths: Sequence[int]) -> System:
+    """The smaller form for the rows at `fitted`, whose wholes are y. `read` gives any rows' parts."""
+    x, x_mean, scale = standardize(read(fitted), widths)
+    y_mean = y.mean(axis=0, dtype=np.float64)
+    is_dual = x.shape[1] > len(x)
+
+    def design(index: np.ndarray) -> np.ndarray:
+        scaled = (read(index) - x_mean) * scale
+        return matmul(scaled, x.T) if is_dual else scaled
+
+    def weights(solution: np.ndarray) -> np.ndarray:
+        return scale[:, None] * (matmul(x.T, solution) if is_dual else solution)
+
+    def as_target(values: np.ndarray) -> np.ndarray:
+        return values if is_dual else matmul(x.T, values)
+
+    gram = matmul(x, x.T) if is_dual else matmul(x.T, x)
+    return System(gram, as_target(y - y_mean), x_mean, y_mean, design, weights, as_target)
 
 
-class _Path:
-    """The solutions for all penalties, in the Gram matrix's eigenbasis: `target`, each row of it shrunk."""
+class Path:
+    """A system's solutions for all penalties, from one eigendecomposition.
 
-    def __init__(self, eigenvalues: np.ndarray, target: np.ndarray, penalties: np.ndarray) -> None:
-        self.target = target
-        self.overlap = matmul(target, target.T)
-        self.shrinkage = 1 / (np.maximum(eigenvalues, 0) + penalties[:, None])
+    In the eigenbasis, each is the target with every row shrunk. Errors come as [penalties + 1] sums of
+    squares, of which the last is the training mean's.
+    """
+
+    def __init__(self, system: System, penalties: np.ndarray) -> None:
+        self.system = system
+        eigenvalues, self.basis = eigh(system.gram)
+        self._target = matmul(self.basis.T, system.target)
+        self._overlap = matmul(self._target, self._target.T)
+        self._shrinkage = 1 / (np.maximum(eigenvalues, 0) + penalties[:, None])
+
+    def errors_of_rows(self, rows: Rows, mask: np.ndarray) -> np.ndarray:
+        """The errors on the groups in `mask`."""
+        index = rows.index(mask)
+        x, y = matmul(self.system.design(index), self.basis), rows.whole[index] - self.system.y_mean
+        return self.errors(matmul(x.T, x), matmul(x.T, y), np.vdot(y, y))
 
     def errors(self, xx: np.ndarray, xy: np.ndarray, yy: float) -> np.ndarray:
-        """‖Y − XW‖² = yy − 2 W·xy + W·(xx W) for each penalty, and then for W = 0. `xx` is overwritten."""
-        linear = np.einsum("ij,ij->i", xy, self.target)
-        xx *= self.overlap
-        change = ((self.shrinkage @ xx - 2 * linear) * self.shrinkage).sum(axis=1)
+        """‖Y − XW‖² = yy − 2 W·xy + W·(xx W), from sums in the eigenbasis. `xx` is overwritten."""
+        linear = np.einsum("ij,ij->i", xy, self._target)
+        xx *= self._overlap
+        change = ((self._shrinkage @ xx - 2 * linear) * self._shrinkage).sum(axis=1)
         return np.maximum(yy + np.append(change, 0), 0)
-
-
-def in_precision(target: np.ndarray, unknowns: int, trace: float, penalty: float) -> Pair:
-    """`target` in the type to solve in, and a float64 factor that restores its size.
-
-    The type is float32 where the system is large and well conditioned.
-    """
-    if unknowns <= LARGE or penalty < _SINGLE_FROM * trace:
-        return target, np.ones(1)
-    size = np.linalg.norm(target) or 1.0
-    return np.divide(target, size, out=np.empty(target.shape, np.float32)), np.full(1, size)
-
-
-def solve_ridge(gram: np.ndarray, penalty: float, target: np.ndarray) -> np.ndarray:
-    """(gram + penalty I)⁻¹ target."""
-    target, size = in_precision(target, len(gram), gram.trace(), penalty)
-    return size * solver(gram, penalty, target.dtype)(target)

@@ -54,10 +54,10 @@ def crowding(rows: Rows, plan: FoldPlan) -> tuple[int, int] | None:
     distinct: dict[int, int] = {}  # a row for each fingerprint
     for start in range(0, len(index), 1024):
         piece = index[start : start + 1024]
-        distinct.update(zip(fingerprints(side_by_side(rows.parts, piece)).tolist(), piece, strict=True))
+        distinct.update(zip(fingerprints(rows.x(piece)).tolist(), piece, strict=True))
         if len(distinct) > plenty:
             return None
-    x = standardize(side_by_side(rows.parts, np.array(list(distinct.values()))), rows.widths)[0]
+    x = standardize(rows.x(np.array(list(distinct.values()))), rows.widths)[0]
     rank = _rank(matmul(x, x.T) if len(x) < x.shape[1] else matmul(x.T, x))
     return (rank, len(distinct)) if rank + 1 >= NEAR_ROWS * len(distinct) else None
 

@@ -7,10 +7,10 @@ from threadpoolctl import threadpool_limits
 
 from repdiag.diagnostics import rows, threads
 from repdiag.diagnostics.groups import read_groups
-from repdiag.diagnostics.he import ridge
+from repdiag.diagnostics.he import solvers
 from repdiag.diagnostics.he.cross_validation import plan_combinations, plan_parts, plan_transfer
-from repdiag.diagnostics.he.moments import gather
-from repdiag.diagnostics.he.operators import OPERATORS, Linear
+from repdiag.diagnostics.he.learner import PENALTIES
+from repdiag.diagnostics.he.operators import OPERATORS
 from repdiag.diagnostics.he.operators.network import Network
 
 
@@ -25,7 +25,7 @@ def scikit_learn_he(codes, groups, plan, count):
 
     error = spread = 0
     for fold in plan.folds:
-        alphas = ridge.PENALTIES * count
+        alphas = PENALTIES * count
         best = alphas[np.argmin(sum(errors(split, alphas)[0] for split in fold.inner))]
         for fit in fold.fits:
             missed, distance = errors(fit, [best])
@@ -84,14 +84,22 @@ def test_held_out_parts_occur_in_no_fitting_or_tuning_row(grid):
         assert not any(set(slot[seen]) & set(slot[fit.scored]) for slot in groups.ids.T)
 
 
-def test_the_dual_and_primal_forms_agree():
-    rng = np.random.default_rng(0)
-    train, new = [(rng.normal(size=(n, 30)) + 5, rng.normal(size=(n, 4))) for n in (20, 9)]
-    sums = [gather(x.copy(), y.copy()) for x, y in (train, new)]
-    penalties, widths = np.array([0.01, 1, 100]), [10, 20]
-    primal = ridge.primal_errors(sums[0], sums[1:], widths, penalties)
-    assert np.allclose(ridge.dual_errors(train, [new], widths, penalties), primal)
-    assert np.allclose(Linear.fit(*train, widths, 1).weights, Linear.fit_moments(sums[0], widths, 1).weights)
+@pytest.mark.parametrize("width", [4, 40], ids=["more rows", "more columns"])
+def test_the_three_solvers_agree(grid, width):
+    codes = grid((4, 4), width=width, style=1, noise=0.5)
+    groups = read_groups(codes.groups, 48, 2)
+    given = rows.Rows([part + 5 for part in codes.parts], codes.whole, groups.of_row)
+    plan = plan_combinations(groups, 0)
+    fold = plan.folds[0]
+
+    def figures(solver):
+        errors = solver.errors(fold.inner[0].train, [fold.inner[0].scored])
+        weights = solver.fit(fold.fits[0], 6, fold).arrays()["weights"]
+        return np.concatenate([errors[0], weights.ravel(), solver.totals(fold, 6)])
+
+    expected = figures(solvers.Ridge(given, plan, 0))
+    assert np.allclose(figures(solvers.Streamed(given, plan, 0)), expected)
+    assert np.allclose(figures(solvers.Dual(given, plan, 0, None, solvers.choose_solver)), expected)
 
 
 @pytest.mark.parametrize("operator", OPERATORS)

@@ -4,17 +4,21 @@ import numpy as np
 import pytest
 
 import repdiag
-from repdiag.diagnostics import linalg
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he import ridge, solvers, warnings
 from repdiag.diagnostics.he.cross_validation import plan_parts
-from repdiag.diagnostics.he.learners import make_learner
 from repdiag.diagnostics.he.operators import mlp
 from repdiag.diagnostics.he.problem import Problem
-from repdiag.diagnostics.he.solvers import dual, search, streamed, wide
-from repdiag.diagnostics.he.solvers.dual import Dual
-from repdiag.diagnostics.he.solvers.in_memory import InMemory
-from repdiag.diagnostics.he.solvers.primal import Primal
+from repdiag.diagnostics.he.solvers import (
+    Dual,
+    Ridge,
+    Streamed,
+    choose_solver,
+    dual,
+    in_memory,
+    search,
+    streamed,
+)
 from repdiag.diagnostics.rows import Rows
 
 
@@ -23,9 +27,8 @@ def large(monkeypatch):
     """Once called, makes a few dozen unknowns count as many."""
 
     def shrink():
-        for module in (linalg, mlp, ridge, solvers, streamed, warnings, wide):
+        for module in (in_memory, mlp, ridge, solvers, streamed, warnings):
             monkeypatch.setattr(module, "LARGE", 24)
-        monkeypatch.setattr(linalg, "_BLOCK", 32)
 
     return shrink
 
@@ -41,7 +44,7 @@ def learner(codes, **options):
 
 CASES = {
     "dual, then primal": (Dual, {"shape": (8, 8), "width": 70}, {}),
-    "primal": (Primal, {"shape": (8, 8), "width": 30}, {}),
+    "primal": (Streamed, {"shape": (8, 8), "width": 30}, {}),
     "leave one out": (Dual, {"shape": (4, 4), "rows": 8, "width": 90, "lookup": 1}, {}),
     "no signal": (Dual, {"shape": (8, 8), "width": 70, "noise": 100}, {}),
     "one column": (Dual, {"shape": (8, 8), "width": 70, "out": 1}, {}),
@@ -94,7 +97,8 @@ def test_an_exactly_linear_code_is_still_resolved(grid, he, large):
     codes = grid((8, 8), width=20, out=80, style=1)
     expected = he(codes).value
     large()
-    assert isinstance(learner(codes), Primal)
+    assert isinstance(learner(codes), Streamed)
+    assert learner(codes).searches()
     assert he(codes).value == pytest.approx(expected, rel=1e-3)
     assert expected < 1e-9
 
@@ -127,14 +131,14 @@ def test_a_wild_test_row_and_a_constant_part_change_nothing(grid, he, large):
     assert np.allclose(after[1:], before[1:], rtol=1e-4)
 
 
-@pytest.mark.parametrize(("rows", "form"), [(1200, InMemory), (6000, Dual)])
+@pytest.mark.parametrize(("rows", "form"), [(1200, Ridge), (6000, Dual)])
 def test_held_out_parts_keep_no_moments_for_each_of_their_cells(rows, form, monkeypatch):
     """Those of three parts of 768 columns would take 7 GB."""
-    monkeypatch.setattr(dual, "Kernel", lambda part: None)
+    monkeypatch.setattr(dual, "Kernel", lambda *_: None)
     groups = read_groups(np.random.default_rng(0).integers(20, size=(rows, 3)), rows, 3)
     codes = np.broadcast_to(np.float32(0), (rows, 768))
     plan = plan_parts(groups, None, 0)
-    assert type(make_learner("linear", Rows([codes] * 3, codes, groups.of_row), plan, 0)) is form
+    assert type(choose_solver(Rows([codes] * 3, codes, groups.of_row), plan, 0)) is form
 
 
 def test_moments_can_be_read_as_they_are_needed(grid, he, large, monkeypatch):
@@ -143,7 +147,7 @@ def test_moments_can_be_read_as_they_are_needed(grid, he, large, monkeypatch):
     large()
     monkeypatch.setattr(solvers, "KERNEL_VALUES", 0)
     monkeypatch.setattr(solvers, "_FEW_BLOCKS", 0)
-    assert learner(codes).streamed.sums == {}
+    assert learner(codes).sums == {}
     assert figures(he(codes, controls=True)) == pytest.approx(expected, abs=1e-4)
 
 

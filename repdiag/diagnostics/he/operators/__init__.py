@@ -1,13 +1,26 @@
-"""The four operators. Each is one class that fits, predicts, and gives the arrays that a file holds."""
+"""The four operators. Each has a learner, and a function that predicts from the arrays of a fit."""
 
-from repdiag.diagnostics.he.operators.additive import Additive
-from repdiag.diagnostics.he.operators.bilinear import Bilinear
-from repdiag.diagnostics.he.operators.linear import Linear
-from repdiag.diagnostics.he.operators.mlp import MLP
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-OPERATORS: dict[str, type[Linear | Bilinear | MLP | Additive]] = {
-    "linear": Linear,
-    "bilinear": Bilinear,
-    "mlp": MLP,
-    "additive": Additive,
+from repdiag.diagnostics.he.cross_validation import FoldPlan
+from repdiag.diagnostics.he.learner import Array, Arrays, Learner
+from repdiag.diagnostics.he.operators import additive, bilinear, mlp
+from repdiag.diagnostics.he.ridge import predict_linear
+from repdiag.diagnostics.he.solvers import choose_solver
+from repdiag.diagnostics.rows import Rows
+
+
+class Kind(NamedTuple):
+    """One kind of operator. `predict` takes the parts side by side, a fit's arrays and the parts' widths."""
+
+    learner: Callable[[Rows, FoldPlan, int], Learner]
+    predict: Callable[[Array, Arrays, Sequence[int]], Array]
+
+
+OPERATORS = {
+    "linear": Kind(choose_solver, lambda x, arrays, _: predict_linear(x, arrays)),
+    "bilinear": Kind(bilinear.Bilinear, bilinear.predict),
+    "mlp": Kind(mlp.MLP, mlp.predict),
+    "additive": Kind(additive.Additive, additive.predict),
 }

@@ -1,94 +1,92 @@
-"""The bilinear operator."""
+"""The bilinear operator: ridge on the parts, and on the products of their leading principal components."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from repdiag.diagnostics.he.operators.fit import Array, library_of
-from repdiag.diagnostics.he.operators.linear import Linear
-from repdiag.diagnostics.he.ridge import standardize
+from repdiag.diagnostics.he.cross_validation import Fold, TrainTest
+from repdiag.diagnostics.he.learner import Array, Arrays, Fit, Learner, library_of
+from repdiag.diagnostics.he.ridge import (
+    Path,
+    System,
+    part_columns,
+    predict_linear,
+    standardize,
+    system_of_rows,
+)
 from repdiag.diagnostics.linalg import eigh, matmul
 
+MOST_PRODUCTS = 256
+FEW_COMPONENTS = 4
 
-@dataclass(frozen=True, eq=False)
-class Products:
-    """Appends to the parts, for each pair of them, the outer product of their principal components.
 
-    Attributes:
-        part_widths: Each part's number of columns.
-        mean: [p] of the training rows.
-        bases: For each part, [width, components]. Without any, nothing is appended.
+def predict(x: Array, arrays: Arrays, widths: Sequence[int]) -> Array:
+    return predict_linear(_with_products(x, arrays, widths), arrays)
+
+
+def _with_products(x: Array, arrays: Arrays, widths: Sequence[int]) -> Array:
+    """The parts and then their products. `arrays` has their mean and each one's basis, or no basis at all."""
+    if "basis_0" not in arrays:
+        return x
+    centred = x - arrays["basis_mean"]
+    scores = [centred[:, own] @ arrays[f"basis_{k}"] for k, own in enumerate(part_columns(widths))]
+    features = [x]
+    for first, second in itertools.combinations(scores, 2):
+        features.append((first[:, :, None] * second[:, None, :]).reshape(len(x), -1))
+    return library_of(x).hstack(features)
+
+
+class Bilinear(Learner):
+    """A setting is a number of principal components and a penalty.
+
+    No components is one of the choices. On a small grid the products can memorise every training
+    combination, and would otherwise make an exactly additive code look as if it did not compose.
     """
 
-    part_widths: Sequence[int]
-    mean: Array
-    bases: list[Array]
-
-    @classmethod
-    def fit(cls, x: np.ndarray, widths: Sequence[int], components: int) -> Self:
-        scaled, mean, scale = standardize(x, widths)
-        if not components:
-            return cls(widths, mean, [])
-        bases = []
-        for columns in _columns_of_parts(widths):
-            part = scaled[:, columns]
-            values, vectors = eigh(matmul(part.T, part))
-            rank = max(1, int(np.count_nonzero(values > 1e-10 * values[-1])))
-            bases.append(vectors[:, -min(components, rank) :] * scale[columns, None])
-        return cls(widths, mean, bases)
-
     @property
-    def widths(self) -> list[int]:
-        """Of the parts and then of the products, each of which ridge scales as if it were a part."""
-        pairs = itertools.combinations(self.bases, 2)
-        return [*self.part_widths, *(first.shape[1] * second.shape[1] for first, second in pairs)]
+    def component_counts(self) -> list[int]:
+        pairs = math.comb(len(self.rows.widths), 2)
+        if not pairs:
+            return [0]
+        affordable = max(1, math.isqrt(MOST_PRODUCTS // pairs))
+        most = min(affordable, max(self.rows.widths))
+        return sorted({0, min(FEW_COMPONENTS, most), most})
 
-    def __call__(self, x: Array) -> Array:
-        if not self.bases:
-            return x
-        centred = x - self.mean
-        columns = _columns_of_parts(self.part_widths)
-        scores = [centred[:, own] @ basis for own, basis in zip(columns, self.bases, strict=True)]
-        features = [x]
-        for first, second in itertools.combinations(scores, 2):
-            features.append((first[:, :, None] * second[:, None, :]).reshape(len(x), -1))
-        return library_of(x).hstack(features)
+    def errors(self, train: np.ndarray, validation: list[np.ndarray]) -> np.ndarray:
+        by_count = []
+        for components in self.component_counts:
+            path = Path(self._system(train, components)[0], self.penalties)
+            by_count.append(np.array([path.errors_of_rows(self.rows, mask) for mask in validation]))
+        of_mean = by_count[0][:, -1:]
+        return np.hstack([*(errors[:, :-1] for errors in by_count), of_mean])
 
+    def fit(self, split: TrainTest, setting: int, fold: Fold) -> Fit:
+        count, penalty = divmod(setting, len(self.penalties))
+        system, bases = self._system(split.train, self.component_counts[count])
+        linear = system.fit(self.penalties[penalty], len(self.rows.index(split.scored)))
+        return linear._replace(arrays=lambda: linear.arrays() | bases)
 
-@dataclass(frozen=True, eq=False)
-class Bilinear:
-    """Ridge regression on the parts and their products."""
+    def _system(self, train: np.ndarray, components: int) -> tuple[System, Arrays]:
+        """The equations, in which each pair's products are scaled as if they were a part, and their bases."""
+        rows, fitted = self.rows, self.rows.index(train)
+        bases, sizes = _bases(rows.x(fitted), rows.widths, components)
+        widths = rows.widths + [first * second for first, second in itertools.combinations(sizes, 2)]
 
-    products: Products
-    linear: Linear
+        def read(index: np.ndarray) -> np.ndarray:
+            return _with_products(rows.x(index), bases, rows.widths)
 
-    @classmethod
-    def fit(
-        cls, x: np.ndarray, y: np.ndarray, widths: Sequence[int], components: int, penalty: float
-    ) -> Self:
-        products = Products.fit(x, widths, components)
-        return cls(products, Linear.fit(products(x), y, products.widths, penalty))
-
-    @property
-    def y_mean(self) -> Array:
-        return self.linear.y_mean
-
-    def predict(self, x: Array) -> Array:
-        return self.linear.predict(self.products(x))
-
-    def arrays(self) -> dict[str, Array]:
-        bases = {f"basis_{k}": basis for k, basis in enumerate(self.products.bases)}
-        return self.linear.arrays() | bases | {"basis_mean": self.products.mean}
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array], widths: Sequence[int]) -> Self:
-        bases = [arrays[f"basis_{k}"] for k in range(len(widths))] if "basis_0" in arrays else []
-        return cls(Products(widths, arrays["basis_mean"], bases), Linear.from_arrays(arrays, widths))
+        return system_of_rows(read, fitted, rows.whole[fitted], widths), bases
 
 
-def _columns_of_parts(widths: Sequence[int]) -> list[slice]:
-    edges = itertools.accumulate(widths, initial=0)
-    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+def _bases(x: np.ndarray, widths: Sequence[int], components: int) -> tuple[Arrays, list[int]]:
+    """The parts' mean and each one's leading principal directions, and how many each has."""
+    scaled, mean, scale = standardize(x, widths)
+    bases, sizes = {"basis_mean": mean}, []
+    for k, own in enumerate(part_columns(widths) if components else []):
+        values, vectors = eigh(matmul(scaled[:, own].T, scaled[:, own]))
+        rank = max(1, int(np.count_nonzero(values > 1e-10 * values[-1])))
+        sizes.append(min(components, rank))
+        bases[f"basis_{k}"] = vectors[:, -sizes[-1] :] * scale[own, None]
+    return bases, sizes

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from repdiag.diagnostics.he.operators.fit import Array, library_of
-from repdiag.diagnostics.he.ridge import Pair
+from repdiag.diagnostics.he.learner import Array, library_of
 
 HIDDEN = 64
 BATCH = 64
@@ -12,6 +11,8 @@ MOST_STEPS = 2000
 CHECK_EVERY = 25
 PATIENCE = 6  # checks
 _PROGRESS = 0.995  # a loss counts as lower if it is under this share of the lowest
+
+Pair = tuple[np.ndarray, np.ndarray]  # x and y of some rows
 
 
 def sigmoid(x: Array) -> Array:

@@ -4,56 +4,50 @@ from collections.abc import Callable
 
 import numpy as np
 
-from repdiag.diagnostics.he import ridge
 from repdiag.diagnostics.he.cross_validation import FoldPlan
-from repdiag.diagnostics.he.learner import Learner
-from repdiag.diagnostics.he.solvers.wide import System, Wide
+from repdiag.diagnostics.he.ridge import System, part_scale
+from repdiag.diagnostics.he.solvers.in_memory import Ridge
 from repdiag.diagnostics.linalg import matmul
-from repdiag.diagnostics.rows import Rows, side_by_side
+from repdiag.diagnostics.rows import Rows, middle, side_by_side
 
 _ROWS_IN_CACHE = 32
-_ROWS_FOR_CENTRE = 64
 
 
 class Kernel:
-    """The products of one part's rows with each other, about a centre that no wild row can move."""
+    """The products of one part's rows with each other, about the middle of those at `fitting`."""
 
-    def __init__(self, part: np.ndarray) -> None:
+    def __init__(self, part: np.ndarray, fitting: np.ndarray) -> None:
+        self.centre = middle([part], fitting)
         self.x = side_by_side([part], slice(None))
-        self.centre = np.median(self.x[:: 1 + len(self.x) // _ROWS_FOR_CENTRE], axis=0)
         self.x -= self.centre
         self.products = matmul(self.x, self.x.T)
 
     def mean_and_scale(self, index: np.ndarray) -> tuple[np.ndarray, float]:
         """Over the rows at `index`: their mean, and what makes their mean squared norm about it 1."""
         offset = np.bincount(index, minlength=len(self.x)) @ self.x / len(index)
-        mean_square = self.products.diagonal()[index].mean()
-        spread = mean_square - offset @ offset
-        mean = offset + self.centre
-        is_constant = spread <= max(1e-12 * mean_square, ridge.ROUNDING * mean @ mean)
-        return mean, 0.0 if is_constant else spread**-0.5
+        mean, mean_square = offset + self.centre, self.products.diagonal()[index].mean()
+        return mean, part_scale(mean_square - offset @ offset, mean, mean_square)
 
 
-class Dual(Wide):
+class Dual(Ridge):
     """Sets up each system from one kernel for each part, since each training set scales the parts anew.
 
     Args:
         kernels: The parts', or None to compute them.
-        choose_solver: Is asked again when a part is dropped, as fewer columns may suit another solver.
+        choose: Chooses the solver again when a part is dropped, as fewer columns may suit another.
     """
 
     def __init__(
         self,
         rows: Rows,
-        penalties: np.ndarray,
-        seed: int,
         plan: FoldPlan,
+        seed: int,
         kernels: list[Kernel] | None,
-        choose_solver: Callable[[Rows, np.ndarray, int, FoldPlan, list[Kernel]], Learner],
+        choose: Callable[..., Ridge],
     ) -> None:
-        super().__init__(rows, penalties, seed, plan)
-        self.kernels = kernels or [Kernel(part) for part in rows.parts]
-        self._choose_solver = choose_solver
+        super().__init__(rows, plan, seed)
+        self.kernels = kernels or [Kernel(part, rows.index(plan.fitting)) for part in rows.parts]
+        self._choose = choose
 
     def system(self, train: np.ndarray) -> System:
         fitted = self.rows.index(train)
@@ -87,6 +81,6 @@ class Dual(Wide):
 
         return System(gram, y, np.concatenate(means), y_mean, design, weights, as_target=np.asarray)
 
-    def without(self, part: int) -> Learner:
+    def without(self, part: int) -> Ridge:
         kernels = self.kernels[:part] + self.kernels[part + 1 :]
-        return self._choose_solver(self.rows.without(part), self.penalties, self.seed, self.plan, kernels)
+        return self._choose(self.rows.without(part), self.plan, self.seed, kernels)

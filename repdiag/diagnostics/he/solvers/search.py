@@ -6,14 +6,15 @@ spread says which penalties might still be the best. Only those are tried on the
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from repdiag.diagnostics.he.cross_validation import FoldPlan, TrainTest, by_training_set
-from repdiag.diagnostics.he.learner import Tuning
-from repdiag.diagnostics.rows import Rows
+from repdiag.diagnostics.he.cross_validation import TrainTest, by_training_set
+from repdiag.diagnostics.he.learner import Learner, Tuning
+from repdiag.diagnostics.he.ridge import System
+from repdiag.diagnostics.rows import batches
 from repdiag.diagnostics.threads import each
 
 PROJECTIONS = 32
@@ -21,28 +22,14 @@ _CLEAR = 3  # standard errors
 _AS_THE_MEAN = 2e-3  # penalties whose errors are this near the mean's all fit nothing
 _MEAN = -1  # the setting that stands for the training mean
 
-
-class Searchable(Protocol):
-    """What the search needs of a solver."""
-
-    rows: Rows
-    penalties: np.ndarray
-    seed: int
-
-    def projected(self, directions: np.ndarray) -> "Searchable":
-        """The same solver for the whole times `directions`."""
-
-    def column_errors(
-        self, train: np.ndarray, validation: list[np.ndarray], settings: Sequence[int]
-    ) -> np.ndarray:
-        """[validation sets, settings + 1, columns] squared errors. The last setting is the training mean."""
+Systems = Callable[[np.ndarray], System]  # from a training set to its equations
 
 
 class Trials:
-    """A solver's squared errors in each column, for the splits and settings that have been tried."""
+    """The squared errors in each column of the whole, or along `directions`, of the fits tried so far."""
 
-    def __init__(self, solver: Searchable) -> None:
-        self.solver = solver
+    def __init__(self, learner: Learner, system_of: Systems, directions: np.ndarray | None = None) -> None:
+        self.learner, self.system_of, self.directions = learner, system_of, directions
         self.errors: dict[tuple[tuple[bytes, bytes], int], np.ndarray] = {}
 
     def run(self, wanted: Iterable[tuple[TrainTest, int]]) -> None:
@@ -55,19 +42,14 @@ class Trials:
                 settings_by_train[split.train.tobytes()].add(setting)
 
         def score(sharing: list[TrainTest]) -> None:
-            train = sharing[0].train
-            settings = sorted(settings_by_train[train.tobytes()])
-            tables = self.solver.column_errors(train, [split.scored for split in sharing], settings)
-            for split, table in zip(sharing, tables, strict=True):
-                for setting, errors in zip([*settings, _MEAN], table, strict=True):
-                    self.errors[split.key, setting] = errors
+            self._score(sharing, settings_by_train[sharing[0].train.tobytes()])
 
-        each(score, by_training_set(missing), self.solver.rows.columns)
+        each(score, by_training_set(missing), self.learner.rows.columns)
 
-    def run_inner(self, plan: FoldPlan, settings_by_fold: list[list[int]]) -> None:
+    def run_inner(self, settings_by_fold: list[list[int]]) -> None:
         """Try each fold's settings on its inner splits."""
         wanted = []
-        for fold, settings in zip(plan.folds, settings_by_fold, strict=True):
+        for fold, settings in zip(self.learner.plan.folds, settings_by_fold, strict=True):
             wanted += [(split, setting) for split in fold.inner for setting in settings]
         self.run(wanted)
 
@@ -75,33 +57,54 @@ class Trials:
         """[settings, columns], summed over the splits."""
         return np.sum([[self.errors[split.key, setting] for setting in settings] for split in splits], axis=0)
 
+    def _score(self, sharing: list[TrainTest], settings: set[int]) -> None:
+        """Try the settings on splits that share a training set."""
+        rows, system = self.learner.rows, self.system_of(sharing[0].train)
+        system = replace(system, target=self._projected(system.target))
+        sets = [rows.index(split.scored) for split in sharing]
+        count = sum(map(len, sets))
+        predictors = {
+            setting: system.predictor(self.learner.penalties[setting], count) for setting in settings
+        }
+        predictors[_MEAN] = lambda _: np.zeros(1)
+        for split, index in zip(sharing, sets, strict=True):
+            errors = np.zeros((len(predictors), system.target.shape[1]))
+            for piece in batches(index, len(system.gram)):
+                design, y = system.design(piece), self._projected(rows.whole[piece] - system.y_mean)
+                for total, predict in zip(errors, predictors.values(), strict=True):
+                    residuals = predict(design) - y
+                    total += np.einsum("ij,ij->j", residuals, residuals)
+            for setting, total in zip(predictors, errors, strict=True):
+                self.errors[split.key, setting] = total
 
-def search(solver: Searchable, plan: FoldPlan, refits: bool) -> Tuning:
-    """What `Learner.tune` gives, for a fraction of the work."""
-    exact = rough = Trials(solver)
-    columns = solver.rows.whole.shape[1]
+    def _projected(self, values: np.ndarray) -> np.ndarray:
+        return values if self.directions is None else values @ self.directions
+
+
+def search(learner: Learner, system_of: Systems, refits: bool) -> Tuning:
+    """What `Learner.tune` gives, from a Cholesky factor for each penalty that is tried."""
+    folds, columns = learner.plan.folds, learner.rows.whole.shape[1]
+    exact = rough = Trials(learner, system_of)
     if columns > 2 * PROJECTIONS:
-        signs = np.random.default_rng(solver.seed).choice([-1.0, 1.0], (columns, PROJECTIONS))
-        rough = Trials(solver.projected(signs))
+        signs = np.random.default_rng(learner.seed).choice([-1.0, 1.0], (columns, PROJECTIONS))
+        rough = Trials(learner, system_of, signs)
 
-    count = len(solver.penalties)
+    count = len(learner.penalties)
     coarse = list(range(1, count - 1, 2))
-    rough.run_inner(plan, [coarse] * len(plan.folds))
-    candidates = [_refined(coarse, rough.totals(fold.inner, coarse), count) for fold in plan.folds]
-    rough.run_inner(plan, candidates)
+    rough.run_inner([coarse] * len(folds))
+    candidates = [_refined(coarse, rough.totals(fold.inner, coarse), count) for fold in folds]
+    rough.run_inner(candidates)
     if rough is not exact:
-        candidates = [
-            _contenders(settings, rough.totals(fold.inner, [*settings, _MEAN]))
-            for fold, settings in zip(plan.folds, candidates, strict=True)
-        ]
-        exact.run_inner(plan, [settings if len(settings) > 1 else [] for settings in candidates])
+        for fold, settings in zip(folds, candidates, strict=True):
+            settings[:] = _contenders(settings, rough.totals(fold.inner, [*settings, _MEAN]))
+        exact.run_inner([settings if len(settings) > 1 else [] for settings in candidates])
 
     chosen = []
-    for fold, settings in zip(plan.folds, candidates, strict=True):
+    for fold, settings in zip(folds, candidates, strict=True):
         best = exact.totals(fold.inner, settings).sum(axis=1).argmin() if len(settings) > 1 else 0
         chosen.append(settings[best])
     if refits:
-        exact.run((split, chosen[fold]) for deletion in plan.deletions for fold, split in deletion.refits)
+        exact.run((split, chosen[fold]) for fold, split in learner.plan.refits)
     return Tuning(chosen, lambda split, setting: exact.totals([split], [setting, _MEAN]).sum(axis=1))
 
 
