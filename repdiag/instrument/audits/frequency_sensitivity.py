@@ -279,7 +279,8 @@ class _Response:
 
     def judged(self, tested: np.ndarray, texture: np.ndarray) -> tuple[np.ndarray, str]:
         """The [images, bands] changes, which are NaN if they measure nothing, and any doubt about them."""
-        full, checks = np.split(np.concatenate(self.changes), [-2], axis=1)
+        changes = np.concatenate(self.changes)
+        full, half, bend = changes[:, :-2], changes[:, -2], changes[:, -1]
         rounding = self.resolution**2 * (self.variance + float(self.mean.square().sum()))
         if not (math.isfinite(self.variance) and np.isfinite(full).all()):
             reason = "the code has NaN or infinite values, so there is no figure."
@@ -290,7 +291,7 @@ class _Response:
                 "no band moves the code by more than its rounding, so there is no figure. "
                 "Raise noise, use a model in float32, or leave out pool."
             )
-        elif _is_linear(full[np.arange(len(full)), tested], *checks.T, texture[tested]):
+        elif _is_linear(full[np.arange(len(full)), tested], half, bend, texture[tested]):
             return full, ""
         elif self.resolution > _HALF_PRECISION:
             reason = "half precision rounds the response, so there is no figure. Use float32, or raise noise."

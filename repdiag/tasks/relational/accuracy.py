@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from repdiag.runs.evaluation import Combination, Evaluation, Gallery, Heatmap, Table, finding
+from repdiag.runs.evaluation import Combination, Evaluation, Exhibit, Gallery, Heatmap, Table, finding
 from repdiag.runs.training.devices import seeded
 from repdiag.tasks.exhibits import heldout_map
 from repdiag.tasks.relational.data import Images
@@ -37,7 +37,7 @@ def evaluate(trial: Trial, real: Images, seed: int) -> Evaluation:
     outcomes["gap_exact"] = outcomes["seen_exact"] - outcomes["heldout_exact"]
 
     combinations = [Combination(ids=pair, status=split.status(pair), exact=exact[pair]) for pair in exact]
-    exhibits = [_gallery(trial, read["auditor"], real), _map(split, exact, outside)]
+    exhibits: list[Exhibit] = [_gallery(trial, read["auditor"], real), _map(split, exact, outside)]
     counts = {
         "all": len(exact),
         "seen": len(split.seen),

@@ -101,8 +101,8 @@ def _by_clauses(split: CommandSplit, decoder: Decoder, commands: list[Words]) ->
     known = [example for example in map(split.example, commands) if example.actions]
     combinations = []
     for answer in decoder.answers(known):
-        statuses: list[Status] = [split.status[pair] for pair in pairs_of(answer.command)]
-        status = max(statuses, key=["seen", "unused", "heldout"].index, default="seen")
+        statuses: list[Status] = ["seen", *(split.status[pair] for pair in pairs_of(answer.command))]
+        status = max(statuses, key=["seen", "unused", "heldout"].index)
         ids = tuple(" ".join(clause) for clause in clauses_of(answer.command))
         combinations.append(Combination(ids=ids, status=status, exact=answer.exact))
     return combinations
