@@ -151,6 +151,8 @@ def _problem(example: Example) -> str | None:
         return f"the command is empty. {_FORMAT}"
     if not example.actions:
         return f"there are no actions. {_FORMAT}"
+    if "\0" in "".join(example.command + example.actions):
+        return "it has a NUL character, which would make a new word. Remove it."
     length = len(example.command) + len(example.actions)
     return f"it has {length} words and actions; the limit is {MOST_TOKENS}." if length > MOST_TOKENS else None
 

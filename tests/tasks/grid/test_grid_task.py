@@ -142,7 +142,7 @@ def test_a_run_learns_and_is_analyzed(tiny, tmp_path):
     assert estimate == pytest.approx(outcomes["heldout_exact"], abs=0.1)
     assert outcomes["adapted_exact"] > outcomes["heldout_exact"]
     assert not {"forecast", "repaired_exact", "nearest_exact"} & {*outcomes, *run.summary["diagnostics"]}
-    assert f"estimated without labels {estimate:.1%}" in " ".join(printed.split())
+    assert f"estimates held-out accuracy at {estimate:.1%}" in " ".join(printed.split())
     assert len(printed.splitlines()) <= 25
     assert "confidence" not in printed
     assert {"he", "he_transfer", "he_untouched", "probe_shape", "shape_bias", "model_texture_share"} <= set(

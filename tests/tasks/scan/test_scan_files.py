@@ -44,10 +44,11 @@ def test_files_as_people_save_them(tmp_path, content):
         (b"IN: look OUT: I_LOOK IN: run OUT: I_RUN", "'IN:' 2 times"),
         (b"IN: OUT: I_LOOK", "command is empty"),
         (b"IN: look OUT:", "no actions"),
+        (b"IN: look OUT: I_LOOK\0", "NUL"),
         (b"IN: walk OUT: I_RUN", "other actions on line 2"),
         (b"IN: look OUT:" + b" I_LOOK" * 1024, "limit is 1024"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_an_error_gives_the_line_number(tmp_path, line, message):
     with pytest.raises(InputError, match=f"train.txt, line 4: .*{message}"):
