@@ -1,25 +1,26 @@
 """Binding: whether a code says which value is in which slot, for sets of values that the fit has not seen."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
-import scipy.linalg
+import pandas as pd
 import scipy.special
 
 from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order
 from repdiag.core.columns import column_names
 from repdiag.core.errors import InputError, require_seed, warn
 from repdiag.core.plots import COLOURS, GREY
+from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.determined import gram, one_hots, value_columns
 from repdiag.diagnostics.groups import Groups, read_groups
+from repdiag.diagnostics.linalg import solver
 from repdiag.diagnostics.orders import Orders, read_orders
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 FEWEST_SETS_FOR_INTERVAL = 3
@@ -61,10 +62,10 @@ class Binding(Result):
     at_chance: bool
     sets: int
     slots: tuple[str, ...]
-    by_set: "pd.DataFrame" = field(repr=False)
+    by_set: pd.DataFrame = field(repr=False)
     warnings: tuple[str, ...]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """`by_set`."""
         return self.by_set.copy()
 
@@ -77,19 +78,6 @@ class Binding(Result):
         ax.locator_params(axis="y", integer=True)
         ax.set(xlabel="share of a set's rows that bind", ylabel="sets of values")
         ax.legend()
-
-
-class Design(NamedTuple):
-    """What can be scored, whatever the codes.
-
-    folds: masks of the groups that are left out together. scored: the mask of those that get a score.
-    """
-
-    groups: Groups
-    names: tuple[str, ...]
-    orders: Orders
-    folds: list[np.ndarray]
-    scored: np.ndarray
 
 
 def binding(
@@ -120,15 +108,38 @@ def binding(
     """
     matrix = as_matrix(codes, "codes")
     require_seed(seed)
-    design = plan(read_groups(groups, len(matrix), None, "codes"), column_names(groups), slots, int(seed))
+    grouping = read_groups(groups, len(matrix), None, "codes")
     require_same_order(codes=codes, groups=groups)
-    return measure(matrix, design)
+    return measure_binding(matrix, grouping, column_names(groups), slots, int(seed))
 
 
-def plan(groups: Groups, names: Sequence[str], slots: Sequence[str | int] | None, seed: int) -> Design:
-    """The folds, or an InputError that says what data binding would need."""
+def measure_binding(
+    codes: np.ndarray, groups: Groups, names: Sequence[str], slots: Sequence[str | int] | None, seed: int
+) -> Binding:
+    """`binding` for checked codes and groups. `names` are the slots', if they have any."""
     names = tuple(names) or tuple(f"slot {k}" for k in range(len(groups.names)))
     orders = read_orders(groups, names, slots)
+    folds, scored = _folds(groups, orders, seed)
+    if sum(groups.sizes) > MOST_VALUES:
+        raise InputError(
+            f"The slots have {sum(groups.sizes):,} values in all, and binding's limit is {MOST_VALUES:,}. "
+            "Keep the rows of the commonest values."
+        )
+    if (codes.min(axis=0) == codes.max(axis=0)).all():
+        raise InputError("codes is the same in every row, so there is nothing to bind. Choose another site.")
+    with working("binding"):
+        shares = _shares_that_bind(codes, groups, orders, folds, scored)
+    by_set, set_values = _by_set(shares, groups, orders, scored)
+    value, chance = float(by_set["binding"].mean()), float(by_set["chance"].mean())
+    ci = _interval(by_set["binding"].to_numpy(), set_values)
+    at_chance = ci is not None and ci[0] <= chance and value < chance + _NEAR_CHANCE * (1 - chance)
+    shared = tuple(names[slot] for slot in orders.shared)
+    notes = [] if ci else [f"Only {len(by_set)} sets of values can be scored, {_NO_INTERVAL}"]
+    return Binding(value, ci, chance, at_chance, len(by_set), shared, by_set, warn(notes))
+
+
+def _folds(groups: Groups, orders: Orders, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """[folds, groups] masks of the groups that are left out together, and the mask of those with a score."""
     reordered = orders.counts(np.ones(len(groups), bool)) > 1
     if not reordered.any():
         raise InputError(
@@ -136,106 +147,66 @@ def plan(groups: Groups, names: Sequence[str], slots: Sequence[str | int] | None
             "combinations, add the same values in another order, with the other slots unchanged: both "
             '"dog chases cat" and "cat chases dog".'
         )
-
     sets = np.unique(orders.value_set[reordered])
     count = len(sets) if len(sets) <= _ONE_AT_A_TIME_UP_TO else _FOLDS
     shuffled = np.random.default_rng(seed).permutation(sets)[:MOST_SETS]
-    folds = [np.isin(orders.value_set, shuffled[start::count]) for start in range(count)]
-    determined = (np.array(folds) & groups.determined([~fold for fold in folds])).any(axis=0)
+    folds = np.array([np.isin(orders.value_set, shuffled[start::count]) for start in range(count)])
+    determined = (folds & groups.determined(list(~folds))).any(axis=0)
     scored = determined & (orders.counts(determined) > 1)
     if not scored.any():
         raise InputError(
             f"None of the {len(sets)} sets of values in two orders can be scored: the other sets "
             "do not determine it. Add combinations, so that each value has several partners."
         )
-    return Design(groups, names, orders, folds, scored)
+    return folds, scored
 
 
-def measure(codes: np.ndarray, design: Design) -> Binding:
-    """`binding` for checked codes."""
-    groups = design.groups
-    if (values := sum(map(len, groups.names))) > MOST_VALUES:
-        raise InputError(
-            f"The slots have {values:,} values in all, and binding's limit is {MOST_VALUES:,}. "
-            "Keep the rows of the commonest values."
-        )
-    if (codes.min(axis=0) == codes.max(axis=0)).all():
-        raise InputError("codes is the same in every row, so there is nothing to bind. Choose another site.")
-    by_set, set_values = _by_set(_shares_that_bind(codes, design), design)
-    scores = by_set["binding"].to_numpy()
-    value, chance = float(scores.mean()), float(by_set["chance"].mean())
-    ci = _interval(scores, set_values)
-    near_chance = value < chance + _NEAR_CHANCE * (1 - chance)
-    return Binding(
-        value=value,
-        ci=ci,
-        chance=chance,
-        at_chance=ci is not None and ci[0] <= chance and near_chance,
-        sets=len(by_set),
-        slots=tuple(design.names[slot] for slot in design.orders.shared),
-        by_set=by_set,
-        warnings=warn([] if ci else [f"Only {len(by_set)} sets of values can be scored, {_NO_INTERVAL}"]),
-    )
-
-
-def _shares_that_bind(codes: np.ndarray, design: Design) -> np.ndarray:
+def _shares_that_bind(
+    codes: np.ndarray, groups: Groups, orders: Orders, folds: np.ndarray, scored: np.ndarray
+) -> np.ndarray:
     """[groups] the share of each scored group's rows that bind. A tie is shared between the tied orders."""
-    groups = design.groups
     means = groups.means(codes)
     origin = codes[0] + means.mean(axis=0)
     means -= means.mean(axis=0)
     tolerance = _TIED * np.square(means).sum(axis=1).mean()
-    rows_of = _equal(groups.of_row)
+    rows_of = _equal(groups.of_row, np.arange(len(codes)))
+    ids, sizes = groups.ids, groups.sizes
+    x = one_hots(ids, sizes)
+    all_gram, all_sums = gram(ids, sizes), x.T @ means
 
     shares = np.full(len(groups), np.nan)
-    for orders, predictions in _left_out_predictions(means, design):
-        centre = predictions.mean(axis=0)
-        offsets = predictions - centre
-        for own, group in enumerate(orders):
-            rows = codes[rows_of[group]] - (origin + centre)
-            distances = np.square(offsets).sum(axis=1) - 2 * rows @ offsets.T  # less the row's squared length
-            nearest = distances <= distances.min(axis=1, keepdims=True) + tolerance
-            shares[group] = np.mean(nearest[:, own] / nearest.sum(axis=1))
+    for fold in counted(folds):
+        left_out = np.flatnonzero(fold)
+        solve = solver(all_gram - gram(ids[left_out], sizes), _PENALTY, np.float64)
+        effects = solve(all_sums - x[left_out].T @ means[left_out])
+        for rivals in _equal(orders.rivals, np.flatnonzero(fold & scored)):
+            predictions = effects[value_columns(ids[rivals], sizes)].sum(axis=1)
+            centre = predictions.mean(axis=0)
+            offsets = predictions - centre
+            for own, group in enumerate(rivals):
+                rows = codes[rows_of[group]] - (origin + centre)
+                distances = np.square(offsets).sum(axis=1) - 2 * rows @ offsets.T  # less the row's own square
+                nearest = distances <= distances.min(axis=1, keepdims=True) + tolerance
+                shares[group] = np.mean(nearest[:, own] / nearest.sum(axis=1))
     return shares
 
 
-def _left_out_predictions(means: np.ndarray, design: Design) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Groups that differ only in order, and their [orders, d] predictions from a fit without their fold."""
-    ids = design.groups.ids
-    sizes = [len(names) for names in design.groups.names]
-    x = one_hots(ids, sizes)
-    all_gram = gram(ids, sizes) + _PENALTY * np.eye(sum(sizes))
-    all_sums = x.T @ means
-    for fold in design.folds:
-        left_out = np.flatnonzero(fold)
-        factor = scipy.linalg.cho_factor(all_gram - gram(ids[left_out], sizes))
-        effects = scipy.linalg.cho_solve(factor, all_sums - x[left_out].T @ means[left_out])
-        scored = np.flatnonzero(fold & design.scored)
-        for members in _equal(design.orders.rivals[scored]):
-            orders = scored[members]
-            yield orders, effects[value_columns(ids[orders], sizes)].sum(axis=1)
+def _equal(labels: np.ndarray, positions: np.ndarray) -> list[np.ndarray]:
+    """The positions, divided by their labels."""
+    order = positions[np.argsort(labels[positions], kind="stable")]
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []
 
 
-def _equal(labels: np.ndarray) -> list[np.ndarray]:
-    """For each distinct label, the positions that have it."""
-    order = np.argsort(labels, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []
-
-
-def _by_set(shares: np.ndarray, design: Design) -> tuple["pd.DataFrame", np.ndarray]:
+def _by_set(
+    shares: np.ndarray, groups: Groups, orders: Orders, scored: np.ndarray
+) -> tuple[pd.DataFrame, np.ndarray]:
     """The table of scored sets, and the numbers [sets, shared slots] of each one's values."""
-    import pandas as pd
-
-    groups, orders = design.groups, design.orders
-    scored = np.flatnonzero(design.scored)
-    labels = groups.labels(design.scored)
-    rows, chances = np.bincount(groups.of_row), 1 / orders.counts(design.scored)[scored]
+    labels, rows, rivals = groups.labels(), np.bincount(groups.of_row), orders.counts(scored)
     table, values = [], []
-    for members in _equal(orders.value_set[scored]):
-        own = scored[members]
-        names = tuple(labels[members[0]][slot] for slot in orders.shared)
+    for own in _equal(orders.value_set, np.flatnonzero(scored)):
+        names = tuple(labels[own[0]][slot] for slot in orders.shared)
         distinct = len(set(map(tuple, orders.values[own].tolist())))
-        table.append((names, distinct, rows[own].sum(), shares[own].mean(), chances[members].mean()))
+        table.append((names, distinct, rows[own].sum(), shares[own].mean(), np.mean(1 / rivals[own])))
         values.append(orders.values[own[0]])
     return pd.DataFrame(table, columns=["values", "orders", "rows", "binding", "chance"]), np.array(values)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order, same_rows
 from repdiag.core.errors import InputError, warn
@@ -12,7 +13,6 @@ from repdiag.core.result import Result
 from repdiag.diagnostics.groups import read_groups
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 _FEWEST = 4  # the unbiased estimator divides by n − 3
@@ -39,10 +39,8 @@ class CKA(Result):
     items: int
     warnings: tuple[str, ...]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row, with the value and the number of items compared."""
-        import pandas as pd
-
         return pd.DataFrame([{"value": self.value, "items": self.items}])
 
     def _draw(self, ax: "Axes") -> None:
@@ -108,5 +106,5 @@ def _hsic(x: np.ndarray, y: np.ndarray) -> float:
     """n(n − 3) times the unbiased HSIC of centred x and y, without an n × n matrix where rows are many."""
     n = len(x)
     cross = np.vdot(x @ x.T, y @ y.T) if n * n < x.shape[1] * y.shape[1] else ((x.T @ y) ** 2).sum()
-    norms_x, norms_y = (x**2).sum(axis=1), (y**2).sum(axis=1)
+    norms_x, norms_y = np.einsum("ij,ij->i", x, x), np.einsum("ij,ij->i", y, y)
     return float(cross - n / (n - 2) * norms_x @ norms_y + norms_x.sum() * norms_y.sum() / (n - 1) / (n - 2))

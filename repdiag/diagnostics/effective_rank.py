@@ -4,17 +4,18 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, as_matrix
 from repdiag.core.errors import InputError
 from repdiag.core.plots import COLOURS
+from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.linalg import eigh, eigvalsh, matmul
 from repdiag.diagnostics.rows import ROUNDING, batches, middle, side_by_side
-from repdiag.diagnostics.threads import SMALL, WIDE, each, threads_for
+from repdiag.diagnostics.threads import threads_for
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 
@@ -43,10 +44,8 @@ class EffectiveRank(Result):
     def __float__(self) -> float:
         return self.value
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row, with the effective rank and the codes' number of columns."""
-        import pandas as pd
-
         return pd.DataFrame({"effective_rank": [self.value], "columns": [self.columns]})
 
     def _draw(self, ax: "Axes") -> None:
@@ -72,7 +71,7 @@ def effective_rank(codes: ArrayLike) -> EffectiveRank:
         4.0
     """
     matrix = as_matrix(codes, "codes")
-    with threads_for(matrix.size):
+    with threads_for(matrix.size), working("effective rank"):
         variances = principal_variances(matrix, np.arange(len(matrix)), "codes")
     return EffectiveRank(entropy_rank(variances), matrix.shape[1], variances / variances.sum())
 
@@ -109,16 +108,18 @@ def whitened(matrix: np.ndarray, index: np.ndarray, directions: int) -> np.ndarr
 
 def _scatter(matrix: np.ndarray, index: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The smaller of the centred rows' two Gram matrices, and their mean."""
-    if len(index) < matrix.shape[1]:
+    columns = matrix.shape[1]
+    if len(index) < columns:
         rows = side_by_side([matrix], index)
         mean = rows.mean(axis=0)
         rows -= mean
         scatter = matmul(rows, rows.T)
     else:
-        centre = middle([matrix], index)
-        stretches = np.array_split(index, 4 if matrix.size > SMALL and len(centre) <= WIDE else 1)
-        sums = each(lambda stretch: _sums(matrix, stretch, centre), stretches, len(centre))
-        scatter, total = (np.sum(terms, axis=0) for terms in zip(*sums, strict=True))
+        centre, total, scatter = middle([matrix], index), np.zeros(columns), np.zeros((columns, columns))
+        for piece in counted(batches(index, columns)):
+            rows = matrix[piece] - centre
+            scatter += matmul(rows.T, rows)
+            total += rows.sum(axis=0)
         scatter -= np.outer(total, total / len(index))
         mean = centre + total / len(index)
     require_spread(scatter.trace() / len(index), mean, matrix, len(index), name)
@@ -134,12 +135,3 @@ def require_spread(variance: float, mean: np.ndarray, matrix: np.ndarray, rows: 
             f"{name} (shape {matrix.shape}) is constant over {rows} rows, so there is no spread to "
             "measure. Check the site and the pooling."
         )
-
-
-def _sums(matrix: np.ndarray, index: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    scatter, total = np.zeros((len(centre),) * 2), np.zeros_like(centre)
-    for piece in batches(index, len(centre)):
-        rows = matrix[piece] - centre
-        scatter += matmul(rows.T, rows)
-        total += rows.sum(axis=0)
-    return scatter, total

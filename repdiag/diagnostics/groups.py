@@ -36,6 +36,11 @@ class Groups:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def sizes(self) -> list[int]:
+        """Each slot's number of ids."""
+        return [len(names) for names in self.names]
+
     def labels(self, mask: np.ndarray | slice = slice(None)) -> list[Any]:
         """The ids, or tuples of part ids, of the groups in `mask`, as plain Python values."""
         columns = [names[ids].tolist() for names, ids in zip(self.names, self.ids[mask].T, strict=True)]
@@ -111,7 +116,7 @@ class Groups:
         """
         if not self.has_parts:
             return np.ones((len(trains), len(self)), bool)
-        sizes = np.array([len(names) for names in self.names])
+        sizes = np.array(self.sizes)
         # With two slots the test is so quick that the call costs more, so sets go together, each on its
         # own copy of the values.
         step = max(1, _CELLS_AT_ONCE // len(self)) if len(sizes) == 2 else 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-import scipy.fft
+import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, as_numbers
 from repdiag.core.errors import InputError, warn
@@ -13,7 +13,6 @@ from repdiag.core.plots import COLOURS, GREY
 from repdiag.core.result import Result
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 NYQUIST = 0.5
@@ -51,10 +50,8 @@ class Spectrum(Result):
     size: tuple[int, int]
     warnings: tuple[str, ...]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """A row for each frequency, with its mean power."""
-        import pandas as pd
-
         return pd.DataFrame({"frequency": self.frequency, "power": self.power})
 
     def _draw(self, ax: "Axes") -> None:
@@ -153,7 +150,7 @@ def above(cutoff: float, size: tuple[int, int], name: str) -> np.ndarray:
 def _like_tokens(plane: np.ndarray) -> bool:
     """Whether the last axis has no order, in an array that is unlike a picture of noise."""
     # The autocorrelation along each axis, by the Wiener–Khinchin theorem
-    down, across = (scipy.fft.fft(plane.sum(axis=axis)).real / plane.sum() for axis in (1, 0))
+    down, across = (np.fft.fft(plane.sum(axis=axis)).real / plane.sum() for axis in (1, 0))
     ratio = max(plane.shape) / min(plane.shape)
     return bool(np.abs(across[1:3]).max() < 0.2 and (ratio > 2 or (ratio > 1 and down[1] > 0.2)))
 
@@ -171,7 +168,7 @@ def _power(images: np.ndarray, name: str) -> tuple[np.ndarray, list[str]]:
         block = block.reshape(len(block), -1, *total.shape)
         blank += int((np.ptp(block, axis=(2, 3)) == 0).all(axis=1).sum())
         block -= block.mean(axis=(2, 3), keepdims=True)
-        total += (np.abs(scipy.fft.fft2(block)) ** 2).sum(axis=(0, 1))
+        total += (np.abs(np.fft.fft2(block)) ** 2).sum(axis=(0, 1))
     if blank == len(images):
         raise InputError(f"{name} (shape {images.shape}) are all blank, so they have no spectrum.")
     notes = [f"{blank} of {len(images)} in {name} are blank; the spectrum describes only the others."]

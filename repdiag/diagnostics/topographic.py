@@ -1,15 +1,16 @@
-"""Topographic similarity: do inputs with close meanings get close codes?"""
+"""Topographic similarity: do inputs with similar parts get close codes?"""
 
 from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from rapidfuzz.distance import Hamming, Levenshtein
 from rapidfuzz.process import cdist
 from scipy.spatial.distance import pdist, squareform
 
-from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order, same_rows
+from repdiag.core.arrays import ArrayLike, as_matrix, as_parts, require_same_order, same_rows
 from repdiag.core.columns import as_ids, as_table
 from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.core.plots import bars
@@ -17,7 +18,6 @@ from repdiag.core.result import Result
 from repdiag.diagnostics.groups import Groups, read_groups
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 _SYMBOLIC: dict[str, Any] = {"hamming": Hamming.distance, "edit": Levenshtein.distance}
@@ -31,11 +31,11 @@ _CLOSE = 1e-4
 
 @dataclass(frozen=True, repr=False, eq=False)
 class TopographicSimilarity(Result):
-    """Whether inputs with close meanings have close codes.
+    """Whether inputs with similar parts have close codes.
 
     Attributes:
-        value: Spearman's ρ between distances in meaning and distances between codes, over pairs of items.
-        ceiling: The most that codes without tied distances can reach, given the ties among the meanings.
+        value: Spearman's ρ between the distances of the parts and those of the codes, over pairs of items.
+        ceiling: The most that codes without tied distances can reach, given the ties among the parts.
             Symbols can tie, so theirs is 1.
         items: The number of rows, or of groups, that were compared.
         metric: The distance between codes.
@@ -55,10 +55,8 @@ class TopographicSimilarity(Result):
     metric: str
     warnings: tuple[str, ...]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row, with the value, its ceiling, the number of items and the metric."""
-        import pandas as pd
-
         return pd.DataFrame([{name: getattr(self, name) for name in ("value", "ceiling", "items", "metric")}])
 
     def _draw(self, ax: "Axes") -> None:
@@ -66,17 +64,17 @@ class TopographicSimilarity(Result):
 
 
 def topographic_similarity(
-    meanings: ArrayLike,
+    parts: ArrayLike,
     codes: ArrayLike,
     groups: ArrayLike | None = None,
     *,
     metric: str = "euclidean",
     seed: int = 0,
 ) -> TopographicSimilarity:
-    """The rank correlation between distances in meaning and distances between codes.
+    """The rank correlation between the distances of inputs' parts and those of their codes.
 
     Args:
-        meanings: [n, k] part ids, whose distance is the number of parts that differ. Or a list of [n, d_k]
+        parts: [n, k] part ids, whose distance is the number of parts that differ. Or a list of [n, d_k]
             part codes, whose distance is the sum of the parts' own, each scaled to a mean of 1.
         codes: [n, d] wholes. For "hamming" and "edit", n messages of any lengths: rows of symbols, or texts.
         groups: [n] or [n, k] ids of rows that count once, by their mean or their commonest message. Part ids
@@ -96,7 +94,7 @@ def topographic_similarity(
     """
     require_choice("metric", metric, METRICS)
     require_seed(seed)
-    require_same_order(meanings=meanings, codes=codes, groups=groups)
+    require_same_order(parts=parts, codes=codes, groups=groups)
     notes = []
     whole = _messages(codes) if metric in _SYMBOLIC else as_matrix(codes, "codes")
     if whole.dtype.kind in "iu" and len(np.unique(whole)) > 2:
@@ -104,46 +102,40 @@ def topographic_similarity(
             "codes holds integers, which were taken as magnitudes. If they are symbols, call "
             "topographic_similarity with metric='hamming' or 'edit'. If not, pass them as floats."
         )
-    has_part_codes = isinstance(meanings, list | tuple) and len(meanings) > 0 and _is_matrix(meanings[0])
-    if has_part_codes:
-        parts = {f"meanings[{k}]": as_matrix(part, f"meanings[{k}]") for k, part in enumerate(meanings)}
-    else:
-        parts = {"meanings": _part_indices(meanings)}
-    rows = same_rows(parts | {"codes": whole})
+    has_part_codes = isinstance(parts, list | tuple) and len(parts) > 0 and _is_matrix(parts[0])
+    matrices = as_parts(parts, "parts") if has_part_codes else [_part_indices(parts)]
+    rows = same_rows({"parts": matrices[0], "codes": whole})
 
     if groups is None:
-        groups = "rows" if has_part_codes else parts["meanings"]
-    grouping = read_groups(groups, rows, None, "codes").joining_copies([*parts.values()])
-    item_of_row, count = grouping.of_row, len(grouping)
+        groups = "rows" if has_part_codes else matrices[0]
+    grouping = read_groups(groups, rows, None, "codes").joining_copies(matrices)
+    count = len(grouping)
     if count < _FEWEST:
-        raise InputError(
-            f"meanings has {count} distinct items in {rows} rows; at least {_FEWEST} are needed."
-        )
+        raise InputError(f"parts has {count} distinct items in {rows} rows; at least {_FEWEST} are needed.")
     if count < _NOISY_BELOW:
         notes.append(f"With only {count} items, topographic similarity is noisy.")
     chosen = np.random.default_rng(seed).permutation(count)[:MOST_ITEMS]
 
     def distances(array: np.ndarray, name: str) -> np.ndarray:
-        return _distances((grouping.means(array) + array[0])[chosen], name, metric)
+        return _distances(grouping.means(array)[chosen] + array[0], name, metric)
 
     if has_part_codes:
-        meaning_distances = sum(distances(part, name) for name, part in parts.items())
+        part_distances = sum(distances(part, f"parts[{k}]") for k, part in enumerate(matrices))
     else:
-        _, first_rows = np.unique(item_of_row, return_index=True)
-        ids = parts["meanings"][first_rows]
-        if (ids[item_of_row] != parts["meanings"]).any():
+        ids = matrices[0][np.unique(grouping.of_row, return_index=True)[1]]
+        if (ids[grouping.of_row] != matrices[0]).any():
             raise InputError(f"groups ({count} ids) joins rows with different part ids. Leave groups out.")
-        meaning_distances = pdist(ids[chosen], "hamming")
-    ranks = _ranks(np.asarray(meaning_distances), "meanings", len(chosen))
+        part_distances = np.rint(pdist(ids[chosen], "hamming") * ids.shape[1]).astype(int)
+    ranks = _ranks(np.asarray(part_distances), "parts", len(chosen))
     if metric in _SYMBOLIC:
         messages, varied = _commonest(whole, grouping)
         items, ceiling = messages[chosen].tolist(), 1.0
-        code_distances = squareform(cdist(items, items, scorer=_SYMBOLIC[metric]))
+        code_distances = squareform(cdist(items, items, scorer=_SYMBOLIC[metric])).astype(int)
         if varied:
             notes.append(f"{varied} of {count} items have several messages. Each counts by its commonest.")
     else:
         code_distances = distances(whole, "codes")
-        ceiling = ranks.std() / np.arange(len(ranks)).std()
+        ceiling = ranks.std() / np.sqrt((len(ranks) ** 2 - 1) / 12)  # the spread of ranks without ties
     value = np.corrcoef(ranks, _ranks(code_distances, "codes", len(chosen)))[0, 1]
     return TopographicSimilarity(float(value), float(ceiling), len(chosen), metric, warn(notes))
 
@@ -152,14 +144,14 @@ def _is_matrix(value: ArrayLike) -> bool:
     return getattr(value, "ndim", 0) >= 2 or (isinstance(value, list) and np.ndim(value[:1]) >= 2)
 
 
-def _part_indices(meanings: ArrayLike) -> np.ndarray:
-    ids = as_ids(as_table(meanings, "meanings"), "meanings")
+def _part_indices(parts: ArrayLike) -> np.ndarray:
+    ids = as_ids(as_table(parts, "parts"), "parts")
     if ids.ndim != 2 or ids.shape[1] < 2 or (ids.dtype.kind == "f" and (ids % 1 != 0).any()):
         raise InputError(
-            f"meanings (shape {ids.shape}, type {ids.dtype}) must be [n, k] ids of two or more parts. "
+            f"parts (shape {ids.shape}, type {ids.dtype}) must be [n, k] ids of two or more parts. "
             "Pass part codes as a list of [n, d] arrays."
         )
-    grouping = read_groups(meanings, len(ids), None, "meanings")
+    grouping = read_groups(parts, len(ids), None, "parts")
     return grouping.ids[grouping.of_row]
 
 
@@ -208,17 +200,18 @@ def _euclidean(items: np.ndarray) -> np.ndarray:
         return pdist(items)
     centred = items - items.mean(axis=0)
     products = centred @ centred.T
-    lengths = products.diagonal()[:, None] + products.diagonal()
-    squares = squareform(lengths - 2 * products, checks=False)
+    lengths = squareform(np.add.outer(products.diagonal(), products.diagonal()), checks=False)
+    squares = lengths - 2 * squareform(products, checks=False)
     # Between items that are very close, the subtraction leaves too few digits to keep ties.
-    if (squares < _CLOSE * squareform(lengths, checks=False)).any():
-        return pdist(items)
-    return np.sqrt(squares)
+    return pdist(items) if (squares < _CLOSE * lengths).any() else np.sqrt(squares)
 
 
 def _ranks(distances: np.ndarray, name: str, items: int) -> np.ndarray:
     """Each distance's rank, the mean one where they tie. Rounding error must not break a tie."""
-    _, value, counts = np.unique(distances.round(9), return_inverse=True, return_counts=True)
-    if len(counts) == 1:
+    value = (
+        distances if distances.dtype.kind == "i" else np.unique(distances.round(9), return_inverse=True)[1]
+    )
+    counts = np.bincount(value)
+    if counts.max() == len(value):
         raise InputError(f"All {items} items of {name} are equally far apart, so there is nothing to rank.")
     return (np.cumsum(counts) - (counts - 1) / 2)[value]

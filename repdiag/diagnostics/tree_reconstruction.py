@@ -5,14 +5,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, sparse
+from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
 from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order
 from repdiag.core.errors import InputError, require_choice, warn
 from repdiag.core.plots import COLOURS
+from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.effective_rank import require_spread
+from repdiag.diagnostics.factors.determined import one_hots
 from repdiag.diagnostics.groups import Groups, read_groups
 from repdiag.diagnostics.threads import threads_for
 
@@ -88,33 +90,22 @@ def tree_reconstruction_error(
         0.0
     """
     require_choice("distance", distance, DISTANCES)
-    y = as_matrix(whole, "whole").astype(np.float64)
+    y = as_matrix(whole, "whole")
     grouping = read_groups(groups, len(y), parts=None)
     if not grouping.has_parts:
         raise InputError(f"groups must have shape ({len(y)}, k), with the ids of k ≥ 2 parts in each row.")
-    counts, design, members = np.bincount(grouping.of_row), _design(grouping), grouping.members
-    with threads_for(y.size):
-        mean, variance = y.mean(axis=0), y.var(axis=0).sum()
+    counts, design = np.bincount(grouping.of_row), one_hots(grouping.ids, grouping.sizes)
+    with threads_for(y.size), working("tree reconstruction"):
+        mean = y.mean(axis=0, dtype=np.float64)
+        centred = y - mean
+        variance = np.vdot(centred, centred) / len(y)
         require_spread(variance, mean, y, len(y), "whole")
         if distance == "squared":
-            y -= mean
-            sums = design @ _least_squares(design, counts, members @ y)
-            y -= sums[grouping.of_row]
-            errors, baseline = np.einsum("ij,ij->i", y, y) / variance, 1.0
+            centred -= (design @ _least_squares(design, counts, grouping.members @ centred))[grouping.of_row]
+            errors, baseline = np.einsum("ij,ij->i", centred, centred) / variance, 1.0
         else:
-            lengths = np.linalg.norm(y, axis=1, keepdims=True)
-            zeros = int((lengths == 0).sum())
-            if zeros:
-                raise InputError(
-                    f"whole (shape {y.shape}) has {zeros} rows of zeros, which have no direction. "
-                    'Use distance="squared".'
-                )
-            start = _least_squares(design, counts, members @ y / lengths.mean())
-            y /= lengths
-            sums = design @ _align(design, members @ y / len(y), start)
-            sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
-            errors = np.maximum(0, 1 - np.einsum("ij,ij->i", y, sums[grouping.of_row]))
-            baseline = float(1 - np.linalg.norm(y.mean(axis=0)))
+            del centred
+            errors, baseline = _cosine_errors(y.astype(np.float64), grouping, design)
     require_same_order(whole=whole, groups=groups)
     notes = []
     free = design.shape[1] - len(grouping.names) + 1
@@ -128,18 +119,28 @@ def tree_reconstruction_error(
             f"{free} free vectors are fitted to {len(grouping)} combinations, so even a lookup table gets a "
             "low tree reconstruction error. Add combinations that share parts."
         )
-    labels = pd.Series(grouping.labels(np.ones(len(grouping), bool)), dtype=object)
-    table = pd.DataFrame({"group": labels, "rows": counts, "error": members @ errors / counts})
+    labels = pd.Series(grouping.labels(), dtype=object)
+    table = pd.DataFrame({"group": labels, "rows": counts, "error": grouping.members @ errors / counts})
     return TreeReconstructionError(float(errors.mean()), baseline, distance, table, warn(notes))
 
 
-def _design(groups: Groups) -> sparse.csr_matrix:
-    """[groups, primitives]: which primitives each combination sums."""
-    ones, rows = np.ones(len(groups)), np.arange(len(groups))
-    return sparse.hstack([sparse.csr_matrix((ones, (rows, ids))) for ids in groups.ids.T], format="csr")
+def _cosine_errors(y: np.ndarray, groups: Groups, design: sparse.csr_array) -> tuple[np.ndarray, float]:
+    """Each row's 1 − cosine with its sum, and the mean of that with one constant vector. y is overwritten."""
+    lengths = np.linalg.norm(y, axis=1, keepdims=True)
+    if not lengths.all():
+        raise InputError(
+            f"whole (shape {y.shape}) has {(lengths == 0).sum()} rows of zeros, which have no direction. "
+            'Use distance="squared".'
+        )
+    start = _least_squares(design, np.bincount(groups.of_row), groups.members @ y / lengths.mean())
+    y /= lengths
+    sums = design @ _align(design, groups.members @ y / len(y), start)
+    sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
+    errors = np.maximum(0, 1 - np.einsum("ij,ij->i", y, sums[groups.of_row]))
+    return errors, float(1 - np.linalg.norm(y.mean(axis=0)))
 
 
-def _least_squares(design: sparse.csr_matrix, counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+def _least_squares(design: sparse.csr_array, counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """The primitives whose sums are nearest to the groups' means.
 
     Where the ids are well mixed, a factorization fills in and conjugate gradients need few steps. Where they
@@ -151,7 +152,7 @@ def _least_squares(design: sparse.csr_matrix, counts: np.ndarray, totals: np.nda
     if len(target) > _FEW_PRIMITIVES:
         scale = sparse.diags(gram.diagonal() ** -0.5)
         scaled, solved = (scale @ gram @ scale).tocsr(), []
-        for start in range(0, target.shape[1], _COLUMNS_AT_ONCE):
+        for start in counted(range(0, target.shape[1], _COLUMNS_AT_ONCE)):
             block = _conjugate_gradients(scaled, scale @ target[:, start : start + _COLUMNS_AT_ONCE])
             if block is None:
                 break
@@ -161,7 +162,7 @@ def _least_squares(design: sparse.csr_matrix, counts: np.ndarray, totals: np.nda
     return splu(gram).solve(target)
 
 
-def _conjugate_gradients(gram: sparse.csr_matrix, target: np.ndarray) -> np.ndarray | None:
+def _conjugate_gradients(gram: sparse.csr_array, target: np.ndarray) -> np.ndarray | None:
     """The solution for all columns, taken as one vector; None if it does not converge."""
     operator = LinearOperator(
         (target.size,) * 2, lambda flat: (gram @ flat.reshape(target.shape)).ravel(), dtype=float
@@ -170,8 +171,10 @@ def _conjugate_gradients(gram: sparse.csr_matrix, target: np.ndarray) -> np.ndar
     return None if unfinished else solution.reshape(target.shape)
 
 
-def _align(design: sparse.csr_matrix, directions: np.ndarray, start: np.ndarray) -> np.ndarray:
+def _align(design: sparse.csr_array, directions: np.ndarray, start: np.ndarray) -> np.ndarray:
     """Primitives that maximise the mean cosine. The problem is not convex, so the start matters."""
+    from scipy import optimize  # which the squared distance need not wait for
+
     step, tolerance = np.ones((len(start), 1)), 1e-12
     if len(start) > _FEW_PRIMITIVES:  # a common id's loss curves more sharply than a rare one's
         step, tolerance = (design.T @ np.linalg.norm(directions, axis=1, keepdims=True) + 1e-12) ** -0.5, 1e-9

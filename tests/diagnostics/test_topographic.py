@@ -72,11 +72,11 @@ def test_many_items_are_sampled(monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"meanings": IDS[:, 0]}, "two or more parts"),
-        ({"meanings": NOISE}, "Pass part codes as a list"),
-        ({"meanings": IDS[1:]}, "meanings has 35, codes has 36"),
-        ({"meanings": IDS[:3], "codes": NOISE[:3]}, "3 distinct items"),
-        ({"meanings": IDS[:, [0, 0]]}, "meanings are equally far apart"),
+        ({"parts": IDS[:, 0]}, "two or more parts"),
+        ({"parts": NOISE}, "Pass part codes as a list"),
+        ({"parts": IDS[1:]}, "parts has 35, codes has 36"),
+        ({"parts": IDS[:3], "codes": NOISE[:3]}, "3 distinct items"),
+        ({"parts": IDS[:, [0, 0]]}, "parts are equally far apart"),
         ({"codes": np.full((36, 3), 0.1)}, "codes are equally far apart"),
         ({"codes": ONE_HOT[:, :3], "metric": "cosine"}, "all zeros for 18 of 36"),
         ({"groups": IDS[:, 0]}, "different part ids"),
@@ -85,7 +85,7 @@ def test_many_items_are_sampled(monkeypatch):
 )
 def test_bad_input(change, message):
     with pytest.raises(InputError, match=message):
-        topographic_similarity(**{"meanings": IDS, "codes": NOISE} | change)
+        topographic_similarity(**{"parts": IDS, "codes": NOISE} | change)
 
 
 def test_views():

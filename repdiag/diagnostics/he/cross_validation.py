@@ -287,7 +287,7 @@ def _require_ids(groups: Groups) -> list[int]:
             'holdout="parts" needs groups with a column of ids for each part, but groups has shape '
             f"{groups.of_row.shape}."
         )
-    sizes = [len(names) for names in groups.names]
+    sizes = groups.sizes
     if min(sizes) < 3:
         raise InputError(f'holdout="parts" needs 3 or more ids in each slot, but groups has {sizes}.')
     return sizes

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import eigh
 from scipy.special import fdtr
 
 from repdiag.diagnostics.groups import Groups
@@ -104,7 +105,7 @@ def _noise_direction(whole: Any, group: np.ndarray) -> np.ndarray:
         return np.zeros(whole.shape[1])
     pairs = pairs[:: 1 + len(pairs) // _PAIRS]
     steps = side_by_side([whole], order[pairs + 1]) - side_by_side([whole], order[pairs])
-    return np.linalg.eigh(steps @ steps.T)[1][:, -1] @ steps
+    return eigh(steps @ steps.T, subset_by_index=[len(steps) - 1] * 2, check_finite=False)[1][:, 0] @ steps
 
 
 def _noise_cancels(residuals: np.ndarray, group: np.ndarray) -> bool:

@@ -31,7 +31,7 @@ def undetermined(groups: Groups, parts: Sequence[np.ndarray], plan: FoldPlan) ->
     if not np.any(doubted):
         return found
 
-    sizes = [len(names) for names in groups.names]
+    sizes = groups.sizes
     cells = one_hots(groups.ids, sizes)
     tables = [
         _code_of_each_id(part, ids[groups.of_row]) for part, ids in zip(parts, groups.ids.T, strict=True)

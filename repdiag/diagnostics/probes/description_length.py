@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.columns import is_categorical
@@ -18,7 +19,6 @@ from repdiag.diagnostics.probes.models import KINDS, fit_classifier
 from repdiag.diagnostics.threads import threads_for
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 _BLOCK_ENDS = 0.5 ** np.arange(10, -1, -1)  # as shares of the groups: about 0.1%, 0.2%, ... 50%, 100%
@@ -58,10 +58,8 @@ class DescriptionLength(Result):
     block_bits: tuple[float, ...] = field(repr=False)
     warnings: tuple[str, ...]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row, with the code's length in bits, the compression, and the baseline and control."""
-        import pandas as pd
-
         names = ("kind", "bits", "uniform_bits", "compression", "baseline", "control")
         return pd.DataFrame([{name: getattr(self, name) for name in names}])
 

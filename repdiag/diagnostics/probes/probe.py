@@ -211,9 +211,9 @@ def _validation_groups(data: ProbeData, train: np.ndarray) -> np.ndarray:
     groups = data.groups[train]
     if data.parts is None:
         return groups
-    shared = np.ones(len(groups), bool)
+    shared, present = np.ones(len(groups), bool), np.unique(groups)
     for part_of_group in data.parts.T:
-        groups_with_part = np.bincount(part_of_group[np.unique(groups)])
+        groups_with_part = np.bincount(part_of_group[present])
         shared &= groups_with_part[part_of_group[groups]] > 1
     return np.where(shared, groups, ALWAYS_TRAIN) if shared.any() else groups
 

@@ -1,4 +1,7 @@
-"""What the model's answers show: its accuracy, the estimate of it, and the signals of its failures."""
+"""What the model's answers show: its accuracy, the estimate of it, and the signals of its failures.
+
+These are taken only as a run is saved. Each imports what it needs, so that `analyze` does not wait for it.
+"""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -7,16 +10,15 @@ import numpy as np
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError
-from repdiag.diagnostics.estimates import are_true, part_values
-from repdiag.diagnostics.failure_signals import compare_signals
 from repdiag.diagnostics.groups import read_groups
-from repdiag.diagnostics.heldout import adapt_to_heldout, forecast_by_adapt, scored_by_ids, with_correctness
 from repdiag.runs.summary import Record
 from repdiag.workflows.measure.diagnostic import Options
 
 
 def estimate(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     """The forecast by `adapt`, if rows are held out."""
+    from repdiag.diagnostics.heldout import forecast_by_adapt, scored_by_ids
+
     if codes.heldout.any():
         forecast = scored_by_ids(forecast_by_adapt(codes, site, options.seed))
         yield Record(value=forecast.accuracy, warnings=forecast.warnings, result=forecast)
@@ -24,6 +26,9 @@ def estimate(codes: Codes, site: str, options: Options) -> Iterator[Record]:
 
 def named_parts(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     """How many held-out rows' parts `adapt` names from the codes alone. That is no accuracy of the model."""
+    from repdiag.diagnostics.estimates import are_true, part_values
+    from repdiag.diagnostics.heldout import adapt_to_heldout
+
     if codes.heldout.any():
         values = part_values(codes)
         adaptation, warnings = adapt_to_heldout(codes.whole[site], values, codes.heldout, None, options.seed)
@@ -50,6 +55,9 @@ def row_errors(codes: Codes, site: str, options: Options) -> Iterator[Record]:
 
 def failure_signals(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     """Whether some site's row error picks out the wrong answers, beside the model's own confidence."""
+    from repdiag.diagnostics.failure_signals import compare_signals
+    from repdiag.diagnostics.heldout import with_correctness
+
     correct = with_correctness(codes).correct
     errors = {name: record.result for name in codes.sites for record in options.take("row_error", name)}
     if correct is None or not errors:
