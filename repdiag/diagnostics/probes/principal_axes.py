@@ -50,7 +50,7 @@ class OnAxes:
         self._penalties = np.full(features.shape[1], logistic_penalty(classes), np.float32)
         self._penalties[-1] = 0  # the bias's
         self._corner = slice(-1 - min(_WIDEST_CORNER, _CORNERS_IN_ALL // classes), None)
-        self._steps = 0
+        self._steps, self._doubt = 0, 1.0  # since the Hessians were estimated, and at that time
 
     def start(self, y: np.ndarray) -> np.ndarray:
         """Zeros. For large codes, a rough fit to the leading axes, whose cheap steps spare dear ones."""
@@ -77,7 +77,9 @@ class OnAxes:
         return residual @ self._features + weights * self._penalties
 
     def newton_step(self, gradient: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        if self._steps % _STEPS_FOR_EACH_HESSIAN == 0:
+        doubt = probabilities.shape[1] - dot(probabilities, probabilities)  # the sum of the curvatures
+        if self._steps % _STEPS_FOR_EACH_HESSIAN == 0 or not 1 / 2 < doubt / self._doubt < 2:
+            self._steps, self._doubt = 0, max(doubt, _LEAST_CURVATURE)
             self._estimate_hessians(probabilities * (1 - probabilities) + _LEAST_CURVATURE)
         self._steps += 1
         step = gradient / self._diagonals

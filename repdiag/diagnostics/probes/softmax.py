@@ -49,6 +49,7 @@ def descend(form: Form, y: np.ndarray, weights: np.ndarray) -> Iterator[tuple[np
     own = y * len(y) + np.arange(len(y))  # where each row's own class is, in a flattened array
     logits = form.logits(weights)
     probabilities = _softmax(logits.copy())
+    loss = form.penalty(weights, weights) / 2 - np.log(probabilities.take(own)).sum()
     direction = old_gradient = np.zeros_like(weights)
     old_promise = np.inf
     for _ in range(_MOST_STEPS):
@@ -57,47 +58,54 @@ def descend(form: Form, y: np.ndarray, weights: np.ndarray) -> Iterator[tuple[np
         gradient = form.gradient(weights, residual)
         uphill = form.newton_step(gradient, probabilities)
         promise = dot(gradient, uphill)
-        loss = form.penalty(weights, weights) / 2 - np.log(probabilities.take(own)).sum()
         yield weights, promise / loss
 
         kept = max(0.0, (promise - dot(old_gradient, uphill)) / old_promise)  # Polak and Ribière's rule
         direction = kept * direction - uphill
+        if dot(gradient, direction) >= 0:
+            direction = -uphill
         old_gradient, old_promise = gradient, promise
 
         change = form.logits(direction)
-        slope, curvature = dot(gradient, direction), form.penalty(direction, direction)
-        length, probabilities = _line_search(logits, change, probabilities, slope, curvature)
+        pairs = (weights, weights), (weights, direction), (direction, direction)
+        penalty = [form.penalty(*pair) for pair in pairs]
+        length, probabilities, loss = _line_search(logits, change, probabilities, own, *penalty)
         weights = weights + length * direction
         logits += length * change
 
 
 def _line_search(
-    logits: np.ndarray, change: np.ndarray, probabilities: np.ndarray, slope: float, penalty_curvature: float
-) -> tuple[float, np.ndarray]:
-    """A length near the minimum along `change`, by Newton's method in a bracket, and the probabilities there.
+    logits: np.ndarray,
+    change: np.ndarray,
+    probabilities: np.ndarray,
+    own: np.ndarray,
+    a: float,
+    b: float,
+    c: float,
+) -> tuple[float, np.ndarray, float]:
+    """A length t near the minimum along `change`, with the probabilities and the loss there.
 
-    The arguments are those at length 0.
+    It is found by Newton's method in a bracket. The penalty is (a + 2 b t + c t²) / 2.
     """
     length, low, high = 0.0, 0.0, np.inf
-    flat = -_FLAT * slope
-    if flat <= 0:  # not downhill. The next direction will be the plain Newton step.
-        return length, probabilities
-    first_slope, first_probabilities = slope, probabilities
+    fixed_slope = b - float(change.take(own).sum())
+    slope = first_slope = fixed_slope + dot(probabilities, change)
     for _ in range(_MOST_TRIALS):
         if slope < 0:
             low = length
         else:
             high = length
         centred = change - np.einsum("ij,ij->j", probabilities, change)
-        curvature = dot(probabilities * centred, centred) + penalty_curvature
-        length -= slope / max(curvature, 1e-30)
+        length -= slope / max(dot(probabilities * centred, centred) + c, 1e-30)
         if not low < length < high:
             length = (low + high) / 2
         probabilities = _softmax(logits + length * change)
-        slope = first_slope + dot(probabilities - first_probabilities, change) + length * penalty_curvature
-        if abs(slope) <= flat:
+        slope = fixed_slope + dot(probabilities, change) + c * length
+        loss = (a + 2 * b * length + c * length**2) / 2 - np.log(probabilities.take(own)).sum()
+        # Where the classes lie far apart, the loss falls so steeply that any slope is small beside the first.
+        if abs(slope) <= _FLAT * abs(first_slope) and abs(slope) * length <= _FLAT * loss:
             break
-    return length, probabilities
+    return length, probabilities, loss
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
