@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before the controller lists the libraries)
 from threadpoolctl import ThreadpoolController
 
-from repdiag.core.progress import counted
+from repdiag.core.progress import counted, showing_progress
 from repdiag.diagnostics.linalg import on_device
 
 SMALL = 1 << 21
@@ -38,8 +38,13 @@ def each(function: Callable[[Item], Output], items: Sequence[Item], columns: int
     threads = 1 if len(items) < 2 or columns > WIDE or on_device() else min(_thread_counts(), default=1)
     if not 1 < threads <= _MOST_WORKERS:
         return list(counted(map(function, items)))
+
+    def quietly(item: Item) -> Output:
+        with showing_progress(False):  # the caller's line counts the items
+            return function(item)
+
     with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
-        return list(counted(pool.map(function, items)))
+        return list(counted(pool.map(quietly, items)))
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """`diagnose`: from a model and composed inputs to every site's diagnostics."""
 
+import itertools
+from collections import defaultdict
 from typing import Any
 
 import pandas as pd
@@ -12,7 +14,8 @@ from repdiag.diagnostics.estimates import named_answers, part_values
 from repdiag.diagnostics.he.operators import OPERATORS
 from repdiag.diagnostics.he.problem import HOLDOUTS
 from repdiag.diagnostics.he.warnings import TOO_EXACT
-from repdiag.diagnostics.linalg import choose_device, computing_on
+from repdiag.diagnostics.linalg import LARGE, choose_device, computing_on
+from repdiag.diagnostics.threads import SMALL, each
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.observe import Observer, check_untrained, require_alike
 from repdiag.instrument.runner import Pool, RunOptions
@@ -21,10 +24,11 @@ from repdiag.runs.depth_table import DEPTH_COLUMNS, DEPTH_KINDS, depth_table
 from repdiag.runs.evaluation import Measure, Plan
 from repdiag.runs.summary import Record
 from repdiag.workflows.diagnosis import COMPOSITION, TRAINED, UNTRAINED, Diagnosis, engine_for
+from repdiag.workflows.measure.engine import Taken
 from repdiag.workflows.measure.table import DIAGNOSTICS
 
 # The diagnostics with a field of Diagnosis to themselves; the others are its neighbours
-_OWN_FIELD = ("he", "he_transfer", "he_untrained", "probe", "binding", "binding_untrained", *DEPTH_KINDS)
+_OWN_FIELD = ("he_transfer", "he_untrained", "binding", "binding_untrained", *DEPTH_KINDS)
 
 
 def diagnose(
@@ -110,61 +114,77 @@ def diagnose(
 def _measure(
     codes: Codes, before: Codes | None, plan: Plan, probes: bool, told: tuple[str, ...], inputs: Any
 ) -> Diagnosis:
-    engine = engine_for(codes, before, plan)
     kinds = [item.name for item in DIAGNOSTICS if not item.on_request]
     kinds = [kind for kind in kinds if probes or kind not in ("probe", "probe_transfer")]
-    measured: dict[str, list[Record]] = {}
+    engines = {site: engine_for(codes, before, plan) for site in codes.sites}
+
+    def measure_site(site: str) -> list[Record]:
+        engine, measure = engines[site], plan.at(COMPOSITION, site)
+        with working(f"site {codes.sites.index(site) + 1} of {len(codes.sites)}"):
+            [he, *_] = engine.take(measure, TRAINED, ["he"], interval=True, controls=True)
+            if he.result is None:  # whereas with too few rows for a value, the rest can still be measured
+                return [he]
+            records = engine.take(measure, TRAINED, kinds, interval=True, controls=True)
+            if before is not None:
+                records += engine.untrained("he", measure, UNTRAINED, interval=he.ci is not None)
+                records += engine.untrained("binding", measure, UNTRAINED)
+            return records
+
+    # A site of middling size has steps that keep only one thread busy, so such sites go side by side.
+    if all(min(whole.shape) > LARGE and whole.size <= SMALL for whole in codes.whole.values()):
+        by_site = each(measure_site, codes.sites, LARGE)
+    else:
+        by_site = list(map(measure_site, codes.sites))
+
+    results: dict[str, dict[str, Any]] = defaultdict(dict)  # by kind, and then by site
+    taken: Taken = {}
     skipped, notes = {}, []
-    for number, site in enumerate(codes.sites, start=1):
-        measure = plan.at(COMPOSITION, site)
-        with working(f"site {number} of {len(codes.sites)}"):
-            records = engine.take(measure, TRAINED, ["he"], interval=True, controls=True)
-            if records[0].value is None:
-                skipped[site] = records[0].warnings[0]
-            if records[0].result is not None:  # with too few rows for HE, the rest can still be measured
-                records = engine.take(measure, TRAINED, kinds, interval=True, controls=True)
-                if before is not None:
-                    records += [engine.untrained(measure, UNTRAINED, interval=records[0].ci is not None)]
-                    records += engine.untrained_binding(measure, UNTRAINED)
-                measured[site] = records[:1] + [r for r in records[1:] if r.value is not None and r.column]
+    for site, records in zip(codes.sites, by_site, strict=True):
+        taken |= engines[site].taken
         for record in records:
             notes += [(site, f"{_title(record)}: {sentence}") for sentence in _warnings(record)]
-    if not measured:
+        if records[0].value is None:
+            skipped[site] = records[0].warnings[0]
+        if records[0].result is not None:
+            _collect(results, site, records)
+    if not results:
         site, reason = next(iter(skipped.items()))
         raise InputError(f"No site can be measured, such as {site!r}. {reason}")
     if named_answers(codes, part_values(codes)) is not None:
-        engine.take(plan.he, TRAINED, ["estimate"])
+        engine_for(codes, before, plan, taken).take(plan.he, TRAINED, ["estimate"])
 
-    def results(kind: str) -> dict[str, Any]:
-        return {
-            site: record.result
-            for site, records in measured.items()
-            for record in records
-            if record.kind == kind
-        }
-
+    by_depth = pd.DataFrame(depth_table(itertools.chain(*by_site)), columns=DEPTH_COLUMNS)
     return Diagnosis(
-        results("he"),
-        results("he_transfer"),
-        results("he_untrained"),
-        {site: {str(r.label): r.result for r in measured[site] if r.kind == "probe"} for site in measured},
-        {
-            site: {str(r.column): float(r.value or 0) for r in measured[site] if r.kind not in _OWN_FIELD}
-            for site in measured
-        },
+        results["he"],
+        results["he_transfer"],
+        results["he_untrained"],
+        results["probe"],
+        results["neighbours"],
         skipped,
         codes,
         before,
         tuple(dict.fromkeys(told + warn(at_sites(notes)))),
-        pd.DataFrame(depth_table(engine.records), columns=DEPTH_COLUMNS).astype(
-            dict.fromkeys(DEPTH_COLUMNS[3:], float)
-        ),
-        binding=results("binding"),
-        untrained_binding=results("binding_untrained"),
+        by_depth.astype(dict.fromkeys(DEPTH_COLUMNS[3:], float)),
+        binding=results["binding"],
+        untrained_binding=results["binding_untrained"],
         _plan=plan,
-        _taken=engine.taken,
+        _taken=taken,
         _inputs=inputs,
     )
+
+
+def _collect(results: dict[str, dict[str, Any]], site: str, records: list[Record]) -> None:
+    """File one site's results as `Diagnosis` keeps them. The first record is HE's."""
+    results["he"][site], results["probe"][site], results["neighbours"][site] = records[0].result, {}, {}
+    for record in records[1:]:
+        if record.value is None or not record.column:
+            continue
+        if record.kind == "probe":
+            results["probe"][site][record.label] = record.result
+        elif record.kind in _OWN_FIELD:
+            results[record.kind][site] = record.result
+        else:
+            results["neighbours"][site][record.column] = float(record.value)
 
 
 def _title(record: Record) -> str:

@@ -157,3 +157,17 @@ def test_a_floor_that_templates_would_inflate_is_withheld():
     (warning,) = [sentence for sentence in diagnosis.warnings if "There is no floor" in sentence]
     assert warning.startswith("At 'templates', HE")
     assert diagnosis.to_frame()["floor"].isna().tolist() == [True, False]
+
+
+@pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
+def test_sites_that_are_measured_side_by_side_get_their_own_figures(monkeypatch):
+    rng = np.random.default_rng(0)
+    ids = np.indices((8, 8)).reshape(2, -1).T
+    parts = [rng.normal(size=(8, 3))[slot] for slot in ids.T]
+    wholes = {str(noise): np.hstack(parts) + noise * rng.normal(size=(64, 6)) for noise in (0.1, 0.5, 1)}
+    codes = repdiag.Codes(parts, wholes | {"dead": np.zeros((64, 6))}, ids, labels={"first": ids[:, 0]})
+    expected = repdiag.diagnose(codes)
+    monkeypatch.setattr("repdiag.workflows.diagnose.LARGE", 2)
+    monkeypatch.setattr("repdiag.diagnostics.threads._thread_counts", lambda: [2])
+    found = repdiag.diagnose(codes)
+    assert (repr(found), list(found._taken)) == (repr(expected), list(expected._taken))

@@ -42,6 +42,10 @@ class TrainTest(NamedTuple):
         """The same fit, which does not score these groups."""
         return TrainTest(self.train, self.scored & ~groups)
 
+    def within(self, groups: np.ndarray) -> "TrainTest":
+        """The same split of only these groups."""
+        return TrainTest(self.train & groups, self.scored & groups)
+
 
 @dataclass(frozen=True, eq=False)
 class Fold:
@@ -142,7 +146,7 @@ def plan_combinations(groups: Groups, seed: int) -> FoldPlan:
     deletions = []
     for own, fold in zip(blocks, folds, strict=True):
         # A block's inner splits are just the other blocks' fits without it.
-        splits = [TrainTest(split.train, split.scored & scored) for split in fold.inner]
+        splits = [split.without(~scored) for split in fold.inner]
         refits = [(int(block[split.scored][0]), split) for split in splits if split.scored.any()]
         deletions.append(Deletion(~own, refits))
     return FoldPlan(block, folds, deletions, ~scored)
@@ -167,22 +171,32 @@ def plan_parts(groups: Groups, test: np.ndarray | None, seed: int) -> FoldPlan:
 
     Each slot's ids are split into a few shares. A block holds the groups with the same share in every slot.
     """
-    sizes = _require_ids(groups)
+    sizes = groups.sizes
+    if not groups.has_parts:
+        raise InputError(
+            'holdout="parts" needs groups with a column of ids for each part, but groups has shape '
+            f"{groups.of_row.shape}."
+        )
+    if min(sizes) < 3:
+        raise InputError(f'holdout="parts" needs 3 or more ids in each slot, but groups has {sizes}.')
     affordable = int(_MOST_PART_FITS ** (1 / len(sizes)) + 1e-9)
     share_count = max(2, min(FOLDS, *sizes, affordable))
     rng = np.random.default_rng(seed)
-    by_slot = [
-        _assign_folds(size, share_count, rng)[ids] for size, ids in zip(sizes, groups.ids.T, strict=True)
-    ]
-    blocks = _PartBlocks(np.stack(by_slot, axis=1), share_count)
+    shares = np.empty_like(groups.ids)  # each group's share in each slot
+    for slot, size in enumerate(sizes):
+        shares[:, slot] = _assign_folds(size, share_count, rng)[groups.ids[:, slot]]
+    blocks, block = np.unique(shares, axis=0, return_inverse=True)
+    # Each block is scored by a fit to the groups that are in another share in every slot.
+    splits = [TrainTest((shares != own).all(axis=1), (shares == own).all(axis=1)) for own in blocks]
     everything = np.ones(len(groups), bool)
     fitting, wanted = (everything, everything) if test is None else (~test, test)
 
     folds = []
-    for number in range(len(blocks.shares)):
-        fit = TrainTest(blocks.apart[number] & fitting, blocks.inside[number] & wanted)
+    for own, split in zip(blocks, splits, strict=True):
+        fit = TrainTest(split.train & fitting, split.scored & wanted)
         if fit.scored.any() and fit.train.sum() >= 2:
-            folds.append(Fold([fit], blocks.inner_splits(number, fit.train)))
+            on_diagonal = np.ptp((blocks - own) % share_count, axis=1) == 0
+            folds.append(Fold([fit], _inner_part_splits(splits, on_diagonal, fit.train)))
     if not folds:
         raise InputError(
             f'holdout="parts" leaves nothing to fit on: groups has {len(groups)} combinations of {sizes} '
@@ -190,42 +204,24 @@ def plan_parts(groups: Groups, test: np.ndarray | None, seed: int) -> FoldPlan:
         )
     deletions = []
     for share in range(share_count):
-        kept = (blocks.shares_of_group != share).all(axis=1)
-        splits = [TrainTest(fold.fits[0].train & kept, fold.fits[0].scored & kept) for fold in folds]
-        deletions.append(Deletion(kept, [pair for pair in enumerate(splits) if pair[1].is_usable]))
-    block = np.where(fitting, blocks.of_group, len(blocks.shares))
+        kept = (shares != share).all(axis=1)
+        refits = enumerate(fold.fits[0].within(kept) for fold in folds)
+        deletions.append(Deletion(kept, [pair for pair in refits if pair[1].is_usable]))
+    block = np.where(fitting, block.reshape(-1), len(blocks))
     return FoldPlan(block, folds, deletions, wanted & ~_scored_by(folds))
 
 
-class _PartBlocks:
-    """The blocks of `plan_parts`, from each group's share in each slot, [groups, slots].
-
-    Attributes:
-        shares: [blocks, slots] what each block's groups have in common.
-        inside: For each block, its groups.
-        apart: For each block, the groups that are in another share in every slot.
-    """
-
-    def __init__(self, shares_of_group: np.ndarray, share_count: int) -> None:
-        self.shares_of_group, self.share_count = shares_of_group, share_count
-        self.shares, of_group = np.unique(shares_of_group, axis=0, return_inverse=True)
-        self.of_group = of_group.reshape(-1)
-        self.inside = [self.of_group == number for number in range(len(self.shares))]
-        self.apart = [(shares_of_group != shares).all(axis=1) for shares in self.shares]
-
-    def inner_splits(self, number: int, train: np.ndarray) -> list[TrainTest]:
-        """A few splits of `train` that hold out parts too. Those on the block's diagonal share no part."""
-        usable, diagonal = [], []
-        for other, shares in enumerate(self.shares):
-            split = TrainTest(train & self.apart[other], train & self.inside[other])
-            if split.is_usable:
-                usable.append(split)
-                offsets = (shares - self.shares[number]) % self.share_count
-                if np.ptp(offsets) == 0:
-                    diagonal.append(split)
-        if len(diagonal) >= 2:
-            return diagonal
-        return usable[:FOLDS] or _halves(train)
+def _inner_part_splits(
+    splits: list[TrainTest], on_diagonal: np.ndarray, train: np.ndarray
+) -> list[TrainTest]:
+    """A few splits of `train` that hold out parts too: best, those on a diagonal, which share no part."""
+    within = [split.within(train) for split in splits]
+    diagonal = [split for split in itertools.compress(within, on_diagonal) if split.is_usable]
+    if len(diagonal) >= 2:
+        return diagonal
+    half = train & (np.cumsum(train) % 2 == 0)
+    halves = [TrainTest(half, train & ~half), TrainTest(train & ~half, half)]
+    return [split for split in within if split.is_usable][:FOLDS] or halves
 
 
 def by_training_set(splits: Iterable[TrainTest]) -> list[list[TrainTest]]:
@@ -238,7 +234,7 @@ def by_training_set(splits: Iterable[TrainTest]) -> list[list[TrainTest]]:
 
 
 def _scored_by(folds: list[Fold]) -> np.ndarray:
-    return np.any([fit.scored for fold in folds for fit in fold.fits], axis=0)
+    return np.any([fold.scored for fold in folds], axis=0)
 
 
 def _block_count(groups: int) -> int:
@@ -250,12 +246,6 @@ def _block_count(groups: int) -> int:
 
 def _assign_folds(count: int, folds: int, rng: np.random.Generator) -> np.ndarray:
     return rng.permutation(count) % folds
-
-
-def _halves(train: np.ndarray) -> list[TrainTest]:
-    half = train & (np.cumsum(train) % 2 == 0)
-    other_half = train & ~half
-    return [TrainTest(half, other_half), TrainTest(other_half, half)]
 
 
 def _answerable(groups: Groups, splits: list[TrainTest], determined: Iterable[np.ndarray]) -> list[TrainTest]:
@@ -278,16 +268,3 @@ def _require_groups(count: int, fewest: int, where: str) -> None:
             f"groups has {count} distinct combinations{where}, but at least {fewest} are needed to fit an "
             "operator and choose its penalty on other combinations than it is scored on."
         )
-
-
-def _require_ids(groups: Groups) -> list[int]:
-    """The number of ids in each slot, if there are enough to hold some out."""
-    if not groups.has_parts:
-        raise InputError(
-            'holdout="parts" needs groups with a column of ids for each part, but groups has shape '
-            f"{groups.of_row.shape}."
-        )
-    sizes = groups.sizes
-    if min(sizes) < 3:
-        raise InputError(f'holdout="parts" needs 3 or more ids in each slot, but groups has {sizes}.')
-    return sizes

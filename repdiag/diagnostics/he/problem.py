@@ -21,7 +21,7 @@ from repdiag.diagnostics.he.cross_validation import (
     plan_parts,
     plan_transfer,
 )
-from repdiag.diagnostics.he.learner import Learner
+from repdiag.diagnostics.he.learner import Learner, squared_errors
 from repdiag.diagnostics.he.operators import OPERATORS
 from repdiag.diagnostics.linalg import choose_device, computing_on
 from repdiag.diagnostics.rows import Rows, compact
@@ -42,12 +42,6 @@ class Predictions(NamedTuple):
     whole: np.ndarray
     mean: np.ndarray
     scored: np.ndarray
-
-    def he(self, whole: np.ndarray, rows: np.ndarray | bool = True) -> float | None:
-        """HE over the scored ones among `rows`, given the true wholes. None if those are all the mean."""
-        scored = self.scored & rows
-        spread = np.square(whole[scored] - self.mean[scored]).sum()
-        return float(np.square(whole[scored] - self.whole[scored]).sum() / spread) if spread > 0 else None
 
 
 class Problem:
@@ -88,7 +82,11 @@ class Problem:
         self.fitting = np.arange(rows)
         test_groups = None
         if test is not None:
-            mask = _test_rows(test, groups, rows)
+            mask = as_heldout(test, "test", groups, rows)
+            if not 0 < mask.sum() < rows:
+                raise InputError(
+                    f"test marks {mask.sum()} of {rows} rows. Some must be scored, and some left to fit on."
+                )
             self.fitting = np.flatnonzero(~mask)
             self.groups, test_groups = self.groups.divide(mask)
         require_same_order(parts=parts, whole=whole, groups=groups, test=test)
@@ -181,7 +179,9 @@ class Problem:
     def sound_predictions(self) -> Predictions:
         """`predictions`, or an InputError if their errors would say more of the data than of the code."""
         predictions = self.predictions()
-        if reason := self.why_unknown(predictions.he(self.whole) or 0):
+        predicted, mean, scored = predictions
+        error, spread = squared_errors(self.whole[scored], predicted[scored], mean[scored])
+        if spread > 0 and (reason := self.why_unknown(error / spread)):
             raise InputError(reason)
         return predictions
 
@@ -197,12 +197,3 @@ class Problem:
             learner = self.learner(self.whole)
             learner.each_fold(predict, learner.tune())
         return Predictions(predicted, mean, self.plan.scored[self.groups.of_row])
-
-
-def _test_rows(test: ArrayLike, groups: ArrayLike, rows: int) -> np.ndarray:
-    mask = as_heldout(test, "test", groups, rows)
-    if not 0 < mask.sum() < rows:
-        raise InputError(
-            f"test marks {mask.sum()} of {rows} rows. Some must be scored, and some left to fit on."
-        )
-    return mask

@@ -47,7 +47,7 @@ class LinearClassifier:
         tolerance = _LARGE_TOLERANCE if self.is_large else _TOLERANCE
         if self.is_large and is_control:
             tolerance = min(_ROUGHNESS_FOR_EACH_CLASS * len(present), _ROUGHEST)
-        for weights, promise in descend(form, index, form.start(index)):
+        for weights, promise in descend(form, index):
             if promise <= tolerance:
                 break
             if promise <= _ROUGHEST:

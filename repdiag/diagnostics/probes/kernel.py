@@ -47,8 +47,9 @@ class OnRows:
         if not eigenvalues_are_alike:
             self._solve = solver(self._gram, self._penalty / self._curvature, np.float32)
 
-    def start(self, y: np.ndarray) -> np.ndarray:
-        return np.zeros((3, self._classes, len(y)), np.float32)
+    def start(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights = np.zeros((3, self._classes, len(y)), np.float32)
+        return weights, self.logits(weights)
 
     def logits(self, weights: np.ndarray) -> np.ndarray:
         return weights[1] + weights[2]

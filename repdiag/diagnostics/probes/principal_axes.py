@@ -52,17 +52,18 @@ class OnAxes:
         self._corner = slice(-1 - min(_WIDEST_CORNER, _CORNERS_IN_ALL // classes), None)
         self._steps, self._doubt = 0, 1.0  # since the Hessians were estimated, and at that time
 
-    def start(self, y: np.ndarray) -> np.ndarray:
+    def start(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Zeros. For large codes, a rough fit to the leading axes, whose cheap steps spare dear ones."""
         weights = np.zeros((self._classes, self._features.shape[1]), np.float32)
-        if min(self._features.shape) > LARGE:
-            leading = np.s_[:, -int(_START_SHARE * weights.shape[1]) :]
-            form = OnAxes(self._all_rows[leading], self._train, self._classes)
-            for rough, promise in descend(form, y, weights[leading].copy()):
-                weights[leading] = rough
-                if promise <= _START_TOLERANCE:
-                    break
-        return weights
+        if min(self._features.shape) <= LARGE:
+            return weights, np.zeros((self._classes, len(y)), np.float32)
+        leading = np.s_[:, -int(_START_SHARE * weights.shape[1]) :]
+        form = OnAxes(self._all_rows[leading], self._train, self._classes)
+        for rough, promise in descend(form, y):
+            weights[leading] = rough
+            if promise <= _START_TOLERANCE:
+                break
+        return weights, form.logits(weights[leading])
 
     def logits(self, weights: np.ndarray) -> np.ndarray:
         return weights @ self._features.T

@@ -17,8 +17,8 @@ _FLAT = 0.2  # of the slope where a line search starts
 class Form(Protocol):
     """One fold's codes, and the coordinates in which its weights and bias are written."""
 
-    def start(self, y: np.ndarray) -> np.ndarray:
-        """Weights from which to fit the classes y."""
+    def start(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Weights from which to fit the classes y, and their logits."""
 
     def logits(self, weights: np.ndarray) -> np.ndarray:
         """[classes, n] for the training rows."""
@@ -41,13 +41,13 @@ def logistic_penalty(classes: int) -> float:
     return 2.0 if classes == 2 else 1.0
 
 
-def descend(form: Form, y: np.ndarray, weights: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
-    """Ever better weights for the classes y [n], starting with `weights`.
+def descend(form: Form, y: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+    """Ever better weights for the classes y [n].
 
     Each comes with the share of the loss that a Newton step promises to remove, which is 0 at the optimum.
     """
     own = y * len(y) + np.arange(len(y))  # where each row's own class is, in a flattened array
-    logits = form.logits(weights)
+    weights, logits = form.start(y)
     probabilities = _softmax(logits.copy())
     loss = form.penalty(weights, weights) / 2 - np.log(probabilities.take(own)).sum()
     direction = old_gradient = np.zeros_like(weights)

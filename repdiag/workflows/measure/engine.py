@@ -93,16 +93,14 @@ class Engine:
             records.append(record)
         return records
 
-    def untrained(self, measure: Measure, step: int, *, interval: bool = False) -> Record:
-        """HE of the untrained network: a control, of which no direction is expected."""
-        he = self.take(measure, step, ["he"], interval=interval)[0]
-        return replace(he, kind="he_untrained", column="he_untrained")
-
-    def untrained_binding(self, measure: Measure, step: int) -> list[Record]:
-        """Binding in the untrained network, if the data allows it: a control, and often above chance."""
-        name = "binding_untrained"
-        records = self.take(measure, step, ["binding"])
-        return [replace(record, kind=name, column=name, warnings=()) for record in records]
+    def untrained(self, kind: str, measure: Measure, step: int, *, interval: bool = False) -> list[Record]:
+        """HE or binding in the untrained network: a control, of which no direction is expected."""
+        name = f"{kind}_untrained"
+        controls = []
+        for record in self.take(measure, step, [kind], interval=interval)[:1]:
+            warnings = record.warnings if kind == "he" else ()  # it is no fault of it to be a bag of parts
+            controls.append(replace(record, kind=name, column=name, warnings=warnings))
+        return controls
 
 
 def to_stored(taken: Taken) -> list[dict[str, Any]]:

@@ -109,11 +109,11 @@ def _columns(run: Run, engine: Engine, measure: Measure, full: bool) -> dict[str
         known, key = _known_of_untrained(tuple(checksums), run.plan.seed, full), ("he", measure, untrained)
         if key in known:
             engine.taken.setdefault(key, known[key])
-        records.append(engine.untrained(measure, untrained, interval=full))
+        records += engine.untrained("he", measure, untrained, interval=full)
         known[key] = engine.taken[key]
     records += engine.take(measure, last, interval=full, controls=full)
     if untrained is not None:
-        records += engine.untrained_binding(measure, untrained)
+        records += engine.untrained("binding", measure, untrained)
     return {record.column: record for record in records if record.column}
 
 
