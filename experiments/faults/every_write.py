@@ -1,4 +1,4 @@
-"""Stop `diagnose`, `analyze` and the exports at each of their writes, by a kill and by a full disk.
+"""Stop `diagnose`, `analyze`, `adapt` and the exports at each of their writes, by a kill and by a full disk.
 
     python experiments/faults/every_write.py [COMMAND ...]
 
@@ -45,6 +45,7 @@ COMMANDS = {
     "analyze-file": "analyze codes.npz",
     "analyze-export": "analyze runs/0 --export paper",
     "analyze-folder": "analyze runs --out study",
+    "adapt": "adapt ../rows.csv --factors colour thing --out adapted",
     "export": "export scan --split simple --out scan",
 }
 INDEX = "work/paper/repdiag-index.csv"
@@ -72,6 +73,15 @@ def prepare() -> None:
     np.savez("start/codes.npz", part_0=left, part_1=right, whole=left + noise, groups=np.arange(40))
     repdiag.analyze("other/0", out="start/earlier")
     repdiag.analyze("other", out="start/study", export="start/paper")
+    labels = pd.DataFrame(list(itertools.product(colours, things)) * 10, columns=["colour", "thing"])
+    units = pd.get_dummies(labels).to_numpy(float) + np.random.default_rng(0).normal(0, 0.1, (90, 6))
+    for labelled in (36, 45):  # the folder is from the first table, and the command gets the second
+        labels[:labelled].join(pd.DataFrame(units).add_prefix("unit_"), how="right").to_csv(
+            "rows.csv", index=False
+        )
+        if not Path("start/adapted").exists():
+            with contextlib.chdir("start"), contextlib.redirect_stdout(sys.stderr):
+                main(COMMANDS["adapt"].split())
     Path("start/paper/mine.tex").write_text("A file of the user's")
 
 

@@ -45,6 +45,6 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from repdiag.workflows.adapting.command import Request, adapt_table
+    from repdiag.workflows.adapting.command import adapt_table
 
-    return adapt_table(Request(**{name: value for name, value in vars(args).items() if name != "json"}))
+    return adapt_table(args)

@@ -8,7 +8,6 @@ from scipy import stats
 
 from repdiag.core.codes import Codes
 
-BASELINES = ("confidence", "atc", "untrained_answers")
 _MOST_DEPARTING = 0.02  # of the trained combinations, in which a head may be wrong more often than right
 _BY_CHANCE = 0.01
 
@@ -85,28 +84,16 @@ def are_untrained(rows: pd.DataFrame, trained: pd.DataFrame) -> np.ndarray:
     return ~pd.MultiIndex.from_frame(rows[trained.columns]).isin(pd.MultiIndex.from_frame(trained))
 
 
-def baselines(codes: Codes, values: pd.DataFrame, answers: pd.DataFrame | None) -> tuple[dict, pd.DataFrame]:
-    """The simple estimates of held-out accuracy, each None if it cannot be made, and their [n] signals.
+def baseline_signals(codes: Codes, values: pd.DataFrame, answers: pd.DataFrame | None) -> pd.DataFrame:
+    """The held-out rows' `confidence` and, if every part is answered, whether that is an `untrained_answer`.
 
     values, answers: from `part_values` and `named_answers`.
     """
-    heldout = codes.heldout
-    estimates: dict[str, float | None] = dict.fromkeys(BASELINES)
     confidence = np.full(len(codes), np.nan) if codes.confidence is None else codes.confidence
     signals = pd.DataFrame({"confidence": confidence})
-    right = np.full(len(codes), np.nan) if codes.correct is None else codes.correct
-    if answers is not None:
-        right = np.where(np.isnan(right), are_true(answers, values), right)
-        if answers.shape == values.shape:
-            signals["untrained_answer"] = are_untrained(answers, values[~heldout]) & (confidence != 0)
-            estimates["untrained_answers"] = float(signals["untrained_answer"][heldout].mean())
-    if codes.confidence is not None:
-        estimates["confidence"] = float(confidence[heldout].mean())
-        if (told := ~heldout & ~np.isnan(right)).any():
-            estimates["atc"] = average_thresholded_confidence(
-                confidence[told], right[told] == 1, confidence[heldout]
-            )
-    return estimates, signals
+    if answers is not None and answers.shape == values.shape:
+        signals["untrained_answer"] = are_untrained(answers, values[~codes.heldout]) & (confidence != 0)
+    return signals[codes.heldout].rename_axis("row")
 
 
 def average_thresholded_confidence(trained: np.ndarray, correct: np.ndarray, heldout: np.ndarray) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,14 +14,13 @@ from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.auc import auc
-from repdiag.diagnostics.estimates import baselines, named_answers, part_values
+from repdiag.diagnostics.estimates import are_true, average_thresholded_confidence, baseline_signals
 from repdiag.diagnostics.groups import read_groups
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 NO_ESTIMATE = "There is no estimate, and no answer is mended"
-_FROM_THE_METHOD = ("method", "site", "adaptation", "trained_agreement", "control_agreement", "trusted")
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -48,7 +47,8 @@ class Forecast(Result):
         trained_agreement: The share of trained rows that keep their answers with the operator's code, each
             predicted without its combination.
         control_agreement: That share when each trained row gets another row's code instead.
-        trusted: False if there is no estimate, or if those two figures speak against it.
+        trusted: False if there is no estimate, if those two figures speak against it, or if the trained
+            combinations do not determine the operator's code for some held-out row.
         site, codes: What was measured, with the model's answers.
         warnings: Reasons to doubt the forecast.
 
@@ -79,6 +79,8 @@ class Forecast(Result):
     site: str = field(repr=False)
     codes: Codes = field(repr=False)
     warnings: tuple[str, ...]
+    _values: pd.DataFrame = field(repr=False)  # as from `part_values`
+    _answers: pd.DataFrame | None = field(repr=False)  # the model's, as from `named_answers`
 
     def to_frame(self) -> pd.DataFrame:
         """The forecast and each baseline, with its miss and its AUC where `actual` is known."""
@@ -92,12 +94,9 @@ class Forecast(Result):
             rows.append(row)
         return pd.DataFrame(rows)
 
-    def _with_rows(
-        self, codes: Codes, by_row: pd.DataFrame | None, warnings: Iterable[str], **changes: Any
-    ) -> "Forecast":
-        """This forecast, with its figures worked out again from other rows."""
-        fields = {name: getattr(self, name) for name in _FROM_THE_METHOD}
-        return make_forecast(codes, by_row, warnings, **fields | changes)
+    def _with_rows(self, codes: Codes, by_row: pd.DataFrame, **changes: Any) -> "Forecast":
+        """This forecast, where more has become known of which rows are right."""
+        return replace(self, **_figures(codes, self._values, self._answers, by_row), **changes)
 
     def _draw(self, ax: "Axes") -> None:
         frame = self.to_frame().dropna(subset="accuracy")
@@ -109,33 +108,53 @@ class Forecast(Result):
 
 
 def make_forecast(
-    codes: Codes, by_row: pd.DataFrame | None, warnings: Iterable[str], *, trusted: bool = True, **fields: Any
+    codes: Codes,
+    values: pd.DataFrame,
+    answers: pd.DataFrame | None,
+    by_row: pd.DataFrame | None,
+    warnings: Iterable[str],
+    **fields: Any,
 ) -> Forecast:
-    """A Forecast from a method's columns for the held-out rows, or None for those if it has no estimate."""
-    heldout, values = codes.heldout, part_values(codes)
-    estimates, signals = baselines(codes, values, named_answers(codes, values))
-    table = signals[heldout].rename_axis("row")
+    """A Forecast from a method's columns for the held-out rows, or None for those if it has no estimate.
+
+    values, answers: from `part_values` and `named_answers`.
+    """
+    table = baseline_signals(codes, values, answers)
     if by_row is None:
         table = table.assign(p_right=np.nan, agrees=pd.array([None] * len(table), "boolean"))
     else:
-        table = by_row.set_axis(table.index).drop(columns="correct", errors="ignore").assign(**table)
-    if codes.correct is not None and not np.isnan(codes.correct[heldout]).all():
-        table["correct"] = codes.correct[heldout]
+        table = by_row.set_axis(table.index).assign(**table)
+    fields = {"trusted": by_row is not None, **_figures(codes, values, answers, table), **fields}
+    return Forecast(warnings=tuple(warnings), _values=values, _answers=answers, **fields)
 
+
+def _figures(
+    codes: Codes, values: pd.DataFrame, answers: pd.DataFrame | None, table: pd.DataFrame
+) -> dict[str, Any]:
+    """The fields that follow from the held-out rows' `table`, and from which rows are known to be right."""
+    heldout, confidence = codes.heldout, codes.confidence
+    right = np.full(len(codes), np.nan) if codes.correct is None else codes.correct
+    table = table.drop(columns="correct", errors="ignore")
+    if not np.isnan(right[heldout]).all():
+        table["correct"] = right[heldout]
     means = table.astype(float).mean().dropna().to_dict()
-    return Forecast(
-        accuracy=means.get("p_right"),
-        actual=means.get("correct"),
-        repaired_accuracy=means.get("repaired_correct"),
-        baselines=estimates,
-        auc=_aucs(table),
-        by_row=table,
-        by_group=_by_group(table, codes.groups[heldout]),
-        trusted=trusted and "p_right" in means,
-        codes=codes,
-        warnings=tuple(dict.fromkeys(warnings)),
-        **fields,
-    )
+
+    atc = None
+    if answers is not None:
+        right = np.where(np.isnan(right), are_true(answers, values), right)
+    if confidence is not None and (told := ~heldout & ~np.isnan(right)).any():
+        atc = average_thresholded_confidence(confidence[told], right[told] == 1, confidence[heldout])
+    baselines = {"confidence": means.get("confidence"), "atc": atc}
+    return {
+        "accuracy": means.get("p_right"),
+        "actual": means.get("correct"),
+        "repaired_accuracy": means.get("repaired_correct"),
+        "baselines": baselines | {"untrained_answers": means.get("untrained_answer")},
+        "auc": _aucs(table),
+        "by_row": table,
+        "by_group": _by_group(table, codes.groups[heldout]),
+        "codes": codes,
+    }
 
 
 def _aucs(table: pd.DataFrame) -> dict[str, Estimate]:

@@ -31,8 +31,10 @@ def forecast_by_adapt(codes: Codes, site: str, seed: int = 0, values: pd.DataFra
     values = part_values(codes) if values is None else values
     answers = named_answers(codes, values)
 
+    made = partial(make_forecast, codes, values, answers, method="adapt", site=site)
+
     def withheld(reason: str) -> Forecast:
-        return make_forecast(codes, None, [reason], method="adapt", site=site)
+        return made(None, [reason])
 
     if answers is None:
         return withheld(
@@ -48,7 +50,7 @@ def forecast_by_adapt(codes: Codes, site: str, seed: int = 0, values: pd.DataFra
     if adaptation.accuracy is None:
         return withheld(str(adaptation.no_estimate))
     by_row = adaptation.by_row[["p_right"]].assign(agrees=~adaptation.by_row["changed"])
-    return make_forecast(codes, by_row, warnings, method="adapt", site=site, adaptation=adaptation)
+    return made(by_row, warnings, adaptation=adaptation)
 
 
 def adapt_to_heldout(
@@ -57,12 +59,8 @@ def adapt_to_heldout(
     """The adaptation and its warnings, or None and the reason."""
     if values.empty or heldout.all():
         return None, ("That takes an id for each part, and rows that are not held out.",)
-    arguments = (
-        whole[~heldout],
-        values[~heldout],
-        whole[heldout],
-        None if answers is None else answers[heldout],
-    )
+    said = None if answers is None else answers[heldout]
+    arguments = whole[~heldout], values[~heldout], whole[heldout], said
     all_new = bool(are_untrained(values[heldout], values[~heldout]).all())
     try:
         return attempt(lambda: adapt(*arguments, all_new=all_new, seed=seed))
@@ -113,17 +111,21 @@ def scored_by_ids(forecast: Forecast, codes: Codes | None = None) -> Forecast:
 
     codes: its own, where more has become known of which rows are right.
     """
-    codes = with_correctness(codes or forecast.codes)
-    by_row = forecast.by_row
-    if forecast.accuracy is not None and forecast.adaptation is not None:
-        values = part_values(codes)
-        answers = named_answers(codes, values)
-        assert answers is not None
-        if _is_other_task(codes, are_true(answers, values), np.ones(len(codes), bool)):
-            return forecast._with_rows(codes, None, [_OTHER_TASK], adaptation=None)
-        mended = adapted_answers(forecast)[answers.columns]
+    codes, by_row = codes or forecast.codes, forecast.by_row
+    values, answers = forecast._values, forecast._answers
+    if answers is None:
+        return forecast._with_rows(codes, by_row)
+    names_the_parts = are_true(answers, values)
+    if codes.correct is None:
+        codes = codes.with_answers(correct=names_the_parts)
+    if forecast.adaptation is not None:
+        if _is_other_task(codes, names_the_parts, np.ones(len(codes), bool)):
+            return make_forecast(
+                codes, values, answers, None, [_OTHER_TASK], method="adapt", site=forecast.site
+            )
+        mended = forecast.adaptation.answers[answers.columns]
         by_row = by_row.assign(repaired_correct=are_true(mended, values[codes.heldout]))
-    return forecast._with_rows(codes, by_row, forecast.warnings)
+    return forecast._with_rows(codes, by_row)
 
 
 def adapted_answers(forecast: Forecast) -> pd.DataFrame:

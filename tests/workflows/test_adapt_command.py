@@ -1,6 +1,7 @@
 """`repdiag adapt` on a table with known answers, in each form that it may have."""
 
 import json
+import os
 
 import numpy as np
 import pandas as pd
@@ -88,6 +89,20 @@ def test_answers_that_were_edited_are_not_replaced(folder, capsys):
     assert main(["adapt", "t.csv", *FLAGS]) == 2
     assert "answers.csv was edited" in capsys.readouterr().err
     assert (folder / "out/answers.csv").read_text() == "my labels"
+
+
+def test_a_command_that_stopped_between_two_renames_can_be_repeated(folder, monkeypatch):
+    def replace(source, target, replace=os.replace):
+        if str(target) == "out/report.html":
+            raise OSError("stopped")
+        replace(source, target)
+
+    main(["adapt", "t.csv", *FLAGS])
+    with monkeypatch.context() as stopping:
+        stopping.setattr(os, "replace", replace)
+        assert main(["adapt", "t.csv", *FLAGS, "--seed", "1"]) == 2
+    assert main(["adapt", "t.csv", *FLAGS, "--seed", "2"]) == 0
+    assert sorted(os.listdir("out")) == ["adaptation.npz", "answers.csv", "report.html", "summary.json"]
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,14 @@ from repdiag.core.errors import InputError, collecting, require_seed, warn
 from repdiag.core.progress import working
 from repdiag.diagnostics.adaptation import warnings
 from repdiag.diagnostics.adaptation.candidates import Candidates
-from repdiag.diagnostics.adaptation.estimate import corrected_chances, hidden_share, why_no_estimate
-from repdiag.diagnostics.adaptation.fallback import fallback_sentence, likely_harm
 from repdiag.diagnostics.adaptation.inputs import Values, read_new_codes, read_values, row_index
-from repdiag.diagnostics.adaptation.labelled import read_labels
+from repdiag.diagnostics.adaptation.judging import (
+    corrected_chances,
+    hidden_share,
+    why_fall_back,
+    why_no_estimate,
+)
+from repdiag.diagnostics.adaptation.labelled import Labels
 from repdiag.diagnostics.adaptation.learning import Learnt, learn
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.adaptation.spot_check import checking_order
@@ -75,7 +79,7 @@ def adapt(
     """
     require_seed(seed)
     labelled = as_matrix(codes, "codes")
-    known = read_labels(groups, len(labelled), combinations)
+    known = Labels(groups, len(labelled), combinations)
     candidates = known.candidates
     new = read_new_codes(new_codes, "new_codes", labelled.shape[1], column_names(codes))
     if not len(new) and (labels is not None or (answers is not None and new_codes is None)):
@@ -128,8 +132,8 @@ def _as_result(learnt: Learnt, said: Values | None, index: pd.Index, all_new: bo
         first_stratum = proposal.changed
         by_row = by_row.assign(p_right=decoded.p_model, changed=proposal.changed)
         by_group["accuracy"] = np.nan
-        if not all_new and (harm := likely_harm(proposal.signs)):
-            fallback = no_estimate = fallback_sentence(harm)
+        if not all_new and (fallback := why_fall_back(proposal.signs)):
+            no_estimate = fallback
             doubts.insert(0, f"{fallback} {warnings.HOW_TO_OVERRULE}")
             by_row[["p_new", "p_right"]] = np.nan
             new_share, worst_group = None, {}
@@ -172,7 +176,7 @@ def _by_group(learnt: Learnt, candidates: Candidates) -> pd.DataFrame:
     by_chance = np.where(learnt.is_absent, 0.01 * likeliest_for.sum(), 0)
     return pd.DataFrame(
         {
-            "group": candidates.as_tuples(),
+            "group": list(candidates.table.named(candidates.cells)),
             "trained": candidates.trained,
             "rare": candidates.rare,
             "determined": candidates.determined,

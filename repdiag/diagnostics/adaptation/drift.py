@@ -3,7 +3,7 @@
 A shift that all rows share is measured and removed. What is left of drift is only measured.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from repdiag.diagnostics.adaptation.decoder import Decoder
 from repdiag.diagnostics.adaptation.geometry import Geometry, additive_fit, group_means, whiten
 from repdiag.diagnostics.adaptation.inputs import Values, unit_rows
 from repdiag.diagnostics.adaptation.row_slices import row_slices
+from repdiag.diagnostics.adaptation.spies import Yardstick, excess_rows
 
 _MOST_ROWS = 2000  # to measure a shift on
 FEWEST_ROWS = 20  # to show drift
@@ -115,25 +116,46 @@ def _differences_by_answer(
     return differences
 
 
-@dataclass(frozen=True, eq=False)
-class Displacement:
-    """Where n rows lie, against where their likeliest candidates should.
+@dataclass(frozen=True)
+class Signs:
+    """What a batch of rows shows of drift, and how much of it adapting would change. Shares are of all rows.
 
-    common_shift: the squared length of the part that all rows share, beyond what noise and the offsets of
+    common_shift: the squared length of the shift that all rows share, beyond what noise and the offsets of
         untrained combinations explain, over the variance between combinations.
-    distances: [n] from the candidate's fitted mean.
-    strayed: [n] whether that mean had to move so far that the candidate's values no longer say where it lies.
+    far_share: the rows far from their candidates.
+    unfamiliar_share, unfamiliar_error: as in `Spies`.
+    rare_share: the rows that are read as rare combinations.
+    changed_after_shift: `changed_share` if a shift was removed, or else 0.
     """
 
-    common_shift: float
-    distances: np.ndarray
-    strayed: np.ndarray
+    common_shift: float = 0.0
+    far_share: float = 0.0
+    unfamiliar_share: float = 0.0
+    unfamiliar_error: float = 0.0
+    changed_share: float = 0.0
+    rare_share: float = 0.0
+    changed_after_shift: float = 0.0
+
+    def beyond(self, accepted: "Signs") -> "Signs":
+        """These signs of drift, less those of rows on which adapting was found to be safe."""
+        names = ("common_shift", "far_share", "unfamiliar_share", "changed_after_shift")
+        return replace(
+            self, **{name: getattr(self, name) - max(getattr(accepted, name), 0) for name in names}
+        )
 
 
-def displacement(
-    codes: np.ndarray, likeliest: np.ndarray, decoder: Decoder, landmarks: Landmarks
-) -> Displacement:
-    """Measure it for [n, d] codes of unit length."""
+def measure_drift(
+    codes: np.ndarray,
+    likeliest: np.ndarray,
+    decoder: Decoder,
+    landmarks: Landmarks,
+    yardstick: Yardstick | None,
+) -> tuple[Signs, np.ndarray, np.ndarray]:
+    """Where [n, d] codes of unit length lie, against where their likeliest candidates should.
+
+    Returns the signs; [n] the rows that are far from their candidate's fitted mean; and [n] those for which
+    that mean had to move so far that the candidate's values no longer say where it lies.
+    """
     candidates = decoder.candidates
     places, trained = landmarks.places, candidates.trained_count
     # A prediction misses by the combination's own offset, and by about as much again for the others'
@@ -160,4 +182,13 @@ def displacement(
     variance_between = places[:trained].var(axis=0).sum()
     strayed = np.square(fitted - places).sum(axis=1) > _STRAYED * variance_between
     strayed &= candidates.determined
-    return Displacement(float(max(squared_shift, 0) / variance_between), distances, strayed[likeliest])
+    signs = Signs(
+        float(max(squared_shift, 0) / variance_between), rare_share=candidates.rare[likeliest].mean()
+    )
+    is_far = np.zeros(len(codes), bool)
+    if yardstick is not None:
+        is_far = distances > yardstick.far
+        excess, variance = excess_rows(distances[candidates.common[likeliest]], yardstick.distances)
+        share, error = excess / len(codes), np.sqrt(variance) / len(codes)
+        signs = replace(signs, far_share=is_far.mean(), unfamiliar_share=share, unfamiliar_error=error)
+    return signs if len(codes) >= FEWEST_ROWS else Signs(), is_far, strayed[likeliest]

@@ -12,8 +12,9 @@ from repdiag.core.arrays import ArrayLike, require_same_order
 from repdiag.core.columns import named_columns
 from repdiag.core.errors import InputError
 from repdiag.diagnostics.adaptation.adapt import adapt
-from repdiag.diagnostics.adaptation.candidates import Candidates, read_factors
+from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.inputs import read_values
+from repdiag.diagnostics.adaptation.labelled import read_factors
 
 
 class AdaptedClassifier(ClassifierMixin, BaseEstimator):
@@ -70,7 +71,7 @@ class AdaptedClassifier(ClassifierMixin, BaseEstimator):
         groups = dict(zip(factors, table[~is_new].T, strict=True))
         new_codes = pd.DataFrame(codes[is_new], index)
         self.adaptation_ = adapt(codes[~is_new], groups, new_codes, None, self.combinations, seed=self.seed)
-        self.classes_ = _one_or_all(list(self._candidates.originals))
+        self.classes_ = _one_or_all(self._candidates.originals)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:

@@ -1,34 +1,52 @@
 """An Adaptation's file: its arrays by name, and everything else as JSON in the array "about"."""
 
 import dataclasses
+import datetime
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from repdiag.core.array_files import load_arrays, save_arrays
+from repdiag.core.errors import InputError
 from repdiag.core.estimate import Estimate
 from repdiag.diagnostics.adaptation.answers import Habits
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.classifier import AdditiveClassifier
 from repdiag.diagnostics.adaptation.decoder import Decoder
-from repdiag.diagnostics.adaptation.drift import Landmarks
-from repdiag.diagnostics.adaptation.fallback import Signs
+from repdiag.diagnostics.adaptation.drift import Landmarks, Signs
 from repdiag.diagnostics.adaptation.fit import Fit
 from repdiag.diagnostics.adaptation.inputs import Values
 from repdiag.diagnostics.adaptation.mixture import Mixture
 from repdiag.diagnostics.adaptation.spies import Yardstick
 from repdiag.diagnostics.adaptation.spot_check import SpotCheck
-from repdiag.diagnostics.adaptation.stored_values import from_json, to_json
 from repdiag.diagnostics.adaptation.worst_group import WorstGroup
-from repdiag.diagnostics.factors.table import original_values
+from repdiag.diagnostics.factors.table import FactorTable
 
 FORMAT = 2
 _KIND = "adaptation"
 _PLAIN_FIELDS = ("accuracy", "new_share", "changed_share", "fallback", "no_estimate", "checks", "warnings")
+# Each kind's type, its parts as plain values, and the way back. A subclass stands before its base.
+_KINDS: dict[str, tuple[type, Callable[..., Any], Callable[..., Any]]] = {
+    "timestamp": (
+        pd.Timestamp,
+        lambda v: [v.isoformat(), _zone(v)],
+        lambda text, zone: pd.Timestamp(text, tz=zone),
+    ),
+    "datetime": (datetime.datetime, lambda v: [v.isoformat()], datetime.datetime.fromisoformat),
+    "date": (datetime.date, lambda v: [v.isoformat()], datetime.date.fromisoformat),
+    "time": (datetime.time, lambda v: [v.isoformat()], datetime.time.fromisoformat),
+    "timedelta": (datetime.timedelta, lambda v: [str(pd.Timedelta(v))], pd.Timedelta),
+    "period": (pd.Period, lambda v: [v.ordinal, v.freqstr], lambda n, freq: pd.Period(ordinal=n, freq=freq)),
+    "interval": (pd.Interval, lambda v: [v.left, v.right, v.closed], pd.Interval),
+    "decimal": (Decimal, lambda v: [str(v)], Decimal),
+    "bytes": (bytes, lambda v: [v.hex()], bytes.fromhex),
+    "tuple": (tuple, list, lambda *parts: parts),
+}
 
 
 def write_fields(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> None:
@@ -40,7 +58,7 @@ def write_fields(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> Non
     about["spot_check"] = fields["spot_check"] and dataclasses.asdict(fields["spot_check"])
     about["worst_group"] = {when: vars(worst) for when, worst in fields["worst_group"].items()}
     about["factors"] = candidates.factors
-    about["originals"] = [to_json(tuple(values.tolist())) for values in candidates.originals]
+    about["originals"] = list(map(_to_json, candidates.table.levels))
     about["untrained_answers"] = said and said.given[said.positions < 0].tolist()
     about["_columns"] = fit.columns
 
@@ -91,11 +109,8 @@ def _as_fields(arrays: dict[str, Any]) -> dict[str, Any]:
     if "trained_count" in about:
         _upgrade_format_1(about, arrays)
     factors = tuple(tuple(name) if isinstance(name, list) else name for name in about["factors"])
-    values = tuple(arrays[f"values.{number}"] for number in range(len(factors)))
-    originals = []
-    for own, stored in zip(values, about["originals"], strict=True):
-        originals.append(original_values(own, np.fromiter(from_json(stored), object)))
-    candidates = Candidates(factors, values, tuple(originals), arrays["cells"], arrays["counts"])
+    levels = tuple(map(_from_json, about["originals"]))
+    candidates = Candidates(FactorTable(factors, levels, arrays["cells"]), arrays["counts"])
 
     fit = Fit(
         Decoder(
@@ -125,7 +140,9 @@ def _as_fields(arrays: dict[str, Any]) -> dict[str, Any]:
         "spot_check": about["spot_check"] and _as_spot_check(about["spot_check"]),
         "worst_group": worst_group,
         "by_row": pd.DataFrame(folder("by_row")),
-        "by_group": pd.DataFrame({"group": candidates.as_tuples(), **folder("by_group")}),
+        "by_group": pd.DataFrame(
+            {"group": list(candidates.table.named(candidates.cells)), **folder("by_group")}
+        ),
         "_fit": fit,
         "_said": said,
         "_proposed": arrays["answers"],
@@ -137,7 +154,7 @@ def _as_fields(arrays: dict[str, Any]) -> dict[str, Any]:
 def _upgrade_format_1(about: dict[str, Any], arrays: dict[str, Any]) -> None:
     """Fill in what format 1 lacks. No combination is rare there, and its handicaps are in its mixture."""
     candidates = len(arrays["cells"])
-    originals = [to_json(tuple(arrays[f"values.{k}"].tolist())) for k in range(len(about["factors"]))]
+    originals = [_to_json(tuple(arrays[f"values.{k}"].tolist())) for k in range(len(about["factors"]))]
     about |= {"fallback": None, "no_estimate": None, "worst_group": {}, "originals": originals}
     arrays |= {
         "counts": np.ones(about["trained_count"], int),
@@ -156,3 +173,30 @@ def _as_spot_check(saved: dict[str, Any]) -> SpotCheck:
             value, interval = saved[name]
             saved[name] = Estimate(value, tuple(interval))
     return SpotCheck(**saved)
+
+
+def _to_json(value: Any) -> Any:
+    """A number or a text as it is, and any other value as a list of its kind and its parts."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    for kind, (of_type, parts, _) in _KINDS.items():
+        if isinstance(value, of_type):
+            return [kind, *map(_to_json, parts(value))]
+    raise InputError(
+        f"A file cannot hold {value!r:.60}, a {type(value).__name__}. Give that factor's values as text."
+    )
+
+
+def _from_json(stored: Any) -> Any:
+    """The value that `_to_json` was given."""
+    if not isinstance(stored, list):
+        return stored
+    kind, *parts = stored
+    return _KINDS[kind][2](*map(_from_json, parts))
+
+
+def _zone(moment: pd.Timestamp) -> str | None:
+    """The name of its time zone, if it has one. A fixed offset is part of its text."""
+    return getattr(moment.tz, "key", None) or getattr(moment.tz, "zone", None)

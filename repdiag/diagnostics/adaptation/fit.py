@@ -6,10 +6,9 @@ import numpy as np
 
 from repdiag.diagnostics.adaptation.answers import Habits, find_habits, replaced_answers
 from repdiag.diagnostics.adaptation.decoder import Decoded, Decoder, decode
-from repdiag.diagnostics.adaptation.drift import FEWEST_ROWS, Landmarks, displacement, find_shift
-from repdiag.diagnostics.adaptation.fallback import Signs
+from repdiag.diagnostics.adaptation.drift import FEWEST_ROWS, Landmarks, Signs, find_shift, measure_drift
 from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, unit_rows
-from repdiag.diagnostics.adaptation.spies import Yardstick, excess_rows
+from repdiag.diagnostics.adaptation.spies import Yardstick
 
 FEW_ROWS = 100  # fewer show too little of the model's habits, and of a failure
 
@@ -87,13 +86,15 @@ class Fit:
         is_blank: np.ndarray,
         answers: Values | None,
         all_new: bool,
-        *,
         was_shifted: bool,
     ) -> Proposal:
         """Answer [n, d] codes of unit length. is_blank: [n] those that were all zeros."""
         candidates = self.decoder.candidates
         decoded = decode(self.decoder, codes, answers, all_new=all_new)
-        signs, is_far, strayed = self._measure_drift(codes, decoded)
+        signs, is_far, strayed = Signs(), *np.zeros((2, len(codes)), bool)
+        if self.landmarks is not None and len(codes):
+            where = codes, decoded.likeliest, self.decoder, self.landmarks, self.yardstick
+            signs, is_far, strayed = measure_drift(*where)
         cells = candidates.cells[decoded.likeliest]
         changed = np.zeros(len(codes), bool)
         habits = None
@@ -105,27 +106,7 @@ class Fit:
             if len(codes) < FEWEST_ROWS:  # too few to show drift together, so each is judged alone
                 changed &= ~is_far
             cells[np.ix_(~changed, answers.factors)] = answers.positions[~changed]
-            rows = max(len(codes), 1)
             signs = replace(
-                signs,
-                changed_share=changed.sum() / rows,
-                changed_after_shift=was_shifted * changed.sum() / rows,
+                signs, changed_share=changed.mean(), changed_after_shift=was_shifted * changed.mean()
             )
         return Proposal(decoded, cells, changed, is_far | strayed | is_blank, habits, signs)
-
-    def _measure_drift(self, codes: np.ndarray, decoded: Decoded) -> tuple[Signs, np.ndarray, np.ndarray]:
-        """The signs of drift, [n] the rows far from their candidates, and [n] those that drew one astray."""
-        is_far = np.zeros(len(codes), bool)
-        if self.landmarks is None or not len(codes):
-            return Signs(), is_far, is_far
-        displaced = displacement(codes, decoded.likeliest, self.decoder, self.landmarks)
-        signs = Signs(displaced.common_shift)
-        if self.yardstick is not None:
-            is_far = displaced.distances > self.yardstick.far
-            passes = self.decoder.candidates.common[decoded.likeliest]
-            excess, variance = excess_rows(displaced.distances[passes], self.yardstick.distances)
-            signs = Signs(
-                signs.common_shift, is_far.mean(), excess / len(codes), np.sqrt(variance) / len(codes)
-            )
-        signs = replace(signs, rare_share=self.decoder.candidates.rare[decoded.likeliest].mean())
-        return signs if len(codes) >= FEWEST_ROWS else Signs(), is_far, displaced.strayed

@@ -8,11 +8,11 @@ from repdiag.core.errors import InputError
 from repdiag.diagnostics.adaptation.answers import replaced_answers
 from repdiag.diagnostics.adaptation.decoder import Decoded, fit_decoder
 from repdiag.diagnostics.adaptation.drift import find_landmarks, find_shift
-from repdiag.diagnostics.adaptation.estimate import hidden_share
 from repdiag.diagnostics.adaptation.fit import Fit, Proposal
 from repdiag.diagnostics.adaptation.geometry import Labelled, fit_geometry, left_out_accuracy
 from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, principal_components, unit_rows
-from repdiag.diagnostics.adaptation.labelled import Labels, completed
+from repdiag.diagnostics.adaptation.judging import hidden_share
+from repdiag.diagnostics.adaptation.labelled import Labels
 from repdiag.diagnostics.adaptation.spies import send_spies
 from repdiag.diagnostics.adaptation.worst_group import WorstGroup, worst_groups
 
@@ -64,7 +64,7 @@ def learn(
             "codes has the same direction in every row, and adapt does not read a row's length. "
             "Take the codes from another layer."
         )
-    of_row = completed(labels, labelled)
+    of_row = labels.completed(labelled)
     if (of_row < 0).any():
         usable = np.flatnonzero(of_row >= 0)
         codes, labelled, of_row = codes[usable], labelled[usable], of_row[usable]

@@ -14,10 +14,10 @@ from repdiag.core.errors import InputError, require_count, warn
 from repdiag.core.plots import COLOURS, GREY, plain
 from repdiag.core.result import Result
 from repdiag.diagnostics.adaptation.decoder import decode
-from repdiag.diagnostics.adaptation.fallback import fallback_sentence, likely_harm
 from repdiag.diagnostics.adaptation.file import read_fields, write_fields
 from repdiag.diagnostics.adaptation.fit import Fit
 from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, read_new_codes, read_values, row_index
+from repdiag.diagnostics.adaptation.judging import why_fall_back
 from repdiag.diagnostics.adaptation.row_slices import row_slices, softmax
 from repdiag.diagnostics.adaptation.spot_check import SpotCheck, spot_check
 from repdiag.diagnostics.adaptation.warnings import about_the_labels, about_untrained_answers
@@ -125,8 +125,8 @@ class Adaptation(Result):
         require_same_order(codes=codes, answers=answers)
         proposal = fit.propose_later(later, said, all_new)
         fallback = self.fallback
-        if not fallback and not all_new and (harm := likely_harm(proposal.signs.beyond(fit.accepted))):
-            fallback = f"{fallback_sentence(harm)} Call adapt on these rows, and make a spot check."
+        if not fallback and not all_new and (harm := why_fall_back(proposal.signs.beyond(fit.accepted))):
+            fallback = f"{harm} Call adapt on these rows, and make a spot check."
         warn([fallback] if fallback else about_untrained_answers(said))
         return self._as_frame(proposal.cells, said, bool(fallback)).set_axis(index)
 

@@ -180,7 +180,7 @@ def _isolation(rows: np.ndarray, unlabelled: np.ndarray, labelled: np.ndarray) -
     """For some of the unlabelled rows, from 0 to 1: high if their nearest neighbours are unlabelled too."""
     to_labelled = _nearest(rows, labelled, _NEIGHBOURS).mean(axis=0) + _TOUCHING
     to_unlabelled = _nearest(rows, unlabelled, 1 + _NEIGHBOURS)[1:].mean(axis=0) + _TOUCHING  # but itself
-    return np.round(to_labelled / (to_labelled + to_unlabelled), 4)  # so that copies of a row tie
+    return np.round(to_labelled / (to_labelled + to_unlabelled), 5)  # so that copies of a row tie
 
 
 def _nearest(rows: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:

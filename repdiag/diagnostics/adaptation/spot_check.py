@@ -4,17 +4,20 @@ The new rows fall into two strata: those whose answers changed, and the rest. Ea
 and weighted by its size, so the figures hold however wrong the mixture is.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from repdiag.core.errors import InputError
 from repdiag.core.estimate import Estimate
 from repdiag.diagnostics.adaptation.inputs import Values
-from repdiag.diagnostics.adaptation.stratified import Stratum, stratified_mean
 from repdiag.diagnostics.adaptation.worst_group import WorstGroup, worst_groups
 
 CHANGED_SHARE = 0.6  # of the rows to check
+_PRIOR_ROWS = 1 / 3  # for each score
+_SIMULATIONS = 4000
 
 
 @dataclass(frozen=True)
@@ -103,3 +106,33 @@ def spot_check(
     gain = mean(adapted_right - model_right, (-1, 0, 1), (0,))
     check = SpotCheck(count, mean(model_right, (0, 1), (0, 1)), adapted_accuracy, gain, as_drawn)
     return check, worst(before=model_right, after=adapted_right)
+
+
+class Stratum(NamedTuple):
+    """size: its rows. possible: the scores that a row there can have. drawn: those of its sampled rows."""
+
+    size: int
+    possible: tuple[int, ...]
+    drawn: np.ndarray
+
+
+def stratified_mean(strata: Sequence[Stratum]) -> Estimate:
+    """The mean score of all rows, with a 95% interval, where each stratum was sampled without replacement.
+
+    Within a stratum, the scores' shares get a Dirichlet posterior, and the rows that were not drawn are
+    simulated from it. So a stratum in which every checked row agrees still adds to the width, and one that
+    was checked whole adds nothing. The prior was chosen so that intervals cover 95% in simulation:
+    Wilson's and Jeffreys's are too wide where a few rows nearly all agree, as they do here.
+    """
+    rng = np.random.default_rng(0)
+    totals = np.zeros(_SIMULATIONS)
+    for stratum in strata:
+        counts = np.array([np.count_nonzero(stratum.drawn == score) for score in stratum.possible])
+        shares = rng.dirichlet(counts + _PRIOR_ROWS, _SIMULATIONS)
+        undrawn_counts = rng.multinomial(stratum.size - len(stratum.drawn), shares)
+        totals += (counts + undrawn_counts) @ stratum.possible
+
+    rows = sum(stratum.size for stratum in strata)
+    value = float(sum(stratum.size * stratum.drawn.mean() for stratum in strata) / rows)
+    low, high = np.quantile(totals / rows, (0.025, 0.975)).tolist()
+    return Estimate(value, (min(low, value), max(high, value)))

@@ -7,10 +7,9 @@ import pandas as pd
 
 from repdiag.diagnostics.adaptation.answers import disputes
 from repdiag.diagnostics.adaptation.candidates import Candidates
-from repdiag.diagnostics.adaptation.estimate import RECOGNISED_SPIES, is_far_from_additive
-from repdiag.diagnostics.adaptation.fallback import drift
 from repdiag.diagnostics.adaptation.fit import FEW_ROWS, Proposal
 from repdiag.diagnostics.adaptation.inputs import Values
+from repdiag.diagnostics.adaptation.judging import RECOGNISED_SPIES, drift, is_far_from_additive
 from repdiag.diagnostics.adaptation.spies import FEWEST_SPIES
 from repdiag.diagnostics.adaptation.spot_check import SpotCheck
 
@@ -43,9 +42,10 @@ def about_the_fit(candidates: Candidates, checks: dict[str, float]) -> Iterator[
     if not untrained:
         return
     if not candidates.determined.all():
+        examples = candidates.table.listed(candidates.cells[~candidates.determined])
         yield (
             f"The trained combinations do not determine {np.count_nonzero(~candidates.determined)} of the "
-            f"{untrained} others, such as {candidates.listed(~candidates.determined)}. Their rows may be "
+            f"{untrained} others, such as {examples}. Their rows may be "
             "misnamed whatever the codes. suggest_combinations says which to label, or leave them out "
             "with combinations=."
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import scipy.special
 
 from repdiag.core.arrays import ArrayLike
@@ -17,7 +18,6 @@ from repdiag.diagnostics.factors.split_warnings import split_warnings
 from repdiag.diagnostics.factors.table import Cell, as_factors, cell_name
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 Interval = tuple[float, float]
@@ -40,8 +40,8 @@ class CellAccuracy(Result):
 
     Example:
         >>> import repdiag
-        >>> factors = [("cube", "red"), ("ball", "red"), ("ball", "blue"), ("cube", "blue")]
-        >>> accuracy = repdiag.cell_accuracy(factors, [1, 1, 1, 0], [("cube", "blue")])
+        >>> groups = [("cube", "red"), ("ball", "red"), ("ball", "blue"), ("cube", "blue")]
+        >>> accuracy = repdiag.cell_accuracy(groups, [1, 1, 1, 0], [("cube", "blue")])
         >>> accuracy.to_frame()["accuracy"].tolist()
         [1.0, 1.0, 0.0, 1.0]
     """
@@ -57,33 +57,31 @@ class CellAccuracy(Result):
     worst_cell: Cell
     factors: tuple[str, ...] = field(repr=False)
     warnings: tuple[str, ...]
-    _rows: tuple[tuple[Cell, bool, int, int], ...] = field(repr=False)
+    _cells: tuple[Cell, ...] = field(repr=False)
+    _by_cell: pd.DataFrame = field(repr=False)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row for each cell. A cell that is on both sides has two."""
-        import pandas as pd
-
-        rows = [(*cell, held, n, hits / n, *wilson(hits, n)) for cell, held, n, hits in self._rows]
-        return pd.DataFrame(rows, columns=[*self.factors, "heldout", "rows", "accuracy", "ci_low", "ci_high"])
+        rows, accuracy = self._by_cell["rows"], self._by_cell["accuracy"]
+        intervals = pd.DataFrame(map(wilson, (rows * accuracy).round(), rows), columns=["ci_low", "ci_high"])
+        return pd.concat([pd.DataFrame(self._cells, columns=self.factors), self._by_cell, intervals], axis=1)
 
     def _draw(self, ax: "Axes") -> None:
-        bars(
-            ax,
-            [cell_name(cell) + " (held out)" * held for cell, held, _, _ in self._rows],
-            [hits / n for _, _, n, hits in self._rows],
-            [wilson(hits, n) for _, _, n, hits in self._rows],
-            xlabel="accuracy",
-            colours=[COLOURS[held] for _, held, _, _ in self._rows],
-        )
+        heldout, _, accuracy, low, high = self.to_frame().to_numpy(object)[:, -5:].T
+        names = [
+            cell_name(cell) + " (held out)" * held for cell, held in zip(self._cells, heldout, strict=True)
+        ]
+        colours = [COLOURS[held] for held in heldout]
+        bars(ax, names, list(accuracy), list(zip(low, high, strict=True)), xlabel="accuracy", colours=colours)
 
 
-def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike | None = None) -> CellAccuracy:
+def cell_accuracy(groups: ArrayLike, correct: ArrayLike, heldout: ArrayLike | None = None) -> CellAccuracy:
     """Each cell's accuracy, the worst cell and the seen-to-held-out gap, from one row for each test example.
 
     Every row weighs the same. Intervals are Wilson's for a share and Newcombe's for the gap.
 
     Args:
-        factors: a DataFrame, a mapping of columns, or an [n, k] array.
+        groups: a DataFrame, a mapping of columns, or an [n, k] array.
         correct: [n] booleans, true where the model was right.
         heldout: [n] booleans that are true in held-out cells, or a list of those cells. The other rows are
             fresh examples of training cells. Leave it out if no cell is held out, as where some are rare.
@@ -93,14 +91,14 @@ def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike | N
 
     Example:
         >>> import repdiag
-        >>> factors = [("cube", "red"), ("ball", "red"), ("ball", "blue"), ("cube", "blue")] * 2
-        >>> repdiag.cell_accuracy(factors, [1, 1, 1, 0, 1, 1, 1, 1], [("cube", "blue")]).gap
+        >>> groups = [("cube", "red"), ("ball", "red"), ("ball", "blue"), ("cube", "blue")] * 2
+        >>> repdiag.cell_accuracy(groups, [1, 1, 1, 0, 1, 1, 1, 1], [("cube", "blue")]).gap
         0.5
     """
-    table = as_factors(factors)
+    table = as_factors(groups)
     right = as_mask(correct, "correct", len(table.codes))
     held = heldout_rows(table, heldout, may_be_none=True)
-    require_heldout_order(heldout, factors=factors, correct=correct)
+    require_heldout_order(heldout, groups=groups, correct=correct)
     notes = split_warnings(Sides.of(table, held))
 
     # A cell with rows on both sides is counted once for each.
@@ -108,9 +106,7 @@ def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike | N
     keys, key_of_row = np.unique(2 * cell_of_row + held, return_inverse=True)
     sizes, hits = np.bincount(key_of_row), np.bincount(key_of_row, right)
     is_heldout = keys % 2 == 1
-    rows = []
-    for key, size, hit in zip(keys.tolist(), sizes.tolist(), hits.tolist(), strict=True):
-        rows.append((table.values(cells[key // 2]), key % 2 == 1, size, round(hit)))
+    named = table.named(cells[keys // 2])
 
     seen = float(right[~held].mean())
     seen_ci = wilson(right[~held].sum(), (~held).sum())
@@ -135,10 +131,11 @@ def cell_accuracy(factors: ArrayLike, correct: ArrayLike, heldout: ArrayLike | N
         gap_ci=gap_ci,
         gap_ci_cells=gap_ci_cells,
         worst=float(accuracies.min()),
-        worst_cell=rows[accuracies.argmin()][0],
+        worst_cell=named[accuracies.argmin()],
         factors=table.names,
         warnings=warn(notes),
-        _rows=tuple(rows),
+        _cells=named,
+        _by_cell=pd.DataFrame({"heldout": is_heldout, "rows": sizes, "accuracy": accuracies}),
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import warn
@@ -16,7 +17,6 @@ from repdiag.diagnostics.factors.split_warnings import split_warnings
 from repdiag.diagnostics.factors.table import Cell, FactorTable, as_factors
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 _MOST_FOR_LEVERAGE = 20_000_000  # all values × the values outside the largest factor
@@ -41,8 +41,8 @@ class Split(Result):
 
     Example:
         >>> import repdiag
-        >>> factors = [("cube", "red"), ("ball", "red"), ("ball", "blue"), ("cube", "blue")]
-        >>> split = repdiag.check_split(factors, [("cube", "blue")])
+        >>> groups = [("cube", "red"), ("ball", "red"), ("ball", "blue"), ("cube", "blue")]
+        >>> split = repdiag.check_split(groups, [("cube", "blue")])
         >>> round(split.leverage["cube", "blue"], 1)
         2.6
     """
@@ -59,10 +59,8 @@ class Split(Result):
     leverage: dict[Cell, float] = field(repr=False)
     _sides: Sides = field(repr=False)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row for each cell: its values, its rows on each side, `determined` and `leverage`."""
-        import pandas as pd
-
         sides = self._sides
         cells = sides.named(sides.trained | sides.heldout)
         about = {
@@ -88,11 +86,11 @@ class Split(Result):
         draw_grid(ax, sides.grid, kinds, texts)
 
 
-def check_split(factors: ArrayLike, heldout: ArrayLike) -> Split:
+def check_split(groups: ArrayLike, heldout: ArrayLike) -> Split:
     """Check a split: are the held-out cells new, are their values known, and do the trained cells suffice?
 
     Args:
-        factors: a DataFrame, a mapping of columns, or an [n, k] array, with one row for each example.
+        groups: a DataFrame, a mapping of columns, or an [n, k] array, with one row for each example.
         heldout: [n] booleans that are true for test rows, or a list of the held-out cells.
 
     Returns:
@@ -100,13 +98,13 @@ def check_split(factors: ArrayLike, heldout: ArrayLike) -> Split:
 
     Example:
         >>> import repdiag
-        >>> factors = {"digit": [0, 1, 0], "colour": ["red", "blue", "blue"]}
-        >>> split = repdiag.check_split(factors, [False, False, True])  # warns: colour always follows digit
+        >>> groups = {"digit": [0, 1, 0], "colour": ["red", "blue", "blue"]}
+        >>> split = repdiag.check_split(groups, [False, False, True])  # warns: colour always follows digit
         >>> split.ok, split.undetermined
         (False, ((0, 'blue'),))
     """
-    table = as_factors(factors)
-    require_heldout_order(heldout, factors=factors)
+    table = as_factors(groups)
+    require_heldout_order(heldout, groups=groups)
     return describe_split(table, heldout_rows(table, heldout))
 
 

@@ -64,7 +64,10 @@ class Sides:
 
     def named(self, mask: np.ndarray) -> tuple[Cell, ...]:
         """The cells in `mask`, in the user's own values."""
-        return tuple(self.grid.values(codes) for codes in self.grid.codes[mask].tolist())
+        return self.grid.named(self.grid.codes[mask])
+
+    def listed(self, mask: np.ndarray, limit: int = 3) -> str:
+        return self.grid.listed(self.grid.codes[mask], limit)
 
 
 def heldout_rows(table: FactorTable, heldout: ArrayLike, *, may_be_none: bool = False) -> np.ndarray:
@@ -116,7 +119,7 @@ def _rows_of_cells(table: FactorTable, named: list[Cell]) -> np.ndarray:
     chosen = []
     for cell, codes in zip(named, table.positions(named).tolist(), strict=True):
         if tuple(codes) not in number_of:
-            hint = suggest(str(cell), (str(table.values(known)) for known in cells))
-            raise InputError(f"heldout names {cell}, but no row of factors has that cell. {hint}")
+            hint = suggest(str(cell), map(str, table.named(cells)))
+            raise InputError(f"heldout names {cell}, but no row of groups has that cell. {hint}")
         chosen.append(number_of[tuple(codes)])
     return np.isin(cell_of_row, chosen)

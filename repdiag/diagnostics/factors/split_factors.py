@@ -5,25 +5,26 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import optimize, sparse
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import InputError, require_seed, some
 from repdiag.diagnostics.factors.check_split import Split, describe_split
 from repdiag.diagnostics.factors.determined import determined
 from repdiag.diagnostics.factors.sides import Sides, heldout_rows, require_heldout_order
-from repdiag.diagnostics.factors.table import FactorTable, as_factors, cell_name
+from repdiag.diagnostics.factors.table import FactorTable, as_factors
 
 _BALANCED_UP_TO = 50_000_000  # cells × picks; a sample beyond that is even enough by chance
 _SEARCH_SECONDS = 30
 
 
-def split_factors(factors: ArrayLike, *, heldout: float | ArrayLike = 0.25, seed: int = 0) -> Split:
+def split_factors(groups: ArrayLike, *, heldout: float | ArrayLike = 0.25, seed: int = 0) -> Split:
     """Hold out whole cells, so that each test row is a new combination of values that training has seen.
 
     If it chooses the cells, those that are left for training determine all the held-out ones.
 
     Args:
-        factors: a DataFrame, a mapping of columns, or an [n, k] array, with one row for each example.
+        groups: a DataFrame, a mapping of columns, or an [n, k] array, with one row for each example.
         heldout: a share of the cells; a number of cells; the cells themselves, such as [("cube", "blue")];
             or [n] booleans that are true for all the rows of those cells.
         seed: chooses the cells, which are spread evenly over each factor's values. Row order does not matter.
@@ -33,14 +34,14 @@ def split_factors(factors: ArrayLike, *, heldout: float | ArrayLike = 0.25, seed
 
     Example:
         >>> import itertools, repdiag
-        >>> factors = list(itertools.product(["cube", "ball"], ["red", "blue"]))
-        >>> repdiag.split_factors(factors, heldout=[("cube", "blue")]).heldout.tolist()
+        >>> groups = list(itertools.product(["cube", "ball"], ["red", "blue"]))
+        >>> repdiag.split_factors(groups, heldout=[("cube", "blue")]).heldout.tolist()
         [False, True, False, False]
     """
-    table = as_factors(factors)
+    table = as_factors(groups)
     _require_grid(table)
     require_seed(seed)
-    require_heldout_order(heldout, factors=factors)
+    require_heldout_order(heldout, groups=groups)
     if isinstance(heldout, numbers.Real):
         cells, cell_of_row = table.cells()
         chosen = _choose(table, cells, _count(heldout, len(cells)), np.random.default_rng(int(seed)))
@@ -88,8 +89,6 @@ def _value_ids(cells: np.ndarray) -> np.ndarray:
 
 def _smallest_cover(values: np.ndarray) -> np.ndarray:
     """Set cover as an integer program, since the greedy choice can miss a split that exists."""
-    from scipy import optimize, sparse
-
     rows, width = values.shape
     shows = sparse.csr_matrix((np.ones(values.size), (values.ravel(), np.repeat(np.arange(rows), width))))
     solution = optimize.milp(
@@ -155,14 +154,13 @@ def _within_reach(
 
 def _require_fair(table: FactorTable, heldout: np.ndarray) -> None:
     sides = Sides.of(table, heldout)
-    if leaked := sides.named(sides.leaked):
+    if sides.leaked.any():
         raise InputError(
-            f"heldout is true for only some rows of {some([cell_name(cell) for cell in leaked], 3)}. "
+            f"heldout is true for only some rows of {sides.listed(sides.leaked)}. "
             "Hold out whole cells, or pass this split to check_split."
         )
     if uncovered := sides.uncovered():
-        named = some([cell_name(cell) for cell in sides.named(sides.heldout)], 3)
         raise InputError(
-            f"The grid cannot be split so: without {named}, training never sees "
+            f"The grid cannot be split so: without {sides.listed(sides.heldout)}, training never sees "
             f"{some([f'{name} = {value}' for name, value in uncovered])}. Hold out fewer of those."
         )

@@ -7,7 +7,6 @@ import numpy as np
 from repdiag.core.errors import some
 from repdiag.diagnostics.factors.determined import determined, islands
 from repdiag.diagnostics.factors.sides import Sides
-from repdiag.diagnostics.factors.table import cell_name
 from repdiag.diagnostics.factors.values import near_twins
 
 
@@ -16,7 +15,7 @@ def unfair(sides: Sides) -> list[str]:
     sentences = []
     if sides.leaked.any():
         sentences.append(
-            f"Cells with both training and held-out rows: {_listed(sides, sides.leaked, 6)}. "
+            f"Cells with both training and held-out rows: {sides.listed(sides.leaked, 6)}. "
             "Accuracy on them does not test recombination. Move each cell to one side."
         )
     if uncovered := sides.uncovered():
@@ -34,7 +33,7 @@ def split_warnings(sides: Sides) -> list[str]:
     if out_of_reach.any():
         sentences.append(
             f"The trained cells do not determine {out_of_reach.sum()} of the {sides.heldout.sum()} held-out "
-            f"cells ({_listed(sides, out_of_reach, 3)}): {_cause(sides, out_of_reach)}. Even an exactly "
+            f"cells ({sides.listed(out_of_reach)}): {_cause(sides, out_of_reach)}. Even an exactly "
             "additive model can fail there. suggest_combinations names the cells to add."
         )
     for name, levels in zip(sides.grid.names, sides.grid.levels, strict=True):
@@ -44,10 +43,6 @@ def split_warnings(sides: Sides) -> list[str]:
                 "held-out cell may also be trained on: round the column."
             )
     return sentences
-
-
-def _listed(sides: Sides, mask: np.ndarray, limit: int) -> str:
-    return some([cell_name(cell) for cell in sides.named(mask)], limit)
 
 
 def _cause(sides: Sides, out_of_reach: np.ndarray) -> str:

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, require_same_order
-from repdiag.core.errors import InputError, require_count, require_seed, some, suggest, warn
+from repdiag.core.errors import InputError, require_count, require_seed, some, warn
 from repdiag.core.plots import COLOURS
 from repdiag.core.progress import working
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.design import choose, design_rows
 from repdiag.diagnostics.factors.determined import determined
-from repdiag.diagnostics.factors.table import Cell, FactorTable, as_cells, as_factors, cell_name, id_columns
+from repdiag.diagnostics.factors.table import Cell, FactorTable, as_cells, as_factors, id_columns
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 MOST_CELLS = 500_000  # candidates, or targets
@@ -55,10 +55,8 @@ class Suggestions(Result):
     _undetermined: tuple[int, ...] = field(repr=False)  # after each suggestion
     _leverages: tuple[float, ...] = field(repr=False)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row for each suggestion: its values, then `undetermined` and `leverage` once it is added."""
-        import pandas as pd
-
         after = pd.DataFrame({"undetermined": self._undetermined, "leverage": self._leverages})
         return pd.concat([pd.DataFrame(self.cells, columns=list(self.factors)), after], axis=1)
 
@@ -75,7 +73,7 @@ class Suggestions(Result):
 
 
 def suggest_combinations(
-    factors: ArrayLike,
+    groups: ArrayLike,
     count: int,
     targets: ArrayLike | None = None,
     candidates: ArrayLike | None = None,
@@ -88,7 +86,7 @@ def suggest_combinations(
     It refuses more than 500,000 candidates or targets, and more than 1,000 suggestions.
 
     Args:
-        factors: the training data's factors: a DataFrame, a mapping of columns, or an [n, k] array.
+        groups: the training data's factors: a DataFrame, a mapping of columns, or an [n, k] array.
         count: how many cells to suggest.
         targets: the cells that the model should get right, as tuples, mappings or a table's rows. By
             default, every combination that is not trained on.
@@ -110,9 +108,9 @@ def suggest_combinations(
     require_seed(seed)
     if count > MOST_SUGGESTIONS:
         raise InputError(f"count is {count:,}, and the limit is {MOST_SUGGESTIONS:,}. Collect in rounds.")
-    table = as_factors(factors)
+    table = as_factors(groups)
     trained = table.cells()[0]
-    require_same_order(factors=factors)
+    require_same_order(groups=groups)
     notes = []
     for factor in id_columns(table.codes):
         notes.append(
@@ -127,10 +125,11 @@ def suggest_combinations(
         table, new_values = _with_values_of(listed, table)
         offered = _without(np.unique(table.positions(listed), axis=0), trained)
         if new_values:
-            notes.append(f"candidates has values that factors lacks: {some(new_values)}. They count as new.")
+            notes.append(f"candidates has values that groups lacks: {some(new_values)}. They count as new.")
     _require_candidates(offered, table, candidates is not None)
     if targets is not None:
-        wanted = _target_codes(_listed(targets, table, "targets"), table)
+        fix = "If it is a new value, list cells that have it in candidates."
+        wanted = np.unique(table.known_positions(_listed(targets, table, "targets"), "targets", fix), axis=0)
     else:
         wanted = offered if candidates is None else _untrained(table, trained, "targets")
     if count > len(offered):
@@ -147,7 +146,7 @@ def suggest_combinations(
     if len(left):
         notes.append(_still_undetermined(left, np.vstack([trained, offered]), table))
     return Suggestions(
-        cells=tuple(table.values(codes) for codes in offered[chosen]),
+        cells=table.named(offered[chosen]),
         factors=table.names,
         undetermined_before=undetermined[0],
         undetermined_after=undetermined[-1],
@@ -195,30 +194,18 @@ def _with_values_of(cells: list[Cell], table: FactorTable) -> tuple[FactorTable,
     return FactorTable(table.names, tuple(levels), table.codes), described
 
 
-def _target_codes(cells: list[Cell], table: FactorTable) -> np.ndarray:
-    codes = table.positions(cells)
-    if (codes < 0).any():
-        row, factor = np.argwhere(codes < 0)[0]
-        value = cells[row][factor]
-        raise InputError(
-            f"targets has {table.names[factor]} = {value!r}, which no trained cell or candidate has. If it "
-            f"is a new value, list cells that have it in candidates. {suggest(value, table.levels[factor])}"
-        )
-    return np.unique(codes, axis=0)
-
-
 def _require_candidates(offered: np.ndarray, table: FactorTable, given: bool) -> None:
     if len(offered):
         return
     if given:
-        raise InputError("Every cell in candidates is trained on already. List cells that factors lacks.")
+        raise InputError("Every cell in candidates is trained on already. List cells that groups lacks.")
     if sum(size > 1 for size in table.sizes) < 2:
         raise InputError(
-            f"factors has no two columns that vary ({', '.join(table.names)}), so there are no new "
+            f"groups has no two columns that vary ({', '.join(table.names)}), so there are no new "
             "combinations. Pass two factors or more, or list cells with new values as candidates."
         )
     raise InputError(
-        "No candidates are left: factors has every combination of its values. Pass only the training rows, "
+        "No candidates are left: groups has every combination of its values. Pass only the training rows, "
         "or list cells with new values as candidates."
     )
 
@@ -245,7 +232,8 @@ def _undetermined_by_step(
 
 
 def _still_undetermined(left: np.ndarray, obtainable: np.ndarray, table: FactorTable) -> str:
-    names = some([cell_name(table.values(codes)) for codes in left], 3)
     beyond = int((~determined(obtainable, left, table.sizes)).sum())
     fix = f"All the candidates together would leave {beyond}: list others." if beyond else "Raise count."
-    return f"With these cells, {len(left)} of the targets are still undetermined ({names}). {fix}"
+    return (
+        f"With these cells, {len(left)} of the targets are still undetermined ({table.listed(left)}). {fix}"
+    )

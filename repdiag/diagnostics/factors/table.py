@@ -8,7 +8,7 @@ import numpy as np
 
 from repdiag.core.arrays import ArrayLike, as_pandas, same_rows
 from repdiag.core.columns import as_column, as_table, by_name, column_names, column_objects, named_columns
-from repdiag.core.errors import InputError
+from repdiag.core.errors import InputError, some, suggest
 from repdiag.diagnostics.factors.values import value_positions
 
 Cell = tuple[Any, ...]
@@ -19,7 +19,7 @@ _ROWS_TO_SHOW_IDS = 50
 class FactorTable:
     """`levels[k]` holds factor k's sorted values, and `codes` [n, k] each row's positions in them."""
 
-    names: tuple[str, ...]
+    names: tuple[Any, ...]
     levels: tuple[tuple[Any, ...], ...]
     codes: np.ndarray
 
@@ -42,6 +42,25 @@ class FactorTable:
         columns = zip(self.levels, zip(*cells, strict=True), strict=True)
         return np.stack([value_positions(levels, named) for levels, named in columns], axis=1)
 
+    def known_positions(self, cells: Sequence[Cell], name: str, fix: str) -> np.ndarray:
+        """`positions`, or an error about the argument `name` that says how to `fix` an unknown value."""
+        codes = self.positions(cells)
+        for row, factor in np.argwhere(codes < 0)[:1]:
+            value = cells[row][factor]
+            raise InputError(
+                f"{name} has {self.names[factor]} = {value!r}, which no trained row has. {fix} "
+                f"{suggest(value, self.levels[factor])}"
+            )
+        return codes
+
+    def named(self, codes: np.ndarray) -> tuple[Cell, ...]:
+        """The cells with these [m, k] codes, in the user's own values."""
+        return tuple(map(self.values, codes.tolist()))
+
+    def listed(self, codes: np.ndarray, limit: int = 3) -> str:
+        """The first few of those, for a message."""
+        return some(list(map(cell_name, self.named(codes))), limit)
+
 
 def _given_columns(factors: ArrayLike, name: str) -> dict[str, Any]:
     """The columns of a DataFrame, a mapping of columns, or an [n, k] array, whose are called "factor k"."""
@@ -57,7 +76,7 @@ def _given_columns(factors: ArrayLike, name: str) -> dict[str, Any]:
     return by_name(given, name)
 
 
-def factor_columns(factors: ArrayLike, name: str = "factors") -> dict[str, np.ndarray]:
+def factor_columns(factors: ArrayLike, name: str) -> dict[str, np.ndarray]:
     """The table's columns by name, each as numbers or as text."""
     given = _given_columns(factors, name)
     columns = {key: as_column(column, f"{name}[{key!r}]") for key, column in given.items()}
@@ -66,27 +85,19 @@ def factor_columns(factors: ArrayLike, name: str = "factors") -> dict[str, np.nd
     return columns
 
 
-def as_factors(factors: ArrayLike, name: str = "factors") -> FactorTable:
+def as_factors(factors: ArrayLike, name: str = "groups") -> FactorTable:
     """The user's table of factors, with each factor's values numbered in sorted order."""
     given = _given_columns(factors, name)
     levels, codes = [], []
     for key, column in factor_columns(given, name).items():
         values, first_rows, positions = np.unique(column, return_index=True, return_inverse=True)
-        if values.dtype.kind == "U":  # dates, bins and mixed values are sorted as text, but come back whole
-            levels.append(original_values(values, column_objects(given[key], name).ravel()[first_rows]))
-        else:
-            levels.append(values)
+        objects = column_objects(given[key], name).ravel()[first_rows] if values.dtype.kind == "U" else values
+        # Dates, bins and mixed values are sorted as text, but come back whole
+        is_whole = objects.dtype.kind == "O" and all(isinstance(value, Hashable) for value in objects)
+        differ = is_whole and objects.tolist() != values.tolist()
+        levels.append(tuple((objects if differ else values).tolist()))
         codes.append(positions)
-    plain_levels = tuple(tuple(values.tolist()) for values in levels)
-    return FactorTable(tuple(given), plain_levels, np.stack(codes, axis=1))
-
-
-def original_values(values: np.ndarray, objects: np.ndarray) -> np.ndarray:
-    """The user's `objects` where the numbers or texts that stand for them, `values`, do not equal them."""
-    is_hashable = all(isinstance(value, Hashable) for value in objects)
-    if objects.dtype.kind != "O" or not is_hashable or values.tolist() == objects.tolist():
-        return values
-    return objects
+    return FactorTable(tuple(given), tuple(levels), np.stack(codes, axis=1))
 
 
 def id_columns(codes: np.ndarray) -> list[int]:

@@ -8,28 +8,24 @@ import pandas as pd
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import attempt
+from repdiag.diagnostics.estimates import named_answers, part_values
 from repdiag.diagnostics.forecast import NO_ESTIMATE, Forecast, make_forecast
 from repdiag.diagnostics.groups import Groups, read_groups
 from repdiag.diagnostics.he.problem import Problem
-from repdiag.instrument.interventions.decisions import NAN_DISAGREES, DecisionReader, Decisions
 from repdiag.instrument.interventions.patching import Patcher
+from repdiag.instrument.interventions.scoring import Scorer
 from repdiag.instrument.interventions.trained import TrainedOperator
 from repdiag.instrument.runner import Keep, Outputs
 
 TRUSTED = 0.8  # of the agreement that the site can take away, how much the operator must give back
 _IDLE = 0.95  # the agreement with other rows' codes above which a site plays no part
+_UNTRUSTED = "The forecast cannot be trusted:"
 
 
 def forecast_by_operator(
-    patcher: Patcher,
-    fitted: TrainedOperator,
-    codes: Codes,
-    decide: DecisionReader,
-    own: Decisions,
-    keep: Keep,
-    seed: int,
+    patcher: Patcher, scorer: Scorer, fitted: TrainedOperator, codes: Codes, keep: Keep, seed: int
 ) -> tuple[Forecast, Outputs]:
-    """The forecast, and the outputs with the operator's codes. `own` is the unpatched model's decisions."""
+    """The forecast, and the outputs with the operator's codes. `scorer` compares with the unpatched model."""
     (site,), whole, heldout, trained = codes.sites, patcher.whole, codes.heldout, fitted.trained
     predicted, scored = whole.astype(float), np.zeros_like(trained)
     predicted[heldout] = fitted.operator([part[heldout] for part in codes.parts[site]])
@@ -42,50 +38,42 @@ def forecast_by_operator(
         predicted[scored] = left_out.whole[left_out.scored]
 
     shuffled = np.random.default_rng(seed).permutation(whole[trained])
-    with_shuffled = decide(patcher.run_with_wholes(trained, shuffled, decide.needs_output))
-    control = float(own.agree(with_shuffled)[trained].mean())
-
-    outputs = patcher.run_with_wholes(heldout | scored, predicted[heldout | scored], keep)
-    patched = decide(outputs)
-    patcher.note_nan(patched.has_nan & ~own.has_nan, "With the operator's code", NAN_DISAGREES)
-    agrees = own.agree(patched)
+    control = float((scorer.patched(trained, shuffled, "With other rows' codes")[0][trained] == 1).mean())
+    shares, outputs = scorer.patched(
+        heldout | scored, predicted[heldout | scored], "With the operator's code", keep
+    )
+    agrees = shares == 1
     agreement = float(agrees[scored].mean()) if scored.any() else None
 
     error = np.square(whole - predicted).sum(axis=1) / whole[trained].var(axis=0, dtype=float).sum()
     falls_short = agreement is not None and agreement - control < TRUSTED * (1 - control)
     # With so high a control, a few rows decide whether the operator falls short. The fault is the site's.
     is_idle = control > _IDLE or (falls_short and control > TRUSTED)
-    doubts = list(_doubts(site, agreement, control, is_idle, falls_short))
-    by_row = pd.DataFrame(
-        {"p_right": np.nan if is_idle else agrees.astype(float), "agrees": agrees, "error": error}
-    )
-    forecast = make_forecast(
-        codes,
-        by_row[heldout],
-        [*doubts, *_undetermined(codes, fitted.groups)],
-        method="operator",
-        site=site,
-        trusted=not doubts,
-        trained_agreement=agreement,
-        control_agreement=control,
-    )
-    return forecast, outputs
+    doubts = [*_doubts(site, agreement, control, is_idle, falls_short), *_undetermined(codes, fitted.groups)]
+    p_right = np.nan if is_idle else agrees.astype(float)
+    by_row = pd.DataFrame({"p_right": p_right, "agrees": agrees, "error": error})[heldout]
+    values = part_values(codes)
+    figures = {"trusted": not doubts, "trained_agreement": agreement, "control_agreement": control}
+    rows = codes, values, named_answers(codes, values), by_row
+    return make_forecast(*rows, doubts, method="operator", site=site, **figures), outputs
 
 
 def _doubts(
     site: str, agreement: float | None, control: float, is_idle: bool, falls_short: bool
 ) -> Iterator[str]:
-    start = "The forecast cannot be trusted:"
     if is_idle:
         yield (
             f"{NO_ESTIMATE}: the model hardly reads {site}, since {control:.0%} of trained rows keep their "
             "decisions with another row's code there, so try another site."
         )
     elif agreement is None:
-        yield f"{start} the trained combinations share too few parts to test the operator on them. Add some."
+        yield (
+            f"{_UNTRUSTED} the trained combinations share too few parts to test the operator on them. "
+            "Add some."
+        )
     elif falls_short:
         yield (
-            f"{start} on trained combinations, each left out in turn, the operator's code keeps the "
+            f"{_UNTRUSTED} on trained combinations, each left out in turn, the operator's code keeps the "
             f"decisions in only {agreement:.0%} of rows, and another row's code in {control:.0%}. Either "
             f"{site!r} does not compose as this operator does, or there are too few trained combinations to "
             "show that it does."
@@ -102,7 +90,7 @@ def _undetermined(codes: Codes, trained_groups: Groups) -> Iterator[str]:
     known = groups.supported(trained) & (groups.determined([trained])[0] if are_identities else True)
     if count := int((~known)[groups.of_row[heldout]].sum()):
         yield (
-            f"{count} of {heldout.sum()} held-out rows have a part that no trained row has in that slot, or "
-            "a combination that the trained ones do not determine, as when no chain of them joins its parts. "
-            "Even an exact operator cannot work out their codes, so their forecast and repair may be wrong."
+            f"{_UNTRUSTED} {count} of {heldout.sum()} held-out rows have a part that no trained row has in "
+            "that slot, or a combination that the trained ones do not determine, as when no chain of them "
+            "joins its parts. Even an exact operator cannot work out their codes."
         )

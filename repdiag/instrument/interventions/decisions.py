@@ -13,7 +13,6 @@ from repdiag.instrument.runner import Head, Outputs
 
 Read = Callable[[Any], Any]
 NEXT_TOKEN = "next_token"
-NAN_DISAGREES = "Those rows count as wrong."
 OWN_POSITION = "Texts are padded on the right, whatever the tokenizer's side: choose each row's own position."
 _PASS_READ = "Pass read=, a function from the model's output to each row's decisions, such as class numbers."
 _PASS_LOGITS = "To choose, pass logits=, such as lambda output: output[0], or lambda output: output for all."
@@ -23,31 +22,38 @@ class Decisions(NamedTuple):
     """What a model decided for each row in one run."""
 
     values: np.ndarray  # [n, m], with -1 at padding
+    real: np.ndarray  # [n, m] booleans, false there
     confidence: np.ndarray | None  # [n], the product of their probabilities, where the output tells them
-    has_nan: np.ndarray  # [n] booleans, true for the rows that have no decision
+    undecided: np.ndarray  # booleans that broadcast to [n, m], true where the output is NaN
+
+    @property
+    def has_nan(self) -> np.ndarray:
+        return np.asarray(self.undecided.any(axis=1))
 
     @classmethod
     def of(cls, heads: Sequence[Head]) -> "Decisions":
         """All the decisions of `heads`, side by side."""
         rows = len(heads[0].decisions)
         values = torch.cat([head.decisions.reshape(rows, -1) for head in heads], dim=1)
-        undecided = torch.cat([head.undecided.reshape(rows, -1) for head in heads], dim=1)
+        real = torch.cat([head.real.reshape(rows, -1) for head in heads], dim=1)
         confidence = np.prod([head.confidence.numpy() for head in heads], axis=0)
-        return cls(values.numpy(), confidence, undecided.any(dim=1).numpy())
+        return cls(values.numpy(), real.numpy(), confidence, (real & (values < 0)).numpy())
 
     def onto(self, codes: Codes) -> Codes:
         """`codes` with these answers. A row without a decision has no confidence."""
         confidence = None if self.confidence is None else np.where(self.has_nan, 0, self.confidence)
         return codes.with_answers(self.values, confidence)
 
-    def agree(self, other: "Decisions") -> np.ndarray:
-        """[n] booleans: whether all of a row's decisions are the same. A row with NaN agrees with nothing."""
+    def agreement(self, other: "Decisions") -> np.ndarray:
+        """[n] the share of a row's decisions that are the same, outside padding. NaN agrees with nothing."""
         if self.values.shape != other.values.shape:
             raise InputError(
-                f"read gave the shapes {self.values.shape} and {other.values.shape} for the same inputs. "
-                "Pad its decisions to one length, or return one text for each row."
+                f"Two runs' decisions have the shapes {self.values.shape} and {other.values.shape}, so they "
+                'cannot be compared one by one. Pad them to one length, or use "next_token" or a function.'
             )
-        return (self.values == other.values).all(axis=1) & ~self.has_nan & ~other.has_nan
+        in_both = self.real & other.real
+        is_same = (self.values == other.values) & ~self.undecided & ~other.undecided
+        return (is_same & in_both).sum(axis=1) / in_both.sum(axis=1).clip(1)
 
 
 def needs_output(*arguments: object) -> bool:
@@ -105,17 +111,19 @@ class DecisionReader:
             return Decisions.of(heads)
 
         values = self._read_values(self._read, outputs)
+        real = np.ones(values.shape, bool)
         if self._read_padding is not None and self._read_padding.shape == values.shape:
-            values = np.where(self._read_padding, np.array(-1).astype(values.dtype), values)
-        values = values.reshape(self._rows, -1)
+            real = ~self._read_padding
+            values = np.where(real, values, np.array(-1).astype(values.dtype))
+        values, real = values.reshape(self._rows, -1), real.reshape(self._rows, -1)
         if not heads:
-            return Decisions(values, None, outputs.has_nan)
+            return Decisions(values, real, None, outputs.has_nan[:, None])
         of_heads = Decisions.of(heads)
         # Unless the user names the logits, their probabilities count only if they are of these decisions.
         decided = ~of_heads.has_nan
         are_the_same = np.array_equal(of_heads.values[decided], values[decided])
         confidence = of_heads.confidence if self._logits is not None or are_the_same else None
-        return Decisions(values, confidence, of_heads.has_nan)
+        return Decisions(values, real, confidence, of_heads.has_nan[:, None])
 
     def _heads(self, outputs: Outputs) -> list[Head]:
         if self._logits is None:

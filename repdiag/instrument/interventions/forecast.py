@@ -11,13 +11,12 @@ from repdiag.core.arrays import ArrayLike, require_same_order, to_numpy
 from repdiag.core.codes import Codes
 from repdiag.core.columns import as_groups, column_names
 from repdiag.core.errors import InputError, collecting, warn
-from repdiag.diagnostics.estimates import named_answers, part_values
+from repdiag.diagnostics.estimates import part_values
 from repdiag.diagnostics.forecast import Forecast
-from repdiag.diagnostics.heldout import adapted_answers, forecast_by_adapt
+from repdiag.diagnostics.heldout import forecast_by_adapt
 from repdiag.instrument.compositions import Compositions, one_hot_parts
 from repdiag.instrument.interventions.agreement import forecast_by_operator
 from repdiag.instrument.interventions.decisions import (
-    NAN_DISAGREES,
     OWN_POSITION,
     DecisionReader,
     Decisions,
@@ -26,6 +25,7 @@ from repdiag.instrument.interventions.decisions import (
     read_correct,
 )
 from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher, count_by_row
+from repdiag.instrument.interventions.scoring import Scorer
 from repdiag.instrument.interventions.trained import TrainedOperator, part_codes, require_compositions
 from repdiag.instrument.runner import Outputs, RunOptions
 
@@ -101,12 +101,14 @@ def forecast(
         )
 
     decide = DecisionReader(read, logits, patcher.original)
-    own = decide(patcher.original)
+    scorer = Scorer(patcher, decide, patcher.original)
+    own = scorer.decisions
+    assert own is not None
     right = read_correct(correct, patcher.original, heldout)
     patcher.warnings += [*decide.warnings, *_check_correct(correct, right, data, heldout)]
     if callable(correct):
         patcher.check_padding_is_unread("correct", lambda outputs: read_correct(correct, outputs, heldout))
-    patcher.note_nan(own.has_nan, "Unpatched", NAN_DISAGREES)
+    patcher.note_nan(own.has_nan, "Unpatched")
     with collecting():  # making the data gave these warnings
         given_parts = one_hot_parts(data) if parts is None else parts
         codes = Codes(given_parts, whole, data.groups, heldout=heldout, part_names=data.part_names)
@@ -118,15 +120,15 @@ def forecast(
     else:
         patcher.free_original()
         fitted = TrainedOperator(patcher, data, site, parts, operator, seed)
-        result, mended = forecast_by_operator(patcher, fitted, codes, decide, own, keep, seed)
+        result, mended = forecast_by_operator(patcher, scorer, fitted, codes, keep, seed)
 
     by_row = result.by_row
-    if result.accuracy is not None and mended is not None and callable(correct):
+    if by_row["p_right"].notna().all() and mended is not None and callable(correct):
         by_row = by_row.assign(repaired_correct=read_correct(correct, mended, heldout)[heldout])
     if mended is not None and keep is True:
         mended = mended.of_rows(np.flatnonzero(heldout))
     warnings = warn([*result.warnings, *patcher.warnings])
-    return result._with_rows(codes, by_row, warnings, repaired=mended and mended.value)
+    return result._with_rows(codes, by_row, warnings=warnings, repaired=mended and mended.value)
 
 
 def _tokens_of_parts(data: Compositions, trained: np.ndarray) -> list[np.ndarray] | None:
@@ -163,16 +165,14 @@ def _own_values(data: Compositions, codes: Codes) -> pd.DataFrame:
 
 def _mended(outputs: Outputs, own: Decisions, result: Forecast, kept: np.ndarray) -> Outputs | None:
     """The output for the `kept` rows, with the adapted answers. None unless its heads gave the answers."""
-    if result.accuracy is None:
+    if result.adaptation is None or result._answers is None:
         return outputs
     if not outputs.heads or not np.array_equal(Decisions.of(outputs.heads).values, own.values):
         return None
-    codes, decisions = result.codes, own.values.copy()
-    answers, adapted = named_answers(codes, part_values(codes)), adapted_answers(result)
-    assert answers is not None
-    for head, (part, values) in enumerate(answers.items()):
+    decisions = own.values.copy()
+    for head, (part, values) in enumerate(result._answers.items()):
         decision_of = dict(zip(values, own.values[:, head], strict=True))
-        decisions[codes.heldout, head] = adapted[part].map(decision_of)
+        decisions[result.codes.heldout, head] = result.adaptation.answers[part].map(decision_of)
     return outputs.with_decisions(decisions[kept].clip(0))
 
 

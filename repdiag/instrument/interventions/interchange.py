@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from torch import Tensor, nn
 
 from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
@@ -14,12 +15,11 @@ from repdiag.core.result import Result
 from repdiag.diagnostics.he.problem import Problem
 from repdiag.instrument.compositions import Compositions, one_hot_parts
 from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher, count_by_row
-from repdiag.instrument.interventions.scoring import Score, Scorer
+from repdiag.instrument.interventions.scoring import Score, read_score
 from repdiag.instrument.interventions.trained import part_codes
 from repdiag.instrument.runner import RunOptions
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 
@@ -53,7 +53,7 @@ class Interchange(Result):
     output: Any = field(repr=False)
     warnings: tuple[str, ...]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row, with the three scores and the effect."""
         return _frame(self, ("original", "patched", "source", "effect"))
 
@@ -70,7 +70,8 @@ class CausalHE(Result):
         patched: with the operator's prediction at the site.
         baseline: with the fitting rows' mean at the site.
         survival: (patched − baseline) / (original − baseline). 1 means that the prediction serves as well as
-            the real code, 0 no better than the mean. None if the site makes no clear difference.
+            the real code, 0 no better than the mean. None if the site makes no clear difference, or
+            if the codes include padding that differs between rows.
         rows: how many rows the scores are of: those that HE would score.
         warnings: reasons to doubt the result.
 
@@ -92,7 +93,7 @@ class CausalHE(Result):
     rows: int
     warnings: tuple[str, ...]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row, with the three scores, the survival and the number of rows."""
         return _frame(self, ("original", "patched", "baseline", "survival", "rows"))
 
@@ -143,7 +144,7 @@ def interchange(
         )
     codes, swapped, unequal_rows = _paired(base, donor)
 
-    scorer = Scorer(score, base, reference=donor.original)
+    scorer = read_score(score, base, donor.original)
     original = scorer(base.original, "On inputs")
     on_source = scorer(donor.original, "On source")
     base.free_original()
@@ -247,23 +248,21 @@ def causal_he(
             test = data.heldout
     assert parts is not None
 
-    scorer = Scorer(score, patcher, reference=patcher.original)
+    scorer = read_score(score, patcher, patcher.original)
     unpatched = scorer(patcher.original, "Unpatched")
     patcher.free_original()
     problem = Problem(parts, patcher.whole, groups, operator=operator, test=test, seed=seed)
     predicted, mean, scored = problem.sound_predictions()
 
-    def scores_with(codes: np.ndarray, run: str) -> np.ndarray:
-        """Of the scored rows, with `codes` in place of their own."""
-        return scorer(patcher.run_with_wholes(scored, codes[scored], callable(score)), run)[scored]
-
     original = unpatched[scored]
-    patched = scores_with(predicted, "With the operator's code")
-    baseline = scores_with(mean, "With the mean code")
+    patched = scorer.patched(scored, predicted[scored], "With the operator's code")[0][scored]
+    baseline = scorer.patched(scored, mean[scored], "With the mean code")[0][scored]
     group_of_row = problem.groups.of_row[scored]
     survival, noise = _share(
         patched, baseline, original, group_of_row, "the real and the mean code", "survival"
     )
+    if patcher.padded_rows:
+        survival, noise = None, ["The patched code includes padding, so there is no survival."]
     return CausalHE(
         original=float(original.mean()),
         patched=float(patched.mean()),
@@ -287,9 +286,7 @@ def _share(
     return float((value - zero).mean() / gaps.mean()), []
 
 
-def _frame(result: Result, names: Sequence[str]) -> "pd.DataFrame":
-    import pandas as pd
-
+def _frame(result: Result, names: Sequence[str]) -> pd.DataFrame:
     values = {name: getattr(result, name) for name in names}
     return pd.DataFrame([{name: np.nan if value is None else value for name, value in values.items()}])
 

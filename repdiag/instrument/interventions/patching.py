@@ -52,28 +52,38 @@ class Patcher:
         self.codes = values.values
         self.real = values.real
         self.chosen = _as_mask(where, tuple(self.codes.shape)) & values.chosen
+        self._has_nan = np.zeros((), bool)
 
     def __len__(self) -> int:
         return len(self.codes)
 
     @cached_property
+    def _in_whole(self) -> Tensor:
+        """The chosen values, without padding that all rows share."""
+        is_padded_alike = (self.real == self.real[0]).all() and (self.chosen & self.real).any()
+        return self.chosen & self.real if is_padded_alike else self.chosen
+
+    @property
+    def padded_rows(self) -> int:
+        """How many rows have padding in their `whole`."""
+        return int(np.count_nonzero(count_by_row(self._in_whole & ~self.real)))
+
+    @cached_property
     def whole(self) -> np.ndarray:
         """[n, d]: each row's chosen values, for an operator to predict."""
-        chosen = self.chosen
-        counts = count_by_row(chosen)
+        counts = count_by_row(self._in_whole)
         if counts.min() == 0 or counts.min() != counts.max():
             raise InputError(
                 f"where must choose equally many values in each row, but chooses from {counts.min()} to "
                 f"{counts.max()}. Choose one position, such as a span's last token."
             )
-        padded_rows = np.count_nonzero(count_by_row(chosen & ~self.real))
-        if padded_rows:
+        if self.padded_rows:
             self.warnings.append(
-                f"In {padded_rows} of {len(self)} rows the patched code includes padding. The operator is "
-                "fitted to that too, and pairs tokens by position, so part of its error comes from the rows' "
-                "lengths. Choose a pooled site, or one position in each row with where=."
+                f"In {self.padded_rows} of {len(self)} rows the patched code includes padding. The operator "
+                "is fitted to that too, and pairs tokens by position, so part of its error comes from the "
+                "rows' lengths. Choose a pooled site, or one position in each row with where=."
             )
-        return as_matrix(self.codes[chosen].reshape(len(self), -1), "The site's activation")
+        return as_matrix(self.codes[self._in_whole].reshape(len(self), -1), "The site's activation")
 
     def run_with(self, codes: Tensor, where: Tensor, keep: Keep) -> Outputs:
         """The outputs when the activation is `codes` wherever `where` is true."""
@@ -83,7 +93,7 @@ class Patcher:
         """The outputs when some `rows`, a mask or their numbers, have these [m, d] codes as `whole`."""
         values = torch.tensor(self.whole, device="cpu").to(self.codes.dtype)
         values[torch.tensor(rows, device="cpu")] = torch.tensor(wholes, device="cpu").to(values)
-        return self.run_with(self.codes.masked_scatter(self.chosen, values), self.chosen, keep)
+        return self.run_with(self.codes.masked_scatter(self._in_whole, values), self._in_whole, keep)
 
     def free_original(self) -> None:
         """Let go of the original output, which for a language model is large, and keep its decisions."""
@@ -101,13 +111,14 @@ class Patcher:
         if not is_unread:
             self.warnings.append(reads_padding(name))
 
-    def note_nan(self, has_nan: np.ndarray, run: str, consequence: str) -> None:
-        """Warn if the output of some rows holds NaN."""
-        if has_nan.any():
+    def note_nan(self, has_nan: np.ndarray, run: str, consequence: str = "NaN counts as wrong.") -> None:
+        """Warn if the output of some rows holds NaN, unless that has been said of them all."""
+        if (has_nan & ~self._has_nan).any():
             self.warnings.append(
                 f"{run}, the model's output is NaN or infinite in {has_nan.sum()} of {len(has_nan)} rows, "
                 f"as after an overflow in half precision. {consequence}"
             )
+        self._has_nan = self._has_nan | has_nan
 
 
 def _as_mask(where: ArrayLike | None, shape: tuple[int, ...]) -> Tensor:

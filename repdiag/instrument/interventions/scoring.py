@@ -1,4 +1,4 @@
-"""One number for each row of a run: the `score` argument of `interchange` and `causal_he`."""
+"""Patch and score: one number for each row of a run, for `forecast`, `causal_he` and `interchange`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,80 +7,74 @@ import numpy as np
 
 from repdiag.core.arrays import as_numbers
 from repdiag.core.errors import InputError, require_choice
-from repdiag.instrument.interventions.decisions import NEXT_TOKEN
-from repdiag.instrument.interventions.patching import Patcher, count_by_row
-from repdiag.instrument.runner import Head, Outputs
+from repdiag.instrument.interventions.decisions import NEXT_TOKEN, DecisionReader
+from repdiag.instrument.interventions.patching import Patcher
+from repdiag.instrument.runner import Keep, Outputs
 
 Score = Callable[[Any], Any]
 
 
 class Scorer:
-    """Scores runs on a patcher's inputs: by the user's function, or by agreement with a reference run.
+    """Scores runs on a patcher's inputs. Warnings go to the patcher's.
 
-    Agreement is the share of a row's decisions, over all heads, that equal the reference's. Each run has its
-    own padding and its own last token. Warnings go to the patcher's.
+    Args:
+        score: a user's function of the output. Or a reader of decisions: a row's score is then the share of
+            them that are those of the `reference` run.
     """
 
-    def __init__(self, score: Score | str | None, patcher: Patcher, reference: Outputs) -> None:
-        self._score = score
-        self._patcher = patcher
-        if callable(score):
-            patcher.check_padding_is_unread("score", lambda outputs: self._by_function(score, outputs))
-            return
-        if score is not None:
-            require_choice("score", score, [NEXT_TOKEN])
-        if not reference.heads:
-            raise InputError(
-                f"The model's output is not [{len(patcher)}, ..., classes] logits, so pass score= as well."
-            )
-        self._reference = self._heads(reference)
-        patcher.warnings += [f"{sentence} To choose, pass score=." for sentence in reference.head_warnings]
-        if any(head.real.ndim == 2 and head.real.shape[1] > 1 for head in self._reference):
-            patcher.warnings.append(
-                "The default score is a mean over all positions, so even a full change of the next token "
-                'moves it little. For a language model, pass score="next_token".'
-            )
+    def __init__(self, patcher: Patcher, score: Score | DecisionReader, reference: Outputs) -> None:
+        self._patcher, self._score = patcher, score
+        self.decisions = score(reference) if isinstance(score, DecisionReader) else None
+        self._needs_output = score.needs_output if isinstance(score, DecisionReader) else True
 
     def __call__(self, outputs: Outputs, run: str) -> np.ndarray:
         """[n] scores. `run` names the run in a warning, as in "On inputs"."""
-        if callable(self._score):
+        if self.decisions is None:
             self._patcher.note_nan(outputs.has_nan, run, "Their scores mean nothing.")
-            return self._by_function(self._score, outputs)
-        self._patcher.note_nan(outputs.has_nan, run, "Such a decision agrees with nothing.")
-        return self._agreement(self._heads(outputs))
-
-    def _by_function(self, score: Score, outputs: Outputs) -> np.ndarray:
-        scores = as_numbers(outputs.apply(score), "score's result")
-        if scores.shape != (len(self._patcher),):
-            raise InputError(
-                f"score must return one number for each of the {len(self._patcher)} rows, but returned the "
-                f"shape {scores.shape}."
+            return row_scores(self._score, outputs, len(self._patcher))
+        decisions = self._score(outputs)
+        self._patcher.note_nan(decisions.has_nan, run)
+        agreement = decisions.agreement(self.decisions)
+        if (decisions.real != self.decisions.real).any():
+            self._patcher.warnings.append(
+                "Some rows and their sources differ in length, so the default score compares only the "
+                'positions that both have. score="next_token" compares the last token of each.'
             )
-        return scores.astype(np.float64)
+        return agreement
 
-    def _heads(self, outputs: Outputs) -> list[Head]:
-        if self._score == NEXT_TOKEN:
-            return [head.at_last_token() for head in outputs.heads]
-        return list(outputs.heads)
+    def patched(
+        self, rows: np.ndarray, wholes: np.ndarray, run: str, keep: Keep = False
+    ) -> tuple[np.ndarray, Outputs]:
+        """The [n] scores and the outputs, when the `rows` of a mask have these codes as their whole."""
+        outputs = self._patcher.run_with_wholes(rows, wholes, self._needs_output or keep)
+        return self(outputs, run), outputs
 
-    def _agreement(self, heads: list[Head]) -> np.ndarray:
-        shapes = [tuple(head.real.shape) for head in heads]
-        reference_shapes = [tuple(head.real.shape) for head in self._reference]
-        if shapes != reference_shapes:
-            raise InputError(
-                f"The runs' decisions have the shapes {shapes} and {reference_shapes}, so they cannot be "
-                'compared one by one. Pass score="next_token", or a function.'
-            )
-        agreeing = np.zeros(len(self._patcher))
-        compared = np.zeros(len(self._patcher))
-        for head, reference in zip(heads, self._reference, strict=True):
-            in_both = head.real & reference.real
-            is_same = (head.decisions == reference.decisions) & ~head.undecided
-            agreeing += count_by_row(is_same & in_both)
-            compared += count_by_row(in_both)
-            if (head.real != reference.real).any():
-                self._patcher.warnings.append(
-                    "Some rows and their sources differ in length, so the default score compares only the "
-                    'positions that both have. score="next_token" compares the last token of each.'
-                )
-        return agreeing / np.maximum(compared, 1)
+
+def read_score(score: Score | str | None, patcher: Patcher, reference: Outputs) -> Scorer:
+    """The `score` argument of `interchange` and `causal_he`."""
+    if callable(score):
+        patcher.check_padding_is_unread("score", lambda outputs: row_scores(score, outputs, len(patcher)))
+        return Scorer(patcher, score, reference)
+    if score is not None:
+        require_choice("score", score, [NEXT_TOKEN])
+    if not reference.heads:
+        raise InputError(
+            f"The model's output is not [{len(patcher)}, ..., classes] logits, so pass score= as well."
+        )
+    patcher.warnings += [f"{sentence} To choose, pass score=." for sentence in reference.head_warnings]
+    if score is None and any(head.real.ndim == 2 and head.real.shape[1] > 1 for head in reference.heads):
+        patcher.warnings.append(
+            "The default score is a mean over all positions, so even a full change of the next token "
+            'moves it little. For a language model, pass score="next_token".'
+        )
+    return Scorer(patcher, DecisionReader(score, None, reference), reference)
+
+
+def row_scores(score: Score, outputs: Outputs, rows: int) -> np.ndarray:
+    """What a user's function makes of the output for so many rows."""
+    scores = as_numbers(outputs.apply(score), "score's result")
+    if scores.shape != (rows,):
+        raise InputError(
+            f"score must return one number for each of the {rows} rows, but returned shape {scores.shape}."
+        )
+    return scores.astype(np.float64)

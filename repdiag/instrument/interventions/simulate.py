@@ -1,6 +1,5 @@
 """`simulate`: try the rest of a model on combinations of which there is no input."""
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -10,17 +9,19 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from repdiag.core.arrays import ArrayLike, as_numbers
+from repdiag.core.arrays import ArrayLike
 from repdiag.core.columns import as_table, column_names
-from repdiag.core.errors import InputError, require_callable, require_count, suggest, warn
+from repdiag.core.errors import InputError, require_callable, require_count, warn
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.factors.values import value_positions
+from repdiag.diagnostics.factors.determined import determined
+from repdiag.diagnostics.factors.table import FactorTable
 from repdiag.diagnostics.groups import Groups
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher
+from repdiag.instrument.interventions.scoring import row_scores
 from repdiag.instrument.interventions.trained import TrainedOperator, part_codes, require_compositions
-from repdiag.instrument.runner import MASKED_LOGIT, Outputs, RunOptions
+from repdiag.instrument.runner import MASKED_LOGIT, RunOptions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -124,7 +125,7 @@ def simulate(
         piece = slice(start, start + len(rows))
         wholes = fitted.operator([part[piece] for part in new_parts]) + rng.choice(residuals, len(rows))
         outputs = patcher.run_with_wholes(rows, wholes, keep=rows)
-        scores[piece] = _scores(score, outputs, labels[piece])
+        scores[piece] = row_scores(lambda output, ids=labels[piece]: score(output, ids), outputs, len(rows))
         has_nan[piece] = outputs.has_nan[rows]
     scores[has_nan] = 0
     patcher.note_nan(has_nan, "With the simulated codes", "Those rows score 0.")
@@ -160,15 +161,6 @@ def _sampled_parts(
     return parts
 
 
-def _scores(score: Callable[[Any, np.ndarray], ArrayLike], outputs: Outputs, ids: np.ndarray) -> np.ndarray:
-    scores = as_numbers(outputs.apply(lambda output: score(output, ids)), "score's result")
-    if scores.shape != (len(ids),):
-        raise InputError(
-            f"score must return one number for each of {len(ids)} rows, but returned {scores.shape}."
-        )
-    return scores
-
-
 def _positions(table: np.ndarray, groups: Groups) -> np.ndarray:
     """[m, k] positions among each slot's trained values."""
     if not groups.has_parts:
@@ -178,27 +170,16 @@ def _positions(table: np.ndarray, groups: Groups) -> np.ndarray:
             f"combinations must list one or more combinations of {len(groups.names)} ids, but has shape "
             f"{table.shape}."
         )
-    columns = []
-    for slot, (names, column) in enumerate(zip(groups.names, table.T, strict=True)):
-        positions = value_positions(names.tolist(), column.tolist())
-        for value in column[positions < 0].tolist():
-            raise InputError(
-                f"combinations has {value!r} as part {slot}, which no trained row has there, so the operator "
-                f"knows nothing of it. {suggest(value, names.tolist())}"
-            )
-        columns.append(positions)
-    return np.array(columns).T
+    names = tuple(f"part {slot}" for slot in range(len(groups.names)))
+    trained = FactorTable(names, tuple(tuple(values.tolist()) for values in groups.names), groups.ids)
+    return trained.known_positions(table.tolist(), "combinations", "The operator knows nothing of it.")
 
 
 def _undetermined(groups: Groups, wanted: np.ndarray) -> Iterator[str]:
-    every = dataclasses.replace(groups, ids=np.vstack([groups.ids, wanted]))
-    is_trained = np.arange(len(every)) < len(groups)
-    (is_determined,) = every.determined([is_trained])
-    if not is_determined.all():
+    if count := np.count_nonzero(~determined(groups.ids, wanted, list(map(len, groups.names)))):
         yield (
-            f"The trained combinations do not determine {np.count_nonzero(~is_determined)} of the "
-            f"{len(wanted)} combinations, so even an exact operator may give them wrong codes. "
-            "repdiag.check_split says what is missing."
+            f"The trained combinations do not determine {count} of the {len(wanted)} combinations, so even "
+            "an exact operator may give them wrong codes. repdiag.check_split says what is missing."
         )
 
 

@@ -1,25 +1,23 @@
 """The steps of `repdiag adapt`: read the table, adapt to its unlabelled rows, and write the folder."""
 
+import argparse
+import contextlib
 import dataclasses
 import hashlib
 import json
-import os
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from repdiag.core.errors import InputError, collecting
-from repdiag.core.files import to_json, write_file, writing_to
+from repdiag.core.files import remove_temporaries, to_json, write_files, writing_to
 from repdiag.diagnostics.adaptation.adapt import adapt
 from repdiag.diagnostics.adaptation.inputs import blank_rows
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.report.adaptation import ROWS_TO_CHECK, Sources, adaptation_brief, adaptation_document
-from repdiag.report.document import write_html
+from repdiag.report.document import as_html
 from repdiag.stats.table.columns import find_column
 from repdiag.stats.table.reader import write_table
 from repdiag.workflows.adapting.codes import code_columns, codes_in_columns, codes_in_file
@@ -28,27 +26,11 @@ from repdiag.workflows.spellings import spelling_warnings
 
 FILES = {"answers": "answers.csv", "adaptation": "adaptation.npz", "report": "report.html"}
 SUMMARY = "summary.json"
+_PENDING = ".pending.json"  # while files are replaced, it vouches for the earlier ones and the new ones
 
 
-@dataclass(frozen=True)
-class Request:
-    """The command's arguments, as `repdiag adapt --help` describes them."""
-
-    table: str
-    factors: Sequence[str]
-    out: str
-    codes: str | None
-    key: str | None
-    code_columns: Sequence[str]
-    answers: Sequence[str]
-    check: Sequence[str]
-    calibrate: bool
-    all_new: bool
-    seed: int
-
-
-def adapt_table(request: Request) -> tuple[dict[str, Any], str]:
-    """Do all that the command does. Returns the summary, and the text for the terminal."""
+def adapt_table(request: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    """Do what the command's arguments ask. Returns the summary, and the text for the terminal."""
     path, folder = Path(request.table).expanduser(), Path(request.out).expanduser()
     _require_free(folder)
     flags = {"--factors": request.factors, "--answers": request.answers, "--check": request.check}
@@ -66,8 +48,9 @@ def adapt_table(request: Request) -> tuple[dict[str, Any], str]:
 
     groups = named_values(table, request.factors, "--factors")
     about_the_table += spelling_warnings(groups)
+    names = columns if len(columns) == codes.shape[1] else None
     with collecting():
-        adaptation = _adapt(request, table, groups, pd.DataFrame(codes, columns=_names(columns, codes)))
+        adaptation = _adapt(request, table, groups, pd.DataFrame(codes, columns=names))
     adaptation = dataclasses.replace(adaptation, warnings=(*adaptation.warnings, *about_the_table))
 
     sources = Sources(path.name, len(table), codes.shape[1], columns, request.codes, request.answers)
@@ -78,11 +61,9 @@ def adapt_table(request: Request) -> tuple[dict[str, Any], str]:
     )
 
 
-def _names(columns: list[str], codes: np.ndarray) -> list[str] | None:
-    return columns if len(columns) == codes.shape[1] else None
-
-
-def _adapt(request: Request, table: pd.DataFrame, groups: pd.DataFrame, codes: pd.DataFrame) -> Adaptation:
+def _adapt(
+    request: argparse.Namespace, table: pd.DataFrame, groups: pd.DataFrame, codes: pd.DataFrame
+) -> Adaptation:
     is_new = groups.isna().all(axis=1)
     if is_new.all() or not is_new.any():
         raise InputError(
@@ -125,41 +106,47 @@ def _summary(adaptation: Adaptation) -> dict[str, Any]:
     return summary
 
 
-def _fingerprints(folder: Path) -> dict[str, str]:
-    present = [name for name in FILES.values() if (folder / name).is_file()]
-    return {name: hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in present}
+def _fingerprint(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
-def _require_free(folder: Path) -> None:
-    """Refuse to replace any file but those that an earlier command wrote, and that nobody has edited."""
+def _require_free(folder: Path) -> dict[str, str]:
+    """Refuse to replace any file but those that an earlier command wrote, and that nobody has edited.
+
+    Returns the fingerprints of those.
+    """
+    found, written = {}, []
     with writing_to(folder):
-        found = _fingerprints(folder)
-        written = {}
-        if (folder / SUMMARY).exists():
-            try:
-                written = dict(json.loads((folder / SUMMARY).read_bytes())["fingerprints"])
-            except (ValueError, KeyError, TypeError):
-                found[SUMMARY] = "another program's"
+        for path in filter(Path.is_file, (folder / name for name in (*FILES.values(), SUMMARY, _PENDING))):
+            if path.suffix == ".json":
+                with contextlib.suppress(ValueError, KeyError, TypeError):
+                    written += dict(json.loads(path.read_bytes())["fingerprints"]).values()
+                    continue
+            found[path.name] = _fingerprint(path.read_bytes())
     for name, fingerprint in found.items():
-        if written.get(name) != fingerprint:
+        if fingerprint not in written:
             raise InputError(
                 f"--out: {folder / name} was edited, or is not from repdiag adapt, and would be replaced. "
                 "Choose another folder."
             )
+    return found
 
 
 def _write(
     folder: Path, adaptation: Adaptation, answers: pd.DataFrame, sources: Sources, summary: dict[str, Any]
 ) -> None:
-    """Write all files beside the earlier ones, and only then swap them in."""
+    """Replace the folder's files, so that the command can be repeated wherever it is stopped."""
+    with writing_to(folder), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        adaptation.save(Path(scratch, FILES["adaptation"]))
+        write_table(answers, Path(scratch, FILES["answers"]))
+        contents = {path.name: path.read_bytes() for path in sorted(Path(scratch).iterdir())}
+    contents[FILES["report"]] = as_html(adaptation_document(adaptation, sources)).encode()
+    fingerprints = {name: _fingerprint(content) for name, content in contents.items()}
+    earlier = {f"earlier {name}": fingerprint for name, fingerprint in _require_free(folder).items()}
+
+    pending = to_json({"fingerprints": earlier | fingerprints})
+    files = {_PENDING: pending, **contents, SUMMARY: to_json(summary | {"fingerprints": fingerprints})}
+    remove_temporaries(folder)
+    write_files({folder / name: content for name, content in files.items()})
     with writing_to(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".adapt-", dir=folder) as name:
-            beside = Path(name)
-            adaptation.save(beside / FILES["adaptation"])
-            write_table(answers, beside / FILES["answers"])
-            write_html(adaptation_document(adaptation, sources), beside / FILES["report"])
-            write_file(beside / SUMMARY, to_json(summary | {"fingerprints": _fingerprints(beside)}))
-            _require_free(folder)
-            for file in (*FILES.values(), SUMMARY):
-                os.replace(beside / file, folder / file)
+        (folder / _PENDING).unlink()

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from repdiag import InputError, RepdiagWarning, adapt
-from repdiag.diagnostics.adaptation.stratified import Stratum, stratified_mean
+from repdiag.diagnostics.adaptation.spot_check import Stratum, stratified_mean
 
 MANY = 10**9
 

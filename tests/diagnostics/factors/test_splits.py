@@ -58,7 +58,7 @@ def test_numbers_beside_text_stay_numbers():
         (GRID, ["test"] * 18, "one true or false.*starts with"),
         (GRID, 0.25, "make the split with split_factors"),
         (GRID, [False] * 18, "true for 0 of 18"),
-        ({"a": ["x", None], "b": [1, 2]}, [0, 1], r"factors\['a'\] has 1 missing.*row 1"),
+        ({"a": ["x", None], "b": [1, 2]}, [0, 1], r"groups\['a'\] has 1 missing.*row 1"),
         ({"a": ["x", np.nan], "b": [1, 2]}, [0, 1], "row 1"),
         ({"a": [1], "b": [1, 2]}, [0, 1], "has 1.*has 2"),
         ([1, 2], [0, 1], r"\[n, k\] array"),
@@ -232,7 +232,7 @@ def test_a_float_is_named_as_it_prints(hues, named, position):
 
 @pytest.mark.parametrize(("hues", "named"), [([0.1, 0.2], 0.1001), ([1e-8, 1e-7], 2e-8), ([0.1, 0.2], "0.1")])
 def test_a_float_that_is_merely_near_names_nothing(hues, named):
-    with pytest.raises(InputError, match="no row of factors has that cell"):
+    with pytest.raises(InputError, match="no row of groups has that cell"):
         split_factors(list(itertools.product(hues, "ab")), heldout=[(named, "a")])
 
 

@@ -79,7 +79,7 @@ def test_cells_are_read_by_name_and_given_in_the_users_values():
 
 
 def test_a_target_with_a_new_value_is_reached_through_a_candidate_that_has_it():
-    with pytest.warns(RepdiagWarning, match="factors lacks: shape = 'ring'"):
+    with pytest.warns(RepdiagWarning, match="groups lacks: shape = 'ring'"):
         suggestions = suggest_combinations(
             {"shape": ["cube", "cube"], "hue": np.float32([0.1, 0.3])},
             1,

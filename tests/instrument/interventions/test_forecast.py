@@ -117,6 +117,13 @@ def test_it_says_when_it_cannot_be_trusted():
         assert not repdiag.forecast(Planted(scrambled=True), data(), "code", parts=PARTS).trusted
 
 
+def test_it_is_not_trusted_if_a_held_out_code_is_not_determined():
+    apart = dataclasses.replace(data(), heldout=(IDS[:, 0] < 3) != (IDS[:, 1] < 3))
+    with pytest.warns(RepdiagWarning, match="cannot be trusted: 90 of 90 held-out rows"):
+        found = repdiag.forecast(Planted(), apart, "code", parts=PARTS)
+    assert (len(found.warnings), found.trusted) == (1, False)
+
+
 def test_a_site_that_the_model_does_not_read_gives_no_estimate_and_no_gain():
     with pytest.warns(RepdiagWarning, match="no estimate.*hardly reads idle"):
         found = repdiag.forecast(Planted(), data(), "idle", parts=PARTS, correct=right)
@@ -223,7 +230,7 @@ def test_simulated_codes_carry_the_trained_rows_noise():
     ("model", "combinations", "message"),
     [
         (Planted(bypass=0.1), [(0, 0)], "bypasses 'code'.*use forecast"),
-        (Planted(), [(0, 7)], "7 as part 1"),
+        (Planted(), [(0, 7)], "part 1 = 7"),
         (Planted(), [0, 0], "combinations of 2 ids"),
     ],
 )

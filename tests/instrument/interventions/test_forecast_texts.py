@@ -29,6 +29,23 @@ def test_padding_is_not_patched_in_silence(forecast):
     assert not about_padding(forecast(where=OWN, logits=lambda out: out.logits[torch.arange(16), LAST]))
 
 
+def test_codes_with_padding_have_no_survival_unless_all_rows_share_it(language_model, tokenizer):
+    model, _ = language_model("gpt2", "AutoModelForCausalLM")
+    site, options = "transformer.h.1", {"tokenizer": tokenizer, "score": "next_token"}
+    assert repdiag.causal_he(model, DATA, site, where=OWN, **options).survival is not None
+    assert repdiag.causal_he(model, DATA, site, **options).survival is None
+
+    ids = torch.cartesian_prod(torch.arange(6), torch.arange(6))
+    tokens, parts = ids + torch.tensor([3, 9]), list(torch.eye(6)[ids.T])
+    padded = {"input_ids": tokens.repeat(1, 2), "attention_mask": torch.tensor([[1, 1, 0, 0]] * 36)}
+    plain, found = (
+        repdiag.causal_he(model, inputs, site, parts, groups=ids, score="next_token")
+        for inputs in (tokens, padded)
+    )
+    assert plain.survival is not None
+    assert (found.survival, about_padding(found)) == (pytest.approx(plain.survival), [])
+
+
 def test_decisions_that_read_gives_at_padding_do_not_count(forecast):
     plain, read = forecast(where=OWN), forecast(where=OWN, read=lambda out: out.logits.argmax(dim=-1))
     assert read.by_row.equals(plain.by_row)

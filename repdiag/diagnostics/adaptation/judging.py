@@ -1,5 +1,7 @@
-"""The estimate of the model's accuracy: the mean probability of its answers, corrected, or else withheld.
+"""What may be given: the adapted answers, and the estimate of the model's accuracy.
 
+The answers fall back on the model's own where adapting is likely to spoil more of them than it mends. The
+estimate is the mean probability of the model's answers, corrected, and is withheld where it could be far off.
 The thresholds were chosen on development seeds of the families and arms in experiments/adapt.
 """
 
@@ -7,18 +9,61 @@ import numpy as np
 
 from repdiag.diagnostics.adaptation.answers import against_habit
 from repdiag.diagnostics.adaptation.candidates import Candidates
-from repdiag.diagnostics.adaptation.fallback import drift
+from repdiag.diagnostics.adaptation.drift import Signs
 from repdiag.diagnostics.adaptation.fit import Proposal
 from repdiag.diagnostics.adaptation.inputs import Values
 from repdiag.diagnostics.adaptation.spies import FEWEST_SPIES
 from repdiag.diagnostics.adaptation.worst_group import FEWEST_ROWS
 
+HARM = 0.03  # no more than this share of the answers can be spoilt, if no more are changed
+COMMON_SHIFT = 0.07
+_SHIFT_FOR_EACH_RARE_ROW = 0.3  # a rare combination's place is uncertain, so its rows seem shifted
+FAR_SHARE = 0.1
+_UNFAMILIAR_SHARE = 0.08
+_ERRORS_FOR_HARM = 1.5
+_UNFAMILIAR_FOR_EACH_CHANGE = 0.6
+_CHANGED_AFTER_SHIFT = 2 / 3
+_CAUSES = "after drift or with new subjects"
 LARGE_INTERACTION = 0.27
 LEFT_OUT_ACCURACY = 0.92  # below this, a large interaction does harm
 RECOGNISED_SPIES = 0.75
 _MOST_UNFAMILIAR = 0.15  # the correction for such rows is wrong by this much, if drift is their cause
 _STANDARD_ERRORS = 2
 _MANY_ROWS = 0.1  # as a share
+
+
+def drift(signs: Signs) -> str | None:
+    """A clause on the drift that is left in the rows, or None."""
+    if signs.far_share > FAR_SHARE:
+        return f"{signs.far_share:.0%} of the rows are unlike every candidate, as {_CAUSES}"
+    if signs.common_shift > COMMON_SHIFT + _SHIFT_FOR_EACH_RARE_ROW * signs.rare_share:
+        return "the rows have drifted from where their combinations should lie, by more than a shift"
+    if signs.changed_after_shift > _CHANGED_AFTER_SHIFT:
+        return "the rows have drifted, and too few seem to be of trained combinations to show how"
+    return None
+
+
+def _likely_harm(signs: Signs) -> str | None:
+    """A clause on why the proposed answers may be worse than the model's, or None."""
+    if signs.changed_share <= HARM:
+        return None
+    at_stake = max(signs.changed_share, signs.rare_share)
+    explains_changes = signs.unfamiliar_share > _UNFAMILIAR_FOR_EACH_CHANGE * at_stake
+    beyond_chance = signs.unfamiliar_share > max(_UNFAMILIAR_SHARE, _ERRORS_FOR_HARM * signs.unfamiliar_error)
+    if beyond_chance and explains_changes:
+        return drift(signs) or (
+            f"about {signs.unfamiliar_share:.0%} of the rows are read as trained combinations but do not lie "
+            f"among their labelled rows, as {_CAUSES}"
+        )
+    return drift(signs)
+
+
+def why_fall_back(signs: Signs) -> str | None:
+    """A sentence on why the model's own answers are returned, or None."""
+    harm = _likely_harm(signs)
+    return harm and (
+        f"Adapting could spoil right answers, so the model's own are returned, with no estimate: {harm}."
+    )
 
 
 def is_far_from_additive(checks: dict[str, float]) -> bool:
