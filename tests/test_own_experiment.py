@@ -43,7 +43,7 @@ def example(tmp_path_factory):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Stop at the table, since drawing its report again would take longer than the runs."""
-    monkeypatch.setattr("repdiag.workflows.study.publish._report", lambda *_: None)
+    monkeypatch.setattr("repdiag.workflows.study.publish.write_report", lambda *_: None)
 
 
 def nearly_done(example, out):

@@ -1,31 +1,20 @@
-"""Tables for the terminal."""
+"""Answers and their table, for the terminal."""
 
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def aligned(rows: Sequence[Mapping[str, object]]) -> str:
-    """Rows with the same keys as aligned columns under a header."""
-    table = [list(rows[0])]
-    for row in rows:
-        table.append([_cell(value) for value in row.values()])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = []
-    for cells in table:
-        padded = map(str.ljust, cells, widths)
-        lines.append("  ".join(padded).rstrip())
-    return "\n".join(lines)
+_WIDTH = 80
 
 
-def interval(ci: tuple[float, float] | None) -> str:
-    """An interval as one cell: "0.1 to 0.3"."""
-    if ci is None:
-        return _cell(None)
-    return f"{_cell(ci[0])} to {_cell(ci[1])}"
-
-
-def _cell(value: object) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, float):
-        return f"{value:.3g}"
-    return str(value)
+def terminal_text(answers: Sequence[str], table: "pd.DataFrame", caption: str) -> str:
+    """The paragraphs, and under them the table, which is cut into parts that fit the screen."""
+    *paragraphs, caption = (
+        textwrap.fill(text, _WIDTH, break_on_hyphens=False) for text in [*answers, caption]
+    )
+    named = table.set_index(table.columns[0]).rename_axis(None)
+    figures = named.to_string(float_format="{:.3g}".format, na_rep="-", line_width=_WIDTH)
+    return "\n\n".join([*paragraphs, figures, caption])

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 from typing import Any
 
-from repdiag.cli.columns import aligned, interval
+from repdiag.cli.columns import terminal_text
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    from repdiag.report.effects import comparison_answer
     from repdiag.stats.compare import compare
 
     result = compare(
@@ -31,25 +32,12 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
         reference=args.reference,
         controls=args.controls,
     )
-    rows = [
-        {
-            "level": item.level,
-            "pairs": item.n_units,
-            "mean": item.mean,
-            "reference": item.reference_mean,
-            "difference": item.difference,
-            "95% interval": interval(item.ci),
-            "p": item.p,
-            "p (exact)": item.p_exact,
-            "p (Holm)": item.p_holm,
-        }
-        for item in result.levels
-    ]
     data = dataclasses.asdict(result)
-    only = data["levels"][0] if len(rows) == 1 else {}
+    only = data["levels"][0] if len(result.levels) == 1 else {}
     data |= {key: only.get(key) for key in ("difference", "ci", "p", "p_exact")}
     data["levels"] = {item["level"]: item for item in data["levels"]}
-    heading = (
-        f"{result.outcome}: each level of {result.by} minus {result.reference}, paired by {result.unit}."
+    answer = comparison_answer([("", item) for item in result.levels], result.outcome, result.by, result.unit)
+    table = result.to_frame().drop(columns=["reference", "reason"])
+    return data, terminal_text(
+        [answer], table, f"Each level of {result.by} minus {result.reference}, paired by {result.unit}."
     )
-    return data, f"{heading}\n{aligned(rows)}"

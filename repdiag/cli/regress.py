@@ -4,7 +4,9 @@ import argparse
 import dataclasses
 from typing import Any
 
-from repdiag.cli.columns import aligned, interval
+from repdiag.cli.columns import terminal_text
+
+_ANSWERED = 3  # predictors that get a paragraph; the table has them all
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
@@ -30,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    from repdiag.report.effects import regression_answer
     from repdiag.stats.regress import regress
 
     result = regress(
@@ -41,31 +44,15 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
         crossed=args.crossed,
         higher_is_better=args.higher_is_better,
     )
-    rows = [
-        {
-            "predictor": effect.predictor,
-            "runs": effect.n,
-            "R2 alone": effect.r2,
-            "R2 cv": effect.r2_cv,
-            "rho": effect.spearman,
-            "R2 controls": effect.r2_controls,
-            "R2 added": effect.r2_added,
-            "partial R2": effect.r2_partial,
-            "slope": effect.slope,
-            "95% interval": interval(effect.ci),
-            "p": effect.p,
-            "p (Holm)": effect.p_holm,
-        }
-        for effect in result.effects
+    answers = [
+        regression_answer(effect, result.controls, result.cluster) for effect in result.effects[:_ANSWERED]
     ]
     controls = [f"{c} ({'categorical' if c in result.categorical else 'a curve'})" for c in result.controls]
-    lines = [
-        f"Outcome: {result.outcome}. Controls: {', '.join(controls) or 'none'}. "
-        f"Clusters: {result.cluster or 'none'}.",
-        aligned(rows),
-        "R2 controls and R2 added are cross-validated; partial R2 is R2 added over what the controls leave.",
-        "The slope and p are given the controls. p is not corrected; p (Holm) covers all the predictors.",
-    ]
+    caption = (
+        f"Controls: {', '.join(controls) or 'none'}. Clusters: {result.cluster or 'none'}. The slope and p "
+        "are given the controls; p_holm is corrected for all the predictors. r2_controls and r2_added are "
+        "cross-validated, and r2_partial is r2_added over what the controls leave."
+    )
     data = dataclasses.asdict(result)
     data["effects"] = {effect["predictor"]: effect for effect in data["effects"]}
-    return data, "\n".join(lines)
+    return data, terminal_text(answers, result.to_frame().drop(columns="reason"), caption)

@@ -60,20 +60,12 @@ def _list_runs(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from repdiag.workflows.study.plan import plan_sweep
 
     plan = plan_sweep(args.study, args.out)
-    runs: list[dict[str, Any]] = [
-        {
-            "run": name,
-            "arm": run.arm,
-            "status": plan.status(name),
-            "config": run.options(),
-        }
-        for name, run in plan.runs.items()
-    ]
-    arm_width = max((len(run["arm"]) + 2 for run in runs if run["arm"]), default=0)
-    lines = []
-    for run in runs:
-        arm = run["arm"] or ""
-        lines.append(run["status"].ljust(12) + arm.ljust(arm_width) + run["run"])
+    arm_width = max((len(run.arm) + 2 for run in plan.runs.values() if run.arm), default=0)
+    runs, lines = [], []
+    for name, run in plan.runs.items():
+        status = plan.status(name)
+        runs.append({"run": name, "arm": run.arm, "status": status, "config": run.options()})
+        lines.append(status.ljust(12) + (run.arm or "").ljust(arm_width) + name)
     statuses = Counter(run["status"] for run in runs)
     counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
     lines.append(f"Runs in {plan.folder}: {counts}.")

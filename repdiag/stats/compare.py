@@ -12,8 +12,18 @@ from scipy import stats
 from repdiag.core.arrays import as_pandas
 from repdiag.core.errors import InputError, suggest, warn
 from repdiag.core.plots import bars
+from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
-from repdiag.stats.inference import MAX_EXACT, Interval, corrected, is_constant, sign_flip, t_interval
+from repdiag.stats.inference import (
+    MAX_EXACT,
+    Interval,
+    as_row,
+    corrected,
+    is_constant,
+    is_share,
+    sign_flip,
+    t_interval,
+)
 from repdiag.stats.ols import MAX_LEVELS, Unanswerable, require_distinct
 from repdiag.stats.settings import is_matched, other_settings
 from repdiag.stats.table.columns import (
@@ -44,6 +54,7 @@ class Difference:
         ci, p: The difference's 95% interval, and the two-sided paired t-test.
         p_exact: The two-sided sign-flip test over all sign patterns.
         p_holm: p, corrected for the other tests in its family.
+        is_share: Whether the outcome always lies between 0 and 1.
     """
 
     level: str
@@ -57,6 +68,7 @@ class Difference:
     p_exact: float | None = None
     p_holm: float | None = None
     reason: str | None = None
+    is_share: bool = False
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -129,17 +141,18 @@ class Comparison(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each level but the reference, with its difference, interval and p-values."""
-        frame = pd.DataFrame(map(dataclasses.asdict, self.levels))
-        place = list(frame.columns).index("ci")
-        for side, name in ((1, "ci_high"), (0, "ci_low")):
-            frame.insert(place, name, [item.ci[side] if item.ci else None for item in self.levels])
-        return frame.drop(columns="ci")
+        fields = [item.name for item in dataclasses.fields(Difference) if item.name != "is_share"]
+        return pd.DataFrame([as_row(item, fields) for item in self.levels])
 
     def _draw(self, ax: "Axes") -> None:
         values = [np.nan if item.difference is None else item.difference for item in self.levels]
-        xlabel = f"{self.outcome}: difference from {self.by} = {self.reference}"
+        names, intervals = [item.level for item in self.levels], [item.ci for item in self.levels]
         bars(
-            ax, [item.level for item in self.levels], values, [item.ci for item in self.levels], xlabel=xlabel
+            ax,
+            names,
+            values,
+            intervals,
+            xlabel=f"{self.outcome}: difference from {self.by} = {self.reference}",
         )
 
 
@@ -175,7 +188,8 @@ def compare(
     """
     frame, about_table = read_with_warnings(as_pandas(table), [outcome], unit=unit)
     named = None if controls is None else as_column_names(controls, "controls")
-    differences, notes = paired_differences(frame, outcome, by, unit, reference, named)
+    with working("compare"):
+        differences, notes = paired_differences(frame, outcome, by, unit, reference, named)
     if all(item.difference is None for item in differences):
         raise InputError(" ".join([str(differences[0].reason), *notes]))
     notes += [item.reason for item in differences if item.reason]
@@ -194,12 +208,9 @@ def paired_differences(
     controls: Sequence[str] | None = None,
 ) -> tuple[list[Difference], list[str]]:
     """Each level's uncorrected Difference, and sentences on the rows that were left out."""
-    require_distinct(table, {"outcome": [outcome], "by": [by], "unit": [unit], "controls": controls or ()})
-    y, level, seed = (
-        as_numbers(table, outcome, "outcome"),
-        as_levels(table, by, "by"),
-        as_units(table, unit, "unit"),
-    )
+    require_distinct(table, outcome=[outcome], by=[by], unit=[unit], controls=controls or ())
+    y = as_numbers(table, outcome, "outcome")
+    level, seed = as_levels(table, by, "by"), as_units(table, unit, "unit")
     keep, notes = complete([y, level, seed])
     # A row that is no run, such as a row of units, must not bring the unset level into being
     levels = [name for name in level.cat.categories if name != "none" or (level[keep] == name).any()]
@@ -210,9 +221,8 @@ def paired_differences(
         raise InputError(f"reference: no run has {by} = {base}. {suggest(base, levels)}")
     candidates = table.drop(columns=[find_column(table, name, "table") for name in (outcome, by, unit)])
     differences = []
-    for name in levels:
-        if name == base:
-            continue
+    levels.remove(base)
+    for name in counted(levels):
         both = f"{by} = {name} and {base}"
         runs = pd.DataFrame({"y": y, "unit": seed.cat.codes, "is_base": level == base})
         runs = runs[keep & level.isin([name, base])]
@@ -234,7 +244,8 @@ def paired_differences(
                 f"Left out {count(len(paired) - len(matched), 'run')} whose {listing(fixed)} had only one "
                 f"of {both} with that {unit}."
             )
-        differences.append(_test(*_unit_means(matched, settings), name, base, by, unit))
+        difference = _test(*_unit_means(matched, settings), name, base, by, unit)
+        differences.append(dataclasses.replace(difference, is_share=is_share(y[keep])))
     return differences, notes
 
 

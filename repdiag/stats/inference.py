@@ -1,6 +1,7 @@
 """Small tests and intervals whose unit is the seed."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ import pandas as pd
 from scipy import stats
 
 ALPHA = 0.05
+POWER = 0.8
 MAX_EXACT = 40  # two halves of 2**20 sums each
 
 Interval = tuple[float, float]
@@ -29,6 +31,33 @@ def t_interval(centre: float, error: float, n: int) -> Interval:
     """The 95% interval from a standard error that `n` independent units gave."""
     half = float(stats.t.ppf(1 - ALPHA / 2, n - 1)) * error
     return float(centre - half), float(centre + half)
+
+
+def significant(p: float | None) -> bool:
+    return p is not None and p < ALPHA
+
+
+def seeds_needed(effect: float, ci: Interval, n_units: int) -> int:
+    """How many fresh seeds detect a true `effect` with probability POWER, given a pilot's interval.
+
+    A pilot of few seeds knows their spread only roughly. So the power is averaged over what the spread may
+    be, which the noncentral t distribution does (Julious and Owen's formula).
+    """
+    standard_error = (ci[1] - ci[0]) / 2 / stats.t.ppf(1 - ALPHA / 2, n_units - 1)
+    spread = standard_error * math.sqrt(n_units)
+
+    def needed(critical_value: float) -> float:
+        return (spread / effect * stats.nct.ppf(POWER, n_units - 1, critical_value)) ** 2
+
+    seeds = max(3, math.ceil(needed(stats.norm.ppf(1 - ALPHA / 2))))
+    while seeds < needed(stats.t.ppf(1 - ALPHA / 2, seeds - 1)):  # a t-test on few seeds asks for more
+        seeds += 1
+    return seeds
+
+
+def is_share(values: np.ndarray | pd.Series) -> bool:
+    """Whether the values all lie between 0 and 1, as an accuracy's do."""
+    return bool(((values >= 0) & (values <= 1)).all())
 
 
 def is_constant(values: np.ndarray, scale: float | None = None) -> bool:
@@ -79,7 +108,6 @@ def corrected(tests: Sequence[Test]) -> tuple[Test, ...]:
 
 def holm(ps: Sequence[float | None]) -> list[float | None]:
     """Holm's correction over the tests that could be made."""
-    # statsmodels' multipletests runs the garbage collector, which takes longer than a regression
     made = sorted((p, index) for index, p in enumerate(ps) if p is not None)
     adjusted: list[float | None] = [None] * len(ps)
     highest = 0.0
@@ -87,3 +115,14 @@ def holm(ps: Sequence[float | None]) -> list[float | None]:
         highest = max(highest, min(1.0, p * (len(made) - rank)))
         adjusted[index] = highest
     return adjusted
+
+
+def as_row(test: Any, fields: Iterable[str]) -> dict[str, Any]:
+    """These fields of a test, as a table's row. Each end of its interval gets a column."""
+    row = {}
+    for name in fields:
+        if name == "ci":
+            row["ci_low"], row["ci_high"] = test.ci or (None, None)
+        else:
+            row[name] = getattr(test, name)
+    return row

@@ -1,5 +1,7 @@
 """What one predictor says about one outcome, alone and beyond the controls; or why it cannot be fitted."""
 
+import contextlib
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +14,7 @@ from scipy import stats
 from repdiag.core.errors import InputError
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
-from repdiag.stats.inference import Interval, is_constant, t_interval
+from repdiag.stats.inference import Interval, as_row, is_constant, is_share, t_interval
 from repdiag.stats.table.columns import (
     as_levels,
     as_numbers,
@@ -26,8 +28,6 @@ from repdiag.stats.table.columns import (
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from statsmodels.regression.linear_model import RegressionResults
-
 
 MIN_RUNS = 8
 MIN_CLUSTERS = 3
@@ -42,6 +42,65 @@ class Unanswerable(InputError):
     """The table is sound, but it cannot answer the question. The message explains why."""
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class Effect(Result):
+    """One predictor's regression. Where it cannot be fitted, the figures are None and `reason` says why.
+
+    Attributes:
+        slope: The change in the outcome for one unit of the predictor, given the controls.
+        ci, p: The slope's 95% interval and two-sided p-value.
+        p_holm: p, corrected for the other tests in its family.
+        r2, spearman: The predictor alone, in sample.
+        r2_cv: The predictor alone, leaving out one cluster at a time.
+        r2_controls: The controls alone, cross-validated. 0 without controls.
+        r2_added: The cross-validated R² of the controls and the predictor, minus `r2_controls`.
+        r2_partial: `r2_added` as a share of what the controls leave: r2_added ÷ (1 − r2_controls).
+        n, n_clusters: The rows and the clusters that were used.
+        predictor_sd: The predictor's standard deviation, given the controls.
+        outcome_mean, is_share: The outcome's mean, and whether it always lies between 0 and 1.
+        warnings: Rows that were left out, and reasons to doubt the fit.
+
+    Example:
+        >>> import numpy as np, pandas as pd, repdiag
+        >>> he, noise = np.random.default_rng(0).random((2, 20))
+        >>> runs = pd.DataFrame({"seed": range(20), "he": he, "accuracy": 0.9 - 0.5 * he + 0.01 * noise})
+        >>> effect = repdiag.regress(runs, outcome="accuracy", predictors="he")["he"]
+        >>> effect.n, round(effect.r2, 2)
+        (20, 1.0)
+    """
+
+    outcome: str
+    predictor: str
+    slope: float | None = None
+    ci: Interval | None = None
+    p: float | None = None
+    p_holm: float | None = None
+    r2: float | None = None
+    r2_cv: float | None = None
+    spearman: float | None = None
+    r2_controls: float | None = None
+    r2_added: float | None = None
+    r2_partial: float | None = None
+    n: int | None = None
+    n_clusters: int | None = None
+    predictor_sd: float | None = None
+    outcome_mean: float | None = None
+    is_share: bool = False
+    reason: str | None = None
+    warnings: tuple[str, ...] = ()
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row, with the slope, its interval and p-values, and the shares of variance explained."""
+        test = ("predictor", "slope", "ci", "p", "p_holm")
+        explained = ("r2", "r2_cv", "spearman", "r2_controls", "r2_added", "r2_partial")
+        return pd.DataFrame([as_row(self, [*test, *explained, "n", "n_clusters", "reason"])])
+
+    def _draw(self, ax: "Axes") -> None:
+        values = [np.nan if v is None else v for v in (self.r2, self.r2_controls, self.r2_added)]
+        labels = [f"{self.predictor} alone", "controls alone", f"added by {self.predictor}"]
+        bars(ax, labels, values, xlabel=f"R² for {self.outcome}", colours=[GREY, GREY, COLOURS[0]])
+
+
 @dataclass(frozen=True)
 class Model:
     """The rows that enter one regression."""
@@ -51,8 +110,7 @@ class Model:
     x: np.ndarray
     basis: np.ndarray  # [n, k], orthonormal: spans the constant and the controls
     clusters: np.ndarray  # [n], 0 to n_clusters - 1
-    categorical: tuple[str, ...]
-    warnings: tuple[str, ...]
+    cluster: str | None  # their column, or None if each row is its own
 
     @property
     def n_clusters(self) -> int:
@@ -63,59 +121,152 @@ class Model:
         centred = values - values.mean()
         return centred - self.basis @ (self.basis.T @ centred)
 
+    @functools.cached_property
+    def alone(self) -> "Jackknife":
+        """The fit to the predictor alone. Its coefficients go with a constant and the standardized x."""
+        design = np.column_stack([np.ones(len(self.x)), stats.zscore(self.x)])
+        return Jackknife(self, design / np.sqrt(len(self.x)))
 
-def build_model(
-    table: pd.DataFrame,
-    outcome: str,
-    predictor: str,
-    controls: Sequence[str],
-    cluster: str | None,
-    *,
-    crossed: bool = True,
-    higher_is_better: bool | None = None,
-) -> Model:
-    """Raises Unanswerable where a fit would give a number that means nothing."""
-    y, x = as_numbers(table, outcome, "outcome"), as_numbers(table, predictor, "predictors")
-    unit = table.index.to_series() if cluster is None else as_units(table, cluster, "cluster")
-    terms = [_control(table, name, unit) for name in controls]
-    keep, notes = complete([y, x, unit, *terms])
-    factors = [term for term in terms if isinstance(term.dtype, pd.CategoricalDtype)]
-    continuous = [term for term in terms if not isinstance(term.dtype, pd.CategoricalDtype)]
-    categorical = tuple(str(term.name) for term in factors)
-    _require_size(unit[keep], cluster, notes)
-    if crossed and len(factors) > 1:
-        cells = pd.concat(factors, axis=1).groupby(list(categorical), observed=True).ngroup()
-        factors = [cells.rename(" × ".join(categorical))]
-    for factor in factors:
-        # Leaving out the one cluster that has a level would leave that level with no estimate
-        is_shared = _shared(factor[keep], unit[keep]).reindex(keep.index, fill_value=True)
-        lone = keep & ~is_shared
-        if lone.any():
-            keep = keep & ~lone
-            notes.append(
-                f"Dropped {count(lone.sum(), 'row')} whose level of {factor.name} occurs with only "
-                f"{units(1, cluster)}."
-            )
-    advice = ["Repeat each combination over seeds, or turn crossed off to assume that the effects add up."]
-    _require_size(unit[keep], cluster, notes + advice if len(factors) < len(categorical) else notes)
-    basis = _basis(
-        [factor[keep] for factor in factors],
-        [control[keep] for control in continuous],
-        int(keep.sum()),
-        crossed=crossed,
-    )
-    notes += _require_spread(y[keep].to_numpy(), outcome, higher_is_better)
-    model = Model(
-        rows=keep.index[keep],
-        y=y[keep].to_numpy(),
-        x=x[keep].to_numpy(),
-        basis=basis,
-        clusters=pd.factorize(unit[keep], sort=True)[0],
-        categorical=categorical,
+    @functools.cached_property
+    def full(self) -> "Jackknife":
+        """The fit to the controls and, last, to what they leave of the predictor, which keeps its slope."""
+        own = self.beyond_controls(self.x)
+        return Jackknife(self, np.column_stack([self.basis, own / np.linalg.norm(own)]))
+
+
+class Jackknife:
+    """Least squares on an orthonormal design, with each cluster left out in turn.
+
+    No fit is repeated: a cluster's errors when it is left out follow from its residuals and its leverage.
+
+    Attributes:
+        coefficients, residuals: Of the fit to all rows.
+        shifts: [clusters, k], how the coefficients move when each cluster is left out.
+        covariance, freedom: The coefficients' CRV3 covariance (HC3 without clusters), and the t-test's.
+        r2_cv: The R² of predicting each cluster from the others.
+    """
+
+    def __init__(self, model: Model, design: np.ndarray) -> None:
+        y, n_clusters = model.y - model.y.mean(), model.n_clusters
+        self.coefficients = design.T @ y
+        self.residuals = y - design @ self.coefficients
+        self.shifts = np.empty((n_clusters, design.shape[1]))
+        squared_error = 0.0
+
+        order = np.argsort(model.clusters, kind="stable")
+        sizes = np.bincount(model.clusters)[model.clusters[order]]
+        for size in np.unique(sizes):
+            rows = order[sizes == size].reshape(-1, size)  # all clusters of this size at once
+            x, residuals = design[rows], self.residuals[rows][..., None]
+            axes, lengths, _ = np.linalg.svd(x, full_matrices=False)
+            if lengths.max() > 1 - 1e-9:
+                raise Unanswerable(
+                    f"The fit rests on just {units(1, model.cluster)}: without it, the predictor or a "
+                    "control does not vary apart from the others. Add runs, or use fewer controls."
+                )
+            leverage = lengths[..., None] ** 2
+            errors = residuals + axes @ (leverage / (1 - leverage) * (axes.swapaxes(1, 2) @ residuals))
+            self.shifts[model.clusters[rows[:, 0]]] = -(x.swapaxes(1, 2) @ errors)[..., 0]
+            squared_error += np.square(errors).sum()
+
+        self.r2_cv = float(1 - squared_error / (y @ y))
+        self.covariance = self.shifts.T @ self.shifts
+        self.freedom = len(y) - design.shape[1]
+        if model.cluster is not None:
+            self.covariance *= (n_clusters - 1) / n_clusters
+            self.freedom = n_clusters - 1
+
+
+class Regressor:
+    """Fits regressions that share a table, its controls and its clusters. `models` keeps those it made."""
+
+    def __init__(
+        self, table: pd.DataFrame, controls: Sequence[str], cluster: str | None, *, crossed: bool
+    ) -> None:
+        self.table, self.controls, self.cluster, self.crossed = table, controls, cluster, crossed
+        self.unit = table.index.to_series() if cluster is None else as_units(table, cluster, "cluster")
+        self.terms = [_control(table, name, self.unit) for name in controls]
+        self.factors = [term for term in self.terms if term.dtype == "category"]
+        self.categorical = tuple(str(factor.name) for factor in self.factors)
+        if crossed and len(self.factors) > 1:
+            cells = pd.concat(self.factors, axis=1).groupby(list(self.categorical), observed=True).ngroup()
+            self.factors = [cells.rename(" × ".join(self.categorical))]
+        self.models: dict[tuple[str, str], Model] = {}
+
+    def fit(self, outcome: str, predictor: str, higher_is_better: bool | None = None) -> Effect:
+        """The regression, or the reason where its figures would mean nothing."""
+        y, x = as_numbers(self.table, outcome, "outcome"), as_numbers(self.table, predictor, "predictors")
+        try:
+            model, notes = self._model(y, x)
+            notes += _require_spread(model.y, outcome, higher_is_better)
+            _require_identified(model, outcome, predictor, self.controls)
+            effect = _estimate(model, outcome, predictor, notes)
+        except Unanswerable as error:
+            return Effect(outcome, predictor, reason=str(error), warnings=(str(error),))
+        self.models[outcome, predictor] = model
+        return effect
+
+    def _model(self, y: pd.Series, x: pd.Series) -> tuple[Model, list[str]]:
+        """The rows that can be used, and sentences on the others."""
+        unit = self.unit
+        keep, notes = complete([y, x, unit, *self.terms])
+        _require_size(unit[keep], self.cluster, notes)
+        for factor in self.factors:
+            # Leaving out the one cluster that has a level would leave that level with no estimate
+            lone = ~_shared(factor[keep], unit[keep]).reindex(keep.index, fill_value=True)
+            if lone.any():
+                keep = keep & ~lone
+                notes.append(
+                    f"Dropped {count(lone.sum(), 'row')} whose level of {factor.name} occurs with only "
+                    f"{units(1, self.cluster)}."
+                )
+        advice = []
+        if len(self.factors) < len(self.categorical):
+            advice = [
+                "Repeat each combination over seeds, or turn crossed off to assume that the effects add up."
+            ]
+        _require_size(unit[keep], self.cluster, notes + advice)
+
+        factors = [factor[keep] for factor in self.factors]
+        curves = [term[keep] for term in self.terms if term.dtype != "category"]
+        basis = _basis(factors, curves, int(keep.sum()), crossed=self.crossed)
+        clusters = pd.factorize(unit[keep], sort=True)[0]
+        return Model(
+            keep.index[keep], y[keep].to_numpy(), x[keep].to_numpy(), basis, clusters, self.cluster
+        ), notes
+
+
+def _estimate(model: Model, outcome: str, predictor: str, notes: list[str]) -> Effect:
+    fit, own = model.full, model.beyond_controls(model.x)
+    slope = float(fit.coefficients[-1] / np.linalg.norm(own))
+    error = np.sqrt(fit.covariance[-1, -1]) / np.linalg.norm(own)
+    if error * np.linalg.norm(own) < 1e-9 * fit.residuals.std():
+        raise Unanswerable(
+            f"The slope is the very same without any {model.cluster or 'run'}, so its error is unknown. "
+            "Check that the runs are not copies, as they are if the training ignores its seed."
+        )
+    r2_controls = Jackknife(model, model.basis).r2_cv if model.basis.shape[1] > 1 else 0.0
+    if model.n_clusters < 6:
+        notes.append(f"With only {units(model.n_clusters, model.cluster)}, intervals and p-values are rough.")
+    return Effect(
+        outcome,
+        predictor,
+        slope=slope,
+        ci=t_interval(slope, error, fit.freedom + 1),
+        p=float(2 * stats.t.sf(abs(slope) / error, fit.freedom)) if error else 0.0,
+        r2=float(np.corrcoef(model.x, model.y)[0, 1] ** 2),
+        r2_cv=model.alone.r2_cv,
+        spearman=float(stats.spearmanr(model.x, model.y).statistic),
+        r2_controls=r2_controls,
+        r2_added=fit.r2_cv - r2_controls,
+        r2_partial=(fit.r2_cv - r2_controls) / (1 - r2_controls),
+        n=len(model.y),
+        n_clusters=model.n_clusters,
+        predictor_sd=float(own.std()),
+        outcome_mean=float(model.y.mean()),
+        is_share=is_share(model.y),
         warnings=tuple(notes),
     )
-    _require_identified(model, outcome, predictor, controls)
-    return model
 
 
 def _shared(levels: pd.Series, unit: pd.Series) -> pd.Series:
@@ -195,7 +346,7 @@ def _require_spread(y: np.ndarray, outcome: str, higher_is_better: bool | None) 
     if is_constant(y):
         raise Unanswerable(f"{outcome} is {y[0]:.4g} in all {len(y)} runs, {advice}")
     ends = {f"at {y.max():.4g}": y == y.max(), f"at {y.min():.4g}": y == y.min()}
-    if y.min() >= 0 and y.max() <= 1:
+    if is_share(y):
         ends["at 0.99 or more"] = y >= 0.99
         # Small values are a floor for an accuracy, but not for a loss
         if higher_is_better:
@@ -233,7 +384,7 @@ def _require_identified(model: Model, outcome: str, predictor: str, controls: Se
             raise Unanswerable(f"The controls ({listing(controls)}) fix {name} exactly, so {consequence}.")
 
 
-def require_distinct(table: pd.DataFrame, roles: dict[str, Sequence[str]]) -> None:
+def require_distinct(table: pd.DataFrame, **roles: Sequence[str]) -> None:
     """Raise InputError unless every name is a column, and no column is named twice."""
     seen: dict[str, str] = {}
     for argument, names in roles.items():
@@ -246,144 +397,14 @@ def require_distinct(table: pd.DataFrame, roles: dict[str, Sequence[str]]) -> No
             seen[column] = argument
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Effect(Result):
-    """One predictor's regression. Where it cannot be fitted, the figures are None and `reason` says why.
-
-    Attributes:
-        slope: The change in the outcome for one unit of the predictor, given the controls.
-        ci, p: The slope's 95% interval and two-sided p-value.
-        p_holm: p, corrected for the other tests in its family.
-        r2, spearman: The predictor alone, in sample.
-        r2_cv: The predictor alone, leaving out one cluster at a time.
-        r2_controls: The controls alone, cross-validated. 0 without controls.
-        r2_added: The cross-validated R² of the controls and the predictor, minus `r2_controls`.
-        r2_partial: `r2_added` as a share of what the controls leave: r2_added ÷ (1 − r2_controls).
-        n, n_clusters: The rows and the clusters that were used.
-        warnings: Rows that were left out, and reasons to doubt the fit.
-
-    Example:
-        >>> import numpy as np, pandas as pd, repdiag
-        >>> he, noise = np.random.default_rng(0).random((2, 20))
-        >>> runs = pd.DataFrame({"seed": range(20), "he": he, "accuracy": 0.9 - 0.5 * he + 0.01 * noise})
-        >>> effect = repdiag.regress(runs, outcome="accuracy", predictors="he")["he"]
-        >>> effect.n, round(effect.r2, 2)
-        (20, 1.0)
-    """
-
-    outcome: str
-    predictor: str
-    slope: float | None = None
-    ci: Interval | None = None
-    p: float | None = None
-    p_holm: float | None = None
-    r2: float | None = None
-    r2_cv: float | None = None
-    spearman: float | None = None
-    r2_controls: float | None = None
-    r2_added: float | None = None
-    r2_partial: float | None = None
-    n: int | None = None
-    n_clusters: int | None = None
-    reason: str | None = None
-    warnings: tuple[str, ...] = ()
-
-    def to_frame(self) -> pd.DataFrame:
-        """One row, with the slope, its interval and p-values, and the shares of variance explained."""
-        low, high = self.ci or (None, None)
-        row = {"predictor": self.predictor, "slope": self.slope, "ci_low": low, "ci_high": high}
-        names = "p p_holm r2 r2_cv spearman r2_controls r2_added r2_partial n n_clusters reason".split()  # noqa: SIM905
-        return pd.DataFrame([row | {name: getattr(self, name) for name in names}])
-
-    def _draw(self, ax: "Axes") -> None:
-        values = [np.nan if v is None else v for v in (self.r2, self.r2_controls, self.r2_added)]
-        labels = [f"{self.predictor} alone", "controls alone", f"added by {self.predictor}"]
-        bars(ax, labels, values, xlabel=f"R² for {self.outcome}", colours=[GREY, GREY, COLOURS[0]])
-
-
-def estimate(model: Model, outcome: str, predictor: str, cluster: str | None) -> Effect:
-    """Fit the model. The predictor is standardised for the fit, and the slope is given in its own units."""
-    n, scale = len(model.y), model.x.std()
-    residual = model.beyond_controls(model.x)
-    # Taking the controls out of x changes neither its slope nor its error, and keeps the design orthonormal
-    design = np.column_stack([model.basis, residual / np.linalg.norm(residual)])
-    fit = robust_fit(model.y, design, model.clusters, cluster)
-    slope, low, high = np.array([fit.params[-1], *fit.conf_int()[-1]]) / np.linalg.norm(residual)
-    alone = np.column_stack([np.ones(n), (model.x - model.x.mean()) / scale])
-    r2_controls = _r2_cv(model.y, model.basis, model.clusters) if model.basis.shape[1] > 1 else 0.0
-    r2_added = _r2_cv(model.y, design, model.clusters) - r2_controls
-    notes = list(model.warnings)
-    if model.n_clusters < 6:
-        notes.append(f"With only {units(model.n_clusters, cluster)}, intervals and p-values are rough.")
-    return Effect(
-        outcome,
-        predictor,
-        slope=float(slope),
-        ci=(float(low), float(high)),
-        p=float(fit.pvalues[-1]),
-        r2=float(np.corrcoef(model.x, model.y)[0, 1] ** 2),
-        r2_cv=_r2_cv(model.y, alone, model.clusters),
-        spearman=float(stats.spearmanr(model.x, model.y).statistic),
-        r2_controls=r2_controls,
-        r2_added=r2_added,
-        r2_partial=r2_added / (1 - r2_controls),
-        n=n,
-        n_clusters=model.n_clusters,
-        warnings=tuple(notes),
-    )
-
-
-def robust_fit(
-    y: np.ndarray, design: np.ndarray, clusters: np.ndarray, cluster: str | None
-) -> "RegressionResults":
-    """Least squares with jackknife errors: CRV3 over clusters, or HC3 when each row is its own."""
-    from statsmodels.regression.linear_model import OLS
-
-    fragile = Unanswerable(
-        f"The fit rests on just {units(1, cluster)}: without it, the predictor or a control does not vary "
-        "apart from the others. Add runs, or use fewer controls."
-    )
-    orthonormal = np.linalg.qr(design)[0]
-    if any(np.linalg.norm(orthonormal[rows], 2) > 1 - 1e-9 for rows in _members(clusters)):
-        raise fragile
-    if cluster is None:
-        return OLS(y, design).fit(cov_type="HC3", use_t=True)
-    return OLS(y, design).fit(cov_type="cluster-crv3", cov_kwds={"groups": clusters}, use_t=True)
-
-
-def _members(clusters: np.ndarray) -> list[np.ndarray]:
-    """The rows of each cluster."""
-    return np.split(np.argsort(clusters, kind="stable"), np.cumsum(np.bincount(clusters))[:-1])
-
-
-def _r2_cv(y: np.ndarray, design: np.ndarray, clusters: np.ndarray) -> float:
-    """1 − squared error ÷ total variation, each cluster being predicted by a fit to the others."""
-    y = y - y.mean()
-    gram, moment = design.T @ design, design.T @ y
-    error = 0.0
-    for rows in _members(clusters):
-        x = design[rows]
-        weights = np.linalg.solve(gram - x.T @ x, moment - x.T @ y[rows])
-        error += np.sum((y[rows] - x @ weights) ** 2)
-    return float(1 - error / (y @ y))
-
-
-def r2_interval(model: Model) -> Interval:
-    """An interval for the predictor's own R², from a jackknife over clusters on Fisher's z."""
-
-    def fisher_z(rows: np.ndarray) -> float:
-        correlation = np.corrcoef(model.x[rows], model.y[rows])[0, 1]
-        return float(np.arctanh(np.clip(correlation, -1 + 1e-12, 1 - 1e-12)))
-
-    n_clusters = model.n_clusters
-    z = fisher_z(np.ones(len(model.y), bool))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        z_without = np.array([fisher_z(model.clusters != cluster) for cluster in range(n_clusters)])
-    if not np.isfinite(z_without).all():  # one cluster holds all the variation
-        return 0.0, 1.0
-    standard_error = np.sqrt((n_clusters - 1) * np.mean((z_without - z) ** 2))
-    low, high = np.tanh(t_interval(z, standard_error, n_clusters))  # of the correlation
-    smaller, larger = sorted([float(low**2), float(high**2)])
-    if low < 0 < high:
-        return 0.0, larger
-    return smaller, larger
+def repeated_columns(table: pd.DataFrame, names: Sequence[str]) -> dict[str, str]:
+    """Each of these columns that holds the very numbers of an earlier one, with that one's name."""
+    first_with_values: dict[bytes, str] = {}
+    repeats = {}
+    for name in names:
+        with contextlib.suppress(InputError):  # its own test will say what is wrong with it
+            values = as_numbers(table, name, "table")
+            first = first_with_values.setdefault(values.to_numpy().tobytes(), name)
+            if first != name and values.nunique() > 1:
+                repeats[name] = first
+    return repeats

@@ -1,7 +1,7 @@
 """Does a diagnostic predict an outcome across runs, beyond what was varied on purpose?"""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,17 +10,11 @@ import pandas as pd
 from repdiag.core.arrays import as_pandas
 from repdiag.core.errors import InputError, suggest, warn
 from repdiag.core.plots import COLOURS, GREY, plain
+from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.stats.dependence import named_unit, unit_of_alike_rows
 from repdiag.stats.inference import corrected
-from repdiag.stats.ols import (
-    Effect,
-    Model,
-    Unanswerable,
-    build_model,
-    estimate,
-    require_distinct,
-)
+from repdiag.stats.ols import Effect, Regressor, repeated_columns, require_distinct
 from repdiag.stats.table.columns import as_column_names
 from repdiag.stats.table.reader import Table, read_with_warnings
 
@@ -74,18 +68,17 @@ class Regression(Result):
         return pd.DataFrame([effect.to_frame().iloc[0].to_dict() for effect in self.effects])
 
     def _draw(self, ax: "Axes") -> None:
-        draw_ranking(ax, self.effects)
+        draw_ranking(ax, [effect for effect in self.effects if effect.reason is None])
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 
 
 def draw_ranking(ax: "Axes", effects: Sequence[Effect]) -> None:
     """Each predictor's own R² beside what it adds to the controls."""
-    fitted = [effect for effect in effects if effect.reason is None]
-    rows = np.arange(len(fitted))
-    ax.barh(rows - 0.2, [e.r2 or 0 for e in fitted], 0.4, color=GREY, label="R² alone")
-    ax.barh(rows + 0.2, [e.r2_added or 0 for e in fitted], 0.4, color=COLOURS[0], label="R² added")
+    rows = np.arange(len(effects))
+    ax.barh(rows - 0.2, [e.r2 or 0 for e in effects], 0.4, color=GREY, label="R² alone")
+    ax.barh(rows + 0.2, [e.r2_added or 0 for e in effects], 0.4, color=COLOURS[0], label="R² added")
     ax.axvline(0, color="black", linewidth=0.8)
-    ax.set_yticks(rows, [plain(effect.predictor) for effect in fitted])
+    ax.set_yticks(rows, [plain(effect.predictor) for effect in effects])
     ax.yaxis.set_inverted(True)
     ax.set_xlabel(plain(f"R² for {effects[0].outcome}"))
 
@@ -127,38 +120,32 @@ def regress(
     if not predictors:
         raise InputError("predictors is empty. Name at least one column.")
     frame, about_table = read_with_warnings(as_pandas(table), [outcome, *predictors], cluster=cluster)
-    roles = {"outcome": [outcome], "predictors": predictors, "controls": controls}
-    require_distinct(frame, {**roles, "cluster": [] if cluster is None else [cluster]})  # type: ignore[dict-item]
+    clusters = [] if cluster is None else [cluster]
+    require_distinct(frame, outcome=[outcome], predictors=predictors, controls=controls, cluster=clusters)
+    repeats = repeated_columns(frame, predictors)
 
-    def fit(unit: str | None) -> tuple[list[Effect], list[Model]]:
-        effects, models = [], []
-        for predictor in predictors:
-            try:
-                model = build_model(
-                    frame,
-                    outcome,
-                    predictor,
-                    controls,
-                    unit,
-                    crossed=crossed,
-                    higher_is_better=higher_is_better,
-                )
-                effects.append(estimate(model, outcome, predictor, unit))
-                models.append(model)
-            except Unanswerable as error:
-                effects.append(Effect(outcome, predictor, reason=str(error), warnings=(str(error),)))
-        if not models:
+    def fit(unit: str | None) -> tuple[Regressor, list[Effect]]:
+        regressor = Regressor(frame, controls, unit, crossed=crossed)
+        distinct = [name for name in predictors if name not in repeats]
+        with working("regress"):
+            effects = [regressor.fit(outcome, name, higher_is_better) for name in counted(distinct)]
+        if not regressor.models:
             raise InputError(" ".join(dict.fromkeys(str(effect.reason) for effect in effects)))
-        return effects, models
+        return regressor, effects
 
     measures = [outcome, *predictors]
     if cluster is None:
         cluster = named_unit(frame, measures, controls)
-    effects, models = fit(cluster)
+    regressor, effects = fit(cluster)
     if cluster is None:
-        cluster = unit_of_alike_rows(frame, models, measures, controls)
+        cluster = unit_of_alike_rows(frame, list(regressor.models.values()), measures, controls)
         if cluster is not None:
-            effects, models = fit(cluster)
+            regressor, effects = fit(cluster)
+
     notes = [note for effect in effects for note in effect.warnings]
-    warnings = about_table + warn(notes)
-    return Regression(outcome, controls, models[-1].categorical, cluster, corrected(effects), warnings)
+    by_name = {effect.predictor: effect for effect in corrected(effects)}
+    for name, first in repeats.items():
+        by_name[name] = replace(by_name[first], predictor=name)
+        notes.append(f"{name} is the same column as {first}, so the two count as one test.")
+    in_order = tuple(by_name[name] for name in predictors)
+    return Regression(outcome, controls, regressor.categorical, cluster, in_order, about_table + warn(notes))

@@ -58,4 +58,4 @@ def is_matched(unit: pd.Series, level: pd.Series, settings: list[pd.Series]) -> 
 
 def _count(columns: list[pd.Series]) -> int:
     """The number of distinct combinations of the columns' values."""
-    return len(np.unique(np.column_stack(columns), axis=0))
+    return int((~pd.DataFrame(np.column_stack(columns)).duplicated()).sum())

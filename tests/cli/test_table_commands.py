@@ -40,7 +40,9 @@ def test_regress(table, capsys):
     assert json.loads(out)["effects"]["he"]["p"] == pytest.approx(expected["he"].p)
     assert "Dropped 1 of 24 rows" in err
     assert main(argv) == 0
-    assert f"{expected['he'].r2_added:.3g}" in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert out.startswith("Among runs with the same weight, higher HE goes with lower val/acc.")
+    assert f"{expected['he'].r2_added:.3g}" in out
 
 
 def test_compare(table, capsys):
@@ -61,7 +63,10 @@ def test_compare(table, capsys):
     assert main([*argv, "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["difference"] == pytest.approx(-expected.difference)
     assert main(argv) == 0
-    assert f"{expected.p:.3g}" in capsys.readouterr().out
+    out = " ".join(capsys.readouterr().out.split())
+    assert out.startswith("It is undecided whether val/acc is higher or lower with weight = 0 than with")
+    assert f"The difference is {-expected.difference:+.3g} (" in out
+    assert f"p = {expected.p:.3g}" in out
 
 
 def test_a_misspelt_column_is_one_line(table, capsys):

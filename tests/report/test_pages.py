@@ -44,7 +44,7 @@ def test_no_number_is_cut_and_nothing_overflows(pages, open_tab, out_of_sight, k
     assert cell.evaluate("cell => getComputedStyle(cell, '::before').content").strip('"') in (
         "name",
         "part",
-        "controls",
+        "arm",
     )
 
     figure = tab.locator(".zoom img").first

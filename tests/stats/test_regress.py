@@ -133,6 +133,7 @@ def test_a_repeated_control_is_harmless(runs):
         (lambda t: t.assign(he=1 / t.pairs), "fix he exactly"),
         (lambda t: t.assign(acc=t.pairs / 50), "fix acc exactly"),
         (lambda t: t.assign(he=t.he * (t.seed == 0)), "rests on just 1 seed"),
+        (lambda t: pd.concat([t.head(12).assign(seed=seed) for seed in range(4)]), "ignores its seed"),
         (lambda t: t.assign(he=np.nan), "Dropped 48 of 48"),
         (lambda t: t.drop(columns="he"), "no column 'he'"),
     ],

@@ -1,7 +1,5 @@
-"""The report on a study: its regression, conditions, comparisons and claims."""
+"""The report on a study: its verdict, regressions, comparisons, conditions and claims."""
 
-from repdiag.report.study.writer import FIGURE_FILE, write_study_report
-from repdiag.stats.study.defaults import default_design
-from repdiag.stats.study.findings import Findings
+from repdiag.report.study.writer import write_study_report
 
-__all__ = ["FIGURE_FILE", "Findings", "default_design", "write_study_report"]
+__all__ = ["write_study_report"]

@@ -8,11 +8,11 @@ import pandas as pd
 
 from repdiag.core.plots import COLOURS
 from repdiag.report.canvas import NARROW, WIDE, canvas
-from repdiag.report.document import Block, Picture, Section, Tabular, show
+from repdiag.report.document import Block, Section, Tabular, show
+from repdiag.report.effects import spoken
 from repdiag.report.labels import distinct_labels
 from repdiag.report.palette import marker
 from repdiag.report.run.figures import SiteCurve, site_curves
-from repdiag.report.study.words import spoken
 from repdiag.stats.study.design import Columns
 from repdiag.stats.table.columns import labels, listing
 
@@ -56,66 +56,45 @@ def sentences(table: pd.DataFrame, columns: Columns) -> list[str]:
 
 def sections(table: pd.DataFrame, columns: Columns, he_curves: HECurves) -> list[Section]:
     runs = names(table, columns)
-    he_curves = dict(zip(runs, he_curves.values(), strict=True))
     settings = pd.concat([table["run"], _settings(table, columns)], axis=1)
     differing = [{"setting": key} | dict(zip(runs, settings[key], strict=True)) for key in settings]
-    by_site = []
+    headline = figures(table, columns, [*columns.outcomes, *columns.diagnostics])
+    by_measure: dict[str, list[dict[str, Any]]] = {}
     for row in figures(table, columns, columns.by_site):
         measure, _, site = row.pop("measure").partition("@")
-        by_site.append({"measure": measure, "site": site} | row)
-    order = list(dict.fromkeys(row["measure"] for row in by_site))
-    by_site.sort(key=lambda row: order.index(row["measure"]))
-    headline = figures(table, columns, [*columns.outcomes, *columns.diagnostics])
+        by_measure.setdefault(measure, []).append({"measure": measure, "site": site} | row)
+    at_sites = Tabular([row for rows in by_measure.values() for row in rows], "At each run's last step.")
+
+    he: dict[str, dict[str, dict[int, float | None]]] = {}  # by site, run and step
+    for run, curves in zip(runs, he_curves.values(), strict=True):
+        for site, points in curves.items():
+            he.setdefault(site, {name: {} for name in runs})[run] = dict(points)
+    last = [SiteCurve(run, [at[run].get(max(at[run], default=0)) for at in he.values()]) for run in runs]
+    by_site = (
+        site_curves("by-site", "HE at each run's last step.", list(he), last, "HE") if len(he) > 1 else []
+    )
+    by_step = {site: pd.DataFrame(by_run, dtype=float).sort_index() for site, by_run in he.items()}
     return [
         Section("Side by side", [Tabular(differing, "What differs between the runs."), Tabular(headline)]),
-        Section("By site", [*_he_by_site(he_curves), Tabular(by_site, "At each run's last step.")]),
-        Section("By step", _by_step(he_curves)),
+        Section("By site", [*by_site, at_sites]),
+        Section("By step", _by_step(by_step)),
     ]
 
 
-def _sites(he_curves: HECurves) -> list[str]:
-    """Every site that any run has, in order."""
-    sites: list[str] = []
-    for run_curves in he_curves.values():
-        sites += run_curves.keys()
-    return list(dict.fromkeys(sites))
-
-
-def _he_by_site(he_curves: HECurves) -> list[Picture]:
-    """A curve for each run, over the sites, at the run's last step."""
-    sites = _sites(he_curves)
-    if len(sites) < 2:
-        return []
-    curves = []
-    for run, run_curves in he_curves.items():
-        last = {site: points[-1][1] for site, points in run_curves.items() if points}
-        curves.append(SiteCurve(run, [last.get(site) for site in sites]))
-    return site_curves("by-site", "HE at each run's last step.", sites, curves, "HE")
-
-
-def _by_step(he_curves: HECurves) -> list[Block]:
-    """A panel for each site, with a line for each run; and the same as a table."""
-    sites = _sites(he_curves)
-    by_site = {}  # {site: {run: {step: HE}}}
-    for site in sites:
-        by_site[site] = {run: dict(run_curves.get(site, ())) for run, run_curves in he_curves.items()}
-    across = min(len(sites), _PANELS_ACROSS)
-    lines = {}
-    with canvas(NARROW if across == 1 else WIDE, 0.3 + 2.1 * math.ceil(len(sites) / across)) as drawing:
-        axes = drawing.panels(len(sites), across)
-        for ax, site, title in zip(axes, sites, distinct_labels(sites, 22), strict=True):
-            for index, (run, he_by_step) in enumerate(by_site[site].items()):
-                he = pd.Series(he_by_step, dtype=float)
-                (lines[run],) = ax.plot(he.index, he, marker=marker(index), color=COLOURS[index])
+def _by_step(he: Mapping[str, pd.DataFrame]) -> list[Block]:
+    """A panel for each site, with a line for each run; and the same as a table. `he` is [steps, runs]."""
+    across, rows = min(len(he), _PANELS_ACROSS), []
+    with canvas(NARROW if across == 1 else WIDE, 0.3 + 2.1 * math.ceil(len(he) / across)) as drawing:
+        axes = drawing.panels(len(he), across)
+        for ax, site, title in zip(axes, he, distinct_labels(he, 22), strict=True):
+            for index, run in enumerate(he[site]):
+                ax.plot(he[site][run].dropna(), marker=marker(index), color=COLOURS[index])
             ax.set(title=title, xlabel="step", ylabel="HE")
             ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-        drawing.legend(list(lines.values()), list(lines))
-
-    rows = []
-    for site, by_run in by_site.items():
-        for step in sorted({step for he_by_step in by_run.values() for step in he_by_step}):
-            values = {run: he_by_step.get(step) for run, he_by_step in by_run.items()}
-            rows.append({"site": site, "step": step} | values)
+            rows += [
+                {"site": site, "step": step, **values} for step, values in he[site].to_dict("index").items()
+            ]
+        drawing.legend(list(ax.lines), list(he[site]))
     caption = "HE at each site and recorded step."
     if {row["step"] for row in rows} == {0, 1}:
         caption += " A saved diagnosis is step 1, and its control step 0."

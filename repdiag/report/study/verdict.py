@@ -1,16 +1,19 @@
-"""A study's findings in plain words."""
+"""A study's findings in plain words: first the answer to its question, and then the rest."""
 
 from collections import Counter
 
 from repdiag.report.cells import RSquared, show, show_interval
-from repdiag.report.study.comparison_words import exploratory_comparisons, primary_comparisons
-from repdiag.report.study.words import significant, spoken, tally
-from repdiag.stats.ols import Effect
+from repdiag.report.effects import comparison_answer, deciding_p, regression_answer, spoken
+from repdiag.stats.inference import significant
+from repdiag.stats.ols import MIN_CLUSTERS
+from repdiag.stats.study.contrasts import ContrastTable, describe_levels
+from repdiag.stats.study.design import Where
 from repdiag.stats.study.findings import Findings
 from repdiag.stats.table.columns import count, describe_where, listing, units
 
 _NEGLIGIBLE = 0.01  # of R²
-_FEWEST_UNITS = 3  # for an interval of the mean AUC that is worth reading
+_LEADING = 3  # comparisons that open a report which has no primary one
+_NAMED = 4  # regressions that a paragraph spells out; the tables hold the rest
 _CLAIM_WORDS = {  # for one claim, and for several
     "holds": ("holds", "hold"),
     "does not hold": ("does not hold", "do not hold"),
@@ -19,33 +22,60 @@ _CLAIM_WORDS = {  # for one claim, and for several
 }
 
 
-def verdict(findings: Findings) -> tuple[str, ...]:
-    """Every finding, a paragraph each."""
-    paragraphs = [
-        _scope(findings),
-        _first_regression(findings),
-        _explained_variance(findings),
-        _exploratory_effects(findings, added=False),
-        _exploratory_effects(findings, added=True),
+def is_primary(table: ContrastTable, findings: Findings) -> bool:
+    return table.design.primary and not findings.design.exploratory
+
+
+def leading_comparisons(findings: Findings) -> list[ContrastTable]:
+    """The comparisons that answer the study's question: the primary one, or else the first few."""
+    primary = [table for table in findings.comparisons if is_primary(table, findings)]
+    return primary or list(findings.comparisons[:_LEADING])
+
+
+def opening(findings: Findings) -> list[str]:
+    """The paragraphs that open the report. Primary tests come first, and comparisons before regressions."""
+    leading = leading_comparisons(findings)
+    comparisons = [comparison(table, findings) for table in leading]
+    regression = [_first_regression(findings)] if findings.effects else []
+    if findings.design.exploratory or any(table.design.primary for table in leading):
+        answers = comparisons + regression
+    else:
+        answers = regression + comparisons
+    ps = [effect.p for effect in findings.effects] + [
+        test.result.p for table in leading for test in table.rows
     ]
+    if findings.problems and set(ps) <= {None}:  # the missing runs are why
+        return [_scope(findings), *answers, *_claims(findings)]
+    return [*answers, *_claims(findings), _scope(findings)]
+
+
+def further(findings: Findings) -> list[str]:
+    """Every other finding, a paragraph each."""
+    paragraphs = [_explained_variance(findings)]
+    paragraphs.append(_exploratory_effects(findings, added=False))
+    paragraphs.append(_exploratory_effects(findings, added=True))
     for ranking, ranked in zip(findings.design.rankings, findings.rankings, strict=True):
         text = _exploratory_effects(ranked, added=False)
-        if text:
-            paragraphs.append(f"{ranking.title or 'Another ranking'}. {text}")
-    if findings.design.regression:
-        paragraphs.append(failure_forecast(findings))
-    paragraphs += [*primary_comparisons(findings), exploratory_comparisons(findings), _claims(findings)]
-    return tuple(filter(None, paragraphs))
+        paragraphs.append(text and f"{ranking.title or 'Another ranking'}. {text}")
+    paragraphs += [_exploratory_comparisons(findings), _failure_forecast(findings)]
+    return list(filter(None, paragraphs))
 
 
-def short_verdict(findings: Findings) -> tuple[str, ...]:
-    """The paragraphs of `verdict` that open the report: the primary tests first."""
-    tests = [_first_regression(findings), _explained_variance(findings), *primary_comparisons(findings)]
-    if findings.design.exploratory or not any(tests):
-        paragraphs = [_scope(findings), *tests, exploratory_comparisons(findings), _claims(findings)]
-    else:
-        paragraphs = [*tests, _claims(findings), _scope(findings)]
-    return tuple(filter(None, paragraphs))
+def only(where: Where) -> str:
+    """A sentence on which runs were used, unless all were."""
+    return f" Only runs with {describe_where(where)} count." if where else ""
+
+
+def comparison(table: ContrastTable, findings: Findings) -> str:
+    """The answer for a comparison's first outcome."""
+    design = table.design
+    outcome = design.outcomes[0]
+    tests = [(describe_levels(test.within), test.result) for test in table.rows if test.outcome == outcome]
+    if not tests:
+        return " ".join([f"The comparison by {design.by} could not be made.", *table.warnings[:1]])
+    where = {name: values for name, values in design.where.items() if name not in (design.by, *design.within)}
+    text = comparison_answer(tests, outcome, design.by, findings.design.cluster) + only(where)
+    return text if design.primary or findings.design.exploratory else f"{text} The test is exploratory."
 
 
 def _scope(findings: Findings) -> str:
@@ -53,7 +83,7 @@ def _scope(findings: Findings) -> str:
     text = f"This report covers {count(findings.n_runs, 'run')}"
     text += "." if design.cluster == "run" else f" from {units(findings.n_units, design.cluster)}."
     if findings.problems:
-        text += " Some runs failed or did not finish: they are named below, and no figure includes them."
+        text += f" It leaves out {count(len(findings.problems), 'run')}, such as {findings.problems[0]}"
     if design.exploratory:
         text += " No test was declared beforehand, so every result is exploratory."
     return text
@@ -61,66 +91,34 @@ def _scope(findings: Findings) -> str:
 
 def _first_regression(findings: Findings) -> str:
     """Whether the primary diagnostic predicts the primary outcome."""
-    if not findings.effects:
-        return ""
     effect, design = findings.effects[0], findings.design
-    label = "" if design.exploratory else "Primary test. "
-    predictor, outcome, p = spoken(effect.predictor), effect.outcome, findings.p(effect)
-    if effect.slope is None:
-        return f"{label}These runs cannot tell whether {predictor} predicts {outcome}. {effect.reason}"
-
-    beyond = f" beyond the controls ({listing(design.controls)})" if design.controls else ""
-    p_name = "p" if effect.p_holm is None else "Holm-corrected p"
-    figures = (
-        f"slope {show(effect.slope)}, 95% interval {show_interval(effect.ci)}, "
-        f"{p_name} = {show(p)}, {count(effect.n or 0, 'run')}"
-    )
-    if design.where:
-        figures += f" with {describe_where(design.where)}"
-
-    if significant(p):
-        text = f"In these runs {predictor} is related to {outcome}{beyond}: {_direction(effect)} ({figures})."
-        text += _against_hypothesis(findings, effect)
-        if (effect.r2_added or 0) < _NEGLIGIBLE:
-            text += f" For predicting new runs it is of little use: it adds less than {_NEGLIGIBLE} to R²."
-    else:
-        text = (
-            f"These runs do not show that {predictor} predicts {outcome}{beyond} ({figures}). "
-            "Any slope within that interval remains possible."
-        )
-    return label + text
-
-
-def _direction(effect: Effect) -> str:
-    change = "higher" if (effect.slope or 0) > 0 else "lower"
-    return f"higher {spoken(effect.predictor)} goes with {change} {effect.outcome}"
-
-
-def _against_hypothesis(findings: Findings, effect: Effect) -> str:
-    """A sentence, if both columns declare which way is better and the slope goes the other way."""
-    better = findings.design.higher_is_better
-    if effect.predictor not in better or effect.outcome not in better:
-        return ""
-    should_rise = better[effect.predictor] == better[effect.outcome]
-    if ((effect.slope or 0) > 0) == should_rise:
-        return ""
-    meaning = "better" if better[effect.predictor] else "worse"
-    return (
-        " That is the opposite of the hypothesis, "
-        f"by which a higher {spoken(effect.predictor)} means {meaning} generalization."
-    )
+    text = regression_answer(effect, design.controls, design.cluster) + only(design.where)
+    if not significant(deciding_p(effect)):
+        return text
+    better = design.higher_is_better
+    if effect.predictor in better and effect.outcome in better:
+        should_rise = better[effect.predictor] == better[effect.outcome]
+        if ((effect.slope or 0) > 0) != should_rise:
+            meaning = "better" if better[effect.predictor] else "worse"
+            text += (
+                " That is the opposite of the hypothesis, "
+                f"by which a higher {spoken(effect.predictor)} means {meaning} generalization."
+            )
+    if findings.can_rank(effect) and (effect.r2_added or 0) < _NEGLIGIBLE:
+        text += f" For predicting new runs it is of little use: it adds less than {_NEGLIGIBLE} to R²."
+    return text
 
 
 def _explained_variance(findings: Findings) -> str:
     """The first regression's R², alone and beyond the controls."""
-    if not findings.effects or findings.effects[0].slope is None:
+    if not findings.effects or findings.effects[0].reason:
         return ""
     effect = findings.effects[0]
     predictor = spoken(effect.predictor)
-    alone = (
-        f"Alone, {predictor} has R² = {RSquared(effect.r2)} ({RSquared(effect.r2_cv)} cross-validated; "
-        f"Spearman's ρ = {show(effect.spearman)})."
-    )
+    alone = f"Alone, {predictor} has R² = {RSquared(effect.r2)} (Spearman's ρ = {show(effect.spearman)})."
+    if not findings.can_rank(effect):
+        return f"{alone} The runs are too few to say how well it would predict new ones."
+    alone += f" Cross-validated, that is {RSquared(effect.r2_cv)}."
     if not findings.design.controls:
         return f"{alone} There are no controls: nothing else that differs between the runs is accounted for."
     return (
@@ -128,6 +126,17 @@ def _explained_variance(findings: Findings) -> str:
         f"that {predictor} adds to them is {RSquared(effect.r2_added)}. As a share of what they leave (the "
         f"partial R²), that is {RSquared(effect.r2_partial)}."
     )
+
+
+def _tally(tests: int, noun: str, clauses: list[str], passed: int) -> str:
+    """How many of a family of tests are significant, and the `clauses` that say what those found."""
+    if tests == 1:
+        text = f"The one {noun} is {'significant' if passed else 'not significant'}"
+    else:
+        verb = "are" if passed > 1 else "is"
+        text = f"Of {tests} {noun}s, {passed or 'none'} {verb} significant after Holm's correction"
+    more = "; and more in the tables" if len(clauses) > _NAMED else ""
+    return f"{text}: {'; '.join(clauses[:_NAMED])}{more}." if passed else f"{text}."
 
 
 def _exploratory_effects(findings: Findings, *, added: bool) -> str:
@@ -138,18 +147,29 @@ def _exploratory_effects(findings: Findings, *, added: bool) -> str:
     related = [effect for effect in tests if significant(effect.p_holm)]
     clauses = []
     for effect in sorted(related, key=lambda effect: -(effect.r2_added or 0)):
-        figures = (
-            f"R² alone {RSquared(effect.r2)}, added {RSquared(effect.r2_added)}, "
-            f"partial {RSquared(effect.r2_partial)}"
-        )
-        clauses.append(f"{_direction(effect)} ({figures})")
+        change = "higher" if (effect.slope or 0) > 0 else "lower"
+        clauses.append(f"higher {spoken(effect.predictor)} goes with {change} {spoken(effect.outcome)}")
+        if findings.can_rank(effect):
+            clauses[-1] += f" (R² added {RSquared(effect.r2_added)}, partial {RSquared(effect.r2_partial)})"
     if added:
-        counted = tally(len(tests), "such regression", len(related), clauses)
+        counted = _tally(len(tests), "such regression", clauses, len(related))
         return f"Further diagnostics were chosen after the runs. {counted}"
-    return tally(len(tests), "exploratory regression", len(related), clauses)
+    return _tally(len(tests), "exploratory regression", clauses, len(related))
 
 
-def failure_forecast(findings: Findings) -> str:
+def _exploratory_comparisons(findings: Findings) -> str:
+    made = 0
+    passed: Counter[str] = Counter()
+    for table in findings.comparisons:
+        for test in table.rows:
+            if not test.primary and test.result.p is not None:
+                made += 1
+                passed[f"in {spoken(test.outcome)} by {table.design.by}"] += significant(test.result.p_holm)
+    clauses = [f"{number} {kind}" for kind, number in passed.items() if number]
+    return _tally(made, "exploratory comparison", clauses, passed.total()) if made else ""
+
+
+def _failure_forecast(findings: Findings) -> str:
     """Whether a combination's transfer HE forecasts its failure within a run."""
     auc = findings.failure_auc
     if auc is None:
@@ -161,26 +181,22 @@ def failure_forecast(findings: Findings) -> str:
             "of which some fail and some do not."
         )
     source = f"{auc.n} of {count(len(findings.rows), 'run')}"
-    if auc.ci is None or auc.n_units < _FEWEST_UNITS:
+    if auc.ci is None or auc.n_units < MIN_CLUSTERS:
         seeds = units(auc.n_units, findings.design.cluster)
         return f"Too few runs can tell {question}: failures and successes both occur in {source} ({seeds})."
-    figures = f"mean AUC {show(auc.value)}, 95% interval {show_interval(auc.ci)}, chance 0.5, from {source}"
+    finding = "a combination's transfer HE is not shown to forecast its failure"
     if auc.ci[0] > 0.5:
-        return f"Within a run, combinations with a higher transfer HE fail more often ({figures})."
-    if auc.ci[1] < 0.5:
-        return (
-            "Within a run, combinations with a higher transfer HE fail less often, "
-            f"the opposite of the hypothesis ({figures})."
-        )
-    return f"Within a run, a combination's transfer HE is not shown to forecast its failure ({figures})."
+        finding = "combinations with a higher transfer HE fail more often"
+    elif auc.ci[1] < 0.5:
+        finding = "combinations with a higher transfer HE fail less often, the opposite of the hypothesis"
+    figures = f"mean AUC {show(auc.value)}, 95% interval {show_interval(auc.ci)}, chance 0.5, from {source}"
+    return f"Within a run, {finding} ({figures})."
 
 
-def _claims(findings: Findings) -> str:
-    if not findings.claims:
-        return ""
+def _claims(findings: Findings) -> list[str]:
     counts: Counter[str] = Counter(item.verdict for item in findings.claims)
     parts = []
     for outcome, (one, several) in _CLAIM_WORDS.items():
         if counts[outcome]:
             parts.append(f"{counts[outcome]} {one if counts[outcome] == 1 else several}")
-    return f"Of {count(len(findings.claims), 'claim')} listed below, {listing(parts)}."
+    return [f"Of {count(len(findings.claims), 'claim')} listed below, {listing(parts)}."] if parts else []

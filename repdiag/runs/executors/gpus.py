@@ -27,29 +27,25 @@ class Gpu(NamedTuple):
     free_bytes: int
 
 
-class Placement(NamedTuple):
-    """Where a sweep's workers run."""
-
-    auto: str  # the kind of device that "auto" stands for, in every run
-    gpus: list[str]  # one entry for each worker that there is room for
-
-
 def place_workers(
     asked: Collection[str | None], *, workers: int | None, threads: int, bf16: bool = False
-) -> Placement:
+) -> tuple[str, list[str]]:
     """Choose the CPU or the GPUs for a sweep, and give each worker a GPU that has room for it.
 
     Args:
         asked: The runs' `device` options, with None for a user's function, which picks its own.
         workers: How many the user asked for, if they did.
         threads: Of each worker.
+
+    Returns:
+        The kind of device that "auto" stands for in every run, and a GPU's name for each worker.
     """
     present = torch.cuda.is_available()
     for name in filter(None, asked):
         if not present or name == "mps":
             resolve_device(name, bf16=bf16)  # for its error or its warning
     if not present or set(asked) <= {"cpu", "mps"}:
-        return Placement("cpu", [])
+        return "cpu", []
     gpus = survey(bf16)
     usable = [gpu for gpu in gpus if gpu.fault is None]
     faults = [f"GPU {gpu.name} {gpu.fault}" for gpu in gpus if gpu.fault]
@@ -70,8 +66,8 @@ def place_workers(
         )
         usable = []
     if not usable:
-        return Placement("cpu", [])
-    return Placement("cuda", seats[:cores] or [max(usable, key=lambda gpu: gpu.free_bytes).name])
+        return "cpu", []
+    return "cuda", seats[:cores] or [max(usable, key=lambda gpu: gpu.free_bytes).name]
 
 
 def survey(bf16: bool) -> list[Gpu]:

@@ -39,9 +39,14 @@ def attempt(job: Job) -> str | None:
         return str(error)
     except Exception as error:
         traceback.print_exc()  # nobody foresaw this one, so show where it came from
-        first_line = str(error).strip().partition("\n")[0]
-        return f"{type(error).__name__}: {first_line:.300}"
+        return cause(error)
     return None
+
+
+def cause(error: BaseException) -> str:
+    """An error in one line."""
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line:.300}".removesuffix(": ")
 
 
 def thread_variables(threads: int) -> dict[str, str]:

@@ -14,7 +14,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 
 from repdiag.runs.executors.jobs import OUT_OF_MEMORY, Ended, Job, thread_variables
 
@@ -75,13 +75,19 @@ class _Worker:
 
 
 def run_locally(
-    jobs: Sequence[Job], *, workers: int | None, threads: int, gpus: Sequence[str] = ()
+    jobs: Sequence[Job],
+    *,
+    workers: int | None,
+    threads: int,
+    gpus: Sequence[str] = (),
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> Generator[Ended, None, None]:
     """Start the jobs in order. When the generator is closed or interrupted, the running ones save and stop.
 
     workers: by default one for each entry of `gpus`, or else as many as the cores allow.
     gpus: may name a GPU several times. If a job then runs out of memory there, and `workers` was not given,
         that GPU goes on with one worker fewer and the job is tried again.
+    meanwhile: is called once the workers have their first jobs.
     """
     waiting = collections.deque(jobs)
     events: queue.SimpleQueue[tuple[_Worker, str | None]] = queue.SimpleQueue()
@@ -104,6 +110,7 @@ def run_locally(
             busy.append(_Worker(thread_variables(threads) | gpu, events))
         for worker in busy:
             give(worker)
+        meanwhile()
         while busy:
             worker, reply = events.get()
             if worker not in busy or worker.job is None:

@@ -1,14 +1,16 @@
 """Decide a source's claim from the table of runs, by the rule that the study declared."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from repdiag.core.errors import InputError
 from repdiag.stats.compare import paired_differences
-from repdiag.stats.inference import Interval, seed_mean
-from repdiag.stats.ols import MIN_CLUSTERS, build_model, estimate, r2_interval
+from repdiag.stats.inference import Interval, seed_mean, t_interval
+from repdiag.stats.ols import MIN_CLUSTERS, Model, Regressor
 from repdiag.stats.study.design import Claim, Design
 from repdiag.stats.table.columns import as_numbers, as_units, complete, label, select, units
 
@@ -38,17 +40,18 @@ def decide(table: pd.DataFrame, claim: Claim, design: Design) -> Verdict:
     if ci is None or n < MIN_CLUSTERS:
         reason = f"It rests on {units(n, design.cluster)}, and a verdict needs {MIN_CLUSTERS}."
         return Verdict(claim, "undecided", value, None, n, reason, tuple(notes))
-    above = -float("inf") if claim.above is None else claim.above
-    below = float("inf") if claim.below is None else claim.below
-    inside, outside = above < ci[0] and ci[1] < below, ci[1] <= above or ci[0] >= below
-    if inside or outside:
-        return Verdict(claim, "holds" if inside else "does not hold", value, ci, n, None, tuple(notes))
-    return Verdict(claim, "undecided", value, ci, n, None, tuple(notes))
+    above = -np.inf if claim.above is None else claim.above
+    below = np.inf if claim.below is None else claim.below
+    if above < ci[0] and ci[1] < below:
+        return Verdict(claim, "holds", value, ci, n, None, tuple(notes))
+    is_outside = ci[1] <= above or ci[0] >= below
+    return Verdict(claim, "does not hold" if is_outside else "undecided", value, ci, n, None, tuple(notes))
 
 
 def _figure(
     rows: pd.DataFrame, claim: Claim, design: Design
-) -> tuple[float | None, Interval | None, int, list[str]]:
+) -> tuple[float | None, Interval | None, int, Sequence[str]]:
+    """The claim's statistic, its interval, the number of units behind it, and its warnings."""
     outcome, cluster = str(claim.outcome), design.cluster
     if claim.statistic == "mean":
         values, unit = as_numbers(rows, outcome, "outcome"), as_units(rows, cluster, "cluster")
@@ -60,17 +63,32 @@ def _figure(
         both = select(rows, {by: [label(claim.level), label(claim.reference)]})
         (pair,), notes = paired_differences(both, outcome, by, cluster, claim.reference)
         return pair.difference, pair.ci, pair.n_units, notes
-    predictor = str(claim.predictor)
-    model = build_model(
-        rows,
-        outcome,
-        predictor,
-        claim.controls,
-        cluster,
-        crossed=design.crossed,
-        higher_is_better=design.higher_is_better.get(outcome),
-    )
-    effect = estimate(model, outcome, predictor, cluster)
+    regressor = Regressor(rows, claim.controls, cluster, crossed=design.crossed)
+    effect = regressor.fit(outcome, str(claim.predictor), design.higher_is_better.get(outcome))
+    if effect.reason:
+        raise InputError(effect.reason)
+    (model,) = regressor.models.values()
     if claim.statistic == "r2":
-        return effect.r2, r2_interval(model), model.n_clusters, list(effect.warnings)
-    return effect.slope, effect.ci, model.n_clusters, list(effect.warnings)
+        return effect.r2, r2_interval(model), model.n_clusters, effect.warnings
+    return effect.slope, effect.ci, model.n_clusters, effect.warnings
+
+
+def r2_interval(model: Model) -> Interval:
+    """An interval for the predictor's own R², from a jackknife over clusters on Fisher's z."""
+
+    def fisher_z(rows: np.ndarray) -> float:
+        correlation = np.corrcoef(model.x[rows], model.y[rows])[0, 1]
+        return float(np.arctanh(np.clip(correlation, -1 + 1e-12, 1 - 1e-12)))
+
+    n_clusters = model.n_clusters
+    z = fisher_z(np.ones(len(model.y), bool))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        z_without = np.array([fisher_z(model.clusters != cluster) for cluster in range(n_clusters)])
+    if not np.isfinite(z_without).all():  # one cluster holds all the variation
+        return 0.0, 1.0
+    standard_error = np.sqrt((n_clusters - 1) * np.mean((z_without - z) ** 2))
+    low, high = np.tanh(t_interval(z, standard_error, n_clusters))  # of the correlation
+    smaller, larger = sorted([float(low**2), float(high**2)])
+    if low < 0 < high:
+        return 0.0, larger
+    return smaller, larger

@@ -1,6 +1,5 @@
 """A study's tables of means and its paired comparisons."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ import pandas as pd
 from repdiag.core.errors import InputError
 from repdiag.stats.compare import Difference, paired_differences
 from repdiag.stats.inference import Mean, corrected, seed_mean
+from repdiag.stats.ols import repeated_columns
 from repdiag.stats.study.design import Conditions, Contrast, Design
 from repdiag.stats.table.columns import as_levels, as_numbers, as_units, complete, select
 
@@ -32,7 +32,7 @@ class ConditionTable:
     warnings: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass
 class PairedTest:
     """One level against the reference, on one outcome, among the runs that have the levels in `within`."""
 
@@ -79,19 +79,11 @@ def condition_table(table: pd.DataFrame, design: Conditions, cluster: str) -> Co
 def contrast_tables(table: pd.DataFrame, design: Design) -> tuple[ContrastTable, ...]:
     """Every comparison, with Holm's correction over the primary tests and, apart, over all the others."""
     tables = [_contrast_table(table, contrast, design) for contrast in design.comparisons]
-    tests = [test for item in tables for test in item.rows]
-    primary = iter(corrected([test.result for test in tests if test.primary]))
-    exploratory = iter(corrected([test.result for test in tests if not test.primary]))
-
-    # Each family keeps its order, so the corrected results go back to where they came from.
-    corrected_tables = []
-    for item in tables:
-        rows = []
-        for test in item.rows:
-            family = primary if test.primary else exploratory
-            rows.append(dataclasses.replace(test, result=next(family)))
-        corrected_tables.append(dataclasses.replace(item, rows=tuple(rows)))
-    return tuple(corrected_tables)
+    for primary in (True, False):
+        family = [test for item in tables for test in item.rows if test.primary == primary]
+        for test, result in zip(family, corrected([test.result for test in family]), strict=True):
+            test.result = result
+    return tuple(tables)
 
 
 def _contrast_table(table: pd.DataFrame, contrast: Contrast, design: Design) -> ContrastTable:
@@ -103,8 +95,12 @@ def _contrast_table(table: pd.DataFrame, contrast: Contrast, design: Design) -> 
         return ContrastTable(contrast, (), (str(error),))
     # Chosen once, so that a stratum which lacks it is not compared with something else
     reference = first if contrast.reference is None else contrast.reference
+    repeats = repeated_columns(rows, contrast.outcomes)
     tests, notes = [], []
     for outcome in dict.fromkeys(contrast.outcomes):
+        if outcome in repeats:
+            notes.append(f"{outcome} is the same column as {repeats[outcome]}, so it is not tested again.")
+            continue
         primary = contrast.primary and outcome == contrast.outcomes[0] and not design.exploratory
         for levels, part in strata:
             try:

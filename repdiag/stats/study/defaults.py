@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from repdiag.stats.ols import MAX_LEVELS
-from repdiag.stats.study.design import Columns, Conditions, Contrast, Design
+from repdiag.stats.study.design import Columns, Contrast, Design
 from repdiag.stats.study.findings import FAILURE_AUC
 from repdiag.stats.table.columns import labels, listing
 
@@ -17,10 +17,8 @@ def with_outcome(design: Design, roles: Columns) -> Design:
     default = Design.model_fields["outcome"].default
     if design.outcome != default or default in roles.outcomes:
         return design
-    if roles.primary:
-        return design.model_copy(update={"outcome": roles.primary[0]})
-    if len(roles.outcomes) == 1:
-        return design.model_copy(update={"outcome": roles.outcomes[0]})
+    if roles.primary or len(roles.outcomes) == 1:
+        return design.model_copy(update={"outcome": (roles.primary or roles.outcomes)[0]})
     return design
 
 
@@ -48,23 +46,18 @@ def default_design(table: pd.DataFrame, roles: Columns) -> Design:
 
     compared = [*outcomes[:3], *diagnostics[:1]]
     averaged = ["seen_exact", *compared] if "seen_exact" in measured else compared
-    design["conditions"] = _tables_of_means(table, controls, averaged)
+    if compared:
+        is_too_many = controls and len(labels(table[controls]).drop_duplicates()) > MAX_LEVELS
+        design["conditions"] = {
+            "by": [] if is_too_many else controls,
+            "columns": list(dict.fromkeys(averaged)),
+        }
 
     comparisons: list[Contrast] = []
     if seeded and compared:
         comparisons, remarks = _comparisons(table, controls, compared)
         notes += remarks
     return Design.parse(design | {"comparisons": comparisons, "notes": notes})
-
-
-def _tables_of_means(table: pd.DataFrame, controls: list[str], columns: list[str]) -> list[Conditions]:
-    """One table of the columns' means: by condition, or over all runs if there are too many conditions."""
-    if not columns:
-        return []
-    by = tuple(controls)
-    if controls and len(table[controls].astype(str).drop_duplicates()) > MAX_LEVELS:
-        by = ()
-    return [Conditions(by=by, columns=tuple(dict.fromkeys(columns)))]
 
 
 def _comparisons(
@@ -103,20 +96,14 @@ def _comparisons(
         within = [] if is_full_grid else others
         where = {other: list(levels[other][levels_in_stratum > 1].unique()) for other in within}
         contrasts.append(Contrast.parse({"outcomes": outcomes, "by": name, "within": within, "where": where}))
-        effect_sizes[name] = _mean_range(values, levels[name], strata)
+        means = values.groupby(levels[name]).mean()
+        effect_sizes[name] = means.max() - means.min()
     if left_out:
         notes.append(
             f"There is no comparison by {listing(left_out)}. That takes up to {_MOST_COMPARED} values, "
             "run with the same seeds and the same other settings."
         )
     return sorted(contrasts, key=lambda contrast: -effect_sizes[contrast.by]), notes
-
-
-def _mean_range(values: pd.Series, levels: pd.Series, strata: list[pd.Series]) -> float:
-    """The gap between the highest and the lowest level's mean value, averaged over the strata."""
-    means = values.groupby([*strata, levels]).mean()
-    by_stratum = means.groupby(level=list(range(len(strata))))
-    return (by_stratum.max() - by_stratum.min()).fillna(0).mean()
 
 
 def _measured(table: pd.DataFrame, names: Sequence[str]) -> list[str]:

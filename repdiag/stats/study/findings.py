@@ -1,23 +1,24 @@
 """Everything that a study's report states, computed from its table of runs and its design alone."""
 
-import dataclasses
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import pandas as pd
-from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from repdiag.core.errors import InputError
 from repdiag.core.files import json_ready
+from repdiag.core.progress import counted
 from repdiag.stats.inference import Mean, corrected, seed_mean
-from repdiag.stats.ols import Effect, Model, build_model, estimate
+from repdiag.stats.ols import Effect, Model, Regressor, repeated_columns
 from repdiag.stats.study.claims import Verdict, decide
 from repdiag.stats.study.contrasts import ConditionTable, ContrastTable, condition_table, contrast_tables
 from repdiag.stats.study.design import Columns, Design, Ranking
 from repdiag.stats.table.columns import as_numbers, as_units, find_column, select
 
 FAILURE_AUC = "failure_auc"
+SPARE_RUNS = 15  # beyond a regression's coefficients. With fewer, a cross-validated R² is mostly noise.
 
 
 @dataclass(frozen=True)
@@ -40,38 +41,30 @@ class Findings:
     claims: tuple[Verdict, ...]
     rows: pd.DataFrame = field(repr=False, compare=False)
     """The runs that pass the design's filter."""
-    models: dict[tuple[str, str], Model] = field(repr=False, compare=False)
-    """The arrays behind each effect that was fitted, by outcome and diagnostic."""
+    regressor: Regressor | None = field(repr=False, compare=False)
     problems: tuple[str, ...] = ()
     sentences: tuple[str, ...] = ()
     """The verdict in plain words."""
 
-    def p(self, effect: Effect) -> float | None:
-        """The p-value that decides: plain for the primary test, and corrected for an exploratory one."""
-        return effect.p if effect.p_holm is None else effect.p_holm
+    def model(self, effect: Effect) -> Model:
+        """The arrays behind an effect that was fitted."""
+        assert self.regressor is not None
+        return self.regressor.models[effect.outcome, effect.predictor]
+
+    def can_rank(self, effect: Effect) -> bool:
+        """Whether the effect was fitted, and on enough runs for its R² added to mean something."""
+        return effect.reason is None and _has_spare_runs(self.model(effect))
 
     def family(self, *, added: bool) -> list[Effect]:
         """The exploratory regressions that could be fitted: the declared ones, or those added later."""
-        return [
-            effect
-            for effect in self.effects
-            if effect.p_holm is not None and (effect.predictor in self.added) == added
-        ]
+        tested = [effect for effect in self.effects if effect.p_holm is not None]
+        return [effect for effect in tested if (effect.predictor in self.added) == added]
 
     def to_json(self) -> dict[str, Any]:
         """The findings in the types of strict JSON."""
-        return json_ready(_plain(self))
-
-
-def _plain(value: Any) -> Any:
-    """Nested records as dictionaries and lists, without the fields that a repr leaves out."""
-    if isinstance(value, BaseModel):
-        return value.model_dump(mode="json")
-    if dataclasses.is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value) if f.repr}
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+        shown = {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
+        shown["rankings"] = [ranking.to_json() for ranking in self.rankings]
+        return json_ready(to_jsonable_python(shown))
 
 
 def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) -> Findings:
@@ -79,33 +72,26 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
     columns = columns or Columns()
     for name in design.higher_is_better:
         find_column(table, name, "higher_is_better")
-    design = design.model_copy(
-        update={"higher_is_better": columns.higher_is_better | design.higher_is_better}
-    )
+    directions = columns.higher_is_better | design.higher_is_better
+    design = design.model_copy(update={"higher_is_better": directions})
     unit = as_units(table, design.cluster, "cluster")
-    outcomes: list[str] = []
-    declared: list[str] = []
-    if design.regression:
-        outcomes = list(dict.fromkeys([design.outcome, *design.outcomes]))
-        declared = list(dict.fromkeys([design.diagnostic, *design.diagnostics]))
-    in_design = {*declared, *outcomes, *design.controls}
-    others = [name for name in columns.diagnostics if name not in in_design]
-    try:
-        rows, why_no_rows = select(table, design.where), None
-    except InputError as error:
-        rows, why_no_rows = table.iloc[:0], str(error)
-    added = [name for name in others if outcomes and name != FAILURE_AUC and rows[name].notna().any()]
 
-    effects = []
-    models: dict[tuple[str, str], Model] = {}
-    for pair in [*itertools.product(outcomes, declared), *itertools.product(outcomes, added)]:
-        if why_no_rows:
-            effects.append(Effect(*pair, reason=why_no_rows))
-            continue
-        effect, model = _fit(rows, design, pair)
-        effects.append(effect)
-        if model is not None:
-            models[pair] = model
+    named = {*design.controls}
+    if design.regression:
+        named |= {design.outcome, *design.outcomes, design.diagnostic, *design.diagnostics}
+    others = [name for name in columns.diagnostics if name not in named]
+    rows, regressor = table.iloc[:0], None
+    added: list[str] = []
+    effects: tuple[Effect, ...] = ()
+    try:
+        rows = select(table, design.where)
+        if design.regression:
+            regressor = Regressor(rows, design.controls, design.cluster, crossed=design.crossed)
+            added = [name for name in others if name != FAILURE_AUC and rows[name].notna().any()]
+            effects = _regressions(regressor, design, added)
+    except InputError as error:
+        if design.regression:
+            effects = (Effect(design.outcome, design.diagnostic, reason=str(error)),)
 
     rankings = tuple(find(table, _as_design(ranking, design), columns) for ranking in design.rankings)
     ranked = {effect.predictor for effect in effects}
@@ -119,7 +105,7 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
         design=design,
         n_runs=len(table),
         n_units=unit.nunique(),
-        effects=_corrected_by_family(effects, design, n_declared=len(outcomes) * len(declared)),
+        effects=effects,
         added=tuple(added),
         unranked=tuple(name for name in (*others, *columns.by_site) if name not in ranked),
         failure_auc=auc,
@@ -128,20 +114,46 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
         comparisons=contrast_tables(table, design),
         claims=tuple(decide(table, claim, design) for claim in design.claims),
         rows=rows,
-        models=models,
+        regressor=regressor,
     )
 
 
-def _corrected_by_family(effects: list[Effect], design: Design, n_declared: int) -> tuple[Effect, ...]:
-    """The effects with Holm's correction. The first `n_declared` are the design's own.
+def _regressions(regressor: Regressor, design: Design, added: list[str]) -> tuple[Effect, ...]:
+    """Each outcome's regression on each of the design's diagnostics, and then on the `added` ones.
 
-    The primary test is not corrected. The other declared tests keep their own family, and those added later
-    are corrected for them all.
+    The primary test is not corrected. The other declared tests are one family, and those added later are
+    corrected for them all. A test that only serves the ranking is left out if the runs are too few for one.
     """
-    n_primary = 0 if design.exploratory else 1
-    declared = corrected(effects[n_primary:n_declared])
-    added = corrected(effects[n_primary:])[n_declared - n_primary :]
-    return (*effects[:n_primary], *declared, *added)
+    outcomes = list(dict.fromkeys([design.outcome, *design.outcomes]))
+    declared = list(dict.fromkeys([design.diagnostic, *design.diagnostics]))
+    repeats = repeated_columns(regressor.table, outcomes) | repeated_columns(
+        regressor.table, declared + added
+    )
+    effects: list[Effect] = []
+    for pair in counted([*itertools.product(outcomes, declared), *itertools.product(outcomes, added)]):
+        outcome, diagnostic = pair
+        try:
+            for name in pair:
+                if name in repeats:
+                    raise InputError(
+                        f"{name} is the same column as {repeats[name]}, so it is not tested again."
+                    )
+            effect = regressor.fit(outcome, diagnostic, design.higher_is_better.get(outcome))
+            only_for_ranking = effects and (design.exploratory or diagnostic in added)
+            if only_for_ranking and not effect.reason and not _has_spare_runs(regressor.models[pair]):
+                raise InputError(f"Too few runs to be ranked: it takes {SPARE_RUNS} more than coefficients.")
+        except InputError as error:
+            effect = Effect(outcome, diagnostic, reason=str(error))
+        effects.append(effect)
+
+    n_primary, n_declared = 0 if design.exploratory else 1, len(outcomes) * len(declared)
+    later = corrected(effects[n_primary:])[n_declared - n_primary :]
+    return (*effects[:n_primary], *corrected(effects[n_primary:n_declared]), *later)
+
+
+def _has_spare_runs(model: Model) -> bool:
+    runs, terms = model.basis.shape
+    return runs >= terms + 1 + SPARE_RUNS
 
 
 def _as_design(ranking: Ranking, design: Design) -> Design:
@@ -150,22 +162,3 @@ def _as_design(ranking: Ranking, design: Design) -> Design:
     first, *others = ranking.diagnostics
     own = {"diagnostic": first, "diagnostics": others, "controls": ranking.controls, "where": ranking.where}
     return Design.parse(shared | own | {"exploratory": True}, "analysis.rankings")
-
-
-def _fit(rows: pd.DataFrame, design: Design, pair: tuple[str, str]) -> tuple[Effect, Model | None]:
-    """The regression of an (outcome, diagnostic) pair. If it fails, the reason and no model."""
-    outcome, diagnostic = pair
-    better = design.higher_is_better.get(outcome)
-    try:
-        model = build_model(
-            rows,
-            outcome,
-            diagnostic,
-            design.controls,
-            design.cluster,
-            crossed=design.crossed,
-            higher_is_better=better,
-        )
-        return estimate(model, outcome, diagnostic, design.cluster), model
-    except InputError as error:
-        return Effect(outcome, diagnostic, reason=str(error)), None

@@ -15,12 +15,9 @@ from repdiag.runs.evaluation import Plan
 from repdiag.runs.manifest import MANIFEST, SUMMARY, read_manifest
 from repdiag.runs.reader import Run
 from repdiag.runs.summary import Summary
-from repdiag.runs.training.cache_folder import cache_folder
 from repdiag.workflows.measure.engine import Engine, from_stored
 from repdiag.workflows.measure.summary import chosen_steps, summarize
-
-_PATH_START = r"(?<![^\s'\"(=])"  # at the start of a message, or after a space, a quote, ( or =
-_FOLDERS = re.compile(_PATH_START + r"(?:[A-Za-z]:)?[/\\](?:[^\s/\\'\"]+[/\\])+")  # up to the last name
+from repdiag.workflows.study.folders import without_paths
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,7 @@ class Measured:
     config: Mapping[str, Any]
     plan: Plan
     summary: Summary
+    repeats: str | None = None  # the run that it is the very same as, although their seeds differ
 
 
 def find_runs(folder: Path) -> list[str]:
@@ -65,6 +63,7 @@ def measure_runs(
     """
     measured, problems = [], {}
     first_with_content: dict[str, str] = {}
+    by_settings: dict[str, dict[str, str]] = {}  # for the runs that differ by seed alone, each one's results
     with progress_bar("reading", len(arms), unit="run") as bar:
         for name, arm in arms.items():
             try:
@@ -75,10 +74,21 @@ def measure_runs(
                 if original != name:
                     raise InputError(f"It is a copy of {original}.")
                 measured.append(Measured(name, arm, config, run.plan, summary))
+                options = run.manifest.order.options if run.manifest.order else config
+                if "seed" in options:
+                    codes = [run.manifest.files[snapshot.file] for snapshot in run.manifest.snapshots]
+                    results = by_settings.setdefault(to_json(options | {"seed": None}), {})
+                    results[name] = to_json([codes, summary.outcomes])
             except InputError as error:
                 problems[name] = without_paths(str(error), folder)
             bar.update()
-    return measured, problems
+
+    originals: dict[str, str] = {}
+    for results in by_settings.values():
+        if len(set(results.values())) == 1:  # two seeds may tie by chance, but not all
+            first, *repeats = results
+            originals |= dict.fromkeys(repeats, first)
+    return [replace(run, repeats=originals.get(run.name)) for run in measured], problems
 
 
 def headline_summary(run: Run, all_sites: bool = True) -> Summary:
@@ -104,14 +114,6 @@ def he_by_step(run: Run, all_sites: bool, all_steps: bool) -> dict[str, list[tup
             he = engine.take(run.plan.at(headline.composition, site), step, ["he"])[0]
             curves.setdefault(site, []).append((step, he.value))
     return curves
-
-
-def without_paths(message: str, folder: Path) -> str:
-    """`message` as it may be published: with no word of where anything is on this machine."""
-    for known in (folder.resolve(), folder.absolute(), folder, cache_folder(), Path.cwd(), Path.home()):
-        if known.name:
-            message = re.sub(_PATH_START + re.escape(f"{known}{os.sep}"), "", message)
-    return _FOLDERS.sub("", message)
 
 
 def _open(path: Path, failure: str | None) -> Run:

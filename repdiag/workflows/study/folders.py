@@ -1,5 +1,6 @@
 """The files of a study's report, which never replace a user's own."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,12 +8,18 @@ from pathlib import Path
 from repdiag.core.errors import InputError
 from repdiag.core.files import read_file, write_file, writing_to
 from repdiag.report.document import SIGNATURE
-from repdiag.report.study import FIGURE_FILE
 from repdiag.runs.manifest import REPORT, is_run
+from repdiag.runs.training.cache_folder import cache_folder
 from repdiag.workflows.study.record import StudyRecord, read_record, write_record
-from repdiag.workflows.study.table import TABLE
 
-README = "README.md"
+README, TABLE = "README.md", "runs.csv"
+# Every figure that a report can have, or once could. Only files with these names are published or removed.
+FIGURE_FILE = re.compile(
+    r"(primary|primary-comparison|residuals|ranking|failure-auc|by-site|by-step"
+    r"|(ranking|scatter|partial|conditions|comparison)-\d+)\.png"
+)
+_PATH_START = r"(?<![^\s'\"(=])"  # at the start of a message, or after a space, a quote, ( or =
+_FOLDERS = re.compile(_PATH_START + r"(?:[A-Za-z]:)?[/\\](?:[^\s/\\'\"]+[/\\])+")  # up to the last name
 
 
 def require_report_folder(folder: Path) -> None:
@@ -73,3 +80,11 @@ def remove(folder: Path, names: set[str]) -> None:
     with writing_to(folder):
         for name in names:
             (folder / name).unlink(missing_ok=True)
+
+
+def without_paths(message: str, folder: Path) -> str:
+    """`message` as it may be published: with no word of where anything is on this machine."""
+    for known in (folder.resolve(), folder.absolute(), folder, cache_folder(), Path.cwd(), Path.home()):
+        if known.name:
+            message = re.sub(_PATH_START + re.escape(f"{known}{os.sep}"), "", message)
+    return _FOLDERS.sub("", message)

@@ -18,6 +18,7 @@ import numpy as np
 
 from repdiag.core.errors import InputError, TrainingError, warn
 from repdiag.core.files import read_file, write_file
+from repdiag.runs.executors.jobs import cause
 from repdiag.runs.manifest import Manifest, Order, is_run, read_manifest
 from repdiag.runs.reader import Run
 from repdiag.runs.writer import open_run
@@ -92,7 +93,7 @@ def send(function: Train, folder: Path) -> str:
         content = cloudpickle.dumps(function)
     except Exception as error:  # whatever an object that it uses raises
         raise InputError(
-            f"{_name(function)} cannot be sent to a worker ({_cause(error)}). It uses an object from outside "
+            f"{_name(function)} cannot be sent to a worker ({cause(error)}). It uses an object from outside "
             "itself that cannot be pickled, such as an open file. Make that object inside the function."
         ) from error
     path = folder.absolute() / PICKLES / hashlib.sha256(content).hexdigest()
@@ -174,12 +175,7 @@ def _explained(start: str) -> Iterator[None]:
         if isinstance(error.__context__, KeyboardInterrupt):  # Lightning turns our signal into an exit
             raise error.__context__ from None
         traceback.print_exc()
-        raise TrainingError(f"{start} {_cause(error)}") from error
-
-
-def _cause(error: BaseException) -> str:
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line:.300}".removesuffix(": ")
+        raise TrainingError(f"{start} {cause(error)}") from error
 
 
 def _saved(config: FunctionConfig, folder: Path) -> Manifest:

@@ -6,65 +6,54 @@ misspelt if it is nearly the name of a column. Any other is warned of, and the r
 
 import difflib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from repdiag.core.errors import InputError, suggest
-from repdiag.stats.study.design import Design, Where
-from repdiag.stats.table.columns import find_column, label
+from repdiag.core.errors import InputError, suggest, warn
+from repdiag.core.progress import showing_progress
+from repdiag.core.settings import Settings
+from repdiag.stats.study.defaults import with_outcome
+from repdiag.stats.study.design import Design
+from repdiag.stats.table.columns import find_column, label, listing
 from repdiag.workflows.measure.table import DIAGNOSTICS
-from repdiag.workflows.study.table import config_class, settings_of
+from repdiag.workflows.study.collect import measure_runs
+from repdiag.workflows.study.plan import SweepPlan
+from repdiag.workflows.study.spec import config_class, settings_of
+from repdiag.workflows.study.table import tabulate
 
 _DIAGNOSTICS = [*(item.name for item in DIAGNOSTICS), "he_untrained", "binding_untrained"]
 _NEARLY = 0.8  # difflib's ratio for two letters swapped in a name of five
+# The keys that hold columns' names, in the table or in an entry of it, and what those columns are
+_ROLES = {
+    **dict.fromkeys(("outcome", "outcomes", "columns", "predictor", "higher_is_better"), "outcome"),
+    **dict.fromkeys(("diagnostic", "diagnostics"), "diagnostic"),
+    **dict.fromkeys(("controls", "cluster", "by", "within", "where"), "setting"),
+}
+_OF_THE_REGRESSION = ("outcome", "outcomes", "diagnostic", "diagnostics", "controls")
 
 
 class Mention(NamedTuple):
     """A column's name under some key of the table, with the values that are asked of it."""
 
     key: str
-    role: Literal["setting", "outcome", "diagnostic"]
+    role: str
     name: str
-    levels: Sequence[object] = ()
+    levels: Sequence[object]
 
 
-def _mentions(design: Design) -> Iterator[Mention]:
-    """Every name in the table."""
-
-    def each(key: str, role: Any, *names: str | None) -> Iterator[Mention]:
-        return (Mention(key, role, name) for name in names if name is not None)
-
-    def filters(key: str, where: Where) -> Iterator[Mention]:
-        return (Mention(key, "setting", name, levels) for name, levels in where.items())
-
-    if design.regression:
-        yield from each("outcome", "outcome", design.outcome, *design.outcomes)
-        yield from each("diagnostic", "diagnostic", design.diagnostic, *design.diagnostics)
-        yield from each("controls", "setting", *design.controls)
-    yield from each("cluster", "setting", design.cluster)
-    yield from each("higher_is_better", "outcome", *design.higher_is_better)
-    yield from filters("where", design.where)
-    for ranking in design.rankings:
-        yield from each("rankings.diagnostics", "diagnostic", *ranking.diagnostics)
-        yield from each("rankings.controls", "setting", *ranking.controls)
-        yield from filters("rankings.where", ranking.where)
-    for means in design.conditions:
-        yield from each("conditions.by", "setting", *means.by)
-        yield from each("conditions.columns", "outcome", *means.columns)
-        yield from filters("conditions.where", means.where)
-    for contrast in design.comparisons:
-        reference = [] if contrast.reference is None else [contrast.reference]
-        yield Mention("comparisons.by", "setting", contrast.by, reference)
-        yield from each("comparisons.outcomes", "outcome", *contrast.outcomes)
-        yield from each("comparisons.within", "setting", *contrast.within)
-        yield from filters("comparisons.where", contrast.where)
-    for claim in design.claims:
-        if claim.by is not None:
-            yield Mention("claims.by", "setting", claim.by, [claim.level, claim.reference])
-        yield from each("claims", "outcome", claim.outcome, claim.predictor)
-        yield from each("claims.controls", "setting", *claim.controls)
-        yield from filters("claims.where", claim.where)
+def _mentions(part: Settings, prefix: str = "") -> Iterator[Mention]:
+    """Every name in the table, or in one of its entries."""
+    values = dict(part)
+    compared = [values[key] for key in ("level", "reference") if values.get(key) is not None]
+    for key, value in values.items():
+        if key in ("rankings", "conditions", "comparisons", "claims"):
+            for entry in value:
+                yield from _mentions(entry, f"{key}.")
+        elif key in _ROLES and (values.get("regression", True) or key not in _OF_THE_REGRESSION):
+            for name in [value] if isinstance(value, str) else value or ():
+                levels = value[name] if key == "where" else compared if key == "by" else ()
+                yield Mention(prefix + key, _ROLES[key], name, levels)
 
 
 def check_before_training(design: Design, configs: Sequence[Mapping[str, Any]], source: str) -> None:
@@ -80,17 +69,27 @@ def check_before_training(design: Design, configs: Sequence[Mapping[str, Any]], 
             _refuse_near_level(mention, [row.get(mention.name) for row in rows], source)
 
 
-def check_columns(
-    design: Design, columns: Collection[str], configs: Sequence[Mapping[str, Any]], source: str
-) -> list[str]:
-    """Refuse what the columns of some finished runs show to be misspelt. Return the other absent names."""
+def check_against_run(design: Design, plan: SweepPlan, name: str) -> bool:
+    """Refuse what a finished run's columns show to be misspelt, and warn of other absent names.
+
+    Returns False if the run cannot be read.
+    """
+    with showing_progress(False):
+        measured, _ = measure_runs(plan.folder, {name: plan.runs[name].arm}, {}, plan.all_sites)
+    if not measured:
+        return False
+    table, columns, _ = tabulate(measured)
+    design, configs = with_outcome(design, columns), plan.configs
     expected = {key for config in configs for key in settings_of(config)}
-    declared = {name for config in configs for name in config_class(config).HIGHER_IS_BETTER}
-    absent = _absent(design, [*columns, *expected])
+    declared = {key for config in configs for key in config_class(config).HIGHER_IS_BETTER}
+    absent = _absent(design, [*table.columns, *expected])
     for mention in absent:
         if mention.name not in declared:
-            _refuse_near(mention, columns, design, source)
-    return list(dict.fromkeys(mention.name for mention in absent))
+            _refuse_near(mention, list(table.columns), design, plan.source)
+    if absent:
+        names = dict.fromkeys(repr(mention.name) for mention in absent)
+        warn([f"The analysis names {listing(names)}, which {name} does not record."])
+    return True
 
 
 def require_columns(design: Design, table: pd.DataFrame, source: str) -> None:
@@ -113,7 +112,7 @@ def _absent(design: Design, known: Sequence[str]) -> list[Mention]:
 
 def _refuse_near(mention: Mention, names: Collection[str], design: Design, source: str) -> None:
     """Refuse a near miss of one of `names`, unless that stands in the same list, as acc_1 beside acc_2."""
-    beside = {other.name for other in _mentions(design) if other.key == mention.key}
+    beside = {other.name for other in _mentions(design) if other.key.rstrip("s") == mention.key.rstrip("s")}
     meant = _nearest(mention.name, set(names) - beside)
     if meant:
         raise InputError(

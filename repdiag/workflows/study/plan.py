@@ -12,11 +12,8 @@ from repdiag.runs.manifest import is_run, read_manifest
 from repdiag.runs.reader import Run
 from repdiag.runs.training.names import run_name
 from repdiag.runs.writer import require_same_config
-from repdiag.workflows.measure.summary import current_summary
 from repdiag.workflows.study.function import FunctionConfig
-from repdiag.workflows.study.names import check_before_training
-from repdiag.workflows.study.spec import PlannedRun, Study, read_study
-from repdiag.workflows.study.table import portable_config
+from repdiag.workflows.study.spec import PlannedRun, Study, portable_config, read_study
 
 
 @dataclass(frozen=True)
@@ -60,6 +57,8 @@ class SweepPlan:
         saved = manifest.config if manifest.order is None else manifest.order.options
         require_same_config(path, saved, self.runs[name].config.identity())
         if manifest.status == "complete":
+            from repdiag.workflows.measure.summary import current_summary  # a new sweep need not wait for it
+
             with contextlib.suppress(InputError):
                 if current_summary(Run(path), self.all_sites) is not None:
                     return "done"
@@ -71,7 +70,11 @@ def plan_sweep(study: str | Path | Mapping[str, Any], out: str | Path | None) ->
     """Read and check a study, and name its runs' folders. Nothing is written."""
     content, runs = read_study(study)
     path = None if isinstance(study, Mapping) else Path(study).expanduser()
-    folder = _default_folder(path, content.title) if out is None else Path(out).expanduser()
+    if out is None:
+        out = Path(
+            "runs", path.stem if path else re.sub(r"\W+", "-", content.title).strip("-")[:80] or "study"
+        )
+    folder = Path(out).expanduser()
     named: dict[str, PlannedRun] = {}
     for run in runs:
         config = run.config
@@ -83,11 +86,7 @@ def plan_sweep(study: str | Path | Mapping[str, Any], out: str | Path | None) ->
             )
     plan = SweepPlan(path, content, folder, named)
     if content.analysis is not None:
+        from repdiag.workflows.study.names import check_before_training
+
         check_before_training(content.analysis, plan.configs, plan.source)
     return plan
-
-
-def _default_folder(path: Path | None, title: str) -> Path:
-    if path is not None:
-        return Path("runs", path.stem)
-    return Path("runs", re.sub(r"\W+", "-", title).strip("-")[:80] or "study")

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints
 
@@ -40,6 +40,17 @@ class StudyRecord(Settings):
     """What runs.csv holds, in a published report. Format 1 did not say."""
     courses: dict[str, dict[str, list[tuple[int, float | None]]]] | None = None
     """In a published report that sets runs side by side, each one's HE by site and step."""
+
+    @classmethod
+    def of_loose_runs(cls, title: str) -> Self:
+        """A stand-in for a folder that no sweep made. It lists no runs, and is never saved."""
+        return cls(title=title, question="", command="", analysis=None, seeds=(), configs=(), runs={})
+
+    @property
+    def design(self) -> Design:
+        """The analysis of a record that has been filled in for a report."""
+        assert self.analysis is not None
+        return self.analysis
 
 
 def write_record(folder: Path, record: StudyRecord) -> None:

@@ -1,6 +1,7 @@
 """The study file, and the runs that it stands for."""
 
 import itertools
+import json
 import math
 import os
 from collections.abc import Iterator, Mapping
@@ -126,6 +127,47 @@ class PlannedRun:
         """The resolved config, as JSON values."""
         config = self.config
         return config.identity() if isinstance(config, FunctionConfig) else config.model_dump(mode="json")
+
+
+class _Function(RunConfig):
+    """What is known beforehand of a user's function: nothing."""
+
+    CIRCUMSTANCES, PRIMARY, HIGHER_IS_BETTER = (), (), {}
+
+
+def config_class(config: Mapping[str, Any]) -> type[RunConfig]:
+    """The class that declares the outcomes of the task that `config` names."""
+    if is_function(config.get("task")):
+        return _Function
+    if config.get("task") in tasks.TASKS:
+        return tasks.config_class(config["task"])
+    return RunConfig
+
+
+def portable_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """`config` without the device and the paths, which describe a machine and not a run."""
+    return {key: value for key, value in config.items() if key not in config_class(config).CIRCUMSTANCES}
+
+
+def settings_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The config as columns. Whether a built-in task forecasts is none: the forecast has that name."""
+    settings = flatten(portable_config(config))
+    if config.get("task") in tasks.TASKS:
+        settings.pop("forecast", None)
+    return settings
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested options get dotted names. Lists become JSON text, which no reader takes for a number."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        elif isinstance(value, list):
+            flat[f"{prefix}{key}"] = json.dumps(value, ensure_ascii=False)
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
 
 
 def read_content(given: object, argument: str) -> tuple[dict[str, Any], str]:

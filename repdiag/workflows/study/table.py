@@ -1,83 +1,24 @@
 """Lay measured runs out as runs.csv."""
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from repdiag import tasks
 from repdiag.runs.evaluation import Measure
-from repdiag.runs.training.config import RunConfig
 from repdiag.stats.study.design import Columns
 from repdiag.workflows.study.collect import Measured
-from repdiag.workflows.study.function import is_function
+from repdiag.workflows.study.spec import config_class, settings_of
 
-TABLE = "runs.csv"
+REPEATS = "same_run_as"  # the column that marks the runs of a training which ignores its seed
 
 Cells = dict[str, Any]  # some of one run's figures or settings, by their own names
 Names = dict[str, dict[str, str]]  # for each kind of cell, the column that each of its names got
 
 
-@dataclass(frozen=True)
-class RunTable:
-    """The content of runs.csv, with what each of its columns is."""
-
-    frame: pd.DataFrame
-    columns: Columns
-    warnings: tuple[str, ...]
-
-
-class _Function(RunConfig):
-    """What is known beforehand of a user's function: nothing."""
-
-    CIRCUMSTANCES, PRIMARY, HIGHER_IS_BETTER = (), (), {}
-
-
-def config_class(config: Mapping[str, Any]) -> type[RunConfig]:
-    """The class that declares the outcomes of the task that `config` names."""
-    if is_function(config.get("task")):
-        return _Function
-    if config.get("task") in tasks.TASKS:
-        return tasks.config_class(config["task"])
-    return RunConfig
-
-
-def portable_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    """`config` without the device and the paths, which describe a machine and not a run."""
-    return {key: value for key, value in config.items() if key not in config_class(config).CIRCUMSTANCES}
-
-
-def settings_of(config: Mapping[str, Any]) -> Cells:
-    """The config as columns. Whether a built-in task forecasts is none: the forecast has that name."""
-    settings = flatten(portable_config(config))
-    if config.get("task") in tasks.TASKS:
-        settings.pop("forecast", None)
-    return settings
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> Cells:
-    """Nested options get dotted names. Lists become JSON text, which no reader takes for a number."""
-    flat: Cells = {}
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        elif isinstance(value, list):
-            flat[f"{prefix}{key}"] = json.dumps(value, ensure_ascii=False)
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
-
-
-def tabulate(runs: Sequence[Measured]) -> RunTable:
-    """One row for each run."""
-    labels = []
-    for run in runs:
-        label = {"run": run.name}
-        if run.arm is not None:
-            label["arm"] = run.arm
-        labels.append(label)
+def tabulate(runs: Sequence[Measured]) -> tuple[pd.DataFrame, Columns, list[str]]:
+    """A row for each run; what each column is; and warnings."""
+    labels = [{"run": run.name} if run.arm is None else {"run": run.name, "arm": run.arm} for run in runs]
     cells: dict[str, list[Cells]] = {  # where names clash, the earlier kind keeps its own
         "site": [run.summary.by_site for run in runs],
         "diagnostic": [run.summary.diagnostics for run in runs],
@@ -85,16 +26,18 @@ def tabulate(runs: Sequence[Measured]) -> RunTable:
         "config": [settings_of(run.config) for run in runs],
     }
     warnings = _mark_unlike_headlines(runs, cells["config"])
-    names, clashes = _name_columns(cells, taken={key for row in labels for key in row})
-    warnings += clashes + _doubts_about_he(runs) + _seed_ignored(runs) + _earlier_estimates(runs)
+    names, clashes = _name_columns(cells, taken={REPEATS, *(key for row in labels for key in row)})
+    warnings += clashes + _doubts_about_he(runs) + _earlier_estimates(runs)
 
     columns = {}
     for kind in ("config", "outcome", "diagnostic", "site"):
         for key in sorted(names[kind], key=lambda key: names[kind][key] != "seed"):  # the seed comes first
             values = [row.get(key) for row in cells[kind]]
             columns[names[kind][key]] = pd.Series(values, dtype=object)  # integers stay integers
+    if any(run.repeats for run in runs):
+        columns[REPEATS] = pd.Series([run.repeats for run in runs], dtype=object)
     frame = pd.concat([pd.DataFrame(labels, dtype=object), pd.DataFrame(columns)], axis=1)
-    return RunTable(frame, _roles(runs, names), tuple(warnings))
+    return frame, _roles(runs, names), warnings
 
 
 def _mark_unlike_headlines(runs: Sequence[Measured], settings: list[Cells]) -> list[str]:
@@ -154,20 +97,6 @@ def _earlier_estimates(runs: Sequence[Measured]) -> list[str]:
         f"{earlier[0].name}. Their adapted_estimate, and their forecast if the parts are labels, are often "
         "far too high."
     ]
-
-
-def _seed_ignored(runs: Sequence[Measured]) -> list[str]:
-    first_with_files: dict[str, Measured] = {}
-    for run in runs:
-        if not is_function(run.config.get("task")):
-            continue
-        first = first_with_files.setdefault(run.summary.source, run)
-        if first.config.get("seed") != run.config.get("seed"):
-            return [
-                f"{first.name} and {run.name} have different seeds, but the very same codes and outcomes. "
-                "Such runs are no separate evidence. Make the function use its config's seed."
-            ]
-    return []
 
 
 def _roles(runs: Sequence[Measured], names: Names) -> Columns:

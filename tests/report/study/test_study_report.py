@@ -5,11 +5,14 @@ import numpy as np
 import pytest
 
 from repdiag import regress
-from repdiag.report.study import FIGURE_FILE, default_design, write_study_report
-from repdiag.report.study.verdict import verdict
-from repdiag.stats.study.design import Columns, Design
+from repdiag.report.study import figures, write_study_report
+from repdiag.report.study.verdict import further, opening
+from repdiag.stats.study.contrasts import condition_table
+from repdiag.stats.study.defaults import default_design
+from repdiag.stats.study.design import Columns, Conditions, Design
 from repdiag.stats.study.findings import find
 from repdiag.stats.table.reader import read_table, write_table
+from repdiag.workflows.study.folders import FIGURE_FILE
 
 BASE = {
     "controls": ["teacher", "train_pairs", "he_reg"],
@@ -28,22 +31,23 @@ FULL = BASE | {
 
 
 def words(table, design=BASE):
-    return " ".join(verdict(find(table, Design.parse(design))))
+    findings = find(table, Design.parse(design))
+    return " ".join([*opening(findings), *further(findings)])
 
 
 def test_the_verdict_follows_the_data(make_runs):
     null, real, contrary = (words(make_runs(slope)) for slope in (0, -2, 2))
-    assert "do not show that HE predicts heldout_exact beyond the controls" in null
+    assert "same teacher, train_pairs and he_reg, it is undecided whether HE predicts held-out" in null
     assert re.search(r"Alone, HE has R² = 0\.[89].*adds to them is -?0\.00", null)
-    assert "higher HE goes with lower heldout_exact" in real
+    assert "higher HE goes with lower held-out accuracy" in real
     assert "opposite" not in real
-    assert re.search("higher HE goes with higher heldout_exact.*the opposite", contrary)
+    assert re.search("higher HE goes with higher held-out accuracy.*the opposite", contrary)
 
 
 def test_a_relation_that_is_only_an_interaction_of_the_controls_is_not_found(make_runs):
     table = make_runs(interaction=0.3)
-    assert "do not show that HE predicts" in words(table)
-    assert "HE is related to" in words(table, BASE | {"crossed": False})
+    assert "undecided whether HE predicts" in words(table)
+    assert "higher HE goes with" in words(table, BASE | {"crossed": False})
 
 
 def test_many_comparisons_are_summed_up(make_runs):
@@ -52,10 +56,14 @@ def test_many_comparisons_are_summed_up(make_runs):
     means = table.groupby(["train_pairs", "he_reg"]).heldout_exact.mean().unstack()
     gains = means[5.0] - means[0.0]
     text = words(table, design)
-    assert "Of 3 tests, 3 are significant" in text
-    assert f"higher than with he_reg = 0, by {gains.min():.3g} to {gains.max():.3g}." in text
+    assert text.startswith("With he_reg = 5, held-out accuracy is higher than with he_reg = 0.")
+    for pairs, gain in gains.items():
+        assert f"{100 * gain:+.1f} points for train_pairs = {pairs} " in text
     noise = table.assign(heldout_exact=table.texture_share)
-    assert "Of 3 tests, none is significant" in words(noise, design)
+    assert words(noise, design).startswith("It is undecided")
+    mixed = table.assign(heldout_exact=table.heldout_exact.where(table.train_pairs > 12, table.texture_share))
+    assert "is higher in 2 and undecided in 1 of 3 comparisons" in words(mixed, design)
+    assert "To decide it for train_pairs = 12, a new study" in words(mixed, design)
 
 
 def test_saturated_and_small_studies_get_no_number(make_runs):
@@ -85,16 +93,15 @@ def test_the_report_is_whole_and_can_be_recomputed_from_the_csv(make_runs, tmp_p
         tmp_path, table, design, title="Study", problems=["run-99: the loss is NaN"]
     )
     html, markdown = ((tmp_path / name).read_text("utf-8") for name in ("report.html", "README.md"))
-    figures = set(re.findall(r"\]\((.*?\.png)\)", markdown))
-    names = "primary primary-comparison residuals ranking scatter-1 partial-1 failure-auc"
-    names += " conditions-1 comparison-1"
-    assert figures == {path.name for path in tmp_path.glob("*.png")} == {f"{n}.png" for n in names.split()}
-    assert all(map(FIGURE_FILE.fullmatch, figures))
-    assert html.count("data:image/png") == len(figures)
+    shown = set(re.findall(r"\]\((.*?\.png)\)", markdown))
+    names = "primary primary-comparison residuals ranking-1 scatter-1 conditions-1"
+    assert shown == {path.name for path in tmp_path.glob("*.png")} == {f"{n}.png" for n in names.split()}
+    assert all(map(FIGURE_FILE.fullmatch, shown))
+    assert html.count("data:image/png") == len(shown)
     assert sum(path.stat().st_size for path in tmp_path.glob("*.png")) < 300_000
     for text in (
         "run-99: the loss is NaN",
-        "heldout_exact is higher with he_reg = 5 than with 0",
+        "With he_reg = 5, held-out accuracy is higher than with he_reg = 0",
         "1 does not hold",
     ):
         assert text in html
@@ -109,11 +116,11 @@ def test_the_report_is_whole_and_can_be_recomputed_from_the_csv(make_runs, tmp_p
 
 def test_the_primary_tests_and_their_figures_come_before_the_contents(make_runs, tmp_path, blank_figures):
     write_study_report(tmp_path, make_runs(-2), Design.parse(FULL), title="Study")
-    opening, rest = (tmp_path / "README.md").read_text().split("## Contents")
-    assert opening.split("## Verdict")[1].strip().startswith("Primary test. In these runs HE is related")
-    assert "Primary comparison: heldout_exact is higher" in opening
-    assert re.findall(r"\((\S+)\.png\)", opening) == ["primary", "primary-comparison"]
-    assert "exploratory" not in opening
+    start, rest = (tmp_path / "README.md").read_text().split("## Contents")
+    assert start.split("## Verdict")[1].strip().startswith("With he_reg = 5, held-out accuracy is higher")
+    assert "higher HE goes with lower held-out accuracy" in start
+    assert re.findall(r"\((\S+)\.png\)", start) == ["primary-comparison", "primary"]
+    assert "exploratory" not in start
     assert re.findall(r"^- \[(.*)\]\(#", rest, re.M) == re.findall(r"^## (.*)", rest, re.M)
 
 
@@ -123,8 +130,10 @@ def test_a_mean_is_given_with_the_number_of_runs_in_it(make_runs, tmp_path, blan
     means = [{"columns": ["he", "heldout_exact"]}, {"columns": "he"}]
     write_study_report(tmp_path, table, Design.parse({"regression": False, "conditions": means}), title="")
     text = (tmp_path / "README.md").read_text()
-    assert re.search(r"\| runs \| he \| runs with he \| heldout_exact \|\n.*\n\| 96 \|[^|]*\| 95 \|", text)
-    assert re.search(r"\| runs \| he \|\n.*\n\| 95 \|", text)
+    assert re.search(
+        r"\| runs \| he \| runs with he \| heldout_exact \|\n.*\n\| all \| 96 \|[^|]*\| 95 \|", text
+    )
+    assert re.search(r"\| runs \| he \|\n.*\n\| all \| 95 \|", text)
 
 
 def test_users_text_stays_text(make_runs, tmp_path):
@@ -145,7 +154,7 @@ def test_a_single_run_gets_explanations(make_runs, tmp_path, blank_figures):
     findings = write_study_report(tmp_path, table, Design.parse(FULL), title="One")
     text = " ".join(findings.sentences)
     assert "Too few runs for a regression" in text
-    assert "The primary comparison could not be made" in text
+    assert "The comparison by he_reg could not be made" in text
     assert findings.claims[0].verdict == "undecided"
 
 
@@ -188,3 +197,47 @@ def test_a_ranking_is_the_regression_on_its_own_runs_and_controls(make_runs, tmp
         zip(expected.r2_partial, expected.p_holm, strict=True)
     )
     assert "## One teacher" in (tmp_path / "README.md").read_text()
+
+
+def test_a_study_without_a_plan_opens_with_its_comparison(make_runs):
+    table = make_runs().query("teacher == 'pedagogical' and train_pairs == 22")
+    columns = Columns(config=["seed", "he_reg"], outcomes="heldout_exact", diagnostics="he")
+    first, second, scope = opening(find(table, default_design(table, columns), columns))
+    means = table.groupby("he_reg").heldout_exact.mean()
+    assert first.startswith("With he_reg = 5, held-out accuracy is higher than with he_reg = 0.")
+    assert f"{100 * (means[5] - means[0]):+.1f} points (95% interval" in first
+    assert f"{means[5]:.3g} against {means[0]:.3g}" in first
+    assert "whether HE predicts" in second
+    assert "every result is exploratory" in scope
+
+
+def test_too_few_runs_get_no_ranking_and_no_r2_added(make_runs, tmp_path, blank_figures):
+    table = make_runs(seeds=4).query("teacher == 'pedagogical' and train_pairs == 22")
+    table = table.assign(late=np.arange(8) % 3)
+    columns = Columns(
+        config=["seed", "he_reg"], outcomes="heldout_exact", diagnostics=["he", "texture_share", "late"]
+    )
+    for design, tested in [
+        (default_design(table, columns), ["he"]),
+        (Design.parse({"controls": "he_reg", "diagnostics": "late"}), ["he", "late"]),
+    ]:
+        findings = write_study_report(tmp_path, table, design, title="Small", columns=columns)
+        assert [effect.predictor for effect in findings.effects if effect.p] == tested
+        text = (tmp_path / "README.md").read_text()
+        assert re.search(r"Too few runs to be ranked.*\(texture_share", text)
+        assert not re.search(r"diagnostics, ranked|ranking-1|\| R² added|adds to them", text)
+
+
+def test_a_numeric_setting_is_an_axis_with_a_line_for_each_teacher(make_runs):
+    table = make_runs().replace({"train_pairs": {12: 0, 22: 0.1, 41: 5}}).iloc[::-1]
+    table = table.query("not (teacher == 'adversarial' and train_pairs == 0)")
+    means = condition_table(table, Conditions(by=["teacher", "train_pairs"], columns="heldout_exact"), "seed")
+    (picture,) = figures.conditions(means, "curves")
+    (ax,) = picture.pdf.__self__.figure.axes
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == ["0", "0.1", "5"]
+    (adversarial, _, (bars,)), (pedagogical, *_) = ax.containers
+    expected = table.groupby(["teacher", "train_pairs"]).heldout_exact.mean()
+    assert list(np.round(np.asarray(adversarial.get_xdata(), float))) == [1, 2]
+    assert list(adversarial.get_ydata()) == pytest.approx(list(expected["adversarial"]))
+    assert list(pedagogical.get_ydata()) == pytest.approx(list(expected["pedagogical"]))
+    assert bars.get_segments()[0][:, 1] == pytest.approx(means.rows[0].means["heldout_exact"].ci)

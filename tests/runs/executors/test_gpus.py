@@ -56,7 +56,7 @@ def test_auto_does_not_give_up_workers_for_a_gpu(machine):
     machine(16, 6)
     with pytest.warns(RepdiagWarning, match="takes 16 workers where the GPUs' free memory takes 4"):
         assert place_workers({"auto"}, workers=None, threads=1) == ("cpu", [])
-    assert place_workers({"auto"}, workers=2, threads=1).auto == "cuda"
+    assert place_workers({"auto"}, workers=2, threads=1)[0] == "cuda"
 
 
 def test_a_faulty_gpu_gets_no_worker(machine):

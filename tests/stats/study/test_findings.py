@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from repdiag import InputError, compare, regress
-from repdiag.stats.ols import Model, r2_interval
-from repdiag.stats.study.claims import decide
+from repdiag import InputError, RepdiagWarning, compare, regress
+from repdiag.stats.ols import Model
+from repdiag.stats.study.claims import decide, r2_interval
 from repdiag.stats.study.defaults import default_design
 from repdiag.stats.study.design import Claim, Columns, Design
 from repdiag.stats.study.findings import find
@@ -41,7 +41,7 @@ def test_the_r2_interval_covers():
     rng, clusters, covered = np.random.default_rng(0), np.repeat(np.arange(8), 10), 0
     for _ in range(200):
         x, noise = (rng.normal(size=8)[clusters] * 0.5 + rng.normal(size=80) for _ in range(2))
-        low, high = r2_interval(Model(pd.RangeIndex(80), x + noise, x, np.ones((80, 1)), clusters, (), ()))
+        low, high = r2_interval(Model(pd.RangeIndex(80), x + noise, x, np.ones((80, 1)), clusters, "seed"))
         covered += low < 0.5 < high
         assert high - low < 0.9
     assert covered >= 180
@@ -138,3 +138,16 @@ def test_default_comparisons_set_like_against_like_where_the_grid_has_holes():
         ("reg", {"model": "large"}, pytest.approx(0.101)),
     ]
     assert "no comparison by draw" in design.notes[-1]
+
+
+def test_a_column_is_not_tested_twice_under_two_names(runs):
+    runs = runs.assign(twin=runs.he, exact=runs.acc)
+    design = BASE | {"diagnostics": "noise", "comparisons": {"outcomes": ["acc", "exact"], "by": "teacher"}}
+    findings = find(runs, Design.parse(design | {"outcomes": "exact"}), Columns(diagnostics=["he", "twin"]))
+    assert [(e.outcome, e.predictor) for e in findings.effects if e.p] == [("acc", "he"), ("acc", "noise")]
+    assert "twin is the same column as he" in findings.effects[-2].reason
+    (test,) = findings.comparisons[0].rows
+    assert test.result.p_holm == test.result.p
+    with pytest.warns(RepdiagWarning, match="count as one test"):
+        result = regress(runs, **BASE, predictors=["he", "twin"])
+    assert result["twin"].p_holm == result["he"].p_holm == result["he"].p

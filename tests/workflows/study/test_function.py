@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 import threading
 
@@ -166,9 +167,31 @@ def test_a_signal_that_a_trainer_turns_into_an_exit_is_no_failure(inline, lab):
     assert plan_sweep(study, None).status(inline[0]) == "unfinished"
 
 
-def test_an_ignored_seed_is_pointed_out(inline):
-    with pytest.warns(RepdiagWarning, match="different seeds, but the very same codes"):
-        repdiag.sweep({"task": "lab:ignores_seed", "seeds": [0, 1]}, progress=False)
+def test_runs_that_ignore_their_seed_count_once_and_get_no_p_value(inline):
+    study = {"task": "lab:ignores_seed", "seeds": range(3), "grid": {"noise": [0.1, 0.2, 0.3, 0.4]}}
+    with pytest.warns(RepdiagWarning, match="Every seed gave the very same codes"):
+        analysis = repdiag.sweep(study, progress=False)
+    assert analysis.summary["n_runs"] == 4
+    assert pd.read_csv(analysis.summary["table"])["same_run_as"].count() == 8
+    assert "use its config's seed" in analysis.sentences[0]
+    assert not re.search(r'"p(_holm|_exact)?": \d', json.dumps(analysis.summary))
+
+
+def test_a_running_sweep_admits_analyze_but_no_second_sweep(inline):
+    seen = []
+
+    def train(config, out):
+        if config["seed"] == 1:
+            with pytest.warns(RepdiagWarning, match="unfinished"):
+                seen.append(repdiag.analyze(out.parent).summary["n_runs"])
+            with pytest.raises(InputError, match="Another repdiag command"):
+                repdiag.sweep({"task": "lab:train", "seeds": [0]}, out=out.parent)
+        __import__("lab").train(config, out)
+        (out.parent / "seen").write_text(repr(seen))
+
+    analysis = repdiag.sweep({"task": train, "seeds": [0, 1]}, progress=False)
+    assert analysis.summary["n_runs"] == 2
+    assert analysis.report.with_name("seen").read_text() == "[1]"
 
 
 def test_the_runs_of_an_edited_function_are_kept_only_on_request(inline):

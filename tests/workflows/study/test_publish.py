@@ -11,9 +11,11 @@ from scipy import stats
 from repdiag import Codes, InputError, RepdiagWarning, analyze
 from repdiag.cli.main import main
 from repdiag.runs.evaluation import Measure, Plan
+from repdiag.runs.locks import exclusive
 from repdiag.runs.summary import Summary
 from repdiag.runs.writer import write_codes_run
-from repdiag.workflows.study.collect import Measured, find_runs, without_paths
+from repdiag.workflows.study.collect import Measured, find_runs
+from repdiag.workflows.study.folders import without_paths
 from repdiag.workflows.study.table import tabulate
 
 
@@ -122,8 +124,10 @@ def test_names_that_clash_keep_every_value():
     def measured(name, config, outcomes, diagnostics):
         return Measured(name, None, config, plan, Summary(1, {}, "", "", outcomes, diagnostics, {}, {}, []))
 
-    table = tabulate([measured("a", config, {"he": 3}, {"he": 4}), measured("b", {"seed": 8}, {}, {"he": 5})])
-    assert table.frame.iloc[0].to_dict() == {
+    table, columns, warnings = tabulate(
+        [measured("a", config, {"he": 3}, {"he": 4}), measured("b", {"seed": 8}, {}, {"he": 5})]
+    )
+    assert table.iloc[0].to_dict() == {
         "run": "a",
         "seed": 7,
         "config_run": "x",
@@ -133,8 +137,8 @@ def test_names_that_clash_keep_every_value():
         "outcome_he": 3,
         "he": 4,
     }
-    assert table.columns.outcomes == ("outcome_he",)
-    assert len(table.warnings) == 3
+    assert columns.outcomes == ("outcome_he",)
+    assert len(warnings) == 3
 
 
 def test_published_messages_hold_no_paths():
@@ -195,7 +199,8 @@ def test_the_default_report_compares_what_varies_and_leads_with_the_largest(grid
     result = tables[0]["rows"][0]["result"]
     assert result["difference"] == pytest.approx(0.4, abs=0.01)
     assert result["p"] == pytest.approx(stats.ttest_rel(means[16], means[8]).pvalue)
-    assert "val/ood acc is higher with width = 16 than with 8" in analysis.sentences[-1]
+    assert analysis.sentences[0].startswith("With width = 16, val/ood acc is higher than with width = 8.")
+    assert f"{100 * result['difference']:+.1f} points" in str(analysis)
     assert "size changes only together with width" in analysis.report.read_text()
 
 
@@ -206,7 +211,7 @@ def test_a_plan_can_be_given_to_analyze(grid, tmp_path, capsys, blank_figures):
         "comparisons = { outcomes = 'he', by = 'rate', reference = 2, primary = true }\n"
     )
     assert main(["analyze", str(grid), "--out", str(tmp_path / "a"), "--analysis", str(plan)]) == 0
-    assert "Primary comparison: HE is lower with rate = 1 than with 2" in capsys.readouterr().out
+    assert capsys.readouterr().out.startswith("With rate = 1, HE is lower than with rate = 2.")
     for path, given, message in [
         (grid, {"controls": "widht"}, "controls: the table has no column 'widht'. Did you mean 'width'"),
         (grid, {"outcome": "perplexity"}, "no column 'perplexity'"),
@@ -240,3 +245,10 @@ def test_two_runs_are_set_side_by_side(tmp_path):
     assert f"| he | layer | {a} | {b} |" in readme
     assert f"| layer | 1 | {a} | {b} |" in readme
     assert (tmp_path / "by-step.png").exists()
+
+
+def test_two_commands_do_not_write_one_report(grid, tmp_path):
+    for out in (None, tmp_path):
+        with exclusive(out or grid), pytest.raises(InputError, match="Another repdiag command"):
+            analyze(grid, out=out)
+    assert not (tmp_path / "runs.csv").exists()

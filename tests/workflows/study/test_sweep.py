@@ -184,6 +184,16 @@ def test_mistakes_are_refused_before_anything_runs(write_study, tmp_path):
         repdiag.sweep(study, out=out)
 
 
+def test_workers_start_before_the_slow_libraries_load(tmp_path):
+    program = f"""
+import sys, repdiag.workflows.study.sweep as module
+slow = {{"pandas", "scipy", "torch"}}
+module.run_locally = lambda *_, **__: sys.exit(sorted(slow & sys.modules.keys()) or 7)
+module.sweep({{"seeds": [0], "config": {{"device": "cpu"}}}}, out={str(tmp_path)!r})
+"""
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 7
+
+
 @pytest.mark.slurm
 def test_slurm_gives_the_local_figures_even_after_a_requeue(finished, write_study, tmp_path):
     study, out = write_study(tmp_path, [1]), tmp_path / "out"

@@ -1,0 +1,82 @@
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from repdiag import compare, regress
+from repdiag.report.effects import comparison_answer, regression_answer
+from repdiag.stats.inference import seeds_needed
+
+GAPS = np.array([-0.1, -0.04, 0, 0.02, 0.06, 0.12])  # mean 0.01, with the interval -0.0705 to 0.0905
+
+
+def answer(reference, gaps):
+    accuracy = [*[reference] * len(gaps), *(reference + gaps)]
+    runs = pd.DataFrame(
+        {"seed": [*range(len(gaps))] * 2, "loss": np.repeat([0, 1], len(gaps)), "acc": accuracy}
+    )
+    (test,) = compare(runs, outcome="acc", by="loss", unit="seed").levels
+    return comparison_answer([("", test)], "acc", "loss", "seed")
+
+
+def test_an_undecided_comparison_says_what_it_rules_out_and_what_would_decide_it():
+    assert answer(0.5, GAPS) == (
+        "It is undecided whether acc is higher or lower with loss = 1 than with loss = 0. The difference is "
+        "+1.0 points (95% interval -7.0 to +9.0, p = 0.762): 0.51 against 0.5. These 6 seeds rule out a rise "
+        "of over 9.0 points and a fall of over 7.0 points. To decide it, a new study needs about 29 seeds, "
+        "for an 80% chance of detecting a true difference of 5 points."
+    )
+
+
+def test_a_decided_comparison_needs_no_more_seeds():
+    text = answer(0.5, GAPS - 0.2)
+    assert text.startswith("With loss = 1, acc is lower than with loss = 0. The difference is -19.0 points")
+    assert text.endswith("rule out a fall of under 11.0 or over 27.0 points.")
+
+
+def test_an_outcome_that_is_no_share_keeps_its_units():
+    text = answer(500, 1000 * GAPS)
+    assert "+10 (95% interval -70.5 to +90.5," in text
+    assert text.endswith("about 29 seeds, for an 80% chance of detecting a true difference of 50.")
+
+
+@pytest.mark.filterwarnings("ignore:.*no t-test")
+@pytest.mark.parametrize(
+    ("reference", "gaps", "expected"),
+    [
+        (0.98, GAPS / 10, "at its ceiling (0.98)"),
+        (1, GAPS * 0, "at its ceiling (1)"),
+        (0.02, GAPS / 10, "at its floor (0.02)"),
+        (98, GAPS * 10, "at its ceiling, if it is a percentage (98)"),
+    ],
+)
+def test_a_reference_without_room_is_pointed_out(reference, gaps, expected):
+    assert f"With loss = 0, acc is {expected}" in answer(reference, gaps)
+
+
+def test_a_regression_gives_its_effect_in_points_for_a_typical_step():
+    rng = np.random.default_rng(0)
+    he = 0.3 + 0.02 * stats.zscore(rng.normal(size=30))
+    runs = pd.DataFrame({"he": he, "acc": 1 - 2 * he + rng.normal(0, 0.001, 30)})
+    text = regression_answer(regress(runs, outcome="acc", predictors="he")["he"], (), None)
+    assert re.search(
+        r"with lower acc. Where HE is 0.02 higher, .* by -4.0 points \(95% interval -4.\d to", text
+    )
+
+
+@pytest.mark.parametrize("pilot", [3, 6, 20])
+def test_the_suggested_seeds_have_their_power_although_the_pilot_misjudges_the_spread(pilot):
+    rng, powers = np.random.default_rng(0), []
+    for gaps in rng.normal(0, 0.1, (150, pilot)):
+        seeds = seeds_needed(0.05, tuple(stats.ttest_1samp(gaps, 0).confidence_interval()), pilot)
+        powers.append(stats.nct.sf(stats.t.ppf(0.975, seeds - 1), seeds - 1, 0.5 * np.sqrt(seeds)))
+    assert np.mean(powers) == pytest.approx(0.8, abs=0.05)
+
+
+def test_a_user_who_follows_the_verdict_mostly_finds_the_effect():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "experiments/calibration/seeds_needed.py"))
+    assert 0.6 < script["power"](script["Scenario"](5), 30)[0] < 0.95
