@@ -10,9 +10,9 @@ from repdiag.diagnostics.probes.softmax import Form, descend
 
 # Tolerances are shares of the loss that a step may still promise.
 _TOLERANCE = 1e-5
-_LARGE_TOLERANCE = 2e-4
-_ROUGHEST = 0.04
-_ROUGHNESS_FOR_EACH_CLASS = 1e-3
+_DEAR_TOLERANCE = 2e-4
+_ROUGHEST = 0.2
+_MANY_LOGITS = 1 << 20
 _CLEAR = 10  # the logits are off by about twice the promise's root
 _MOST_KERNEL_ROWS = 8192
 _FEW_ROWS = 2048  # with no more, finding the axes takes about as long as the fit
@@ -37,16 +37,17 @@ class LinearClassifier:
     def classify(self, y: np.ndarray, train: np.ndarray, is_control: bool = False) -> np.ndarray:
         """The classes of the rows outside the mask `train`, by a fit to the classes y [n] of those inside.
 
-        The fit stops once every answer's lead is clear of what is left to gain. On large codes, a control
-        is left rough: its answers are right only by chance, settled or not, and seldom if classes are many.
+        The fit stops once every answer's lead is clear of what is left to gain. Where steps are dear, a
+        control is left rough: its answers are right only by chance, settled or not. The more classes there
+        are, the less an unsettled answer can change its score.
         """
         present, index = np.unique(y[train], return_inverse=True)
         if len(present) == 1:
             return present.repeat(np.count_nonzero(~train))
         form = self._form(train, len(present))
-        tolerance = _LARGE_TOLERANCE if self.is_large else _TOLERANCE
-        if self.is_large and is_control:
-            tolerance = min(_ROUGHNESS_FOR_EACH_CLASS * len(present), _ROUGHEST)
+        tolerance = _TOLERANCE
+        if self.is_large or len(present) * len(index) > _MANY_LOGITS:
+            tolerance = min(_DEAR_TOLERANCE * len(present) ** 2, _ROUGHEST) if is_control else _DEAR_TOLERANCE
         for weights, promise in descend(form, index):
             if promise <= tolerance:
                 break

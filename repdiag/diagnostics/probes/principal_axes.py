@@ -15,7 +15,7 @@ _STEPS_FOR_EACH_HESSIAN = 3
 _ROWS_AT_ONCE = 1024
 _LEAST_CURVATURE = 1e-6
 _START_SHARE = 0.2  # of the axes
-_START_TOLERANCE = 2e-2
+_START_TOLERANCE = 0.15
 
 
 def principal_axes(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
