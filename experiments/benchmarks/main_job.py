@@ -40,11 +40,10 @@ def main() -> None:
             first, result = measure([*train, "--out", f"{folder}/first"], cache)
             warm, _ = measure([*train, "--out", f"{folder}/warm"], cache)
             analyze, _ = measure(["analyze", f"{folder}/first"], cache)
+            again, _ = measure(["analyze", f"{folder}/first"], cache)
         outcomes = {name: round(value, 3) for name, value in result["outcomes"].items()}
-        print(
-            json.dumps({"seed": seed, "first": first, "warm": warm, "analyze": analyze} | outcomes),
-            flush=True,
-        )
+        times = {"first": first, "warm": warm, "analyze": analyze, "analyze_again": again}
+        print(json.dumps({"seed": seed} | times | outcomes), flush=True)
 
 
 if __name__ == "__main__":

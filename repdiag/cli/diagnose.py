@@ -44,11 +44,7 @@ def _add_model_options(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--sites", metavar="SITE", nargs="+", help="Layers, by name or pattern. (default: each block)"
     )
-    group.add_argument(
-        "--headline",
-        metavar="SITE",
-        help="The site of the verdict. (default: the last to run)",
-    )
+    group.add_argument("--headline", metavar="SITE", help="The site of the verdict. (default: the last)")
     group.add_argument(
         "--pool",
         choices=("mean", "max", "first", "last"),

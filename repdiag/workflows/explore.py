@@ -27,7 +27,7 @@ from repdiag.runs.answers import answers_record, row_answers
 from repdiag.runs.evaluation import Answers, Evaluation
 from repdiag.workflows.diagnosis import COMPOSITION, TRAINED, UNTRAINED, Diagnosis
 from repdiag.workflows.load import LoadedRun
-from repdiag.workflows.measure.engine import Engine
+from repdiag.workflows.measure.engine import Engine, Taken
 
 _KINDS = {"he": "Homomorphism Error (HE)", "he_transfer": "Transfer HE"}
 _DRAWN_BY_THE_TRAINED_MODEL = "At every step, a row's image is what the trained model draws for it."
@@ -103,6 +103,14 @@ class Explorer:
         scene = self._scene
         shown = f"Explorer({len(scene.rows):,} rows, sites={tuple(scene.views)}, steps={tuple(scene.steps)})"
         return "\n".join([shown, *(f"  {note}" for note in self.notes)])
+
+
+class MeasuredRun(LoadedRun):
+    """A run with the measurements of it that are still in memory, which `explore` need not take again."""
+
+    def __init__(self, path: Path, taken: Taken) -> None:
+        super().__init__(path)
+        self.taken = taken
 
 
 @dataclass(frozen=True)
@@ -208,7 +216,8 @@ def _open(source: object, composition: str | None) -> _Source:
             raise InputError("composition is for runs. A Diagnosis has only one.")
         return _from_diagnosis(source)
     if isinstance(source, str | os.PathLike):
-        return _from_run(LoadedRun(Path(source).expanduser()), composition)
+        taken = source.taken if isinstance(source, MeasuredRun) else {}
+        return _from_run(MeasuredRun(Path(source).expanduser(), taken), composition)
     raise InputError(
         f"explore takes a run, its folder or a Diagnosis, but got a {type(source).__name__}. "
         "For Codes, call explore(diagnose(codes))."
@@ -293,7 +302,7 @@ def _from_diagnosis(diagnosis: Diagnosis) -> _Source:
     return _Source("Latents", steps, COMPOSITION, diagnosis._engine(), evaluation, lambda: diagnosis._inputs)
 
 
-def _from_run(run: LoadedRun, composition: str | None) -> _Source:
+def _from_run(run: MeasuredRun, composition: str | None) -> _Source:
     name = run.plan.he.composition if composition is None else composition
     require_choice("composition", name, run.compositions)
     snapshots = sorted((s.step, s.untrained) for s in run.manifest.snapshots if s.composition == name)
@@ -309,7 +318,7 @@ def _from_run(run: LoadedRun, composition: str | None) -> _Source:
         title=f"Latents of {run.path.resolve().name}",
         steps={step: f"{step} (untrained)" if untrained else str(step) for step, untrained in snapshots},
         composition=name,
-        engine=Engine(lambda _, step: run.codes(step, composition=name), run.plan),
+        engine=Engine(lambda _, step: run.codes(step, composition=name), run.plan, taken=run.taken),
         evaluation=run.evaluation if name == run.plan.he.composition else Evaluation,
         inputs=inputs,
         notes=(_RECORDED,) if run.built_in else (),

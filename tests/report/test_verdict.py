@@ -141,6 +141,15 @@ def test_no_combination_is_called_worst_among_ties_and_each_part_has_its_counts(
     )
 
 
+def test_the_worst_of_combinations_that_have_one_id_are_named(tmp_path):
+    codes = Codes(PARTS, code(), np.arange(100) // 4)
+    run = write_codes_run(tmp_path, codes, Plan(he=Measure(composition="whole", site="codes")))
+    with collecting():
+        summary = summarize(run, full=True)
+    text = words(run, summary, Evaluation(answers=row_answers(100, correct=np.arange(100) > 4)))
+    assert "Of 25 combinations, the worst are (0) at 0.0% (0 of 4) and (1) at 75.0% (3 of 4)." in text
+
+
 THIN = {"train_pairs": 12, "he_reg": 0.0}
 
 
@@ -152,6 +161,7 @@ THIN = {"train_pairs": 12, "he_reg": 0.0}
         (THIN | {"recombine": 1}, 0.8, {"he_reg": 0.5}),
         (THIN | {"recombine": 1, "teacher": "adversarial"}, 0.8, {}),
         (THIN | {"relation": "minus"}, 0.1, {}),
+        ({"task": "grid", "train_cells": None}, 0.99, {}),
         (THIN, 0.99, {"seed": 1}),
         ({}, 0.99, {"train_pairs": 12}),
         ({}, 0.5, {}),

@@ -35,7 +35,8 @@ class ImageFiles(Dataset[Any]):
         self._files, self._preprocess = files, preprocess
         self._kept: dict[int, tuple[Any, np.ndarray]] = {}  # a row's input and its preview
         self._room = _KEPT_BYTES
-        digest, lost_on = hashlib.sha256(salt), {}
+        digest = hashlib.sha256(salt)
+        lost_on: dict[str, str] = {}  # a file for each background
         with working("reading the images"), without_pillows_limit(), ThreadPoolExecutor(_THREADS) as threads:
             for start in counted(range(0, len(files), _THREADS)):
                 rows = range(len(files))[start : start + _THREADS]

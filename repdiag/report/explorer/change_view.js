@@ -7,7 +7,8 @@ mapper.setv({palette: colouring.palette, low: colouring.low, high: colouring.hig
 points.data = {...points.data, ...view.columns, value: colouring.values ?? view.columns.error}
 legend.text = colouring.legend
 caption.text = view.caption
-axes.forEach((axis, k) => axis.axis_label = view.axes[k])
+plot.below[0].axis_label = view.axes[0]
+plot.left[0].axis_label = view.axes[1]
 if (cb_obj === site || cb_obj === step) {
   picked.text = ""
   plot.reset.emit()

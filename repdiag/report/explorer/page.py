@@ -64,18 +64,15 @@ def render(scene: Scene) -> str:
         "subset": _select("Show", list(subsets)),
         "combination": _select("Combination", ["all", *combinations]),
     }
-    texts = {name: _text("") for name in ("count", "legend", "picked", "caption")}
     first = _view(scene.views[scene.first_site][list(scene.steps)[-1]])["columns"]
     points = models.ColumnDataSource(_columns(scene) | first | {"value": first["error"]})
     lines = [line for name, line in _DESCRIPTION.items() if name in points.data]
-    drawn = _plot(points, lines)
+    parts = _plot(points, lines) | {name: _text("") for name in ("count", "legend", "picked", "caption")}
 
     def script(file: str, **data: Any) -> models.CustomJS:
         """A script that knows the page's parts by their names here."""
         code = resources.files("repdiag.report.explorer").joinpath(file).read_text("utf-8")
-        return models.CustomJS(
-            args={"points": points, **menus, **texts, **drawn, **data}, code=code, module=False
-        )
+        return models.CustomJS(args={"points": points} | menus | parts | data, code=code, module=False)
 
     views = [[_view(by_step[step]) for step in scene.steps] for by_step in scene.views.values()]
     change_view = script("change_view.js", views=views, colourings=[colouring for _, colouring in colourings])
@@ -87,20 +84,14 @@ def render(scene: Scene) -> str:
         menu.js_on_change("value", filter_rows if name in ("subset", "combination") else change_view)
     pick_row = script("pick_row.js", template=_divs([*lines, f"{ROW_ERROR}: @error"], "white-space:pre-wrap"))
     for event in ("tap", "doubletap"):  # Bokeh calls any quick second tap a double one, wherever it lands
-        drawn["plot"].js_on_event(event, pick_row)
+        parts["plot"].js_on_event(event, pick_row)
 
     title = f"<h2 style='margin:8px 0 0'>{html.escape(scene.title)}</h2>"
     layout = column(
         _text(title + _divs(list(map(html.escape, scene.notes)))),
         row(*menus.values(), styles={"flex-wrap": "wrap"}, sizing_mode="stretch_width"),
-        *(
-            texts["count"],
-            texts["legend"],
-            drawn["plot"],
-            texts["picked"],
-            texts["caption"],
-            _text(_key(scene)),
-        ),
+        *(parts[name] for name in ("count", "legend", "plot", "picked", "caption")),
+        _text(_key(scene)),
         sizing_mode="stretch_width",
         max_width=1100,
     )
@@ -168,14 +159,7 @@ def _plot(points: models.ColumnDataSource, lines: list[str]) -> dict[str, Any]:
         filters={"$index": models.CustomJS(args={"points": points}, code=_ON_TOP, module=False)},
     )
     plot.add_tools(hover)
-    return {
-        "plot": plot,
-        "axes": list(plot.axis),
-        "mapper": mapper,
-        "faded": faded,
-        "dots": dots,
-        "crosses": crosses,
-    }
+    return {"plot": plot, "mapper": mapper, "faded": faded, "dots": dots, "crosses": crosses}
 
 
 def _key(scene: Scene) -> str:

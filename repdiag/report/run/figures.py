@@ -145,29 +145,26 @@ def _without_shared_path(sites: Sequence[str]) -> tuple[str, list[str]]:
     return pattern, [".".join(path[start : len(path) - end]) for path in paths]
 
 
-def latents(codes: Codes, site: str) -> list[Picture]:
-    """The wholes' codes on their first two principal components, coloured by each of the first two labels."""
+def latents(codes: Codes, site: str) -> Picture:
+    """The wholes' codes on their first two principal components, coloured by the first label."""
     rows = np.unique(np.linspace(0, len(codes) - 1, _MOST_LATENTS).astype(int))
     heldout = codes.heldout[rows]
     points, shares = project(codes.whole[site][rows], ~heldout, None)
+    name, values = next(iter(codes.labels.items()), ("", np.zeros(len(codes), int)))
+    with canvas(NARROW, 3.6) as drawing:
+        ax = drawing.figure.subplots()
+        legend = _scatter(ax, points, values[rows], name)
+        if heldout.any():
+            (legend["held out"],) = ax.plot(*points[heldout].T, "ko", fillstyle="none", ms=7.5, mew=0.5)
+        ax.set(xlabel=f"component 1 ({shares[0]:.0%})", ylabel=f"component 2 ({shares[1]:.0%})")
+        ax.set_title(label(name, 56))
+        if legend:
+            drawing.legend(list(legend.values()), list(legend))
     caption = (
-        f"The codes at {site} on their first two principal components, with their shares of the variance."
+        f"The codes at {site} on their first two principal components, with each one's share of the "
+        "variance. repdiag.explore shows the other sites, steps and labels."
     )
-
-    pictures: list[Picture] = []
-    for name, values in list(codes.labels.items())[:2] or [("", np.zeros(len(codes), int))]:
-        with canvas(NARROW, 3.6) as drawing:
-            ax = drawing.figure.subplots()
-            legend = _scatter(ax, points, values[rows], name)
-            if heldout.any():
-                rings = ax.plot(*points[heldout].T, "ko", fillstyle="none", markersize=7.5, mew=0.5)
-                legend["held out"] = rings[0]
-            ax.set(xlabel=f"component 1 ({shares[0]:.0%})", ylabel=f"component 2 ({shares[1]:.0%})")
-            ax.set_title(label(name, 56))
-            if legend:
-                drawing.legend(list(legend.values()), list(legend))
-        pictures.append(drawing.picture(f"Latents by {name}" if pictures else "Latents", caption))
-    return pictures
+    return drawing.picture("Latents", caption)
 
 
 def _scatter(ax: Axes, points: np.ndarray, values: np.ndarray, name: str) -> dict[str, Artist]:

@@ -40,9 +40,8 @@ class Layer:
 
 def layers_of(results: Results) -> list[Layer]:
     """Each site of the headline composition."""
-    before = {"step": results.run.untrained_step}
     records = [results.by_site(kind) for kind in ("he", "floor", "binding")]
-    records += [results.by_site(kind, **before) for kind in ("he", "floor")]
+    records += [results.by_site(kind, step=results.run.untrained_step) for kind in ("he", "floor")]
     return [_layer(*at_site) for at_site in zip(results.codes.sites, *records, strict=True)]
 
 
@@ -101,7 +100,7 @@ def _where(layers: list[Layer]) -> list[str]:
     """A clause for each verdict, with its sites. Many sites that do not compose are only counted."""
     rest = [layer for layer in layers if layer.share is None or layer.share >= _LIMIT]
     counted = rest if len(rest) > 2 else []
-    stretches = defaultdict(list)  # of neighbours with the same verdict
+    stretches: dict[str, list[str]] = defaultdict(list)  # of neighbours with the same verdict
     for verdict, neighbours in itertools.groupby(layers, key=lambda layer: layer.verdict):
         sites = [layer.site for layer in neighbours if layer not in counted]
         stretches[verdict] += sites if len(sites) < 3 else [f"{sites[0]} to {sites[-1]}"]

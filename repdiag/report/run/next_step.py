@@ -42,7 +42,8 @@ def next_step(results: Results, accuracy: Accuracy, layers: list[Layer], headlin
             )
             return Step(text, {"seed": config["seed"] + 1})
         text = "a harder split, with fewer combinations to train on. This one leaves little to mend."
-        return Step(text, _THIN.get(config.get("task", ""), {}))
+        thin = _THIN.get(config.get("task", ""), {})
+        return Step(text, {name: count for name, count in thin.items() if (config.get(name) or 0) > count})
     return _training_remedy(results, config, is_thin) or Step(_other_remedy(results, accuracy, heldout))
 
 

@@ -136,7 +136,7 @@ def spectra(results: Results) -> Section:
     caption = "The images' power at each frequency, averaged over directions."
     figure = draw(Curves("Spectra", caption, lines, "frequency (cycles per pixel)", "mean power (dB)"))
 
-    columns = {
+    columns: dict[str, Sequence[Any]] = {
         "images": list(lines),
         "texture share": values(measured),
         "log-log slope": detail(measured, "slope"),

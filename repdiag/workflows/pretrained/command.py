@@ -17,7 +17,8 @@ from repdiag.runs.training.devices import resolve_device
 from repdiag.runs.writer import open_run, require_same_config
 from repdiag.workflows.analysis import Analysis
 from repdiag.workflows.analyze import EXPLORER, analyze
-from repdiag.workflows.explore import explore
+from repdiag.workflows.explore import MeasuredRun, explore
+from repdiag.workflows.measure.engine import Taken
 from repdiag.workflows.pretrained.answers import require_room, rules_for
 from repdiag.workflows.pretrained.choices import choose
 from repdiag.workflows.pretrained.measuring import ANSWERS, measure_and_save, say
@@ -43,18 +44,18 @@ def diagnose_table(request: Request) -> tuple[Analysis, dict[str, Path]]:
     """
     folder = request.folder
     with open_run(folder, {}), lending(folder):
-        inputs = _measure(request, read_rows_of(request))
+        inputs, taken = _measure(request, read_rows_of(request))
         files = {"answers": folder / ANSWERS} if (folder / ANSWERS).exists() else {}
         if _can_explore():  # first, so that the report links to it
             say("Writing the explorer.")
             shown = Previews(inputs) if isinstance(inputs, ImageFiles) else inputs
-            files["explorer"] = explore(folder, inputs=shown).save(folder / EXPLORER)
+            files["explorer"] = explore(MeasuredRun(folder, taken), inputs=shown).save(folder / EXPLORER)
         say("Writing the report.")
         return analyze(folder), files
 
 
-def _measure(request: Request, rows: Rows) -> Any:
-    """Leave the finished run in the request's folder, and return the model's inputs."""
+def _measure(request: Request, rows: Rows) -> tuple[Any, Taken]:
+    """Leave the finished run in the request's folder, and return the model's inputs and what was measured."""
     folder = request.folder
     config = {
         "model": request.model,
@@ -80,13 +81,12 @@ def _measure(request: Request, rows: Rows) -> Any:
 
     if _is_finished(folder, config):
         say(f"{folder} holds this run already.")
-        return choices.data.whole
+        return choices.data.whole, {}
     say("\n".join(choices.sentences))
     with open_run(folder, config) as writer, marking_failure(folder):
         if is_run(folder):  # with another batch size or device, its codes would differ in their last digits
             writer.begin_again(config)
-        measure_and_save(request, rows, model, choices, rules, config)
-    return choices.data.whole
+        return choices.data.whole, measure_and_save(request, rows, model, choices, rules, config)
 
 
 def _can_explore() -> bool:

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import nn
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, collecting, warn
-from repdiag.core.progress import progress_bar
+from repdiag.core.progress import working
 from repdiag.diagnostics.auc import Scorer
 from repdiag.instrument.observe import Observer
 from repdiag.instrument.pretrained.load import Pretrained, start_decoder
@@ -20,7 +19,7 @@ from repdiag.runs.evaluation import Evaluation, finding
 from repdiag.stats.table.reader import write_table
 from repdiag.workflows.diagnose import diagnose
 from repdiag.workflows.diagnosis import COMPOSITION, TRAINED, save_diagnosis
-from repdiag.workflows.measure.engine import Engine
+from repdiag.workflows.measure.engine import Engine, Taken
 from repdiag.workflows.pretrained.answers import Answered, AnswerRules, generate_answers
 from repdiag.workflows.pretrained.choices import Choices
 from repdiag.workflows.pretrained.request import Request
@@ -36,8 +35,8 @@ def measure_and_save(
     choices: Choices,
     rules: AnswerRules | None,
     config: dict[str, Any],
-) -> None:
-    """Write the run's folder."""
+) -> Taken:
+    """Write the run's folder, and return the measurements."""
     with collecting() as warnings:
         codes, untrained = _codes(model, choices, request.untrained, warnings)
     extra, declared, answered = Evaluation(), {}, None
@@ -75,6 +74,7 @@ def measure_and_save(
         rival="sequence_probability",
         before_finishing=write_answers,
     )
+    return diagnosis._taken
 
 
 def say(text: str) -> None:
@@ -85,12 +85,11 @@ def _codes(
     model: Pretrained, choices: Choices, with_control: bool, told: list[str]
 ) -> tuple[Codes, Codes | None]:
     """The model's codes, and those of a copy with fresh weights if there can be one."""
-    inputs = len(choices.data) + len({text for part in choices.data.parts or () for text in part})
 
     def around(network: nn.Module) -> contextlib.AbstractContextManager[None]:
         if network is not model.body and model.has_decoder:
             start_decoder(network)
-        return _counting_rows(network, "codes" if network is model.body else "untrained codes", inputs)
+        return working("codes" if network is model.body else "untrained codes")
 
     observer = Observer(choices.data, choices.sites, choices.options, choices.pool, around=around)
     codes = observer.codes(model.body)
@@ -99,19 +98,6 @@ def _codes(
     except InputError as error:
         warn([f"There is no untrained control: {error}"])
         return codes, None
-
-
-@contextlib.contextmanager
-def _counting_rows(network: nn.Module, name: str, total: int) -> Iterator[None]:
-    """Show a bar of the rows that `network` has run on. The runner's checks add a few, so it is capped."""
-    with progress_bar(name, total, unit="row") as bar:
-
-        def count(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], _output: Any) -> None:
-            batch = args[0] if args else kwargs.get("input_ids", kwargs.get("pixel_values", ()))
-            bar.update(min(len(batch), total - bar.n))
-
-        with network.register_forward_hook(count, with_kwargs=True):
-            yield
 
 
 def _named_parts(engine: Engine) -> Evaluation:

@@ -1,6 +1,6 @@
 import pytest
 
-from repdiag.workflows.pretrained.marking import comparable
+from repdiag.workflows.pretrained.answers import comparable
 
 
 @pytest.mark.parametrize(

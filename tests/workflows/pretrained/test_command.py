@@ -190,7 +190,7 @@ def test_a_mistake_is_one_line_and_leaves_nothing(model, flags, message, folders
     status, out, err = run_command(folders / model, *flags.split())
     assert (status, out) == (2, "")
     assert message in err.splitlines()[-1]
-    assert "codes:" not in err  # the first progress bar
+    assert "A row's code is" not in err  # which is said as the long work begins
     assert [path.name for path in Path().iterdir()] == ["table.csv"]
 
 

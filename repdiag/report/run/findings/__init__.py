@@ -4,10 +4,11 @@ Each function takes a `Context` and the finding's facts, and returns `Words`. St
 facts, so add to them freely, but give a new fact a default.
 """
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from repdiag.report.run.findings import estimates, grid, own_models, relational, scan, signals
+from repdiag.report.run.findings import estimates, own_models, signals, tasks
 from repdiag.report.run.findings.words import Context, Words
 from repdiag.runs.evaluation import Evaluation
 
@@ -18,8 +19,10 @@ _WRITERS: dict[str, Callable[..., Words]] = {
     "warning": lambda _, text: Words(warnings=[text]),
     "next_step": lambda _, text: Words(next_steps=[text]),
 }
-for _module in (estimates, grid, own_models, relational, scan, signals):
-    _WRITERS |= {name: getattr(_module, name) for name in _module.__all__}
+for _module in (estimates, own_models, signals, tasks):
+    for _name, _function in inspect.getmembers(_module, inspect.isfunction):
+        if _function.__module__ == _module.__name__ and not _name.startswith("_"):
+            _WRITERS[_name] = _function
 
 
 def words_of(evaluation: Evaluation, config: Mapping[str, Any] | None = None) -> Words:

@@ -9,8 +9,6 @@ from repdiag.report.cells import MISSING, show_share
 from repdiag.report.run.findings.words import Context, Words
 from repdiag.runs.evaluation import Heatmap, Table
 
-__all__ = ["earlier_estimates", "estimate"]
-
 # For each method: who makes the estimate, and where the mended answers come from
 _METHODS = {
     "adapt": ("repdiag.adapt", "read afresh from the codes at {site}"),
@@ -46,7 +44,10 @@ def estimate(
         value = signals["forecast"]["value"]
         text = f"Without the held-out labels, {who} estimates held-out accuracy at {value:.1%}."
         if actual is not None and mended is not None:
-            text += f" With the mended answers, {whence.format(site=site)}, it {_change(actual, mended)}."
+            before, after = show_share(actual), show_share(mended)
+            change = f"{'rises' if mended > actual else 'falls'} from {before} to"
+            text += f" With the mended answers, {whence.format(site=site)}, it "
+            text += f"{'stays at' if before == after else change} {after}."
         words.estimate.append(text)
         if all_new:
             words.estimate.append(f"All that {who} is told of those inputs is that they are new.")
@@ -61,12 +62,6 @@ def estimate(
     if signals.keys() - {"forecast"}:
         words.exhibits.append(_baselines(method if trusted else None, signals, actual))
     return words
-
-
-def _change(before: float, after: float) -> str:
-    if show_share(before) == show_share(after):
-        return f"stays at {show_share(after)}"
-    return f"{'rises' if after > before else 'falls'} from {show_share(before)} to {show_share(after)}"
 
 
 def _by_combination(worst: Sequence[Mapping[str, Any]], count: int) -> list[Heatmap]:

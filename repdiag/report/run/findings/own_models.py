@@ -5,17 +5,6 @@ from collections.abc import Sequence
 from repdiag.core.errors import some
 from repdiag.report.run.findings.words import LEARNED, NOTABLE, Context, Words
 
-__all__ = [
-    "changed_after",
-    "empty_answers",
-    "endless_reasoning",
-    "missed_steps",
-    "pretrained",
-    "restarted",
-    "tracked_steps",
-    "wordy_answers",
-]
-
 _HARDLY_ABLE = 0.25  # an accuracy
 
 

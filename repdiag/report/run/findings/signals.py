@@ -7,8 +7,6 @@ from repdiag.report.cells import Interval
 from repdiag.report.run.findings.words import Context, Words
 from repdiag.runs.evaluation import Curves, Table
 
-__all__ = ["failure_signals"]
-
 _FEW = 30  # right answers, or wrong ones
 Facts = dict[str, Any]
 
