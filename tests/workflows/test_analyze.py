@@ -222,6 +222,12 @@ def test_a_current_report_is_returned_as_it_is_and_without_the_slow_imports(anal
     assert analyzed.report.stat().st_ino == before.st_ino
 
 
+def test_a_report_is_made_without_the_slowest_imports(tiny_run, tmp_path):
+    script = "import sys, repdiag; repdiag.analyze(sys.argv[1], out=sys.argv[2]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script, tiny_run.path, tmp_path], text=True)
+    assert not {"torch", "sklearn", "scipy.stats", "matplotlib.pyplot"} & set(modules.split())
+
+
 @pytest.mark.parametrize("change", ["cut", "edited", "summary", "no summary", "plan", "version", "name"])
 def test_a_report_is_made_again_after_any_change(analyzed, change, monkeypatch):
     folder, page = analyzed.report.parent, analyzed.report.read_bytes()

@@ -1,13 +1,15 @@
 """How accurate a run's model is: overall, for each combination, and for each value of a part."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from repdiag.core.shares import wilson
 from repdiag.report.cells import Estimate, is_missing, show, show_share
-from repdiag.report.run.findings.words import counted, wilson
+from repdiag.report.run.findings.words import counted
 from repdiag.report.run.results import Results
 from repdiag.runs.evaluation import Exhibit, Heatmap, Table
 from repdiag.stats.table.columns import listing
@@ -104,10 +106,10 @@ def worst_combinations(accuracy: Accuracy) -> str:
         tied = (scores == lowest).sum()
         return f"Of {len(scores):,} {noun}s, {tied:,} tie for the lowest accuracy, {show_share(lowest)}."
 
-    sizes = accuracy.tested.index.value_counts()
+    sizes = Counter(accuracy.tested.index)
     named = []
     for ids, share in worst.items():
-        count = f" ({round(share * sizes[ids]):,} of {sizes[ids]:,})" if len(sizes) else ""
+        count = f" ({round(share * sizes[ids]):,} of {sizes[ids]:,})" if sizes else ""
         named.append(f"({', '.join(map(str, ids))}) at {show_share(share)}{count}")
     parts = accuracy.marks.index.names
     by = f", by {listing(parts)}," if len(parts) > 1 else ""

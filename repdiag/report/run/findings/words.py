@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from repdiag.diagnostics.factors.cell_accuracy import wilson as wilson
+from repdiag.core.shares import wilson
 from repdiag.report.cells import show_share
 from repdiag.runs.evaluation import Evaluation, Exhibit
 
