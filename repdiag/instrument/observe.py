@@ -15,7 +15,7 @@ from repdiag.instrument.compositions import Compositions, encode_compositions
 from repdiag.instrument.interventions.decisions import Decisions
 from repdiag.instrument.runner import Pool, RunOptions
 from repdiag.instrument.sites import Sites, as_module, resolve
-from repdiag.instrument.untrained import WithoutWeightsOf, reinitialized
+from repdiag.instrument.untrained import KeptBuffers, WithoutWeightsOf, reinitialized
 
 # A two-word mean that holds one huge first position is half as long as that position alone.
 _NORM_RATIO = 1.6
@@ -60,7 +60,11 @@ class Observer:
         control = as_module(untrained)
         guard: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         if isinstance(control, str):
-            control, guard = reinitialized(model, self.seed), WithoutWeightsOf(model)
+            try:
+                control, guard = reinitialized(model, self.seed), WithoutWeightsOf(model)
+            except KeptBuffers as reason:
+                warn([f"There is no untrained control: {reason}"])
+                return None
         if isinstance(control, nn.Module):
             with collecting() as warnings, self.around(control), guard:
                 control, _ = encode_compositions(control, self.data, self.sites, self.options, self.pool)

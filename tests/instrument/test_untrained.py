@@ -11,6 +11,8 @@ from repdiag.instrument.untrained import reinitialized
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
+SHAPES = [(), (3,), (16,), (8, 4), (2, 4, 4)]
+
 
 class RMSNorm(nn.Module):
     def __init__(self, width, offset):
@@ -158,6 +160,7 @@ def test_constants_are_kept():
         torch.cat([angles.sin(), angles.cos()], dim=1)[None, :20].bfloat16(),
         frequencies,
         torch.ones(5, 5).tril(),
+        torch.ones(2, 2).tril(),  # in the shape of the weight
         nn.Transformer.generate_square_subsequent_mask(5),
         torch.tensor([0.485, 0.456, 0.406]).reshape(1, 3, 1, 1),
         torch.arange(9),
@@ -167,11 +170,29 @@ def test_constants_are_kept():
     assert torch.equal(reinitialized(with_buffer(values, persistent=False)).extra, values)
 
 
-@pytest.mark.parametrize("shape", [(), (3,), (16,), (8, 4), (2, 8, 4)])
-def test_a_buffer_that_may_have_been_learned_is_named(shape):
-    values = torch.rand(shape)
-    with pytest.warns(RepdiagWarning, match=r"buffers 'extra'.*not untrained.*persistent=False"):
-        assert torch.equal(reinitialized(with_buffer(values)).extra, values)
+@pytest.mark.parametrize(
+    "values",
+    [
+        *(torch.arange(1.0, 65).sqrt().flip(0)[1 : 1 + math.prod(shape)].reshape(shape) for shape in SHAPES),
+        *(torch.tensor([[0, 1], [1, 1]], dtype=dtype) for dtype in (torch.float32, torch.bool)),  # pruning's
+    ],
+)
+def test_a_buffer_that_may_have_been_learned_leaves_no_control(values):
+    ids = torch.cartesian_prod(*[torch.arange(4)] * 2)
+    data = Compositions(None, torch.randn(16, 2), ids)
+    with pytest.warns(RepdiagWarning, match=r"no untrained control.*'extra'.*persistent=False"):
+        assert diagnose(with_buffer(values), data, ".", untrained="reset").untrained_codes is None
+
+
+def test_a_learned_buffer_that_its_layer_resets_is_reset():
+    class Pruned(nn.Linear):
+        def reset_parameters(self):
+            super().reset_parameters()
+            self.register_buffer("mask", torch.ones(2, 2))
+
+    model = Pruned(2, 2)
+    model.mask[0, 1] = 0
+    assert reinitialized(model).mask.all()
 
 
 @pytest.mark.filterwarnings("ignore")

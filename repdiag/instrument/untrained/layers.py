@@ -1,6 +1,10 @@
-"""Fresh values for layers that `reset_parameters` leaves out."""
+"""Fresh values for what `reset_parameters` leaves out: by kind of layer, or from the model's library."""
 
+import copy
 import itertools
+import re
+import sys
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -9,10 +13,12 @@ from torch.nn.utils import parametrize
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from repdiag.instrument.untrained.state import unset
+from repdiag.instrument.untrained.state import named_tensors, refusal, unset
 
 _POWER_ITERATIONS = 15  # as in torch's own spectral_norm
 _IDENTITY_STATISTICS = {"running_mean": 0, "running_var": 1, "weight": 1, "bias": 0}
+# What peft puts into the path of a layer that it wraps
+_ADAPTER_SEGMENT = re.compile(r"\.(base_layer|original_module|modules_to_save\.[^.]+)(?=\.)")
 
 
 def reset_own(module: nn.Module) -> None:
@@ -70,7 +76,7 @@ def reset_normalization(module: nn.Module) -> None:
     A gain starts at 1 in some and at 0 in others, which multiply by 1 + gain. So each choice is tried.
     """
     vectors = list(module.parameters())
-    if any(module.children()) or len(vectors) not in (1, 2) or len(unset(module)) != len(vectors):
+    if any(module.children()) or len(vectors) not in (1, 2) or not all(v.isnan().any() for v in vectors):
         return
     width = max(vector.numel() for vector in vectors)
     signs = (-1) ** torch.arange(width).to(vectors[0].dtype)
@@ -89,3 +95,65 @@ def _normalizes(module: nn.Module, signs: Tensor) -> bool:
         return all(torch.allclose(module.forward(scale * signs), signs, 0, 0.45) for scale in (3, 30))
     except Exception:  # it is some other kind of layer, which may fail in any way
         return False
+
+
+def has_config(module: nn.Module) -> bool:
+    """Whether `module` is a Hugging Face model that can be built again from its config."""
+    return hasattr(type(module), "config_class") and hasattr(module, "main_input_name")
+
+
+def from_config(model: nn.Module, seed: int) -> nn.Module:
+    """A new Hugging Face model of the same class and config."""
+
+    def build(seed: int) -> nn.Module:
+        torch.default_generator.manual_seed(seed)
+        try:
+            return type(model)(copy.deepcopy(model.config))
+        except TypeError as error:
+            raise refusal(f"cannot build a {type(model).__name__} from its config alone: {error}.") from error
+
+    fresh = build(seed)
+    if not type(model).__module__.startswith("transformers."):  # its constructor may load trained weights
+        other = named_tensors(build(seed + 1))
+        for name, weight in named_tensors(fresh).items():
+            drawn = isinstance(fresh.get_submodule(name.rpartition(".")[0]), nn.Linear | nn.Conv2d)
+            if drawn and weight.ndim > 1 and torch.equal(weight, other[name]) and len(weight.unique()) > 2:
+                raise refusal(f"finds that {type(model).__name__} loads {name!r} and does not draw it.")
+    return fresh
+
+
+def reset_by_library(model: nn.Module, seed: int) -> None:
+    """Give each library model inside `model` the values that its own constructor would."""
+    for own_seed, inner in enumerate(_outermost(model), start=seed):
+        if has_config(inner):
+            _take_values(inner, from_config(inner, own_seed))
+        elif unset(inner):
+            _reset_timm(inner)
+    for layer in model.modules():
+        if hasattr(type(layer), "reset_lora_parameters"):
+            for adapter in layer.r:  # type: ignore[union-attr]
+                layer.reset_lora_parameters(adapter, True)  # type: ignore[operator]
+
+
+def _outermost(module: nn.Module) -> Iterator[nn.Module]:
+    if has_config(module) or any(base.__module__.startswith("timm.") for base in type(module).__mro__):
+        yield module
+    else:
+        for child in module.children():
+            yield from _outermost(child)
+
+
+def _reset_timm(model: nn.Module) -> None:
+    timm = sys.modules["timm"]
+    if timm.is_model(name := getattr(model, "pretrained_cfg", {}).get("architecture", "")):
+        _take_values(model, timm.create_model(name))
+    if unset(model) and hasattr(model, "init_weights"):  # it was built by hand, or in other sizes
+        model.init_weights()  # type: ignore[operator]
+
+
+def _take_values(model: nn.Module, fresh: nn.Module) -> None:
+    values = named_tensors(fresh)
+    for name, tensor in named_tensors(model).items():
+        value = values.get(_ADAPTER_SEGMENT.sub("", name))
+        if value is not None and value.shape == tensor.shape:
+            tensor.copy_(value)

@@ -6,47 +6,41 @@ import operator
 import torch
 from torch import Tensor, nn
 
-from repdiag.core.errors import InputError, some, warn
+from repdiag.core.errors import InputError
 from repdiag.instrument.sites import unwrap
-from repdiag.instrument.untrained.layers import reset_normalization, reset_own, reset_reparametrized
-from repdiag.instrument.untrained.libraries import from_config, has_config, reset_by_library
-from repdiag.instrument.untrained.state import erase, named_tensors, refusal, unset
+from repdiag.instrument.untrained import layers
+from repdiag.instrument.untrained.state import KeptBuffers, erase, named_tensors, refusal, unset
 
 
 def reinitialized(model: nn.Module, seed: int = 0) -> nn.Module:
-    """The same architecture with fresh weights, the same for each `seed`. `model` itself is not changed."""
+    """The same architecture with fresh weights, the same for each `seed`. `model` itself is not changed.
+
+    Whatever training may have set gets a fresh value, or there is no copy.
+    """
     model = unwrap(model)
     if next(model.parameters(), None) is None:
         raise InputError('untrained="reset" needs a model with parameters. Leave untrained out.')
     with torch.random.fork_rng(devices=[]), torch.no_grad(), torch.device("cpu"):
-        if has_config(model) and _same_layers(model, fresh := from_config(model, seed)):
+        if layers.has_config(model) and _same_layers(model, fresh := layers.from_config(model, seed)):
             return _in_types_of(model, fresh).to(_device_for_all_of(model))
         fresh = _copied(model)
         torch.default_generator.manual_seed(seed)
         erase(fresh)
         modules = list(fresh.modules())[::-1]  # children first, as in a constructor
         for module in modules:
-            reset_own(module)
+            layers.reset_own(module)
         for module in modules:
-            reset_reparametrized(module)
-        if unset(fresh) or has_config(fresh):
-            reset_by_library(fresh, seed)
+            layers.reset_reparametrized(module)
+        if unset(fresh) or layers.has_config(fresh):
+            layers.reset_by_library(fresh, seed)
         for module in modules:
-            reset_normalization(module)
-    names, values, originals = unset(fresh), named_tensors(fresh), named_tensors(model)
+            layers.reset_normalization(module)
+    names, values = unset(fresh), named_tensors(fresh)
     for name in names:
         if isinstance(values[name], nn.Parameter):
             raise refusal(f"cannot initialize {name!r}, which no reset_parameters sets.")
-        values[name].copy_(originals[name].detach())  # it may be a constant, such as a random projection
     if names:
-        shown = some(list(map(repr, names)), 3)
-        warn(
-            [
-                f"untrained='reset' kept the buffers {shown}, which no reset_parameters sets. If training "
-                "changed them, the control is not untrained: pass a fresh model as untrained. If they are "
-                "constants, register them with persistent=False."
-            ]
-        )
+        raise KeptBuffers.named(names)
     return _on_devices_of(model, fresh)
 
 
