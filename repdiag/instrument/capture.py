@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from repdiag.core.errors import InputError, suggest, warn
 from repdiag.instrument.hooks import IN_EXTRA_PASS, hooked
 from repdiag.instrument.nested import tensors
-from repdiag.instrument.sharding import gathered_for_backward
 from repdiag.instrument.sites import SEQUENCE_LAYERS, Site, Sites, require_known, resolve, unwrap
 
 BatchDim = int | Mapping[str, int] | None
@@ -48,90 +47,69 @@ def capture(
         >>> codes["0"].shape
         torch.Size([5, 8])
     """
-    resolved = resolve(model, sites)
-    captured: dict[Site, list[list[Tensor]]] = {site: [] for site in resolved}
+    codes = Captured(resolve(model, sites), batch_dim)
 
     def keep(site: Site, call: int, tensor: Tensor) -> None:
         if IN_EXTRA_PASS.get():
             return
         if call == 0:
-            captured[site].append([])
-        stays = not detach or tensor.is_meta
-        kept = tensor.clone() if stays else tensor.detach().to("cpu", copy=True)
-        captured[site][-1].append(gathered_for_backward(kept, site))
+            codes.passes[site].append([])
+        kept = tensor.clone() if not detach or tensor.is_meta else tensor.detach().to("cpu", copy=True)
+        if kept.requires_grad:
+            _prepare_sharded_blocks(kept, site)
+        codes.passes[site][-1].append(kept)
 
-    with _batch_sizes(unwrap(model)) as sizes, hooked(model, resolved, keep):
-        codes = Captured(captured, batch_dim, sizes)
+    root = unwrap(model)
+    rows_second = [
+        m for m in root.modules() if isinstance(m, SEQUENCE_LAYERS) and vars(m).get("batch_first") is False
+    ]
+
+    def note_rows(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        first = next((tensor for _, tensor in tensors((args, kwargs))), None)
+        if not isinstance(first, Tensor) or first.is_nested or not first.ndim or IN_EXTRA_PASS.get():
+            return
+        if module in rows_second and first.ndim == 3:
+            codes.declared_rows.add(first.shape[1])
+        elif module is root:
+            codes.given_rows.add(len(first))
+
+    with hooked(model, list(codes.passes), keep), contextlib.ExitStack() as undo:
+        for module in {root, *rows_second}:
+            undo.enter_context(module.register_forward_pre_hook(note_rows, with_kwargs=True))
         yield codes
     codes.finish()
 
 
-class _BatchSizes(NamedTuple):
-    """The numbers of rows that have gone by."""
+def _prepare_sharded_blocks(tensor: Tensor, site: Site) -> None:
+    """Tell each FSDP2 block around `site` that a backward pass may start from `tensor`.
 
-    declared: set[int]  # in torch's layers that have `batch_first=False`, which say where the rows are
-    given: set[int]  # on the first axis of the model's first input, which need not be the rows
-
-
-@contextlib.contextmanager
-def _batch_sizes(model: nn.Module) -> Iterator[_BatchSizes]:
-    sizes = _BatchSizes(set(), set())
-
-    def note(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        first = next((tensor for _, tensor in tensors((args, kwargs))), None)
-        if not isinstance(first, Tensor) or first.is_nested or not first.ndim or IN_EXTRA_PASS.get():
-            return
-        if module in layers and first.ndim == 3:
-            sizes.declared.add(first.shape[1])
-        elif module is model:
-            sizes.given.add(len(first))
-
-    layers = {
-        m for m in model.modules() if isinstance(m, SEQUENCE_LAYERS) and vars(m).get("batch_first") is False
-    }
-    with contextlib.ExitStack() as undo:
-        for module in layers | {model}:
-            if not isinstance(module, torch.jit.ScriptModule):
-                undo.enter_context(module.register_forward_pre_hook(note, with_kwargs=True))
-        yield sizes
-
-
-def _default_batch_dim(name: str, site: Site, batches: Sequence[Tensor], sizes: _BatchSizes) -> int:
-    declared = site.declared_batch_dim(batches[0].ndim)
-    if declared is not None or any(batch.ndim < 3 for batch in batches):
-        return declared or 0
-    first, second = ({batch.shape[axis] for batch in batches} for axis in (0, 1))
-    if second == sizes.declared != first:
-        return 1
-    if second == sizes.declared or (not sizes.declared and second == sizes.given != first):
-        warn(
-            [
-                f"The batches at {name!r} were joined along axis 0, but the rows may be on "
-                "axis 1. Give batch_dim."
-            ]
-        )
-    return 0
+    FSDP2 frees a block's weights after its forward pass, and gathers them again when a gradient reaches the
+    block's output. A loss on a site inside the block never passes through that output.
+    """
+    for module in site.lineage:
+        if hasattr(type(module), "_get_fsdp_state"):
+            module._get_fsdp_state()._register_pre_backward_hook(tensor)  # type: ignore[operator]
 
 
 class Captured(Mapping[str, Tensor]):
     """What `capture` has recorded so far. It can be read inside the block as well as after it."""
 
-    def __init__(
-        self, captured: Mapping[Site, list[list[Tensor]]], batch_dim: BatchDim, sizes: _BatchSizes
-    ) -> None:
+    def __init__(self, sites: Sequence[Site], batch_dim: BatchDim) -> None:
         require_batch_dim(batch_dim)
         if isinstance(batch_dim, Mapping):
-            require_known("batch_dim", batch_dim, list(captured))
-        self._passes = captured
-        self._batch_dim, self._sizes = batch_dim, sizes
-        self._final: dict[str, tuple[Site, list[Tensor]]] | None = None
+            require_known("batch_dim", batch_dim, sites)
+        self.passes: dict[Site, list[list[Tensor]]] = {site: [] for site in sites}  # each call's, in each
+        self.declared_rows: set[int] = set()  # the batch sizes in torch's layers with `batch_first=False`
+        self.given_rows: set[int] = set()  # the lengths of the model's first input, which need not be rows
+        self._batch_dim = batch_dim
+        self._final: dict[str, tuple[Site, list[Tensor]]] = {}
 
     def finish(self) -> None:
-        require_captured(self._passes)
-        self._final, self._passes = by_name(self._passes), {}
+        require_captured(self.passes)
+        self._final, self.passes = by_name(self.passes), {}
 
     def _batches(self) -> dict[str, tuple[Site, list[Tensor]]]:
-        return by_name(self._passes) if self._final is None else self._final
+        return self._final or by_name(self.passes)
 
     def __getitem__(self, name: str) -> Tensor:
         recorded = self._batches()
@@ -139,11 +117,32 @@ class Captured(Mapping[str, Tensor]):
             raise _UnknownSite(f"Nothing was captured at {name!r}. {suggest(name, recorded)}")
         site, batches = recorded[name]
         if len(batches) > 1:
-            axis = site.value_in(self._batch_dim)
-            if axis is None:
-                axis = _default_batch_dim(name, site, batches, self._sizes)
-            batches[:] = [concatenate(name, batches, axis)]
+            axis = self._axis_of_rows(name, site, batches)
+            try:
+                batches[:] = [torch.cat(torch.atleast_1d(batches), dim=axis)]
+            except (RuntimeError, IndexError) as error:
+                shapes = list(dict.fromkeys(str(tuple(batch.shape)) for batch in batches))
+                raise InputError(
+                    f"The batches at {name!r} cannot be joined along axis {axis}: their shapes include "
+                    f"{', '.join(shapes[:3])}. Pad them to one length, pool them with "
+                    "repdiag.encode(..., pool='mean'), or give batch_dim."
+                ) from error
         return batches[0]
+
+    def _axis_of_rows(self, name: str, site: Site, batches: Sequence[Tensor]) -> int:
+        """The axis that the user or the site's layer states; or else 1 if only that has the batch sizes."""
+        for stated in (site.value_in(self._batch_dim), site.declared_batch_dim(batches[0].ndim)):
+            if stated is not None:
+                return stated
+        if any(batch.ndim < 3 for batch in batches):
+            return 0
+        first, second = ({batch.shape[axis] for batch in batches} for axis in (0, 1))
+        if second == self.declared_rows != first:
+            return 1
+        if second == self.declared_rows or (not self.declared_rows and second == self.given_rows != first):
+            doubt = f"The batches at {name!r} were joined along axis 0, but the rows may be on axis 1."
+            warn([f"{doubt} Give batch_dim."])
+        return 0
 
     def __contains__(self, name: object) -> bool:
         return name in self._batches()
@@ -211,15 +210,3 @@ def require_batch_dim(batch_dim: BatchDim) -> None:
     axes = batch_dim.values() if isinstance(batch_dim, Mapping) else [batch_dim or 0]
     if not all(isinstance(axis, int) for axis in axes):
         raise InputError(f"batch_dim must be an axis number or {{site: axis}}, but is {batch_dim!r}.")
-
-
-def concatenate(name: str, batches: Sequence[Tensor], axis: int) -> Tensor:
-    try:
-        return torch.cat([torch.atleast_1d(batch) for batch in batches], dim=axis)
-    except (RuntimeError, IndexError) as error:
-        shapes = list(dict.fromkeys(tuple(batch.shape) for batch in batches))
-        raise InputError(
-            f"The batches at {name!r} cannot be joined along axis {axis}: their shapes include "
-            f"{', '.join(map(str, shapes[:3]))}. Pad them to one length, pool them with "
-            "repdiag.encode(..., pool='mean'), or give batch_dim."
-        ) from error

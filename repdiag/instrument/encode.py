@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor, nn
 
 from repdiag.core.errors import InputError
+from repdiag.core.progress import working
 from repdiag.instrument.capture import BatchDim
 from repdiag.instrument.runner import (
     LayoutOption,
@@ -62,7 +63,7 @@ def encode(
         batch_dim: the axis of a site's rows, or {site or pattern: axis}. `layout` says that too.
         input_batch_dim: 1 if the inputs are [positions, n, ...]. By default it is 0, unless the model starts
             with one of torch's layers that has `batch_first=False`.
-        check: whether to run two rows alone, without their padding, and warn where their codes differ.
+        check: whether to run a row or two alone, without padding, and warn where their codes differ.
 
     Returns:
         {site: [n, ...] tensor} on the CPU, in the float type that the model gave.
@@ -85,30 +86,20 @@ def encode(
     )
     if sites is None:
         raise InputError("sites must be a name or a list of names. repdiag.list_sites shows what there is.")
-    return ModelRunner(model, inputs, sites, options).codes(pool)
+    with working("encode"):
+        return ModelRunner(model, inputs, sites, options).codes(pool)
 
 
 def list_sites(
-    model: nn.Module,
-    inputs: Any,
-    sites: Sites | None = None,
-    *,
-    mask: MaskOption = None,
-    layout: LayoutOption = None,
-    tokenizer: Tokenizer | None = None,
-    prefix: str = "",
-    batch_size: int = 64,
-    batch_dim: BatchDim = None,
-    input_batch_dim: int | None = None,
-    check: bool = False,
+    model: nn.Module, inputs: Any, sites: Sites | None = None, *, check: bool = False, **options: Any
 ) -> "pd.DataFrame":
     """A table of the sites that run on the first batch of `inputs`, in the order in which they finish.
 
     Args:
         model, inputs: as for `encode`.
         sites: names or patterns that narrow the table.
-        mask, layout, tokenizer, prefix, batch_size, batch_dim, input_batch_dim: as for `encode`.
         check: whether to warn of the sites whose mean-pooled codes fail the self-check.
+        **options: the other run options of `encode`, such as mask, layout and tokenizer.
 
     Returns:
         A row for each call of each site. `site` is a name that `capture` and `encode` accept, and `module`
@@ -123,15 +114,6 @@ def list_sites(
     """
     import pandas as pd
 
-    options = RunOptions(
-        mask=mask,
-        layout=layout,
-        tokenizer=tokenizer,
-        prefix=prefix,
-        batch_size=batch_size,
-        batch_dim=batch_dim,
-        input_batch_dim=input_batch_dim,
-        check=check,
-    )
-    descriptions = ModelRunner(model, inputs, sites, options).describe()
+    run_options = RunOptions.from_keywords("list_sites", options | {"check": check})
+    descriptions = ModelRunner(model, inputs, sites, run_options).describe()
     return pd.DataFrame(descriptions, columns=SiteDescription._fields).drop_duplicates(ignore_index=True)

@@ -42,11 +42,15 @@ def is_padding_mask(name: str) -> bool:
     return name.endswith(("padding_mask", "attention_mask"))
 
 
-def reorders(inputs: Any) -> bool:
-    """Whether `inputs` is a DataLoader that shuffles or drops rows."""
+def require_order(inputs: Any, name: str) -> None:
+    """An error if `inputs` is a DataLoader that shuffles or drops rows."""
     if not isinstance(inputs, data.DataLoader):
-        return False
+        return
     batch_sampler = inputs.sampler if inputs.batch_sampler is None else inputs.batch_sampler
     sampler = getattr(batch_sampler, "sampler", batch_sampler)
     shuffles = isinstance(sampler, _SHUFFLING_SAMPLERS) or getattr(sampler, "shuffle", False) is True
-    return shuffles or getattr(batch_sampler, "drop_last", False)
+    if shuffles or getattr(batch_sampler, "drop_last", False):
+        raise InputError(
+            f"{name} shuffles or drops rows, so the codes would not line up with any groups or labels. Pass "
+            "its data set, or a DataLoader that keeps the order. If order is no matter, pass a list of it."
+        )

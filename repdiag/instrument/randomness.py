@@ -9,15 +9,21 @@ import torch
 from torch import nn
 
 
-def forked_torch(model: nn.Module) -> contextlib.AbstractContextManager[None]:
-    """torch's generators for the CPU and for the model's GPUs get their states back after the block."""
+@contextlib.contextmanager
+def forked_streams(model: nn.Module, seed: int | None = None) -> Iterator[None]:
+    """The generators that `model` may draw from start from `seed`, if any, and are then put back."""
     parameters = model.parameters() if torch.cuda.is_initialized() else ()
-    return torch.random.fork_rng(devices=sorted({p.device.index for p in parameters if p.is_cuda}))
+    gpus = sorted({parameter.device.index for parameter in parameters if parameter.is_cuda})
+    with torch.random.fork_rng(devices=gpus), forked_python_and_numpy(seed):
+        if seed is not None:
+            for generator in [torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)]:
+                generator.manual_seed(seed)
+        yield
 
 
 @contextlib.contextmanager
 def forked_python_and_numpy(seed: int | None = None) -> Iterator[None]:
-    """The same for Python's and NumPy's, which start from `seed` if it is given."""
+    """The same for Python's and NumPy's alone."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
         if seed is not None:

@@ -138,6 +138,12 @@ def lineages(model: nn.Module) -> dict[str, tuple[nn.Module, ...]]:
     return table
 
 
+def all_sites(model: nn.Module) -> list[str]:
+    """The names and patterns that `list_sites` shows by default."""
+    parts = ["**"] if len(lineages(model)) > 1 else []
+    return [*(hook_points(model) or parts), ROOT]
+
+
 def resolve(model: nn.Module, sites: Sites) -> list[Site]:
     """The distinct sites that the names and patterns mean, in the order asked for."""
     requests = [sites] if isinstance(sites, str) else sites

@@ -1,19 +1,20 @@
 """Parts in context: codes pooled over spans of a text that the model reads in full."""
 
-import dataclasses
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from repdiag.core.errors import InputError
+from repdiag.core.errors import InputError, warn
 from repdiag.instrument.compositions.part_sites import PartSites
-from repdiag.instrument.compositions.spans import Selection, Sentences
-from repdiag.instrument.runner import ModelRunner, Pool, RunOptions
+from repdiag.instrument.runner import ModelRunner, Pool, RunOptions, Tokens
 
 _FLOAT32_ROUNDING = 1e-5
+
+Column = list[frozenset[int]]  # for each row, the positions of the tokens that a code is pooled over
 
 
 def encode_spans(
@@ -31,36 +32,29 @@ def encode_spans(
     """
     if pool is None or options.mask is not None:
         raise InputError("Spans say where to pool, so give a pool, such as 'mean', and no mask.")
-    distinct = {text: number for number, text in enumerate(dict.fromkeys(texts))}
-    numbers = [distinct[text] for text in texts]
-    tokens = ModelRunner(model, list(distinct), options=options).tokens(with_offsets=True)
-    sentences = Sentences(list(distinct), options.prefix or "", tokens)
-    if whole_spans is None:
-        wholes = [sentences.whole(number) for number in numbers]
-    else:
-        wholes = sentences.covering(numbers, whole_spans)
-    parts = []
-    if spans is not None:
-        parts = [sentences.covering(numbers, slot) for slot in spans.swapaxes(0, 1)]
+    distinct, prefix = list(dict.fromkeys(texts)), options.prefix or ""
+    tokenized = ModelRunner(model, distinct, options=options).tokens(with_offsets=True)
+    tokens = dict(zip(distinct, tokenized, strict=True))
+    wholes = [frozenset(tokens[text].own) for text in texts]
+    if whole_spans is not None:
+        wholes = _covering(texts, whole_spans, tokens, prefix)
+    parts = [] if spans is None else [_covering(texts, slot, tokens, prefix) for slot in spans.swapaxes(0, 1)]
     _require_apart(parts, texts)
-
-    wholes = _read_by(pool, wholes)
-    parts = [_read_by(pool, part) for part in parts]
-    overlapping = []  # the texts in which the whole is pooled over a part's position
-    for part in parts:
-        overlapping += [text for text, *pair in zip(texts, part, wholes, strict=True) if _overlap(*pair)]
+    if pool in ("first", "last"):  # these read one position of each span
+        read = min if pool == "first" else max
+        wholes, *parts = ([frozenset([read(span)]) for span in column] for column in (wholes, *parts))
+    overlapping = [texts[row] for part in parts for row in _overlapping_rows(part, wholes)]
     if overlapping and sites.part_site is None:
         raise _tautology(sites.requests[0], overlapping[0])
 
+    inputs, rows = _distinct_spans(texts, [wholes, *parts], tokens)
     requests = [*sites.requests, *sites.part_requests] if parts else sites.requests
-    codes = _encode(model, sentences, [wholes, *parts], requests, options, pool)
-    whole_codes = {site: columns[0] for site, columns in codes.items() if sites.is_whole(site)}
-    if not parts:
-        return {}, whole_codes
+    codes = ModelRunner(model, inputs, requests, options).codes(pool)
+    whole_codes = {site: codes[site][rows[0]] for site in codes if sites.is_whole(site)}
     part_codes = {}
-    for site in whole_codes:
+    for site in whole_codes if parts else ():
         source = sites.source(site)
-        whole_at_source, *part_codes[site] = codes[source]
+        whole_at_source, *part_codes[site] = (codes[source][column] for column in rows)
         # By value, since one tensor has many names: a block's output is the next block's input.
         if overlapping and _alike(whole_at_source, whole_codes[site]):
             raise _tautology(site, overlapping[0])
@@ -73,45 +67,45 @@ def encode_spans(
     return part_codes, whole_codes
 
 
-def _encode(
-    model: nn.Module,
-    sentences: Sentences,
-    columns: list[list[Selection]],
-    sites: list[str],
-    options: RunOptions,
-    pool: Pool,
-) -> dict[str, list[Tensor]]:
-    """At each site, each column's codes. A selection that recurs is run once."""
-    distinct = list(dict.fromkeys(itertools.chain(*columns)))
-    blocks, order = [], []
-    for indices, inputs, mask in sentences.blocks(distinct):
-        on_tokens = dataclasses.replace(options, mask=mask, tokenizer=None, prefix="")
-        blocks.append(ModelRunner(model, inputs, sites, on_tokens).codes(pool))
-        order += indices
-    row_of = {distinct[index]: row for row, index in enumerate(order)}
-    rows = [torch.tensor([row_of[selection] for selection in column], device="cpu") for column in columns]
-    codes = {}
-    for site in blocks[0]:
-        if not all(site in block for block in blocks):
-            continue
-        if len({block[site].shape[1:] for block in blocks}) > 1:
-            raise InputError(f"The pooled codes at {site!r} change in shape with the length of the text.")
-        joined = torch.cat([block[site] for block in blocks])
-        codes[site] = [joined[index] for index in rows]
-    return codes
+def _distinct_spans(
+    texts: Sequence[str], columns: list[Column], tokens: dict[str, Tokens]
+) -> tuple[list[Tokens], list[list[int]]]:
+    """An input for each distinct span of each text, and for each column the numbers of its rows' inputs."""
+    numbers: dict[tuple[str, frozenset[int]], int] = {}
+    rows = []
+    for column in columns:
+        rows.append([numbers.setdefault(key, len(numbers)) for key in zip(texts, column, strict=True)])
+    inputs = []
+    for text, span in numbers:
+        inputs.append(replace(tokens[text], left_out=frozenset(range(len(tokens[text]))) - span))
+    return inputs, rows
 
 
-def _read_by(pool: Pool, selections: list[Selection]) -> list[Selection]:
-    """The selections with only the positions that `pool` reads. A function may read them all."""
-    if pool == "first":
-        return [(text, positions[:1]) for text, positions in selections]
-    if pool == "last":
-        return [(text, positions[-1:]) for text, positions in selections]
-    return selections
+def _covering(texts: Sequence[str], spans: np.ndarray, tokens: dict[str, Tokens], prefix: str) -> Column:
+    """For each text and its span, the tokens that have a character other than a space in the span."""
+    column, straddling = [], []
+    for text, (start, stop) in zip(texts, (spans + len(prefix)).tolist(), strict=True):
+        full, offsets, inside = prefix + text, tokens[text].offsets or [], []
+        where = f"{full[start:stop]!r:.60} in {full!r:.60}"
+        for position in tokens[text].own:
+            first, last = offsets[position]
+            if (spelling := full[first:last]).strip():
+                first, last = last - len(spelling.lstrip()), first + len(spelling.rstrip())
+            if max(first, start) < min(last, stop):
+                inside.append(position)
+                if first < start or last > stop:
+                    straddling.append(f"{full[first:last]!r} for {where}")
+        if not inside:
+            raise InputError(f"No token covers {where}.")
+        column.append(frozenset(inside))
+    if straddling:
+        advice = "Each is pooled with its span. A space at the span's edge would keep them apart."
+        warn([f"{len(straddling)} tokens reach beyond their spans, such as {straddling[0]}. {advice}"])
+    return column
 
 
-def _overlap(a: Selection, b: Selection) -> bool:
-    return not set(a[1]).isdisjoint(b[1])
+def _overlapping_rows(first: Column, second: Column) -> list[int]:
+    return [row for row, (one, other) in enumerate(zip(first, second, strict=True)) if one & other]
 
 
 def _alike(a: Tensor, b: Tensor) -> bool:
@@ -123,9 +117,9 @@ def _alike(a: Tensor, b: Tensor) -> bool:
     return bool((a - b).norm() < rounding * (a - a.mean(dim=0)).norm())
 
 
-def _require_apart(parts: list[list[Selection]], texts: Sequence[str]) -> None:
+def _require_apart(parts: list[Column], texts: Sequence[str]) -> None:
     for (i, left), (j, right) in itertools.combinations(enumerate(parts), 2):
-        if rows := [row for row, pair in enumerate(zip(left, right, strict=True)) if _overlap(*pair)]:
+        if rows := _overlapping_rows(left, right):
             raise InputError(
                 f"Parts {i} and {j} share a token in {len(rows)} of {len(texts)} rows, first in row "
                 f"{rows[0]}, {texts[rows[0]]!r:.60}, so they have no codes of their own. Put a space between "

@@ -10,11 +10,11 @@ from repdiag.core.arrays import ArrayLike, require_same_order, same_rows
 from repdiag.core.codes import Codes
 from repdiag.core.columns import as_heldout, as_table, named_columns
 from repdiag.core.errors import InputError, require_count
-from repdiag.instrument.compositions.part_sites import PartSite
-from repdiag.instrument.compositions.phrases import locate, read_texts, split
-from repdiag.instrument.compositions.spans import read_spans
-from repdiag.instrument.compositions.trees import read_trees
-from repdiag.instrument.input_forms import as_texts, has_rows, may_be_shared, reorders
+from repdiag.instrument.compositions.part_sites import PartSite, require_part_site
+from repdiag.instrument.compositions.phrases import locate, read_columns, read_texts, split
+from repdiag.instrument.compositions.spans import read_spans, require_spelling
+from repdiag.instrument.compositions.trees import inner_nodes
+from repdiag.instrument.input_forms import as_texts, has_rows, may_be_shared, require_order
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,26 +51,21 @@ class Compositions:
     depth: ArrayLike | None = None
 
     def __post_init__(self) -> None:
+        """Check whatever can be checked now, and not after the model has run."""
         if self.parts is None and self.spans is None and as_table(self.groups, "groups").ndim != 2:
             raise InputError("Without parts, groups must be [n, k], with the id of each row's k parts.")
         if self.parts is not None and (not isinstance(self.parts, list | tuple) or not self.parts):
             raise InputError("parts must be a list with one block of n inputs for each part.")
         require_same_order(**vars(self))
-        self._check_part_site()
-        self._read_spans()
-        self._read_heldout()
-        blocks = {f"parts[{k}]": part for k, part in enumerate(self.parts or ())} | {"whole": self.whole}
-        if shuffled := [name for name, block in blocks.items() if reorders(block)]:
-            raise InputError(
-                f"{shuffled[0]} shuffles or drops rows, so they would not line up with groups. "
-                "Pass its data set, or a DataLoader that keeps the order."
-            )
-        if not isinstance(self.groups, str):
-            blocks["groups"] = np.atleast_1d(as_table(self.groups, "groups"))
-        if sized := {name: columns[0] for name, block in blocks.items() if (columns := row_columns(block))}:
-            # Checks groups, labels and heldout now, and not after the model has run
-            blank = np.zeros(same_rows(sized))
-            self._codes([blank] * self._count, blank)
+        if self.part_site is not None:
+            require_part_site(self.part_site, has_parts=self.parts is not None or self.spans is not None)
+        if self.spans is not None or self.whole_spans is not None:
+            self._read_spans()
+        heldout: Any = self.heldout
+        is_list = isinstance(heldout, list | tuple | set | frozenset) and not isinstance(self.groups, str)
+        if is_list and all(isinstance(item, tuple | list | str) for item in heldout):  # of combinations
+            vars(self).update(heldout=as_heldout(heldout, "heldout", self.groups, len(self)))
+        self._check_rows()
 
     @classmethod
     def from_phrases(
@@ -107,20 +102,11 @@ class Compositions:
         """
         texts = read_texts(phrases, "phrases")
         require_same_order(phrases=phrases, parts=parts, labels=labels, heldout=heldout)
-        if parts is None:
-            columns = split(texts, separator)
-        elif separator is not None:
+        if parts is not None and separator is not None:
             raise InputError("Give parts or separator, and not both.")
-        elif not isinstance(parts, list | tuple | Mapping) and not hasattr(parts, "columns"):
-            raise InputError(
-                f"parts must have a column of texts for each part, but is a {type(parts).__name__}."
-            )
-        else:
-            named = dict(named_columns(parts))
-            columns = [read_texts(c, f"parts[{k!r}]") for k, c in named.items() or enumerate(parts)]
-            same_rows({"phrases": texts} | {f"parts[{k}]": column for k, column in enumerate(columns)})
-            if part_names is None and named:
-                part_names = list(map(str, named))
+        columns = split(texts, separator) if parts is None else read_columns(parts, texts)
+        if part_names is None and named_columns(parts):
+            part_names = [str(name) for name, _ in named_columns(parts)]
         rows = list(zip(*columns, strict=True))
         return cls(
             columns,
@@ -164,24 +150,19 @@ class Compositions:
         """
         if train_depth is not None:
             require_count(train_depth, "train_depth")
-        # Each row once, by the text that the model reads, the node's start in it, and its children's spans
-        rows = {
-            ((root.text, start) if in_context else (node.text, 0)) + node.spans: node
-            for root in read_trees(expressions, template)
-            for start, node in root.inner()
-        }
-        nodes, starts = list(rows.values()), np.array([key[1] for key in rows])
+        places = inner_nodes(expressions, template, in_context=in_context)
+        nodes = [place.node for place in places]
         depth = np.array([node.depth for node in nodes])
-        spans = starts[:, None, None] + np.array([node.spans for node in nodes])
-        whole_spans = starts[:, None] + np.array([(0, len(node.text)) for node in nodes])
         return cls(
-            [[child.text for child in slot] for slot in zip(*(node.children for node in nodes), strict=True)],
-            [key[0] for key in rows],
+            [[node.children[slot].text for node in nodes] for slot in range(len(nodes[0].children))],
+            [place.text for place in places],
             [node.expression for node in nodes],
             heldout=None if train_depth is None else depth > train_depth,
             part_names=part_names,
-            spans=spans if in_context else None,
-            whole_spans=whole_spans if in_context else None,
+            spans=[np.add(node.spans, start) for _, start, node in places] if in_context else None,
+            whole_spans=[(start, start + len(node.text)) for _, start, node in places]
+            if in_context
+            else None,
             part_site=part_site,
             depth=depth,
         )
@@ -193,53 +174,41 @@ class Compositions:
             return self
         return replace(self, groups=np.array(texts).T)
 
-    def _check_part_site(self) -> None:
-        if self.part_site is None:
-            return
-        names = self.part_site.values() if isinstance(self.part_site, Mapping) else [self.part_site]
-        if not names or not all(isinstance(name, str) for name in names):
-            raise InputError(f"part_site must be a site or {{site: site}}, but is {self.part_site!r:.60}.")
-        if self.parts is None and self.spans is None:
-            raise InputError("part_site needs parts or spans: the one-hots that stand in come from no site.")
-
-    def _read_heldout(self) -> None:
-        """Turn a list of combinations into the mask that the interventions read. A mask stays as it is."""
-        if not isinstance(self.heldout, list | tuple | set | frozenset) or isinstance(self.groups, str):
-            return
-        if all(isinstance(item, tuple | list | str) for item in self.heldout):
-            object.__setattr__(self, "heldout", as_heldout(self.heldout, "heldout", self.groups, len(self)))
-
     def _read_spans(self) -> None:
-        if self.spans is None and self.whole_spans is None:
-            return
-        if (texts := as_texts(self.whole)) is None:
+        texts = as_texts(self.whole)
+        if texts is None:
             raise InputError("Spans count characters, so whole must be a list of texts.")
-        for name, ndim in (("spans", 3), ("whole_spans", 2)):
-            if (given := getattr(self, name)) is not None:
-                object.__setattr__(self, name, read_spans(given, texts, name, ndim))
-        if self.spans is None or self.parts is None:
-            return
-        if len(self.parts) != self._count:
-            raise InputError(f"spans has {self._count} spans in each row, for {len(self.parts)} parts.")
-        for k, part in enumerate(self.parts):
-            for row, (text, (start, stop), expected) in enumerate(
-                zip(texts, self.spans[:, k], as_texts(part) or (), strict=False)
-            ):
-                if text[start:stop].strip() != expected.strip():
-                    raise InputError(
-                        f"spans[{row}][{k}] covers {text[start:stop]!r:.60}, but that part is "
-                        f"{expected!r:.60}. A span is [start, stop), counted in characters."
-                    )
+        if self.whole_spans is not None:
+            vars(self).update(whole_spans=read_spans(self.whole_spans, texts, "whole_spans", 2))
+        if self.spans is not None:
+            vars(self).update(spans=read_spans(self.spans, texts, "spans", 3))
+            if self.parts is not None:
+                require_spelling(self.spans, texts, [as_texts(part) or [] for part in self.parts])
+
+    def _check_rows(self) -> None:
+        """The inputs must keep their order, and have as many rows as what describes them."""
+        blocks = {f"parts[{k}]": part for k, part in enumerate(self.parts or ())} | {"whole": self.whole}
+        if not isinstance(self.groups, str):
+            blocks["groups"] = np.atleast_1d(as_table(self.groups, "groups"))
+        sized = {}
+        for name, block in blocks.items():
+            require_order(block, name)
+            if columns := row_columns(block):
+                sized[name] = columns[0]
+        if sized:
+            blank = np.zeros(same_rows(sized))
+            self._codes([blank] * self._part_count, blank)  # Codes checks the groups, labels and heldout
 
     @property
-    def _count(self) -> int:
+    def _part_count(self) -> int:
         if self.spans is not None:
             return self.spans.shape[1]
         return as_table(self.groups, "groups").shape[1] if self.parts is None else len(self.parts)
 
     def _codes(self, parts: Any, whole: Any) -> Codes:
-        extras = {"labels": self.labels, "heldout": self.heldout, "part_names": self.part_names}
-        return Codes(parts, whole, self.groups, depth=self.depth, **extras)  # type: ignore[arg-type]
+        """These codes, with all that describes their rows."""
+        described = {name: getattr(self, name) for name in ("labels", "heldout", "part_names", "depth")}
+        return Codes(parts, whole, self.groups, **described)
 
     def __len__(self) -> int:
         """The number of rows, or 0 where only running a loader would tell."""
@@ -249,7 +218,7 @@ class Compositions:
 
     def __repr__(self) -> str:
         example = f", such as {texts[0]!r}" if (texts := as_texts(self.whole)) else ""
-        return f"Compositions({self._count} parts{example})"
+        return f"Compositions({self._part_count} parts{example})"
 
 
 def row_columns(block: Any) -> list[Any]:

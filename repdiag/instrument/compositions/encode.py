@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,8 @@ from repdiag.instrument.compositions.context import encode_spans
 from repdiag.instrument.compositions.data import Compositions, row_columns
 from repdiag.instrument.compositions.part_sites import PartSites
 from repdiag.instrument.input_forms import as_texts, is_padding_mask, may_be_shared
-from repdiag.instrument.runner import Head, MaskOption, ModelRunner, Pool, RunOptions
+from repdiag.instrument.runner import Head, ModelRunner, Pool, RunOptions
 from repdiag.instrument.sites import Sites
-
-_Encode = Callable[[Any], dict[str, Tensor]]  # from a block of inputs to its codes
 
 
 def encode_compositions(
@@ -37,10 +35,27 @@ def encode_compositions(
 
     with_heads: whether to read the model's heads too, as it runs on the wholes.
     """
-    rows = len(data) if with_heads else 0
-    codes, heads = _encode(model, data, PartSites(model, sites, data.part_site), options, pool, rows)
-    warn(tokenized_alike(model, data, options))
-    return codes, heads
+    by_role = PartSites(model, sites, data.part_site)
+    with_heads = with_heads and len(data) > 0
+    whole_options = by_role.options(options, for_parts=False)
+    runner = ModelRunner(model, data.whole, by_role.requests, whole_options)
+    parts: Any
+    if data.spans is None and data.whole_spans is None:
+        whole, heads = runner.codes_and_heads(pool, with_heads=with_heads)
+    else:  # a text then runs once for each of its spans, and once more if its answer is wanted
+        texts, span_options = as_texts(data.whole) or [], whole_options if data.spans is None else options
+        parts, whole = encode_spans(model, texts, data.spans, data.whole_spans, by_role, span_options, pool)
+        wants_answers = with_heads and data.heldout is not None
+        heads = runner.codes_and_heads(pool, with_heads=True)[1] if wants_answers else ()
+    if data.spans is None and data.parts is None:
+        parts = one_hot_parts(data)
+    elif data.spans is None:
+        parts = _encode_alone(model, data.parts or (), by_role, options, pool)
+        if data.part_site is not None:
+            parts = {site: parts[by_role.source(site)] for site in whole}
+    if options.tokenizer is not None:
+        warn(_tokenized_alike(model, data, options))
+    return data._codes(parts, whole), heads
 
 
 def one_hot_parts(data: Compositions) -> list[np.ndarray]:
@@ -49,11 +64,8 @@ def one_hot_parts(data: Compositions) -> list[np.ndarray]:
     return [column[:, None] == np.unique(column) for column in ids.T]
 
 
-def tokenized_alike(model: nn.Module, data: Compositions, options: RunOptions) -> list[str]:
+def _tokenized_alike(model: nn.Module, data: Compositions, options: RunOptions) -> Iterator[str]:
     """A warning for each slot in which distinct texts get the same tokens, and so the same code."""
-    if options.tokenizer is None:
-        return []
-    sentences = []
     for name, texts in _texts_by_slot(data).items():
         distinct = [text for text in dict.fromkeys(map(str.strip, texts)) if text]
         if len(distinct) < 2:
@@ -62,14 +74,12 @@ def tokenized_alike(model: nn.Module, data: Compositions, options: RunOptions) -
         by_ids = defaultdict(list)
         for text, own in zip(distinct, tokens, strict=True):
             by_ids[tuple(own.ids)].append(text)
-        alike = [group for group in by_ids.values() if len(group) > 1]
-        if alike:
-            sentences.append(
+        if alike := [group for group in by_ids.values() if len(group) > 1]:
+            yield (
                 f"The tokenizer gives {sum(map(len, alike))} of the {len(distinct)} texts of {name} the same "
                 f"tokens as another, such as {alike[0][0]!r:.60} and {alike[0][1]!r:.60}, so the model "
                 "cannot tell them apart. They may be unknown words, or differ only in case."
             )
-    return sentences
 
 
 def _texts_by_slot(data: Compositions) -> dict[str, list[str]]:
@@ -85,68 +95,44 @@ def _texts_by_slot(data: Compositions) -> dict[str, list[str]]:
     return slots
 
 
-def _encode(
-    model: nn.Module, data: Compositions, sites: PartSites, options: RunOptions, pool: Pool, rows: int
-) -> tuple[Codes, Sequence[Head]]:
-    whole_options = sites.options(options, for_parts=False)
-    runner = ModelRunner(model, data.whole, sites.requests, whole_options)
-    if data.spans is None and data.whole_spans is None:
-        whole, heads = runner.codes_and_heads(pool, with_heads=rows > 0)
-    else:  # a text then runs once for each of its spans, and once more if its answer is wanted
-        texts = as_texts(data.whole) or []
-        span_options = whole_options if data.spans is None else options
-        in_context, whole = encode_spans(
-            model, texts, data.spans, data.whole_spans, sites, span_options, pool
-        )
-        heads = runner.codes_and_heads(pool, with_heads=True)[1] if rows and data.heldout is not None else ()
-        if data.spans is not None:
-            return data._codes(in_context, whole), heads
-    if data.parts is None:
-        return data._codes(one_hot_parts(data), whole), heads
-
-    part_options = sites.options(options, for_parts=True)
-    _require_no_mask_arrays(part_options.mask)
-    parts = _encode_alone(
-        data.parts, lambda block: ModelRunner(model, block, sites.part_requests, part_options).codes(pool)
-    )
-    if data.part_site is not None:
-        parts = {site: parts[sites.source(site)] for site in whole}
-    return data._codes(parts, whole), heads
-
-
-def _require_no_mask_arrays(mask: MaskOption) -> None:
-    masks = mask.values() if isinstance(mask, Mapping) else [mask]
-    if not all(isinstance(one, str | None) for one in masks):
+def _encode_alone(
+    model: nn.Module, parts: Sequence[Any], sites: PartSites, options: RunOptions, pool: Pool
+) -> dict[str, list[Tensor]]:
+    """{site: each part's codes}, for parts that are inputs of their own."""
+    options = sites.options(options, for_parts=True)
+    masks = options.mask.values() if isinstance(options.mask, Mapping) else [options.mask]
+    if not all(isinstance(mask, str | None) for mask in masks):
         raise InputError(
             "mask cannot serve both parts and whole. Give each as a mapping with its own attention_mask, "
             "or with a mask under another name that mask={site: name} refers to."
         )
 
+    def encode(block: Any) -> dict[str, Tensor]:
+        distinct, rows = _distinct_rows(block)
+        codes = ModelRunner(model, distinct, sites.part_requests, options).codes(pool)
+        return {site: tensor[rows] for site, tensor in codes.items()}
 
-def _encode_alone(parts: Sequence[Any], encode: _Encode) -> dict[str, list[Tensor]]:
-    """{site: each part's codes}, for parts that are inputs of their own."""
     texts = [as_texts(part) or [] for part in parts]
     if all(texts):  # together, so that a word in two slots is still run once
-        joined = _encode_distinct(list(itertools.chain(*texts)), encode)
+        joined = encode(list(itertools.chain(*texts)))
         return {site: list(codes.chunk(len(parts))) for site, codes in joined.items()}
-    by_part = [_encode_distinct(part, encode) for part in parts]
+    by_part = [encode(part) for part in parts]
     common_sites = [site for site in by_part[0] if all(site in codes for codes in by_part)]
     return {site: [codes[site] for codes in by_part] for site in common_sites}
 
 
-def _encode_distinct(block: Any, encode: _Encode) -> dict[str, Tensor]:
-    """The codes of all the rows of `block`, from running each distinct row once."""
+def _distinct_rows(block: Any) -> tuple[Any, Tensor | slice]:
+    """The distinct rows of `block`, and the index that makes all its rows from those."""
     columns = row_columns(block)
     names = map(str, block) if isinstance(block, Mapping) else ()
     may_serve_all_rows = any(may_be_shared(name) and not is_padding_mask(name) for name in names)
     if may_serve_all_rows or len(set(map(len, columns))) != 1:  # then rows cannot be picked out
-        return encode(block)
+        return block, slice(None)
     first_row_with: dict[tuple[Any, ...], int] = {}
     fingerprints = zip(*(map(_fingerprint, column) for column in columns), strict=True)
     first_rows = [first_row_with.setdefault(key, row) for row, key in enumerate(fingerprints)]
-    distinct_rows, index = np.unique(first_rows, return_inverse=True)
-    codes = encode(_take(block, distinct_rows))
-    return {site: distinct[torch.from_numpy(index)] for site, distinct in codes.items()}
+    distinct, index = np.unique(first_rows, return_inverse=True)
+    return _take(block, distinct), torch.from_numpy(index)
 
 
 def _take(block: Any, rows: np.ndarray) -> Any:

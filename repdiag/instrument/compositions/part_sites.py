@@ -11,6 +11,14 @@ from repdiag.instrument.sites import Site, Sites, resolve
 PartSite = str | Mapping[str, str] | None
 
 
+def require_part_site(part_site: PartSite, *, has_parts: bool) -> None:
+    names = list(part_site.values()) if isinstance(part_site, Mapping) else [part_site]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"part_site must be a site or {{site: site}}, but is {part_site!r:.60}.")
+    if not has_parts:
+        raise InputError("part_site needs parts or spans: the one-hots that stand in come from no site.")
+
+
 class PartSites:
     """requests, part_requests: what to ask `encode` for, to get the wholes and to get the parts."""
 

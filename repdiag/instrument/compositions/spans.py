@@ -1,18 +1,14 @@
-"""Spans of characters in a text, and the tokens that they cover."""
+"""Spans of characters in a text: as the user gives them, and as a template fills them."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike, to_numpy
-from repdiag.core.errors import InputError, warn
-from repdiag.instrument.runner import Tokens
+from repdiag.core.errors import InputError
 
 Span = tuple[int, int]
-# A text's number, and some of its tokens' positions
-Selection = tuple[int, tuple[int, ...]]
 
 
 def read_spans(spans: ArrayLike, texts: Sequence[str], name: str, ndim: int) -> np.ndarray:
@@ -34,6 +30,19 @@ def read_spans(spans: ArrayLike, texts: Sequence[str], name: str, ndim: int) -> 
             f"{lengths[row, 0]} characters of {texts[row]!r:.60}."
         )
     return array.astype(np.int64)
+
+
+def require_spelling(spans: np.ndarray, texts: Sequence[str], parts: Sequence[Sequence[str]]) -> None:
+    """An error unless each of the [n, k, 2] `spans` covers the text of its part, where that is known."""
+    if len(parts) != spans.shape[1]:
+        raise InputError(f"spans has {spans.shape[1]} spans in each row, for {len(parts)} parts.")
+    for slot, part in enumerate(parts):
+        for row, (text, (start, stop), expected) in enumerate(zip(texts, spans[:, slot], part, strict=False)):
+            if text[start:stop].strip() != expected.strip():
+                raise InputError(
+                    f"spans[{row}][{slot}] covers {text[start:stop]!r:.60}, but that part is "
+                    f"{expected!r:.60}. A span is [start, stop), counted in characters."
+                )
 
 
 class Template:
@@ -64,68 +73,3 @@ class Template:
         if len(self._pieces) // 2 != len(parts) or text != self.fill(parts):
             raise InputError(f"template must hold each part once, as a plain {{}}, but is {self.text!r}.")
         return [span_of_slot[slot] for slot in range(len(parts))]
-
-
-@dataclass(frozen=True, eq=False)
-class Sentences:
-    """Texts, each tokenized once after the prefix, with every token's place among the characters."""
-
-    texts: list[str]  # without the prefix
-    prefix: str
-    tokens: list[Tokens]
-
-    def whole(self, number: int) -> Selection:
-        """All of a text's own tokens, special ones included."""
-        return number, tuple(self.tokens[number].own)
-
-    def covering(self, numbers: Sequence[int], spans: np.ndarray) -> list[Selection]:
-        """For each text and its span, the tokens that have a character in the span."""
-        selections, straddling = [], []
-        for number, (start, stop) in zip(numbers, (spans + len(self.prefix)).tolist(), strict=True):
-            full = self.prefix + self.texts[number]
-            where = f"{full[start:stop]!r:.60} in {full!r:.60}"
-            inside = []
-            for position, (token_start, token_stop) in self._characters(number):
-                if max(token_start, start) >= min(token_stop, stop):
-                    continue
-                inside.append(position)
-                if token_start < start or token_stop > stop:
-                    straddling.append(f"{full[token_start:token_stop]!r} for {where}")
-            if not inside:
-                raise InputError(f"No token covers {where}.")
-            selections.append((number, tuple(inside)))
-        if straddling:
-            advice = "Each is pooled with its span. A space at the span's edge would keep them apart."
-            warn([f"{len(straddling)} tokens reach beyond their spans, such as {straddling[0]}. {advice}"])
-        return selections
-
-    def blocks(
-        self, selections: Sequence[Selection]
-    ) -> Iterator[tuple[list[int], dict[str, np.ndarray], np.ndarray]]:
-        """Indices of selections, their texts' tokens, and a mask of the selected positions.
-
-        There is a block for each length, so that no padding can change a code.
-        """
-        by_length: dict[int, list[int]] = {}
-        for index, (number, _) in enumerate(selections):
-            by_length.setdefault(len(self.tokens[number]), []).append(index)
-        for length, indices in by_length.items():
-            rows = [self.tokens[selections[index][0]].fields for index in indices]
-            inputs = {name: np.array([row[name] for row in rows], np.int64) for name in rows[0]}
-            # With a mask of their own, the inputs are read in full wherever pooling looks.
-            inputs["attention_mask"] = np.ones_like(inputs["input_ids"])
-            mask = np.zeros((len(rows), length), bool)
-            for row, index in enumerate(indices):
-                mask[row, list(selections[index][1])] = True
-            yield indices, inputs, mask
-
-    def _characters(self, number: int) -> Iterator[tuple[int, Span]]:
-        """The position and the span of each of a text's own tokens, without the space that it may carry."""
-        tokens, full = self.tokens[number], self.prefix + self.texts[number]
-        assert tokens.offsets is not None
-        for position in tokens.own:
-            start, stop = tokens.offsets[position]
-            spelling = full[start:stop]
-            if spelling.strip():
-                start, stop = stop - len(spelling.lstrip()), start + len(spelling.rstrip())
-            yield position, (start, stop)

@@ -1,19 +1,18 @@
 """Tree-shaped expressions, taken apart into their inner nodes."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from repdiag.core.errors import InputError
+from repdiag.instrument.compositions.phrases import is_column
 from repdiag.instrument.compositions.spans import Span, Template
 
 _PIECE = re.compile(r"[()]|[^\s()]+")
 _DEEPEST = 200  # well within Python's limit on recursion
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(NamedTuple):
     """A leaf or a subtree. `spans` says where each child stands in `text`."""
 
     text: str
@@ -30,18 +29,25 @@ class Node:
             yield start, self
 
 
-def read_trees(expressions: Iterable[Any], template: str | None) -> list[Node]:
-    """The roots of bracketed texts or nested lists, whose inner nodes all have as many children."""
-    is_column = isinstance(expressions, Iterable) and not hasattr(expressions, "columns")
-    if not is_column or isinstance(expressions, str | Mapping):
+class Place(NamedTuple):
+    """An inner node, in the text that the model reads for it."""
+
+    text: str
+    start: int
+    node: Node
+
+
+def inner_nodes(expressions: Iterable[Any], template: str | None, *, in_context: bool) -> list[Place]:
+    """The distinct inner nodes of bracketed texts or nested lists: each within its tree's text, or alone."""
+    if not is_column(expressions):
         raise InputError(f"expressions must be a list of trees, but is a {type(expressions).__name__}.")
-    roots, first = [], None
+    places, first = {}, None
     for row, tree in enumerate(expressions):
         name = f"expressions[{row}]"
         if isinstance(tree, str) and template is not None:
             raise InputError(f"template writes nested lists as text, but {name} is a text already.")
-        roots.append(_parsed(tree, name) if isinstance(tree, str) else _written(tree, template, name, 0))
-        for _, node in roots[-1].inner():
+        root = _parsed(tree, name) if isinstance(tree, str) else _written(tree, template, name, 0)
+        for start, node in root.inner():
             first = first or node
             if len(node.children) != len(first.children):
                 raise InputError(
@@ -49,12 +55,14 @@ def read_trees(expressions: Iterable[Any], template: str | None) -> list[Node]:
                     f"{node.text!r:.60} has {len(node.children)}, but {first.text!r:.60} has "
                     f"{len(first.children)}. Make the trees binary."
                 )
+            place = Place(root.text, start, node) if in_context else Place(node.text, 0, node)
+            places[place.text, place.start, node.spans] = place
     if first is None or len(first.children) < 2:
         raise InputError(
             "expressions has no node with two children or more. Put spaces between the children, "
             "as in '(a + (b * c))', or give nested lists."
         )
-    return roots
+    return list(places.values())
 
 
 def _joined(text: str, children: list[Node], spans: list[Span], expression: str) -> Node:

@@ -12,8 +12,7 @@ Three rules hold for every pass:
 - What comes back is on the CPU and covers all rows, or is left out.
 """
 
-from repdiag.instrument.runner.answer import spell
-from repdiag.instrument.runner.generation import Generated, room_for_answer
+from repdiag.instrument.runner.generation import Generated, room_for_answer, spell
 from repdiag.instrument.runner.heads import MASKED_LOGIT, Head, only_logits
 from repdiag.instrument.runner.inputs.texts import Tokenizer, Tokens
 from repdiag.instrument.runner.options import LayoutOption, MaskOption, RunOptions

@@ -1,11 +1,12 @@
 """What a family of models needs in order to be run: plain torch, Hugging Face or TransformerLens.
 
 An adapter turns a `Batch` into a call of the model, and answers the runner's questions about the model.
-`TorchAdapter` assumes nothing but a forward method. The others override what their library does otherwise.
+`TorchAdapter` assumes nothing but a forward method. The other overrides what its library does otherwise.
 """
 
-import functools
+import copy
 import inspect
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,9 +16,9 @@ import torch
 from torch import Tensor, nn
 
 from repdiag.core.errors import InputError, warn
-from repdiag.instrument.runner.inputs.batch import MAIN, Batch, Key, as_tensor, rolled
-from repdiag.instrument.runner.inputs.placement import Placement
-from repdiag.instrument.sites import ROOT, SEQUENCE_LAYERS, Site, hook_points, lineages, resolve
+from repdiag.instrument.nested import mapped
+from repdiag.instrument.runner.inputs.batch import MAIN, Batch, as_tensor, rolled
+from repdiag.instrument.sites import ROOT, SEQUENCE_LAYERS, Site, hook_points, resolve
 
 # What tokenizers and data sets add for other readers than the model
 _BOOKKEEPING = ("label", "labels", "length", "offset_mapping", "special_tokens_mask")
@@ -32,11 +33,8 @@ _MAPPING_ANNOTATION = re.compile(r"(<class ')?[\w.]*([dD]ict|Mapping)\b")
 
 def adapter_for(model: nn.Module, input_batch_dim: int | None) -> "TorchAdapter":
     """The adapter for the family of `model`, which must be unwrapped."""
-    if hook_points(model):
-        return LensAdapter(model, input_batch_dim)
-    if _is_hugging_face(model):
-        return HuggingFaceAdapter(model, input_batch_dim)
-    return TorchAdapter(model, input_batch_dim)
+    family = HuggingFaceAdapter if hook_points(model) or _is_hugging_face(model) else TorchAdapter
+    return family(model, input_batch_dim)
 
 
 class TorchAdapter:
@@ -45,11 +43,11 @@ class TorchAdapter:
     ignores_padding = False  # whether padding on the right should leave the model's answer as it is
     takes_longer_rows = False  # whether a row may be made longer than its batch, to find a site's axes
     attention_window = 1  # the multiple to which the model pads its inputs itself
-    decides = True  # whether one pass gives the model's answer, which it does not for one that generates
+    generates = False  # whether the model has the `generate` of transformers
 
     def __init__(self, model: nn.Module, input_batch_dim: int | None) -> None:
         self.model = model
-        self.placement = Placement(model)
+        self.device, self._dtype = _placement(model)
         self.input_batch_dim = _declared_batch_dim(model) if input_batch_dim is None else input_batch_dim
         self.is_torch_sequence_layer = isinstance(model, SEQUENCE_LAYERS)
         try:
@@ -57,30 +55,19 @@ class TorchAdapter:
         except ValueError:  # TorchScript
             parameters = []
         named = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
-        self._names = [one.name for one in named]
+        self.names = [one.name for one in named]
         self._takes_any_keyword = any(one.kind is one.VAR_KEYWORD for one in parameters)
         self._required = max(1, sum(one.default is one.empty for one in named))
         first_annotation = str(named[0].annotation) if named else ""
         self._takes_one_mapping = self._required == 1 and bool(_MAPPING_ANNOTATION.match(first_annotation))
-        self._target = self._names[1] if self._required == 2 and _TARGET.match(self._names[1]) else None
+        self._target = self.names[1] if self._required == 2 and _TARGET.match(self.names[1]) else None
+        self._encoders = _encoders(model) if self._target else set()  # the modules that never see the target
         self._decoder_is_unread = False
-        if self._target and _encoders(model):
-            self.decides = False
+        self.decides = not self._encoders  # whether one pass gives the model's answer, unlike generation
 
-    @property
-    def pad_id(self) -> int | None:
-        """The model's own padding token, if it names one."""
-        return getattr(getattr(self.model, "config", None), "pad_token_id", None)
-
-    def all_sites(self) -> list[str]:
-        """The names and patterns that `list_sites` shows by default."""
-        return ["**", ROOT] if len(lineages(self.model)) > 1 else [ROOT]
-
-    def argument_name(self, key: Key) -> str:
+    def argument_name(self, key: int | str) -> str:
         """The name of the argument that an input given by position or by keyword goes to."""
-        if isinstance(key, int) and key < len(self._names):
-            return self._names[key]
-        return str(key)
+        return self.names[key] if isinstance(key, int) and key < len(self.names) else str(key)
 
     def sequence_prefix(self, name: str) -> str:
         """The word by which an argument may belong to a sequence: "decoder" for decoder_input_ids."""
@@ -90,38 +77,32 @@ class TorchAdapter:
         """Whether an argument that is as long as a sequence has an entry for each of its tokens."""
         return name in ("token_type_ids", "position_ids", "labels")
 
-    def asks_for(self, name: str) -> bool:
-        return name in self._names or name.endswith("attention_mask")
-
     def free_mask_argument(self, batch: Batch) -> str | None:
         """The argument through which the model can be told of padding, if the batch leaves it free."""
         for name in ("attention_mask", "src_key_padding_mask"):
-            if name in self._names and name not in self._given_names(batch):
+            if name in self.names and name not in batch.values:
                 return name
         return None
 
-    def swap_rows(self, values: Mapping[Key, Any]) -> dict[Key, Any]:
+    def swap_rows(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Between the model's order of rows and positions and ours. Padding masks keep their rows first."""
         swapped = dict(values)
-        for key, value in values.items():
-            has_positions = getattr(value, "ndim", 0) > 1
-            if self.input_batch_dim and has_positions and "padding_mask" not in self.argument_name(key):
-                swapped[key] = value.swapaxes(0, 1)
+        for name, value in values.items():
+            if self.input_batch_dim and getattr(value, "ndim", 0) > 1 and "padding_mask" not in name:
+                swapped[name] = value.swapaxes(0, 1)
         return swapped
 
     def without_labels(self, items: tuple[Any, ...]) -> tuple[Any, ...]:
         """Of a loader's batch, such as (images, labels), as many items as the model requires."""
-        rest = items[self._required :]
-        takes_more = len(self._names) > self._required
-        if takes_more and any(getattr(item, "ndim", 0) > 1 for item in rest):
+        takes_more = len(self.names) > self._required
+        if takes_more and any(getattr(item, "ndim", 0) > 1 for item in items[self._required :]):
             advice = "If the others are inputs too, make each batch a dictionary of keyword arguments."
             warn([f"Only {self._required} of each batch's {len(items)} items reach the model. {advice}"])
         return items[: self._required]
 
     def skip_output(self, sites: Sequence[Site]) -> None:
         """Note that only `sites` will be read, so that inputs which cannot reach them may be missing."""
-        encoders = _encoders(self.model) if self._target else set()
-        self._decoder_is_unread = bool(sites) and all(encoders.intersection(site.lineage) for site in sites)
+        self._decoder_is_unread = bool(sites) and all(self._encoders & set(site.lineage) for site in sites)
 
     def left_shift(self, batch: Batch) -> Tensor | None:
         """[rows]: by how many positions each row is moved to the left for the pass. None if none is."""
@@ -129,7 +110,7 @@ class TorchAdapter:
 
     def call(self, batch: Batch) -> Any:
         """The model's output for `batch`."""
-        args, kwargs = self._arguments(self._values(batch))
+        args, kwargs = self._arguments(self.copies(self._values(batch)), batch.positional)
         try:
             return self.model(*args, **kwargs)
         except InputError:
@@ -140,63 +121,65 @@ class TorchAdapter:
             error.add_note(f"repdiag gave the model {_describe(args, kwargs)}.")
             raise
 
-    def can_generate(self) -> bool:
-        """Whether the model has the `generate` of transformers."""
-        return False
+    def copies(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Copies on the model's device and in its float type. It may overwrite them, or add to a cache."""
 
-    def _given_names(self, batch: Batch) -> set[str]:
-        return {self.argument_name(key) for key in batch.values}
+        def copied(route: tuple[Any, ...], value: Any) -> Any:
+            if isinstance(value, Tensor | np.ndarray):
+                tensor = as_tensor(value)
+                return tensor.to(self.device, self._dtype if tensor.is_floating_point() else None, copy=True)
+            try:
+                return value if callable(value) else copy.deepcopy(value)
+            except (RuntimeError, TypeError) as error:
+                raise InputError(
+                    f"The input {route[0]!r}, a {type(value).__name__}, cannot be copied, so a pass might "
+                    f"change it. If it holds tensors, make them under torch.no_grad(). ({error!s:.80})"
+                ) from error
 
-    def _values(self, batch: Batch) -> dict[Key, Any]:
-        """The model's own copies of the batch's values, and of those that follow from its padding."""
-        values = dict(batch.values)
-        shift = self.left_shift(batch)
-        if shift is not None:
-            for key, axes in batch.padding[MAIN].axes.items():
-                for axis in () if key in batch.shared else axes:
-                    values[key] = rolled(as_tensor(values[key]), -shift, axis)
-        if self._target and self._decoder_is_unread and self._target not in self._given_names(batch):
+        return mapped(values, copied)
+
+    def _values(self, batch: Batch) -> dict[str, Any]:
+        """The batch's values, and any missing mask or positions that the model takes."""
+        values, shift, main = dict(batch.values), self.left_shift(batch), batch.padding.get(MAIN)
+        if main is not None and shift is not None:
+            for name in main.axes.keys() - batch.shared:
+                for axis in main.axes[name]:
+                    values[name] = rolled(as_tensor(values[name]), -shift, axis)
+        if self._target and self._decoder_is_unread and self._target not in values:
             source = as_tensor(next(iter(values.values())))
             values[self._target] = torch.zeros_like(source[:, :1])  # one token, which no site sees
-        values |= self.swap_rows({key: value for key, value in values.items() if key not in batch.shared})
-        values |= self._added_values(batch, shift)
-        return {key: self.placement.copy_of(value, self.argument_name(key)) for key, value in values.items()}
-
-    def _added_values(self, batch: Batch, shift: Tensor | None) -> dict[Key, Any]:
-        """The padding mask and the positions, where the model takes them and the inputs lack them."""
-        added: dict[Key, Any] = {}
-        main = batch.padding.get(MAIN)
+        values |= self.swap_rows({name: values[name] for name in values.keys() - batch.shared})
         if main is None:
-            return added
-        mask_argument = self.free_mask_argument(batch)
-        if main.source == "mask" and mask_argument is not None:
+            return values
+        if main.source == "mask" and (argument := self.free_mask_argument(batch)):
             real = main.real if shift is None else rolled(main.real, -shift, 1)
-            added[mask_argument] = real.long() if mask_argument == "attention_mask" else ~real
-        if shift is None and batch.is_padded_on_the_left and "position_ids" not in self._given_names(batch):
-            if "position_ids" in self._names:
-                added["position_ids"] = (main.real.cumsum(dim=1) - 1).clamp(min=0)
+            values[argument] = real.long() if argument == "attention_mask" else ~real
+        if shift is None and batch.is_padded_on_the_left and "position_ids" not in values:
+            if "position_ids" in self.names:
+                values["position_ids"] = (main.real.cumsum(dim=1) - 1).clamp(min=0)
             elif not _is_hugging_face(self.model) and any(map(_is_hugging_face, self.model.modules())):
                 advice = "Pad on the right, or pass the Hugging Face model itself."
                 warn([f"inputs is padded on the left, which moves this model's positions. {advice}"])
-        return added
+        return values
 
-    def _arguments(self, values: Mapping[Key, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _arguments(
+        self, kwargs: dict[str, Any], positional: Sequence[str]
+    ) -> tuple[list[Any], dict[str, Any]]:
         """The positional and the keyword arguments, without what the model has no use for."""
-        args = tuple(value for key, value in values.items() if isinstance(key, int))
-        kwargs = {key: value for key, value in values.items() if not isinstance(key, int)}
-        if self._takes_one_mapping and not args and self._names[0] not in kwargs:
-            return (kwargs,), {}
-        for name in kwargs.keys() - set(self._names):
+        args = [kwargs.pop(name) for name in positional]
+        if self._takes_one_mapping and not args and self.names[0] not in kwargs:
+            return [kwargs], {}
+        for name in kwargs.keys() - set(self.names):
             if name in _BOOKKEEPING or (name in _OPTIONAL and not self._takes_any_keyword):
                 del kwargs[name]
-        passes_keywords_on = self._takes_any_keyword and not self._names
-        if "input_ids" in kwargs and "input_ids" not in self._names and not passes_keywords_on:
-            args = (kwargs.pop("input_ids"), *args)
-        unknown = sorted(kwargs.keys() - set(self._names))
+        passes_keywords_on = self._takes_any_keyword and not self.names
+        if "input_ids" in kwargs and "input_ids" not in self.names and not passes_keywords_on:
+            args.insert(0, kwargs.pop("input_ids"))
+        unknown = sorted(kwargs.keys() - set(self.names))
         if unknown and not self._takes_any_keyword:
             raise InputError(
                 f"inputs has {', '.join(map(repr, unknown))}, but the model takes only "
-                f"{', '.join(map(repr, self._names))}. If that is one dictionary, annotate it as a dict."
+                f"{', '.join(map(repr, self.names))}. If that is one dictionary, annotate it as a dict."
             )
         return args, kwargs
 
@@ -217,41 +200,34 @@ class TorchAdapter:
 
 
 class HuggingFaceAdapter(TorchAdapter):
-    """Runs a model of the transformers library, or a wrapper that passes for one, as peft's do."""
+    """Runs a model of the transformers library, or a wrapper of peft or TransformerLens around one."""
 
     takes_longer_rows = True
 
-    def __init__(self, model: nn.Module, input_batch_dim: int | None) -> None:
+    def __init__(self, model: Any, input_batch_dim: int | None) -> None:
         super().__init__(model, input_batch_dim)
-        config = getattr(model, "config", None)
+        config, is_lens = getattr(model, "config", None), bool(hook_points(model))
         self._has_decoder = getattr(config, "is_encoder_decoder", False)
-        generates = hasattr(model, "can_generate") and model.can_generate()  # type: ignore[operator]
-        self.decides = not generates and not (
-            self._has_decoder and getattr(model, "base_model", None) is model
-        )
+        needs_target = (
+            self._has_decoder and hasattr(model, "get_encoder") and not is_lens
+        )  # which makes one up
+        self._encoders = {model.get_encoder()} if needs_target else set()
+        self.generates = not is_lens and hasattr(model, "can_generate") and model.can_generate()
+        is_bare_pair = self._has_decoder and getattr(model, "base_model", None) is model
+        self.decides = not (is_lens or self.generates or is_bare_pair)
         is_block_sparse = getattr(config, "attention_type", None) == "block_sparse"
         window = getattr(config, "block_size" if is_block_sparse else "attention_window", None)
         self.attention_window = int(np.max(window or 1))
-        takes_mask = "attention_mask" in self._names or not self._names
+        # XLNet's heads read the last position, and so need their padding on the left.
+        self._reads_last_position = any(vars(part).get("summary_type") == "last" for part in model.modules())
+        takes_mask = "attention_mask" in self.names or not self.names
         self.ignores_padding = takes_mask and not self._reads_last_position
 
-    @functools.cached_property
-    def _reads_last_position(self) -> bool:
-        """True for XLNet's heads, which therefore need their padding on the left."""
-        return any(vars(module).get("summary_type") == "last" for module in self.model.modules())
-
     def sequence_prefix(self, name: str) -> str:
-        if self._has_decoder and name == "labels":
-            return "decoder"
-        return super().sequence_prefix(name)
+        return "decoder" if self._has_decoder and name == "labels" else super().sequence_prefix(name)
 
     def is_per_token(self, name: str) -> bool:
         return True
-
-    def skip_output(self, sites: Sequence[Site]) -> None:
-        if self._has_decoder:
-            encoder = self.model.get_encoder()  # type: ignore[operator]
-            self._decoder_is_unread = all(encoder in site.lineage for site in sites)
 
     def left_shift(self, batch: Batch) -> Tensor | None:
         """Left padding goes to the right, so that the tokens stand where they would alone.
@@ -261,24 +237,21 @@ class HuggingFaceAdapter(TorchAdapter):
         """
         if not batch.is_padded_on_the_left or not batch.padding[MAIN].axes:
             return None
-        if self._reads_last_position or _POINTING_AT_POSITIONS & self._given_names(batch):
+        if self._reads_last_position or _POINTING_AT_POSITIONS & batch.values.keys():
             return None
         return batch.padding[MAIN].real.long().argmax(dim=1)
 
-    def can_generate(self) -> bool:
-        return self.model.can_generate()  # type: ignore[operator]
+    def _values(self, batch: Batch) -> dict[str, Any]:
+        values = super()._values(batch)
+        if self._decoder_is_unread and not _DECODER_INPUTS & values.keys():
+            values["decoder_input_ids"] = torch.zeros(len(batch), 1, dtype=torch.long, device="cpu")
+        return values
 
-    def _added_values(self, batch: Batch, shift: Tensor | None) -> dict[Key, Any]:
-        added = super()._added_values(batch, shift)
-        if self._decoder_is_unread and not _DECODER_INPUTS & self._given_names(batch):
-            added["decoder_input_ids"] = torch.zeros(len(batch), 1, dtype=torch.long, device="cpu")
-        return added
-
-    def _arguments(self, values: Mapping[Key, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _arguments(
+        self, kwargs: dict[str, Any], positional: Sequence[str]
+    ) -> tuple[list[Any], dict[str, Any]]:
         """All by keyword where the names are known, since the library's decorators look for them there."""
-        if sum(isinstance(key, int) for key in values) <= len(self._names):
-            values = {self.argument_name(key): value for key, value in values.items()}
-        return super()._arguments(values)
+        return super()._arguments(kwargs, () if len(positional) <= len(self.names) else positional)
 
     def _explain(self, error: Exception, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
         lacks_target = self._has_decoder and not _DECODER_INPUTS & kwargs.keys()
@@ -296,25 +269,21 @@ class HuggingFaceAdapter(TorchAdapter):
         return super()._explain(error, args, kwargs)
 
 
-class LensAdapter(HuggingFaceAdapter):
-    """Runs a TransformerLens model. It treats padding as the Hugging Face model that it stands for does."""
-
-    def __init__(self, model: nn.Module, input_batch_dim: int | None) -> None:
-        super().__init__(model, input_batch_dim)
-        self.decides = False
-
-    def all_sites(self) -> list[str]:
-        return [*hook_points(self.model), ROOT]
-
-    def skip_output(self, sites: Sequence[Site]) -> None:
-        """It makes up its decoder's inputs itself."""
-
-    def can_generate(self) -> bool:
-        return False
-
-
 def _is_hugging_face(module: nn.Module) -> bool:
     return hasattr(module, "main_input_name") and hasattr(module, "config")
+
+
+def _placement(model: nn.Module) -> tuple[torch.device | None, torch.dtype | None]:
+    """The device and the float type in which `model` takes its inputs. None where it has no say."""
+    device = dtype = None
+    for tensor in itertools.chain(model.parameters(), model.buffers()):
+        device = device or tensor.device
+        if tensor.is_floating_point():
+            dtype = tensor.dtype
+            break
+    if device == torch.device("meta") and any(hasattr(module, "_hf_hook") for module in model.modules()):
+        return None, dtype  # accelerate has offloaded these weights, and its hooks move the inputs
+    return device, dtype
 
 
 def _encoders(model: nn.Module) -> set[nn.Module]:

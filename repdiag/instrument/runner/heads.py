@@ -67,8 +67,7 @@ class Head:
 
         Empty if a tensor in the logits' place cannot be logits. Scalars and other items are skipped.
         """
-        named = logits_route(output)
-        heads = []
+        named, heads = logits_route(output), []
         for route, tensor in tensors(output):
             if named is None or route[: len(named)] != named or getattr(tensor, "ndim", 0) == 0:
                 continue
@@ -108,13 +107,10 @@ def only_logits(output: Any, rows: int) -> Any:
     """
     for key in logits_route(output) or ():
         output = children(output)[key]
-    has_no_logits = logits_route(output) is None  # an empty route means that they are the output itself
-    if has_no_logits:
+    if logits_route(output) is None:
         return output
-    heads = []
-    for _, tensor in tensors(output):
-        if isinstance(tensor, Tensor) and may_be_logits(tensor) and len(tensor) == rows:
-            heads.append(tensor)
+    candidates = [tensor for _, tensor in tensors(output) if isinstance(tensor, Tensor)]
+    heads = [tensor for tensor in candidates if may_be_logits(tensor) and len(tensor) == rows]
     if len(heads) > 1:
         raise InputError(
             f"The classifier returns {len(heads)} tensors that could be logits. Pass a function that "

@@ -159,7 +159,7 @@ class OutputReader:
         self._is_as_kept = False  # whether the last batch held just the kept rows, in order and unshifted
 
     def add(self, batch: Batch, output: Any) -> None:
-        self._passes.single_rows.vary_rows(batch)
+        self._passes.vary_rows(batch)
         self._batches.append(batch.rows.tolist())
         is_shifted = self._passes.adapter.left_shift(batch) is not None
         is_as_many = len(batch) == len(self._places)
@@ -192,7 +192,7 @@ class OutputReader:
 
         kept = {route: tensor for route, tensor in self._tensors.items() if route in complete}
         lists = {route: _like(*items) for route, items in self._lists.items() if route in complete}
-        device = self._passes.adapter.placement.device
+        device = self._passes.adapter.device
         gpu = device if device is not None and device.type != "cpu" else None
         return Outputs(
             heads, tuple(warnings), has_nan, self._outline, kept, lists, *self._rowless_items(), gpu
@@ -226,7 +226,7 @@ class OutputReader:
             return False
         if is_array or route in self._lists:
             return True
-        if any((*route, 1) in single.output for single in self._passes.single_rows.passes):
+        if any((*route, 1) in single.items for single in self._passes.single_rows):
             return False  # it has several entries for a single row too
         layouts = [self._layout(tensor, path, batch) for path, tensor in tensors(item, route)]
         is_list_of_heads = bool(layouts) and all(layouts)
@@ -277,7 +277,7 @@ class OutputReader:
         constants, of_all_rows = {}, {}
         is_one_batch = list(map(len, self._batches)) == [len(self._places)]
         for route, items in self._rowless.items():
-            alone = [one.output[route] for one in self._passes.single_rows.passes if route in one.output]
+            alone = [single.items[route] for single in self._passes.single_rows if route in single.items]
             first, *others = [*items, *alone]
             is_one_number = isinstance(first, numbers.Number) or getattr(first, "ndim", None) == 0
             if len(items) == len(self._batches) and others and all(_equal(first, other) for other in others):

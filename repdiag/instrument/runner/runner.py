@@ -28,7 +28,7 @@ from repdiag.instrument.runner.outputs import OutputReader, Outputs
 from repdiag.instrument.runner.passes import Listener, Passes
 from repdiag.instrument.runner.pooling import Pool, require_pool
 from repdiag.instrument.runner.recording import Recorder, SiteValues
-from repdiag.instrument.sites import Site, Sites, resolve, unwrap
+from repdiag.instrument.sites import Site, Sites, all_sites, resolve, unwrap
 
 # Whose output to keep: every row's, none, or that of some distinct rows, in the order given
 Keep = bool | np.ndarray
@@ -137,7 +137,7 @@ class ModelRunner:
         With the `check` option, that batch's mean-pooled codes are self-checked too.
         """
         adapter = self._adapter()
-        sites = self._sites or resolve(self._model, adapter.all_sites())
+        sites = self._sites or resolve(self._model, all_sites(self._model))
         adapter.skip_output(sites)
         batcher = Batcher(adapter, self.options, adapter.ignores_padding, full_width=False)
         passes = Passes(adapter, sites, self.options)
@@ -151,7 +151,8 @@ class ModelRunner:
 
         with leaving_no_trace(self._model, self._inputs):
             batch = next(batcher.batches(self._inputs))
-            passes.vary_shape(batch)  # first, so that no tensor is held back and loses its place
+            passes.vary_lengths(batch)
+            passes.vary_rows(batch)  # first, so that no tensor is held back and loses its place
             check.offer(batch, 0)
             passes.run(batch, note)
             counts = Counter(site for site, _ in calls)

@@ -83,14 +83,39 @@ def test_a_shared_table_with_as_many_entries_as_rows_is_caught():
         encode(model, torch.randn(6, 4), "after")
 
 
+@pytest.mark.parametrize("width", [1, 2, 5])
+@pytest.mark.parametrize(("kind", "passes"), [("gpt2", 1), ("bert", 2)])
+def test_the_row_that_shows_a_causal_models_axes_checks_it_too(tiny, kind, passes, width):
+    model = tiny(kind)
+    sizes = batch_sizes(model)
+    encode(model, torch.randint(3, 30, (6, width)), ".", pool="mean")
+    assert sizes.count(1) == passes
+
+
+@pytest.mark.parametrize("fault", [lambda x: x - x.mean(0), lambda x: x.flip(0), lambda x: x + torch.rand(1)])
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_one_row_shows_a_fault_in_a_librarys_model(tiny, ids, padded, fault, is_padded):
+    model = tiny("gpt2")
+    model.ln_f.register_forward_hook(lambda *call: fault(call[2]))
+    with pytest.warns(RepdiagWarning, match="^At 'ln_f', a row's code"):
+        encode(model, padded if is_padded else ids + 3, ["h.0", "ln_f"], pool="mean")
+
+
+@pytest.mark.parametrize("lengths", [[8, 4, 5], [8, 5, 6]])
+def test_a_stride_that_reads_padding_after_odd_lengths_is_caught(lengths):
+    model, mask = nn.AvgPool1d(2, ceil_mode=True), torch.arange(8) < torch.tensor(lengths)[:, None]
+    with pytest.warns(RepdiagWarning, match="padding reaches"):
+        encode(model, torch.randn(3, 2, 8), ".", pool="last", mask=mask)
+
+
 @pytest.mark.parametrize("pool", [None, "mean"])
-def test_it_costs_three_single_rows_at_most(tiny, pool):
+def test_it_costs_a_librarys_model_two_single_rows_at_most(tiny, pool):
     model, ids = tiny("bert"), torch.randint(3, 30, (40, 9))
     inputs = {"input_ids": ids, "attention_mask": (torch.arange(9) < torch.randint(1, 10, (40, 1))).long()}
     sizes = batch_sizes(model)
     checked = encode(model, inputs, "encoder.layer.0.*", pool=pool, batch_size=4)
     assert sizes.count(4) == 10
-    assert 2 <= sizes.count(1) <= 3
+    assert 1 <= sizes.count(1) <= 2
     assert_close(
         encode(model, inputs, "encoder.layer.0.*", pool=pool, batch_size=4, check=False),
         checked,

@@ -1,9 +1,8 @@
 """A batch: some rows of a model's inputs, with what is known about their padding."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from torch import Tensor
 
 from repdiag.instrument.input_forms import has_rows
 
-Key = int | str  # an argument's position or keyword
 MAIN = ""  # the main sequence's name. The others go by their arguments' prefix, such as "decoder" or "tgt"
 
 
@@ -22,8 +20,8 @@ class Padding:
 
     real: Tensor  # [rows, positions], false at padding
     source: str  # the name of the mask that says so; empty if there is none
-    axes: Mapping[Key, tuple[int, ...]]  # the inputs that run along this sequence, and on which axes
-    same_length: Mapping[Key, tuple[int, ...]]  # other inputs that are as long, and may or may not
+    axes: Mapping[str, tuple[int, ...]]  # the inputs that run along this sequence, and on which axes
+    same_length: Mapping[str, tuple[int, ...]]  # other inputs that are as long, and may or may not
     suspicion: str = ""  # why there may be padding, although no mask says so
 
     @property
@@ -46,8 +44,9 @@ class Batch:
     """Some rows of the inputs. Every array has the rows first, except the shared ones."""
 
     rows: Tensor  # their numbers among all the inputs
-    values: Mapping[Key, Any] = field(default_factory=dict)  # the model's arguments
-    shared: frozenset[Key] = frozenset()  # the values that serve all rows, such as a causal mask
+    values: Mapping[str, Any]  # the model's arguments, by name
+    positional: tuple[str, ...] = ()  # the names of those that are passed by position
+    shared: frozenset[str] = frozenset()  # the values that serve all rows, such as a causal mask
     padding: Mapping[str, Padding] = field(default_factory=dict)  # by sequence
     mask: Tensor | None = None  # [rows, positions], true where pooling looks
     mask_is_choice: bool = False  # whether `mask` is the user's choice of positions, and not just padding
@@ -57,7 +56,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.rows)
 
-    @property
+    @functools.cached_property
     def is_padded(self) -> bool:
         return any(padding.is_padded for padding in self.padding.values())
 
@@ -65,21 +64,38 @@ class Batch:
     def is_padded_on_the_left(self) -> bool:
         return MAIN in self.padding and not self.padding[MAIN].real[:, 0].all()
 
+    @functools.cached_property
+    def padding_amounts(self) -> Tensor:
+        """[rows]: each row's number of padded positions, over all sequences.
+
+        Token ids without a mask may be padded with zeros. Their share of zeros adds up to a half, for ties.
+        """
+        amounts = torch.zeros(len(self), device="cpu")
+        for padding in self.padding.values():
+            amounts += (~padding.real).sum(dim=1)
+            leading = self.values[next(iter(padding.axes))] if padding.axes and not padding.source else None
+            if leading is not None and leading.ndim == 2:
+                amounts += (as_tensor(leading) == 0).float().mean(dim=1).cpu() / 2
+        return amounts
+
+    @property
+    def most_padded(self) -> int:
+        """A row with the most padding, if possible not the first, which a misread layout often gets right."""
+        rows = (self.padding_amounts == self.padding_amounts.max()).nonzero()[:, 0].tolist()
+        return next((row for row in rows if row > 0), 0)
+
     def take(self, part: slice) -> "Batch":
         """Some of the rows."""
 
         def cut(value: Any) -> Any:
             return value[part] if has_rows(value) else value
 
-        values = dict(self.values)
-        for key in values.keys() - self.shared:
-            values[key] = cut(values[key])
-        padding = {name: dataclasses.replace(own, real=own.real[part]) for name, own in self.padding.items()}
-        return dataclasses.replace(
+        by_row = {name: cut(value) for name, value in self.values.items() if name not in self.shared}
+        return replace(
             self,
             rows=self.rows[part],
-            values=values,
-            padding=padding,
+            values={**self.values, **by_row},
+            padding={name: replace(own, real=own.real[part]) for name, own in self.padding.items()},
             mask=cut(self.mask),
             site_masks={name: cut(mask) for name, mask in self.site_masks.items()},
             in_prefix=cut(self.in_prefix),
@@ -97,22 +113,16 @@ class Batch:
         values, paddings = dict(self.values), dict(self.padding)
         for name, kept in positions.items():
             padding = paddings[name]
-            paddings[name] = dataclasses.replace(padding, real=padding.real[:, kept])
-            axes_by_input = dict(padding.axes)
-            if cut_same_length:
-                axes_by_input.update(padding.same_length)
-            for key, axes in axes_by_input.items():
+            paddings[name] = replace(padding, real=padding.real[:, kept])
+            for key, axes in {**padding.axes, **(padding.same_length if cut_same_length else {})}.items():
                 for axis in axes:
-                    tensor = as_tensor(values[key])
-                    values[key] = tensor.index_select(axis, torch.tensor(kept, device=tensor.device))
-        return Batch(self.rows, values, self.shared, paddings)
+                    values[key] = as_tensor(values[key])[(slice(None),) * axis + (kept,)]
+        return Batch(self.rows, values, self.positional, self.shared, paddings)
 
 
 def as_tensor(array: Any) -> Tensor:
     """A tensor from a batch of a NumPy array, which may be read-only, reversed or on disk."""
-    if isinstance(array, Tensor):
-        return array
-    return torch.from_numpy(np.array(array, order="C"))
+    return array if isinstance(array, Tensor) else torch.from_numpy(np.array(array, order="C"))
 
 
 def holds_ids(array: Any) -> bool:
@@ -123,9 +133,7 @@ def holds_ids(array: Any) -> bool:
 def span(real: Tensor) -> range:
     """From the first true entry of a vector to the last; all of it if there is none."""
     positions = real.nonzero()[:, 0].tolist()
-    if not positions:
-        return range(len(real))
-    return range(positions[0], positions[-1] + 1)
+    return range(positions[0], positions[-1] + 1) if positions else range(len(real))
 
 
 def rolled(tensor: Tensor, shift: Tensor, axis: int) -> Tensor:

@@ -4,18 +4,18 @@ One array for all sites is either a choice of positions to pool, which the model
 padding that the inputs do not state, which the model is then told.
 """
 
-import dataclasses
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from repdiag.core.arrays import same_rows, to_numpy
+from repdiag.core.arrays import to_numpy
 from repdiag.core.errors import InputError, warn
 from repdiag.instrument.runner.adapters import TorchAdapter
-from repdiag.instrument.runner.inputs.batch import MAIN, Batch, as_tensor, holds_ids
-from repdiag.instrument.runner.inputs.padding import SAMPLED_ROWS, read_mask
+from repdiag.instrument.runner.inputs.batch import MAIN, Batch, holds_ids
+from repdiag.instrument.runner.inputs.padding import SAMPLED_ROWS, find_padding, read_mask
 from repdiag.instrument.runner.options import MaskOption
 
 _GIVE_OWN_MASK = "Pass the inputs as a mapping with their own attention_mask or src_key_padding_mask."
@@ -27,66 +27,51 @@ class UserMasks:
     def __init__(self, option: MaskOption, adapter: TorchAdapter, pad_id: int | None) -> None:
         self._adapter = adapter
         self._pad_id = pad_id
-        self._common: Tensor | None = None
-        self._by_site: dict[str, Tensor | str | None] = {}
-        self._arrays: dict[str, Tensor] = {}  # by their names in messages
-        self._common_is_padding: bool | None = None  # None until some rows show it
-        if isinstance(option, Mapping):
-            for site, mask in option.items():
-                if mask is not None and not isinstance(mask, str):
-                    name = f"mask[{site!r}]"
-                    mask = self._arrays[name] = read_mask(mask, name)
-                self._by_site[site] = mask
-        elif option is not None:
-            self._common = self._arrays["mask"] = read_mask(option, "mask")
+        self._by_site = option if isinstance(option, Mapping) else {}
+        self._is_padding: bool | None = None  # of the one mask for all sites. None until some rows show it
+        given = {f"mask[{site!r}]": mask for site, mask in self._by_site.items() if not isinstance(mask, str)}
+        if not isinstance(option, Mapping):
+            given = {"mask": option}
+        self.arrays = {name: read_mask(mask, name) for name, mask in given.items() if mask is not None}
 
-    @property
-    def has_arrays(self) -> bool:
-        return bool(self._arrays)
+    def applied(self, block: Batch, rows_so_far: int) -> Batch:
+        """`block` with its padding, and with its rows of each mask."""
+        for name, array in self.arrays.items():
+            if len(array) < rows_so_far:
+                raise InputError(f"{name} has {len(array)} rows, but inputs has {rows_so_far} or more.")
+        block = self._with_site_masks(block)
+        common = self.arrays["mask"][block.rows] if "mask" in self.arrays else None
+        block = replace(block, padding=find_padding(block, common, self._adapter, self._pad_id))
+        main = block.padding.get(MAIN)
+        if common is None:
+            pools_real = block.mask is None and main is not None and main.source
+            return replace(block, mask=block.padding[MAIN].real) if pools_real else block
+        if self._is_padding is None:
+            self._is_padding = self._marks_padding(block, self.arrays["mask"])
+        if main is not None and self._is_padding:
+            main = replace(main, real=common, source="mask", suspicion="")
+            return replace(block, mask=common, padding={**block.padding, MAIN: main})
+        return replace(block, mask=common, mask_is_choice=main is None or not torch.equal(main.real, common))
 
-    def require_at_least(self, rows: int) -> None:
-        for name, array in self._arrays.items():
-            if len(array) < rows:
-                raise InputError(f"{name} has {len(array)} rows, but inputs has {rows} or more.")
-
-    def require_exactly(self, rows: int) -> None:
-        same_rows({"inputs": range(rows), **self._arrays})
-
-    def attach(self, block: Batch) -> Batch:
-        """`block` with its rows of each mask."""
-        keys = {self._adapter.argument_name(key): key for key in block.values}
+    def _with_site_masks(self, block: Batch) -> Batch:
+        """`block` with the masks that are given by site. An input that is only such a mask is taken out."""
         values = dict(block.values)
         site_masks: dict[str, Tensor | None] = {}
-        for site, mask in self._by_site.items():
-            if not isinstance(mask, str):
-                site_masks[site] = None if mask is None else mask[block.rows]
+        for site, name in self._by_site.items():
+            if not isinstance(name, str):
+                site_masks[site] = None if name is None else self.arrays[f"mask[{site!r}]"][block.rows]
                 continue
-            if mask not in keys:
-                raise InputError(f"mask[{site!r}] is {mask!r}, but inputs has only {', '.join(keys)}.")
-            array = as_tensor(block.values[keys[mask]])
-            if mask.endswith("key_padding_mask"):
-                array = array == 0
-            site_masks[site] = read_mask(array, mask)
-            if not self._adapter.asks_for(mask):
-                values.pop(mask, None)
-        common = block.mask if self._common is None else self._common[block.rows]
-        return dataclasses.replace(block, values=values, mask=common, site_masks=site_masks)
+            if name not in block.values:
+                raise InputError(
+                    f"mask[{site!r}] is {name!r}, but inputs has only {', '.join(block.values)}."
+                )
+            array = block.values[name]
+            site_masks[site] = read_mask(array == 0 if name.endswith("key_padding_mask") else array, name)
+            if name not in (*self._adapter.names, *block.positional) and not name.endswith("attention_mask"):
+                values.pop(name, None)
+        return replace(block, values=values, site_masks=site_masks)
 
-    def interpret(self, block: Batch) -> Batch:
-        """`block`, whose own padding is known, with the common mask as its padding or as a choice."""
-        if self._common is None:
-            return block
-        if self._common_is_padding is None:
-            self._common_is_padding = self._is_padding(block, self._common)
-        mask = self._common[block.rows]
-        main = block.padding.get(MAIN)
-        if main is not None and self._common_is_padding:
-            padding = dataclasses.replace(main, real=mask, source="mask", suspicion="")
-            return dataclasses.replace(block, padding={**block.padding, MAIN: padding})
-        repeats_the_padding = main is not None and torch.equal(main.real, mask)
-        return dataclasses.replace(block, mask_is_choice=not repeats_the_padding)
-
-    def _is_padding(self, block: Batch, mask: Tensor) -> bool | None:
+    def _marks_padding(self, block: Batch, mask: Tensor) -> bool | None:
         """Whether `mask` stands for the inputs' missing one. None if these rows do not show it."""
         main = block.padding.get(MAIN)
         if main is None or main.source or not main.axes or main.width != mask.shape[1]:
@@ -95,8 +80,8 @@ class UserMasks:
         sample = left_out.any(dim=1).nonzero()[:SAMPLED_ROWS, 0].tolist()
         if not sample:
             return None
-        key, (axis,) = next(iter(main.axes.items()))
-        sequences = np.moveaxis(to_numpy(block.values[key][sample], "inputs"), axis, 1)
+        name, (axis,) = next(iter(main.axes.items()))
+        sequences = np.moveaxis(to_numpy(block.values[name][sample], "inputs"), axis, 1)
         verdict = _looks_like_padding(mask, sequences[left_out[sample].numpy()], self._pad_id)
         if self._adapter.free_mask_argument(block) is None:  # the model sees the same either way
             return bool(verdict)

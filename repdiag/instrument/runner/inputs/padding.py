@@ -5,8 +5,7 @@ That is read from the arguments' names, as Hugging Face and torch choose them: `
 """
 
 import re
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,45 +15,36 @@ from repdiag.core.arrays import to_numpy
 from repdiag.core.errors import InputError
 from repdiag.instrument.input_forms import has_rows
 from repdiag.instrument.runner.adapters import TorchAdapter
-from repdiag.instrument.runner.inputs.batch import MAIN, Batch, Key, Padding, holds_ids
+from repdiag.instrument.runner.inputs.batch import MAIN, Batch, Padding, holds_ids
 
 SAMPLED_ROWS = 1024  # how many are read to look for padding, since the inputs may be on disk
 _IGNORED_LABEL = -100
-_PADDING_MASK = re.compile(r"(?:(?P<sequence>\w+)_)?(?:attention_mask|key_padding_mask)")
+_PADDING_MASK = re.compile(r"(?:src_|(?P<sequence>\w+)_)?(?:attention_mask|key_padding_mask)")
 _NOT_A_SEQUENCE = re.compile("mask|^pixel|^image")
 _USUAL_SEQUENCES = ("input_ids", "inputs_embeds", "input_values", "input_features", "src")
 
 
-class _Input(NamedTuple):
-    """One array among a model's arguments."""
-
-    key: Key
-    name: str
-    array: Any
-    is_shared: bool
-
-    @property
-    def may_be_sequence(self) -> bool:
-        return not self.is_shared and not _NOT_A_SEQUENCE.search(self.name)
-
-
-def find_padding(block: Batch, adapter: TorchAdapter, pad_id: int | None) -> dict[str, Padding]:
+def find_padding(
+    block: Batch, users_mask: Tensor | None, adapter: TorchAdapter, pad_id: int | None
+) -> dict[str, Padding]:
     """The padding of each sequence among the values of `block`, by the sequence's name."""
-    inputs = [
-        _Input(key, adapter.argument_name(key), value, key in block.shared)
-        for key, value in block.values.items()
-        if has_rows(value)
-    ]
     paddings = {}
-    for sequence, own in _by_sequence(inputs, adapter).items():
-        leading = _leading_input(own)
-        real, source = _stated_padding(own, sequence)
+    for sequence, arrays in _by_sequence(block, adapter).items():
+        by_row = {name: array for name, array in arrays.items() if name not in block.shared}
+        candidates = [name for name in by_row if not _NOT_A_SEQUENCE.search(name)]
+        candidates.sort(key=lambda name: name not in _USUAL_SEQUENCES)  # the first holds the sequence itself
+        real, source = _stated_padding(by_row, sequence)
         suspicion = ""
-        if real is None and leading is not None:
-            suspicion = _suspicion(leading.array, own, pad_id)
-            real = _all_real(leading.array, sequence, suspicion, block.mask, adapter.model)
+        if real is None and candidates:
+            leading = by_row[candidates[0]]
+            suspicion = _suspicion(leading, by_row, pad_id)
+            everywhere = torch.ones(1, dtype=torch.bool, device="cpu")
+            if sequence != MAIN or suspicion or (leading.ndim == 2 and holds_ids(leading)):
+                real = everywhere.expand(leading.shape[:2])
+            elif users_mask is not None and _time_axis(leading, users_mask.shape[1], adapter):
+                real = everywhere.expand_as(users_mask)
         if real is not None:
-            axes, same_length = _axes_along(own, leading, real.shape[1], adapter)
+            axes, same_length = _axes_along(arrays, candidates, real.shape[1], block, adapter)
             paddings[sequence] = Padding(real, source, axes, same_length, suspicion)
     return paddings
 
@@ -62,11 +52,11 @@ def find_padding(block: Batch, adapter: TorchAdapter, pad_id: int | None) -> dic
 def read_mask(mask: Any, name: str) -> Tensor:
     """[rows, positions] booleans on the CPU, from a mask of ones and zeros that leaves no row empty."""
     array = to_numpy(mask, name)
-    expected = f"{name} must be [rows, positions], with 1 at real positions and 0 at padding"
-    if array.ndim != 2:
-        raise InputError(f"{expected}, but has shape {array.shape}.")
-    if not ((array == 0) | (array == 1)).all():
-        raise InputError(f"{expected}, but has shape {array.shape} and other values.")
+    if array.ndim != 2 or not ((array == 0) | (array == 1)).all():
+        raise InputError(
+            f"{name} must be [rows, positions], with 1 at real positions and 0 at padding, but has shape "
+            f"{array.shape}{' and other values' if array.ndim == 2 else ''}."
+        )
     empty = np.flatnonzero(~array.any(axis=1))
     if len(empty):
         raise InputError(
@@ -75,38 +65,25 @@ def read_mask(mask: Any, name: str) -> Tensor:
     return torch.from_numpy(array != 0)
 
 
-def _by_sequence(inputs: Sequence[_Input], adapter: TorchAdapter) -> dict[str, list[_Input]]:
+def _by_sequence(block: Batch, adapter: TorchAdapter) -> dict[str, dict[str, Any]]:
     """The inputs of two axes or more, sorted by the sequence that their names assign them to."""
-    prefixes = {"decoder", "tgt"}
-    for item in inputs:
-        match = _PADDING_MASK.fullmatch(item.name)
-        if match and match["sequence"] not in (None, "src"):
-            prefixes.add(match["sequence"])
+    arrays = {name: value for name, value in block.values.items() if has_rows(value)}
+    masked = {match["sequence"] for match in map(_PADDING_MASK.fullmatch, arrays) if match}
     # A mask alone, such as memory_key_padding_mask, makes no sequence.
-    prefixes &= {adapter.sequence_prefix(item.name) for item in inputs if "mask" not in item.name}
-
-    sequences: dict[str, list[_Input]] = {name: [] for name in (MAIN, *sorted(prefixes))}
-    for item in inputs:
-        prefix = adapter.sequence_prefix(item.name)
-        if item.array.ndim > 1:
-            sequences[prefix if prefix in prefixes else MAIN].append(item)
+    given = {adapter.sequence_prefix(name) for name in arrays if "mask" not in name}
+    others = sorted(given & {"decoder", "tgt", *masked})
+    sequences: dict[str, dict[str, Any]] = {name: {} for name in (MAIN, *others)}
+    for name, array in arrays.items():
+        if array.ndim > 1:
+            sequences.get(adapter.sequence_prefix(name), sequences[MAIN])[name] = array
     return sequences
 
 
-def _leading_input(inputs: Sequence[_Input]) -> _Input | None:
-    """The input that holds the sequence itself: one with a usual name, or else the first that could."""
-    candidates = [item for item in inputs if item.may_be_sequence]
-    usual = [item for item in candidates if item.name in _USUAL_SEQUENCES]
-    return next(iter(usual + candidates), None)
-
-
-def _stated_padding(inputs: Sequence[_Input], sequence: str) -> tuple[Tensor | None, str]:
+def _stated_padding(arrays: dict[str, Any], sequence: str) -> tuple[Tensor | None, str]:
     """The real positions as one of the inputs states them, and that input's name."""
-    arrays = {item.name: item.array for item in inputs if not item.is_shared}
-    own_prefixes = (None, "src") if sequence == MAIN else (sequence,)
     for name, array in arrays.items():
         match = _PADDING_MASK.fullmatch(name)
-        if not match or array.ndim != 2 or match["sequence"] not in own_prefixes:
+        if not match or array.ndim != 2 or (match["sequence"] or MAIN) != sequence:
             continue
         if name.endswith("attention_mask"):
             return read_mask(array, name), name
@@ -116,68 +93,43 @@ def _stated_padding(inputs: Sequence[_Input], sequence: str) -> tuple[Tensor | N
     return None, ""
 
 
-def _suspicion(array: Any, inputs: Sequence[_Input], pad_id: int | None) -> str:
-    """Why `array` may be padded although no input states it; empty if there is no reason."""
-    for item in inputs:
-        is_mask = "mask" in item.name and not item.is_shared
-        fits = tuple(item.array.shape) == tuple(array.shape[:2])
-        if is_mask and fits and item.array.any() and not item.array.all():
-            return f"the input {item.name!r} may mark padding"
-    if array.ndim == 2 and holds_ids(array):
+def _suspicion(leading: Any, arrays: dict[str, Any], pad_id: int | None) -> str:
+    """Why `leading` may be padded although no input states it; empty if there is no reason."""
+    for name, array in arrays.items():
+        if "mask" in name and array.shape == leading.shape[:2] and array.any() and not array.all():
+            return f"the input {name!r} may mark padding"
+    if leading.ndim == 2 and holds_ids(leading):
         filler = pad_id or 0
-        is_filler = (to_numpy(array[:SAMPLED_ROWS], "inputs") == filler).astype(np.int8)
+        is_filler = (to_numpy(leading[:SAMPLED_ROWS], "inputs") == filler).astype(np.int8)
         only_at_the_end = (np.diff(is_filler, axis=1) >= 0).all()
-        if only_at_the_end and 1 < is_filler.sum(axis=1).max() < array.shape[1]:
+        if only_at_the_end and 1 < is_filler.sum(axis=1).max() < leading.shape[1]:
             return f"the token ids end in runs of {filler}, like padding"
     return ""
 
 
-def _all_real(
-    array: Any, sequence: str, suspicion: str, users_mask: Tensor | None, model: nn.Module
-) -> Tensor | None:
-    """A mask without padding for `array`, or None if nothing says that it is a sequence."""
-    true = torch.ones(1, dtype=torch.bool, device="cpu")
-    is_token_ids = array.ndim == 2 and holds_ids(array)
-    if sequence != MAIN or suspicion or is_token_ids:
-        return true.expand(array.shape[:2])
-    if users_mask is not None and _time_axis(array.shape, users_mask.shape[1], model) is not None:
-        return true.expand(users_mask.shape)
-    return None
-
-
 def _axes_along(
-    inputs: Sequence[_Input], leading: _Input | None, width: int, adapter: TorchAdapter
-) -> tuple[dict[Key, tuple[int, ...]], dict[Key, tuple[int, ...]]]:
+    arrays: dict[str, Any], candidates: list[str], width: int, block: Batch, adapter: TorchAdapter
+) -> tuple[dict[str, tuple[int, ...]], dict[str, tuple[int, ...]]]:
     """The axes of the inputs that run along a sequence of `width`, and of those that are only as long."""
-    if leading is None:
-        return {}, {}
-    time_axis = _time_axis(leading.array.shape, width, adapter.model)
+    time_axis = _time_axis(arrays[candidates[0]], width, adapter) if candidates else None
     if time_axis is None:
         return {}, {}
-    axes: dict[Key, tuple[int, ...]] = {leading.key: (time_axis,)}
-    same_length: dict[Key, tuple[int, ...]] = {}
-    for item in inputs:
-        shape = item.array.shape
-        if "mask" in item.name or item.is_shared:
-            first_axis = 0 if item.is_shared else 1
-            axes[item.key] = tuple(axis for axis in range(first_axis, len(shape)) if shape[axis] == width)
-        elif item is not leading and item.may_be_sequence and shape[1] == width:
-            if adapter.is_per_token(item.name):
-                axes[item.key] = (1,)
-            else:
-                same_length[item.key] = (1,)
+    axes: dict[str, tuple[int, ...]] = {candidates[0]: (time_axis,)}
+    same_length: dict[str, tuple[int, ...]] = {}
+    for name, array in arrays.items():
+        if "mask" in name or name in block.shared:
+            first_axis = 0 if name in block.shared else 1
+            axes[name] = tuple(axis for axis in range(first_axis, array.ndim) if array.shape[axis] == width)
+        elif name in candidates[1:] and array.shape[1] == width:
+            (axes if adapter.is_per_token(name) else same_length)[name] = (1,)
     return axes, same_length
 
 
-def _time_axis(shape: tuple[int, ...], width: int, model: nn.Module) -> int | None:
+def _time_axis(array: Any, width: int, adapter: TorchAdapter) -> int | None:
     """The axis of `width` positions: 1, or 2 in [rows, channels, time]. If both fit, the first layer says."""
-    possible = (1, 2) if len(shape) == 3 else (1,)
-    fitting = [axis for axis in possible if shape[axis] == width]
+    fitting = [axis for axis in ((1, 2) if array.ndim == 3 else (1,)) if array.shape[axis] == width]
     if len(fitting) < 2:
         return next(iter(fitting), None)
-    for module in model.modules():
-        if isinstance(module, nn.Conv1d):
-            return 2
-        if isinstance(module, nn.Linear | nn.RNNBase):
-            break
-    return 1
+    kinds = (nn.Conv1d, nn.Linear, nn.RNNBase)
+    first_layer = next((module for module in adapter.model.modules() if isinstance(module, kinds)), None)
+    return 2 if isinstance(first_layer, nn.Conv1d) else 1

@@ -1,8 +1,8 @@
 """From texts to tokens, and from tokens to batches in which padding cannot change a code."""
 
-import dataclasses
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from repdiag.core.errors import InputError, warn
-from repdiag.instrument.runner.inputs.batch import Batch, Key
+from repdiag.instrument.runner.inputs.batch import Batch
 
 Tokenizer = Callable[[list[str]], Any]
 _SPACE_MARKERS = ("▁", "Ġ", " ")  # SentencePiece's, byte-level BPE's, and a plain one
@@ -22,14 +22,14 @@ _NEEDS_OFFSETS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tokens:
     """One text's tokens, without padding."""
 
     fields: dict[str, list[int]]  # input_ids, and whatever else the tokenizer gives for each token
     offsets: list[tuple[int, int]] | None = None  # each token's characters in prefix + text, if asked for
     in_prefix: frozenset[int] = frozenset()  # the positions of the prefix's tokens
-    spaces: frozenset[int] = frozenset()  # the positions of the tokens that only mark a space
+    left_out: frozenset[int] = frozenset()  # of pooling: those, and the tokens that only mark a space
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -41,8 +41,7 @@ class Tokens:
     @property
     def own(self) -> list[int]:
         """The positions that the text's code is pooled over. Special tokens such as [CLS] are among them."""
-        left_out = self.in_prefix | self.spaces
-        return [position for position in range(len(self)) if position not in left_out]
+        return [position for position in range(len(self)) if position not in self.left_out]
 
 
 def tokenize(
@@ -50,8 +49,6 @@ def tokenize(
 ) -> list[Tokens]:
     """The tokens of prefix + text, for each text. The tokenizer's padding is neither used nor changed."""
     if tokenizer is None:
-        if with_offsets:
-            raise InputError(_NEEDS_OFFSETS)
         raise InputError(f"inputs holds {len(texts)} texts, so pass tokenizer= as well.")
     prefix = prefix or ""
     full_texts = [prefix + text for text in texts]
@@ -62,12 +59,13 @@ def tokenize(
     if len(rows) != len(texts):
         raise InputError(f"tokenizer gave {len(rows)} rows for {len(texts)} texts.")
     if prefix:
-        rows = _mark_prefix(rows, tokenizer, prefix)
+        _mark_prefix(rows, tokenizer, prefix)
     rows = [_without_second_start(row, tokenizer) for row in rows]
-    rows = _mark_spaces(rows, tokenizer)
-
+    spaces = _space_markers(rows, tokenizer)
     limit = getattr(tokenizer, "model_max_length", None) or math.inf
     for number, row in enumerate(rows):
+        # A space that ends a text is its last token, and stays.
+        row.left_out = row.in_prefix | {k for k, token in enumerate(row.ids[:-1]) if token in spaces}
         if not row.own:
             raise InputError(f"inputs[{number}], {texts[number]!r:.60}, has no tokens.")
         if len(row) > limit:
@@ -116,29 +114,24 @@ def token_batches(
     groups = [order]
     if not mix_lengths:
         groups = [list(group) for _, group in itertools.groupby(order, key=lengths.__getitem__)]
-    budget = size * _USUAL_LENGTH**2
     for group in groups:
         numbers: list[int] = []
-        width = 0
         for number in group:
-            next_width = lengths[group[-1] if full_width else number]
-            is_full = len(numbers) == size or (len(numbers) + 1) * next_width**2 > budget
+            width = lengths[group[-1] if full_width else number]
+            is_full = len(numbers) == size or (len(numbers) + 1) * width**2 > size * _USUAL_LENGTH**2
             if numbers and is_full:
-                yield _padded_batch(rows, numbers, width, pad_id)
+                yield _padded_batch(rows, numbers, lengths[group[-1] if full_width else numbers[-1]], pad_id)
                 numbers = []
             numbers.append(number)
-            width = next_width
         if numbers:
-            yield _padded_batch(rows, numbers, width, pad_id)
+            yield _padded_batch(rows, numbers, lengths[group[-1]], pad_id)
 
 
 def _padded_batch(rows: Sequence[Tokens], numbers: list[int], width: int, pad_id: int) -> Batch:
     shape = (len(numbers), width)
-    names = [*rows[0].fields, "attention_mask"]
-    fields = {name: np.zeros(shape, np.int64) for name in names}
+    fields = {name: np.zeros(shape, np.int64) for name in [*rows[0].fields, "attention_mask"]}
     fields["input_ids"][:] = pad_id
-    pooled = np.zeros(shape, bool)
-    in_prefix = np.zeros(shape, bool)
+    pooled, in_prefix = np.zeros(shape, bool), np.zeros(shape, bool)
     for index, number in enumerate(numbers):
         row = rows[number]
         for name, entries in row.fields.items():
@@ -146,13 +139,8 @@ def _padded_batch(rows: Sequence[Tokens], numbers: list[int], width: int, pad_id
         fields["attention_mask"][index, : len(row)] = 1
         pooled[index, row.own] = True
         in_prefix[index, list(row.in_prefix)] = True
-    values: dict[Key, Any] = {name: torch.from_numpy(array) for name, array in fields.items()}
-    return Batch(
-        torch.tensor(numbers, device="cpu"),
-        values,
-        mask=torch.from_numpy(pooled),
-        in_prefix=torch.from_numpy(in_prefix),
-    )
+    order = torch.tensor(numbers, device="cpu")
+    return Batch(order, fields, mask=torch.from_numpy(pooled), in_prefix=torch.from_numpy(in_prefix))
 
 
 def _call_with_offsets(tokenizer: Any, texts: list[str]) -> Mapping[str, Any]:
@@ -165,49 +153,27 @@ def _call_with_offsets(tokenizer: Any, texts: list[str]) -> Mapping[str, Any]:
     return encoded
 
 
-def _mark_prefix(rows: list[Tokens], tokenizer: Tokenizer, prefix: str) -> list[Tokens]:
-    """The rows with `in_prefix` filled in. A token that is partly the text's counts as the text's."""
+def _mark_prefix(rows: list[Tokens], tokenizer: Tokenizer, prefix: str) -> None:
+    """Fill in each row's `in_prefix`. A token that is partly the text's counts as the text's."""
+    runs_into_text, visible_end = False, len(prefix.rstrip())
     if rows[0].offsets is not None:
-        positions, runs_into_text = _prefix_by_offsets(rows, prefix)
-    else:
-        positions, runs_into_text = _prefix_by_ids(rows, tokenizer, prefix)
+        for row in rows:
+            offsets = row.offsets or []  # those of an added token, such as [CLS], are (0, 0)
+            row.in_prefix = frozenset(k for k, (_, stop) in enumerate(offsets) if 0 < stop <= len(prefix))
+            runs_into_text |= any(start < visible_end and stop > len(prefix) for start, stop in offsets)
+    else:  # the tokens that a row shares with the prefix alone, after any opening token such as [CLS]
+        whole, visible, added = (row.ids for row in unpadded(tokenizer([prefix, prefix.rstrip(), ""])))
+        for row in rows:
+            stop = max(_common_length(whole, row.ids), _common_length(visible, row.ids))
+            row.in_prefix = frozenset(range(_common_length(visible, added), stop))
+            runs_into_text |= len(row.in_prefix) < len(visible) - len(added)
     if runs_into_text:
         warn([f"The prefix {prefix!r} runs into the text's first token. End the prefix with a space."])
-    return [
-        dataclasses.replace(row, in_prefix=frozenset(own)) for row, own in zip(rows, positions, strict=True)
-    ]
-
-
-def _prefix_by_offsets(rows: list[Tokens], prefix: str) -> tuple[list[Sequence[int]], bool]:
-    """Each row's tokens that end within the prefix, and whether any token holds part of both."""
-    visible_length = len(prefix.rstrip())
-    positions: list[Sequence[int]] = []
-    runs_into_text = False
-    for row in rows:
-        offsets = row.offsets or []
-        # An added token, such as [CLS], has the offsets (0, 0).
-        positions.append([k for k, (_, stop) in enumerate(offsets) if 0 < stop <= len(prefix)])
-        runs_into_text |= any(start < visible_length and stop > len(prefix) for start, stop in offsets)
-    return positions, runs_into_text
-
-
-def _prefix_by_ids(rows: list[Tokens], tokenizer: Tokenizer, prefix: str) -> tuple[list[Sequence[int]], bool]:
-    """The same for a tokenizer without offsets: the tokens that a row shares with the prefix alone."""
-    whole, visible, added = (row.ids for row in unpadded(tokenizer([prefix, prefix.rstrip(), ""])))
-    start = _common_length(visible, added)  # an opening token such as [CLS] is not the prefix's
-    positions: list[Sequence[int]] = []
-    for row in rows:
-        stop = max(_common_length(whole, row.ids), _common_length(visible, row.ids))
-        positions.append(range(start, stop))
-    return positions, min(map(len, positions)) < len(visible) - len(added)
 
 
 def _common_length(first: Sequence[int], second: Sequence[int]) -> int:
     """How many tokens two rows share at their start."""
-    for position, (one, other) in enumerate(zip(first, second, strict=False)):
-        if one != other:
-            return position
-    return min(len(first), len(second))
+    return len(list(itertools.takewhile(bool, map(operator.eq, first, second))))
 
 
 def _without_second_start(row: Tokens, tokenizer: Tokenizer) -> Tokens:
@@ -220,24 +186,14 @@ def _without_second_start(row: Tokens, tokenizer: Tokenizer) -> Tokens:
     (added,) = unpadded(tokenizer([""]))
     if added.ids[:1] != row.ids[:1]:  # the user wrote both
         return row
-    return Tokens(
-        {name: entries[1:] for name, entries in row.fields.items()},
-        row.offsets and row.offsets[1:],
-        frozenset(position - 1 for position in row.in_prefix),
-    )
+    fields = {name: entries[1:] for name, entries in row.fields.items()}
+    return Tokens(fields, row.offsets and row.offsets[1:], frozenset(k - 1 for k in row.in_prefix))
 
 
-def _mark_spaces(rows: list[Tokens], tokenizer: Any) -> list[Tokens]:
-    """The rows with `spaces` filled in. A space that ends a text is its last token, and stays."""
+def _space_markers(rows: list[Tokens], tokenizer: Any) -> set[int]:
+    """Those of the rows' tokens that only mark a space."""
     if not hasattr(tokenizer, "convert_ids_to_tokens"):
-        return rows
+        return set()
     used = list({token for row in rows for token in row.ids})
     spellings = tokenizer.convert_ids_to_tokens(used)
-    markers = {token for token, spelling in zip(used, spellings, strict=True) if spelling in _SPACE_MARKERS}
-    if not markers:
-        return rows
-    marked = []
-    for row in rows:
-        spaces = frozenset(position for position, token in enumerate(row.ids[:-1]) if token in markers)
-        marked.append(dataclasses.replace(row, spaces=spaces))
-    return marked
+    return {token for token, spelling in zip(used, spellings, strict=True) if spelling in _SPACE_MARKERS}

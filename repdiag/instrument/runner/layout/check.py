@@ -14,10 +14,9 @@ from torch import Tensor, nn
 from repdiag.instrument.runner.heads import MASKED_LOGIT
 from repdiag.instrument.runner.inputs.batch import Batch, span
 from repdiag.instrument.runner.layout.axes import TensorLayout
-from repdiag.instrument.runner.layout.single_rows import SingleRowPass, most_padded, padding_amounts
 from repdiag.instrument.runner.layout.site_layout import SiteLayout
 from repdiag.instrument.runner.layout.site_mask import mask_for_function, site_mask
-from repdiag.instrument.runner.passes import Passes
+from repdiag.instrument.runner.passes import Passes, SingleRowPass
 from repdiag.instrument.runner.pooling import Pool, reduce_positions
 from repdiag.instrument.sites import Site
 
@@ -50,7 +49,7 @@ class SelfCheck:
 
     def offer(self, batch: Batch, number: int) -> None:
         """Before a batch runs: take it if it has a more padded row than any so far."""
-        rank = (float(padding_amounts(batch).max()), len(batch) > 1)
+        rank = (float(batch.padding_amounts.max()), len(batch) > 1)
         if self._passes.options.check and rank > self._rank:
             self._batch, self.batch_number, self._rank = batch, number, rank
             self._rows, self._kept = _rows_to_check(batch, self._passes.adapter.model), {}
@@ -71,7 +70,7 @@ class SelfCheck:
             subject = f"The codes at {', '.join(map(repr, named))}" if named else "The outputs"
             return [
                 f"{subject} are unchecked, since the model does not run on a single row "
-                f"({self._passes.single_rows.last_error!r:.120}). check=False skips the check."
+                f"({self._passes.last_error!r:.120}). check=False skips the check."
             ]
 
         largest: dict[Any, float] = {}
@@ -93,11 +92,11 @@ class SelfCheck:
     def _row_differences(self, inputs: Batch, row: int, keys: Mapping[Any, Any]) -> dict[Any, float] | None:
         """One row's differences from its own pass. None if the model refuses that."""
         # The pass that found the axes serves if it agrees as far as it goes, as a causal model's does.
-        earlier = self._passes.single_rows.at_other_length
+        earlier = self._passes.at_other_length
         is_of_this_row = earlier is not None and earlier.row.rows == inputs.rows and not inputs.is_padded
         if earlier and is_of_this_row and not self._differences(row, earlier, keys, None):
             return {}
-        alone = self._passes.single_rows.without_padding(inputs)
+        alone = self._passes.without_padding(inputs)
         return None if alone is None else self._differences(row, alone, keys, self._pool)
 
     def _differences(
@@ -113,7 +112,7 @@ class SelfCheck:
                 single = _laid_out(_same_call(layout, alone), layout, row, shift)
                 difference = _code_difference(in_batch, single, layout, row, pool)
             else:
-                single = _laid_out(alone.output.get(key), layout, row, shift)
+                single = _laid_out(alone.items.get(key), layout, row, shift)
                 difference = _output_difference(in_batch, single, _window(layout, row, single))
             if difference > max(rounding, _spacing(kept.dtype)) ** _SHARE_OF_DIGITS:
                 found[name] = difference
@@ -126,12 +125,12 @@ def _rows_to_check(batch: Batch, model: nn.Module) -> list[int]:
     The user's own code may sort the rows, and leave the first in place. A stride of two may read the padding
     after an odd length and not after an even one. So the second is the least padded row of the other parity.
     """
-    first, modules = most_padded(batch), list(model.modules())
+    first, modules = batch.most_padded, list(model.modules())
     has_own_code = any(not type(module).__module__.startswith(_LIBRARIES) for module in modules)
     strides_over_padding = batch.is_padded and any("stride" in vars(module) for module in modules)
     if len(batch) == 1 or not (has_own_code or strides_over_padding):
         return [first]
-    amounts = padding_amounts(batch).long().tolist()
+    amounts = batch.padding_amounts.long().tolist()
     others = [row for row in reversed(range(len(batch))) if row != first]
     other_parity = [row for row in others if amounts[row] > 0 and (amounts[first] - amounts[row]) % 2 == 1]
     return [first, min(other_parity or others, key=amounts.__getitem__)]
@@ -139,9 +138,10 @@ def _rows_to_check(batch: Batch, model: nn.Module) -> list[int]:
 
 def _same_call(layout: SiteLayout, alone: SingleRowPass) -> Tensor | None:
     """A site's tensor in a row's own pass. The number of calls may depend on the length."""
-    calls = alone.activations.get(layout.site, [])
-    call = layout.site.call if isinstance(layout.site.call, int) else layout.call
-    return calls[call] if -len(calls) <= call < len(calls) else None
+    site, call = layout.site, layout.call
+    if isinstance(site.call, int) and site.call < 0:
+        call = site.call + sum(key[:1] == (site,) for key in alone.items)
+    return alone.items.get((site, call))
 
 
 def _laid_out(single: Any, layout: TensorLayout, row: int, shift: Tensor | None) -> Tensor:
