@@ -21,8 +21,7 @@ from repdiag.diagnostics.adaptation.judging import (
 from repdiag.diagnostics.adaptation.labelled import Labels
 from repdiag.diagnostics.adaptation.learning import Learnt, learn
 from repdiag.diagnostics.adaptation.result import Adaptation
-from repdiag.diagnostics.adaptation.spot_check import checking_order
-from repdiag.diagnostics.adaptation.worst_group import FEWEST_ROWS, WorstGroup
+from repdiag.diagnostics.adaptation.spot_check import FEWEST_ROWS, WorstGroup, checking_order
 from repdiag.diagnostics.factors.table import cell_name
 from repdiag.diagnostics.threads import threads_for
 

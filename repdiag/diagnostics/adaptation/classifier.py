@@ -61,12 +61,8 @@ def _fit_softmax(labelled: Labelled) -> tuple[np.ndarray, np.ndarray]:
 
     L-BFGS searches in whitened coordinates, since it crawls where the columns are correlated.
     """
-    codes, candidates, of_row, counts = (
-        labelled.centred,
-        labelled.candidates,
-        labelled.of_row,
-        labelled.counts,
-    )
+    codes, candidates = labelled.centred, labelled.candidates
+    of_row, counts = labelled.of_row, labelled.counts
     (rows, width), trained, values = codes.shape, len(counts), sum(candidates.sizes)
     left, right = halves(candidates.cells[:trained], candidates.sizes)
     true_values = candidates.columns[of_row].T  # [k, n]

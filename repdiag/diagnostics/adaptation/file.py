@@ -23,8 +23,7 @@ from repdiag.diagnostics.adaptation.fit import Fit
 from repdiag.diagnostics.adaptation.inputs import Values
 from repdiag.diagnostics.adaptation.mixture import Mixture
 from repdiag.diagnostics.adaptation.spies import Yardstick
-from repdiag.diagnostics.adaptation.spot_check import SpotCheck
-from repdiag.diagnostics.adaptation.worst_group import WorstGroup
+from repdiag.diagnostics.adaptation.spot_check import SpotCheck, WorstGroup
 from repdiag.diagnostics.factors.table import FactorTable
 
 FORMAT = 2
@@ -49,14 +48,20 @@ _KINDS: dict[str, tuple[type, Callable[..., Any], Callable[..., Any]]] = {
 }
 
 
+def plain_figures(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of an Adaptation's fields that JSON can hold."""
+    figures = {name: fields[name] for name in _PLAIN_FIELDS}
+    figures["spot_check"] = fields["spot_check"] and vars(fields["spot_check"])
+    figures["worst_group"] = {when: vars(worst) for when, worst in fields["worst_group"].items()}
+    return figures
+
+
 def write_fields(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> None:
     """Save an Adaptation, given as its fields by name."""
     fit: Fit = fields["_fit"]
     said: Values | None = fields["_said"]
     candidates = fit.decoder.candidates
-    about = {name: fields[name] for name in _PLAIN_FIELDS}
-    about["spot_check"] = fields["spot_check"] and dataclasses.asdict(fields["spot_check"])
-    about["worst_group"] = {when: vars(worst) for when, worst in fields["worst_group"].items()}
+    about = plain_figures(fields)
     about["factors"] = candidates.factors
     about["originals"] = list(map(_to_json, candidates.table.levels))
     about["untrained_answers"] = said and said.given[said.positions < 0].tolist()

@@ -78,15 +78,10 @@ class Fit:
         if self.yardstick is not None and not all_new:
             plain = replace(self.decoder, handicaps=np.zeros_like(self.decoder.handicaps))
             fit = self.with_handicaps(self.yardstick.absent(decode(plain, later).rows, plain.candidates))
-        return fit.propose(later, is_blank, answers, all_new, was_shifted=shift is not None)
+        return fit.propose(later, is_blank, answers, all_new, shifted=shift is not None)
 
     def propose(
-        self,
-        codes: np.ndarray,
-        is_blank: np.ndarray,
-        answers: Values | None,
-        all_new: bool,
-        was_shifted: bool,
+        self, codes: np.ndarray, is_blank: np.ndarray, answers: Values | None, all_new: bool, shifted: bool
     ) -> Proposal:
         """Answer [n, d] codes of unit length. is_blank: [n] those that were all zeros."""
         candidates = self.decoder.candidates
@@ -106,7 +101,5 @@ class Fit:
             if len(codes) < FEWEST_ROWS:  # too few to show drift together, so each is judged alone
                 changed &= ~is_far
             cells[np.ix_(~changed, answers.factors)] = answers.positions[~changed]
-            signs = replace(
-                signs, changed_share=changed.mean(), changed_after_shift=was_shifted * changed.mean()
-            )
+            signs = replace(signs, changed_share=changed.mean(), changed_after_shift=shifted * changed.mean())
         return Proposal(decoded, cells, changed, is_far | strayed | is_blank, habits, signs)

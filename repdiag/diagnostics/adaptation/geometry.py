@@ -123,8 +123,9 @@ def fit_geometry(labelled: Labelled, new: np.ndarray) -> Geometry:
 
     # A few combinations cannot show every direction that an offset may take
     offset_variances = ((offset_variances + isotropic) / 2).clip(_LEAST_OFFSET)
-    arrays = (array.astype(np.float32) for array in (basis, offset_variances, labelled.means @ basis))
-    return Geometry(labelled.centre, *arrays, labelled.counts, interaction)
+    means = (labelled.means @ basis).astype(np.float32)
+    basis, offset_variances = basis.astype(np.float32), offset_variances.astype(np.float32)
+    return Geometry(labelled.centre, basis, offset_variances, means, labelled.counts, interaction)
 
 
 def _real_share(offset_variance: float, fitted_noise: float, free_rows: int, counts: np.ndarray) -> float:
@@ -155,7 +156,7 @@ def additive_fit(candidates: Candidates, means: np.ndarray, weights: np.ndarray)
     """[c, e] the weighted least-squares fit of one effect for each value to the candidates' means."""
     ones = candidates.one_hots
     ridged = gram(candidates.cells, candidates.sizes, weights) + _EFFECT_RIDGE * np.eye(ones.shape[1])
-    effects = np.linalg.solve(ridged, ones.T @ (weights[:, None] * means).astype(np.float64))
+    effects = np.linalg.solve(ridged, ones.T @ (weights[:, None] * means))
     return ones @ effects.astype(np.float32)
 
 

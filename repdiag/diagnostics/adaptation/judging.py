@@ -13,7 +13,7 @@ from repdiag.diagnostics.adaptation.drift import Signs
 from repdiag.diagnostics.adaptation.fit import Proposal
 from repdiag.diagnostics.adaptation.inputs import Values
 from repdiag.diagnostics.adaptation.spies import FEWEST_SPIES
-from repdiag.diagnostics.adaptation.worst_group import FEWEST_ROWS
+from repdiag.diagnostics.adaptation.spot_check import FEWEST_ROWS
 
 HARM = 0.03  # no more than this share of the answers can be spoilt, if no more are changed
 COMMON_SHIFT = 0.07

@@ -14,7 +14,7 @@ from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, principal_
 from repdiag.diagnostics.adaptation.judging import hidden_share
 from repdiag.diagnostics.adaptation.labelled import Labels
 from repdiag.diagnostics.adaptation.spies import send_spies
-from repdiag.diagnostics.adaptation.worst_group import WorstGroup, worst_groups
+from repdiag.diagnostics.adaptation.spot_check import WorstGroup, worst_groups
 
 CHECKS = (
     "interaction",
@@ -104,7 +104,7 @@ def learn(
         hidden = hidden_share(spies.unfamiliar_share, spies.unfamiliar_error)
         fit = replace(fit, error=1 - checks["recognised_answers"] + hidden)
 
-    proposal = fit.propose(new, is_blank, answers, all_new, was_shifted=shift is not None)
+    proposal = fit.propose(new, is_blank, answers, all_new, shifted=shift is not None)
     fit = replace(fit, habits=proposal.habits, accepted=proposal.signs)
     if len(new):
         checks["common_shift"] = proposal.signs.common_shift

@@ -25,6 +25,8 @@ RARITY_POWER = 2  # a rare combination's weight is multiplied by its rarity to t
 _RAREST = 100  # times fewer rows than a common one has
 _WEIGHTY = 7  # a candidate whose logit is further below a row's highest has under a thousandth of the row
 _MARGINS = (15, 30, np.inf)  # the same for a place on the shortlist, in each attempt
+_MANY_COMPONENTS = 500
+_ROUNDING = 2e-7  # of float32
 _LONGEST_SHORTLIST = 100
 _COST_OF_A_PAIR = 32  # scored alone, over its cost when all candidates are scored
 
@@ -44,14 +46,25 @@ class Mixture:
     quadratic: np.ndarray
 
     @cached_property
-    def _coefficients(self) -> np.ndarray:
-        return np.column_stack([self.linear, self.quadratic, self.constants])
+    def _factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """[d, r] a basis for the quadratic coefficients, and [c, d + r + 1] all coefficients, in that basis.
+
+        Variances vary smoothly with a component's number of rows, so among many, r is a small part of d.
+        """
+        count, width = self.quadratic.shape
+        basis = np.eye(width, dtype=np.float32)
+        if count > _MANY_COMPONENTS:
+            precise = self.quadratic.astype(np.float64)
+            sizes, directions = np.linalg.eigh(precise.T @ precise)
+            basis = directions[:, sizes > _ROUNDING**2 * sizes[-1]].astype(np.float32)
+        return basis, np.column_stack([self.linear, self.quadratic @ basis, self.constants])
 
     def logits(self, whitened: np.ndarray, classifier_logits: np.ndarray) -> np.ndarray:
         """[c, n], whose softmax is each row's posterior. They take the place of `classifier_logits`."""
-        terms = np.hstack([whitened, np.square(whitened), np.ones((len(whitened), 1), np.float32)])
+        basis, coefficients = self._factors
+        terms = np.hstack([whitened, np.square(whitened) @ basis, np.ones((len(whitened), 1), np.float32)])
         classifier_logits *= CLASSIFIER_POWER
-        classifier_logits += self._coefficients @ terms.T
+        classifier_logits += coefficients @ terms.T
         return classifier_logits
 
     @property

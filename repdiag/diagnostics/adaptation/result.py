@@ -19,9 +19,8 @@ from repdiag.diagnostics.adaptation.fit import Fit
 from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, read_new_codes, read_values, row_index
 from repdiag.diagnostics.adaptation.judging import why_fall_back
 from repdiag.diagnostics.adaptation.row_slices import row_slices, softmax
-from repdiag.diagnostics.adaptation.spot_check import SpotCheck, spot_check
+from repdiag.diagnostics.adaptation.spot_check import SpotCheck, WorstGroup, spot_check
 from repdiag.diagnostics.adaptation.warnings import about_the_labels, about_untrained_answers
-from repdiag.diagnostics.adaptation.worst_group import WorstGroup
 from repdiag.diagnostics.factors.table import cell_name
 
 if TYPE_CHECKING:

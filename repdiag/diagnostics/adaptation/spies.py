@@ -110,9 +110,12 @@ def send_spies(known: Labelled, new: np.ndarray, seed: int) -> Spies | None:
         mixture = decoder.mixture
         assert mixture is not None
         folds.append((spies, decoder))
-        of_common.append(decode(decoder, known.codes(spies[candidates.common[of_row[spies]]])))
+        is_common_spy = np.pad(candidates.common[of_row[spies]], (len(new), 0))
+        of_common.append(decode(decoder, unlabelled[is_common_spy]))
+        likeliest = np.zeros(len(unlabelled), int)
+        likeliest[is_common_spy] = of_common[-1].likeliest
+        likeliest[~is_common_spy] = decode(decoder, unlabelled[~is_common_spy]).likeliest
 
-        likeliest = decode(decoder, unlabelled).likeliest
         whitened = whiten(unlabelled, mixture.centre, mixture.basis)
         own = likeliest[is_spy]
         residuals = (whitened[is_spy] - mixture.means[own]) / np.sqrt(mixture.variances[own])

@@ -1,5 +1,6 @@
-"""The spot check: a few rows drawn at random and labelled, which give figures that assume nothing.
+"""Accuracy by labels: the spot check, and the worst group.
 
+The spot check is a few rows drawn at random and labelled, which give figures that assume nothing.
 The new rows fall into two strata: those whose answers changed, and the rest. Each is sampled at random,
 and weighted by its size, so the figures hold however wrong the mixture is.
 """
@@ -9,13 +10,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from repdiag.core.errors import InputError
 from repdiag.core.estimate import Estimate
 from repdiag.diagnostics.adaptation.inputs import Values
-from repdiag.diagnostics.adaptation.worst_group import WorstGroup, worst_groups
+from repdiag.diagnostics.factors.cell_accuracy import wilson
+from repdiag.diagnostics.factors.table import cell_name
 
 CHANGED_SHARE = 0.6  # of the rows to check
+FEWEST_ROWS = 5  # to say anything of a group
+_FEWEST_SCORED = 10  # in every group. With fewer, the lowest share says more about luck than about the group
 _PRIOR_ROWS = 1 / 3  # for each score
 _SIMULATIONS = 4000
 
@@ -58,7 +63,7 @@ def checking_order(changed: np.ndarray, seed: int) -> np.ndarray:
 
 def spot_check(
     labels: Values, answers: Values | None, cells: np.ndarray, changed: np.ndarray, order: np.ndarray
-) -> tuple[SpotCheck, dict[str, WorstGroup]]:
+) -> tuple[SpotCheck, dict[str, "WorstGroup"]]:
     """Score the model's answers and the proposed `cells` [n, k], on the factors that both tables have.
 
     changed: [n] the first stratum. Without answers, it is the rows that were taken for new combinations.
@@ -136,3 +141,35 @@ def stratified_mean(strata: Sequence[Stratum]) -> Estimate:
     value = float(sum(stratum.size * stratum.drawn.mean() for stratum in strata) / rows)
     low, high = np.quantile(totals / rows, (0.025, 0.975)).tolist()
     return Estimate(value, (min(low, value), max(high, value)))
+
+
+@dataclass(frozen=True)
+class WorstGroup:
+    """A group's name, its accuracy with a 95% interval if it was measured, and where that comes from."""
+
+    group: str
+    accuracy: float
+    ci: tuple[float, float] | None
+    source: str
+
+
+def worst_groups(
+    groups: np.ndarray, scores: dict[str, np.ndarray], weights: np.ndarray, source: str
+) -> dict[str, WorstGroup]:
+    """The worst group by each of the [n] scores of 0 or 1. There is none if a group has too few rows.
+
+    groups: [n, k] the rows' values. weights: [n] how many rows each stands for.
+    """
+    rows = pd.DataFrame({"rows": 1, "weight": weights, "square": weights**2})
+    rows = rows.assign(**{when: weights * is_right for when, is_right in scores.items()})
+    sums = rows.groupby(np.array([cell_name(group) for group in groups.tolist()])).sum()
+    if sums["rows"].min() < _FEWEST_SCORED:
+        return {}
+    effective_rows = sums["weight"] ** 2 / sums["square"]  # Kish's
+    worst = {}
+    for when in scores:
+        accuracies = sums[when] / sums["weight"]
+        # A small group that did well by luck may still be the worst, so each end is the lowest of any group
+        low, high = np.min(list(map(wilson, accuracies * effective_rows, effective_rows)), axis=0).tolist()
+        worst[when] = WorstGroup(str(accuracies.idxmin()), float(accuracies.min()), (low, high), source)
+    return worst

@@ -13,7 +13,7 @@ from repdiag.core.columns import as_mask
 from repdiag.core.errors import warn
 from repdiag.core.plots import COLOURS, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.factors.sides import Sides, heldout_rows, require_heldout_order
+from repdiag.diagnostics.factors.sides import Sides, heldout_rows
 from repdiag.diagnostics.factors.split_warnings import split_warnings
 from repdiag.diagnostics.factors.table import Cell, as_factors, cell_name
 
@@ -97,8 +97,7 @@ def cell_accuracy(groups: ArrayLike, correct: ArrayLike, heldout: ArrayLike | No
     """
     table = as_factors(groups)
     right = as_mask(correct, "correct", len(table.codes))
-    held = heldout_rows(table, heldout, may_be_none=True)
-    require_heldout_order(heldout, groups=groups, correct=correct)
+    held = heldout_rows(table, heldout, may_be_none=True, groups=groups, correct=correct)
     notes = split_warnings(Sides.of(table, held))
 
     # A cell with rows on both sides is counted once for each.

@@ -12,7 +12,7 @@ from repdiag.core.plots import COLOURS
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.design import leverage
 from repdiag.diagnostics.factors.grid_plot import Kind, draw_grid
-from repdiag.diagnostics.factors.sides import Sides, heldout_rows, require_heldout_order
+from repdiag.diagnostics.factors.sides import Sides, heldout_rows
 from repdiag.diagnostics.factors.split_warnings import split_warnings
 from repdiag.diagnostics.factors.table import Cell, FactorTable, as_factors
 
@@ -104,8 +104,7 @@ def check_split(groups: ArrayLike, heldout: ArrayLike) -> Split:
         (False, ((0, 'blue'),))
     """
     table = as_factors(groups)
-    require_heldout_order(heldout, groups=groups)
-    return describe_split(table, heldout_rows(table, heldout))
+    return describe_split(table, heldout_rows(table, heldout, groups=groups))
 
 
 def describe_split(table: FactorTable, heldout: np.ndarray) -> Split:

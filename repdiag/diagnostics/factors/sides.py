@@ -70,8 +70,11 @@ class Sides:
         return self.grid.listed(self.grid.codes[mask], limit)
 
 
-def heldout_rows(table: FactorTable, heldout: ArrayLike, *, may_be_none: bool = False) -> np.ndarray:
-    """The mask of held-out rows, from such a mask or from a list of cells."""
+def heldout_rows(
+    table: FactorTable, heldout: ArrayLike, may_be_none: bool = False, **by_row: Any
+) -> np.ndarray:
+    """The mask of held-out rows, from a list of cells, or from such a mask in the order of those `by_row`."""
+    require_same_order(**by_row)
     if may_be_none and (heldout is None or (isinstance(heldout, Sized) and not len(heldout))):
         return np.zeros(len(table.codes), bool)
     if isinstance(heldout, numbers.Real):
@@ -84,6 +87,7 @@ def heldout_rows(table: FactorTable, heldout: ArrayLike, *, may_be_none: bool = 
         heldout = list(heldout)
     if _is_mask(heldout, len(table.codes)):
         mask = as_mask(heldout, "heldout", len(table.codes))
+        require_same_order(**by_row, heldout=heldout)
     else:
         mask = _rows_of_cells(table, as_cells(heldout, table.names, "heldout"))
     if mask.all() or not (mask.any() or may_be_none):
@@ -92,13 +96,6 @@ def heldout_rows(table: FactorTable, heldout: ArrayLike, *, may_be_none: bool = 
             "Pass the rows of both sides, with true for the held-out ones."
         )
     return mask
-
-
-def require_heldout_order(heldout: ArrayLike, **by_row: ArrayLike) -> None:
-    """`require_same_order` for arguments with an entry for each row, which `heldout` is only as a mask."""
-    if hasattr(heldout, "iloc") and _is_mask(heldout, len(heldout)):
-        by_row["heldout"] = heldout
-    require_same_order(**by_row)
 
 
 def _is_mask(heldout: ArrayLike, rows: int) -> bool:

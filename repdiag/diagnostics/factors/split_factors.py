@@ -11,7 +11,7 @@ from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import InputError, require_seed, some
 from repdiag.diagnostics.factors.check_split import Split, describe_split
 from repdiag.diagnostics.factors.determined import determined
-from repdiag.diagnostics.factors.sides import Sides, heldout_rows, require_heldout_order
+from repdiag.diagnostics.factors.sides import Sides, heldout_rows
 from repdiag.diagnostics.factors.table import FactorTable, as_factors
 
 _BALANCED_UP_TO = 50_000_000  # cells × picks; a sample beyond that is even enough by chance
@@ -41,12 +41,11 @@ def split_factors(groups: ArrayLike, *, heldout: float | ArrayLike = 0.25, seed:
     table = as_factors(groups)
     _require_grid(table)
     require_seed(seed)
-    require_heldout_order(heldout, groups=groups)
     if isinstance(heldout, numbers.Real):
         cells, cell_of_row = table.cells()
         chosen = _choose(table, cells, _count(heldout, len(cells)), np.random.default_rng(int(seed)))
         return describe_split(table, np.isin(cell_of_row, chosen))
-    mask = heldout_rows(table, heldout)
+    mask = heldout_rows(table, heldout, groups=groups)
     _require_fair(table, mask)
     return describe_split(table, mask)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from repdiag.core.arrays import ArrayLike, require_same_order
+from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import InputError, require_count, require_seed, some, warn
 from repdiag.core.plots import COLOURS
 from repdiag.core.progress import working
@@ -110,7 +110,6 @@ def suggest_combinations(
         raise InputError(f"count is {count:,}, and the limit is {MOST_SUGGESTIONS:,}. Collect in rounds.")
     table = as_factors(groups)
     trained = table.cells()[0]
-    require_same_order(groups=groups)
     notes = []
     for factor in id_columns(table.codes):
         notes.append(

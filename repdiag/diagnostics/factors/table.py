@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from repdiag.core.arrays import ArrayLike, as_pandas, same_rows
+from repdiag.core.arrays import ArrayLike, as_pandas, require_same_order, same_rows
 from repdiag.core.columns import as_column, as_table, by_name, column_names, column_objects, named_columns
 from repdiag.core.errors import InputError, some, suggest
 from repdiag.diagnostics.factors.values import value_positions
@@ -88,6 +88,7 @@ def factor_columns(factors: ArrayLike, name: str) -> dict[str, np.ndarray]:
 def as_factors(factors: ArrayLike, name: str = "groups") -> FactorTable:
     """The user's table of factors, with each factor's values numbered in sorted order."""
     given = _given_columns(factors, name)
+    require_same_order(**{name: factors})
     levels, codes = [], []
     for key, column in factor_columns(given, name).items():
         values, first_rows, positions = np.unique(column, return_index=True, return_inverse=True)

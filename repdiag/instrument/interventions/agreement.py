@@ -53,9 +53,9 @@ def forecast_by_operator(
     p_right = np.nan if is_idle else agrees.astype(float)
     by_row = pd.DataFrame({"p_right": p_right, "agrees": agrees, "error": error})[heldout]
     values = part_values(codes)
-    figures = {"trusted": not doubts, "trained_agreement": agreement, "control_agreement": control}
+    figures: dict[str, Any] = {"trained_agreement": agreement, "control_agreement": control}
     rows = codes, values, named_answers(codes, values), by_row
-    return make_forecast(*rows, doubts, method="operator", site=site, **figures), outputs
+    return make_forecast(*rows, doubts, method="operator", site=site, trusted=not doubts, **figures), outputs
 
 
 def _doubts(

@@ -111,7 +111,7 @@ class DecisionReader:
             return Decisions.of(heads)
 
         values = self._read_values(self._read, outputs)
-        real = np.ones(values.shape, bool)
+        real: np.ndarray = np.ones(values.shape, bool)
         if self._read_padding is not None and self._read_padding.shape == values.shape:
             real = ~self._read_padding
             values = np.where(real, values, np.array(-1).astype(values.dtype))

@@ -26,7 +26,7 @@ from repdiag.instrument.interventions.decisions import (
 )
 from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher, count_by_row
 from repdiag.instrument.interventions.scoring import Scorer
-from repdiag.instrument.interventions.trained import TrainedOperator, part_codes, require_compositions
+from repdiag.instrument.interventions.trained import TrainedOperator, require_compositions
 from repdiag.instrument.runner import Outputs, RunOptions
 
 
@@ -92,7 +92,7 @@ def forecast(
     keep = needs_output(read, logits, correct) or np.flatnonzero(heldout)
     patcher = Patcher(model, data.whole, site, run_options, where, keep if are_labels else keep is True)
     if parts is None:
-        parts = part_codes(patcher, model, data, site, run_options, where)
+        parts = patcher.part_codes(data)
     whole = {site: patcher.whole}
     if only_padding := np.count_nonzero(count_by_row(patcher.chosen & patcher.real) == 0):
         raise InputError(
@@ -101,9 +101,7 @@ def forecast(
         )
 
     decide = DecisionReader(read, logits, patcher.original)
-    scorer = Scorer(patcher, decide, patcher.original)
-    own = scorer.decisions
-    assert own is not None
+    own = decide(patcher.original)
     right = read_correct(correct, patcher.original, heldout)
     patcher.warnings += [*decide.warnings, *_check_correct(correct, right, data, heldout)]
     if callable(correct):
@@ -119,8 +117,10 @@ def forecast(
         mended = _mended(patcher.original, own, result, np.arange(len(codes)) if keep is True else keep)
     else:
         patcher.free_original()
-        fitted = TrainedOperator(patcher, data, site, parts, operator, seed)
-        result, mended = forecast_by_operator(patcher, scorer, fitted, codes, keep, seed)
+        fitted = TrainedOperator(patcher, data, parts, operator, seed)
+        result, mended = forecast_by_operator(
+            patcher, Scorer(patcher, decide, own), fitted, codes, keep, seed
+        )
 
     by_row = result.by_row
     if by_row["p_right"].notna().all() and mended is not None and callable(correct):

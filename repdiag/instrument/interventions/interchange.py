@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
-from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
+from repdiag.core.arrays import ArrayLike, same_rows
 from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
@@ -16,7 +16,7 @@ from repdiag.diagnostics.he.problem import Problem
 from repdiag.instrument.compositions import Compositions, one_hot_parts
 from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher, count_by_row
 from repdiag.instrument.interventions.scoring import Score, read_score
-from repdiag.instrument.interventions.trained import part_codes
+from repdiag.instrument.interventions.trained import heldout_rows
 from repdiag.instrument.runner import RunOptions
 
 if TYPE_CHECKING:
@@ -241,10 +241,10 @@ def causal_he(
     )
     if data is not None:
         if parts is None:
-            parts = part_codes(patcher, model, data, site, run_options, where) or one_hot_parts(data)
+            parts = patcher.part_codes(data) or one_hot_parts(data)
         if groups is None:
             groups = data.groups
-        if test is None and data.heldout is not None and to_numpy(data.heldout, "heldout").any():
+        if test is None and heldout_rows(data, len(patcher)).any():
             test = data.heldout
     assert parts is not None
 

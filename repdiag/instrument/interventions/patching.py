@@ -1,6 +1,6 @@
 """Run a model several times on the same inputs, with other codes at one site."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from repdiag.core.arrays import ArrayLike, as_matrix, to_numpy
 from repdiag.core.errors import InputError, collecting
+from repdiag.instrument.compositions import Compositions, encode_compositions
 from repdiag.instrument.interventions.decisions import reads_padding
 from repdiag.instrument.interventions.patch import one_site
 from repdiag.instrument.runner import Edit, Keep, ModelRunner, Outputs, RunOptions
@@ -33,14 +34,9 @@ class Patcher:
     """
 
     def __init__(
-        self,
-        model: nn.Module,
-        inputs: Any,
-        site: str,
-        options: RunOptions,
-        where: ArrayLike | None,
-        keep: Keep,
+        self, model: nn.Module, inputs: Any, site: str, options: RunOptions, where: ArrayLike, keep: Keep
     ) -> None:
+        self.site, self._model, self._options, self._where = site, model, options, where
         with collecting() as self.warnings:
             if one_site(model, site).call == "*":
                 raise InputError(f"site must name one activation, but {site!r} names several.")
@@ -84,6 +80,18 @@ class Patcher:
                 "rows' lengths. Choose a pooled site, or one position in each row with where=."
             )
         return as_matrix(self.codes[self._in_whole].reshape(len(self), -1), "The site's activation")
+
+    def part_codes(self, data: Compositions) -> Sequence[np.ndarray] | None:
+        """The mean-pooled codes at the site of each of the data's parts. None if those are labels."""
+        if data.parts is None and data.spans is None:
+            return None
+        if data.whole_spans is not None and self._where is None:
+            raise InputError("whole_spans does not say what to patch. Pass the whole's position as where.")
+        with collecting() as warnings:
+            codes, _ = encode_compositions(self._model, data, self.site, self._options, "mean")
+        self.warnings += warnings
+        (parts,) = codes.parts.values()
+        return parts
 
     def run_with(self, codes: Tensor, where: Tensor, keep: Keep) -> Outputs:
         """The outputs when the activation is `codes` wherever `where` is true."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from repdiag.core.arrays import as_numbers
 from repdiag.core.errors import InputError, require_choice
-from repdiag.instrument.interventions.decisions import NEXT_TOKEN, DecisionReader
+from repdiag.instrument.interventions.decisions import NEXT_TOKEN, DecisionReader, Decisions
 from repdiag.instrument.interventions.patching import Patcher
 from repdiag.instrument.runner import Keep, Outputs
 
@@ -19,23 +19,22 @@ class Scorer:
 
     Args:
         score: a user's function of the output. Or a reader of decisions: a row's score is then the share of
-            them that are those of the `reference` run.
+            them that are the `reference`'s.
     """
 
-    def __init__(self, patcher: Patcher, score: Score | DecisionReader, reference: Outputs) -> None:
-        self._patcher, self._score = patcher, score
-        self.decisions = score(reference) if isinstance(score, DecisionReader) else None
+    def __init__(self, patcher: Patcher, score: Score | DecisionReader, reference: Decisions | None) -> None:
+        self._patcher, self._score, self._reference = patcher, score, reference
         self._needs_output = score.needs_output if isinstance(score, DecisionReader) else True
 
     def __call__(self, outputs: Outputs, run: str) -> np.ndarray:
         """[n] scores. `run` names the run in a warning, as in "On inputs"."""
-        if self.decisions is None:
+        if self._reference is None:
             self._patcher.note_nan(outputs.has_nan, run, "Their scores mean nothing.")
             return row_scores(self._score, outputs, len(self._patcher))
         decisions = self._score(outputs)
         self._patcher.note_nan(decisions.has_nan, run)
-        agreement = decisions.agreement(self.decisions)
-        if (decisions.real != self.decisions.real).any():
+        agreement = decisions.agreement(self._reference)
+        if (decisions.real != self._reference.real).any():
             self._patcher.warnings.append(
                 "Some rows and their sources differ in length, so the default score compares only the "
                 'positions that both have. score="next_token" compares the last token of each.'
@@ -54,7 +53,7 @@ def read_score(score: Score | str | None, patcher: Patcher, reference: Outputs) 
     """The `score` argument of `interchange` and `causal_he`."""
     if callable(score):
         patcher.check_padding_is_unread("score", lambda outputs: row_scores(score, outputs, len(patcher)))
-        return Scorer(patcher, score, reference)
+        return Scorer(patcher, score, None)
     if score is not None:
         require_choice("score", score, [NEXT_TOKEN])
     if not reference.heads:
@@ -67,12 +66,13 @@ def read_score(score: Score | str | None, patcher: Patcher, reference: Outputs) 
             "The default score is a mean over all positions, so even a full change of the next token "
             'moves it little. For a language model, pass score="next_token".'
         )
-    return Scorer(patcher, DecisionReader(score, None, reference), reference)
+    decide = DecisionReader(score, None, reference)
+    return Scorer(patcher, decide, decide(reference))
 
 
-def row_scores(score: Score, outputs: Outputs, rows: int) -> np.ndarray:
-    """What a user's function makes of the output for so many rows."""
-    scores = as_numbers(outputs.apply(score), "score's result")
+def row_scores(score: Callable[..., Any], outputs: Outputs, rows: int, *more: Any) -> np.ndarray:
+    """What a user's function makes of the output for so many rows, and of any `more` arguments."""
+    scores = as_numbers(outputs.apply(lambda output: score(output, *more)), "score's result")
     if scores.shape != (rows,):
         raise InputError(
             f"score must return one number for each of the {rows} rows, but returned shape {scores.shape}."

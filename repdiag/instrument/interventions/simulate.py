@@ -20,7 +20,7 @@ from repdiag.diagnostics.groups import Groups
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher
 from repdiag.instrument.interventions.scoring import row_scores
-from repdiag.instrument.interventions.trained import TrainedOperator, part_codes, require_compositions
+from repdiag.instrument.interventions.trained import TrainedOperator, require_compositions
 from repdiag.instrument.runner import MASKED_LOGIT, RunOptions
 
 if TYPE_CHECKING:
@@ -103,9 +103,8 @@ def simulate(
     require_callable(score, "score")
     require_count(samples, "samples")
     patcher = Patcher(model, data.whole, site, run_options, None, keep=True)
-    if parts is None:
-        parts = part_codes(patcher, model, data, site, run_options, None)
-    fitted = TrainedOperator(patcher, data, site, parts, operator, seed)
+    parts = patcher.part_codes(data) if parts is None else parts
+    fitted = TrainedOperator(patcher, data, parts, operator, seed)
     carriers = np.flatnonzero(fitted.trained)  # the rows whose codes the simulated ones replace
     names = column_names(data.groups)
     if names and set(names) == set(column_names(combinations)):
@@ -125,7 +124,7 @@ def simulate(
         piece = slice(start, start + len(rows))
         wholes = fitted.operator([part[piece] for part in new_parts]) + rng.choice(residuals, len(rows))
         outputs = patcher.run_with_wholes(rows, wholes, keep=rows)
-        scores[piece] = row_scores(lambda output, ids=labels[piece]: score(output, ids), outputs, len(rows))
+        scores[piece] = row_scores(score, outputs, len(rows), labels[piece])
         has_nan[piece] = outputs.has_nan[rows]
     scores[has_nan] = 0
     patcher.note_nan(has_nan, "With the simulated codes", "Those rows score 0.")

@@ -14,6 +14,7 @@ import pandas as pd
 from repdiag.core.errors import InputError, collecting
 from repdiag.core.files import remove_temporaries, to_json, write_files, writing_to
 from repdiag.diagnostics.adaptation.adapt import adapt
+from repdiag.diagnostics.adaptation.file import plain_figures
 from repdiag.diagnostics.adaptation.inputs import blank_rows
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.report.adaptation import ROWS_TO_CHECK, Sources, adaptation_brief, adaptation_document
@@ -54,7 +55,7 @@ def adapt_table(request: argparse.Namespace) -> tuple[dict[str, Any], str]:
     adaptation = dataclasses.replace(adaptation, warnings=(*adaptation.warnings, *about_the_table))
 
     sources = Sources(path.name, len(table), codes.shape[1], columns, request.codes, request.answers)
-    summary = _summary(adaptation) | {name: folder / file for name, file in FILES.items()}
+    summary = plain_figures(vars(adaptation)) | {name: folder / file for name, file in FILES.items()}
     _write(folder, adaptation, _answers(table.drop(columns=columns), groups, adaptation), sources, summary)
     return summary, adaptation_brief(adaptation).text(
         f"Answers: {summary['answers']}\nReport: {summary['report']}"
@@ -98,14 +99,6 @@ def _answers(table: pd.DataFrame, groups: pd.DataFrame, adaptation: Adaptation) 
     return pd.concat([table, results], axis=1)
 
 
-def _summary(adaptation: Adaptation) -> dict[str, Any]:
-    names = ("accuracy", "new_share", "changed_share", "fallback", "no_estimate", "checks", "warnings")
-    summary = {name: getattr(adaptation, name) for name in names}
-    summary["spot_check"] = adaptation.spot_check and vars(adaptation.spot_check)
-    summary["worst_group"] = {when: vars(worst) for when, worst in adaptation.worst_group.items()}
-    return summary
-
-
 def _fingerprint(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
@@ -115,7 +108,8 @@ def _require_free(folder: Path) -> dict[str, str]:
 
     Returns the fingerprints of those.
     """
-    found, written = {}, []
+    found = {}
+    written: list[str] = []
     with writing_to(folder):
         for path in filter(Path.is_file, (folder / name for name in (*FILES.values(), SUMMARY, _PENDING))):
             if path.suffix == ".json":
@@ -144,8 +138,12 @@ def _write(
     fingerprints = {name: _fingerprint(content) for name, content in contents.items()}
     earlier = {f"earlier {name}": fingerprint for name, fingerprint in _require_free(folder).items()}
 
-    pending = to_json({"fingerprints": earlier | fingerprints})
-    files = {_PENDING: pending, **contents, SUMMARY: to_json(summary | {"fingerprints": fingerprints})}
+    pending = to_json({"fingerprints": earlier | fingerprints}).encode()
+    files = {
+        _PENDING: pending,
+        **contents,
+        SUMMARY: to_json(summary | {"fingerprints": fingerprints}).encode(),
+    }
     remove_temporaries(folder)
     write_files({folder / name: content for name, content in files.items()})
     with writing_to(folder):

@@ -28,6 +28,7 @@ def test_shortlists_change_no_mean_even_if_the_first_are_too_short(interaction, 
 
     usual = mixture._MARGINS
     dense = fitted(np.inf)
+    monkeypatch.setattr(mixture, "_MANY_COMPONENTS", 0)
     assert fitted(*usual) == pytest.approx(dense, abs=1e-3)
     assert fitted(0.1, *usual) == pytest.approx(dense, abs=1e-3)
     assert fitted(0.1) != pytest.approx(dense, abs=1e-2)
