@@ -181,9 +181,9 @@ def as_heldout(values: ArrayLike, name: str, groups: ArrayLike, rows: int) -> np
     if not is_list or not all(isinstance(item, tuple | list | str) for item in values):
         return as_mask(values, name, rows)
     ids = as_ids(as_groups(groups, rows, None), "groups").reshape(rows, -1)
-    levels, positions = zip(*(np.unique(column, return_inverse=True) for column in ids.T), strict=True)
-    of_row = list(map(tuple, np.transpose(positions).tolist()))
-    present, named = set(of_row), set()
+    levels = [np.unique(column) for column in ids.T]
+    positions = list(map(np.searchsorted, levels, ids.T))
+    mask = np.zeros(rows, bool)
     for item in values:
         combination = [item] if isinstance(item, str) else list(item)
         if len(combination) != ids.shape[1] or (ids.shape[1] == 1 and ids.dtype.kind != "U"):
@@ -192,21 +192,23 @@ def as_heldout(values: ArrayLike, name: str, groups: ArrayLike, rows: int) -> np
                 f"{name} must be one true or false for each of the {rows} rows, or a list of combinations "
                 f"such as {example!r}, but holds {item!r:.60}."
             )
-        key = tuple(map(_position, levels, combination))
-        if key not in present:
+        matches = np.flatnonzero(positions[0] == _position(levels[0], combination[0]))
+        for k in range(1, len(combination)):
+            matches = matches[positions[k][matches] == _position(levels[k], combination[k])]
+        if not len(matches):
             raise InputError(f"{name} names {item!r:.60}, but no row of groups has that combination.")
-        named.add(key)
-    return np.array([key in named for key in of_row], bool)
+        mask[matches] = True
+    return mask
 
 
-def _position(levels: np.ndarray, value: Any) -> int | None:
-    """Where `value` is among distinct ids. A float may be named as it prints: 0.3 for 0.30000000000000004."""
+def _position(levels: np.ndarray, value: Any) -> int:
+    """Where `value` is among distinct ids, or -1. A float may be named as it prints, 0.3 for 0.1 + 0.2."""
     value = value.item() if hasattr(value, "item") else value
     if levels.dtype.kind == "U":
         value = str(value)
     elif not isinstance(value, numbers.Real):
-        return None
+        return -1
     matches = np.flatnonzero(levels == value)
     if levels.dtype.kind == "f" and not len(matches):
         matches = np.flatnonzero(np.isclose(levels, float(value), rtol=1e-6, atol=0))
-    return int(matches[0]) if len(matches) == 1 else None
+    return int(matches[0]) if len(matches) == 1 else -1
