@@ -143,11 +143,12 @@ def _ruled_out(ci: Interval, source: str, in_points: bool, is_decided: bool) -> 
         change = "rise" if ci[1] > 0 else "fall"
         outside = f"a {change} of under {_number(least, in_points)} or over {_size(most, in_points)}"
     else:
-        limits = {"rise": ci[1], "fall": -ci[0]}
-        outside = listing(
-            f"a {change} of over {_size(limit, in_points)}" for change, limit in limits.items() if limit > 0
-        )
-    return f" These {source} rule out {outside}."
+        largest = 1 if in_points else math.inf  # that is possible at all
+        limits = {
+            change: limit for change, limit in (("rise", ci[1]), ("fall", -ci[0])) if 0 < limit < largest
+        }
+        outside = " and ".join(f"a {change} of over {_size(limits[change], in_points)}" for change in limits)
+    return f" These {source} rule out {outside or 'nothing'}."
 
 
 def _room(subject: str, means: Mapping[str, float | None], in_points: bool) -> str:

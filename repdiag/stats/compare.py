@@ -1,6 +1,7 @@
 """Compare the levels of a column, paired by seed."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -220,40 +221,41 @@ def paired_differences(
     if base not in levels:
         raise InputError(f"reference: no run has {by} = {base}. {suggest(base, levels)}")
     candidates = table.drop(columns=[find_column(table, name, "table") for name in (outcome, by, unit)])
+    values, unit_of_run, is_base = y.to_numpy(), seed.cat.codes.to_numpy(), (level == base).to_numpy()
+    setting = functools.cache(lambda name: as_levels(table, name, "controls").cat.codes.to_numpy())
     differences = []
     levels.remove(base)
     for name in counted(levels):
         both = f"{by} = {name} and {base}"
-        runs = pd.DataFrame({"y": y, "unit": seed.cat.codes, "is_base": level == base})
-        runs = runs[keep & level.isin([name, base])]
-        paired = runs[is_matched(runs["unit"], runs["is_base"], [])]
-        unpaired = runs["unit"].nunique() - paired["unit"].nunique()
+        rows = np.flatnonzero(keep & level.isin([name, base]))
+        paired = rows[is_matched(is_base[rows], unit_of_run[rows])]
+        unpaired = len(np.setdiff1d(unit_of_run[rows], unit_of_run[paired]))
         if unpaired:
             notes.append(f"Left out {units(unpaired, unit)} that had only one of {both}.")
         try:
             fixed = controls
             if fixed is None:
-                fixed = other_settings(candidates.loc[paired.index], paired["unit"], paired["is_base"])
+                fixed = other_settings(candidates.iloc[paired], unit_of_run[paired], is_base[paired])
         except Unanswerable as error:
             differences.append(Difference(name, base, 0, reason=str(error)))
             continue
-        settings = [as_levels(table, setting, "controls").cat.codes[paired.index] for setting in fixed]
-        matched = paired[is_matched(paired["unit"], paired["is_base"], settings)]
+        cells = np.array([unit_of_run, *map(setting, fixed)])
+        matched = paired[is_matched(is_base[paired], *cells[:, paired])]
         if len(matched) < len(paired):
             notes.append(
                 f"Left out {count(len(paired) - len(matched), 'run')} whose {listing(fixed)} had only one "
                 f"of {both} with that {unit}."
             )
-        difference = _test(*_unit_means(matched, settings), name, base, by, unit)
+        at_level, at_base = matched[~is_base[matched]], matched[is_base[matched]]
+        means = [_unit_means(values[side], cells[:, side]) for side in (at_level, at_base)]
+        difference = _test(means[0], means[1], name, base, by, unit)
         differences.append(dataclasses.replace(difference, is_share=is_share(y[keep])))
     return differences, notes
 
 
-def _unit_means(runs: pd.DataFrame, settings: list[pd.Series]) -> tuple[np.ndarray, np.ndarray]:
-    """Each unit's mean at the level, and at the reference. Each combination of the settings counts once."""
-    cells = runs["y"].groupby([runs["unit"], runs["is_base"], *settings]).mean()
-    means = cells.groupby(["unit", "is_base"]).mean().unstack().reindex(columns=[False, True])
-    return means[False].to_numpy(float), means[True].to_numpy(float)
+def _unit_means(values: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Each unit's mean over its combinations of settings. `cells` has the units, then the settings."""
+    return pd.Series(values).groupby(list(cells)).mean().groupby(level=0).mean().to_numpy()
 
 
 def _test(values: np.ndarray, base: np.ndarray, level: str, reference: str, by: str, unit: str) -> Difference:

@@ -10,7 +10,7 @@ _RECURRING = 0.5  # a setting's typical value is in this share of the units, or 
 _TOLD_APART = 0.95  # of the runs: a few may have been made twice
 
 
-def other_settings(rows: pd.DataFrame, unit: pd.Series, level: pd.Series) -> list[str]:
+def other_settings(rows: pd.DataFrame, unit: np.ndarray, is_base: np.ndarray) -> list[str]:
     """The columns of `rows` that tell apart the runs of one unit at one level, of which there are two.
 
     A setting's values recur from unit to unit. So can those of a result, such as "passed", or of a name for
@@ -18,44 +18,52 @@ def other_settings(rows: pd.DataFrame, unit: pd.Series, level: pd.Series) -> lis
 
     Raises Unanswerable if it matters whether a column is a setting or a result, and the table does not say.
     """
-    without_settings = _count([unit, level])
-    if without_settings == len(rows):
+    unit_and_level, n_units = _combinations(unit, is_base), _count(unit)
+    if _count(unit_and_level) == len(rows):
         return []
-    candidates: dict[str, pd.Series] = {}
+    candidates: dict[str, np.ndarray] = {}
     share_matched: dict[str, float] = {}
     for name, column in rows.items():
-        values = as_text(column) if column.dtype == object else column
-        numbers = pd.Series(pd.factorize(values)[0], rows.index)
-        if _count([unit, level, numbers]) == without_settings:
+        values = pd.factorize(as_text(column) if column.dtype == object else column, use_na_sentinel=False)[0]
+        if _count(unit_and_level, values) == _count(unit_and_level):
             continue
-        share_of_units = unit.groupby(numbers).transform("nunique").mean() / unit.nunique()
-        share_matched[str(name)] = is_matched(unit, level, [numbers]).mean()
-        recurs = share_of_units >= _RECURRING and share_of_units * unit.nunique() > 1
+        one_for_each_unit = np.unique(_combinations(unit, values), return_index=True)[1]
+        units_with_value = np.bincount(values[one_for_each_unit])[values].mean()
+        share_matched[str(name)] = is_matched(is_base, unit, values).mean()
+        recurs = units_with_value >= _RECURRING * n_units and units_with_value > 1
         if recurs or share_matched[str(name)] >= _RECURRING:
-            candidates[str(name)] = numbers
+            candidates[str(name)] = values
 
-    told_apart = _count([unit, level, *candidates.values()])
+    told_apart = _count(unit_and_level, *candidates.values())
     for name in sorted(candidates, key=share_matched.__getitem__):
-        others = [numbers for other, numbers in candidates.items() if other != name]
-        if _count([unit, level, *others]) == told_apart:
+        others = [values for other, values in candidates.items() if other != name]
+        if _count(unit_and_level, *others) == told_apart:
             del candidates[name]
 
-    # A planned grid has as many runs in a cell with every unit. A result would vary by chance.
-    cell_sizes = rows.groupby([unit, level, *candidates.values()]).size().unstack(0, fill_value=0)
-    is_planned = (cell_sizes.nunique(axis=1) == 1).all()
-    if candidates and told_apart < _TOLD_APART * len(rows) and not is_planned:
-        raise Unanswerable(
-            f"The runs differ in {listing(candidates)}, and the table does not show whether that was set or "
-            "measured. Name the other settings as controls, or give an empty list if there are none."
-        )
+    if candidates and told_apart < _TOLD_APART * len(rows):
+        # A planned grid has as many runs in a cell with every unit. A result would vary by chance.
+        cell_sizes = pd.crosstab(_combinations(is_base, *candidates.values()), unit)
+        if (cell_sizes.nunique(axis=1) > 1).any():
+            raise Unanswerable(
+                f"The runs differ in {listing(candidates)}, and the table does not show whether that was set "
+                "or measured. Name the other settings as controls, or give an empty list if there are none."
+            )
     return list(candidates)
 
 
-def is_matched(unit: pd.Series, level: pd.Series, settings: list[pd.Series]) -> pd.Series:
-    """For each run, whether its unit has a run with the same settings at the other level."""
-    return level.groupby([unit, *settings], observed=True).transform("nunique") == 2
+def is_matched(is_base: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """For each run, whether a run at the other level has the same values in these columns."""
+    cells = _combinations(*columns)
+    return np.isin(cells, np.intersect1d(cells[is_base], cells[~is_base]))
 
 
-def _count(columns: list[pd.Series]) -> int:
-    """The number of distinct combinations of the columns' values."""
-    return int((~pd.DataFrame(np.column_stack(columns)).duplicated()).sum())
+def _combinations(*columns: np.ndarray) -> np.ndarray:
+    """For each row, a number from 0 up that stands for its values in these columns of such numbers."""
+    numbers = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        numbers = pd.factorize(numbers * (int(column.max(initial=0)) + 1) + column)[0]
+    return numbers
+
+
+def _count(*columns: np.ndarray) -> int:
+    return int(_combinations(*columns).max(initial=-1)) + 1

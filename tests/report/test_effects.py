@@ -38,6 +38,10 @@ def test_a_decided_comparison_needs_no_more_seeds():
     assert text.endswith("rule out a fall of under 11.0 or over 27.0 points.")
 
 
+def test_an_interval_wider_than_any_share_rules_out_nothing():
+    assert "These 2 seeds rule out nothing." in answer(0.5, np.array([-0.2, 0.3]))
+
+
 def test_an_outcome_that_is_no_share_keeps_its_units():
     text = answer(500, 1000 * GAPS)
     assert "+10 (95% interval -70.5 to +90.5," in text
