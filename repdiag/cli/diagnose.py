@@ -1,6 +1,7 @@
 """`repdiag diagnose`."""
 
 import argparse
+import gc
 from typing import Any
 
 from repdiag.workflows.pretrained.request import Request
@@ -98,9 +99,14 @@ def _add_answer_options(group: argparse._ArgumentGroup) -> None:
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     request = Request(**{name: value for name, value in vars(args).items() if name != "json"})
 
-    from repdiag.workflows.pretrained.command import diagnose_table
+    usual = gc.get_threshold()
+    gc.set_threshold(50_000)  # or a second goes on searching the libraries for garbage as they are imported
+    try:
+        from repdiag.workflows.pretrained.command import diagnose_table
 
-    analysis, pages = diagnose_table(request)
+        analysis, pages = diagnose_table(request)
+    finally:
+        gc.set_threshold(*usual)
     result = analysis.summary | {"sentences": analysis.sentences}
     result |= {"path": request.folder, "report": analysis.report} | pages
     lines = [f"{name.capitalize()}: {path}" for name, path in pages.items()]
