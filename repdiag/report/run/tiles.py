@@ -37,8 +37,9 @@ def tiles(exhibit: Gallery | Heatmap) -> Picture:
 
     # Widths, in characters
     each = max(least, 1 + longest_line([note for line in notes for note in line]))
-    if len(exhibit.columns) <= 6:
-        each = max(each, 1 + min(longest_line(exhibit.columns), 10))
+    heading = longest_line(exhibit.columns)
+    upright = heading > (12 if len(exhibit.columns) <= 6 else 7)
+    each = each if upright else max(each, heading + 2)
     markup = render(
         "tiles.html",
         tiles=[
@@ -51,7 +52,7 @@ def tiles(exhibit: Gallery | Heatmap) -> Picture:
         across=across,
         side=2 + min(longest_line([*exhibit.rows, *down.split()]), _WIDEST_NAME),
         each=each,
-        upright=longest_line(exhibit.columns) >= each + 1,
+        upright=upright,
     )
     return Picture(exhibit.title, b"", caption, lambda: _as_pdf(exhibit, notes, each), markup)
 
