@@ -38,7 +38,7 @@ class Fit(NamedTuple):
 class Predicted(NamedTuple):
     """A batch of row numbers, with the wholes that the operator predicts for them, and that the mean does."""
 
-    index: np.ndarray
+    rows: np.ndarray
     whole: np.ndarray
     mean: np.ndarray
 

@@ -191,7 +191,7 @@ class Problem:
 
         def predict(fold: Fold, setting: int) -> None:
             for batch in learner.predictions(fold, setting):
-                predicted[batch.index], mean[batch.index] = batch.whole, batch.mean
+                predicted[batch.rows], mean[batch.rows] = batch.whole, batch.mean
 
         with self.computing():
             learner = self.learner(self.whole)

@@ -4,6 +4,7 @@ X is made of parts, `widths` columns each, and each part is scaled to a mean squ
 form works with the products of X's columns, and the *dual* form with those of its rows.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from repdiag.diagnostics.linalg import LARGE, eigh, matmul, solver
 from repdiag.diagnostics.rows import ROUNDING, Rows
 
 _SINGLE_FROM = 5e-6  # of the trace: a penalty this large swamps float32's rounding of the Gram matrix
+_TINY = 64  # columns
 _CANCELLED = 1e-7  # of a mean square: a smaller variance has too few digits left for the least penalty
 
 Map = Callable[[np.ndarray], np.ndarray]
@@ -132,7 +134,8 @@ class Path:
 
     def __init__(self, system: System, penalties: np.ndarray) -> None:
         self.system = system
-        eigenvalues, self.basis = eigh(system.gram)
+        gram = system.gram
+        eigenvalues, self.basis = eigh(gram) if len(gram) > _TINY else _tiny_eigh(gram.tobytes(), len(gram))
         self._target = matmul(self.basis.T, system.target)
         self._overlap = matmul(self._target, self._target.T)
         self._shrinkage = 1 / (np.maximum(eigenvalues, 0) + penalties[:, None])
@@ -149,3 +152,9 @@ class Path:
         xx *= self._overlap
         change = ((self._shrinkage @ xx - 2 * linear) * self._shrinkage).sum(axis=1)
         return np.maximum(yy + np.append(change, 0), 0)
+
+
+@functools.lru_cache(maxsize=128)
+def _tiny_eigh(gram: bytes, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """These are remembered, because a run's sites and steps often have the same parts."""
+    return eigh(np.frombuffer(gram).reshape(size, size))
