@@ -1,4 +1,4 @@
-"""The models behind the probes. Each sees only the training rows, for its scaling too."""
+"""Ridge, the MLP and class probabilities. Each sees only the training rows, for its scaling too."""
 
 import warnings
 from collections.abc import Callable

@@ -67,9 +67,11 @@ def descend(form: Form, y: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
         old_gradient, old_promise = gradient, promise
 
         change = form.logits(direction)
-        pairs = (weights, weights), (weights, direction), (direction, direction)
-        penalty = [form.penalty(*pair) for pair in pairs]
-        length, probabilities, loss = _line_search(logits, change, probabilities, own, *penalty)
+        penalty = [form.penalty(direction, direction), 2 * form.penalty(weights, direction)]
+        penalty.append(form.penalty(weights, weights))
+        length, probabilities, loss = _line_search(
+            logits, change, probabilities, own, dot(gradient, direction), penalty
+        )
         weights = weights + length * direction
         logits += length * change
 
@@ -77,31 +79,30 @@ def descend(form: Form, y: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
 def _line_search(
     logits: np.ndarray,
     change: np.ndarray,
-    probabilities: np.ndarray,
+    first_probabilities: np.ndarray,
     own: np.ndarray,
-    a: float,
-    b: float,
-    c: float,
+    first_slope: float,
+    penalty: list[float],
 ) -> tuple[float, np.ndarray, float]:
     """A length t near the minimum along `change`, with the probabilities and the loss there.
 
-    It is found by Newton's method in a bracket. The penalty is (a + 2 b t + c t²) / 2.
+    It is found by Newton's method in a bracket. The penalty is (a t² + b t + c) / 2.
     """
+    a, b, c = penalty
     length, low, high = 0.0, 0.0, np.inf
-    fixed_slope = b - float(change.take(own).sum())
-    slope = first_slope = fixed_slope + dot(probabilities, change)
+    slope, probabilities = first_slope, first_probabilities
     for _ in range(_MOST_TRIALS):
         if slope < 0:
             low = length
         else:
             high = length
         centred = change - np.einsum("ij,ij->j", probabilities, change)
-        length -= slope / max(dot(probabilities * centred, centred) + c, 1e-30)
+        length -= slope / max(dot(probabilities * centred, centred) + a, 1e-30)
         if not low < length < high:
             length = (low + high) / 2
         probabilities = _softmax(logits + length * change)
-        slope = fixed_slope + dot(probabilities, change) + c * length
-        loss = (a + 2 * b * length + c * length**2) / 2 - np.log(probabilities.take(own)).sum()
+        slope = first_slope + dot(probabilities - first_probabilities, change) + a * length
+        loss = (a * length**2 + b * length + c) / 2 - np.log(probabilities.take(own)).sum()
         # Where the classes lie far apart, the loss falls so steeply that any slope is small beside the first.
         if abs(slope) <= _FLAT * abs(first_slope) and abs(slope) * length <= _FLAT * loss:
             break

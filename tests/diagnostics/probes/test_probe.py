@@ -313,3 +313,16 @@ def test_warns_when_one_far_row_ruins_r2():
     x[0] = 1e4
     with pytest.warns(RepdiagWarning, match="far below chance"):
         assert probe(x, y).score < -1
+
+
+def test_rows_between_classes_that_lie_far_apart_get_the_optimums_answers():
+    rng = np.random.default_rng(0)
+    y, centres = np.arange(330) % 3, 5 * rng.normal(size=(3, 20))
+    x = centres[y] + rng.normal(size=(330, 20)) * np.linspace(0.05, 2, 20)
+    x[300:] += 0.45 * (centres[(y[300:] + 1) % 3] - centres[y[300:]])
+    theirs = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8, max_iter=5000)).fit(
+        x[:300], y[:300]
+    )
+    for row in range(300, 330):  # one at a time, so that no other row's doubt keeps the fit going
+        rows = np.append(np.arange(300), row)
+        assert LinearClassifier(x[rows]).classify(y[rows], rows < 300) == theirs.predict(x[[row]])
