@@ -4,16 +4,18 @@ import numpy as np
 
 from repdiag.diagnostics.linalg import LARGE, matmul
 from repdiag.diagnostics.probes.kernel import OnRows, products_for
+from repdiag.diagnostics.probes.models import fit_classifier
 from repdiag.diagnostics.probes.principal_axes import OnAxes, along, axes_of
 from repdiag.diagnostics.probes.scaling import SharedScales, scaler
 from repdiag.diagnostics.probes.softmax import Form, descend
 
 # Tolerances are shares of the loss that a step may still promise.
-_TOLERANCE = 1e-5
+_TOLERANCE = 1e-7
 _DEAR_TOLERANCE = 2e-4
 _ROUGHEST = 0.2
 _MANY_LOGITS = 1 << 20
 _CLEAR = 10  # the logits are off by about twice the promise's root
+_TIE = 0.004  # logits: about how exact `fit_classifier` is
 _MOST_KERNEL_ROWS = 8192
 _FEW_ROWS = 2048  # with no more, finding the axes takes about as long as the fit
 
@@ -45,16 +47,20 @@ class LinearClassifier:
         if len(present) == 1:
             return present.repeat(np.count_nonzero(~train))
         form = self._form(train, len(present))
-        tolerance = _TOLERANCE
-        if self.is_large or len(present) * len(index) > _MANY_LOGITS:
-            tolerance = min(_DEAR_TOLERANCE * len(present) ** 2, _ROUGHEST) if is_control else _DEAR_TOLERANCE
+        is_dear = self.is_large or len(present) * len(index) > _MANY_LOGITS
+        tolerance = _DEAR_TOLERANCE if is_dear else _TOLERANCE
+        if is_dear and is_control:
+            tolerance = min(tolerance * len(present) ** 2, _ROUGHEST)
+        lead = 0.0  # the least of any answer, in logits
         for weights, promise in descend(form, index):
-            if promise <= tolerance:
-                break
             if promise <= _ROUGHEST:
                 second, first = np.sort(form.scored_logits(weights), axis=0)[-2:]
-                if (first - second).min() > _CLEAR * promise**0.5:
+                lead = (first - second).min()
+                if promise <= tolerance or lead > _CLEAR * promise**0.5:
                     break
+        if lead < _TIE and not is_dear:  # ties fall differently with each solver, so one breaks them all
+            model = fit_classifier(self._x[train], index, len(present), "linear", seed=0)
+            return present[model(self._x[~train]).argmax(axis=1)]
         return present[form.scored_logits(weights).argmax(axis=0)]
 
     def _form(self, train: np.ndarray, classes: int) -> Form:

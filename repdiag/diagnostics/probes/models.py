@@ -100,7 +100,7 @@ def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
     It is solved along the principal axes, each rescaled by a guess at its curvature. The optimum is the
     same, but on a network's strongly correlated codes L-BFGS reaches it in a fraction of the steps.
     """
-    from scipy import optimize, special  # which a probe need not wait for
+    from scipy import optimize, special  # which most probes need not wait for
 
     penalty, curvature = logistic_penalty(classes), CURVATURE / classes
     values, axes = principal_axes(z)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _FEWEST_TO_FIT = 3  # one group to score, and two to choose a penalty between
-_FEW_ROWS = 100  # with no more, the plain L-BFGS fit is about as quick
+_FEW_ROWS = 100  # with no more, `fit_classifier` is about as quick
 
 
 @dataclass(frozen=True, repr=False, eq=False)
