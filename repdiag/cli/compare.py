@@ -38,6 +38,5 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     data["levels"] = {item["level"]: item for item in data["levels"]}
     answer = comparison_answer([("", item) for item in result.levels], result.outcome, result.by, result.unit)
     table = result.to_frame().drop(columns=["reference", "reason"])
-    return data, terminal_text(
-        [answer], table, f"Each level of {result.by} minus {result.reference}, paired by {result.unit}."
-    )
+    caption = f"Each level of {result.by} minus {result.reference}, paired by {result.unit}."
+    return data, terminal_text([answer], table, caption)

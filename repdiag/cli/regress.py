@@ -44,9 +44,8 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
         crossed=args.crossed,
         higher_is_better=args.higher_is_better,
     )
-    answers = [
-        regression_answer(effect, result.controls, result.cluster) for effect in result.effects[:_ANSWERED]
-    ]
+    answered = result.effects[:_ANSWERED]
+    answers = [regression_answer(effect, result.controls, result.cluster) for effect in answered]
     controls = [f"{c} ({'categorical' if c in result.categorical else 'a curve'})" for c in result.controls]
     caption = (
         f"Controls: {', '.join(controls) or 'none'}. Clusters: {result.cluster or 'none'}. The slope and p "

@@ -39,16 +39,14 @@ def comparison_answer(tests: Sequence[tuple[str, Difference]], outcome: str, by:
     outcome, reference = spoken(outcome), f"{by} = {tests[0][1].reference}"
     paired = [(among, test) for among, test in tests if test.mean is not None]
     in_points = all(test.is_share for _, test in paired)
-    room = _room(
-        f"With {reference}, {outcome}", {among: test.reference_mean for among, test in paired}, in_points
-    )
+    references = {among: test.reference_mean for among, test in paired}
+    room = _room(f"With {reference}, {outcome}", references, in_points)
     made = [(among, test) for among, test in tests if test.p is not None]
     levels = list(dict.fromkeys(test.level for _, test in made or tests))
     compared = f"{by} = {' or '.join(levels)}"
     if not made:
-        return (
-            f"There is no test of {outcome} with {compared} against {reference}. {tests[0][1].reason}{room}"
-        )
+        reason = tests[0][1].reason
+        return f"There is no test of {outcome} with {compared} against {reference}. {reason}{room}"
 
     directions = Counter(_direction(test.difference, deciding_p(test)) for _, test in made)
     found = next(iter(directions))

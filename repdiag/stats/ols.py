@@ -220,20 +220,16 @@ class Regressor:
                     f"Dropped {count(lone.sum(), 'row')} whose level of {factor.name} occurs with only "
                     f"{units(1, self.cluster)}."
                 )
-        advice = []
-        if len(self.factors) < len(self.categorical):
-            advice = [
-                "Repeat each combination over seeds, or turn crossed off to assume that the effects add up."
-            ]
-        _require_size(unit[keep], self.cluster, notes + advice)
+        advice = ["Repeat each combination over seeds, or turn crossed off to assume that effects add up."]
+        are_cells = len(self.factors) < len(self.categorical)
+        _require_size(unit[keep], self.cluster, notes + advice if are_cells else notes)
 
         factors = [factor[keep] for factor in self.factors]
         curves = [term[keep] for term in self.terms if term.dtype != "category"]
         basis = _basis(factors, curves, int(keep.sum()), crossed=self.crossed)
         clusters = pd.factorize(unit[keep], sort=True)[0]
-        return Model(
-            keep.index[keep], y[keep].to_numpy(), x[keep].to_numpy(), basis, clusters, self.cluster
-        ), notes
+        model = Model(keep.index[keep], y[keep].to_numpy(), x[keep].to_numpy(), basis, clusters, self.cluster)
+        return model, notes
 
 
 def _estimate(model: Model, outcome: str, predictor: str, notes: list[str]) -> Effect:

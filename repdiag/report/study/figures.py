@@ -43,10 +43,9 @@ def conditions(table: ConditionTable, name: str) -> list[Block]:
             return [_curves(table, levels[setting], pd.Series(lines)).picture(name, caption)]
     panels: dict[str, dict[str, Estimate]] = {}
     for condition in table.rows:
+        row = ", ".join(condition.levels.values())
         for column, mean in condition.means.items():
-            panels.setdefault(column, {})[", ".join(condition.levels.values())] = Estimate(
-                mean.value, mean.ci
-            )
+            panels.setdefault(column, {})[row] = Estimate(mean.value, mean.ci)
     return [_forest(panels, by).picture(name, "Means with 95% intervals.")]
 
 
@@ -91,9 +90,8 @@ def _forest(panels: Panels, settings: Sequence[str], against: str = "") -> Canva
     labels, rows = distinct_labels(names, 40), range(len(names))
     across = min(len(panels), 2 if len(panels) == 4 or longest_line(labels) > _LONG_LABEL else 3)
     panel_height = 0.75 + len(labels) * (0.03 + LINE * most_lines(labels))
-    with canvas(
-        NARROW if across == 1 else WIDE, 0.5 + math.ceil(len(panels) / across) * panel_height
-    ) as drawing:
+    height = 0.5 + math.ceil(len(panels) / across) * panel_height
+    with canvas(NARROW if across == 1 else WIDE, height) as drawing:
         axes = drawing.panels(len(panels), across)
         for ax, title, by_name in zip(axes, distinct_labels(panels, 20), panels.values(), strict=True):
             estimates = [by_name.get(name, Estimate(None, None)) for name in names]
@@ -122,12 +120,14 @@ def first_regression(findings: Findings) -> list[Block]:
     factors = [term[model.rows] for term in findings.regressor.terms if term.dtype == "category"]
     factors = sorted((f for f in factors if 1 < f.nunique() <= len(COLOURS)), key=pd.Series.nunique)
     colours, markers, legend = pd.Series(COLOURS[0], model.rows), pd.Series("o", model.rows), {}
-    for factor in factors[-1:]:
+    if factors:
+        factor = factors.pop()
         levels = list(factor.sort_values().unique())
         for level, colour in zip(levels, class_colours(levels), strict=True):
             colours[factor == level] = colour
             legend[f"{factor.name} = {level}"] = Line2D([], [], ls="", marker="o", color=colour)
-    for factor in factors[:-1][:1]:
+    if factors:
+        factor = factors[0]
         for index, level in enumerate(factor.sort_values().unique()):
             markers[factor == level] = marker(index)
             legend[f"{factor.name} = {level}"] = Line2D([], [], ls="", marker=marker(index), color=GREY)
@@ -213,11 +213,9 @@ def residuals(model: Model) -> Block:
         for ax, (name, x) in zip(axes, panels.items(), strict=True):
             ax.scatter(x, errors, s=9, alpha=0.8, linewidths=0)
             ax.set_xlabel(label(name, 24))
-            ax.axline(
-                (x.mean(), 0), slope=errors.std() if x is quantiles else 0, color="black", linewidth=0.8
-            )
+            slope = errors.std() if x is quantiles else 0
+            ax.axline((x.mean(), 0), slope=slope, color="black", linewidth=0.8)
         axes[0].set_ylabel("residual")
         axes[2].locator_params(axis="x", integer=True)
-    return drawing.picture(
-        "residuals", "A curve on the left would mean that a straight line is the wrong shape."
-    )
+    caption = "A curve on the left would mean that a straight line is the wrong shape."
+    return drawing.picture("residuals", caption)

@@ -1,6 +1,7 @@
 """The sections of a study's report: its regressions, comparisons, conditions and claims."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,9 +31,9 @@ def of_tests(findings: Findings) -> list[Section]:
     for number, table in enumerate(counted(findings.comparisons), 1):
         family = primary if verdict.is_primary(table, findings) else exploratory
         family.append(_comparison(table, number, findings))
-    rankings = [_ranking("All diagnostics, ranked", findings, with_figures=True)]
+    rankings = [_own_ranking(findings)]
     for design, ranked in zip(findings.design.rankings, findings.rankings, strict=True):
-        rankings.append(_ranking(design.title or "Another ranking", ranked, with_figures=False))
+        rankings.append(Section(design.title or "Another ranking", _ranking(ranked)))
     conditions = []
     for number, means in enumerate(counted(findings.conditions), 1):
         conditions.append(_conditions(means, number, findings.design.cluster))
@@ -225,34 +226,45 @@ def _residuals(effect: Effect, model: Model) -> list[Block]:
     return [figures.residuals(model), Bullets(notes)]
 
 
-def _ranking(title: str, findings: Findings, *, with_figures: bool) -> Section:
-    """For each outcome, the regressions that were fitted: best first, if the runs are enough to tell."""
-    shown_above = findings.effects[:1] if with_figures else ()
-    if findings.effects == shown_above:
-        return Section(title, [])
+def _own_ranking(findings: Findings) -> Section:
+    """The study's regressions after the first, with the figures of those that are ranked."""
+    if len(findings.effects) < 2:
+        return Section("", [])
+    blocks = _ranking(findings, said=findings.effects[0].warnings)
+    for number, effects in enumerate(_by_outcome(findings)[:_PLOTTED_OUTCOMES], 1):
+        ranked = list(filter(findings.can_rank, effects))
+        if len(ranked) > 1:
+            blocks += figures.ranking(findings, ranked, number)
+    is_ranked = sum(map(findings.can_rank, findings.effects)) > 1
+    return Section("All diagnostics, ranked" if is_ranked else "Other diagnostics, not ranked", blocks)
+
+
+def _by_outcome(findings: Findings) -> list[list[Effect]]:
+    """For each outcome, the regressions that were fitted: best first, where the runs are enough to tell."""
+
+    def place(effect: Effect) -> float:
+        return -(effect.r2_added or 0) if findings.can_rank(effect) else math.inf
+
     by_outcome: dict[str, list[Effect]] = {}
-    noted = []
     for effect in findings.effects:
         if effect.reason is None:
             by_outcome.setdefault(effect.outcome, []).append(effect)
-        if effect not in shown_above:
-            noted += [
-                (effect.predictor, note) for note in ([effect.reason] if effect.reason else effect.warnings)
-            ]
-    remarks = [f"{note} ({listing(names)})" for note, names in places_of(noted).items()]
+    return [sorted(effects, key=place) for effects in by_outcome.values()]
 
+
+def _ranking(findings: Findings, said: Sequence[str] = ()) -> list[Block]:
+    """The tables of a family of regressions, and each of their reasons and warnings but those `said`."""
     blocks: list[Block] = []
-    for number, effects in enumerate(by_outcome.values(), 1):
-        ranked = sorted(filter(findings.can_rank, effects), key=lambda effect: -(effect.r2_added or 0))
-        if tuple(effects) != shown_above:
-            blocks += _effects_tables(findings, ranked + [item for item in effects if item not in ranked])
-        if with_figures and len(ranked) > 1 and number <= _PLOTTED_OUTCOMES:
-            blocks += figures.ranking(findings, ranked, number)
-    if sum(map(findings.can_rank, findings.effects)) < 2:
-        title = title.replace("All diagnostics, ranked", "Other diagnostics, not ranked")
-    if blocks:
-        blocks.insert(0, Paragraph(_ranking_method(findings)))
-    return Section(title, [*blocks, Bullets(remarks, warning=True)])
+    if any(effect.p_holm is not None for effect in findings.effects):
+        blocks.append(Paragraph(_ranking_method(findings)))
+        for effects in _by_outcome(findings):
+            blocks += _effects_tables(findings, effects)
+    noted = []
+    for effect in findings.effects:
+        notes = [effect.reason] if effect.reason else effect.warnings
+        noted += [(effect.predictor, note) for note in notes if note not in said]
+    remarks = [f"{note} ({listing(names)})" for note, names in places_of(noted).items()]
+    return [*blocks, Bullets(remarks, warning=True)]
 
 
 def _ranking_method(findings: Findings) -> str:
@@ -271,8 +283,8 @@ def _ranking_method(findings: Findings) -> str:
 
 def _unranked(findings: Findings) -> Section:
     names = dict.fromkeys("the <name>@<site> columns" if "@" in name else name for name in findings.unranked)
-    advice = (
-        "Name one under [analysis] diagnostics to rank it." if findings.effects else "There is no regression."
-    )
+    advice = "Name one under [analysis] diagnostics to rank it."
+    if not findings.effects:
+        advice = "There is no regression."
     text = f"In runs.csv, but not ranked: {listing(names)}. {advice}" if names else ""
     return Section("Diagnostics left out", [Paragraph(text)])

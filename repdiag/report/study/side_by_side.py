@@ -70,9 +70,8 @@ def sections(table: pd.DataFrame, columns: Columns, he_curves: HECurves) -> list
         for site, points in curves.items():
             he.setdefault(site, {name: {} for name in runs})[run] = dict(points)
     last = [SiteCurve(run, [at[run].get(max(at[run], default=0)) for at in he.values()]) for run in runs]
-    by_site = (
-        site_curves("by-site", "HE at each run's last step.", list(he), last, "HE") if len(he) > 1 else []
-    )
+    caption = "HE at each run's last step."
+    by_site = site_curves("by-site", caption, list(he), last, "HE") if len(he) > 1 else []
     by_step = {site: pd.DataFrame(by_run, dtype=float).sort_index() for site, by_run in he.items()}
     return [
         Section("Side by side", [Tabular(differing, "What differs between the runs."), Tabular(headline)]),
@@ -91,9 +90,8 @@ def _by_step(he: Mapping[str, pd.DataFrame]) -> list[Block]:
                 ax.plot(he[site][run].dropna(), marker=marker(index), color=COLOURS[index])
             ax.set(title=title, xlabel="step", ylabel="HE")
             ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-            rows += [
-                {"site": site, "step": step, **values} for step, values in he[site].to_dict("index").items()
-            ]
+            for step, values in he[site].to_dict("index").items():
+                rows.append({"site": site, "step": step} | values)
         drawing.legend(list(ax.lines), list(he[site]))
     caption = "HE at each site and recorded step."
     if {row["step"] for row in rows} == {0, 1}:

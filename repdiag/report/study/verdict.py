@@ -41,9 +41,8 @@ def opening(findings: Findings) -> list[str]:
         answers = comparisons + regression
     else:
         answers = regression + comparisons
-    ps = [effect.p for effect in findings.effects] + [
-        test.result.p for table in leading for test in table.rows
-    ]
+    ps = [test.result.p for table in leading for test in table.rows]
+    ps += [effect.p for effect in findings.effects]
     if findings.problems and set(ps) <= {None}:  # the missing runs are why
         return [_scope(findings), *answers, *_claims(findings)]
     return [*answers, *_claims(findings), _scope(findings)]

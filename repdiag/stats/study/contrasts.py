@@ -99,7 +99,7 @@ def _contrast_table(table: pd.DataFrame, contrast: Contrast, design: Design) -> 
     tests, notes = [], []
     for outcome in dict.fromkeys(contrast.outcomes):
         if outcome in repeats:
-            notes.append(f"{outcome} is the same column as {repeats[outcome]}, so it is not tested again.")
+            notes.append(f"{outcome} is the same column as {repeats[outcome]}, and is tested once.")
             continue
         primary = contrast.primary and outcome == contrast.outcomes[0] and not design.exploratory
         for levels, part in strata:

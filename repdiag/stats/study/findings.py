@@ -126,18 +126,15 @@ def _regressions(regressor: Regressor, design: Design, added: list[str]) -> tupl
     """
     outcomes = list(dict.fromkeys([design.outcome, *design.outcomes]))
     declared = list(dict.fromkeys([design.diagnostic, *design.diagnostics]))
-    repeats = repeated_columns(regressor.table, outcomes) | repeated_columns(
-        regressor.table, declared + added
-    )
+    repeats = repeated_columns(regressor.table, outcomes)
+    repeats |= repeated_columns(regressor.table, declared + added)
     effects: list[Effect] = []
     for pair in counted([*itertools.product(outcomes, declared), *itertools.product(outcomes, added)]):
         outcome, diagnostic = pair
         try:
             for name in pair:
                 if name in repeats:
-                    raise InputError(
-                        f"{name} is the same column as {repeats[name]}, so it is not tested again."
-                    )
+                    raise InputError(f"{name} is the same column as {repeats[name]}, and is tested once.")
             effect = regressor.fit(outcome, diagnostic, design.higher_is_better.get(outcome))
             only_for_ranking = effects and (design.exploratory or diagnostic in added)
             if only_for_ranking and not effect.reason and not _has_spare_runs(regressor.models[pair]):

@@ -71,9 +71,8 @@ def plan_sweep(study: str | Path | Mapping[str, Any], out: str | Path | None) ->
     content, runs = read_study(study)
     path = None if isinstance(study, Mapping) else Path(study).expanduser()
     if out is None:
-        out = Path(
-            "runs", path.stem if path else re.sub(r"\W+", "-", content.title).strip("-")[:80] or "study"
-        )
+        slug = re.sub(r"\W+", "-", content.title).strip("-")[:80]
+        out = Path("runs", path.stem if path else slug or "study")
     folder = Path(out).expanduser()
     named: dict[str, PlannedRun] = {}
     for run in runs:

@@ -63,9 +63,10 @@ def analyze_folder(
 
     # In place, the lock is held from the start, or a sweep could end meanwhile and have its report replaced.
     with contextlib.nullcontext() if is_elsewhere else exclusive(out):
-        table, record, notes = (
-            read_runs(folder, record, all_steps) if has_runs else _read_published(folder, record)
-        )
+        if has_runs:
+            table, record, notes = read_runs(folder, record, all_steps)
+        else:
+            table, record, notes = _read_published(folder, record)
         if analysis is not None:
             require_columns(record.design, table, source)
         with exclusive(out) if is_elsewhere else contextlib.nullcontext():
@@ -130,11 +131,8 @@ def _read_published(folder: Path, record: StudyRecord) -> Content:
             declared |= config_class(config).HIGHER_IS_BETTER
         diagnostics = names[names.index("he") :] if "he" in names else []
         columns = Columns(diagnostics=tuple(diagnostics), higher_is_better=declared)
-    return (
-        table,
-        record.model_copy(update={"analysis": with_outcome(record.design, columns), "columns": columns}),
-        [],
-    )
+    filled_in = {"analysis": with_outcome(record.design, columns), "columns": columns}
+    return table, record.model_copy(update=filled_in), []
 
 
 def write_runs(out: Path, table: pd.DataFrame) -> None:
