@@ -17,6 +17,7 @@ from repdiag.stats.table.columns import listing, units
 
 _SPOKEN = {"he": "HE", "heldout_exact": "held-out accuracy"}  # "he" would read as the pronoun
 _SPELLED_OUT = 4  # differences in one paragraph; of more, it gives the two clearest
+_POINT = 0.01
 _NOTABLE = 0.05  # of a share: the largest effect that seeds are suggested for, and the least room for one
 
 
@@ -50,9 +51,13 @@ def comparison_answer(tests: Sequence[tuple[str, Difference]], outcome: str, by:
 
     directions = Counter(_direction(test.difference, deciding_p(test)) for _, test in made)
     found = next(iter(directions))
+    lows, highs = zip(*(test.ci for _, test in made if test.ci), strict=True)
+    is_tiny = in_points and max(-min(lows), max(highs)) < _POINT and (made[0][1].mean or 0) > _NOTABLE
     if len(directions) > 1:
         counts = listing(f"{word} in {number}" for word, number in directions.most_common())
         text = f"Against {reference}, {outcome} with {compared} is {counts} of {len(made)} comparisons."
+    elif found == "undecided" and is_tiny:
+        text = f"With {compared}, {outcome} is the same as with {reference}, to within 1 point."
     elif found == "undecided":
         text = f"It is undecided whether {outcome} is higher or lower with {compared} than with {reference}."
     else:
@@ -66,13 +71,12 @@ def comparison_answer(tests: Sequence[tuple[str, Difference]], outcome: str, by:
     shown = clearest if len(made) <= _SPELLED_OUT else clearest[:2]
     text += _differences({name: test for name, test in named.items() if name in shown}, len(made))
 
-    lows, highs = zip(*(test.ci for _, test in made if test.ci), strict=True)
     source = units(max(test.n_units for _, test in made), unit)
     is_decided = len(directions) == 1 and found != "undecided"
     text += _ruled_out((min(lows), max(highs)), source, in_points, is_decided) + room
     for name in clearest:
         test = named[name]
-        if test.ci and not significant(deciding_p(test)):
+        if test.ci and not significant(deciding_p(test)) and not is_tiny:
             return text + _seeds(test.ci, test.n_units, unit, test, name)
     return text
 
@@ -165,18 +169,19 @@ def _room(subject: str, means: Mapping[str, float | None], in_points: bool) -> s
     return text
 
 
-def effect_to_detect(ci: Interval, in_points: bool) -> float:
-    """The largest round effect (1, 2 or 5 times a power of ten) that is within the interval's margin."""
-    margin = (ci[1] - ci[0]) / 2
-    magnitude = 10 ** math.floor(math.log10(margin))
-    effect = max((digit * magnitude for digit in (2, 5) if digit * magnitude <= margin), default=magnitude)
-    return min(effect, _NOTABLE) if in_points else effect
+def _effect_to_detect(ci: Interval, in_points: bool) -> float:
+    """A round effect (1, 2 or 5 times a power of ten) that the interval cannot tell from none."""
+    size = min((ci[1] - ci[0]) / 2, _NOTABLE if in_points else math.inf)
+    if ci[0] > 0 or ci[1] < 0:  # only the correction leaves it undecided, so confirm the estimate itself
+        size = abs(ci[0] + ci[1]) / 2
+    magnitude = 10 ** math.floor(math.log10(size))
+    return max((digit * magnitude for digit in (2, 5) if digit * magnitude <= size), default=magnitude)
 
 
 def _seeds(ci: Interval, n_units: int, unit: str | None, test: Effect | Difference, scope: str = "") -> str:
     """The sentence on how large a study would decide an undecided test."""
-    effect = effect_to_detect(ci, test.is_share)
-    size = f"{100 * effect:g} point{'' if effect == 0.01 else 's'}" if test.is_share else f"{effect:g}"
+    effect = _effect_to_detect(ci, test.is_share)
+    size = f"{100 * effect:g} point{'' if effect == _POINT else 's'}" if test.is_share else f"{effect:g}"
     study = "a new study" if deciding_p(test) == test.p else "a new study of that test alone"
     return (
         f" To decide it{scope}, {study} needs about {units(seeds_needed(effect, ci, n_units), unit)}, "

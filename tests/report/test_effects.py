@@ -9,6 +9,7 @@ from scipy import stats
 
 from repdiag import compare, regress
 from repdiag.report.effects import comparison_answer, regression_answer
+from repdiag.stats.compare import Difference
 from repdiag.stats.inference import seeds_needed
 
 GAPS = np.array([-0.1, -0.04, 0, 0.02, 0.06, 0.12])  # mean 0.01, with the interval -0.0705 to 0.0905
@@ -36,6 +37,18 @@ def test_a_decided_comparison_needs_no_more_seeds():
     text = answer(0.5, GAPS - 0.2)
     assert text.startswith("With loss = 1, acc is lower than with loss = 0. The difference is -19.0 points")
     assert text.endswith("rule out a fall of under 11.0 or over 27.0 points.")
+
+
+def test_a_difference_that_is_known_to_be_tiny_needs_no_more_seeds():
+    text = answer(0.5, GAPS / 20)
+    assert text.startswith("With loss = 1, acc is the same as with loss = 0, to within 1 point.")
+    assert "To decide it" not in text
+
+
+def test_a_difference_that_only_the_correction_leaves_undecided_is_to_be_confirmed_at_its_own_size():
+    test = Difference("1", "0", 32, 0.78, 0.65, 0.13, (0.04, 0.22), p=0.006, p_holm=0.06, is_share=True)
+    text = comparison_answer([("", test)], "acc", "loss", "seed")
+    assert re.search(r"rule out a rise of over 22.0 points\. .*that test alone.* of 10 points\.$", text)
 
 
 def test_an_interval_wider_than_any_share_rules_out_nothing():

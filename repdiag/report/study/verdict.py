@@ -62,7 +62,7 @@ def further(findings: Findings) -> list[str]:
 
 def only(where: Where) -> str:
     """A sentence on which runs were used, unless all were."""
-    return f" Only runs with {describe_where(where)} count." if where else ""
+    return f" This uses only runs with {describe_where(where)}." if where else ""
 
 
 def comparison(table: ContrastTable, findings: Findings) -> str:
