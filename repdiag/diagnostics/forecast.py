@@ -47,8 +47,8 @@ class Forecast(Result):
         trained_agreement: The share of trained rows that keep their answers with the operator's code, each
             predicted without its combination.
         control_agreement: That share when each trained row gets another row's code instead.
-        trusted: False if there is no estimate, if those two figures speak against it, or if the trained
-            combinations do not determine the operator's code for some held-out row.
+        trusted: Whether there is an estimate. There is none if those two figures speak against it, or if
+            the trained combinations do not determine the operator's code for some held-out row.
         site, codes: What was measured, with the model's answers.
         warnings: Reasons to doubt the forecast.
 
@@ -96,7 +96,8 @@ class Forecast(Result):
 
     def _with_rows(self, codes: Codes, by_row: pd.DataFrame, **changes: Any) -> "Forecast":
         """This forecast, where more has become known of which rows are right."""
-        return replace(self, **_figures(codes, self._values, self._answers, by_row), **changes)
+        figures = _figures(codes, self._values, self._answers, by_row) | {"accuracy": self.accuracy}
+        return replace(self, **figures, **changes)
 
     def _draw(self, ax: "Axes") -> None:
         frame = self.to_frame().dropna(subset="accuracy")
@@ -125,6 +126,8 @@ def make_forecast(
     else:
         table = by_row.set_axis(table.index).assign(**table)
     fields = {"trusted": by_row is not None, **_figures(codes, values, answers, table), **fields}
+    if not fields["trusted"]:
+        fields["accuracy"] = None
     return Forecast(warnings=tuple(warnings), _values=values, _answers=answers, **fields)
 
 

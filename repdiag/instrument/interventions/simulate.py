@@ -32,8 +32,8 @@ class Simulation(Result):
     """How the rest of a model does on made-up codes.
 
     Attributes:
-        accuracy: the mean score of the simulated rows.
-        by_group: each combination's `group` and `accuracy`.
+        accuracy: the mean score of the simulated rows. None if some combination has no score.
+        by_group: each combination's `group` and `accuracy`, which is NaN unless the trained ones fix it.
         warnings: reasons to doubt the result.
 
     Example:
@@ -47,7 +47,7 @@ class Simulation(Result):
         [{'group': (0, 0), 'accuracy': 1.0}]
     """
 
-    accuracy: float
+    accuracy: float | None
     by_group: pd.DataFrame = field(repr=False)
     warnings: tuple[str, ...]
 
@@ -130,11 +130,14 @@ def simulate(
     patcher.note_nan(has_nan, "With the simulated codes", "Those rows score 0.")
 
     accuracy = scores.reshape(-1, samples).mean(axis=1)
+    sizes = [len(values) for values in fitted.groups.names]
+    is_determined = determined(fitted.groups.ids, wanted, sizes)
+    accuracy[~is_determined] = np.nan
     group = pd.Series(list(map(tuple, labels[::samples].tolist())), dtype=object)
     return Simulation(
-        accuracy=float(accuracy.mean()),
+        accuracy=float(accuracy.mean()) if is_determined.all() else None,
         by_group=pd.DataFrame({"group": group, "accuracy": accuracy}),
-        warnings=warn([*patcher.warnings, *_undetermined(fitted.groups, wanted)]),
+        warnings=warn([*patcher.warnings, *_about_undetermined(is_determined)]),
     )
 
 
@@ -174,11 +177,12 @@ def _positions(table: np.ndarray, groups: Groups) -> np.ndarray:
     return trained.known_positions(table.tolist(), "combinations", "The operator knows nothing of it.")
 
 
-def _undetermined(groups: Groups, wanted: np.ndarray) -> Iterator[str]:
-    if count := np.count_nonzero(~determined(groups.ids, wanted, list(map(len, groups.names)))):
+def _about_undetermined(is_determined: np.ndarray) -> Iterator[str]:
+    if not is_determined.all():
         yield (
-            f"The trained combinations do not determine {count} of the {len(wanted)} combinations, so even "
-            "an exact operator may give them wrong codes. repdiag.check_split says what is missing."
+            f"The trained combinations do not determine {np.count_nonzero(~is_determined)} of the "
+            f"{len(is_determined)} combinations, so those have no score. "
+            "repdiag.check_split says what is missing."
         )
 
 

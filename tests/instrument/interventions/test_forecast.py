@@ -121,7 +121,7 @@ def test_it_is_not_trusted_if_a_held_out_code_is_not_determined():
     apart = dataclasses.replace(data(), heldout=(IDS[:, 0] < 3) != (IDS[:, 1] < 3))
     with pytest.warns(RepdiagWarning, match="cannot be trusted: 90 of 90 held-out rows"):
         found = repdiag.forecast(Planted(), apart, "code", parts=PARTS)
-    assert (len(found.warnings), found.trusted) == (1, False)
+    assert (len(found.warnings), found.trusted, found.accuracy) == (1, False, None)
 
 
 def test_a_site_that_the_model_does_not_read_gives_no_estimate_and_no_gain():
@@ -253,7 +253,9 @@ def test_correct_in_another_order_or_with_gaps_is_noticed():
         )
 
 
-def test_simulation_says_when_the_trained_combinations_do_not_determine_a_code():
+def test_simulation_gives_no_score_where_the_trained_combinations_do_not_determine_a_code():
     apart = dataclasses.replace(data(), heldout=(IDS[:, 0] < 3) != (IDS[:, 1] < 3))
     with pytest.warns(RepdiagWarning, match="do not determine 1 of the 2"):
-        repdiag.simulate(Planted(), apart, "code", [(0, 5), (0, 1)], named)
+        found = repdiag.simulate(Planted(), apart, "code", [(0, 5), (0, 1)], named)
+    assert found.accuracy is None
+    assert found.by_group["accuracy"].isna().tolist() == [True, False]
