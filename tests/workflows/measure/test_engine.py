@@ -83,7 +83,7 @@ def test_runs_csv_holds_every_figure_of_diagnose_at_every_site(tmp_path):
 
 @pytest.fixture(scope="module")
 def diagnoses():
-    return [repdiag.diagnose(codes(0.2 + 0.15 * seed, seed), probes=False) for seed in range(9)]
+    return [repdiag.diagnose(codes(0.2 + 0.1 * seed, seed), probes=False) for seed in range(19)]
 
 
 @pytest.mark.parametrize(
@@ -108,8 +108,8 @@ def test_a_verdict_follows_what_was_declared_and_not_the_name(diagnoses, tmp_pat
             higher_is_better=directions,
         )
     analysis = repdiag.analyze(tmp_path)
-    assert f"higher HE goes with higher {name}" in analysis.sentences[1]
-    assert ("opposite" in analysis.sentences[1]) == opposite
+    assert f"higher HE goes with higher {name}" in analysis.sentences[0]
+    assert ("opposite" in analysis.sentences[0]) == opposite
     first = analysis.to_frame().iloc[0]
     raw = repdiag.regress(tmp_path / "runs.csv", outcome=name, predictors="he", cluster="seed")["he"].p
     assert first.p == pytest.approx(raw, abs=0) != first.p_holm
