@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from repdiag.core.estimate import Estimate
-from repdiag.diagnostics.factors.cell_accuracy import wilson
+from repdiag.core.shares import wilson
 
 
 def roc_area(signal: np.ndarray, fails: np.ndarray) -> float:
@@ -44,7 +44,7 @@ class Scorer:
         variance = _jackknife_variance(self._without_each(signal))
         size = value * (1 - value) / variance if variance > 1e-20 else self._fewest
         size *= (stats.norm.ppf(0.975) / self._t) ** 2
-        return Estimate(value, wilson(value * size, size))
+        return Estimate(value, wilson(float(value * size), float(size)))
 
     def difference(self, signal: np.ndarray, rival: np.ndarray) -> Estimate:
         """The signal's AUC less the rival's, with a paired t interval."""

@@ -13,6 +13,7 @@ from repdiag.core.columns import as_mask
 from repdiag.core.errors import warn
 from repdiag.core.plots import COLOURS, bars
 from repdiag.core.result import Result
+from repdiag.core.shares import wilson
 from repdiag.diagnostics.factors.sides import Sides, heldout_rows
 from repdiag.diagnostics.factors.split_warnings import split_warnings
 from repdiag.diagnostics.factors.table import Cell, as_factors, cell_name
@@ -68,10 +69,10 @@ class CellAccuracy(Result):
 
     def _draw(self, ax: "Axes") -> None:
         heldout, _, accuracy, low, high = self.to_frame().to_numpy(object)[:, -5:].T
-        names = [
-            cell_name(cell) + " (held out)" * held for cell, held in zip(self._cells, heldout, strict=True)
-        ]
-        colours = [COLOURS[held] for held in heldout]
+        names, colours = [], []
+        for cell, held in zip(self._cells, heldout, strict=True):
+            names.append(cell_name(cell) + " (held out)" * held)
+            colours.append(COLOURS[held])
         bars(ax, names, list(accuracy), list(zip(low, high, strict=True)), xlabel="accuracy", colours=colours)
 
 
@@ -98,28 +99,26 @@ def cell_accuracy(groups: ArrayLike, correct: ArrayLike, heldout: ArrayLike | No
     table = as_factors(groups)
     right = as_mask(correct, "correct", len(table.codes))
     held = heldout_rows(table, heldout, may_be_none=True, groups=groups, correct=correct)
-    notes = split_warnings(Sides.of(table, held))
+    sides = Sides.of(table, held)
 
     # A cell with rows on both sides is counted once for each.
-    cells, cell_of_row = table.cells()
-    keys, key_of_row = np.unique(2 * cell_of_row + held, return_inverse=True)
+    keys, key_of_row = np.unique(2 * sides.of_row + held, return_inverse=True)
     sizes, hits = np.bincount(key_of_row), np.bincount(key_of_row, right)
     is_heldout = keys % 2 == 1
-    named = table.named(cells[keys // 2])
+    named = sides.named(keys // 2)
 
     seen = float(right[~held].mean())
-    seen_ci = wilson(right[~held].sum(), (~held).sum())
+    seen_ci = wilson(int(right[~held].sum()), int((~held).sum()))
     unseen = unseen_ci = gap = gap_ci = gap_ci_cells = None
     if held.any():
         unseen = float(right[held].mean())
-        unseen_ci = wilson(right[held].sum(), held.sum())
+        unseen_ci = wilson(int(right[held].sum()), int(held.sum()))
         gap = seen - unseen
         gap_ci = (
             gap - math.hypot(seen - seen_ci[0], unseen_ci[1] - unseen),
             gap + math.hypot(seen_ci[1] - seen, unseen - unseen_ci[0]),
         )
-        sides = [(hits[side], sizes[side]) for side in (~is_heldout, is_heldout)]
-        gap_ci_cells = _across_cells(sides, gap, gap_ci)
+        gap_ci_cells = _across_cells(hits, sizes, is_heldout, gap_ci)
     accuracies = hits / sizes
     return CellAccuracy(
         seen=seen,
@@ -132,34 +131,28 @@ def cell_accuracy(groups: ArrayLike, correct: ArrayLike, heldout: ArrayLike | No
         worst=float(accuracies.min()),
         worst_cell=named[accuracies.argmin()],
         factors=table.names,
-        warnings=warn(notes),
+        warnings=warn(split_warnings(sides)),
         _cells=named,
         _by_cell=pd.DataFrame({"heldout": is_heldout, "rows": sizes, "accuracy": accuracies}),
     )
 
 
-def wilson(hits: float, trials: float) -> Interval:
-    """The 95% score interval for a share."""
-    from statsmodels.stats.proportion import proportion_confint
-
-    low, high = proportion_confint(hits, trials, method="wilson")
-    return 0.0 if hits == 0 else float(low), 1.0 if hits == trials else float(high)
-
-
 def _across_cells(
-    sides: list[tuple[np.ndarray, np.ndarray]], gap: float, within: Interval
+    hits: np.ndarray, rows: np.ndarray, heldout: np.ndarray, least: Interval
 ) -> Interval | None:
-    """A t interval with the cell as the unit, from a jackknife of each side.
+    """A t interval with the cell as the unit, from a jackknife of each side. It contains `least`.
 
     Cells tend to succeed or fail whole, so a few that all succeed say little about the next. Each side's
     variance therefore gains that of one imagined cell at either extreme, as in Agresti and Coull's interval.
     """
-    fewest = min(len(sizes) for _, sizes in sides)
+    fewest = min(heldout.sum(), (~heldout).sum())
     if fewest < _FEWEST_CELLS:
         return None
-    variance = 0.0
-    for hits, sizes in sides:
-        without, share = (hits.sum() - hits) / (sizes.sum() - sizes), hits.sum() / sizes.sum()
-        variance += (len(sizes) - 1) * without.var() + (share**2 + (1 - share) ** 2) / (len(sizes) + 2) ** 2
+    gap = variance = 0.0
+    for sign, side in ((1, ~heldout), (-1, heldout)):
+        cells, share = side.sum(), float(hits[side].sum() / rows[side].sum())
+        without = (hits[side].sum() - hits[side]) / (rows[side].sum() - rows[side])
+        variance += (cells - 1) * without.var() + (share**2 + (1 - share) ** 2) / (cells + 2) ** 2
+        gap += sign * share
     half = float(scipy.special.stdtrit(fewest - 1, 0.975)) * math.sqrt(variance)
-    return max(-1.0, min(gap - half, within[0])), min(1.0, max(gap + half, within[1]))
+    return max(-1.0, min(gap - half, least[0])), min(1.0, max(gap + half, least[1]))

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import ArrayLike
-from repdiag.core.errors import warn
+from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.design import leverage
 from repdiag.diagnostics.factors.grid_plot import Kind, draw_grid
 from repdiag.diagnostics.factors.sides import Sides, heldout_rows
-from repdiag.diagnostics.factors.split_warnings import split_warnings
+from repdiag.diagnostics.factors.split_warnings import split_warnings, unfair
 from repdiag.diagnostics.factors.table import Cell, FactorTable, as_factors
 
 if TYPE_CHECKING:
@@ -64,8 +64,8 @@ class Split(Result):
         sides = self._sides
         cells = sides.named(sides.trained | sides.heldout)
         about = {
-            "train_rows": sides.train_rows,
-            "heldout_rows": sides.heldout_rows,
+            "train_rows": sides.rows[0],
+            "heldout_rows": sides.rows[1],
             "determined": ~sides.undetermined,
             "leverage": [self.leverage.get(cell, np.nan) for cell in cells],
         }
@@ -107,29 +107,26 @@ def check_split(groups: ArrayLike, heldout: ArrayLike) -> Split:
     return describe_split(table, heldout_rows(table, heldout, groups=groups))
 
 
-def describe_split(table: FactorTable, heldout: np.ndarray) -> Split:
-    """The `Split` for a mask of held-out rows."""
+def describe_split(table: FactorTable, heldout: np.ndarray, *, must_be_fair: bool = False) -> Split:
+    """The `Split` for a mask of held-out rows. must_be_fair: refuse one that is no test of recombination."""
     sides = Sides.of(table, heldout)
-    leaked = sides.named(sides.leaked)
+    if must_be_fair and (faults := unfair(sides)):
+        raise InputError(f"The grid cannot be split so. {faults[0]} check_split takes any split.")
+    cells, sizes = sides.grid.codes, table.sizes
+    within_reach = sides.heldout & ~sides.undetermined
+    leverages = np.full(within_reach.sum(), np.nan)
+    if sum(sizes) * (sum(sizes) - max(sizes)) <= _MOST_FOR_LEVERAGE:
+        leverages = leverage(cells[sides.trained], cells[within_reach], sizes)
     return Split(
-        ok=not leaked and not sides.undetermined.any(),
+        ok=not (sides.leaked | sides.undetermined).any(),
         factors=table.names,
-        leaked=leaked,
+        leaked=sides.named(sides.leaked),
         uncovered=sides.uncovered(),
         heldout=heldout,
         train_cells=sides.named(sides.trained),
         heldout_cells=sides.named(sides.heldout),
         warnings=warn(split_warnings(sides)),
         undetermined=sides.named(sides.undetermined),
-        leverage=_leverages(sides),
+        leverage=dict(zip(sides.named(within_reach), leverages.tolist(), strict=True)),
         _sides=sides,
     )
-
-
-def _leverages(sides: Sides) -> dict[Cell, float]:
-    wanted = sides.heldout & ~sides.undetermined
-    cells, sizes = sides.grid.codes, sides.grid.sizes
-    if sum(sizes) * (sum(sizes) - max(sizes)) > _MOST_FOR_LEVERAGE:
-        return dict.fromkeys(sides.named(wanted), np.nan)
-    values = leverage(cells[sides.trained], cells[wanted], sizes)
-    return dict(zip(sides.named(wanted), values.tolist(), strict=True))

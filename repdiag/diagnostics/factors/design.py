@@ -6,6 +6,7 @@ is x C xᵀ: the variance of an additive prediction for it, in units of one trai
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -16,6 +17,7 @@ from repdiag.diagnostics.factors.determined import one_hots, value_columns
 RIDGE = 0.1
 PAIR_SCALE = 0.7
 _TIED = 1e-7  # as a share of the best gain
+_DENSE_UP_TO = 4  # entries of C for each entry of the candidates. Up to there, writing C out is quickest
 _ROWS_AT_ONCE, _COLUMNS_AT_ONCE = 512, 128  # so that their products stay in the processor's cache
 
 
@@ -76,8 +78,13 @@ class Covariance:
         The reach is the summed squared covariance with the targets: x C M C xᵀ, or
         x D M D xᵀ + (x U K) · (x U K UᵀM U + 2 x D M U).
         """
+        if len(self.diagonal) ** 2 <= _DENSE_UP_TO * rows.nnz:
+            matrix = self.outer @ (self.outer @ self.inner).T + np.diag(self.diagonal)
+            weighted = gram @ matrix
+            return _quadratic(rows, matrix), _quadratic(rows, matrix @ weighted), float(weighted.trace())
         pieces = _pieces(rows)
-        figures = np.stack([rows.power(2) @ self.diagonal, _quadratic(rows, self.diagonal, gram)])
+        gram.sum_duplicates()  # sorts the indices, so that each look-up is a binary search
+        figures = np.stack([rows.power(2) @ self.diagonal, _quadratic(rows, gram, self.diagonal)])
         of_targets = self.diagonal @ gram.diagonal()
         for outer, product in self._bands():
             weighted = (outer.T @ gram).toarray().T  # M U
@@ -177,13 +184,11 @@ def _row_products(pieces: list[sparse.csr_array], left: np.ndarray, *rights: np.
     return np.hstack(products)
 
 
-def _quadratic(rows: sparse.csr_array, diagonal: np.ndarray, gram: sparse.csr_array) -> np.ndarray:
-    """x D M D xᵀ for each row x of `design_rows`."""
-    gram.sum_duplicates()  # sorts the indices, so that each look-up is a binary search
-    columns = rows.indices.reshape(rows.shape[0], -1).T
-    scales = rows.data.reshape(rows.shape[0], -1).T * diagonal[columns]
+def _quadratic(rows: sparse.csr_array, matrix: Any, diagonal: np.ndarray | None = None) -> np.ndarray:
+    """x D A D xᵀ for each row x of `design_rows`, where A is a symmetric matrix and D by default I."""
+    columns, scales = rows.indices.reshape(rows.shape[0], -1).T, rows.data.reshape(rows.shape[0], -1).T
+    scales = scales if diagonal is None else scales * diagonal[columns]
     total = np.zeros(rows.shape[0])
-    for term in np.flatnonzero(scales.any(axis=1)):
-        entries = gram[np.tile(columns[term], len(columns)), columns.ravel()].reshape(columns.shape)
-        total += scales[term] * (scales * entries).sum(axis=0)
+    for i, j in itertools.combinations_with_replacement(np.flatnonzero(scales.any(axis=1)), 2):
+        total += (1 if i == j else 2) * scales[i] * scales[j] * matrix[columns[i], columns[j]]
     return total

@@ -17,29 +17,24 @@ from repdiag.diagnostics.factors.table import Cell, FactorTable, as_cells
 
 @dataclass(frozen=True)
 class Sides:
-    """A split, by cell. `grid` has a row for each distinct cell, and every array is over those."""
+    """A split, by cell. `grid` has a row for each of the c distinct cells.
+
+    of_row: [n] each row's cell. rows: [2, c] each cell's number of trained and of held-out rows.
+    trained, heldout: [c] whether it has any.
+    """
 
     grid: FactorTable
-    train_rows: np.ndarray
-    heldout_rows: np.ndarray
+    of_row: np.ndarray
+    rows: np.ndarray
+    trained: np.ndarray
+    heldout: np.ndarray
 
     @classmethod
     def of(cls, table: FactorTable, heldout: np.ndarray) -> Self:
         """Count each cell's rows on each side of the row mask `heldout`."""
-        cells, cell_of_row = table.cells()
-        return cls(
-            FactorTable(table.names, table.levels, cells),
-            np.bincount(cell_of_row[~heldout], minlength=len(cells)),
-            np.bincount(cell_of_row[heldout], minlength=len(cells)),
-        )
-
-    @property
-    def trained(self) -> np.ndarray:
-        return self.train_rows > 0
-
-    @property
-    def heldout(self) -> np.ndarray:
-        return self.heldout_rows > 0
+        cells, of_row = table.cells()
+        rows = np.stack([np.bincount(of_row[side], minlength=len(cells)) for side in (~heldout, heldout)])
+        return cls(FactorTable(table.names, table.levels, cells), of_row, rows, rows[0] > 0, rows[1] > 0)
 
     @property
     def leaked(self) -> np.ndarray:
@@ -50,11 +45,6 @@ class Sides:
         cells = self.grid.codes
         return ~determined(cells[self.trained], cells, self.grid.sizes)
 
-    @property
-    def covered(self) -> np.ndarray:
-        """The cells all of whose values are trained on."""
-        return np.all([np.isin(codes, codes[self.trained]) for codes in self.grid.codes.T], axis=0)
-
     def uncovered(self) -> tuple[tuple[str, Any], ...]:
         """The (factor, value) pairs that no trained cell has."""
         pairs = []
@@ -63,7 +53,7 @@ class Sides:
         return tuple(pairs)
 
     def named(self, mask: np.ndarray) -> tuple[Cell, ...]:
-        """The cells in `mask`, in the user's own values."""
+        """The cells that `mask` picks, in the user's own values."""
         return self.grid.named(self.grid.codes[mask])
 
     def listed(self, mask: np.ndarray, limit: int = 3) -> str:

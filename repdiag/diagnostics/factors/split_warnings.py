@@ -29,7 +29,9 @@ def unfair(sides: Sides) -> list[str]:
 def split_warnings(sides: Sides) -> list[str]:
     """A sentence for each kind of problem that the split has."""
     sentences = unfair(sides)
-    out_of_reach = sides.undetermined & sides.covered
+    out_of_reach = sides.undetermined.copy()
+    for codes in sides.grid.codes.T:  # a cell with a value that is never trained has been named
+        out_of_reach &= np.isin(codes, codes[sides.trained])
     if out_of_reach.any():
         sentences.append(
             f"The trained cells do not determine {out_of_reach.sum()} of the {sides.heldout.sum()} held-out "

@@ -52,21 +52,17 @@ class Suggestions(Result):
     leverage_before: float
     leverage_after: float
     warnings: tuple[str, ...]
-    _undetermined: tuple[int, ...] = field(repr=False)  # after each suggestion
-    _leverages: tuple[float, ...] = field(repr=False)
+    _steps: pd.DataFrame = field(repr=False)  # the two figures, at the start and after each suggestion
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each suggestion: its values, then `undetermined` and `leverage` once it is added."""
-        after = pd.DataFrame({"undetermined": self._undetermined, "leverage": self._leverages})
+        after = self._steps[1:].reset_index(drop=True)
         return pd.concat([pd.DataFrame(self.cells, columns=list(self.factors)), after], axis=1)
 
     def _draw(self, ax: "Axes") -> None:
-        leverages = np.array([self.leverage_before, *self._leverages])
-        ax.plot(leverages, marker=".", color=COLOURS[0])
-        still_open = np.flatnonzero([self.undetermined_before, *self._undetermined])
-        if len(still_open):
-            label = "some targets are undetermined"
-            ax.plot(still_open, leverages[still_open], "x", color=COLOURS[1], label=label)
+        ax.plot(self._steps["leverage"], marker=".", color=COLOURS[0])
+        if len(still_open := self._steps.query("undetermined > 0")):
+            ax.plot(still_open["leverage"], "x", color=COLOURS[1], label="some targets are undetermined")
             ax.legend()
         ax.locator_params(axis="x", integer=True)
         ax.set(xlabel="suggested cells added", ylabel="mean leverage of the targets", ylim=(0, None))
@@ -122,10 +118,15 @@ def suggest_combinations(
     else:
         listed = _listed(candidates, table, "candidates")
         table, new_values = _with_values_of(listed, table)
-        offered = _without(np.unique(table.positions(listed), axis=0), trained)
+        offered = np.unique(table.positions(listed), axis=0)
+        offered = offered[~pd.MultiIndex.from_arrays(offered.T).isin(pd.MultiIndex.from_arrays(trained.T))]
         if new_values:
             notes.append(f"candidates has values that groups lacks: {some(new_values)}. They count as new.")
-    _require_candidates(offered, table, candidates is not None)
+    if not len(offered):
+        raise InputError(
+            "No candidates are left: groups has every cell in candidates, which by default is its whole "
+            "grid. Pass two factors or more, and only the training rows, or list other candidates."
+        )
     if targets is not None:
         fix = "If it is a new value, list cells that have it in candidates."
         wanted = np.unique(table.known_positions(_listed(targets, table, "targets"), "targets", fix), axis=0)
@@ -136,14 +137,21 @@ def suggest_combinations(
         count = len(offered)
 
     rows = design_rows(np.vstack([trained, offered, wanted]), table.sizes)
-    _require_room(len(trained), rows.shape[1], count)
+    columns = rows.shape[1]
+    if (entries := columns * max(min(len(trained), columns), count)) > MOST_ENTRIES:
+        raise InputError(
+            f"{len(trained):,} trained cells, with {columns:,} values and pairs of values, need a matrix of "
+            f"{entries:,} entries, and the limit is {MOST_ENTRIES:,}. Merge rare values, or drop a factor."
+        )
     first_target = len(trained) + len(offered)
     sets = rows[: len(trained)], rows[len(trained) : first_target], rows[first_target:]
     with working("suggest_combinations"):
         chosen, leverages = choose(*sets, int(count), np.random.default_rng(int(seed)))
     undetermined, left = _undetermined_by_step(trained, offered[chosen], wanted, table.sizes)
     if len(left):
-        notes.append(_still_undetermined(left, np.vstack([trained, offered]), table))
+        beyond = np.count_nonzero(~determined(np.vstack([trained, offered]), left, table.sizes))
+        fix = f"All the candidates together would leave {beyond}: list others." if beyond else "Raise count."
+        notes.append(f"With these, {len(left)} targets are still undetermined ({table.listed(left)}). {fix}")
     return Suggestions(
         cells=table.named(offered[chosen]),
         factors=table.names,
@@ -152,8 +160,7 @@ def suggest_combinations(
         leverage_before=leverages[0],
         leverage_after=leverages[-1],
         warnings=warn(notes),
-        _undetermined=tuple(undetermined[1:]),
-        _leverages=tuple(leverages[1:]),
+        _steps=pd.DataFrame({"undetermined": undetermined, "leverage": leverages}),
     )
 
 
@@ -175,11 +182,6 @@ def _untrained(table: FactorTable, trained: np.ndarray, name: str) -> np.ndarray
     return np.stack(np.unravel_index(numbers, table.sizes), axis=1)
 
 
-def _without(cells: np.ndarray, others: np.ndarray) -> np.ndarray:
-    excluded = set(map(tuple, others.tolist()))
-    return cells[[tuple(cell) not in excluded for cell in cells.tolist()]]
-
-
 def _with_values_of(cells: list[Cell], table: FactorTable) -> tuple[FactorTable, list[str]]:
     """The table with the cells' new values added after its own, and those values in words."""
     codes = table.positions(cells)
@@ -193,31 +195,6 @@ def _with_values_of(cells: list[Cell], table: FactorTable) -> tuple[FactorTable,
     return FactorTable(table.names, tuple(levels), table.codes), described
 
 
-def _require_candidates(offered: np.ndarray, table: FactorTable, given: bool) -> None:
-    if len(offered):
-        return
-    if given:
-        raise InputError("Every cell in candidates is trained on already. List cells that groups lacks.")
-    if sum(size > 1 for size in table.sizes) < 2:
-        raise InputError(
-            f"groups has no two columns that vary ({', '.join(table.names)}), so there are no new "
-            "combinations. Pass two factors or more, or list cells with new values as candidates."
-        )
-    raise InputError(
-        "No candidates are left: groups has every combination of its values. Pass only the training rows, "
-        "or list cells with new values as candidates."
-    )
-
-
-def _require_room(trained: int, columns: int, count: int) -> None:
-    entries = columns * max(min(trained, columns), count)
-    if entries > MOST_ENTRIES:
-        raise InputError(
-            f"{trained:,} trained cells, with {columns:,} values and pairs of values, need a matrix of "
-            f"{entries:,} entries, and the limit is {MOST_ENTRIES:,}. Merge rare values, or drop a factor."
-        )
-
-
 def _undetermined_by_step(
     trained: np.ndarray, added: np.ndarray, targets: np.ndarray, sizes: Sequence[int]
 ) -> tuple[list[int], np.ndarray]:
@@ -228,11 +205,3 @@ def _undetermined_by_step(
             targets = targets[~determined(np.vstack([trained, added[:step]]), targets, sizes)]
         counts.append(len(targets))
     return counts, targets
-
-
-def _still_undetermined(left: np.ndarray, obtainable: np.ndarray, table: FactorTable) -> str:
-    beyond = int((~determined(obtainable, left, table.sizes)).sum())
-    fix = f"All the candidates together would leave {beyond}: list others." if beyond else "Raise count."
-    return (
-        f"With these cells, {len(left)} of the targets are still undetermined ({table.listed(left)}). {fix}"
-    )

@@ -131,10 +131,9 @@ def as_cells(cells: Any, names: Sequence[str], name: str) -> list[Cell]:
         if hasattr(cell, "keys") and sorted(map(str, cell.keys())) == sorted(names):
             by_factor = {str(key): value for key, value in cell.items()}
             values = [by_factor[factor] for factor in names]
-        if not isinstance(values, list | tuple) or len(values) != len(names):
-            raise InputError(f"{form}, but has {cell!r:.80}.")
+        values = values if isinstance(values, list | tuple) else ()
         plain = tuple(value.item() if hasattr(value, "item") else value for value in values)
-        if not all(isinstance(value, Hashable) for value in plain):
+        if len(plain) != len(names) or not all(isinstance(value, Hashable) for value in plain):
             raise InputError(f"{form}, but has {cell!r:.80}.")
         listed.append(plain)
     if not listed:

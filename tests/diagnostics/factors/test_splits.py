@@ -125,12 +125,16 @@ def test_a_large_grid_is_split():
         (GRID, {"heldout": 7}, "'shape' has 3 values. Hold out at most 6"),
         (GRID.assign(id=range(18)), {}, "'id' has 18 values"),
         (GRID.assign(colour="red"), {}, "'colour' has 1"),
-        (GRID, {"heldout": [("cube", c) for c in ("red", "blue", "green")]}, "never sees shape = cube"),
+        (
+            GRID,
+            {"heldout": [("cube", c) for c in ("red", "blue", "green")]},
+            "never trained on: shape = cube",
+        ),
         (GRID, {"heldout": [("cube", "bleu")]}, "Did you mean.*blue"),
         (GRID, {"heldout": ("cube", "blue")}, "each with a value for 'shape', 'colour'"),
         (GRID, {"heldout": []}, "empty"),
         (GRID, {"heldout": 1.0}, "share between 0 and 1"),
-        (GRID, {"heldout": GRID.index == 0}, "only some rows of cube / red"),
+        (GRID, {"heldout": GRID.index == 0}, "training and held-out rows: cube / red"),
         (GRID, {"seed": -1}, "seed"),
     ],
 )

@@ -37,8 +37,10 @@ def summed_leverage(trained, targets, sizes):
 @pytest.mark.parametrize("share", [0, 0.8])
 @pytest.mark.parametrize("named", [False, True])
 @pytest.mark.parametrize("sizes", [(4, 5), (4, 4, 3), (2, 2, 2, 3)])
-def test_each_suggestion_is_the_best_by_brute_force(sizes, named, share, monkeypatch):
+@pytest.mark.parametrize("dense", [0, 1000])
+def test_each_suggestion_is_the_best_by_brute_force(sizes, named, share, dense, monkeypatch):
     """Few trained cells and many are solved in different ways."""
+    monkeypatch.setattr(design, "_DENSE_UP_TO", dense)
     monkeypatch.setattr(design, "_COLUMNS_AT_ONCE", 3)
     monkeypatch.setattr(design, "_ROWS_AT_ONCE", 5)
     trained = [tuple(k % size for size in sizes) for k in range(max(sizes))]
@@ -104,7 +106,7 @@ def test_what_stays_undetermined_is_said_with_its_fix():
     [
         (TRAINED[["shape"]], {}, "Pass two factors or more"),
         ([(0, 0), (0, 1), (1, 0), (1, 1)], {}, "No candidates are left.*only the training rows"),
-        (TRAINED, {"candidates": TRAINED}, "trained on already"),
+        (TRAINED, {"candidates": TRAINED}, "No candidates are left: groups has every cell in candidates"),
         (TRAINED, {"candidates": []}, "candidates must list.*empty"),
         (TRAINED, {"candidates": [("cube", None)]}, "missing value for 'colour'"),
         (
