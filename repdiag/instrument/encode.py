@@ -63,7 +63,7 @@ def encode(
         batch_dim: the axis of a site's rows, or {site or pattern: axis}. `layout` says that too.
         input_batch_dim: 1 if the inputs are [positions, n, ...]. By default it is 0, unless the model starts
             with one of torch's layers that has `batch_first=False`.
-        check: whether to run a row or two alone, without padding, and warn where their codes differ.
+        check: whether to run two rows alone, without padding, and warn where their codes differ.
 
     Returns:
         {site: [n, ...] tensor} on the CPU, in the float type that the model gave.

@@ -26,6 +26,10 @@ _CAUSE_IN_DECODER = (
 )
 
 
+def _showing_progress(_: nn.Module) -> contextlib.AbstractContextManager[Any]:
+    return working("encode")
+
+
 @dataclass(frozen=True, eq=False)
 class Observer:
     """Runs a model, or its untrained control, over the same composed inputs.
@@ -39,7 +43,7 @@ class Observer:
     options: RunOptions
     pool: Pool = "mean"
     seed: int = 0
-    around: Callable[[nn.Module], contextlib.AbstractContextManager[Any]] = lambda _: working("encode")
+    around: Callable[[nn.Module], contextlib.AbstractContextManager[Any]] = _showing_progress
 
     def codes(self, model: nn.Module, *, with_answers: bool = False) -> Codes:
         """The model's codes. with_answers: and, from the same pass, its heads' decisions and confidence."""

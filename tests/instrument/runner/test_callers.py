@@ -1,11 +1,15 @@
 """`diagnose` and the interventions take a site's layout and mask, and keep the check's warnings."""
 
+import pickle
+
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
 import repdiag
+from repdiag.instrument.observe import Observer
+from repdiag.instrument.runner import RunOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")
 PAIRS = torch.cartesian_prod(torch.arange(1, 7), torch.arange(7, 13))
@@ -105,3 +109,9 @@ def test_padding_that_reaches_the_output_after_the_site_is_pointed_out(padded):
 
     told = repdiag.interchange(Leaks(), padded, "site", padded).warnings
     assert any("output in a batch differs" in text and "padding reaches" in text for text in told)
+
+
+def test_an_observer_can_be_pickled():
+    observer = Observer(repdiag.Compositions(WORDS, PAIRS, PAIRS), ".", RunOptions())
+    model = nn.Embedding(13, 5)
+    assert_close(pickle.loads(pickle.dumps(observer)).codes(model).whole, observer.codes(model).whole)

@@ -3,6 +3,7 @@ import random
 import numpy as np
 import pytest
 import torch
+import transformers
 from torch import nn
 from torch.testing import assert_close
 
@@ -84,7 +85,7 @@ def test_a_shared_table_with_as_many_entries_as_rows_is_caught():
 
 
 @pytest.mark.parametrize("width", [1, 2, 5])
-@pytest.mark.parametrize(("kind", "passes"), [("gpt2", 1), ("bert", 2)])
+@pytest.mark.parametrize(("kind", "passes"), [("gpt2", 2), ("bert", 3)])
 def test_the_row_that_shows_a_causal_models_axes_checks_it_too(tiny, kind, passes, width):
     model = tiny(kind)
     sizes = batch_sizes(model)
@@ -94,11 +95,28 @@ def test_the_row_that_shows_a_causal_models_axes_checks_it_too(tiny, kind, passe
 
 @pytest.mark.parametrize("fault", [lambda x: x - x.mean(0), lambda x: x.flip(0), lambda x: x + torch.rand(1)])
 @pytest.mark.parametrize("is_padded", [False, True])
-def test_one_row_shows_a_fault_in_a_librarys_model(tiny, ids, padded, fault, is_padded):
+def test_a_fault_in_a_librarys_model_is_caught(tiny, ids, padded, fault, is_padded):
     model = tiny("gpt2")
     model.ln_f.register_forward_hook(lambda *call: fault(call[2]))
     with pytest.warns(RepdiagWarning, match="^At 'ln_f', a row's code"):
         encode(model, padded if is_padded else ids + 3, ["h.0", "ln_f"], pool="mean")
+
+
+def test_a_hook_that_leaves_one_row_in_place_is_caught(tiny, ids):
+    model = tiny("bert")
+    model.embeddings.register_forward_hook(lambda *call: call[2][[3, 1, 2, 0]] if len(call[2]) > 1 else None)
+    with pytest.warns(RepdiagWarning, match="sorts its rows"):
+        encode(model, ids + 3, ".", pool="mean")
+
+
+@pytest.mark.parametrize("lengths", [[7, 6, 3, 5, 4], [5, 6, 7, 5, 7]])
+def test_a_librarys_model_that_reads_padding_after_some_lengths_is_caught(lengths):
+    sizes = {"block_sizes": [1, 1], "d_model": 16, "n_head": 2, "d_head": 8, "d_inner": 16, "vocab_size": 30}
+    model = transformers.FunnelModel(transformers.FunnelConfig(**sizes, truncate_seq=False))
+    real = torch.arange(7) < torch.tensor(lengths)[:, None]
+    inputs = {"input_ids": torch.randint(3, 30, (5, 7)) * real, "attention_mask": real.long()}
+    with pytest.warns(RepdiagWarning, match="padding reaches"):
+        encode(model, inputs, ".", pool="mean")
 
 
 @pytest.mark.parametrize("lengths", [[8, 4, 5], [8, 5, 6]])
@@ -109,13 +127,13 @@ def test_a_stride_that_reads_padding_after_odd_lengths_is_caught(lengths):
 
 
 @pytest.mark.parametrize("pool", [None, "mean"])
-def test_it_costs_a_librarys_model_two_single_rows_at_most(tiny, pool):
+def test_it_costs_three_single_rows_at_most(tiny, pool):
     model, ids = tiny("bert"), torch.randint(3, 30, (40, 9))
     inputs = {"input_ids": ids, "attention_mask": (torch.arange(9) < torch.randint(1, 10, (40, 1))).long()}
     sizes = batch_sizes(model)
     checked = encode(model, inputs, "encoder.layer.0.*", pool=pool, batch_size=4)
     assert sizes.count(4) == 10
-    assert 1 <= sizes.count(1) <= 2
+    assert 2 <= sizes.count(1) <= 3
     assert_close(
         encode(model, inputs, "encoder.layer.0.*", pool=pool, batch_size=4, check=False),
         checked,

@@ -1,7 +1,7 @@
 """The self-check: a row's code must be the same in its batch as it is alone, without its padding.
 
-It takes the batch that holds the most padded row, and runs that row alone. At each site it compares the
-row's two codes, and warns if they differ by more than rounding. If the output is read, it compares that too.
+It takes the batch that holds the most padded row, and runs that row and a longer one alone. At each site, and
+in the output if that is read, it warns where a row's two codes differ by more than rounding.
 """
 
 import math
@@ -21,7 +21,6 @@ from repdiag.instrument.runner.pooling import Pool, reduce_positions
 from repdiag.instrument.sites import Site
 
 _SHARE_OF_DIGITS = 0.6  # of a float type's digits must agree, since rounding errors add up over layers
-_LIBRARIES = ("torch.", "torchvision.", "transformers.", "timm.")  # whose layers keep the rows in order
 _PADDING_CAUSE = (
     "padding reaches the code, as through a convolution, or a model or pool that ignores the mask "
     "(encode rows of one length together); "
@@ -35,7 +34,7 @@ Window = tuple[slice, ...]  # an index that cuts a row's padding off
 
 
 class SelfCheck:
-    """Keeps a row or two of each tensor while the batches run, and then runs those rows alone."""
+    """Keeps two rows of each tensor while the batches run, and then runs those rows alone."""
 
     def __init__(self, passes: Passes, pool: Pool) -> None:
         self.batch_number = 0  # of the batch that is checked
@@ -52,7 +51,7 @@ class SelfCheck:
         rank = (float(batch.padding_amounts.max()), len(batch) > 1)
         if self._passes.options.check and rank > self._rank:
             self._batch, self.batch_number, self._rank = batch, number, rank
-            self._rows, self._kept = _rows_to_check(batch, self._passes.adapter.model), {}
+            self._rows, self._kept = _rows_to_check(batch), {}
 
     def keep(self, key: Hashable, layout: TensorLayout, tensor: Tensor) -> None:
         """Take a tensor of a site or of the output, with its rows first."""
@@ -119,16 +118,14 @@ class SelfCheck:
         return found
 
 
-def _rows_to_check(batch: Batch, model: nn.Module) -> list[int]:
-    """The most padded row, and a second where the model could have a fault that spares the first.
+def _rows_to_check(batch: Batch) -> list[int]:
+    """The most padded row, and the least padded one whose length has the other parity.
 
-    The user's own code may sort the rows, and leave the first in place. A stride of two may read the padding
-    after an odd length and not after an even one. So the second is the least padded row of the other parity.
+    Many faults spare a single row. A sort may leave it in place, an expert may still have room for it, and a
+    stride of two may read the padding after an odd length and not after an even one.
     """
-    first, modules = batch.most_padded, list(model.modules())
-    has_own_code = any(not type(module).__module__.startswith(_LIBRARIES) for module in modules)
-    strides_over_padding = batch.is_padded and any("stride" in vars(module) for module in modules)
-    if len(batch) == 1 or not (has_own_code or strides_over_padding):
+    first = batch.most_padded
+    if len(batch) == 1:
         return [first]
     amounts = batch.padding_amounts.long().tolist()
     others = [row for row in reversed(range(len(batch))) if row != first]
@@ -153,9 +150,8 @@ def _laid_out(single: Any, layout: TensorLayout, row: int, shift: Tensor | None)
         return single.cpu().reshape(1, *layout.shape[1:]) if is_squeezed else single
     single = layout.roll(layout.row_axis.to_front(single.cpu(), 1), shift)
     for axis, real in layout.real.items():
-        if (
-            layout.adapter.attention_window > 1 or single.shape[axis] > layout.shape[axis]
-        ):  # it was lengthened
+        was_lengthened = layout.adapter.attention_window > 1 or single.shape[axis] > layout.shape[axis]
+        if was_lengthened:
             single = single.narrow(axis, 0, min(len(span(real[row])), single.shape[axis]))
     return single
 
