@@ -74,16 +74,7 @@ def encode(
         >>> repdiag.encode(model, torch.randn(5, 3, 6, 6), "1", pool="mean")["1"].shape
         torch.Size([5, 8])
     """
-    options = RunOptions(
-        mask=mask,
-        layout=layout,
-        tokenizer=tokenizer,
-        prefix=prefix,
-        batch_size=batch_size,
-        batch_dim=batch_dim,
-        input_batch_dim=input_batch_dim,
-        check=check,
-    )
+    options = RunOptions(mask, layout, tokenizer, prefix, batch_size, batch_dim, input_batch_dim, check)
     if sites is None:
         raise InputError("sites must be a name or a list of names. repdiag.list_sites shows what there is.")
     with working("encode"):

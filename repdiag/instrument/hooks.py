@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
@@ -16,7 +17,7 @@ from repdiag.core.context import setting
 from repdiag.core.errors import InputError
 from repdiag.instrument.nested import NoTensor, locate, replaced
 from repdiag.instrument.randomness import forked_streams
-from repdiag.instrument.sites import Site, as_module, unwrap
+from repdiag.instrument.sites import Site, unwrap
 
 # Takes the site, the number of its call within this forward pass, and its tensor. May return a replacement.
 Listener = Callable[[Site, int, Tensor], Tensor | None]
@@ -83,8 +84,6 @@ def hooked(
 @contextlib.contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Eval mode without gradients. Afterwards each module has its own mode back."""
-    model = as_module(model)
-    unwrap(model)
     modes = [(module, module.training) for module in model.modules()]
     try:
         with torch.no_grad():
@@ -196,7 +195,7 @@ class _Passes:
         self._depth = 0
         self._counts: dict[Site, int] = {}
         self._frame: FrameType | None = None
-        self._surrounding = set(_stack())
+        self._surrounding = {frame for frame, _ in traceback.walk_stack(sys._getframe())}
         self._modules: set[int] = set()
 
     def begin(self, *_: object) -> None:
@@ -221,16 +220,9 @@ class _Passes:
     def _outermost_method(self) -> FrameType | None:
         self._modules = self._modules or set(map(id, self._root.modules()))
         outermost = None
-        for frame in _stack():
+        for frame, _ in traceback.walk_stack(sys._getframe()):
             if frame in self._surrounding:
                 break
             if frame.f_code.co_varnames[:1] == ("self",) and id(frame.f_locals.get("self")) in self._modules:
                 outermost = frame
         return outermost
-
-
-def _stack() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back

@@ -10,7 +10,7 @@ import numpy as np
 from repdiag.core.errors import InputError, suggest
 from repdiag.instrument.compositions.data import Compositions
 from repdiag.instrument.compositions.part_sites import PartSite
-from repdiag.instrument.compositions.spans import Template
+from repdiag.instrument.compositions.phrases import Template
 
 MOST_COMBINATIONS = 5_000_000
 

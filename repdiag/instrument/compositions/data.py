@@ -11,8 +11,14 @@ from repdiag.core.codes import Codes
 from repdiag.core.columns import as_heldout, as_table, named_columns
 from repdiag.core.errors import InputError, require_count
 from repdiag.instrument.compositions.part_sites import PartSite, require_part_site
-from repdiag.instrument.compositions.phrases import locate, read_columns, read_texts, split
-from repdiag.instrument.compositions.spans import read_spans, require_spelling
+from repdiag.instrument.compositions.phrases import (
+    locate,
+    read_columns,
+    read_spans,
+    read_texts,
+    require_spelling,
+    split,
+)
 from repdiag.instrument.compositions.trees import inner_nodes
 from repdiag.instrument.input_forms import as_texts, has_rows, may_be_shared, require_order
 
@@ -151,18 +157,20 @@ class Compositions:
         if train_depth is not None:
             require_count(train_depth, "train_depth")
         places = inner_nodes(expressions, template, in_context=in_context)
-        nodes = [place.node for place in places]
+        nodes = [node for _, _, node in places]
         depth = np.array([node.depth for node in nodes])
+        spans = whole_spans = None
+        if in_context:
+            spans = [np.add(node.spans, start) for _, start, node in places]
+            whole_spans = [(start, start + len(node.text)) for _, start, node in places]
         return cls(
             [[node.children[slot].text for node in nodes] for slot in range(len(nodes[0].children))],
-            [place.text for place in places],
+            [text for text, _, _ in places],
             [node.expression for node in nodes],
             heldout=None if train_depth is None else depth > train_depth,
             part_names=part_names,
-            spans=[np.add(node.spans, start) for _, start, node in places] if in_context else None,
-            whole_spans=[(start, start + len(node.text)) for _, start, node in places]
-            if in_context
-            else None,
+            spans=spans,
+            whole_spans=whole_spans,
             part_site=part_site,
             depth=depth,
         )

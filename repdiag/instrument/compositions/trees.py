@@ -1,15 +1,14 @@
 """Tree-shaped expressions, taken apart into their inner nodes."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from repdiag.core.errors import InputError
-from repdiag.instrument.compositions.phrases import is_column
-from repdiag.instrument.compositions.spans import Span, Template
+from repdiag.instrument.compositions.phrases import Span, Template, is_column
 
 _PIECE = re.compile(r"[()]|[^\s()]+")
-_DEEPEST = 200  # well within Python's limit on recursion
 
 
 class Node(NamedTuple):
@@ -29,12 +28,7 @@ class Node(NamedTuple):
             yield start, self
 
 
-class Place(NamedTuple):
-    """An inner node, in the text that the model reads for it."""
-
-    text: str
-    start: int
-    node: Node
+Place = tuple[str, int, Node]  # a text that the model reads, an offset in it, and the node that stands there
 
 
 def inner_nodes(expressions: Iterable[Any], template: str | None, *, in_context: bool) -> list[Place]:
@@ -46,8 +40,12 @@ def inner_nodes(expressions: Iterable[Any], template: str | None, *, in_context:
         name = f"expressions[{row}]"
         if isinstance(tree, str) and template is not None:
             raise InputError(f"template writes nested lists as text, but {name} is a text already.")
-        root = _parsed(tree, name) if isinstance(tree, str) else _written(tree, template, name, 0)
-        for start, node in root.inner():
+        try:
+            root = _parsed(tree, name) if isinstance(tree, str) else _written(tree, template, name)
+            nodes = list(root.inner())
+        except RecursionError:
+            raise InputError(f"{name} is nested more than Python's limit on recursion allows.") from None
+        for start, node in nodes:
             first = first or node
             if len(node.children) != len(first.children):
                 raise InputError(
@@ -55,8 +53,8 @@ def inner_nodes(expressions: Iterable[Any], template: str | None, *, in_context:
                     f"{node.text!r:.60} has {len(node.children)}, but {first.text!r:.60} has "
                     f"{len(first.children)}. Make the trees binary."
                 )
-            place = Place(root.text, start, node) if in_context else Place(node.text, 0, node)
-            places[place.text, place.start, node.spans] = place
+            text, start = (root.text, start) if in_context else (node.text, 0)
+            places[text, start, node.spans] = text, start, node
     if first is None or len(first.children) < 2:
         raise InputError(
             "expressions has no node with two children or more. Put spaces between the children, "
@@ -69,17 +67,21 @@ def _joined(text: str, children: list[Node], spans: list[Span], expression: str)
     return Node(text, tuple(children), tuple(spans), 1 + max(child.depth for child in children), expression)
 
 
-def _written(tree: Any, template: str | None, name: str, level: int) -> Node:
+def _written(tree: Any, template: str | None, name: str) -> Node:
     if isinstance(tree, str | int) and str(tree).strip():
         return Node(str(tree), expression=str(tree))
     if not isinstance(tree, list | tuple) or not tree:
         raise InputError(f"{name} must be made of texts, whole numbers and lists, but has {tree!r:.60}.")
-    _require_shallow(level, name)
-    children = [_written(child, template, name, level + 1) for child in tree]
-    default = f"({' '.join(['{}'] * len(tree))})"
-    form = Template(default if template is None else template, len(tree), f"children of {tree!r:.60}")
-    texts = [child.text for child in children]
-    return _joined(form.fill(texts), children, form.spans(texts), form.fill(texts))
+    children = [_written(child, template, name) for child in tree]
+    form, texts = _form(template, len(children)), [child.text for child in children]
+    text = form.fill(texts)
+    return _joined(text, children, form.spans(texts), text)
+
+
+@functools.lru_cache
+def _form(template: str | None, count: int) -> Template:
+    in_brackets = f"({' '.join(['{}'] * count)})"
+    return Template(in_brackets if template is None else template, count, "children of a node")
 
 
 def _parsed(text: str, name: str) -> Node:
@@ -92,7 +94,6 @@ def _parsed(text: str, name: str) -> Node:
     stack: list[tuple[int, list[tuple[int, Node]]]] = [(0, [])]
     for piece in _PIECE.finditer(text):
         if piece[0] == "(":
-            _require_shallow(len(stack), name)
             stack.append((piece.start(), []))
         elif piece[0] != ")":
             stack[-1][1].append((piece.start(), Node(piece[0], expression=piece[0])))
@@ -106,8 +107,3 @@ def _parsed(text: str, name: str) -> Node:
     if not (items := stack[0][1]):
         raise InputError(f"{name} is blank.")
     return items[0][1] if len(items) == 1 else node(0, len(text), items)  # the outer brackets are optional
-
-
-def _require_shallow(level: int, name: str) -> None:
-    if level > _DEEPEST:
-        raise InputError(f"{name} is nested more than {_DEEPEST} deep.")

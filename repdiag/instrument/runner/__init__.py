@@ -12,19 +12,17 @@ Three rules hold for every pass:
 - What comes back is on the CPU and covers all rows, or is left out.
 """
 
-from repdiag.instrument.runner.generation import Generated, room_for_answer, spell
+from repdiag.instrument.runner.generation import room_for_answer, spell
 from repdiag.instrument.runner.heads import MASKED_LOGIT, Head, only_logits
 from repdiag.instrument.runner.inputs.texts import Tokenizer, Tokens
 from repdiag.instrument.runner.options import LayoutOption, MaskOption, RunOptions
 from repdiag.instrument.runner.outputs import Outputs
 from repdiag.instrument.runner.pooling import Pool
-from repdiag.instrument.runner.recording import SiteValues
 from repdiag.instrument.runner.runner import Edit, Keep, ModelRunner, SiteDescription
 
 __all__ = [
     "MASKED_LOGIT",
     "Edit",
-    "Generated",
     "Head",
     "Keep",
     "LayoutOption",
@@ -34,7 +32,6 @@ __all__ = [
     "Pool",
     "RunOptions",
     "SiteDescription",
-    "SiteValues",
     "Tokenizer",
     "Tokens",
     "only_logits",

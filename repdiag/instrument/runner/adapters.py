@@ -24,11 +24,11 @@ from repdiag.instrument.sites import ROOT, SEQUENCE_LAYERS, Site, hook_points, r
 _BOOKKEEPING = ("label", "labels", "length", "offset_mapping", "special_tokens_mask")
 # What tokenizers add, and a model need not take
 _OPTIONAL = ("attention_mask", "token_type_ids")
-_DECODER_INPUTS = {"decoder_input_ids", "decoder_inputs_embeds", "labels"}
 # Arguments that point at positions, and would point elsewhere if the tokens were moved
 _POINTING_AT_POSITIONS = {"position_ids", "logits_to_keep", "mc_token_ids", "cls_index"}
 _TARGET = re.compile(r"(tgt|trg|target|dec|decoder)s?(_|$)")  # a sequence-to-sequence model's second argument
 _MAPPING_ANNOTATION = re.compile(r"(<class ')?[\w.]*([dD]ict|Mapping)\b")
+_Arguments = tuple[list[Any], dict[str, Any]]
 
 
 def adapter_for(model: nn.Module, input_batch_dim: int | None) -> "TorchAdapter":
@@ -44,6 +44,7 @@ class TorchAdapter:
     takes_longer_rows = False  # whether a row may be made longer than its batch, to find a site's axes
     attention_window = 1  # the multiple to which the model pads its inputs itself
     generates = False  # whether the model has the `generate` of transformers
+    _in_place_of_target: tuple[str, ...] = ()  # other inputs that a decoder can start from
 
     def __init__(self, model: nn.Module, input_batch_dim: int | None) -> None:
         self.model = model
@@ -60,7 +61,7 @@ class TorchAdapter:
         self._required = max(1, sum(one.default is one.empty for one in named))
         first_annotation = str(named[0].annotation) if named else ""
         self._takes_one_mapping = self._required == 1 and bool(_MAPPING_ANNOTATION.match(first_annotation))
-        self._target = self.names[1] if self._required == 2 and _TARGET.match(self.names[1]) else None
+        self._target = self.names[1] if self._required == 2 and _TARGET.match(self.names[1]) else ""
         self._encoders = _encoders(model) if self._target else set()  # the modules that never see the target
         self._decoder_is_unread = False
         self.decides = not self._encoders  # whether one pass gives the model's answer, unlike generation
@@ -110,15 +111,16 @@ class TorchAdapter:
 
     def call(self, batch: Batch) -> Any:
         """The model's output for `batch`."""
-        args, kwargs = self._arguments(self.copies(self._values(batch)), batch.positional)
+        values = self.copies(self._values(batch))
+        args, kwargs = self._arguments(dict(values), batch.positional)
         try:
             return self.model(*args, **kwargs)
         except InputError:
             raise
         except Exception as error:  # the model's own, with its traceback
-            if cause := self._explain(error, args, kwargs):
+            if cause := self._explain(error, values):
                 raise InputError(cause) from error
-            error.add_note(f"repdiag gave the model {_describe(args, kwargs)}.")
+            error.add_note(f"repdiag gave the model {_describe(values)}.")
             raise
 
     def copies(self, values: dict[str, Any]) -> dict[str, Any]:
@@ -145,9 +147,8 @@ class TorchAdapter:
             for name in main.axes.keys() - batch.shared:
                 for axis in main.axes[name]:
                     values[name] = rolled(as_tensor(values[name]), -shift, axis)
-        if self._target and self._decoder_is_unread and self._target not in values:
-            source = as_tensor(next(iter(values.values())))
-            values[self._target] = torch.zeros_like(source[:, :1])  # one token, which no site sees
+        if self._decoder_is_unread and self._lacks_target(values):
+            values[self._target] = self._blank_target(batch)
         values |= self.swap_rows({name: values[name] for name in values.keys() - batch.shared})
         if main is None:
             return values
@@ -162,9 +163,7 @@ class TorchAdapter:
                 warn([f"inputs is padded on the left, which moves this model's positions. {advice}"])
         return values
 
-    def _arguments(
-        self, kwargs: dict[str, Any], positional: Sequence[str]
-    ) -> tuple[list[Any], dict[str, Any]]:
+    def _arguments(self, kwargs: dict[str, Any], positional: Sequence[str]) -> _Arguments:
         """The positional and the keyword arguments, without what the model has no use for."""
         args = [kwargs.pop(name) for name in positional]
         if self._takes_one_mapping and not args and self.names[0] not in kwargs:
@@ -183,17 +182,33 @@ class TorchAdapter:
             )
         return args, kwargs
 
-    def _explain(self, error: Exception, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+    def _lacks_target(self, values: Mapping[str, Any]) -> bool:
+        return bool(self._target) and values.keys().isdisjoint({self._target, *self._in_place_of_target})
+
+    def _blank_target(self, batch: Batch) -> Tensor:
+        """One token for the decoder, which no site sees: an id, or else of the source's kind."""
+        if self._target.endswith("_ids"):
+            return torch.zeros(len(batch), 1, dtype=torch.long, device="cpu")
+        return torch.zeros_like(as_tensor(next(iter(batch.values.values()))[:, :1]))
+
+    def _explain(self, error: Exception, values: Mapping[str, Any]) -> str | None:
         """The cause of the model's `error` and its fix, if they are known."""
-        if self._target and isinstance(error, TypeError) and repr(self._target) in str(error):
+        blames_inputs = isinstance(error, TypeError | ValueError) and re.search("input|argument", str(error))
+        if blames_inputs and self._lacks_target(values):
             return (
-                f"The model needs {self._target} too. Pass a mapping that has it, or name only sites in its "
-                "encoder: a module called encoder, or an nn.TransformerEncoder."
+                f"The model needs {self._target} too. Pass a mapping that has it and its mask, or name only "
+                "sites in the encoder: a module called encoder, an nn.TransformerEncoder or get_encoder()."
+            )
+        caches = [name for name, value in values.items() if hasattr(value, "get_seq_length")]
+        if caches and "size" in str(error).lower():
+            return (
+                f"{caches[0]} goes whole to every batch, and does not fit this one. Pass the prompt's tokens "
+                "as part of each row, or its text as prefix."
             )
         is_exported = hasattr(self.model, "range_constraints")
         if is_exported and isinstance(error, AssertionError | RuntimeError):
             return (
-                f"The exported model does not take {_describe(args, kwargs)}. Export it with "
+                f"The exported model does not take {_describe(values)}. Export it with "
                 "dynamic_shapes for the rows, or pass the model from before torch.export."
             )
         return None
@@ -203,14 +218,14 @@ class HuggingFaceAdapter(TorchAdapter):
     """Runs a model of the transformers library, or a wrapper of peft or TransformerLens around one."""
 
     takes_longer_rows = True
+    _in_place_of_target = ("decoder_inputs_embeds", "labels")
 
     def __init__(self, model: Any, input_batch_dim: int | None) -> None:
         super().__init__(model, input_batch_dim)
         config, is_lens = getattr(model, "config", None), bool(hook_points(model))
         self._has_decoder = getattr(config, "is_encoder_decoder", False)
-        needs_target = (
-            self._has_decoder and hasattr(model, "get_encoder") and not is_lens
-        )  # which makes one up
+        self._target = "decoder_input_ids" if self._has_decoder else ""
+        needs_target = self._has_decoder and hasattr(model, "get_encoder") and not is_lens  # it makes its own
         self._encoders = {model.get_encoder()} if needs_target else set()
         self.generates = not is_lens and hasattr(model, "can_generate") and model.can_generate()
         is_bare_pair = self._has_decoder and getattr(model, "base_model", None) is model
@@ -241,32 +256,9 @@ class HuggingFaceAdapter(TorchAdapter):
             return None
         return batch.padding[MAIN].real.long().argmax(dim=1)
 
-    def _values(self, batch: Batch) -> dict[str, Any]:
-        values = super()._values(batch)
-        if self._decoder_is_unread and not _DECODER_INPUTS & values.keys():
-            values["decoder_input_ids"] = torch.zeros(len(batch), 1, dtype=torch.long, device="cpu")
-        return values
-
-    def _arguments(
-        self, kwargs: dict[str, Any], positional: Sequence[str]
-    ) -> tuple[list[Any], dict[str, Any]]:
+    def _arguments(self, kwargs: dict[str, Any], positional: Sequence[str]) -> _Arguments:
         """All by keyword where the names are known, since the library's decorators look for them there."""
         return super()._arguments(kwargs, () if len(positional) <= len(self.names) else positional)
-
-    def _explain(self, error: Exception, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
-        lacks_target = self._has_decoder and not _DECODER_INPUTS & kwargs.keys()
-        if lacks_target and isinstance(error, ValueError | TypeError) and "input" in str(error):
-            return (
-                "This encoder-decoder model needs inputs for its decoder too. Pass a mapping that has "
-                "decoder_input_ids and decoder_attention_mask, or pass model.get_encoder() as the model."
-            )
-        caches = [name for name, value in kwargs.items() if hasattr(value, "get_seq_length")]
-        if caches and "size" in str(error).lower():
-            return (
-                f"{caches[0]} goes whole to every batch, and does not fit this one. Pass the prompt's tokens "
-                "as part of each row, or its text as prefix."
-            )
-        return super()._explain(error, args, kwargs)
 
 
 def _is_hugging_face(module: nn.Module) -> bool:
@@ -303,11 +295,10 @@ def _declared_batch_dim(model: nn.Module) -> int:
     return resolve(model, ROOT)[0].declared_batch_dim(3) or 0
 
 
-def _describe(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+def _describe(values: Mapping[str, Any]) -> str:
     """A call's arguments, for a message."""
-
-    def brief(value: Any) -> str:
-        return f"{value.dtype} {tuple(value.shape)}" if isinstance(value, Tensor) else f"{value!r:.40}"
-
-    keywords = [f"{name}={brief(value)}" for name, value in kwargs.items()]
-    return ", ".join([*map(brief, args), *keywords])
+    described = []
+    for name, value in values.items():
+        brief = f"{value.dtype} {tuple(value.shape)}" if isinstance(value, Tensor) else f"{value!r:.40}"
+        described.append(f"{brief} as {name}")
+    return ", ".join(described)

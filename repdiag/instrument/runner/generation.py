@@ -17,7 +17,6 @@ from repdiag.core.progress import counted
 from repdiag.instrument.runner.adapters import TorchAdapter
 from repdiag.instrument.runner.inputs.batch import Batch
 from repdiag.instrument.runner.inputs.texts import Tokens, token_batches
-from repdiag.instrument.runner.options import RunOptions
 
 REASONING_TOKENS = 2048  # that a model may write before its answer
 # All that is taken from a model's generation config. The forced token names a translation's language.
@@ -66,8 +65,16 @@ class AnswerFormat:
     """
 
     def __init__(
-        self, model: Any, tokenizer: Any, max_tokens: int, stop: str | None, spelt: Collection[int]
+        self, adapter: TorchAdapter, tokenizer: Any, max_tokens: int, stop: str | None, spelt: Collection[int]
     ) -> None:
+        model: Any = adapter.model
+        if not adapter.generates:
+            raise InputError(
+                f"A {type(model).__name__} cannot generate text. Pass a Hugging Face model that can, such "
+                "as one from AutoModelForCausalLM or AutoModelForSeq2SeqLM."
+            )
+        if not hasattr(tokenizer, "decode"):
+            raise InputError("To generate, pass a tokenizer= that can decode, as those of transformers can.")
         self.tokenizer = tokenizer
         self.max_tokens = max_tokens
         self.stop = stop
@@ -154,30 +161,14 @@ class Answer:
             self.probability = 1.0
 
 
-def generate(
-    adapter: TorchAdapter,
-    prompts: Sequence[Tokens],
-    options: RunOptions,
-    max_new_tokens: int,
-    stop: str | None,
-    spelt: Collection[int],
-) -> Generated:
-    """The greedy answers. Only prompts of one length share a batch, so no padding can change an answer."""
+def generate(adapter: TorchAdapter, prompts: Sequence[Tokens], size: int, form: AnswerFormat) -> Generated:
+    """The greedy answers. Up to `size` prompts of one length share a batch, so that none is padded."""
     model: Any = adapter.model
-    if not adapter.generates:
-        raise InputError(
-            f"A {type(model).__name__} cannot generate text. Pass a Hugging Face model that can, such "
-            "as one from AutoModelForCausalLM or AutoModelForSeq2SeqLM."
-        )
-    if not hasattr(options.tokenizer, "decode"):
-        raise InputError("To generate, pass a tokenizer= that can decode, as those of transformers can.")
-    answer_format = AnswerFormat(model, options.tokenizer, max_new_tokens, stop, spelt)
-    answers = [Answer(answer_format, prompt.ids) for prompt in prompts]
-    with _greedy_config(model, answer_format.end_ids) as config:
-        batches = token_batches(prompts, options.batch_size, 0, mix_lengths=False, full_width=False)
-        for batch in counted(batches):
+    answers = [Answer(form, prompt.ids) for prompt in prompts]
+    with _greedy_config(model, form.end_ids) as config:
+        for batch in counted(token_batches(prompts, size, 0, mix_lengths=False, full_width=False)):
             room = room_for_answer(model, batch.values["input_ids"].shape[1])
-            config.max_new_tokens = max(max_new_tokens, int(min(max_new_tokens + REASONING_TOKENS, room)))
+            config.max_new_tokens = max(form.max_tokens, int(min(form.max_tokens + REASONING_TOKENS, room)))
             _write(adapter, batch, config, [answers[row] for row in batch.rows.tolist()])
     return Generated(
         texts=[answer.text for answer in answers],

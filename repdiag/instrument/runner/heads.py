@@ -12,8 +12,7 @@ from repdiag.core.errors import InputError
 from repdiag.instrument.hooks import extra_pass, hooked
 from repdiag.instrument.nested import Route, children, tensors
 from repdiag.instrument.runner.adapters import TorchAdapter
-from repdiag.instrument.runner.inputs.batch import Batch
-from repdiag.instrument.runner.joining import joined
+from repdiag.instrument.runner.inputs.batch import Batch, joined
 from repdiag.instrument.sites import ROOT, resolve
 
 MASKED_LOGIT = -5e3  # at or below this, a logit shuts its class out. Models use -1e4, -1e9 or -inf
@@ -54,12 +53,9 @@ class Head:
             raise InputError(
                 f"'next_token' needs [{len(self.real)}, positions, tokens] logits. Leave it out."
             )
-        real_so_far = self.real.cumsum(dim=1)
-        last = real_so_far.argmax(dim=1, keepdim=True)  # the first position at which the count is complete
-        decisions, probabilities, real = (
-            tensor.gather(1, last)[:, 0] for tensor in (self.decisions, self.probabilities, self.real)
-        )
-        return Head(self.name, decisions, probabilities, real)
+        last = self.real.cumsum(dim=1).argmax(dim=1)  # the first position at which the count is complete
+        at_last = torch.arange(len(last), device="cpu"), last
+        return Head(self.name, self.decisions[at_last], self.probabilities[at_last], self.real[at_last])
 
     @classmethod
     def all_in(cls, output: Any, rows: int) -> "list[Head]":
@@ -81,12 +77,8 @@ class Head:
 
     def without(self, padding: Tensor) -> "Head":
         """This head with no decisions where `padding`, which broadcasts to them, is true."""
-        return Head(
-            self.name,
-            self.decisions.masked_fill(padding, -1),
-            self.probabilities.masked_fill(padding, 1),
-            self.real & ~padding,
-        )
+        decisions = self.decisions.masked_fill(padding, -1)
+        return Head(self.name, decisions, self.probabilities.masked_fill(padding, 1), self.real & ~padding)
 
 
 def logits_route(output: Any) -> Route | None:

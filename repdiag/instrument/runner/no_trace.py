@@ -56,9 +56,7 @@ class _ModuleState:
         self._attributes = dict(vars(module))
         self._buffers = dict(module._buffers.items())
         self._tensors = self.held(Tensor)
-        self._is_lazy = isinstance(
-            module, LazyModuleMixin
-        )  # its first pass builds it, which cannot be undone
+        self._is_lazy = isinstance(module, LazyModuleMixin)  # its first pass builds it for good
         writable = list(self._tensors.values())
         if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
             writable.append(module.weight)  # each lookup renormalizes it in place
@@ -85,11 +83,8 @@ class _ModuleState:
     def held(self, kind: type) -> dict[str, Any]:
         """The module's buffers and plain attributes that are of this kind."""
         held = {**vars(self._module), **dict(self._module._buffers.items())}
-        return {
-            name: held[name]
-            for name in held.keys() - _TORCHS_ATTRIBUTES
-            if issubclass(type(held[name]), kind)
-        }
+        names = held.keys() - _TORCHS_ATTRIBUTES
+        return {name: held[name] for name in names if issubclass(type(held[name]), kind)}
 
 
 def _is_copied(tensor: Tensor) -> bool:

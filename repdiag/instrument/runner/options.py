@@ -19,7 +19,7 @@ BY_SITE = ("mask", "layout", "batch_dim")  # the options that may be {site: valu
 _AXIS = r"rows|positions|features|\(rows (?:positions|features)\)|\((?:positions|features) rows\)"
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class RunOptions:
     """How to feed a model and how to read its sites. `repdiag.encode` documents each option.
 

@@ -18,8 +18,7 @@ from torch import Tensor
 
 from repdiag.instrument.nested import Route, children, mapped, moved, rebuilt, tensors
 from repdiag.instrument.runner.heads import Head, HeadReader, feature_routes, logits_route, may_be_logits
-from repdiag.instrument.runner.inputs.batch import Batch
-from repdiag.instrument.runner.joining import with_batch
+from repdiag.instrument.runner.inputs.batch import Batch, with_batch
 from repdiag.instrument.runner.layout.axes import TensorLayout
 from repdiag.instrument.runner.layout.check import SelfCheck
 from repdiag.instrument.runner.passes import Passes
@@ -49,19 +48,16 @@ class Outputs:
     heads: tuple[Head, ...]
     head_warnings: tuple[str, ...]
     has_nan: np.ndarray
-    _outline: Any  # the output's containers, without their items. None if no rows were kept
+    _outline: Any  # the output's containers and constants, with None for any other item
     _tensors: Mapping[Route, _RowTensor]
     _lists: Mapping[Route, Any]  # lists and arrays with an item for each row
-    _constants: Mapping[Route, Any]
     _of_all_rows: Mapping[Route, Any]  # what the one batch gave, and cannot be cut
     _gpu: torch.device | None  # the model's device, unless that is the CPU
 
     @property
     def value(self) -> Any:
-        movable = {
-            route: item for route, item in self._of_all_rows.items() if not self._gpu or _is_plain(item)
-        }
-        return replace(self, _of_all_rows=movable)._value_on("cpu")
+        movable = {route: item for route, item in self._of_all_rows.items() if _is_plain(item)}
+        return (replace(self, _of_all_rows=movable) if self._gpu else self)._value_on("cpu")
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -129,12 +125,10 @@ class Outputs:
         return replace(self, _tensors={**self._tensors, **changed}) if changed else None
 
     def _value_on(self, device: torch.device | str) -> Any:
-        if self._outline is None:
-            return None
-        items = {**self._constants, **self._of_all_rows, **self._lists}
+        items = {**self._of_all_rows, **self._lists}
         for route, tensor in self._tensors.items():
             items[route] = tensor.values.movedim(0, tensor.row_axis)
-        return mapped(self._outline, lambda route, _: moved(items.get(route), device))
+        return mapped(self._outline, lambda route, constant: moved(items.get(route, constant), device))
 
 
 class OutputReader:
@@ -182,21 +176,20 @@ class OutputReader:
         for head in heads:
             has_nan |= head.undecided.reshape(len(has_nan), -1).any(dim=1).numpy()
 
-        warnings = [f"The output's padding is in doubt: {doubt}" for doubt in self._doubts]
+        warnings = []
         count = len(complete - self._lists.keys())
         if self._logits_route == () and heads and count > 1:
             taken = "each was" if len(heads) == count else f"{len(heads)} of them"
-            warnings.insert(
-                0, f"The model returns {count} tensors, and {taken} taken for the logits of a head."
-            )
+            warnings.append(f"The model returns {count} tensors, and {taken} taken for the logits of a head.")
+        warnings += [f"The output's padding is in doubt: {doubt}" for doubt in self._doubts]
 
         kept = {route: tensor for route, tensor in self._tensors.items() if route in complete}
         lists = {route: _like(*items) for route, items in self._lists.items() if route in complete}
         device = self._passes.adapter.device
         gpu = device if device is not None and device.type != "cpu" else None
-        return Outputs(
-            heads, tuple(warnings), has_nan, self._outline, kept, lists, *self._rowless_items(), gpu
-        )
+        constants, of_all_rows = self._rowless_items()
+        outline = mapped(self._outline, lambda route, _: constants.get(route))
+        return Outputs(heads, tuple(warnings), has_nan, outline, kept, lists, of_all_rows, gpu)
 
     def _add_item(self, item: Any, route: Route, batch: Batch) -> Any:
         """Take in one item of the output and all within it, and return its outline."""
@@ -249,9 +242,8 @@ class OutputReader:
             if batch.in_prefix is not None:
                 for axis in layout.main_axes:
                     counted[axis] = counted[axis] & ~batch.in_prefix[:, : tensor.shape[axis]]
-            self._heads.setdefault(route, HeadReader(route)).add(
-                batch.rows, tensor, layout.joint_mask(counted)
-            )
+            head = self._heads.setdefault(route, HeadReader(route))
+            head.add(batch.rows, tensor, layout.joint_mask(counted))
             self._doubts += _padding_doubts(layout)
         elif tensor.is_floating_point():
             is_nan = tensor.isnan() & real.to(tensor.device)
@@ -268,9 +260,8 @@ class OutputReader:
             tensor, real, places = tensor[is_kept.to(tensor.device)], real[is_kept], places[is_kept]
         values_so_far, real_so_far, _ = self._tensors.get(route, (None, None, None))
         values = with_batch(values_so_far, len(self._places), places, tensor)
-        self._tensors[route] = _RowTensor(
-            values, with_batch(real_so_far, len(values), places, real), row_axis
-        )
+        real = with_batch(real_so_far, len(self._places), places, real)
+        self._tensors[route] = _RowTensor(values, real, row_axis)
 
     def _rowless_items(self) -> tuple[dict[Route, Any], dict[Route, Any]]:
         """Of the items without rows: the constants, and the others that cover all rows."""

@@ -10,13 +10,11 @@ from torch import Tensor
 from repdiag.core.errors import InputError, at_sites
 from repdiag.instrument.capture import by_name, require_captured
 from repdiag.instrument.nested import NoTensor
-from repdiag.instrument.runner.inputs.batch import Batch
-from repdiag.instrument.runner.joining import joined
+from repdiag.instrument.runner.inputs.batch import Batch, joined
 from repdiag.instrument.runner.layout.check import SelfCheck
 from repdiag.instrument.runner.layout.site_layout import SiteLayout
-from repdiag.instrument.runner.layout.site_mask import is_users_choice, site_mask
 from repdiag.instrument.runner.passes import Passes
-from repdiag.instrument.runner.pooling import Pool, pooled
+from repdiag.instrument.runner.pooling import Pool, is_users_choice, pooled, site_mask
 from repdiag.instrument.sites import Site
 
 _EVERYWHERE = torch.ones((), dtype=torch.bool, device="cpu")

@@ -13,20 +13,18 @@ from repdiag.core.progress import counted
 from repdiag.instrument.input_forms import as_texts
 from repdiag.instrument.nested import NoTensor, moved
 from repdiag.instrument.runner.adapters import TorchAdapter, adapter_for
-from repdiag.instrument.runner.generation import Generated, generate
+from repdiag.instrument.runner.generation import AnswerFormat, Generated, generate
 from repdiag.instrument.runner.heads import Head
-from repdiag.instrument.runner.inputs.batch import Batch
+from repdiag.instrument.runner.inputs.batch import Batch, place_of
 from repdiag.instrument.runner.inputs.batching import Batcher
 from repdiag.instrument.runner.inputs.texts import Tokens, tokenize, unpadded
-from repdiag.instrument.runner.joining import place_of
 from repdiag.instrument.runner.layout.check import SelfCheck
 from repdiag.instrument.runner.layout.site_layout import SiteLayout
-from repdiag.instrument.runner.layout.site_mask import mask_source, site_mask
 from repdiag.instrument.runner.no_trace import leaving_no_trace
 from repdiag.instrument.runner.options import RunOptions
 from repdiag.instrument.runner.outputs import OutputReader, Outputs
 from repdiag.instrument.runner.passes import Listener, Passes
-from repdiag.instrument.runner.pooling import Pool, require_pool
+from repdiag.instrument.runner.pooling import Pool, mask_source, require_pool, site_mask
 from repdiag.instrument.runner.recording import Recorder, SiteValues
 from repdiag.instrument.sites import Site, Sites, all_sites, resolve, unwrap
 
@@ -174,9 +172,10 @@ class ModelRunner:
         spelt: the special tokens that belong in an answer's text, as the unknown token always does.
         """
         require_count(max_new_tokens, "max_new_tokens")
-        prompts = self.tokens()
+        prompts, adapter = self.tokens(), self._adapter()
+        form = AnswerFormat(adapter, self.options.tokenizer, max_new_tokens, stop, spelt)
         with leaving_no_trace(self._model, self._inputs):
-            return generate(self._adapter(), prompts, self.options, max_new_tokens, stop, spelt)
+            return generate(adapter, prompts, self.options.batch_size, form)
 
     def tokens(self, *, with_offsets: bool = False) -> list[Tokens]:
         """Each row's tokens as the model gets them. The inputs must be texts, or a tokenizer's output."""
@@ -250,7 +249,5 @@ def _described(layout: SiteLayout, tensor: Tensor) -> SiteDescription:
         note = " ".join([*layout.doubts, *site_mask(layout).warnings])
     except NoTensor as error:
         note = str(error)
-    site, dtype = layout.site, str(tensor.dtype).removeprefix("torch.")
-    return SiteDescription(
-        site.name, type(site.module).__name__, tuple(tensor.shape), dtype, notation, mask, note
-    )
+    module, dtype = type(layout.site.module).__name__, str(tensor.dtype).removeprefix("torch.")
+    return SiteDescription(layout.site.name, module, tuple(tensor.shape), dtype, notation, mask, note)

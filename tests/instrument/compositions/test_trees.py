@@ -152,7 +152,7 @@ def test_depth_comes_in_a_file_of_codes_and_is_stored_only_if_given(tmp_path):
         (["(a b)", "(a (b c d))"], {}, r"expressions\[1\], '\(b c d\)' has 3"),
         ([("a", None)], {}, "has None"),
         ([" "], {}, "blank"),
-        (["(a " * 300 + "b" + ")" * 300], {}, "nested more than"),
+        (["(a " * 4000 + "b" + ")" * 4000], {}, "nested more than"),
         (["(a b)"], {"template": "{} {}"}, "a text already"),
         ([("a", "b")], {"template": "{}"}, "each of the 2 children"),
         ([("a", "b")], {"train_depth": 0}, "train_depth"),

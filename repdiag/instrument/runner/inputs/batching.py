@@ -15,7 +15,7 @@ from repdiag.core.errors import InputError
 from repdiag.instrument.input_forms import as_texts, has_rows, is_padding_mask, may_be_shared, require_order
 from repdiag.instrument.runner.adapters import TorchAdapter
 from repdiag.instrument.runner.inputs.batch import Batch
-from repdiag.instrument.runner.inputs.masks import UserMasks
+from repdiag.instrument.runner.inputs.padding import UserMasks
 from repdiag.instrument.runner.inputs.texts import Tokens, token_batches, tokenize, unpadded
 from repdiag.instrument.runner.options import RunOptions
 

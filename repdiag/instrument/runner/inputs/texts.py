@@ -1,5 +1,6 @@
 """From texts to tokens, and from tokens to batches in which padding cannot change a code."""
 
+import contextlib
 import itertools
 import math
 import operator
@@ -13,13 +14,9 @@ import torch
 from repdiag.core.errors import InputError, warn
 from repdiag.instrument.runner.inputs.batch import Batch
 
-Tokenizer = Callable[[list[str]], Any]
+Tokenizer = Callable[..., Any]  # of a list of texts
 _SPACE_MARKERS = ("▁", "Ġ", " ")  # SentencePiece's, byte-level BPE's, and a plain one
 _USUAL_LENGTH = 512  # tokens. Longer rows come in smaller batches.
-_NEEDS_OFFSETS = (
-    "Spans need a tokenizer= that gives each token's offsets when it is called with "
-    "return_offsets_mapping=True, as the fast tokenizers of transformers do."
-)
 
 
 @dataclass
@@ -52,10 +49,16 @@ def tokenize(
         raise InputError(f"inputs holds {len(texts)} texts, so pass tokenizer= as well.")
     prefix = prefix or ""
     full_texts = [prefix + text for text in texts]
+    rows: list[Tokens] = []
     if with_offsets or (prefix and getattr(tokenizer, "is_fast", False)):
-        rows = unpadded(_call_with_offsets(tokenizer, full_texts))
-    else:
-        rows = unpadded(tokenizer(full_texts))
+        with contextlib.suppress(NotImplementedError, TypeError):
+            rows = unpadded(tokenizer(full_texts, return_offsets_mapping=True))
+    if with_offsets and (not rows or rows[0].offsets is None):
+        raise InputError(
+            "Spans need a tokenizer= that gives each token's offsets when it is called with "
+            "return_offsets_mapping=True, as the fast tokenizers of transformers do."
+        )
+    rows = rows or unpadded(tokenizer(full_texts))
     if len(rows) != len(texts):
         raise InputError(f"tokenizer gave {len(rows)} rows for {len(texts)} texts.")
     if prefix:
@@ -79,15 +82,13 @@ def tokenize(
 def unpadded(encoded: Any) -> list[Tokens]:
     """The rows of a tokenizer's output, without the tokens that its attention mask leaves out."""
     given = encoded if isinstance(encoded, Mapping) else {"input_ids": encoded}
-    if "input_ids" not in given:
-        raise InputError(f"tokenizer must give input_ids, but gave {', '.join(map(str, given))}.")
     columns = {}
     for name, values in given.items():
         rows = values.tolist() if hasattr(values, "tolist") else list(values)
         if all(hasattr(row, "__len__") for row in rows):
             columns[name] = rows
     if "input_ids" not in columns:
-        raise InputError("tokenizer must take a list of texts and give a row of token ids for each.")
+        raise InputError("tokenizer must take a list of texts and give a row of input_ids for each.")
 
     masks = columns.pop("attention_mask", None)
     tokens = []
@@ -141,16 +142,6 @@ def _padded_batch(rows: Sequence[Tokens], numbers: list[int], width: int, pad_id
         in_prefix[index, list(row.in_prefix)] = True
     order = torch.tensor(numbers, device="cpu")
     return Batch(order, fields, mask=torch.from_numpy(pooled), in_prefix=torch.from_numpy(in_prefix))
-
-
-def _call_with_offsets(tokenizer: Any, texts: list[str]) -> Mapping[str, Any]:
-    try:
-        encoded = tokenizer(texts, return_offsets_mapping=True)
-    except (NotImplementedError, TypeError) as error:
-        raise InputError(_NEEDS_OFFSETS) from error
-    if not isinstance(encoded, Mapping) or not {"input_ids", "offset_mapping"} <= encoded.keys():
-        raise InputError(_NEEDS_OFFSETS)
-    return encoded
 
 
 def _mark_prefix(rows: list[Tokens], tokenizer: Tokenizer, prefix: str) -> None:

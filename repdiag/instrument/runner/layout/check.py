@@ -15,9 +15,8 @@ from repdiag.instrument.runner.heads import MASKED_LOGIT
 from repdiag.instrument.runner.inputs.batch import Batch, span
 from repdiag.instrument.runner.layout.axes import TensorLayout
 from repdiag.instrument.runner.layout.site_layout import SiteLayout
-from repdiag.instrument.runner.layout.site_mask import mask_for_function, site_mask
 from repdiag.instrument.runner.passes import Passes, SingleRowPass
-from repdiag.instrument.runner.pooling import Pool, reduce_positions
+from repdiag.instrument.runner.pooling import Pool, mask_for_function, reduce_positions, site_mask
 from repdiag.instrument.sites import Site
 
 _SHARE_OF_DIGITS = 0.6  # of a float type's digits must agree, since rounding errors add up over layers
