@@ -161,8 +161,9 @@ class Compositions:
         depth = np.array([node.depth for node in nodes])
         spans = whole_spans = None
         if in_context:
-            spans = [np.add(node.spans, start) for _, start, node in places]
-            whole_spans = [(start, start + len(node.text)) for _, start, node in places]
+            starts = np.array([start for _, start, _ in places])
+            spans = starts[:, None, None] + np.array([node.spans for node in nodes])
+            whole_spans = np.column_stack([starts, starts + [len(node.text) for node in nodes]])
         return cls(
             [[node.children[slot].text for node in nodes] for slot in range(len(nodes[0].children))],
             [text for text, _, _ in places],

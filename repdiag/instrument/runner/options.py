@@ -45,11 +45,9 @@ class RunOptions:
             raise InputError(f"tokenizer must be a tokenizer or a function, but is {self.tokenizer!r:.60}.")
         if self.prefix and not isinstance(self.prefix, str):
             raise InputError(f"prefix must be a text, but is {self.prefix!r:.60}.")
-        if isinstance(self.layout, Mapping):
-            for text in self.layout.values():
+        if self.layout is not None:
+            for text in self.layout.values() if isinstance(self.layout, Mapping) else [self.layout]:
                 parse_layout(text)
-        elif self.layout is not None:
-            parse_layout(self.layout)
 
     @classmethod
     def names(cls) -> list[str]:

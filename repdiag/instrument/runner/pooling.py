@@ -103,7 +103,9 @@ def site_mask(layout: SiteLayout) -> SiteMask:
         is_users_padding = _may_hide_main_padding(layout) and batch.padding[MAIN].source == "mask"
         if batch.mask_is_choice or is_users_padding:
             doubt = f"mask was used, but the positions are not those of the main input. {_STATE_MASK}"
-            return SiteMask(_spread(batch.mask, layout), [doubt] if _has_main_width(layout) else [])
+            is_sites_padding = any(torch.equal(batch.mask, real) for real in layout.real.values())
+            is_doubtful = _has_main_width(layout) and not is_sites_padding
+            return SiteMask(_spread(batch.mask, layout), [doubt] if is_doubtful else [])
 
     masks = {axis: layout.real[axis] for axis in layout.positions if axis in layout.real}
     if batch.mask is not None:

@@ -62,15 +62,12 @@ def reinitialized(model: nn.Module, seed: int = 0) -> nn.Module:
 def _device_for_all_of(model: nn.Module) -> torch.device:
     """The model's device. For one that is offloaded or spread over several, the CPU: no card may hold it."""
     devices = {parameter.device for parameter in model.parameters()}
-    if len(devices) > 1 or torch.device("meta") in devices:
-        return torch.device("cpu")
-    return devices.pop()
+    return torch.device("cpu") if len(devices) > 1 or torch.device("meta") in devices else devices.pop()
 
 
 def _on_devices_of(model: nn.Module, copied: nn.Module) -> nn.Module:
     """Each module of a copy on the device that its original is on."""
-    pairs = list(zip(model.modules(), copied.modules(), strict=True))
-    for original, module in pairs:
+    for original, module in zip(model.modules(), copied.modules(), strict=True):
         own = [*original.parameters(recurse=False), *original.buffers(recurse=False)]
         if own:
             module._apply(operator.methodcaller("to", own[0].device), recurse=False)
@@ -80,20 +77,15 @@ def _on_devices_of(model: nn.Module, copied: nn.Module) -> nn.Module:
 def _same_layers(model: nn.Module, fresh: nn.Module) -> bool:
     """False if layers were added, removed or resized after `model` was built from its config."""
     shapes = {name: tensor.shape for name, tensor in named_tensors(fresh).items()}
-    kept, built = (
-        {name for name, module in each.named_modules() if not isinstance(module, nn.Identity)}
-        for each in (model, fresh)
-    )
-    return built <= kept and all(
-        shapes.get(name) == p.shape for name, p in model.named_parameters() if p.is_floating_point()
-    )
+    kept = {name for name, module in model.named_modules() if not isinstance(module, nn.Identity)}
+    built = {name for name, module in fresh.named_modules() if not isinstance(module, nn.Identity)}
+    weights = [(name, weight) for name, weight in model.named_parameters() if weight.is_floating_point()]
+    return built <= kept and all(shapes.get(name) == weight.shape for name, weight in weights)
 
 
 def _in_types_of(model: nn.Module, fresh: nn.Module) -> nn.Module:
     """Each tensor in its counterpart's float type. A half-precision model keeps some in float32."""
-    types = {
-        name: tensor.dtype for name, tensor in named_tensors(model).items() if tensor.is_floating_point()
-    }
+    types = {name: own.dtype for name, own in named_tensors(model).items() if own.is_floating_point()}
     usual = next(iter(types.values()), torch.float32)
     for name, tensor in named_tensors(fresh).items():
         if tensor.is_floating_point():

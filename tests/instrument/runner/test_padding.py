@@ -25,6 +25,13 @@ def test_a_decoder_that_gets_labels_is_pooled_over_them(tiny, ids, padded, outpu
     assert_close(codes, torch.cat([row.mean(1) for row in rows]), **CLOSE)
 
 
+def test_a_mask_that_repeats_the_targets_padding_raises_no_doubt(tiny, ids, padded):
+    model, site, target = tiny("t5"), "decoder.block.0", ids.flip(0)
+    inputs = padded | {"decoder_input_ids": target, "decoder_attention_mask": (target > 0).long()}
+    expected = encode(model, inputs, site, pool="mean")
+    assert_close(encode(model, inputs, site, pool="mean", mask=target > 0), expected)
+
+
 def test_cross_attentions_keys_have_the_sources_padding(tiny, ids, padded, output_at):
     model, site, target = tiny("t5"), "decoder.block.0.layer.1.EncDecAttention.k", ids[[1] * 4]
     rows = [output_at(model, site, s[s > 0][None], decoder_input_ids=target[:1])[:, -1] for s in ids]

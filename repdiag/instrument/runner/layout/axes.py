@@ -89,9 +89,8 @@ class TensorLayout:
         plain, folded = [], []
         for axis in range(ndim) if self.rows_vary else usual_axes:
             per_row = [seen.shape[axis] / seen.rows for seen in self.history]
-            is_fixed = (
-                self.rows_vary and len(set(per_row)) == 1 and per_row[0].is_integer() and per_row[0] > 0
-            )
+            is_count = per_row[0].is_integer() and per_row[0] > 0
+            is_fixed = self.rows_vary and len(set(per_row)) == 1 and is_count
             if set(per_row) == {1}:
                 plain.append(RowAxis(axis))
             elif axis in usual_axes and (is_fixed or per_row in self._varied_widths.values()):

@@ -40,6 +40,7 @@ class SelfCheck:
         self.padding_matters = False  # whether a padded row was among those that differed
         self._passes = passes
         self._pool = pool
+        self._rounding = _coarsest_spacing(passes.adapter.model) if passes.options.check else 0.0
         self._batch: Batch | None = None
         self._rank = (-1.0, False)  # of that batch: its most padding, and whether it has several rows
         self._rows: list[int] = []
@@ -101,8 +102,7 @@ class SelfCheck:
         self, row: int, alone: SingleRowPass, keys: Mapping[Any, Any], pool: Pool
     ) -> dict[Any, float]:
         """The relative differences that rounding does not explain, under the names that `keys` has."""
-        adapter, found = self._passes.adapter, {}
-        shift, rounding = adapter.left_shift(alone.row), _coarsest_spacing(adapter.model)
+        shift, found = self._passes.adapter.left_shift(alone.row), {}
         for name, key in keys.items():
             layout, kept = self._kept[key]
             in_batch = kept[self._rows.index(row), None]
@@ -112,7 +112,7 @@ class SelfCheck:
             else:
                 single = _laid_out(alone.items.get(key), layout, row, shift)
                 difference = _output_difference(in_batch, single, _window(layout, row, single))
-            if difference > max(rounding, _spacing(kept.dtype)) ** _SHARE_OF_DIGITS:
+            if difference > max(self._rounding, _spacing(kept.dtype)) ** _SHARE_OF_DIGITS:
                 found[name] = difference
         return found
 
