@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,7 +41,8 @@ _NOT_LINEAR = (
     "hundred times as strong. Otherwise lower noise."
 )
 
-CodesOf = Callable[[np.ndarray], dict[str, Tensor]]  # from images to each site's codes
+BySite = dict[str, Tensor]  # each site's codes
+CodesOf = Callable[[np.ndarray], BySite]  # of images
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -81,19 +83,16 @@ class FrequencySensitivity(Result):
     def to_frame(self) -> pd.DataFrame:
         """A row for each site and band."""
         bands = {"low": self.edges[:-1], "high": self.edges[1:], "frequency": self.frequency}
-        frames = [
-            pd.DataFrame({"site": site, **bands, "sensitivity": curve}).assign(
-                texture_share=self.texture_share[site], baseline=self.baseline
-            )
-            for site, curve in self.sensitivity.items()
-        ]
+        frames = []
+        for site, curve in self.sensitivity.items():
+            shares = {"texture_share": self.texture_share[site], "baseline": self.baseline}
+            frames.append(pd.DataFrame({"site": site, **bands, "sensitivity": curve, **shares}))
         return pd.concat(frames, ignore_index=True)
 
     def _draw(self, ax: "Axes") -> None:
-        lines = [
-            ax.plot(self.frequency, curve, "o-", color=COLOURS[k % len(COLOURS)])[0]
-            for k, curve in enumerate(profiles(self).values())
-        ]
+        lines = []
+        for curve, colour in zip(profiles(self).values(), cycle(COLOURS)):
+            lines += ax.plot(self.frequency, curve, "o-", color=colour)
         ax.axvline(self.cutoff, color=GREY, linestyle=":")
         ax.axhline(1, color=GREY, linestyle="--")
         ax.set(xlabel=X_TITLE, ylabel=Y_TITLE)
@@ -158,14 +157,13 @@ def frequency_sensitivity(
         raise InputError(f"images has shape {array.shape}, but a code's variance takes two images or more.")
     size = (array.shape[-2], array.shape[-1])
     edges, masks = _bands(size, bands, cutoff)
-    batches = [
-        slice(start, start + run_options.batch_size) for start in range(0, len(array), run_options.batch_size)
-    ]
+    step = run_options.batch_size
+    batches = [slice(start, start + step) for start in range(0, len(array), step)]
     floats = np.float64 if array.dtype == np.float64 else np.float32
     amplitude = (noise * _contrast([array[rows] for rows in batches])).astype(floats)
     tested_band = np.arange(len(array)) % len(masks)  # where each image's response is tested for linearity
 
-    def codes(rows: slice, block: np.ndarray, check: bool = False) -> dict[str, Tensor]:
+    def codes(rows: slice, block: np.ndarray, check: bool = False) -> BySite:
         of_block = replace(run_options.for_rows(rows, len(array)), check=check)
         return ModelRunner(model, block, sites, of_block).codes(pool)
 
@@ -177,10 +175,9 @@ def frequency_sensitivity(
             block = array[rows].astype(floats)
             clean = codes(rows, block, check=run_options.check and rows.start == 0)
             noises = _noises(generator.standard_normal(block.shape, np.float32), masks, amplitude)
-            for site, changes in _changes(
-                partial(codes, rows), block, clean, noises, tested_band[rows]
-            ).items():
-                responses[site].add(clean[site], changes)
+            distances = _changes(partial(codes, rows), block, clean, noises, tested_band[rows])
+            for site, code in clean.items():
+                responses[site].add(code, distances[site])
 
     widths, texture = np.diff(edges), edges[:-1] >= cutoff
     shares, intervals, curves, doubts = {}, {}, {}, []
@@ -234,11 +231,7 @@ def _noises(white: np.ndarray, masks: np.ndarray, amplitude: np.ndarray) -> Iter
 
 
 def _changes(
-    codes: CodesOf,
-    block: np.ndarray,
-    clean: dict[str, Tensor],
-    noises: Iterator[np.ndarray],
-    tested: np.ndarray,
+    codes: CodesOf, block: np.ndarray, clean: BySite, noises: Iterator[np.ndarray], tested: np.ndarray
 ) -> dict[str, np.ndarray]:
     """For each site, [images, bands + 2] squared distances from the `clean` code.
 
@@ -318,9 +311,7 @@ def _require_same_as_floats(codes: CodesOf, block: np.ndarray) -> None:
         raise InputError(f"images is {block.dtype}, which the model does not take. {advice}") from error
     for site, code in given.items():
         if _squared_distance(code, floats[site]).sum() > 1e-4 * float(code.double().square().sum()):
-            raise InputError(
-                f"images is {block.dtype}, and the same values as floats change {site!r}. {advice}"
-            )
+            raise InputError(f"images is {block.dtype}; the same values as floats change {site!r}. {advice}")
 
 
 def _squared_distance(before: Tensor, after: Tensor) -> np.ndarray:

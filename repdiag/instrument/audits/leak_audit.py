@@ -156,17 +156,12 @@ def leak_audit(
             "tested nothing. torchvision's v2 transforms pass NumPy arrays through: give them tensors."
         )
     where = some([cell_name(cell) for cell in reached], 3)
+    found = f"{hits[1:].sum()} of {hits[1:].size} augmented images are read as held-out cells ({where})"
     if p < _ALPHA:
-        notes.insert(
-            0,
-            f"The augmentation leaks: {rate:.1%} of augmented images are read as held-out cells ({where}), "
-            f"against {baseline:.1%} without it. Held-out accuracy no longer tests recombination.",
-        )
+        rise = f"That is {rate:.1%}, against {baseline:.1%} without it."
+        notes.insert(0, f"The augmentation leaks, which spoils held-out accuracy: {found}. {rise}")
     elif reached and not baseline:
-        notes.append(
-            f"{sum(reached.values())} of {rows * repeats} augmented images were read as held-out cells "
-            f"({where}), too few to tell from the reader's mistakes. Audit more images."
-        )
+        notes.append(f"{found}, too few to tell from the reader's mistakes. Audit more images.")
     return LeakAudit(
         leaks=p < _ALPHA,
         rate=rate,
@@ -221,9 +216,8 @@ class _Reader:
     ) -> bool:
         """Whether `augment` alters any image of the first batch. It may not alter their type."""
         batches = [next(self._batches(images, change)) for change in (augment, preprocess)]
-        augmented, clean = (
-            str(getattr(batch[0], "dtype", "not an array")).rstrip("0123456789") for batch in batches
-        )
+        types = [str(getattr(batch[0], "dtype", "not an array")) for batch in batches]
+        augmented, clean = (name.rstrip("0123456789") for name in types)
         if augmented != clean:
             raise InputError(
                 f"An image is {augmented} after augment but {clean} without it, and read needs both alike. "
@@ -273,12 +267,10 @@ def _warnings(
     names: Sequence[str], cells: list[Cell], readings: list[Cell], baseline: float, sensitivity: float | None
 ) -> list[str]:
     """Reasons to distrust the reader."""
-    notes = []
-    unread = [
-        f"{name} = {value}"
-        for k, name in enumerate(names)
-        for value in sorted({cell[k] for cell in cells} - {cell[k] for cell in readings}, key=str)
-    ]
+    notes, unread = [], []
+    for k, name in enumerate(names):
+        never_read = {cell[k] for cell in cells} - {cell[k] for cell in readings}
+        unread += [f"{name} = {value}" for value in sorted(never_read, key=str)]
     if unread:
         notes.append(
             f"The reader never gave {some(unread)}, so cells with those values could not be found. Check "
@@ -301,8 +293,7 @@ def _warnings(
 def _seeded(seed: int) -> Iterator[None]:
     """Augmentations draw from the global generators, so those are borrowed and given back."""
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    with forked_python_and_numpy(seed), contextlib.ExitStack() as stack:
+    with forked_python_and_numpy(seed), torch.random.fork_rng(devices=gpus):
         for generator in (torch.default_generator, *(torch.cuda.default_generators[k] for k in gpus)):
-            stack.callback(generator.set_state, generator.get_state())
             generator.manual_seed(seed)
         yield

@@ -1,6 +1,7 @@
 """Shape bias: when shape and texture disagree, which does a classifier follow?"""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -139,8 +140,8 @@ def _warnings(decision: np.ndarray, shape: np.ndarray, texture: np.ndarray, deci
         return ["No decision matched an image's shape or its texture, so shape bias is undefined."]
     rows = len(decision)
     answers, counts = np.unique(decision, return_counts=True)
-    cues = pd.Series(np.concatenate([shape, texture])).value_counts()
-    matching = cues.reindex(answers, fill_value=0).to_numpy() / rows  # the images that each answer matches
+    cues = Counter(shape.tolist() + texture.tolist())
+    matching = np.array([cues[answer] for answer in answers.tolist()]) / rows  # the images that each matches
     chance = float(counts @ matching / rows)
     # With two classes every answer matches a cue, so that only a constant answer gives itself away.
     beats_chance = decided > rows * chance + 2 * math.sqrt(rows * chance * (1 - chance))

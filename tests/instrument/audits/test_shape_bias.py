@@ -80,6 +80,12 @@ def test_two_classes_raise_no_doubt_unless_the_answer_is_constant():
         shape_bias(lambda x: 0 * shapes, IMAGES, shapes, 1 - shapes)
 
 
+def test_chance_is_found_for_boolean_classes_and_logits():
+    shapes = np.arange(100) % 2 == 0
+    with pytest.warns(RepdiagWarning, match="than the 100% of a classifier"):
+        shape_bias(lambda x: np.tile([1.0, 0.0], (len(x), 1)), IMAGES, shapes, ~shapes)
+
+
 def test_guessing_and_never_deciding_are_warned_of():
     with pytest.warns(RepdiagWarning, match="ignores the images"):
         shape_bias(lambda x: np.arange(100) // 20, IMAGES, SHAPES, TEXTURES)
