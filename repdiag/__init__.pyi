@@ -61,8 +61,8 @@ from .instrument.interventions.simulate import Simulation as Simulation
 from .instrument.interventions.simulate import simulate as simulate
 from .instrument.losses import he_loss as he_loss
 from .instrument.losses import recombine_codes as recombine_codes
+from .instrument.rules.adapt import SequenceAdaptation as SequenceAdaptation
 from .instrument.rules.adapt import adapt_sequences as adapt_sequences
-from .instrument.rules.result import SequenceAdaptation as SequenceAdaptation
 from .instrument.rules.rules import Rules as Rules
 from .instrument.rules.rules import find_rules as find_rules
 from .instrument.rules.rules import load_rules as load_rules

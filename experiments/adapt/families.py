@@ -23,11 +23,10 @@ from torch.nn import functional
 from repdiag import InputError
 from repdiag.diagnostics.factors.split_factors import covering
 from repdiag.runs.training.loop import Context, take_step
-from repdiag.tasks.grid.augment import Augment
 from repdiag.tasks.grid.config import Config
 from repdiag.tasks.grid.data import load_grid
 from repdiag.tasks.grid.models import OPERATOR_SITE, Classifier
-from repdiag.tasks.grid.training import model_stage
+from repdiag.tasks.grid.training import Augment, model_stage
 
 CPU = torch.device("cpu")
 COLOURS = torch.tensor([[1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 1, 1], [0, 0, 1], [1, 0, 1]])

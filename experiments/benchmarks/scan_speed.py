@@ -24,8 +24,8 @@ from torch.utils.data import DataLoader
 
 from repdiag.runs.training.loop import Context, take_step
 from repdiag.tasks.scan.config import Config
+from repdiag.tasks.scan.model import IGNORED
 from repdiag.tasks.scan.task import build
-from repdiag.tasks.scan.tokens import IGNORED
 
 CPU = torch.device("cpu")
 

@@ -146,7 +146,7 @@ if __name__ == "__main__":
     parser.add_argument("--sweep-runs", type=int, choices=(1, 2), default=2)
     args = parser.parse_args()
     del TRAIN_PAIRS[args.sweep_runs :]
-    repdiag.tasks.relational.data.load_digits("mnist-5k", None, torch.device("cpu"))  # read once, for all
+    repdiag.tasks.relational.data.Digits("mnist-5k", None, torch.device("cpu"))  # read once, for all
     failed = False
     for command, rounds in (("train", args.train_rounds), ("sweep", args.sweep_rounds)):
         if rounds:

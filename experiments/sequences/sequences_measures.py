@@ -12,11 +12,10 @@ from repdiag.diagnostics.auc import roc_area
 from repdiag.diagnostics.estimates import average_thresholded_confidence
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.decoding import Decoder
-from repdiag.tasks.scan.evaluation import decoder_for
+from repdiag.tasks.scan.evaluation import adapted, decoder_for
 from repdiag.tasks.scan.files import read_examples
 from repdiag.tasks.scan.grammar import Example, clause_of
-from repdiag.tasks.scan.rules import adapted, recombined, rules_of
-from repdiag.tasks.scan.splits import make_split
+from repdiag.tasks.scan.splits import make_split, recombined
 
 TRAINED_ROWS = 1000
 RECOMBINED_ROWS = 1000
@@ -27,7 +26,7 @@ def measure(run: repdiag.LoadedRun, options: dict, familiar_file: Path | None) -
     """A row for each kind of input. The rules are always those of the original training pairs."""
     config = Config.parse(options)
     split = make_split(config)
-    rules, decoder = rules_of(split), decoder_for(run.model(), split)
+    rules, decoder = split.rules, decoder_for(run.model(), split)
     trained = list(dict.fromkeys(split.train))
     inputs = {
         "trained": random.Random(config.seed).sample(trained, min(TRAINED_ROWS, len(trained))),
@@ -42,7 +41,7 @@ def measure(run: repdiag.LoadedRun, options: dict, familiar_file: Path | None) -
         new = rules.recombine(RECOMBINED_ROWS, config.seed, avoid=avoided)
         inputs["recombined"] = [Example(*map(tuple, pair)) for pair in new.itertuples(index=False)]
 
-    produced = set(recombined(config, split, rules))
+    produced = set(recombined(config, split))
     for name, examples in inputs.items():
         figures, right, mended, confidence = _adapted(decoder, rules, examples)
         if name == "trained":

@@ -60,7 +60,7 @@ def test_the_inputs_and_labels_that_reach_a_relational_step(tiny_options, option
 
 
 def test_relational_refuses_to_recombine_into_held_out_pairs():
-    with pytest.raises(repdiag.InputError, match="would train on the held-out pairs"):
+    with pytest.raises(repdiag.InputError, match="recombine_into cannot be 'all'"):
         tasks.parse_config({"recombine": 1, "recombine_into": "all"})
 
 

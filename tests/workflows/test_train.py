@@ -13,7 +13,7 @@ from repdiag import InputError, TrainingError, tasks
 from repdiag.runs.training import cache, loop
 from repdiag.runs.training.names import run_name
 from repdiag.runs.writer import open_run
-from repdiag.tasks.relational import readers
+from repdiag.tasks.relational import pretraining
 from repdiag.tasks.relational.task import Relational
 from repdiag.workflows.study.sweep import plan_sweep
 
@@ -77,7 +77,7 @@ def test_a_run_does_not_resume_against_another_judge(tiny_options, tmp_path, mon
             repdiag.train(out=tmp_path / "run", config=tiny_options)
     with monkeypatch.context() as patch:
         patch.setenv("REPDIAG_CACHE", str(tmp_path / "another cache"))
-        patch.setattr(readers, "_BLENDS", 8)  # stands for another machine's rounding
+        patch.setattr(pretraining, "_BLENDS", 8)  # stands for another machine's rounding
         with pytest.raises(InputError, match="other cached networks"):
             repdiag.train(out=tmp_path / "run", config=tiny_options)
     assert len(repdiag.train(out=tmp_path / "run", config=tiny_options).history) == 4
@@ -91,7 +91,7 @@ def test_a_run_keeps_its_networks_on_another_device_and_a_new_run_does_not_take_
     options, entry_folder = tiny_options | {"he_reg": 0.1}, cache.entry_folder
     with monkeypatch.context() as patch:  # stands for a GPU: its own entries, with other weights
         patch.setattr(cache, "entry_folder", lambda name, key, kind: entry_folder(name, key, "cuda"))
-        patch.setattr(readers, "_BLENDS", 8)
+        patch.setattr(pretraining, "_BLENDS", 8)
         patch.setattr(Relational, "evaluate", lambda task: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             repdiag.train(out=tmp_path / "moved", **options)

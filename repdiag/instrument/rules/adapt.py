@@ -2,23 +2,87 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from repdiag.core.errors import InputError, require_callable, require_count, require_seed, some, warn
+from repdiag.core.plots import bars
 from repdiag.core.progress import working
+from repdiag.core.result import Result
 from repdiag.diagnostics.adaptation.inputs import row_index
-from repdiag.instrument.rules.blame import Blame, Blamer
 from repdiag.instrument.rules.grammar import Grammar
 from repdiag.instrument.rules.phrases import shortenings
-from repdiag.instrument.rules.questions import Questions, Vote
-from repdiag.instrument.rules.result import SequenceAdaptation
+from repdiag.instrument.rules.questions import Blame, Blamer, Questions, Vote
 from repdiag.instrument.rules.rules import NO_RULES, Rules
 from repdiag.instrument.rules.sequences import Model, Predict, Words, in_form, read_sequences
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SHOWN = 10
 # One figure for accuracy takes a range narrower than this, and this share of checked rows
 _WIDEST_RANGE, _LEAST_CHECKED = 0.1, 0.5
+_TOO_WIDE = (
+    "The rules could check only {:.0%} of the rows, so accuracy has a range and no one estimate. "
+    "The other rows keep the model's answers. To know more, label some of them."
+)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SequenceAdaptation(Result):
+    """What `adapt_sequences` made of a model's answers to n new inputs.
+
+    Attributes:
+        accuracy: The estimated share of the model's own answers that are right: the middle of
+            `accuracy_range`, or None if that is 10 points wide or more, or most rows are unchecked.
+        accuracy_range: From the share of rows that are checked and agree with the rules, to the share that
+            agree. It is evidence and no proof: a model that is consistently wrong can pass.
+        checked_share: The share of rows whose answer follows from the rules, or from familiar questions.
+        changed_share: The share of answers that were replaced. Only a checked row's is.
+        questions: How many distinct inputs the model was asked.
+        answers: The n mended answers.
+        by_row: For each row, its `input`, the `model_answer`, the mended `answer`, whether it was `checked`,
+            and whether the model `agrees` with the rules. A row that was changed has the `rule` that it
+            broke, the smallest `part` of it that the model gets wrong, and the `question` whose `reply`
+            shows that. These four are texts, with " | " between a join's parts. There is no question for a
+            training input, or where the model fails on the variants too.
+        by_rule: For each rule that was broken, its `kind` and `word`, the number of rows that have `broken`
+            it, the checked rows that `tested` it, and an `example`. A row is counted under one rule.
+        warnings: Reasons to doubt the result.
+
+    Example:
+        >>> import repdiag
+        >>> rules = repdiag.find_rules(["walk", "jump", "walk twice"], ["W", "J", "W W"])
+        >>> result = repdiag.adapt_sequences(lambda inputs: ["W W"] * len(inputs), rules, ["jump twice"])
+        >>> result.by_rule[["word", "broken", "tested"]]
+           word  broken  tested
+        0  jump       1       1
+    """
+
+    accuracy: float | None
+    accuracy_range: tuple[float, float]
+    checked_share: float
+    changed_share: float
+    questions: int
+    answers: list[Any] = field(repr=False)
+    by_row: pd.DataFrame = field(repr=False)
+    by_rule: pd.DataFrame = field(repr=False)
+    warnings: tuple[str, ...]
+
+    def to_frame(self) -> pd.DataFrame:
+        """The rules that were broken, as in `by_rule`."""
+        return self.by_rule.copy()
+
+    def _draw(self, ax: "Axes") -> None:
+        shown = self.by_rule.head(_SHOWN)
+        bars(ax, list(shown["rule"]), list(shown["broken"]), xlabel="Rows that broke the rule")
+
+    def __repr__(self) -> str:
+        if self.by_rule.empty:
+            return Result.__repr__(self)
+        return self._repr_with(self.by_rule[["rule", "broken", "tested", "example"]].head(_SHOWN))
 
 
 def adapt_sequences(
@@ -87,7 +151,7 @@ def adapt_sequences(
     high = float(by_row["agrees"].mean())
     checked_share = float(by_row["checked"].mean())
     is_narrow = high - low < _WIDEST_RANGE and checked_share >= _LEAST_CHECKED
-    doubts = [] if is_narrow else [_too_wide(grammar, checked_share)]
+    doubts = [] if is_narrow else [_TOO_WIDE.format(checked_share) if grammar.has_rules else NO_RULES]
     return SequenceAdaptation(
         accuracy=(low + high) / 2 if is_narrow else None,
         accuracy_range=(low, high),
@@ -172,15 +236,6 @@ def _by_rule(checked: list[Words], blames: dict[Words, Blame], grammar: Grammar)
         tested = bearing[word or rule] or len(checked)
         rows.append((kind, word, rule, count, tested, examples[rule]))
     return pd.DataFrame(rows, columns=["kind", "word", "rule", "broken", "tested", "example"])
-
-
-def _too_wide(grammar: Grammar, checked_share: float) -> str:
-    if not grammar.has_rules:
-        return NO_RULES
-    return (
-        f"The rules could check only {checked_share:.0%} of the rows, so accuracy has a range and no "
-        "one estimate. The other rows keep the model's answers. To know more, label some of them."
-    )
 
 
 def _about_spelling(inputs: list[Words], model: Model, grammar: Grammar) -> list[str]:

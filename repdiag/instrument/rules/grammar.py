@@ -7,11 +7,18 @@ from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-from repdiag.instrument.rules.frames import Frames, StandIns, find_stand_ins
 from repdiag.instrument.rules.joins import Join, Lookup, find_joins
-from repdiag.instrument.rules.lexicon import Lexicon, find_idioms, find_lexicon, short_stretches
 from repdiag.instrument.rules.phrases import Phrase, Use, find_phrases, shortenings
 from repdiag.instrument.rules.sequences import Pairs, Words
+from repdiag.instrument.rules.words import (
+    Frames,
+    Lexicon,
+    StandIns,
+    find_idioms,
+    find_lexicon,
+    find_stand_ins,
+    short_stretches,
+)
 
 
 class Step(NamedTuple):

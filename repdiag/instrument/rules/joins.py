@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
-from repdiag.instrument.rules.lexicon import LEAST_SUPPORT, RELIABLE
 from repdiag.instrument.rules.sequences import Words
+from repdiag.instrument.rules.words import LEAST_SUPPORT, RELIABLE
 
 Lookup = Callable[[Words], Words | None]
 _LONGEST_ANSWER = 100_000  # "twice twice twice ..." must not fill the memory

@@ -6,10 +6,18 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from repdiag.core.progress import counted
-from repdiag.instrument.rules.frames import Frames, Shape, Template, blanked, filled
 from repdiag.instrument.rules.joins import Lookup
-from repdiag.instrument.rules.lexicon import LEAST_SUPPORT, RELIABLE, Lexicon
 from repdiag.instrument.rules.sequences import Pairs, Words
+from repdiag.instrument.rules.words import (
+    LEAST_SUPPORT,
+    RELIABLE,
+    Frames,
+    Lexicon,
+    Shape,
+    Template,
+    blanked,
+    filled,
+)
 
 _LONGEST = 6  # words, with the head
 _MOST_CLOSING = 2

@@ -2,14 +2,14 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import cycle, islice
 
 from repdiag.core.progress import counted
 from repdiag.instrument.rules.grammar import Grammar
-from repdiag.instrument.rules.lexicon import lacking
 from repdiag.instrument.rules.phrases import Phrase
 from repdiag.instrument.rules.sequences import MOST_TOKENS, Pairs, Words, stretches
+from repdiag.instrument.rules.words import lacking
 
 Pair = tuple[Words, Words]
 
@@ -20,27 +20,21 @@ _MOST_NESTED = 12
 
 def recombined(grammar: Grammar, count: int, seed: int, avoid: set[Words]) -> list[Pair]:
     """`count` pairs that training lacks, if there is any. If there are too few, they repeat evenly."""
+    lengths = set(map(len, avoid))  # of the stretches that no input may hold
     distinct: Pairs = {}
-    for words, answer in islice(counted(_new_pairs(grammar, seed, avoid)), _DRAWS_PER_PAIR * count):
-        distinct[words] = answer
-        if len(distinct) == count:
+    successes = failures = 0
+    for way in counted(cycle(_Recombiner(grammar, random.Random(seed)).ways())):
+        if len(distinct) == count or successes == _DRAWS_PER_PAIR * count or failures == _PATIENCE:
             break
-    return list(islice(cycle(distinct.items()), count))
-
-
-def _new_pairs(grammar: Grammar, seed: int, avoid: set[Words]) -> Iterator[Pair]:
-    """Each way of recombining in turn. No input holds a stretch in `avoid`."""
-    lengths = set(map(len, avoid))
-    failures = 0
-    for way in cycle(_Recombiner(grammar, random.Random(seed)).ways()):
         words, answer = way()
         is_new = words not in grammar.pairs
         is_allowed = is_new and all(avoid.isdisjoint(stretches(words, length)) for length in lengths)
         if answer and is_allowed and max(len(words), len(answer)) <= MOST_TOKENS:
-            failures = 0
-            yield words, answer
-        elif (failures := failures + 1) == _PATIENCE:
-            return
+            distinct[words] = answer
+            successes, failures = successes + 1, 0
+        else:
+            failures += 1
+    return list(islice(cycle(distinct.items()), count))
 
 
 class _Recombiner:

@@ -2,8 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -16,13 +17,12 @@ from repdiag.core.files import read_at_most, write_file
 from repdiag.core.plots import bars
 from repdiag.core.progress import working
 from repdiag.core.result import Result
-from repdiag.instrument.rules.frames import StandIns
 from repdiag.instrument.rules.grammar import Grammar, find_grammar, without
 from repdiag.instrument.rules.joins import Join
-from repdiag.instrument.rules.lexicon import Lexicon, lacking
 from repdiag.instrument.rules.phrases import Phrase
 from repdiag.instrument.rules.recombine import recombined
 from repdiag.instrument.rules.sequences import Form, Words, distinct_pairs, in_form, read_sequences
+from repdiag.instrument.rules.words import Lexicon, StandIns, lacking
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,6 +34,7 @@ NO_RULES = (
     "Texts are split at spaces: for a language without them, pass lists of tokens."
 )
 _EVIDENCE = ["support", "exceptions", "first_exception"]
+_evidence = attrgetter(*_EVIDENCE)
 _SHOWN = 20
 _MOST_BYTES = 2**31
 
@@ -275,7 +276,3 @@ def load_rules(path: str | os.PathLike[str]) -> Rules:
 
 def _rules(grammar: Grammar, input_form: Form, output_form: Form) -> Rules:
     return Rules(warn([] if grammar.has_rules else [NO_RULES]), grammar, input_form, output_form)
-
-
-def _evidence(rule: Join | Phrase) -> Sequence[Any]:
-    return [getattr(rule, column) for column in _EVIDENCE]

@@ -1,22 +1,33 @@
-"""How the trained model does in each cell."""
+"""How the trained model does in each cell, the estimate of that without labels, and the mended answers."""
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from repdiag.core.codes import Codes
+from repdiag.core.errors import attempt
 from repdiag.diagnostics.factors.cell_accuracy import cell_accuracy, wilson
-from repdiag.runs.evaluation import Combination, Evaluation, Exhibit, Gallery, Table, finding
+from repdiag.diagnostics.forecast import Forecast
+from repdiag.diagnostics.heldout import adapted_answers, forecast_by_adapt, scored_by_ids
+from repdiag.instrument.capture import capture
+from repdiag.instrument.compositions import Compositions
+from repdiag.instrument.interventions.simulate import simulate
+from repdiag.runs.answers import row_answers
+from repdiag.runs.evaluation import Answers, Combination, Evaluation, Exhibit, Gallery, Table, finding
+from repdiag.runs.forecasts import failing_examples, forecast_evaluation
 from repdiag.tasks.grid.config import Config, find_novel
 from repdiag.tasks.grid.data import Grid
-from repdiag.tasks.grid.models import Classifier
+from repdiag.tasks.grid.models import OPERATOR_SITE, SITES, Classifier
 
 _BATCH = 256
 _SHOWN = (12, 16)
 _KINDS = {"seen": "seen", "unused": "unused", "heldout": "held out", "novel": "never-seen value"}
+_TRAINED_ROWS = 768
+_EXAMPLES = 8
 
 
-def logits(model: Classifier, grid: Grid, rows: np.ndarray) -> list[Tensor]:
+def _logits(model: Classifier, grid: Grid, rows: np.ndarray) -> list[Tensor]:
     """Each head's logits for the images with these indices, on the CPU."""
     batches = [model(grid.images(rows[start : start + _BATCH])) for start in range(0, len(rows), _BATCH)]
     return [torch.cat(head).cpu() for head in zip(*batches, strict=True)]
@@ -25,7 +36,7 @@ def logits(model: Classifier, grid: Grid, rows: np.ndarray) -> list[Tensor]:
 def evaluate(model: Classifier, grid: Grid, config: Config) -> Evaluation:
     """The accuracy on each kind of cell and in each cell, with its exhibits."""
     rows, names = np.flatnonzero(grid.scored), grid.table.names
-    heads = logits(model, grid, rows)
+    heads = _logits(model, grid, rows)
     answers = np.stack([head.argmax(dim=1).numpy() for head in heads], axis=1)
     right = answers == grid.table.codes[rows]  # [rows, factors]
     exact = right.all(axis=1)
@@ -61,7 +72,7 @@ def evaluate(model: Classifier, grid: Grid, config: Config) -> Evaluation:
         outcomes["novel_confidence"] = float(heads[factor][side].softmax(dim=1).amax(dim=1).mean())
 
     both = sides["seen"] | sides["heldout"]
-    result = cell_accuracy(grid.columns(rows[both]), exact[both], sides["heldout"][both])
+    result = cell_accuracy(grid.columns(grid.table.codes[rows[both]]), exact[both], sides["heldout"][both])
     caption = "Exact means that every factor is right."
     if "unused" in sides:
         caption += " Unused cells were left out to thin the training set."
@@ -102,4 +113,69 @@ def _gallery(grid: Grid, by_cell: dict[int, float]) -> Gallery:
     columns = ["\n".join(levels[k][code] for k, code in enumerate(codes, 1)) for codes in others[: shape[1]]]
     return Gallery(
         "The grid", caption, images, list(levels[0][: shape[0]]), columns, notes.tolist(), marked.tolist()
+    )
+
+
+def observe(model: Classifier, grid: Grid, rows: np.ndarray) -> tuple[Codes, list[Tensor]]:
+    """The codes of the images with these indices, and each head's logits."""
+    with capture(model, SITES) as wholes:
+        heads = _logits(model, grid, rows)
+    columns = grid.columns(grid.table.codes[rows])
+    one_hots = [(column[:, None] == np.unique(column)).astype(np.float32) for column in columns.values()]
+    cells, heldout = np.stack(list(columns.values()), axis=1), grid.within("heldout")[rows]
+    codes = Codes(one_hots, dict(wholes), cells, labels=columns, heldout=heldout, part_names=grid.table.names)
+    return codes, heads
+
+
+def _named(grid: Grid, heads: list[Tensor]) -> pd.DataFrame:
+    """The value that each head names."""
+    return pd.DataFrame(grid.columns(np.stack([head.argmax(dim=1).cpu().numpy() for head in heads], axis=1)))
+
+
+def estimate(model: Classifier, grid: Grid) -> Evaluation:
+    """Everything is fitted on test images of the seen cells, and applied to every scored held-out one."""
+    trained = grid.tests(_TRAINED_ROWS, "seen")
+    heldout = np.flatnonzero(grid.scored & grid.within("heldout"))
+    codes, heads = observe(model, grid, np.concatenate([trained, heldout]))
+    answers = _named(grid, heads)
+    confidence = np.prod([head.double().softmax(dim=1).amax(dim=1).numpy() for head in heads], axis=0)
+    forecast = scored_by_ids(forecast_by_adapt(codes.with_answers(answers, confidence), OPERATOR_SITE))
+
+    def exact(heads: list[Tensor], wanted: np.ndarray) -> np.ndarray:
+        return (_named(grid, heads).to_numpy() == wanted).all(axis=1)
+
+    seen = Compositions(None, grid.images(trained), codes.groups[~codes.heldout])
+    cells = np.unique(codes.groups[codes.heldout], axis=0)
+    simulation, _ = attempt(lambda: simulate(model, seen, OPERATOR_SITE, cells, exact))
+    evaluation = forecast_evaluation(forecast, simulated=simulation.accuracy if simulation else None)
+    shown = failing_examples(forecast, _EXAMPLES)
+    if forecast.accuracy is not None and len(shown):
+        versions = [answers.to_numpy()[codes.heldout][shown], adapted_answers(forecast).to_numpy()[shown]]
+        evaluation.exhibits.append(_failures(grid, heldout[shown], versions))
+    return evaluation + Evaluation(answers=recorded_answers(model, grid, forecast))
+
+
+def recorded_answers(model: Classifier, grid: Grid, forecast: Forecast | None = None) -> Answers:
+    """The answers for the rows whose codes the run records. Those of seen cells need no mending."""
+    codes, heads = observe(model, grid, grid.recorded)
+    answers, adapted = _named(grid, heads), None
+    if forecast is not None and forecast.adaptation is not None and forecast.accuracy is not None:
+        adapted, new = answers.copy(), ~grid.within("seen")[grid.recorded]
+        features = codes.whole[OPERATOR_SITE][new]
+        adapted[new] = forecast.adaptation.predict(features, answers[new], all_new=True)
+    return row_answers(len(codes), answers=answers, truth=codes.labels, adapted=adapted)
+
+
+def _failures(grid: Grid, rows: np.ndarray, versions: list[np.ndarray]) -> Gallery:
+    """versions: the [rows, factors] answers for the images with these indices, before and after mending."""
+    truth: np.ndarray = np.array(grid.table.named(grid.table.codes[rows]))
+    return Gallery(
+        "Failures and their repairs",
+        "Held-out images that the model misnamed, evenly spaced, under their true cells. Below each is its "
+        "answer, and then the mended one. Those that are right are outlined.",
+        np.stack([(grid.pixels[rows] / 255).numpy()] * 2),
+        rows=["answer", "mended"],
+        columns=["\n".join(cell) for cell in truth],
+        notes=[["\n".join(cell) for cell in answers] for answers in versions],
+        marked=[(answers == truth).all(axis=1).tolist() for answers in versions],
     )

@@ -12,9 +12,9 @@ from repdiag.instrument.audits.leak_audit import LOW_SENSITIVITY, NOISY_BASELINE
 from repdiag.instrument.audits.shape_bias import shape_bias
 from repdiag.runs.evaluation import Evaluation, Gallery, Table, finding
 from repdiag.tasks.exhibits import model_texture, reliance_curves
-from repdiag.tasks.grid.augment import Augment
 from repdiag.tasks.grid.data import Grid
 from repdiag.tasks.grid.models import SITES, Classifier
+from repdiag.tasks.grid.training import Augment
 
 _AUGMENTED_IMAGES = 512
 _CONTROL_IMAGES = 192
@@ -43,14 +43,8 @@ def leaks(reader: Classifier, grid: Grid, augment: Augment, seed: int) -> Evalua
     )
     rows = []
     for cell, shares in zip(cells, audit.to_frame().itertuples(), strict=True):
-        name = cell_name(grid.table.values(cell))
-        rows.append(
-            {
-                "held-out cell": name,
-                "augmented": f"{shares.rate:.1%}",
-                "unaugmented": f"{shares.baseline:.1%}",
-            }
-        )
+        percent = {"augmented": f"{shares.rate:.1%}", "unaugmented": f"{shares.baseline:.1%}"}
+        rows.append({"held-out cell": cell_name(grid.table.values(cell)), **percent})
     figures = {"leak_rate": audit.rate, "leak_baseline": audit.baseline, "leak_found": float(audit.leaks)}
     facts = finding("leak_audit", augmentations=augment.describe(), poor_reader=poor_reader)
     return Evaluation(diagnostics=figures, exhibits=[Table("Leak audit", caption, rows)]) + facts

@@ -2,7 +2,8 @@
 
 import hashlib
 import itertools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -12,6 +13,7 @@ from repdiag.core.errors import InputError, suggest
 from repdiag.core.files import reading
 from repdiag.runs.training.config import RunConfig
 
+Cell = tuple[str, ...]
 RENDERED = "rendered"
 LEVELS = {
     "shape": ("circle", "square", "triangle", "cross", "star"),
@@ -19,7 +21,6 @@ LEVELS = {
     "texture": ("plain", "stripes", "dots"),
 }
 HELDOUT_SHARE = 0.25
-MAX_IMAGE_BYTES = 2**32
 
 
 class Config(RunConfig):
@@ -88,7 +89,7 @@ class Config(RunConfig):
             resolved: dict[str, Any] = {"data": name, "novel": self.novel or "none"}
         elif self.data != RENDERED or self.data_dir or self.image_column or self.factors:
             raise ValueError(
-                "data, data_dir, image_column and factors describe your own images. Add factors_file."
+                "data, data_dir, image_column and factors are for your images. Add factors_file."
             )
         else:
             resolved = self._resolve_rendered()
@@ -96,17 +97,10 @@ class Config(RunConfig):
         return self
 
     def _resolve_rendered(self) -> dict[str, Any]:
-        size = 60 * self.images_per_cell * 3 * self.image_size**2
-        if size > MAX_IMAGE_BYTES:
-            raise ValueError(
-                f"The rendered images would take {size / 2**30:.0f} GB, and the limit is 4. "
-                "Lower images_per_cell or image_size."
-            )
+        require_room(math.prod(map(len, LEVELS.values())) * self.images_per_cell, self.image_size)
         novel = self.novel or "shape=star"
-        levels = dict(LEVELS)
         never = find_novel(novel, LEVELS)
-        if never:
-            levels[never[0]] = tuple(value for value in LEVELS[never[0]] if value != never[1])
+        levels = {name: [value for value in LEVELS[name] if (name, value) != never] for name in LEVELS}
         cells = list(itertools.product(*levels.values()))
         held = self.heldout_count(cells, levels)
         fewest = max(map(len, levels.values()))
@@ -118,15 +112,20 @@ class Config(RunConfig):
             )
         return {"novel": novel, "heldout_cells": held, "train_cells": trained}
 
-    def heldout_count(self, cells: Sequence[tuple[str, ...]], levels: Mapping[str, Sequence[str]]) -> int:
+    def heldout_count(self, cells: Sequence[Cell], factors: Iterable[str]) -> int:
         if not self.heldout:
             return self.heldout_cells or max(1, round(HELDOUT_SHARE * len(cells)))
-        count = len(find_cells(self.heldout, cells, levels))
+        count = len(find_cells(self.heldout, cells, factors))
         if self.heldout_cells not in (None, count):
-            raise InputError(
-                f"heldout names {count} cells, but heldout_cells is {self.heldout_cells}. Give one."
-            )
+            raise InputError(f"heldout names {count} cells, but heldout_cells is {self.heldout_cells}.")
         return count
+
+
+def require_room(images: int, size: int) -> None:
+    """All the images are held in memory."""
+    gigabytes = images * 3 * size**2 / 2**30
+    if gigabytes > 4:
+        raise InputError(f"{images:,} images of that image_size take {gigabytes:.1f} GB; the limit is 4.")
 
 
 def find_novel(text: str, levels: Mapping[str, Sequence[str]]) -> tuple[str, str] | None:
@@ -139,21 +138,18 @@ def find_novel(text: str, levels: Mapping[str, Sequence[str]]) -> tuple[str, str
     return known[text]
 
 
-def find_cells(
-    patterns: Sequence[str], cells: Sequence[tuple[str, ...]], levels: Mapping[str, Sequence[str]]
-) -> list[tuple[str, ...]]:
+def find_cells(patterns: Sequence[str], cells: Sequence[Cell], factors: Iterable[str]) -> list[Cell]:
     """The cells that the `heldout` option names."""
-    named: set[tuple[str, ...]] = set()
+    named: set[Cell] = set()
     for pattern in patterns:
         wanted = [value.strip() for value in pattern.split("/")]
-        if len(wanted) != len(levels):
-            raise InputError(f"heldout cannot be {pattern!r}; write a cell as {'/'.join(levels)}.")
-        for value, (factor, values) in zip(wanted, levels.items(), strict=True):
-            if value != "*" and value not in values:
-                raise InputError(f"heldout: no {factor} {value!r} can be held out. {suggest(value, values)}")
-        matches = {cell for cell in cells if all(w in ("*", v) for w, v in zip(wanted, cell, strict=True))}
+        alike = [cell for cell in cells if len(cell) == len(wanted)]
+        matches = {cell for cell in alike if all(w in ("*", v) for w, v in zip(wanted, cell, strict=True))}
         if not matches:
-            raise InputError(f"heldout names {pattern!r}, but no image has that combination.")
+            raise InputError(
+                f"heldout names {pattern!r}, but no {'/'.join(factors)} that can be held out is like that. "
+                + suggest(pattern, map("/".join, cells))
+            )
         named |= matches
     return sorted(named)
 

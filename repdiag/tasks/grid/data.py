@@ -73,10 +73,10 @@ class Grid:
     def images(self, rows: np.ndarray) -> Tensor:
         return as_images(self.pixels[torch.from_numpy(rows)].to(self.device))
 
-    def columns(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Each factor's values in these rows, as text."""
-        factors = zip(self.table.names, self.table.levels, self.table.codes[rows].T, strict=True)
-        return {name: np.array(levels)[codes] for name, levels, codes in factors}
+    def columns(self, codes: np.ndarray) -> dict[str, np.ndarray]:
+        """Each factor's values as text, for [n, k] positions among its levels."""
+        factors = zip(self.table.names, self.table.levels, codes.T, strict=True)
+        return {name: np.array(levels)[column] for name, levels, column in factors}
 
     def factor(self, *names: str) -> int | None:
         """The position of the factor with one of these names, in any case."""

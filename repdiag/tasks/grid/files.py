@@ -13,7 +13,7 @@ from repdiag.core.images import find_files, on_background, open_image
 from repdiag.core.progress import counted
 from repdiag.stats.table.columns import as_text, as_units, find_column
 from repdiag.stats.table.reader import read_table
-from repdiag.tasks.grid.config import MAX_IMAGE_BYTES, Config
+from repdiag.tasks.grid.config import Config, require_room
 
 _SUFFIXES = r"(?i).*\.(png|jpe?g|bmp|gif|tiff?|webp|p[bgp]m)"
 
@@ -39,20 +39,14 @@ def read_factors(config: Config) -> tuple[list[Path], dict[str, np.ndarray]]:
     first: dict[Path, int] = {}
     for row, path in enumerate(paths):
         if first.setdefault(path, row) != row:  # it could land among both the training and the test images
-            raise InputError(
-                f"{_row(source, row)} lists {path} again, after row {first[path] + 1}. Keep one."
-            )
+            raise InputError(f"{_row(source, row)} lists {path} again, after row {first[path] + 1}.")
     return paths, {name: column.to_numpy(str) for name, column in columns.items()}
 
 
 def read_images(paths: list[Path], config: Config) -> np.ndarray:
     """[n, size, size, 3] bytes. An image keeps its proportions, on black."""
     size, source = config.image_size, config.factors_file
-    needed = len(paths) * size * size * 3
-    if needed > MAX_IMAGE_BYTES:
-        raise InputError(
-            f"{len(paths)} images would take {needed / 2**30:.0f} GB; the limit is 4. Lower image_size."
-        )
+    require_room(len(paths), size)
     images = np.empty((len(paths), size, size, 3), np.uint8)
     for row, path in enumerate(counted(paths)):
         listed = f"{_row(source, row)} lists {path}"

@@ -6,12 +6,11 @@ from repdiag.core.codes import Codes
 from repdiag.core.errors import collecting
 from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.training.devices import seeded
-from repdiag.tasks.grid import accuracy, audits, forecast
-from repdiag.tasks.grid.augment import Augment
+from repdiag.tasks.grid import accuracy, audits
 from repdiag.tasks.grid.config import Config
 from repdiag.tasks.grid.data import as_images, load_grid
 from repdiag.tasks.grid.models import Classifier
-from repdiag.tasks.grid.training import model_stage, train_reader
+from repdiag.tasks.grid.training import Augment, model_stage, train_reader
 
 _SPECTRUM_IMAGES = 96
 
@@ -27,9 +26,8 @@ class GridTask:
     def __init__(self, config: Config, device: torch.device) -> None:
         self.config, self.device = config, device
         self.grid = grid = load_grid(config, device)
-        self.model = Classifier(grid.table.sizes, config.width, factored=config.model == "factored").to(
-            device
-        )
+        is_factored = config.model == "factored"
+        self.model = Classifier(grid.table.sizes, config.width, factored=is_factored).to(device)
         self.augment = Augment(config.flip, config.shift, config.hue_jitter)
         self.stage = model_stage(self.model, grid, self.augment, config, device)
         self.networks = {"model": self.model}
@@ -39,16 +37,16 @@ class GridTask:
         self.fingerprint = grid.fingerprint
 
     def codes(self) -> dict[str, Codes]:
-        return {"cell": forecast.observe(self.model, self.grid, self.grid.recorded, with_answers=False)}
+        return {"cell": accuracy.observe(self.model, self.grid, self.grid.recorded)[0]}
 
     def evaluate(self) -> Evaluation:
         model, grid, config = self.model, self.grid, self.config
         with collecting():  # each part puts its warnings in the report
             evaluation = accuracy.evaluate(model, grid, config)
             if config.forecast:
-                evaluation += forecast.evaluate(model, grid)
+                evaluation += accuracy.estimate(model, grid)
             else:
-                evaluation += Evaluation(answers=forecast.recorded_answers(model, grid))
+                evaluation += Evaluation(answers=accuracy.recorded_answers(model, grid))
             if "reader" in self.networks:
                 train_reader(self.networks["reader"], grid, config, self.device)
                 evaluation += audits.leaks(self.networks["reader"], grid, self.augment, config.seed)

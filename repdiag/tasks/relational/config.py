@@ -1,31 +1,28 @@
 """Options of the relational task. Imports no torch."""
 
+from itertools import product
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from repdiag.runs.training.config import RunConfig
 from repdiag.tasks.relational import pairs
-from repdiag.tasks.relational.pairs import ANSWERED, SIGNS, Pair
+from repdiag.tasks.relational.pairs import ANSWERED, SIGNS
 
+READERS = {"auditor": "", "judge": "judge_"}  # with the prefixes of their outcomes
+MEASURES = ("exact", "relation", "digit", "answer")
+_ACCURACIES = ["".join(name) for name in product(READERS.values(), ("seen_", "heldout_"), MEASURES)]
 _MINUS_STEPS = 400
+_SLOTS = ("on the left", "on the right", "as its answer")
 
 
 class Config(RunConfig):
     """The options of the relational task, in which a network draws statements such as 7 > 3."""
 
     PRIMARY: ClassVar[tuple[str, ...]] = ("heldout_exact", "heldout_relation")
-    HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = {
-        **RunConfig.HIGHER_IS_BETTER,
-        **{
-            f"{reader}{pairs}_{measure}": True
-            for reader in ("", "judge_")
-            for pairs in ("seen", "heldout")
-            for measure in ("exact", "relation", "digit", "answer")
-        },
-        "outside_exact": True,
-        "weaver_topology": True,
-    }
+    HIGHER_IS_BETTER: ClassVar[dict[str, bool]] = RunConfig.HIGHER_IS_BETTER | dict.fromkeys(
+        (*_ACCURACIES, "outside_exact", "weaver_topology"), True
+    )
 
     task: Literal["relational"] = "relational"
     teacher: Literal["pedagogical", "adversarial", "two-stage", "untrained"] = "pedagogical"
@@ -47,7 +44,7 @@ class Config(RunConfig):
     recombine: float = Field(0.0, ge=0)
     """Weight of the recombination loss."""
     recombine_into: Literal["not-heldout", "trained"] = "not-heldout"
-    """The pairs that codes are recombined into. trained is the control."""
+    """The pairs that codes are recombined into. trained is the control. A held-out pair would be a label."""
     train_weaver: bool = False
     """Go on training the weaver's decoder together with the splitter."""
     data: Literal["mnist-5k", "mnist", "fashion-mnist"] = "mnist-5k"
@@ -68,15 +65,6 @@ class Config(RunConfig):
     def _spelled_out(cls, value: Any) -> Any:
         return {"gt": ">", "lt": "<"}.get(value, value) if isinstance(value, str) else value
 
-    @field_validator("recombine_into", mode="before")
-    @classmethod
-    def _never_heldout(cls, value: Any) -> Any:
-        if value == "all":
-            raise ValueError(
-                "A pair's input is its label, so all would train on the held-out pairs. Use not-heldout."
-            )
-        return value
-
     @field_validator("heldout_pairs", mode="before")
     @classmethod
     def _as_texts(cls, value: Any) -> Any:
@@ -89,10 +77,7 @@ class Config(RunConfig):
         if self.data == "mnist-5k" and self.data_dir is not None:
             raise ValueError("mnist-5k reads no folder. With data_dir, set data to mnist or fashion-mnist.")
         if self.splitter == "factored" and self.relation in ANSWERED:
-            raise ValueError(
-                f"No slot of a factored splitter sees both digits, so it cannot answer {self.relation}. "
-                "Use the joint one."
-            )
+            raise ValueError(f"A factored splitter keeps the digits apart, so cannot answer {self.relation}.")
         if self.relation == "minus" and "steps" not in self.model_fields_set:
             self.__dict__["steps"] = _MINUS_STEPS
         default = sorted(pairs.default_heldout(self.split, self.relation))
@@ -100,13 +85,18 @@ class Config(RunConfig):
         pool = pairs.trainable(self.split, self.relation, heldout)
         if self.split == "primitives" and heldout != default:
             raise ValueError("The primitives split holds out the digits 5-9. Leave heldout_pairs out.")
-        if self.split == "combinations":
-            _require_covered(self.relation, pool, heldout)
+        tested = pairs.symbols(self.relation, heldout)
+        untrained = tested - pairs.symbols(self.relation, pool)
+        if self.split == "combinations" and untrained:
+            slot, symbol = min(untrained)
+            shown = SIGNS[symbol] if (slot, self.relation) == (2, "compare") else symbol
+            raise ValueError(
+                f"With these held-out pairs, no training pair has {shown} {_SLOTS[slot]}, so they would test "
+                "a new symbol and not a new combination. Hold out other pairs, or use the primitives split."
+            )
         count = len(pool) if self.train_pairs is None else self.train_pairs
         # With a pair for each held-out symbol, every seed can show each of those in its slot
-        fewest = (
-            1 if self.split == "primitives" else min(len(pairs.symbols(self.relation, heldout)), len(pool))
-        )
+        fewest = 1 if self.split == "primitives" else min(len(tested), len(pool))
         if not fewest <= count <= len(pool):
             raise ValueError(f"train_pairs cannot be {count}: this split allows {fewest} to {len(pool)}.")
         names = tuple(pairs.name(pair, self.relation) for pair in heldout)
@@ -116,13 +106,3 @@ class Config(RunConfig):
     def make_split(self) -> pairs.PairSplit:
         heldout = [pairs.read_pair(text, self.relation) for text in self.heldout_pairs]
         return pairs.make_split(self.split, self.relation, heldout, self.train_pairs or 0, self.seed)
-
-
-def _require_covered(relation: str, pool: list[Pair], heldout: list[Pair]) -> None:
-    for slot, symbol in sorted(pairs.symbols(relation, heldout) - pairs.symbols(relation, pool)):
-        shown = SIGNS[symbol] if (slot, relation) == (2, "compare") else symbol
-        raise ValueError(
-            f"With these held-out pairs, no training pair has {shown} "
-            f"{('on the left', 'on the right', 'as its answer')[slot]}, so they would test a new symbol and "
-            "not a new combination. Hold out other pairs, or use the primitives split."
-        )

@@ -13,9 +13,9 @@ from repdiag.instrument.interventions.forecast import forecast
 from repdiag.instrument.interventions.interchange import causal_he
 from repdiag.runs.evaluation import Evaluation, Gallery, Table, finding
 from repdiag.runs.forecasts import failing_examples, forecast_evaluation
+from repdiag.tasks.relational.accuracy import Trial
 from repdiag.tasks.relational.objective import REGULARIZED_SITE
-from repdiag.tasks.relational.pairs import ANSWERED, written
-from repdiag.tasks.relational.trial import Trial
+from repdiag.tasks.relational.pairs import ANSWERED
 
 _CAUSAL_STYLES = 8
 _TRAINED_STYLES = 16
@@ -91,10 +91,8 @@ def forecast_and_repair(trial: Trial) -> Evaluation:
         f"codes. {_COMPUTED if relation in ANSWERED else _NAMED}",
         torch.stack([trial.pipeline.weave(outputs)[:, 0] for outputs in versions]).cpu().numpy(),
         rows=["drawn", "repaired"],
-        columns=[written(relation, symbols) for symbols in wanted[chosen].tolist()],
-        notes=[
-            [f"read {written(relation, s)}" for s in trial.read(outputs).tolist()] for outputs in versions
-        ],
+        columns=trial.texts(wanted[chosen]),
+        notes=[trial.texts(trial.read(outputs), "read ") for outputs in versions],
     )
     return evaluation + Evaluation(exhibits=[gallery])
 

@@ -9,8 +9,7 @@ from repdiag.core.errors import InputError, require_seed
 from repdiag.runs.reader import Run
 from repdiag.runs.training.devices import seeded
 from repdiag.tasks.relational.config import Config
-from repdiag.tasks.relational.networks import Auditor, Judge, Pipeline, Splitter, Weaver
-from repdiag.tasks.relational.trial import ROWS_AT_ONCE
+from repdiag.tasks.relational.networks import ROWS_AT_ONCE, Auditor, Judge, Pipeline, Splitter, Weaver
 
 
 class RelationalModel(Pipeline):

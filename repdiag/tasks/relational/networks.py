@@ -1,4 +1,4 @@
-"""The weaver, the splitter, the two readers, and the pipeline that joins them.
+"""The weaver, its critic, the splitter, the two readers, and the pipeline that joins them.
 
 The small layers at the end keep feature maps channels-last, where convolution is fastest, without copies.
 """
@@ -12,10 +12,12 @@ from torch.nn import functional as F
 from repdiag.tasks.relational.display import Display, slots
 from repdiag.tasks.relational.pairs import ANSWERED, SIGNS
 
+ROWS_AT_ONCE = 128  # in one pass of a measurement
 CLASS_WIDTH = 16
 STYLE_WIDTH = 8
 CODE_WIDTH = CLASS_WIDTH + STYLE_WIDTH
 STYLE_SPREAD = 0.7  # weavers learn on unit styles; the tails, where they draw worst, are not used afterwards
+_CRITIC_NOISE = 0.1
 
 
 class Freezable(nn.Module):
@@ -123,6 +125,37 @@ class Auditor(Reader):
             nn.ReLU(),
         )
         self.head = nn.Linear(128, 10)
+
+
+class Critic(nn.Module):
+    """A projection discriminator (Miyato and Koyama, 2018) with a class head.
+
+    It takes images in twos of one class and also judges how each two differ. Without that the generator
+    ignores its style and draws one image for each digit.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.features = nn.Sequential(
+            Patches(),
+            nn.Conv2d(4, 16, 3),
+            nn.LeakyReLU(0.2),
+            nn.Conv2d(16, 32, 3, 2, 1),
+            nn.LeakyReLU(0.2),
+            FlattenMaps(),
+            nn.Linear(32 * 6 * 6, 128),
+            nn.LeakyReLU(0.2),
+        )
+        self.realness = nn.Linear(128, 1)
+        self.projection = nn.Linear(128, 10)
+        self.classes = nn.Linear(128, 10)
+        self.twins = nn.Sequential(nn.Linear(128, 64), nn.LeakyReLU(0.2), nn.Linear(64, 1))
+
+    def forward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.features(2 * (images + _CRITIC_NOISE * torch.randn_like(images)) - 1)
+        of_class = (self.projection(features) * torch.eye(10, device=labels.device)[labels]).sum(dim=1)
+        of_twins = self.twins((features[0::2] - features[1::2]).abs()).expand(-1, 2).flatten()
+        return self.realness(features)[:, 0] + of_class + of_twins, self.classes(features)
 
 
 class Splitter(nn.Module):

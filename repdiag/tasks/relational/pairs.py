@@ -63,9 +63,7 @@ class PairSplit:
     def status(self, pair: Pair) -> Literal["seen", "heldout", "unused"]:
         if pair in self.seen:
             return "seen"
-        if pair in self.heldout:
-            return "heldout"
-        return "unused"
+        return "heldout" if pair in self.heldout else "unused"
 
     def familiar(self, pair: Pair) -> bool:
         """Whether each of its digits is trained on, on that side."""
@@ -81,11 +79,9 @@ def default_heldout(split: str, relation: str) -> list[Pair]:
     if split == "primitives":
         return [pair for pair in statements(relation) if min(pair) >= 5]
     mirrored = [(y, x) for x, y in POST_HELDOUT]
-    if relation == "<":
-        return mirrored
     if relation == "compare":
         return [*POST_HELDOUT, *mirrored, *_EQUAL_HELDOUT]
-    return list(POST_HELDOUT)
+    return mirrored if relation == "<" else list(POST_HELDOUT)
 
 
 def trainable(split: str, relation: str, heldout: list[Pair]) -> list[Pair]:
@@ -113,17 +109,14 @@ def make_split(split: str, relation: str, heldout: list[Pair], count: int, seed:
 def read_pair(text: str, relation: str) -> Pair:
     """A pair from "7>3", "7,3", "7-3" or "73"."""
     match = re.fullmatch(r"\s*([0-9])\s*(?:([<=>])|[,−-]?)\s*([0-9])\s*", text)
-    if match is None:
-        raise ValueError(
-            f"The held-out pair {text!r} is not two digits. Write it as 7,3 or, in quotes, '7>3'."
-        )
-    pair = int(match[1]), int(match[3])
-    if match[2] not in (None, sign(pair)):
-        raise ValueError(f"The held-out pair {text!r} does not satisfy its own sign.")
-    if pair not in statements(relation):
-        wanted = "≥" if relation == "minus" else relation
-        raise ValueError(f"The held-out pair {text!r} does not satisfy left {wanted} right.")
-    return pair
+    if match:
+        pair = int(match[1]), int(match[3])
+        if pair in statements(relation) and match[2] in (None, sign(pair)):
+            return pair
+    raise ValueError(
+        f"The held-out pair {text!r} is not two digits with {FORMS[relation]}. "
+        "Write it as 7,3 or, in quotes, '7>3'."
+    )
 
 
 def name(pair: Pair, relation: str) -> str:

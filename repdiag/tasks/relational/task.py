@@ -6,18 +6,17 @@ from torch import Tensor
 from repdiag.core.codes import Codes
 from repdiag.instrument.capture import capture
 from repdiag.runs.answers import row_answers
-from repdiag.runs.evaluation import Answers, Evaluation, Measure, Plan
+from repdiag.runs.evaluation import Evaluation, Measure, Plan
 from repdiag.runs.training.devices import seeded
-from repdiag.tasks.relational import accuracy, frozen, interventions, topology
+from repdiag.tasks.relational import accuracy, frozen, interventions
+from repdiag.tasks.relational.accuracy import Trial
 from repdiag.tasks.relational.config import Config
-from repdiag.tasks.relational.data import Digits, load_digits
+from repdiag.tasks.relational.data import Digits
 from repdiag.tasks.relational.display import slots
-from repdiag.tasks.relational.networks import Pipeline, Reader, Splitter, Weaver
+from repdiag.tasks.relational.networks import ROWS_AT_ONCE, Pipeline, Reader, Splitter, Weaver
 from repdiag.tasks.relational.objective import REGULARIZED_SITE, splitter_stage
-from repdiag.tasks.relational.pairs import statements, written
-from repdiag.tasks.relational.readers import trained_reader
-from repdiag.tasks.relational.teachers import trained_weaver
-from repdiag.tasks.relational.trial import ROWS_AT_ONCE, Trial
+from repdiag.tasks.relational.pairs import statements
+from repdiag.tasks.relational.pretraining import trained_reader, trained_weaver
 
 _COMPOSITION = "pair"
 _SITES = ("splitter.encoder", "splitter.latent", "splitter.decoder", "splitter.out", "weaver.hidden")
@@ -81,9 +80,8 @@ class Relational:
 
     def trial(self) -> Trial:
         """Every pair in `samples` new styles."""
-        wanted, codes = (
-            rows.unflatten(0, (-1, self.config.samples)) for rows in self.every_pair(self.config.samples)
-        )
+        samples = self.config.samples
+        wanted, codes = (rows.unflatten(0, (-1, samples)) for rows in self.every_pair(samples))
         return Trial(self.split, self.pipeline, self.judge, self.auditor, wanted.cpu(), codes)
 
     def evaluate(self) -> Evaluation:
@@ -92,31 +90,22 @@ class Relational:
         own = torch.cat([weaver(block) for block in weaver.code(labels).split(ROWS_AT_ONCE)])
         seen = trial.codes[torch.from_numpy(trial.status == "seen").to(self.device), :_NOISY_STYLES]
 
-        evaluation = accuracy.evaluate(trial, self.digits.unseen, config.seed)
-        evaluation += interventions.causal_test(trial)
-        evaluation += frozen.evaluate(self.judge, self.auditor, own, labels, self.digits.unseen)
+        of_frozen = frozen.evaluate(self.judge, self.auditor, own, labels, self.digits.unseen)
+        evaluation = accuracy.evaluate(trial, self.digits.unseen, config.seed, of_frozen.outcomes)
+        evaluation += interventions.causal_test(trial) + of_frozen
         if config.forecast:
             evaluation += interventions.forecast_and_repair(trial)
         evaluation += frozen.sensitivity(self.judge, slots(self.pipeline(seen.flatten(0, 1))))
-        evaluation += topology.evaluate(own, labels, self.digits, config.blur)
-        table = accuracy.table(config.relation, evaluation.outcomes)
-        return Evaluation(exhibits=[table], answers=self._answers(trial)) + evaluation
+        evaluation += frozen.topology(own, labels, self.digits, config.blur)
 
-    def _answers(self, trial: Trial) -> Answers:
-        """What the auditor reads in the display of each recorded row."""
-        # Codes are recorded under this seed, so these are the recorded rows' own styles.
-        with seeded(self.device, self.config.seed, "codes"):
+        with seeded(self.device, config.seed, "codes"):  # as when codes are recorded, for the same styles
             wanted, codes = self.every_pair(_STYLES_RECORDED)
         read = trial.read(self.pipeline.splitter(codes))
-        relation = self.config.relation
-        return row_answers(
-            len(wanted),
-            answers=[written(relation, symbols) for symbols in read.tolist()],
-            truth=[written(relation, symbols) for symbols in wanted.tolist()],
-        )
+        answers = row_answers(len(read), answers=trial.texts(read), truth=trial.texts(wanted))
+        return evaluation + Evaluation(answers=answers)
 
 
 def build(config: Config, device: torch.device) -> Relational:
-    digits = load_digits(config.data, config.data_dir, device)
+    digits = Digits(config.data, config.data_dir, device)
     judge, auditor = (trained_reader(name, config, digits, device) for name in ("judge", "auditor"))
     return Relational(config, digits, trained_weaver(config, digits, device), judge, auditor)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from repdiag.core.errors import some
 from repdiag.runs.training.config import RunConfig
 from repdiag.tasks.scan.files import checksum, read_split
 from repdiag.tasks.scan.grammar import REPEATS, VERBS
@@ -20,10 +21,8 @@ SPLITS = {
 # Full SCAN, and files of its kind, need a larger model and more steps than the mini grammar.
 LARGE = {"layers": 3, "width": 64, "steps": 3000, "batch_size": 32}
 _FILES = ("data_dir", "train_file", "test_file")
-_OWN_OPTIONS = {
-    "mini": ("verbs", "max_repeat", "clauses", "commands", "train_pairs"),
-    "files": (*_FILES, "files_checksum"),
-}
+_MINI = ("verbs", "max_repeat", "clauses", "commands", "train_pairs")
+_GRAMMAR_OF = dict.fromkeys(_MINI, "mini") | dict.fromkeys((*_FILES, "files_checksum"), "files")
 _PIECE = re.compile(r"layer(\d+)(?:\.head(\d+))?")
 
 
@@ -121,24 +120,21 @@ class Config(RunConfig):
     def _resolve(self) -> Self:
         splits = SPLITS[self.grammar]
         if self.split not in (None, *splits):
-            raise ValueError(
-                f"split cannot be {self.split!r} with grammar {self.grammar!r}. "
-                f"Choose from {', '.join(map(repr, splits))}."
-            )
+            raise ValueError(f"Grammar {self.grammar!r} has no split {self.split!r}, only {some(splits)}.")
         self._check_model()
-        for grammar, names in _OWN_OPTIONS.items():
-            for name in names:
-                if self.grammar != grammar and getattr(self, name) != type(self).model_fields[name].default:
-                    raise ValueError(
-                        f"{name} is an option of grammar {grammar!r}, but grammar is {self.grammar!r}."
-                    )
+        for name, grammar in _GRAMMAR_OF.items():
+            if self.grammar != grammar and getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"{name} is an option of grammar {grammar!r}, and not of {self.grammar!r}.")
         self.__dict__["split"] = self.split or splits[0]
         if self.recombine and not self.recombine_into:
             self.__dict__["recombine_into"] = "not-heldout" if self.grammar == "mini" else "all"
         if self.grammar == "mini":
             self.__dict__["train_pairs"] = self._train_pairs()
         if self.grammar == "files":
-            self.__dict__["files_checksum"] = self._files_checksum()
+            current = checksum(*read_split(*self.files()))
+            if self.files_checksum not in (None, current):
+                raise ValueError(f"files_checksum is {self.files_checksum}, but the files give {current}.")
+            self.__dict__["files_checksum"] = current
         return self
 
     def files(self) -> tuple[Path, Path]:
@@ -147,15 +143,7 @@ class Config(RunConfig):
             return self.train_file, self.test_file
         if self.data_dir and not (self.train_file or self.test_file):
             return self.data_dir / "train.txt", self.data_dir / "test.txt"
-        raise ValueError(
-            "Give both train_file and test_file, or else a data_dir with train.txt and test.txt."
-        )
-
-    def _files_checksum(self) -> str:
-        current = checksum(*read_split(*self.files()))
-        if self.files_checksum not in (None, current):
-            raise ValueError(f"files_checksum is {self.files_checksum}, but the files now give {current}.")
-        return current
+        raise ValueError("Give both train_file and test_file, or a data_dir with train.txt and test.txt.")
 
     def _train_pairs(self) -> int:
         modifiers = self.max_repeat - 1
@@ -171,25 +159,19 @@ class Config(RunConfig):
     def _check_model(self) -> None:
         if self.width % self.heads or self.width % 2:
             raise ValueError(f"width ({self.width}) must be even and a multiple of heads ({self.heads}).")
-        named = [("he_layer", self.he_layer), *(("he_reg_layers", layer) for layer in self.he_reg_layers)]
-        for option in ("freeze", "ablate"):
-            for layer, head in pieces(getattr(self, option), option):
-                named.append((option, layer))
-                if head is not None and head >= self.heads:
-                    raise ValueError(f"{option} names head {head}, but the heads are 0 to {self.heads - 1}.")
-        for option, layer in named:
-            if not 0 <= layer < self.layers:
-                raise ValueError(f"{option} names layer {layer}, but the layers are 0 to {self.layers - 1}.")
+        for option, layers in {"he_layer": [self.he_layer], "he_reg_layers": self.he_reg_layers}.items():
+            if not set(layers) <= set(range(self.layers)):
+                raise ValueError(f"{option} cannot be {list(layers)}: the layers are 0 to {self.layers - 1}.")
+        for name in self.freeze + self.ablate:
+            piece = _PIECE.fullmatch(name)
+            if not piece or int(piece[1]) >= self.layers or int(piece[2] or 0) >= self.heads:
+                raise ValueError(
+                    f"freeze and ablate cannot hold {name!r}. Name a layer up to layer{self.layers - 1}, "
+                    f"or a head up to layer{self.layers - 1}.head{self.heads - 1}, each counted from 0."
+                )
 
 
-def pieces(names: tuple[str, ...], option: str = "") -> list[tuple[int, int | None]]:
-    """The layer and head that each name stands for; None for a whole layer."""
-    parsed = []
-    for name in names:
-        match = _PIECE.fullmatch(name)
-        if match is None:
-            raise ValueError(
-                f"{option} cannot hold {name!r}. Write a layer as layer0, a head as layer1.head2."
-            )
-        parsed.append((int(match[1]), None if match[2] is None else int(match[2])))
-    return parsed
+def heads_of(layer: int, names: tuple[str, ...]) -> list[int | None]:
+    """The heads of this layer that `freeze` or `ablate` names. None stands for the whole layer."""
+    pieces = filter(None, map(_PIECE.fullmatch, names))
+    return [int(piece[2]) if piece[2] else None for piece in pieces if int(piece[1]) == layer]

@@ -9,8 +9,7 @@ import torch
 
 from repdiag.core.progress import counted
 from repdiag.tasks.scan.grammar import Example, Words
-from repdiag.tasks.scan.model import Cache, Transformer
-from repdiag.tasks.scan.tokens import END
+from repdiag.tasks.scan.model import END, Cache, Transformer
 
 _BATCH = 512
 

@@ -1,7 +1,7 @@
 """What a scan run shows in its report."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 from statistics import fmean
 from typing import Any
@@ -140,7 +140,7 @@ def attention(model: Transformer, examples: list[Example]) -> list[Exhibit]:
     return [*means, heads]
 
 
-def run_length_text(actions: Words) -> str:
+def run_length_text(actions: Sequence[str]) -> str:
     """I_JUMP I_JUMP I_WALK as "I_JUMP ×2, I_WALK". A formula, with its own punctuation, is kept."""
     if not all(any(map(str.isalnum, action)) for action in actions):
         return " ".join(actions)

@@ -15,9 +15,7 @@ from repdiag.instrument.rules.sequences import MOST_TOKENS
 from repdiag.tasks.scan.grammar import Example, Words
 
 MOST_BYTES = 256 * 2**20
-_FORMAT = (
-    "A line reads like 'IN: jump twice OUT: I_JUMP I_JUMP', or has a tab between an input and its output."
-)
+_FORMAT = "A line reads like 'IN: jump twice OUT: I_JUMP I_JUMP', or is an input, a tab and its output."
 _INPUT_NAMES = {"input", "inputs", "source", "src", "command", "commands", "sentence", "question", "text"}
 _OUTPUT_NAMES = {"output", "outputs", "target", "tgt", "action", "actions", "logical_form", "lf", "answer"}
 _MOST_TITLE_ROWS = 10
@@ -74,16 +72,17 @@ def read_examples(path: Path) -> dict[int, Example]:
     examples: dict[int, Example] = {}
     first_line: dict[Words, int] = {}
     for number, example in _scan_lines(text, path) if is_scan else _table_rows(path):
-        problem = _problem(example)
-        if problem:
-            raise InputError(f"{path}, line {number}: {problem}")
+        place, tokens = f"{path}, line {number}", example.command + example.actions
+        if not all(example):
+            raise InputError(f"{place}: the command is empty, or there are no actions. {_FORMAT}")
+        if "\0" in "".join(tokens):
+            raise InputError(f"{place}: it has a NUL character, which would make a new word. Remove it.")
+        if len(tokens) > MOST_TOKENS:
+            raise InputError(f"{place}: it has {len(tokens)} words and actions; the limit is {MOST_TOKENS}.")
         examples[number] = example
         earlier = first_line.setdefault(example.command, number)
         if examples[earlier] != example:
-            raise InputError(
-                f"{path}, line {number}: {' '.join(example.command)!r} has other actions on line {earlier}. "
-                "Exact match needs one answer for each command."
-            )
+            raise InputError(f"{place}: its command has other actions on line {earlier}. Keep one answer.")
     if not examples:
         raise InputError(f"{path} has no commands. {_FORMAT}")
     return examples
@@ -94,14 +93,8 @@ def _scan_lines(text: str, path: Path) -> Lines:
         tokens = _words(line)
         if not tokens:
             continue
-        place = f"{path}, line {number}"
-        if tokens[0] != "IN:":
-            raise InputError(f"{place}: it starts with {tokens[0][:40]!r}, not 'IN:'. {_FORMAT}")
-        for marker in ("IN:", "OUT:"):
-            if tokens.count(marker) != 1:
-                raise InputError(
-                    f"{place}: it has {marker!r} {tokens.count(marker)} times, not once. {_FORMAT}"
-                )
+        if tokens[0] != "IN:" or tokens.count("IN:") != 1 or tokens.count("OUT:") != 1:
+            raise InputError(f"{path}, line {number}: it must start with IN: and have one OUT:. {_FORMAT}")
         cut = tokens.index("OUT:")
         yield number, Example(tokens[1:cut], tokens[cut + 1 :])
 
@@ -122,12 +115,10 @@ def _table_rows(path: Path) -> Lines:
     else:
         header, columns = [], (0, 1)
         _require_no_header(rows, path)
-    width = max(len(header), statistics.mode([len(cells) for _, cells in rows] or [0]))
+    width = max(2, len(header), statistics.mode([len(cells) for _, cells in rows] or [0]))
     for number, cells in rows:
         if any(cells[width:]) or len(cells) <= max(columns):
-            raise InputError(
-                f"{path}, line {number}: it has {len(cells)} cells, not {max(width, 2)}. {_FORMAT}"
-            )
+            raise InputError(f"{path}, line {number}: it has {len(cells)} cells, not {width}. {_FORMAT}")
         if cells != header:  # files that were joined repeat it
             yield number, Example(cells[columns[0]], cells[columns[1]])
 
@@ -144,17 +135,6 @@ def _require_no_header(rows: list[tuple[int, list[Words]]], path: Path) -> None:
             f"{path}, line {number}: {' '.join(command)!r:.40} and {' '.join(actions)!r:.40} may be a "
             "pair or a header. Start the file with a header that names its columns input and output."
         )
-
-
-def _problem(example: Example) -> str | None:
-    if not example.command:
-        return f"the command is empty. {_FORMAT}"
-    if not example.actions:
-        return f"there are no actions. {_FORMAT}"
-    if "\0" in "".join(example.command + example.actions):
-        return "it has a NUL character, which would make a new word. Remove it."
-    length = len(example.command) + len(example.actions)
-    return f"it has {length} words and actions; the limit is {MOST_TOKENS}." if length > MOST_TOKENS else None
 
 
 def _words(text: str) -> Words:

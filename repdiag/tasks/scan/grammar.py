@@ -1,6 +1,6 @@
 """The two command languages, and how a command of any such language falls into parts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -27,10 +27,12 @@ class Example(NamedTuple):
 
 def mini_example(clauses: Sequence[Words]) -> Example:
     """Clauses such as ("jump", "twice") and ("walk",), joined by "then"."""
+    command: Words = ()
     actions: Words = ()
     for verb, *modifier in clauses:
+        command += ("then", verb, *modifier)
         actions += (f"I_{verb.upper()}",) * (REPEATS[modifier[0]] if modifier else 1)
-    return Example(joined(clauses, "then"), actions)
+    return Example(command[1:], actions)
 
 
 def full_examples() -> list[Example]:
@@ -55,13 +57,7 @@ def full_examples() -> list[Example]:
     return examples
 
 
-def joined(clauses: Iterable[Words], connective: str) -> Words:
-    """One command of these clauses, with `connective` between them."""
-    each_after_connective = [word for clause in clauses for word in (connective, *clause)]
-    return tuple(each_after_connective[1:])
-
-
-def clauses_of(command: Words) -> list[Words]:
+def clauses_of(command: Sequence[str]) -> list[Words]:
     """The stretches between connectives."""
     clauses: list[Words] = [()]
     for word in command:
@@ -72,7 +68,7 @@ def clauses_of(command: Words) -> list[Words]:
     return [clause for clause in clauses if clause]
 
 
-def pairs_of(command: Words) -> list[Pair]:
+def pairs_of(command: Sequence[str]) -> list[Pair]:
     """The verb and modifier of each clause that has a modifier."""
     return [(verb, " ".join(rest)) for verb, *rest in clauses_of(command) if rest]
 

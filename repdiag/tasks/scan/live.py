@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 import torch
 
 from repdiag.core.errors import InputError, suggest
+from repdiag.instrument.compositions import Compositions
 from repdiag.runs.reader import Run
-from repdiag.tasks.scan.compositions import Composition, compositions
+from repdiag.tasks.scan.compositions import compositions
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.decoding import Decoder
 from repdiag.tasks.scan.files import MOST_TOKENS, checksum
 from repdiag.tasks.scan.grammar import Words
-from repdiag.tasks.scan.model import Transformer
+from repdiag.tasks.scan.model import Transformer, Vocabulary
 from repdiag.tasks.scan.splits import make_split
-from repdiag.tasks.scan.tokens import Vocabulary
 
 _ARCHITECTURE = {"layers", "width", "heads", "ablate", "ablate_when"}
 
@@ -54,13 +54,12 @@ class ScanModel(Transformer):
         return split
 
 
-def names(vocabulary: Vocabulary, recorded: Mapping[str, Composition]) -> dict[str, list[str]]:
+def names(vocabulary: Vocabulary, recorded: Mapping[str, Compositions]) -> dict[str, list[str]]:
     """What a run stores so that it needs no data: the vocabulary, and the expressions behind its codes."""
     stored_names = {"words": vocabulary.words, "actions": vocabulary.actions[1:]}
     for name, composition in recorded.items():
-        for k, column in enumerate(zip(*composition.parts, strict=True)):
-            stored_names[f"{name}/part{k}"] = list(map(" ".join, column))
-        stored_names[f"{name}/whole"] = list(map(" ".join, composition.wholes))
+        stored_names[f"{name}/part0"], stored_names[f"{name}/part1"] = composition.parts or ()
+        stored_names[f"{name}/whole"] = composition.whole
     return stored_names
 
 

@@ -1,16 +1,62 @@
-"""A small pre-norm, decoder-only Transformer."""
+"""A small pre-norm, decoder-only Transformer, and the tokens that it reads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from repdiag.tasks.scan.config import Config, pieces
-from repdiag.tasks.scan.tokens import Vocabulary
+from repdiag.tasks.scan.config import Config, heads_of
+from repdiag.tasks.scan.grammar import NOISE_WORDS, Example, Words
+from repdiag.tasks.scan.splits import CommandSplit
 
+END = 0  # it also pads, on the right, where causal attention keeps it from every real token
+IGNORED = -100
 _LONGEST_WAVE = 100.0  # sequences here have tens of tokens, not thousands
+
+
+class TokenRows(NamedTuple):
+    """Examples laid out as `command separator actions`."""
+
+    tokens: Tensor  # [n, length]
+    targets: Tensor  # [n, length]; the next action or END, and IGNORED elsewhere
+    first: int  # the first column that has a target, known without asking the device
+
+
+class Vocabulary:
+    """The token ids of actions and words. END and the actions come first, as only they are generated."""
+
+    def __init__(self, words: Iterable[str], actions: Iterable[str]) -> None:
+        self.words, self.actions = sorted(words), ["end", *sorted(actions)]
+        self.separator = len(self.actions)
+        self._action_ids = {action: k for k, action in enumerate(self.actions) if k != END}
+        self._word_ids = {word: k for k, word in enumerate(self.words, start=self.separator + 1)}
+        self.size = self.separator + 1 + len(self.words)
+
+    @classmethod
+    def of(cls, split: CommandSplit) -> "Vocabulary":
+        """Noise words are always there, so runs that differ in noise alone start from the same weights."""
+        commands, answers = zip(*split.train, *split.test, strict=True)
+        return cls({*NOISE_WORDS, split.connective}.union(*commands), set().union(*answers))
+
+    def prompt(self, command: Words) -> list[int]:
+        return [*(self._word_ids[word] for word in command), self.separator]
+
+    def rows(self, examples: Sequence[Example], device: torch.device, *, spare: int = 0) -> TokenRows:
+        """`spare` is the least number of columns after each separator."""
+        length = max(len(command) + 1 + max(len(actions), spare) for command, actions in examples)
+        tokens = np.full((len(examples), length), END)
+        targets = np.full_like(tokens, IGNORED)
+        for row, (command, actions) in enumerate(examples):
+            ids = [self._action_ids[action] for action in actions]
+            end = len(command) + 1 + len(ids)
+            tokens[row, :end] = self.prompt(command) + ids
+            targets[row, len(command) : end] = [*ids, END]
+        first = min(len(example.command) for example in examples)
+        return TokenRows(torch.from_numpy(tokens).to(device), torch.from_numpy(targets).to(device), first)
 
 
 class Cache:
@@ -43,7 +89,7 @@ class Layer(nn.Module):
         self.merge = nn.Linear(width, width, bias=False)
         self.mlp_norm = nn.LayerNorm(width)
         self.mlp = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
-        ablated = [head for layer, head in pieces(config.ablate) if layer == index]
+        ablated = heads_of(index, config.ablate)
         gate = torch.tensor([float(head not in ablated) for head in range(self.heads)])
         self.register_buffer("gate", gate[:, None, None], persistent=False)
         self.gated, self.skipped = bool(ablated), None in ablated

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import product
 from typing import Literal
 
+from repdiag.instrument.rules.rules import Rules, find_rules
 from repdiag.tasks.scan import grammar
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.files import read_split
@@ -39,8 +40,15 @@ class CommandSplit:
         """Each command's actions."""
         return dict(self.train + self.test + self.unused)
 
-    def example(self, expression: Words) -> Example:
+    @cached_property
+    def rules(self) -> Rules:
+        """Those of the training pairs, as they are before noise words are put in."""
+        commands, actions = zip(*dict.fromkeys(self.train), strict=True)
+        return find_rules(commands, actions)
+
+    def example(self, text: str) -> Example:
         """An expression with its actions. A lone modifier has none, nor has one that the files lack."""
+        expression = tuple(text.split())
         if self.is_mini and expression[0] not in REPEATS:
             return mini_example(grammar.clauses_of(expression))
         return Example(expression, self.known.get(expression, ()))
@@ -67,6 +75,18 @@ def make_split(config: Config) -> CommandSplit:
 def stream(seed: int, purpose: str) -> random.Random:
     """Each purpose has its own random numbers, so that changing one option leaves the other draws alone."""
     return random.Random(f"{seed} {purpose}")
+
+
+def recombined(config: Config, split: CommandSplit) -> list[Example]:
+    """The examples that `recombine` adds to training."""
+    avoided = []
+    if config.recombine_into == "not-heldout":
+        avoided = [
+            *map(grammar.clause_of, split.pairs("heldout")),
+            *(example.command for example in split.test),
+        ]
+    new = split.rules.recombine(round(config.recombine * len(split.train)), config.seed, avoid=avoided)
+    return [Example(tuple(command), tuple(actions)) for command, actions in new.itertuples(index=False)]
 
 
 def with_noise(examples: list[Example], most: int, seed: int) -> list[Example]:

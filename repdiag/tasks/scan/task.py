@@ -1,6 +1,5 @@
 """The scan task, as the shared loop sees it."""
 
-from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -9,26 +8,23 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import InputError, attempt, some, warn
+from repdiag.core.errors import InputError, some, warn
 from repdiag.core.progress import working
 from repdiag.diagnostics.factors.sides import Sides
 from repdiag.diagnostics.factors.split_warnings import unfair
 from repdiag.diagnostics.factors.table import as_factors
-from repdiag.instrument.rules.rules import Rules
 from repdiag.runs.evaluation import Evaluation, Measure, Plan, finding
 from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.scan.compositions import compositions, read_codes, site_name
-from repdiag.tasks.scan.config import Config, pieces
-from repdiag.tasks.scan.evaluation import evaluate, recorded_answers
+from repdiag.tasks.scan.config import Config, heads_of
+from repdiag.tasks.scan.evaluation import evaluate
 from repdiag.tasks.scan.files import checksum
 from repdiag.tasks.scan.grammar import CONNECTIVES, pairs_of
 from repdiag.tasks.scan.live import names
-from repdiag.tasks.scan.model import Transformer
-from repdiag.tasks.scan.regularizer import Regularizer
-from repdiag.tasks.scan.rules import recombined, rules_of
-from repdiag.tasks.scan.splits import CommandSplit, make_split, with_noise
-from repdiag.tasks.scan.tokens import IGNORED, Batches, Vocabulary
+from repdiag.tasks.scan.model import IGNORED, Transformer, Vocabulary
+from repdiag.tasks.scan.splits import CommandSplit, make_split, recombined, with_noise
+from repdiag.tasks.scan.training import Batches, Regularizer
 
 _WARM_UP = 0.05  # of the steps
 _CURRICULUM = 0.5
@@ -48,13 +44,14 @@ class ScanTask:
             check_split(split)
         self.fingerprint = checksum(split.train, split.test)
         self.vocabulary = Vocabulary.of(split)
-        self.recombined = recombined(config, split, self._rules) if config.recombine else []
+        self.recombined = recombined(config, split) if config.recombine else []
         examples = with_noise(split.train + self.recombined, config.noise, config.seed)
         self.batches = Batches(examples, self.vocabulary, device)
 
         self.model = Transformer(self.vocabulary, config).to(device)
-        for layer, head in pieces(config.freeze):
-            self.model.layer(layer).freeze(head)
+        for layer in range(config.layers):
+            for head in heads_of(layer, config.freeze):
+                self.model.layer(layer).freeze(head)
         self.networks = {"transformer": self.model}
         self.compositions = compositions(split, config.seed)
         self._regularizer = Regularizer(config, split, self.model) if config.he_reg else None
@@ -63,10 +60,6 @@ class ScanTask:
         objective = Objective(optimizer, self._loss, self._schedule, clip_norm=1.0)
         self.stage = Stage("transformer", config.steps, self.model, [objective])
         self.plan = _plan(config, split)
-
-    @cached_property
-    def _rules(self) -> Rules:
-        return rules_of(self.split)
 
     def codes(self) -> dict[str, Codes]:
         config = self.config
@@ -79,18 +72,14 @@ class ScanTask:
         return codes
 
     def evaluate(self) -> Evaluation:
-        config, split, model = self.config, self.split, self.model
-        rules, notes = attempt(lambda: self._rules) if config.forecast else (None, ())
+        config, split = self.config, self.split
         with working("Evaluating"):
-            evaluation = evaluate(config, split, model, self.compositions["sequence"].wholes, rules)
-            answers = recorded_answers(split, model, self.compositions[config.he_composition].wholes, rules)
-        if rules is None and notes:  # the training set is past the limits
-            evaluation += finding("warning", text=notes[0])
+            evaluation = evaluate(config, split, self.model, self.compositions[config.he_composition].whole)
         if config.recombine:  # no test file is read to make new pairs, but they can be test pairs anyway
             made = set(self.recombined).intersection(split.test)
             evaluation.outcomes["recombined_heldout"] = len(made) / len(split.test)
             evaluation += finding("scan_recombined", count=len(self.recombined))
-        return evaluation + Evaluation(names=names(self.vocabulary, self.compositions), answers=answers)
+        return evaluation + Evaluation(names=names(self.vocabulary, self.compositions))
 
     def _loss(self, step: int) -> dict[str, Tensor]:
         config = self.config

@@ -9,11 +9,11 @@ from repdiag import InputError, check_split
 from repdiag.core.errors import collecting
 from repdiag.diagnostics.factors.table import FactorTable
 from repdiag.runs.training.devices import seeded
-from repdiag.tasks.grid.augment import Augment, turn_hue
 from repdiag.tasks.grid.config import LEVELS, Config
 from repdiag.tasks.grid.data import assign_cells
 from repdiag.tasks.grid.models import Classifier, dependence
 from repdiag.tasks.grid.render import render
+from repdiag.tasks.grid.training import Augment, turn_hue
 
 CELLS = np.indices((5, 4, 3)).reshape(3, -1).T
 GRID = FactorTable(tuple(LEVELS), tuple(LEVELS.values()), CELLS)
@@ -111,10 +111,10 @@ def test_defaults_resolve_to_numbers_and_survive_a_round_trip():
     [
         ({"train_cells": 3}, "4 training cells"),
         ({"train_cells": 37}, "Of 48 cells"),
-        ({"heldout": ["square/bleu/*"]}, "no colour 'bleu'.*'blue'"),
+        ({"heldout": ["square/bleu/*"]}, "square/bleu.*Did you mean 'square/blue/"),
         ({"heldout": ["square/blue"]}, "shape/colour/texture"),
-        ({"heldout": ["*/blue/*"]}, "never sees colour = blue"),
-        ({"heldout": ["star/red/*"]}, "no shape 'star'"),
+        ({"heldout": ["*/blue/*"]}, "never trained on: colour = blue"),
+        ({"heldout": ["star/red/*"]}, "star/red.*that can be held out"),
         ({"heldout": ["square/blue/*"], "heldout_cells": 2}, "names 3 cells"),
         ({"novel": "star"}, "factor=value"),
         ({"data_dir": "images"}, "Add factors_file"),

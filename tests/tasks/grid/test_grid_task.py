@@ -9,8 +9,7 @@ from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.loop import Context, take_step
 from repdiag.tasks.grid import accuracy, audits, data
 from repdiag.tasks.grid import task as grid_task
-from repdiag.tasks.grid.augment import Augment
-from repdiag.tasks.grid.training import train_reader
+from repdiag.tasks.grid.training import Augment, train_reader
 
 CPU = torch.device("cpu")
 BUSY = {"recombine": 1, "model": "factored", "he_reg": 1.0, "train_cells": 12}

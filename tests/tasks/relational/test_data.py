@@ -11,8 +11,7 @@ import torch
 import torchvision
 
 from repdiag import InputError
-from repdiag.tasks.relational.data import load_digits
-from repdiag.tasks.relational.idx import SOURCES, STEMS
+from repdiag.tasks.relational.data import SOURCES, STEMS, Digits
 
 CPU = torch.device("cpu")
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
@@ -35,7 +34,7 @@ def write(folder, files=FILES):
 
 
 def test_mnist_5k_is_split_evenly_by_class_without_overlap():
-    digits = load_digits("mnist-5k", None, CPU)
+    digits = Digits("mnist-5k", None, CPU)
     assert digits.train.labels.bincount().tolist() == [400] * 10
     assert digits.unseen.labels.bincount().tolist() == [100] * 10
     assert (
@@ -49,7 +48,7 @@ def test_files_load_as_torchvision_reads_them(tmp_path):
     write(tmp_path / "tv" / "MNIST" / "raw", unzipped)
     theirs = torchvision.datasets.MNIST(tmp_path / "tv")
     for folder in (tmp_path / "tv", write(tmp_path / "flat")):
-        ours = load_digits("mnist", folder, CPU).train
+        ours = Digits("mnist", folder, CPU).train
         assert torch.equal(ours.pixels[:, 0], theirs.data)
         assert torch.equal(ours.labels, theirs.targets)
 
@@ -61,7 +60,7 @@ def test_the_checksums_are_torchvisions(source):
 
 
 def test_sampling_by_class_gives_that_class(tmp_path):
-    real = load_digits("mnist", write(tmp_path), CPU).train
+    real = Digits("mnist", write(tmp_path), CPU).train
     wanted = torch.arange(10).repeat(20)
     rows = torch.cdist(real.sample_of(wanted).flatten(1), real.take(slice(None))[0].flatten(1)).argmin(dim=1)
     assert torch.equal(real.labels[rows], wanted)
@@ -69,14 +68,14 @@ def test_sampling_by_class_gives_that_class(tmp_path):
 
 def test_one_set_never_stands_in_for_another(tmp_path):
     with pytest.raises(InputError, match="holds mnist, not fashion-mnist"):
-        load_digits("fashion-mnist", write(tmp_path), CPU)
+        Digits("fashion-mnist", write(tmp_path), CPU)
 
 
 @pytest.mark.skipif(not DEBIAN.exists(), reason="Debian's dataset-fashion-mnist is not installed")
 def test_debians_fashion_mnist():
-    assert load_digits("fashion-mnist", DEBIAN, CPU).train.labels.bincount().tolist() == [6000] * 10
+    assert Digits("fashion-mnist", DEBIAN, CPU).train.labels.bincount().tolist() == [6000] * 10
     with pytest.raises(InputError, match="holds fashion-mnist, not mnist"):
-        load_digits("mnist", DEBIAN, CPU)
+        Digits("mnist", DEBIAN, CPU)
 
 
 @pytest.mark.parametrize(
@@ -86,14 +85,15 @@ def test_debians_fashion_mnist():
         (idx(IMAGES)[:-1], "truncated"),
         (b"", "truncated"),
         (b"<html>403 Forbidden</html>", "not an IDX file"),
-        (struct.pack(">4I", 0x803, 4_000_000_000, 28, 28), "the limit is"),
+        (struct.pack(">4I", 0x803, 4_000_000_000, 28, 28), "up to 2,000,000"),
+        (idx(IMAGES) + b"surplus", "not an IDX file"),
         (idx(IMAGES[:19]), "20 labels for 19 images"),
     ],
-    ids=["cut gzip", "cut", "empty", "web page", "huge", "unequal"],
+    ids=["cut gzip", "cut", "empty", "web page", "huge", "surplus", "unequal"],
 )
 def test_a_broken_file_is_named(tmp_path, content, message):
     with pytest.raises(InputError, match=rf"train-.*{message}"):
-        load_digits("mnist", write(tmp_path, FILES | {"train-images-idx3-ubyte.gz": content}), CPU)
+        Digits("mnist", write(tmp_path, FILES | {"train-images-idx3-ubyte.gz": content}), CPU)
 
 
 @pytest.fixture
@@ -139,9 +139,9 @@ def mirror(tmp_path, monkeypatch):
 def test_a_failed_download_leaves_nothing_broken(mirror, tmp_path, monkeypatch, fault, message):
     mirror.fault = fault
     with monkeypatch.context() as patch:
-        patch.setattr("repdiag.tasks.relational.idx.TIMEOUT_SECONDS", 0.1 if fault == "silent" else 30)
+        patch.setattr("repdiag.tasks.relational.data.TIMEOUT_SECONDS", 0.1 if fault == "silent" else 30)
         with pytest.raises(InputError, match=message):
-            load_digits("mnist", None, CPU)
+            Digits("mnist", None, CPU)
     assert list((tmp_path / "mnist").glob("*.gz*")) == []
     mirror.fault = None
-    np.testing.assert_array_equal(load_digits("mnist", None, CPU).train.pixels[:, 0], IMAGES)
+    np.testing.assert_array_equal(Digits("mnist", None, CPU).train.pixels[:, 0], IMAGES)

@@ -49,8 +49,8 @@ def test_less_than_mirrors_the_pairs():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"heldout_pairs": ["3,7"]}, "does not satisfy left > right"),
-        ({"heldout_pairs": ["7<3"]}, "does not satisfy"),
+        ({"heldout_pairs": ["3,7"]}, "'3,7' is not two digits with X > Y"),
+        ({"heldout_pairs": ["7<3"]}, "'7<3' is not two digits with"),
         ({"heldout_pairs": ["7"]}, "not two digits"),
         ({"heldout_pairs": ["1>0"]}, "no training pair has 1 on the left"),
         ({"heldout_pairs": ["7>3"], "split": "primitives"}, "holds out the digits 5-9"),

@@ -74,9 +74,9 @@ def test_thinning_keeps_each_held_out_answer_in_training(relation, fewest):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"relation": "minus", "heldout_pairs": "3,7"}, "does not satisfy left ≥ right"),
+        ({"relation": "minus", "heldout_pairs": "3,7"}, "'3,7' is not two digits with X − Y = Z"),
         ({"relation": "minus", "heldout_pairs": "9,1 8,0"}, "no training pair has 8 as its answer"),
-        ({"relation": "compare", "heldout_pairs": "3=4"}, "does not satisfy its own sign"),
+        ({"relation": "compare", "heldout_pairs": "3=4"}, "'3=4' is not two digits with"),
         ({"relation": "compare", "heldout_pairs": [(d, d) for d in range(10)]}, "has = as its answer"),
         ({"relation": "compare", "splitter": "factored"}, "cannot answer compare"),
     ],

@@ -11,9 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from repdiag.runs.training.loop import Context, run_stage, take_step
-from repdiag.tasks.relational import readers, teachers
+from repdiag.tasks.relational import pretraining
 from repdiag.tasks.relational.config import Config
-from repdiag.tasks.relational.data import blur, load_digits
+from repdiag.tasks.relational.data import Digits, blur
 from repdiag.tasks.relational.networks import CLASS_WIDTH, Auditor, Judge, Splitter, Weaver, on_sphere
 from repdiag.tasks.relational.task import Relational, build
 
@@ -22,14 +22,14 @@ STAGES = ["judge", "auditor", "pedagogical", "adversarial", "joint", "factored",
 
 
 def make_stage(name, device):
-    digits = load_digits("mnist-5k", None, device)
+    digits = Digits("mnist-5k", None, device)
     weaver, judge, auditor = (network().to(device) for network in (Weaver, Judge, Auditor))
     if name in ("judge", "auditor"):
-        return readers.reader_stage(name, judge if name == "judge" else auditor, digits.train, 2)
+        return pretraining.reader_stage(name, judge if name == "judge" else auditor, digits.train, 2)
     if name == "pedagogical":
-        return teachers.pedagogical_stage(weaver, digits.train, 2, 1.2)
+        return pretraining.pedagogical_stage(weaver, digits.train, 2, 1.2)
     if name == "adversarial":
-        return teachers.adversarial_stage(weaver, digits.train, 2)
+        return pretraining.adversarial_stage(weaver, digits.train, 2)
     config = Config.parse(
         {"relation" if name in ("compare", "minus") else "splitter": name}
         | {"he_reg": 1, "recombine": 1, "train_weaver": name == "factored", "steps": 2}
@@ -149,10 +149,10 @@ def test_the_digits_reach_the_weaver_through_the_splitter_alone(tiny_options):
 
 
 def test_each_teacher_and_blur_has_a_weaver_of_its_own(tiny_options):
-    digits = load_digits("mnist-5k", None, CPU)
-    variants = [{"teacher": teacher} for teacher in teachers.STAGES]
+    digits = Digits("mnist-5k", None, CPU)
+    variants = [{"teacher": teacher} for teacher in pretraining.STAGES]
     variants += [{"blur": 0}, {"teacher": "two-stage", "blur": 0}, {"seed": 1}]
-    weavers = [teachers.trained_weaver(Config.parse(tiny_options | v), digits, CPU) for v in variants]
+    weavers = [pretraining.trained_weaver(Config.parse(tiny_options | v), digits, CPU) for v in variants]
     assert len({weaver.hidden[0].weight.numpy().tobytes() for weaver in weavers}) == len(variants)
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from repdiag.tasks.relational import topology
-from repdiag.tasks.relational.data import load_digits
+from repdiag.tasks.relational import frozen
+from repdiag.tasks.relational.data import Digits
 
 SHAPES = {
     "blank": ("... ... ...", (0, 0)),
@@ -26,7 +26,7 @@ SHAPES = {
 def test_shapes_with_known_answers(picture, form):
     image = torch.tensor([[[float(pixel == "#") for pixel in row] for row in picture.split()]])
     # Neighbours in a batch do not join, and neither contrast nor direction matters.
-    assert topology.forms(torch.stack([image, 0.1 * image + 0.2, image.flip(1)])) == [form] * 3
+    assert frozen.forms(torch.stack([image, 0.1 * image + 0.2, image.flip(1)])) == [form] * 3
 
 
 def euler_number(ink):
@@ -41,19 +41,19 @@ def test_pieces_minus_holes_is_the_euler_number():
     generator = np.random.default_rng(0)
     coarse = generator.random((200, 9, 12)) < generator.uniform(0.2, 0.8, (200, 1, 1))
     images = coarse.repeat(2, axis=1).repeat(2, axis=2)  # nothing is as small as a speck
-    pieces, holes = np.transpose(topology.forms(torch.tensor(images[:, None])))
+    pieces, holes = np.transpose(frozen.forms(torch.tensor(images[:, None])))
     assert (pieces - holes).tolist() == [euler_number(image) for image in images]
     assert min(pieces.max(), holes.max()) > 5
 
 
 def test_a_form_is_usual_if_it_is_half_as_common_as_the_commonest():
-    assert topology.usual_forms(Counter({(1, 1): 3, (1, 0): 6, (2, 0): 2})) == [(1, 0), (1, 1)]
+    assert frozen.usual_forms(Counter({(1, 1): 3, (1, 0): 6, (2, 0): 2})) == [(1, 0), (1, 1)]
 
 
 def test_real_digits_match_and_blots_or_broken_digits_do_not():
-    real = load_digits("mnist-5k", None, torch.device("cpu"))
+    real = Digits("mnist-5k", None, torch.device("cpu"))
     images, labels = real.unseen.take(slice(None))
-    same = topology.evaluate(images, labels, real, 0.0).outcomes
+    same = frozen.topology(images, labels, real, 0.0).outcomes
     assert (
         same["weaver_topology"] == same["real_topology"] == pytest.approx(same["blurred_topology"], abs=0.01)
     )
@@ -61,11 +61,11 @@ def test_real_digits_match_and_blots_or_broken_digits_do_not():
 
     blots = torch.zeros(10, 1, 28, 28)
     blots[..., 8:20, 8:20] = 1
-    found = topology.evaluate(blots, torch.arange(10), real, 3.0)
+    found = frozen.topology(blots, torch.arange(10), real, 3.0)
     failed = [row["class"] for row in found.exhibits[0].rows if row["the weaver's match"] == "0%"]
     assert failed == ["0", "6", "8", "9"]
     assert f"blot would score {found.outcomes['weaver_topology']:.0%}" in found.exhibits[0].caption
     assert found.outcomes["blurred_topology"] < same["real_topology"] - 0.1
 
     images[:, :, 13:15] = 0
-    assert topology.evaluate(images, labels, real, 0.0).outcomes["weaver_topology"] < 0.05
+    assert frozen.topology(images, labels, real, 0.0).outcomes["weaver_topology"] < 0.05

@@ -39,9 +39,9 @@ def test_files_as_people_save_them(tmp_path, content):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (b"look OUT: I_LOOK", "starts with 'look'"),
-        (b"IN: look I_LOOK", "'OUT:' 0 times"),
-        (b"IN: look OUT: I_LOOK IN: run OUT: I_RUN", "'IN:' 2 times"),
+        (b"look OUT: I_LOOK", "must start with IN:"),
+        (b"IN: look I_LOOK", "have one OUT:"),
+        (b"IN: look OUT: I_LOOK IN: run OUT: I_RUN", "have one OUT:"),
         (b"IN: OUT: I_LOOK", "command is empty"),
         (b"IN: look OUT:", "no actions"),
         (b"IN: look OUT: I_LOOK\0", "NUL"),
@@ -158,7 +158,7 @@ def test_tables_give_the_same_pairs_as_scan_s_lines(tmp_path, content):
     ("content", "message"),
     [
         ("utterance\tmeaning\tkind\n" + ROWS, "line 1: 'utterance' and 'meaning' may be a pair or a header"),
-        (ROWS + "look\t\tprimitive\n", "line 3: there are no actions"),
+        (ROWS + "look\t\tprimitive\n", "line 3: .*there are no actions"),
         (ROWS + "look I_LOOK\n", "line 3: it has 1 cells, not 3"),
         (ROWS + "look\ttwice\tI_LOOK I_LOOK\tkind\n", "line 3: it has 4 cells, not 3"),
     ],

@@ -4,7 +4,7 @@ import torch
 import repdiag
 from repdiag.tasks.scan.decoding import Answer, Decoder
 from repdiag.tasks.scan.grammar import Example
-from repdiag.tasks.scan.tokens import END, IGNORED
+from repdiag.tasks.scan.model import END, IGNORED
 
 CPU = torch.device("cpu")
 

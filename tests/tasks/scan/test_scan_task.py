@@ -145,11 +145,11 @@ def test_a_code_is_the_separators_state_when_the_expression_runs_alone(make_task
 
 def test_codes_cover_the_same_combinations_at_any_coverage(make_task):
     thin, thick = make_task(train_pairs=10), make_task()
-    assert thin.compositions == thick.compositions
     heldout = set(thin.split.pairs("heldout"))
-    for composition in thin.compositions.values():
-        assert composition.heldout == [bool(heldout & set(pairs_of(w))) for w in composition.wholes]
-        assert 0 < sum(composition.heldout) < len(composition.wholes) / 2
+    for name, composition in thin.compositions.items():
+        np.testing.assert_equal(vars(composition), vars(thick.compositions[name]))
+        assert composition.heldout == [bool(heldout & set(pairs_of(w.split()))) for w in composition.whole]
+        assert 0 < sum(composition.heldout) < len(composition) / 2
 
 
 @pytest.mark.filterwarnings("ignore::repdiag.RepdiagWarning")

@@ -1,4 +1,4 @@
-"""How the weaver learns to draw. No teacher uses the judge or the auditor."""
+"""How the frozen networks learn from real digits: the readers to read them, and the weaver to draw them."""
 
 import copy
 import functools
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from repdiag.instrument.precision import without_autocast
 from repdiag.runs.training.cache import train_once
 from repdiag.runs.training.devices import seeded
 from repdiag.runs.training.loop import Context
@@ -15,24 +16,73 @@ from repdiag.runs.training.task import Objective, Stage
 from repdiag.tasks.relational.config import Config
 from repdiag.tasks.relational.data import Digits, Images, blur
 from repdiag.tasks.relational.display import SIDE
-from repdiag.tasks.relational.networks import STYLE_WIDTH, FlattenMaps, Patches, Weaver, on_sphere
+from repdiag.tasks.relational.networks import STYLE_WIDTH, Auditor, Critic, Judge, Reader, Weaver, on_sphere
 
-RECIPE = 1  # raise it with any change that would train other weights
+READER_RECIPE = 1  # raise a recipe with any change that would train other weights
+WEAVER_RECIPE = 1
+_READER_BATCH = 64
+_BLENDS = 16
+
 STAGES = {
     "pedagogical": ("pedagogical",),
     "adversarial": ("adversarial",),
     "two-stage": ("pedagogical", "adversarial"),
     "untrained": (),
 }
-_BATCH = 32
+_BATCH = 32  # of the weaver
 _JITTER = 0.5
 _KL_WEIGHT = 2.0
 _CLASS_WEIGHT = 0.5
-_CRITIC_NOISE = 0.1
+
+
+def trained_reader(name: str, config: Config, digits: Digits, device: torch.device) -> Reader:
+    """The frozen "judge" or "auditor". Their names give them different random numbers."""
+    context = Context(config.judge_seed, device, config.bf16)
+    with seeded(device, context.seed, name):
+        reader = (Judge() if name == "judge" else Auditor()).to(device)
+    key = {"recipe": READER_RECIPE, "data": digits.fingerprint, "steps": config.judge_steps}
+    stage = functools.partial(reader_stage, name, reader, digits.train, config.judge_steps)
+    train_once(name, reader, stage, context, key)
+    return reader.freeze()
+
+
+def reader_stage(name: str, reader: Reader, real: Images, steps: int) -> Stage:
+    def loss(step: int) -> dict[str, Tensor]:
+        images, labels = real.sample(_READER_BATCH)
+        images, targets = _distorted(images), torch.eye(10, device=images.device)[labels]
+        if name == "judge":
+            images, targets = _with_fakes(images, targets)
+        return {"loss": F.cross_entropy(reader.read(images), targets)}
+
+    return Stage(name, steps, reader, [Objective(AdamW(reader.parameters(), 4e-3, weight_decay=0.05), loss)])
+
+
+def _distorted(images: Tensor) -> Tensor:
+    """Shift, turn, shear and scale each image a little, and blur about half of them."""
+    count, device = len(images), images.device
+    warp = torch.eye(2, 3, device=device) + 0.09 * torch.randn(count, 2, 3, device=device)
+    with without_autocast(device):
+        moved = F.grid_sample(images, F.affine_grid(warp, list(images.shape), False), align_corners=False)
+    return blur(moved, 3 * torch.rand(count, device=device) - 1.5)
+
+
+def _with_fakes(images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Add overlays of two digits, labelled as both, and speckle every image.
+
+    A code between two classes draws such an overlay. A judge that is sure of those can be satisfied
+    without a legible digit.
+    """
+    share = torch.rand(_BLENDS, 1, device=images.device)
+    first, second = slice(_BLENDS), slice(_BLENDS, 2 * _BLENDS)
+    overlays = torch.lerp(images[first].float(), images[second].float(), share[..., None, None])
+    images = torch.cat([images, overlays])
+    targets = torch.cat([targets, torch.lerp(targets[first], targets[second], share)])
+    strength = 0.2 * torch.rand(len(images), 1, 1, 1, device=images.device)
+    return (images + strength * torch.randn_like(images)).clamp(0, 1), targets
 
 
 def trained_weaver(config: Config, digits: Digits, device: torch.device) -> Weaver:
-    """The frozen weaver. For one seed, every teacher starts from the same weights."""
+    """The frozen weaver. For one seed, every teacher starts from the same weights, and uses no reader."""
     context = Context(config.seed, device, config.bf16)
     with seeded(device, config.seed, "weaver"):
         weaver = Weaver().to(device)
@@ -48,7 +98,11 @@ def trained_weaver(config: Config, digits: Digits, device: torch.device) -> Weav
             return pedagogical_stage(weaver, digits.train, config.weaver_steps, config.blur)
         return adversarial_stage(weaver, digits.train, config.weaver_steps)
 
-    key: dict[str, object] = {"recipe": RECIPE, "data": digits.fingerprint, "steps": config.weaver_steps}
+    key: dict[str, object] = {
+        "recipe": WEAVER_RECIPE,
+        "data": digits.fingerprint,
+        "steps": config.weaver_steps,
+    }
     if "pedagogical" in teachers:
         key["blur"] = config.blur
     for teacher in teachers:
@@ -80,7 +134,7 @@ def pedagogical_stage(weaver: Weaver, real: Images, steps: int, sigma: float) ->
 def adversarial_stage(weaver: Weaver, real: Images, steps: int) -> Stage:
     """A conditional GAN. The weaver is a running average of its generator."""
     device = weaver.embedding.device
-    generator, critic = copy.deepcopy(weaver), _Critic().to(device)
+    generator, critic = copy.deepcopy(weaver), Critic().to(device)
     drawn: list[Tensor] = []  # the generator's batch, which the critic takes in the same step
 
     def generator_loss(step: int) -> dict[str, Tensor]:
@@ -107,37 +161,6 @@ def adversarial_stage(weaver: Weaver, real: Images, steps: int) -> Stage:
         for network, loss in ((generator, generator_loss), (critic, critic_loss))
     ]
     return Stage("adversarial weaver", steps, nn.ModuleList([weaver, generator, critic]), objectives, average)
-
-
-class _Critic(nn.Module):
-    """A projection discriminator (Miyato and Koyama, 2018) with a class head.
-
-    It takes images in twos of one class and also judges how each two differ. Without that the generator
-    ignores its style and draws one image for each digit.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.features = nn.Sequential(
-            Patches(),
-            nn.Conv2d(4, 16, 3),
-            nn.LeakyReLU(0.2),
-            nn.Conv2d(16, 32, 3, 2, 1),
-            nn.LeakyReLU(0.2),
-            FlattenMaps(),
-            nn.Linear(32 * 6 * 6, 128),
-            nn.LeakyReLU(0.2),
-        )
-        self.realness = nn.Linear(128, 1)
-        self.projection = nn.Linear(128, 10)
-        self.classes = nn.Linear(128, 10)
-        self.twins = nn.Sequential(nn.Linear(128, 64), nn.LeakyReLU(0.2), nn.Linear(64, 1))
-
-    def forward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.features(2 * (images + _CRITIC_NOISE * torch.randn_like(images)) - 1)
-        of_class = (self.projection(features) * torch.eye(10, device=labels.device)[labels]).sum(dim=1)
-        of_twins = self.twins((features[0::2] - features[1::2]).abs()).expand(-1, 2).flatten()
-        return self.realness(features)[:, 0] + of_class + of_twins, self.classes(features)
 
 
 def _practice_codes(weaver: Weaver, labels: Tensor, style: Tensor) -> Tensor:

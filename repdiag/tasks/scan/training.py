@@ -1,5 +1,6 @@
-"""The HE loss of the scan task."""
+"""What a training step draws: a batch of examples, and the commands of the HE loss."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import torch
@@ -9,11 +10,36 @@ from repdiag.core.errors import InputError
 from repdiag.instrument.losses import he_loss
 from repdiag.tasks.scan.compositions import MOST_PAIRS
 from repdiag.tasks.scan.config import Config
-from repdiag.tasks.scan.grammar import Example, clause_of, joined
-from repdiag.tasks.scan.model import Transformer
+from repdiag.tasks.scan.grammar import Example, clause_of
+from repdiag.tasks.scan.model import TokenRows, Transformer, Vocabulary
 from repdiag.tasks.scan.splits import CommandSplit, stream
 
+_BUCKETS = 8
 _ROWS_PER_RANK = 5
+
+
+class Batches:
+    """The training examples, on the device, in equal buckets of similar length.
+
+    A batch comes from one bucket, so it has little padding, and the step number alone gives its shape.
+    Buckets take turns in an order that alternates short and long, which Adam's momentum averages over.
+    """
+
+    def __init__(self, examples: Sequence[Example], vocabulary: Vocabulary, device: torch.device) -> None:
+        ordered = sorted(examples, key=lambda example: len(example.command) + len(example.actions))
+        count = min(_BUCKETS, len(ordered))
+        edges = [len(ordered) * k // count for k in range(count + 1)]
+        self.buckets = [vocabulary.rows(ordered[edges[k] : edges[k + 1]], device) for k in range(count)]
+
+    def draw(self, step: int, size: int, share: float = 1.0) -> TokenRows:
+        """A batch from the shortest `share` of the buckets."""
+        admitted = min(len(self.buckets), int(share * len(self.buckets)) + 1)
+        turn = step % admitted
+        # Even turns count up from the shortest bucket, and odd ones down from the longest admitted.
+        from_end = turn // 2
+        bucket = self.buckets[admitted - 1 - from_end if turn % 2 else from_end]
+        rows = torch.randint(len(bucket.tokens), (size,), device=bucket.tokens.device)
+        return TokenRows(bucket.tokens[rows], bucket.targets[rows], bucket.first)
 
 
 class Regularizer:
@@ -36,7 +62,7 @@ class Regularizer:
         heldout = {example.command for example in split.test}
         wholes = {}  # each two-clause command's four parts
         for first, second in product(pairs, repeat=2):
-            command = joined([clause_of(first), clause_of(second)], split.connective)
+            command = (*clause_of(first), split.connective, *clause_of(second))
             if command not in heldout:
                 wholes[command] = (*first, *second)
         parts = sorted({part for pair in pairs for part in pair})
