@@ -60,7 +60,7 @@ def study(rng: np.random.Generator, scenario: Scenario, seeds: int, effect: floa
         return fit["he"].p, regression_answer(fit["he"], fit.controls, fit.cluster)
     runs["accuracy"] = np.clip(0.55 + effect * runs.setting + noise, 0, 1)
     (test,) = repdiag.compare(runs, outcome="accuracy", by="setting", unit="seed", controls=[]).levels
-    return test.p, comparison_answer([("", test)], "accuracy", "setting", "seed")
+    return test.p, comparison_answer([({}, test)], "accuracy", "setting", "seed")
 
 
 def trial(rng: np.random.Generator, scenario: Scenario) -> tuple[int, bool]:

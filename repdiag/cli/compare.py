@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     only = data["levels"][0] if len(result.levels) == 1 else {}
     data |= {key: only.get(key) for key in ("difference", "ci", "p", "p_exact")}
     data["levels"] = {item["level"]: item for item in data["levels"]}
-    answer = comparison_answer([("", item) for item in result.levels], result.outcome, result.by, result.unit)
+    answer = comparison_answer([({}, item) for item in result.levels], result.outcome, result.by, result.unit)
     table = result.to_frame().drop(columns=["reference", "reason"])
     caption = f"Each level of {result.by} minus {result.reference}, paired by {result.unit}."
     return data, terminal_text([answer], table, caption)

@@ -1,24 +1,25 @@
 """The answer to a comparison or a regression, in plain words.
 
 Each says what was compared, how large the effect is and how sure, and what that rules out. If it is
-undecided, it says how many seeds would decide it. An outcome that lies between 0 and 1 changes by points,
-which are hundredths.
+undecided, it says how many seeds would decide it. An outcome that lies between 0 and 1 is given in percent,
+and changes by points.
 """
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from repdiag.report.cells import show
+from repdiag.report.cells import show, show_share
 from repdiag.stats.compare import Difference
 from repdiag.stats.inference import POWER, Interval, seeds_needed, significant
 from repdiag.stats.ols import Effect
-from repdiag.stats.table.columns import listing, units
+from repdiag.stats.table.columns import label, listing, units
 
 _SPOKEN = {"he": "HE", "heldout_exact": "held-out accuracy"}  # "he" would read as the pronoun
-_SPELLED_OUT = 4  # differences in one paragraph; of more, it gives the two clearest
 _POINT = 0.01
 _NOTABLE = 0.05  # of a share: the largest effect that seeds are suggested for, and the least room for one
+_SAME, _UNDECIDED = "the same", "undecided"
+
+Test = tuple[Mapping[str, str], Difference]  # a difference, after the levels of the runs it was made among
 
 
 def spoken(column: str) -> str:
@@ -26,147 +27,192 @@ def spoken(column: str) -> str:
     return _SPOKEN.get(column, column)
 
 
+def settings(values: Mapping[str, Iterable[object]], verb: str = "=") -> str:
+    """'he_reg = 0, 1 or 5 and arm = “no loss”'."""
+    clauses = []
+    for name, levels in values.items():
+        *others, last = (f"“{word}”" if " " in word else word for word in dict.fromkeys(map(label, levels)))
+        clauses.append(f"{name} {verb} {', '.join(others)} or {last}" if others else f"{name} {verb} {last}")
+    return listing(clauses)
+
+
 def deciding_p(test: Effect | Difference) -> float | None:
     """The p-value that decides: corrected, if the test is one of a family."""
     return test.p if test.p_holm is None else test.p_holm
 
 
-def comparison_answer(tests: Sequence[tuple[str, Difference]], outcome: str, by: str, unit: str) -> str:
+def comparison_answer(tests: Sequence[Test], outcome: str, by: str, unit: str, *, brief: bool = False) -> str:
     """The paragraph on one outcome's differences from a reference.
 
-    Args:
-        tests: Each with the runs that it was made among, such as "teacher = adversarial", or with "".
+    Several differences are summed up, and then the least settled one is given in full. With `brief` it is
+    not, provided that any is decided.
     """
-    outcome, reference = spoken(outcome), f"{by} = {tests[0][1].reference}"
-    paired = [(among, test) for among, test in tests if test.mean is not None]
-    in_points = all(test.is_share for _, test in paired)
-    references = {among: test.reference_mean for among, test in paired}
-    room = _room(f"With {reference}, {outcome}", references, in_points)
+    first = tests[0][1]
+    outcome, reference = spoken(outcome), settings({by: [first.reference]})
+    room = ""
+    for among, test in tests:
+        subject = f"With {_runs(by, test.reference, among)}, {outcome}"
+        room = room or _room(subject, test.reference_mean, test.is_share)
     made = [(among, test) for among, test in tests if test.p is not None]
-    levels = list(dict.fromkeys(test.level for _, test in made or tests))
-    compared = f"{by} = {' or '.join(levels)}"
     if not made:
-        reason = tests[0][1].reason
-        return f"There is no test of {outcome} with {compared} against {reference}. {reason}{room}"
+        compared = settings({by: [test.level for _, test in tests]})
+        return f"There is no test of {outcome} with {compared} against {reference}. {first.reason}{room}"
 
-    directions = Counter(_direction(test.difference, deciding_p(test)) for _, test in made)
-    found = next(iter(directions))
-    lows, highs = zip(*(test.ci for _, test in made if test.ci), strict=True)
-    is_tiny = in_points and max(-min(lows), max(highs)) < _POINT and (made[0][1].mean or 0) > _NOTABLE
-    if len(directions) > 1:
-        counts = listing(f"{word} in {number}" for word, number in directions.most_common())
-        text = f"Against {reference}, {outcome} with {compared} is {counts} of {len(made)} comparisons."
-    elif found == "undecided" and is_tiny:
-        text = f"With {compared}, {outcome} is the same as with {reference}, to within 1 point."
-    elif found == "undecided":
-        text = f"It is undecided whether {outcome} is higher or lower with {compared} than with {reference}."
+    undecided = [item for item in made if _finding(item[1]) == _UNDECIDED]
+    if undecided:
+        among, test = min(undecided, key=lambda item: item[1].p or 0)
     else:
-        text = f"With {compared}, {outcome} is {found} than with {reference}."
-
-    named = {}  # each test, under the words that tell it from the others
-    for among, test in made:
-        name = ", ".join(filter(None, [among, f"{by} = {test.level}" if len(levels) > 1 else ""]))
-        named[f" for {name}" if name else ""] = test
-    clearest = sorted(named, key=lambda name: named[name].p or 0)
-    shown = clearest if len(made) <= _SPELLED_OUT else clearest[:2]
-    text += _differences({name: test for name, test in named.items() if name in shown}, len(made))
-
-    source = units(max(test.n_units for _, test in made), unit)
-    is_decided = len(directions) == 1 and found != "undecided"
-    text += _ruled_out((min(lows), max(highs)), source, in_points, is_decided) + room
-    for name in clearest:
-        test = named[name]
-        if test.ci and not significant(deciding_p(test)) and not is_tiny:
-            return text + _seeds(test.ci, test.n_units, unit, test, name)
-    return text
+        among, test = min(made, key=lambda item: abs(item[1].difference or 0))
+    compared = _runs(by, test.level, among)
+    if len(made) > 1:
+        text = f"Against {reference}, {_summary(made, outcome, by)}"
+        if brief and len(undecided) < len(made):
+            return text + room
+        text += f" The {'nearest to a decision' if undecided else 'smallest difference'}, with {compared},"
+    elif undecided:
+        text = f"It is undecided whether {outcome} is higher or lower with {compared} than with {reference}."
+    elif _finding(test) == _SAME:
+        text = f"There is no difference in {outcome} between {compared} and {reference}, to within 1 point."
+    else:
+        text = f"With {compared}, {outcome} is {_finding(test)} than with {reference}."
+    means = f"{_mean(test.mean, test.is_share)} against {_mean(test.reference_mean, test.is_share)}"
+    text += f" {'is' if len(made) > 1 else 'The difference is'} {_estimate(test, test.difference)}: {means}."
+    return text + _consequences(test, test.n_units, unit, room)
 
 
-def _differences(shown: Mapping[str, Difference], n_tests: int) -> str:
-    clauses = []
-    for name, test in shown.items():
-        means = f": {show(test.mean)} against {show(test.reference_mean)}" if n_tests == 1 else ""
-        clauses.append(f"{_size(test.difference or 0, test.is_share, '+')}{name} ({_doubt(test)}){means}")
-    start = "The difference is" if len(shown) == n_tests else f"The clearest of {n_tests} differences are"
-    return f" {start} {listing(clauses)}."
+def _runs(by: str, level: str, among: Mapping[str, str]) -> str:
+    return settings({by: [level]} | {name: [value] for name, value in among.items()})
+
+
+def _finding(test: Difference) -> str:
+    if significant(deciding_p(test)):
+        return "higher" if (test.difference or 0) > 0 else "lower"
+    # Near 0, the outcome may be a small quantity for which a point is much.
+    return _SAME if _is_under_a_point(test) and (test.mean or 0) > _NOTABLE else _UNDECIDED
+
+
+def _is_under_a_point(test: Effect | Difference, step: float = 1) -> bool:
+    return test.is_share and step * max(map(abs, test.ci or ())) < _POINT
+
+
+def _summary(tests: Sequence[Test], outcome: str, by: str) -> str:
+    """A sentence for each finding, such as 'accuracy is higher with he_reg = 1 or 2, by 8 to 11 points.'"""
+    sentences: list[str] = []
+    for finding in ("higher", "lower", _SAME, _UNDECIDED):
+        group = [(among, test) for among, test in tests if _finding(test) == finding]
+        if not group:
+            continue
+        subject, which = "It" if sentences else outcome, _which(group, tests, by)
+        gaps, in_points = [test.difference or 0 for _, test in group], group[0][1].is_share
+        if finding == _SAME:
+            sentences.append(f"{subject} is the same, to within 1 point, {which}.")
+        elif finding == _UNDECIDED:
+            subject = "The difference" if sentences else f"the difference in {outcome}"
+            sentences.append(f"{subject} is undecided {which} (estimated at {_span(gaps, in_points, '+')}).")
+        else:
+            sentences.append(f"{subject} is {finding} {which}, by {_span(map(abs, gaps), in_points)}.")
+    return " ".join(sentences)
+
+
+def _which(group: Sequence[Test], tests: Sequence[Test], by: str) -> str:
+    """Some of the `tests`: by their settings, if those pick out just them, or else by their number."""
+    levels = {by: [test.level for _, test in group]}
+    for name in group[0][0]:
+        levels[name] = [among[name] for among, _ in group]
+    if math.prod(len(set(values)) for values in levels.values()) > len(group):
+        return f"in {len(group)} of the {len(tests)} comparisons"
+    whole = [name for name in group[0][0] if set(levels[name]) == {among[name] for among, _ in tests}]
+    named = settings({name: values for name, values in levels.items() if name not in whole})
+    return f"with {named} for each {listing(whole)}" if whole else f"with {named}"
 
 
 def regression_answer(effect: Effect, controls: Sequence[str], cluster: str | None) -> str:
     """The paragraph on whether a diagnostic predicts an outcome. Its effect is for one typical step."""
     predictor, outcome = spoken(effect.predictor), spoken(effect.outcome)
-    if effect.slope is None or effect.ci is None or effect.n_clusters is None:
+    if effect.slope is None or effect.n_clusters is None:
         return f"These runs cannot tell whether {predictor} predicts {outcome}. {effect.reason}"
-    among = f"Among runs with the same {listing(controls)}" if controls else "Across the runs"
-    found = _direction(effect.slope, deciding_p(effect))
-    if found == "undecided":
-        text = f"{among}, it is undecided whether {predictor} predicts {outcome}."
+    text = f"Among runs with the same {listing(controls)}" if controls else "Across the runs"
+    if significant(deciding_p(effect)):
+        text += f", higher {predictor} goes with {'higher' if effect.slope > 0 else 'lower'} {outcome}."
     else:
-        text = f"{among}, higher {predictor} goes with {found} {outcome}."
-
+        text += f", it is undecided whether {predictor} predicts {outcome}."
     step = float(f"{effect.predictor_sd:.1g}")
     text += (
         f" Where {predictor} is {step:g} higher, about one standard deviation, {outcome} differs by "
-        f"{_size(effect.slope * step, effect.is_share, '+')} ({_doubt(effect, step)})."
+        f"{_estimate(effect, effect.slope, step)}."
     )
-    ci, unit = (effect.ci[0] * step, effect.ci[1] * step), None if cluster == "run" else cluster
-    text += _ruled_out(ci, units(effect.n_clusters, unit), effect.is_share, found != "undecided")
-    text += _room(f"On average, {outcome}", {"": effect.outcome_mean}, effect.is_share)
-    return text + _seeds(ci, effect.n_clusters, unit, effect) if found == "undecided" else text
+    room = _room(f"On average, {outcome}", effect.outcome_mean, effect.is_share)
+    return text + _consequences(effect, effect.n_clusters, None if cluster == "run" else cluster, room, step)
 
 
-def _direction(change: float | None, p: float | None) -> str:
-    if not significant(p):
-        return "undecided"
-    return "higher" if (change or 0) > 0 else "lower"
+def _mean(mean: float | None, is_share: bool) -> str:
+    return show_share(mean or 0) if is_share else show(mean)
 
 
 def _number(change: float, in_points: bool, sign: str = "") -> str:
     if not in_points:
         return ("+" if sign and change > 0 else "") + show(change)
-    points = 100 * change
-    return f"{points:{sign}.1g}" if 0 < abs(points) < 0.1 else f"{points:{sign}.1f}"
+    points = round(100 * change, 10)
+    return f"{points:{sign}.1g}" if 0 < abs(points) < 0.1 else f"{points:{sign}z.1f}"
 
 
 def _size(change: float, in_points: bool, sign: str = "") -> str:
     return _number(change, in_points, sign) + (" points" if in_points else "")
 
 
-def _doubt(test: Effect | Difference, step: float = 1) -> str:
-    """'95% interval +1.5 to +11.7, p = 0.013'."""
+def _span(changes: Iterable[float], in_points: bool, sign: str = "") -> str:
+    *others, most = sorted(changes)
+    return (f"{_number(others[0], in_points, sign)} to " if others else "") + _size(most, in_points, sign)
+
+
+def _estimate(test: Effect | Difference, value: float | None, step: float = 1) -> str:
+    """'+6.6 points (95% interval +1.5 to +11.7, p = 0.013)'."""
     low, high = (_number(end * step, test.is_share, "+") for end in test.ci or ())
     p = deciding_p(test) or 0
-    p_name = "p" if p == test.p else "corrected p"
-    return f"95% interval {low} to {high}, {p_name} {'< 0.001' if p < 0.001 else f'= {p:.3g}'}"
+    doubt = ("p" if p == test.p else "corrected p") + (" < 0.001" if p < 0.001 else f" = {p:.3g}")
+    return f"{_size((value or 0) * step, test.is_share, '+')} (95% interval {low} to {high}, {doubt})"
 
 
-def _ruled_out(ci: Interval, source: str, in_points: bool, is_decided: bool) -> str:
-    """What lies outside the interval. Unless the test is decided, no effect at all remains possible."""
-    if is_decided:
-        least, most = sorted(map(abs, ci))
-        change = "rise" if ci[1] > 0 else "fall"
-        outside = f"a {change} of under {_number(least, in_points)} or over {_size(most, in_points)}"
+def _room(subject: str, mean: float | None, is_share: bool) -> str:
+    """A sentence, if the mean is at the outcome's ceiling or floor."""
+    if mean is None:
+        return ""
+    if is_share and mean <= _NOTABLE:
+        end, change, room = "floor", "fall", mean
+    elif is_share and mean >= 1 - _NOTABLE:
+        end, change, room = "ceiling", "rise", 1 - mean
+    elif 1 - _NOTABLE <= mean / 100 <= 1:
+        end, change, room = "ceiling, if it is a percentage", "rise", 100 - mean
     else:
-        largest = 1 if in_points else math.inf  # that is possible at all
-        limits = {
-            change: limit for change, limit in (("rise", ci[1]), ("fall", -ci[0])) if 0 < limit < largest
-        }
-        outside = " and ".join(f"a {change} of over {_size(limits[change], in_points)}" for change in limits)
-    return f" These {source} rule out {outside or 'nothing'}."
+        return ""
+    limit = f" of over {_size(room, is_share)}" if room else ""
+    return f" {subject} is at its {end} ({_mean(mean, is_share)}): there was no room for a {change}{limit}."
 
 
-def _room(subject: str, means: Mapping[str, float | None], in_points: bool) -> str:
-    """A sentence, if a mean is at the outcome's ceiling or floor. Each is under the name of its runs."""
-    ends = {("ceiling", "rise"): (1 - _NOTABLE, 1.0), ("floor", "fall"): (0.0, _NOTABLE)}
-    if not in_points:
-        ends = {("ceiling, if it is a percentage", "rise"): (100 * (1 - _NOTABLE), 100.0)}
-    text = ""
-    for (end, change), (low, high) in ends.items():
-        stuck = []
-        for among, mean in means.items():
-            if mean is not None and low <= mean <= high:
-                stuck.append(f"{show(mean)} for {among}" if among else show(mean))
-        if stuck:
-            text += f" {subject} is at its {end} ({listing(stuck)}), so a {change} has little room to show."
-    return text
+def _consequences(test: Effect | Difference, n: int, unit: str | None, room: str, step: float = 1) -> str:
+    """What the interval from `n` units rules out, then `room`, and how many would decide an open test."""
+    low, high = (end * step for end in test.ci or ())
+    in_points, is_decided = test.is_share, significant(deciding_p(test))
+    if is_decided:
+        least, most = sorted([abs(low), abs(high)])
+        change = "rise" if high > 0 else "fall"
+        outside = [f"a {change} of under {_number(least, in_points)} or over {_size(most, in_points)}"]
+    else:
+        outside = []
+        for change, limit in (("rise", high), ("fall", -low)):
+            if 0 < limit < (1 if in_points else math.inf):  # no share can change by more
+                outside.append(f"a {change} of over {_size(limit, in_points)}")
+    text = f" These {units(n, unit)} rule out {' and '.join(outside) or 'nothing'}.{room}"
+    if is_decided or _is_under_a_point(test, step):
+        return text
+
+    effect = _effect_to_detect((low, high), in_points)
+    size = f"{100 * effect:g} point{'' if effect == _POINT else 's'}" if in_points else f"{effect:g}"
+    study = "a new study" if deciding_p(test) == test.p else "a new study of that test alone"
+    return (
+        f"{text} To decide it, {study} needs about {units(seeds_needed(effect, (low, high), n), unit)}, "
+        f"for an {POWER:.0%} chance of detecting a true difference of {size}."
+    )
 
 
 def _effect_to_detect(ci: Interval, in_points: bool) -> float:
@@ -176,14 +222,3 @@ def _effect_to_detect(ci: Interval, in_points: bool) -> float:
         size = abs(ci[0] + ci[1]) / 2
     magnitude = 10 ** math.floor(math.log10(size))
     return max((digit * magnitude for digit in (2, 5) if digit * magnitude <= size), default=magnitude)
-
-
-def _seeds(ci: Interval, n_units: int, unit: str | None, test: Effect | Difference, scope: str = "") -> str:
-    """The sentence on how large a study would decide an undecided test."""
-    effect = _effect_to_detect(ci, test.is_share)
-    size = f"{100 * effect:g} point{'' if effect == _POINT else 's'}" if test.is_share else f"{effect:g}"
-    study = "a new study" if deciding_p(test) == test.p else "a new study of that test alone"
-    return (
-        f" To decide it{scope}, {study} needs about {units(seeds_needed(effect, ci, n_units), unit)}, "
-        f"for an {POWER:.0%} chance of detecting a true difference of {size}."
-    )

@@ -41,7 +41,8 @@ def seeds_needed(effect: float, ci: Interval, n_units: int) -> int:
     """How many fresh seeds detect a true `effect` with probability POWER, given a pilot's interval.
 
     A pilot of few seeds knows their spread only roughly. So the power is averaged over what the spread may
-    be, which the noncentral t distribution does (Julious and Owen's formula).
+    be, given the pilot's. For n seeds, that average is the noncentral t distribution's CDF at
+    effect × √n ÷ spread, with the pilot's degrees of freedom, and the critical value as its noncentrality.
     """
     standard_error = (ci[1] - ci[0]) / 2 / stats.t.ppf(1 - ALPHA / 2, n_units - 1)
     spread = standard_error * math.sqrt(n_units)
@@ -58,6 +59,11 @@ def seeds_needed(effect: float, ci: Interval, n_units: int) -> int:
 def is_share(values: np.ndarray | pd.Series) -> bool:
     """Whether the values all lie between 0 and 1, as an accuracy's do."""
     return bool(((values >= 0) & (values <= 1)).all())
+
+
+def cut_to_range(ci: Interval | None, values: pd.Series) -> Interval | None:
+    """The interval of a mean of `values`, cut off at 0 and 1 if they are shares."""
+    return (max(ci[0], 0.0), min(ci[1], 1.0)) if ci and is_share(values.dropna()) else ci
 
 
 def is_constant(values: np.ndarray, scale: float | None = None) -> bool:

@@ -15,6 +15,7 @@ from repdiag.report.cells import Estimate, RSquared
 from repdiag.report.document import Block
 from repdiag.report.labels import distinct_labels, label, longest_line, most_lines
 from repdiag.report.palette import class_colours, marker
+from repdiag.report.study import verdict
 from repdiag.stats.inference import t_interval
 from repdiag.stats.ols import Effect, Model
 from repdiag.stats.regress import draw_ranking
@@ -28,31 +29,55 @@ _LONG_LABEL = 30  # characters. Beside longer ones there is room for two panels 
 Panels = Mapping[str, Mapping[str, Estimate]]  # for each quantity, its estimates by name
 
 
-def conditions(table: ConditionTable, name: str) -> list[Block]:
+def evidence(findings: Findings) -> list[Block]:
+    """The figures that follow the verdict: of the leading comparison, and of the first regression."""
+    blocks: list[Block] = []
+    for table in verdict.leading_comparisons(findings)[:1]:
+        wider = _wider_view(table, findings)
+        if wider is None:
+            blocks = differences(table, "primary-comparison", findings.design.cluster)
+        else:
+            blocks = conditions(wider, "primary-comparison", table.design.outcomes[:1])
+    return blocks + _first_regression(findings)
+
+
+def _wider_view(table: ContrastTable, findings: Findings) -> ConditionTable | None:
+    """For a comparison of just two levels, the means of its outcome at those and at more levels."""
+    by, outcome = table.design.by, table.design.outcomes[0]
+    tests = [test.result for test in table.rows if test.outcome == outcome]
+    for means in findings.conditions if len(tests) == 1 else ():
+        levels = {row.levels.get(by) for row in means.rows if outcome in row.means}
+        if levels > {tests[0].level, tests[0].reference} and len(means.rows) <= _MOST_ROWS:
+            return means
+    return None
+
+
+def conditions(table: ConditionTable, name: str, columns: Sequence[str] = ()) -> list[Block]:
     """The means: as curves over a numeric setting with three values or more, or else one to a row."""
-    by = table.design.by
+    by, caption = table.design.by, f"Means with 95% intervals.{verdict.only(table.design.where)}"
     if not by or not 0 < len(table.rows) <= _MOST_ROWS:
         return []
+    columns = columns or list(table.rows[0].means)
     levels = pd.DataFrame([condition.levels for condition in table.rows])
     numbers = levels.apply(pd.to_numeric, errors="coerce").dropna(axis=1).nunique()
     if numbers.max() >= 3:
         setting = str(numbers.idxmax())
         lines = [describe_levels(dict(others)) for _, others in levels.drop(columns=setting).iterrows()]
         if len(set(lines)) < len(COLOURS):
-            caption = f"Means with 95% intervals. The values of {setting} are in order, and evenly spaced."
-            return [_curves(table, levels[setting], pd.Series(lines)).picture(name, caption)]
+            caption += f" The values of {setting} are in order, and evenly spaced."
+            return [_curves(table, columns, levels[setting], pd.Series(lines)).picture(name, caption)]
     panels: dict[str, dict[str, Estimate]] = {}
     for condition in table.rows:
         row = ", ".join(condition.levels.values())
-        for column, mean in condition.means.items():
+        for column in columns:
+            mean = condition.means[column]
             panels.setdefault(column, {})[row] = Estimate(mean.value, mean.ci)
-    return [_forest(panels, by).picture(name, "Means with 95% intervals.")]
+    return [_forest(panels, by).picture(name, caption)]
 
 
-def _curves(table: ConditionTable, setting: pd.Series, lines: pd.Series) -> Canvas:
+def _curves(table: ConditionTable, columns: Sequence[str], setting: pd.Series, lines: pd.Series) -> Canvas:
     """A panel for each column. `setting` and `lines` give each condition's place, and the line it is on."""
-    ticks = sorted(set(setting), key=float)
-    columns, names = list(table.rows[0].means), list(lines.unique())
+    ticks, names = sorted(set(setting), key=float), list(lines.unique())
     across = min(len(columns), 2)
     with canvas(NARROW if across == 1 else WIDE, 0.3 + 2.5 * math.ceil(len(columns) / across)) as drawing:
         for ax, column in zip(drawing.panels(len(columns), across, sharey=False), columns, strict=True):
@@ -60,7 +85,7 @@ def _curves(table: ConditionTable, setting: pd.Series, lines: pd.Series) -> Canv
                 places = setting[lines == name].map(ticks.index).sort_values()
                 means = [table.rows[row].means[column] for row in places.index]
                 values = np.array([mean.value for mean in means], float)
-                margins = np.array([mean.ci[1] if mean.ci else None for mean in means], float) - values
+                margins = np.abs(np.array([mean.ci or (None, None) for mean in means], float).T - values)
                 x = places + 0.07 * (index - (len(names) - 1) / 2)  # so that intervals do not hide each other
                 ax.errorbar(x, values, margins, color=COLOURS[index], marker=marker(index), markersize=4.5)
             ax.set_xticks(range(len(ticks)), ticks, rotation=90 if len("  ".join(ticks)) > 36 else 0)
@@ -110,7 +135,7 @@ def _forest(panels: Panels, settings: Sequence[str], against: str = "") -> Canva
     return drawing
 
 
-def first_regression(findings: Findings) -> list[Block]:
+def _first_regression(findings: Findings) -> list[Block]:
     """The first pair alone and, where there are controls, given them."""
     if not findings.effects or findings.effects[0].reason or findings.regressor is None:
         return []

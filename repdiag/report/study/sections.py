@@ -61,7 +61,7 @@ def _comparison(table: ContrastTable, number: int, findings: Findings) -> Sectio
         title += " (primary)"
     leading = verdict.leading_comparisons(findings)
     blocks: list[Block] = [] if table in leading else [Paragraph(verdict.comparison(table, findings))]
-    if table not in leading[:1]:  # or else the report opens with its figure
+    if table not in leading[:1]:  # or else the report opens with a figure for it
         blocks += figures.differences(table, f"comparison-{number}", cluster)
 
     rows, notes = [], list(table.warnings)
@@ -114,6 +114,7 @@ def _conditions(table: ConditionTable, number: int, cluster: str) -> Section:
     blocks = figures.conditions(table, f"conditions-{number}")
     if rows:
         caption = f"Means with 95% t intervals, taken within each {cluster} and then across them."
+        caption += " A share's interval is cut off at 0 and 1."
         blocks += _narrow_tables(rows, caption + verdict.only(design.where))
     title = design.title or (f"Means by {listing(design.by)}" if design.by else "Means")
     return Section(title, [*blocks, Bullets(table.warnings, warning=True)])

@@ -3,13 +3,13 @@
 from collections import Counter
 
 from repdiag.report.cells import RSquared, show, show_interval
-from repdiag.report.effects import comparison_answer, deciding_p, regression_answer, spoken
+from repdiag.report.effects import comparison_answer, deciding_p, regression_answer, settings, spoken
 from repdiag.stats.inference import significant
 from repdiag.stats.ols import MIN_CLUSTERS
-from repdiag.stats.study.contrasts import ContrastTable, describe_levels
+from repdiag.stats.study.contrasts import ContrastTable
 from repdiag.stats.study.design import Where
 from repdiag.stats.study.findings import Findings
-from repdiag.stats.table.columns import count, describe_where, listing, units
+from repdiag.stats.table.columns import count, listing, units
 
 _NEGLIGIBLE = 0.01  # of R²
 _LEADING = 3  # comparisons that open a report which has no primary one
@@ -62,19 +62,22 @@ def further(findings: Findings) -> list[str]:
 
 def only(where: Where) -> str:
     """A sentence on which runs were used, unless all were."""
-    return f" This uses only runs with {describe_where(where)}." if where else ""
+    return f" This covers the runs where {settings(where, 'is')}." if where else ""
 
 
 def comparison(table: ContrastTable, findings: Findings) -> str:
     """The answer for a comparison's first outcome."""
     design = table.design
     outcome = design.outcomes[0]
-    tests = [(describe_levels(test.within), test.result) for test in table.rows if test.outcome == outcome]
+    tests = [(test.within, test.result) for test in table.rows if test.outcome == outcome]
     if not tests:
         return " ".join([f"The comparison by {design.by} could not be made.", *table.warnings[:1]])
     where = {name: values for name, values in design.where.items() if name not in (design.by, *design.within)}
-    text = comparison_answer(tests, outcome, design.by, findings.design.cluster) + only(where)
-    return text if design.primary or findings.design.exploratory else f"{text} The test is exploratory."
+    brief = table not in leading_comparisons(findings)
+    text = comparison_answer(tests, outcome, design.by, findings.design.cluster, brief=brief) + only(where)
+    if design.primary or findings.design.exploratory:
+        return text
+    return f"{text} This is exploratory, so p-values are corrected for the number of tests."
 
 
 def _scope(findings: Findings) -> str:
@@ -188,7 +191,8 @@ def _failure_forecast(findings: Findings) -> str:
         finding = "combinations with a higher transfer HE fail more often"
     elif auc.ci[1] < 0.5:
         finding = "combinations with a higher transfer HE fail less often, the opposite of the hypothesis"
-    figures = f"mean AUC {show(auc.value)}, 95% interval {show_interval(auc.ci)}, chance 0.5, from {source}"
+    ends = max(auc.ci[0], 0.0), min(auc.ci[1], 1.0)
+    figures = f"mean AUC {show(auc.value)}, 95% interval {show_interval(ends)}, chance 0.5, from {source}"
     return f"Within a run, {finding} ({figures})."
 
 

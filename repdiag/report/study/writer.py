@@ -49,10 +49,7 @@ def write_study_report(
         else:
             opening += side_by_side.sentences(table, columns)
             tests = side_by_side.sections(table, columns, he_curves)
-
-        evidence = figures.first_regression(findings)
-        for comparison in verdict.leading_comparisons(findings)[:1]:
-            evidence = figures.differences(comparison, "primary-comparison", design.cluster) + evidence
+        evidence = figures.evidence(findings)
     body = [
         Section("Runs left out", [Bullets(problems, warning=True)]),
         Section("Further findings", list(map(Paragraph, further))),

@@ -9,7 +9,7 @@ import pandas as pd
 
 from repdiag.core.errors import InputError
 from repdiag.stats.compare import paired_differences
-from repdiag.stats.inference import Interval, seed_mean, t_interval
+from repdiag.stats.inference import Interval, cut_to_range, seed_mean, t_interval
 from repdiag.stats.ols import MIN_CLUSTERS, Model, Regressor
 from repdiag.stats.study.design import Claim, Design
 from repdiag.stats.table.columns import as_numbers, as_units, complete, label, select, units
@@ -42,10 +42,12 @@ def decide(table: pd.DataFrame, claim: Claim, design: Design) -> Verdict:
         return Verdict(claim, "undecided", value, None, n, reason, tuple(notes))
     above = -np.inf if claim.above is None else claim.above
     below = np.inf if claim.below is None else claim.below
-    if above < ci[0] and ci[1] < below:
-        return Verdict(claim, "holds", value, ci, n, None, tuple(notes))
-    is_outside = ci[1] <= above or ci[0] >= below
-    return Verdict(claim, "does not hold" if is_outside else "undecided", value, ci, n, None, tuple(notes))
+    holds, fails = above < ci[0] and ci[1] < below, ci[1] <= above or ci[0] >= below
+    if claim.statistic == "mean":
+        ci = cut_to_range(ci, as_numbers(table, str(claim.outcome), "outcome"))
+    if holds or fails:
+        return Verdict(claim, "holds" if holds else "does not hold", value, ci, n, None, tuple(notes))
+    return Verdict(claim, "undecided", value, ci, n, None, tuple(notes))
 
 
 def _figure(

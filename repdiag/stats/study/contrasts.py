@@ -1,13 +1,13 @@
 """A study's tables of means and its paired comparisons."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from repdiag.core.errors import InputError
 from repdiag.stats.compare import Difference, paired_differences
-from repdiag.stats.inference import Mean, corrected, seed_mean
+from repdiag.stats.inference import Mean, corrected, cut_to_range, seed_mean
 from repdiag.stats.ols import repeated_columns
 from repdiag.stats.study.design import Conditions, Contrast, Design
 from repdiag.stats.table.columns import as_levels, as_numbers, as_units, complete, select
@@ -70,8 +70,10 @@ def condition_table(table: pd.DataFrame, design: Conditions, cluster: str) -> Co
         return ConditionTable(design, (), tuple(notes))
     conditions = []
     for levels, part in strata:
-        seeds = unit[part.index]
-        means = {name: seed_mean(values[part.index], seeds) for name, values in columns.items()}
+        seeds, means = unit[part.index], {}
+        for name, values in columns.items():
+            mean = seed_mean(values[part.index], seeds)
+            means[name] = replace(mean, ci=cut_to_range(mean.ci, values))
         conditions.append(Condition(levels, len(part), seeds.nunique(), means))
     return ConditionTable(design, tuple(conditions), tuple(notes))
 

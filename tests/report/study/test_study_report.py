@@ -56,14 +56,38 @@ def test_many_comparisons_are_summed_up(make_runs):
     means = table.groupby(["train_pairs", "he_reg"]).heldout_exact.mean().unstack()
     gains = means[5.0] - means[0.0]
     text = words(table, design)
-    assert text.startswith("With he_reg = 5, held-out accuracy is higher than with he_reg = 0.")
-    for pairs, gain in gains.items():
-        assert f"{100 * gain:+.1f} points for train_pairs = {pairs} " in text
-    noise = table.assign(heldout_exact=table.texture_share)
-    assert words(noise, design).startswith("It is undecided")
+    assert text.startswith(
+        "Against he_reg = 0, held-out accuracy is higher with he_reg = 5 for each train_pairs, by "
+        f"{100 * gains.min():.1f} to {100 * gains.max():.1f} points. The smallest difference, with "
+        f"he_reg = 5 and train_pairs = {gains.idxmin()}, is {100 * gains.min():+.1f} points (95% interval"
+    )
     mixed = table.assign(heldout_exact=table.heldout_exact.where(table.train_pairs > 12, table.texture_share))
-    assert "is higher in 2 and undecided in 1 of 3 comparisons" in words(mixed, design)
-    assert "To decide it for train_pairs = 12, a new study" in words(mixed, design)
+    assert re.search(
+        r"22 or 41, by .* is undecided with he_reg = 5 and train_pairs = 12 .* To decide it",
+        words(mixed, design),
+    )
+
+
+def test_one_comparison_opens_with_the_curve_over_its_setting(make_runs):
+    where = {"train_pairs": [12, 22], "teacher": "adversarial"}
+    comparison = {"outcomes": "heldout_exact", "by": "train_pairs", "where": where, "primary": True}
+    means = {"by": ["teacher", "train_pairs"], "columns": ["he", "heldout_exact"]}
+    design = Design.parse({"regression": False, "comparisons": comparison, "conditions": means})
+    findings = find(make_runs(), design)
+    assert opening(findings)[0].endswith("This covers the runs where teacher is adversarial.")
+    (picture,) = figures.evidence(findings)
+    (ax,) = picture.pdf.__self__.figure.axes
+    assert (ax.get_xlabel(), ax.get_ylabel(), len(ax.containers)) == ("train_pairs", "heldout_exact", 2)
+
+
+def test_the_interval_of_a_mean_share_ends_at_1(make_runs):
+    table = make_runs().assign(share=lambda t: 1 - 0.2 * (t.seed == 0), score=lambda t: t.share + 0.01)
+    claim = {"text": "", "statistic": "mean", "outcome": "share", "above": 0.9}
+    design = {"regression": False, "conditions": {"columns": ["share", "score"]}, "claims": claim}
+    findings = find(table, Design.parse(design))
+    means = findings.conditions[0].rows[0].means
+    assert means["share"].ci == findings.claims[0].ci == (pytest.approx(0.9159, abs=1e-4), 1)
+    assert means["score"].ci[1] > 1.04
 
 
 def test_saturated_and_small_studies_get_no_number(make_runs):
@@ -206,7 +230,7 @@ def test_a_study_without_a_plan_opens_with_its_comparison(make_runs):
     means = table.groupby("he_reg").heldout_exact.mean()
     assert first.startswith("With he_reg = 5, held-out accuracy is higher than with he_reg = 0.")
     assert f"{100 * (means[5] - means[0]):+.1f} points (95% interval" in first
-    assert f"{means[5]:.3g} against {means[0]:.3g}" in first
+    assert f"{means[5]:.1%} against {means[0]:.1%}" in first
     assert "whether HE predicts" in second
     assert "every result is exploratory" in scope
 
