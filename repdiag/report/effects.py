@@ -98,12 +98,13 @@ def _is_under_a_point(test: Effect | Difference, step: float = 1) -> bool:
 def _summary(tests: Sequence[Test], outcome: str, by: str) -> str:
     """A sentence for each finding, such as 'accuracy is higher with he_reg = 1 or 2, by 8 to 11 points.'"""
     sentences: list[str] = []
+    in_points = all(test.is_share for _, test in tests)
     for finding in ("higher", "lower", _SAME, _UNDECIDED):
         group = [(among, test) for among, test in tests if _finding(test) == finding]
         if not group:
             continue
         subject, which = "It" if sentences else outcome, _which(group, tests, by)
-        gaps, in_points = [test.difference or 0 for _, test in group], group[0][1].is_share
+        gaps = [test.difference or 0 for _, test in group]
         if finding == _SAME:
             sentences.append(f"{subject} is the same, to within 1 point, {which}.")
         elif finding == _UNDECIDED:

@@ -20,7 +20,8 @@ from repdiag.stats.inference import t_interval
 from repdiag.stats.ols import Effect, Model
 from repdiag.stats.regress import draw_ranking
 from repdiag.stats.study.contrasts import ConditionTable, ContrastTable, describe_levels
-from repdiag.stats.study.findings import Findings
+from repdiag.stats.study.findings import FAILURE_AUC, Findings
+from repdiag.stats.table.columns import as_numbers
 
 _MOST_ROWS = 60
 _MOST_DIAGNOSTICS = 12
@@ -244,3 +245,25 @@ def residuals(model: Model) -> Block:
         axes[2].locator_params(axis="x", integer=True)
     caption = "A curve on the left would mean that a straight line is the wrong shape."
     return drawing.picture("residuals", caption)
+
+
+def failure_aucs(findings: Findings) -> list[Block]:
+    """The runs' AUCs, and their mean against chance."""
+    auc = findings.failure_auc
+    if auc is None or auc.ci is None or auc.value is None:
+        return []
+    with canvas(NARROW, 2.1) as drawing:
+        ax = drawing.figure.subplots()
+        values = as_numbers(findings.rows, FAILURE_AUC, "table").dropna()
+        ax.hist(values, bins=21, range=(-0.025, 1.025), color=GREY, alpha=0.6)
+        ax.axvline(0.5, color="black", linestyle="--", label="chance")
+        ax.axvline(auc.value, color=COLOURS[0], label="mean")
+        ax.axvspan(*auc.ci, color=COLOURS[0], alpha=0.25, linewidth=0, label="95% interval")
+        ax.set(xlabel="AUC within a run", ylabel="runs")
+        drawing.legend(*ax.get_legend_handles_labels())
+    caption = (
+        "A combination's transfer HE is how badly the operator predicts its codes. The AUC is the chance "
+        "that this is higher for a combination that the model fails on than for one that it does not. "
+        "A run in which none or all fail has no AUC."
+    )
+    return [drawing.picture("failure-auc", caption)]

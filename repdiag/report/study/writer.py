@@ -49,10 +49,10 @@ def write_study_report(
         else:
             opening += side_by_side.sentences(table, columns)
             tests = side_by_side.sections(table, columns, he_curves)
-        evidence = figures.evidence(findings)
+        evidence, aucs = figures.evidence(findings), figures.failure_aucs(findings)
     body = [
         Section("Runs left out", [Bullets(problems, warning=True)]),
-        Section("Further findings", list(map(Paragraph, further))),
+        Section("Further findings", [*map(Paragraph, further), *aucs]),
         *tests,
         Section("Notes", list(map(Paragraph, design.notes))),
         Section("To make this report again", [Command(command)] if command else []),

@@ -118,7 +118,7 @@ def test_the_report_is_whole_and_can_be_recomputed_from_the_csv(make_runs, tmp_p
     )
     html, markdown = ((tmp_path / name).read_text("utf-8") for name in ("report.html", "README.md"))
     shown = set(re.findall(r"\]\((.*?\.png)\)", markdown))
-    names = "primary primary-comparison residuals ranking-1 scatter-1 conditions-1"
+    names = "primary primary-comparison residuals ranking-1 scatter-1 conditions-1 failure-auc"
     assert shown == {path.name for path in tmp_path.glob("*.png")} == {f"{n}.png" for n in names.split()}
     assert all(map(FIGURE_FILE.fullmatch, shown))
     assert html.count("data:image/png") == len(shown)
