@@ -14,7 +14,7 @@ Finishing lists the steps in run.json, and deletes the journal.
 import contextlib
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -40,29 +40,28 @@ class Change(Settings):
     files: dict[FileName, str]  # the SHA-256 of each added file
 
 
-class Journal:
+class Journal(RunWriter):
     """A tracked run's folder. It remembers what that holds, and reads it again only if another wrote.
 
     The folder is locked only inside `held`, so nothing stays locked when a notebook's cell is stopped.
 
     Attributes:
-        manifest: run.json as it is on disk, or as it will be. None before there is a run.
+        manifest: run.json as it is on disk, or as it will be. It has no plan before the first record.
         snapshots: each file of codes by its step, with an untrained control that is no step of the training.
         steps: what the Tracker noted at each step, in rising order.
         plan, setup: of the latest record.
     """
 
-    manifest: Manifest | None
     _stamp_when_left: object
 
-    def __init__(self, folder: Path, config: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, config: dict[str, Any]) -> None:
         self.folder, self.config = folder, config
         self._path = folder / layout.JOURNAL
         self.read_again()
 
     @property
     def is_finished(self) -> bool:
-        return self.manifest is not None and self.manifest.status == "complete"
+        return self.manifest.status == "complete"
 
     def checksums(self) -> dict[int, str]:
         return {step: self._files[self.snapshots[step].file] for step in self.steps}
@@ -79,7 +78,8 @@ class Journal:
 
     def read_again(self) -> None:
         """Bring the attributes up to date. It takes no lock, and changes nothing on disk."""
-        self._replay(layout.read_manifest(self.folder) if layout.is_run(self.folder) else None)
+        has_begun = layout.is_run(self.folder)
+        self._replay(layout.read_manifest(self.folder) if has_begun else Manifest(config={}, versions={}))
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -113,49 +113,38 @@ class Journal:
             files={snapshot.file: layout.checksum_of(content) for snapshot, content in added},
         )
         # run.json must say that the folder is an unfinished run, in a format that may have a journal
-        assert self.manifest is not None
         if self.manifest.plan is None:
-            self.update_manifest(plan=plan, data_fingerprint=setup)
+            self.update(plan=plan, data_fingerprint=setup)
         elif self.manifest.format != layout.FORMAT or self.manifest.status != "training":
-            self.update_manifest(status="training", error=None)
+            self.update(status="training", error=None)
         for snapshot, content in added:
             write_file(self._waiting(snapshot.file, change), content)
         self._append(to_json(change.model_dump(mode="json"), indent=None).encode())
         self._apply(change)
         self._settle_files()
 
-    def finish(self, plan: Plan, evaluation: Evaluation) -> None:
-        """Complete the run, with its steps listed in run.json and their figures as its history."""
-        writer = RunWriter(self.folder, self._listing().model_copy(update={"plan": plan}))
-        writer.finish(evaluation, [{"step": step, **tracked.figures} for step, tracked in self.steps.items()])
-        self._replay(writer.manifest)
+    def complete(self, plan: Plan, evaluation: Evaluation) -> None:
+        """Finish the run, with its steps listed in run.json and their figures as its history."""
+        self.manifest = self._listing().model_copy(update={"plan": plan})
+        self.finish(evaluation, [{"step": step, **tracked.figures} for step, tracked in self.steps.items()])
         self._settle_files()
-
-    def update_manifest(self, **changes: Any) -> None:
-        """Change fields of run.json, other than its list of steps."""
-        assert self.manifest is not None
-        writer = RunWriter(self.folder, self.manifest)
-        writer.update(**changes)
-        self.manifest = writer.manifest
 
     def _listing(self) -> Manifest:
         """The run.json that lists every file."""
-        assert self.manifest is not None
         snapshots = tuple(self.snapshots[step] for step in sorted(self.snapshots))
         listed = {"snapshots": snapshots, "files": dict(sorted(self._files.items()))}
         return self.manifest.model_copy(update=listed | {"data_fingerprint": self.setup})
 
-    def _replay(self, manifest: Manifest | None) -> None:
+    def _replay(self, manifest: Manifest) -> None:
         """Begin with what run.json lists, and apply the journal's whole lines."""
         self.manifest = manifest
-        listed = manifest or Manifest(config={}, versions={})
-        self.plan, self.setup, self._files = listed.plan, listed.data_fingerprint, dict(listed.files)
-        self.snapshots = {item.step: item for item in sorted(listed.snapshots, key=lambda item: item.step)}
+        self.plan, self.setup, self._files = manifest.plan, manifest.data_fingerprint, dict(manifest.files)
+        self.snapshots = {item.step: item for item in sorted(manifest.snapshots, key=lambda item: item.step)}
         self.steps = {step: item.tracked for step, item in self.snapshots.items() if item.tracked}
         self._last_change: Change | None = None
         self._stamp_when_left = None
         self._length = 0  # of the whole lines, in bytes
-        if manifest is None or self.is_finished or not os.path.lexists(self._path):
+        if manifest.plan is None or self.is_finished or not os.path.lexists(self._path):
             return
         *lines, _unfinished_line = read_file(self._path).split(b"\n")
         for number, line in enumerate(lines, start=1):

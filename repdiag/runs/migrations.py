@@ -20,10 +20,10 @@ def migrated_manifest(manifest: Content, written_as: int) -> Content:
 
 
 def migrated_weights(stored: Any) -> Any:
-    """The hashes of a step or of a checkpoint. Format 3 had today's among others, and format 2 had none."""
+    """The hashes of a step or of a checkpoint. Format 3 had today's among others, and format 2 the last."""
     if isinstance(stored, dict):
-        return stored.get("rounded", ())
-    return () if isinstance(stored, str | None) else stored
+        return (*stored.get("rounded", ()), stored.get("sample"))
+    return (stored,) if isinstance(stored, str) else stored or ()
 
 
 def migrated_evaluation(note: Content) -> Content:

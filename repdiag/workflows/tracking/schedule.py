@@ -31,7 +31,6 @@ class Schedule:
         self.tracker, self.every = tracker, every
         self.is_training = False  # from `begin` to `end`, so also after an error in between
         self._step: int | None = None  # of the latest attempt to record
-        self._weights = ""  # at that attempt
         self._timeline = tracker.timeline
         # A hash of the folder, since checkpoints get published and paths should not
         self._key = f"{STATE_KEY}:{hashlib.sha256(bytes(self._timeline.folder)).hexdigest()[:16]}"
@@ -81,7 +80,7 @@ class Schedule:
     def end(self, step: int, log: Log) -> None:
         """Record the model that training leaves, such as an average of its weights. It can be repeated."""
         self.is_training = False
-        if step != self._step or hash_exactly(self.tracker.model) != self._weights:
+        if step != self._step or hash_exactly(self.tracker.model) != self._timeline.last_weights:
             self._record_or_warn(step, log)
         self._timeline.is_idle = False
 
@@ -99,7 +98,7 @@ class Schedule:
         return best
 
     def _record(self, step: int, log: Log) -> None:
-        self._step, self._weights = step, hash_exactly(self.tracker.model)
+        self._step = step
         figures = self.tracker.record(step)
         # he@layer becomes he/layer: dashboards group by what precedes a slash, and MLflow refuses an @.
         log({name.replace("@", "/"): value for name, value in figures.items()})

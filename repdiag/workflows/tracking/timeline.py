@@ -47,13 +47,14 @@ class Timeline:
     Attributes:
         own_steps: the checksum, by step, of the codes known to be of this training. None until any are.
         last_step: the latest that was recorded since the Tracker was made, or went back to a checkpoint.
+        last_weights: the exact hash of the model at the latest attempt to record.
         is_idle: set while a trainer has only loaded a checkpoint, whose step may then replace nothing.
     """
 
-    def __init__(self, folder: Path, config: Mapping[str, Any], initial_weights: Weights) -> None:
+    def __init__(self, folder: Path, config: dict[str, Any], initial_weights: Weights) -> None:
         self.folder = folder
         self.journal = Journal(folder, config)
-        self.is_idle = False
+        self.is_idle, self.last_weights = False, ""
         self._initial_weights = initial_weights
         self._is_other_rank = is_other_rank()
         self._repeats: dict[int, bool] = {}  # by step, whether this training gave a finished run's codes
@@ -123,10 +124,9 @@ class Timeline:
         )
 
     def _require_same_run(self) -> None:
-        manifest = self.journal.manifest
-        if manifest is None or manifest.plan is None:
+        manifest, wanted = self.journal.manifest, self.journal.config
+        if manifest.plan is None:
             return
-        wanted = dict(self.journal.config)
         unset = dict.fromkeys(manifest.config | wanted)  # so that a key on one side only is a difference
         require_same_config(self.folder, unset | manifest.config, unset | wanted)
         if manifest.snapshots and not self.journal.steps:

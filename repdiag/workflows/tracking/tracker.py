@@ -126,7 +126,7 @@ class Tracker:
         """
         step = self._valid_step(step)
         is_first = self.timeline.last_step is None
-        weights, bits = hash_weights(self.model), hash_exactly(self.model)
+        weights, self.timeline.last_weights = hash_weights(self.model), hash_exactly(self.model)
         # The step counts as missed until it is written, and those after it are of an abandoned training.
         self._missed_steps = {missed for missed in self._missed_steps if missed < step} | {step}
         try:
@@ -148,7 +148,7 @@ class Tracker:
         self.timeline.last_step = step
         self._last_buffers = hash_weights(self.model, buffers=True)
 
-        if not self._changes_when_run and hash_exactly(self.model) != bits:
+        if not self._changes_when_run and hash_exactly(self.model) != self.timeline.last_weights:
             self._changes_when_run = True
             sentence = (
                 f"Recording step {step} changed the model's weights, so this training differs from one "
@@ -194,14 +194,14 @@ class Tracker:
                 if plan.he != run.plan.he or not values.items() <= run.evaluation().outcomes.items():
                     raise self.timeline.finished_otherwise("its outcomes or its headline are not these")
                 if redeclared(run.plan, plan) != run.plan:
-                    journal.update_manifest(plan=redeclared(run.plan, plan))
+                    journal.update(plan=redeclared(run.plan, plan))
             else:
                 evaluation, observer = self._describe_steps(), self._measurer.observer
                 evaluation += final_answers(self.model, observer, codes, plan, self._scoring, self._forecasts)
                 if f"he@{site}" not in journal.steps[last].figures:
                     warn([f"The headline site {site!r} has no HE at step {last}, so neither will the run."])
                 evaluation, plan = with_own_outcomes(evaluation, plan, values)
-                journal.finish(plan, evaluation)
+                journal.complete(plan, evaluation)
         return LoadedRun(journal.folder)
 
     def state_dict(self) -> dict[str, Any]:

@@ -8,20 +8,30 @@ from torch import Tensor, nn
 
 from repdiag.instrument.sites import unwrap
 from repdiag.runs.manifest import Weights
+from repdiag.runs.serialization import fingerprint
 from repdiag.workflows.tracking.isolation import is_sharded
 
 # How many values are summed at once: few enough for a CPU's cache, or enough to keep a GPU busy
 _CPU_CHUNK, _GPU_CHUNK = 2**16, 2**22
+_SAMPLED = 64  # values of each parameter
 _INTEGERS_BY_BYTES = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def hash_weights(model: nn.Module, *, buffers: bool = False) -> Weights:
     """The hash of the parameters, or of the buffers, after a cast to each of the two 16-bit float types.
 
-    Whatever a trainer casts the model to, one of the two stays the same. It is empty for a sharded model.
+    Whatever a trainer casts the model to, one of the two stays the same. A third hash is of a sample of the
+    parameters, which is all that a run of format 2 holds. There are none for a sharded model.
     """
     tensors = _tensors(model, buffers)
-    return (_hash(tensors, torch.bfloat16), _hash(tensors, torch.float16)) if tensors else ()
+    if not tensors:
+        return ()
+    sample = {}
+    for index, parameter in enumerate(unwrap(model).parameters()):
+        if not buffers and type(parameter) is nn.Parameter and _is_readable(parameter):
+            stride = max(1, parameter.numel() // _SAMPLED)
+            sample[str(index)] = parameter.detach().flatten()[::stride].cpu().double().numpy()
+    return _hash(tensors, torch.bfloat16), _hash(tensors, torch.float16), fingerprint(sample)
 
 
 def hash_exactly(model: nn.Module) -> str:
@@ -30,7 +40,9 @@ def hash_exactly(model: nn.Module) -> str:
 
 
 def same_weights(first: Weights, second: Weights) -> bool:
-    return not set(first).isdisjoint(second)
+    if len(first) == 1 or len(second) == 1:  # only the sample is known
+        return first[-1:] == second[-1:]
+    return not set(first[:2]).isdisjoint(second[:2])
 
 
 def other_weights(first: Weights, second: Weights) -> bool:

@@ -13,6 +13,8 @@ from torch import nn
 import repdiag
 from repdiag import InputError, RepdiagWarning
 from repdiag.runs.manifest import JOURNAL
+from repdiag.workflows.tracking.schedule import Schedule
+from repdiag.workflows.tracking.weights import hash_weights
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore", "error:.*(restart|no longer|changed|control):repdiag.RepdiagWarning"
@@ -163,3 +165,34 @@ def test_the_best_checkpoint_may_be_cast_before_it_is_recorded(tmp_path):
     training.model.bfloat16()
     training.tracker.record(4)
     assert training.tracker.finish().steps == (0, 1, 2, 3, 4)
+
+
+@pytest.mark.parametrize(("version", "steps"), [(1, (0, 1, 2, 3, 4)), (9, (0, 1, 4))])
+def test_the_sampled_hash_of_format_2_tells_whether_training_went_on(tmp_path, monkeypatch, version, steps):
+    def only_the_sample(model, **options):
+        return hash_weights(model, **options)[-1:]
+
+    with monkeypatch.context() as patch:
+        patch.setattr("repdiag.workflows.tracking.tracker.hash_weights", only_the_sample)
+        training = Training(tmp_path).record(0, 1)
+        best = training.tracker.state_dict()
+        training.model[0].weight.data[0] += 1  # a row that is sampled
+        training.record(2, 3)
+    resumed = Training(tmp_path, version=1)
+    resumed.model[0].weight.data[0] += version - 1
+    resumed.model[2].running_mean += 0.01  # so that the codes do not repeat
+    resumed.tracker.load_state_dict(best | {"weights": best["weights"][0]})
+    resumed.tracker.record(4)
+    assert resumed.tracker.finish().steps == steps
+
+
+def test_a_callback_leaves_a_best_model_that_was_recorded_by_hand(tmp_path, recwarn):
+    training = Training(tmp_path)
+    schedule, logged = Schedule(training.tracker, None), []
+    schedule.begin(training.model, 0, {}, logged.append, will_train=True)
+    training.become(1)
+    schedule.after_epoch(1, logged.append)
+    training.record(2)
+    schedule.end(1, logged.append)
+    assert not [warning for warning in recwarn if "Tracking failed" in str(warning.message)]
+    assert training.tracker.finish().steps == (0, 1, 2)
