@@ -34,15 +34,14 @@ class Sheet(NamedTuple):
     Attributes:
         rows: Those that are not empty.
         separator: Between cells. A workbook has none.
-        stored: The cells that a workbook holds as fractions and not as text. Their point is a decimal point.
-        respelt: The cells that a workbook holds as a date or a number, in a form that hides what was typed.
+        stored: The cells that a workbook does not hold as text, and that are spelt here as Python does:
+            fractions, whose point is thus a decimal point, or with `as_text` all that hide what was typed.
         is_code_page: Whether the text is not Unicode, so that its letters beyond ASCII are a guess.
     """
 
     rows: list[Row]
     separator: str
     stored: frozenset[str] = frozenset()
-    respelt: frozenset[str] = frozenset()
     is_code_page: bool = False
 
 
@@ -145,7 +144,7 @@ def _workbook_sheet(raw: bytes, path: Path, wanted: set[str], as_text: bool) -> 
     import openpyxl
     from openpyxl.utils.escape import unescape
 
-    stored, respelt = set(), set()
+    stored = set()
 
     def spelling(cell: Any) -> str:
         if cell.value is None or isinstance(cell.value, str):
@@ -153,9 +152,7 @@ def _workbook_sheet(raw: bytes, path: Path, wanted: set[str], as_text: bool) -> 
         typed = as_typed(cell.value, cell.number_format) if as_text else None
         if typed is not None:
             return typed
-        if as_text:
-            respelt.add(str(cell.value))
-        if isinstance(cell.value, float):
+        if as_text or isinstance(cell.value, float):
             stored.add(str(cell.value))
         return str(cell.value)
 
@@ -184,7 +181,7 @@ def _workbook_sheet(raw: bytes, path: Path, wanted: set[str], as_text: bool) -> 
         warn([f"{path} has {len(rivals)} sheets that could be the table. The largest, {title!r}, was read."])
     width = max((len(cells) for _, cells in sheets[title]), default=0)
     padded = [(line, cells + [""] * (width - len(cells))) for line, cells in sheets[title]]
-    return Sheet(padded, "", frozenset(stored), frozenset(respelt))
+    return Sheet(padded, "", frozenset(stored))
 
 
 def _names_in(rows: list[Row], wanted: set[str]) -> int:

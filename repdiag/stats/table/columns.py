@@ -16,9 +16,8 @@ def find_column(table: pd.DataFrame, name: str, argument: str) -> str:
     """The column that `name` means. Unless one matches exactly, case, accents and spacing do not count."""
     if not isinstance(name, str):
         raise InputError(f"{argument} must be the name of a column, not {name!r:.60}.")
-    matches = [column for column in table if column == name]
-    if not matches:
-        matches = [column for column in table if folded(str(column)) == folded(name)]
+    exact = [column for column in table if column == name]
+    matches = exact or [column for column in table if folded(str(column)) == folded(name)]
     if len(matches) > 1:
         raise InputError(f"{argument}: {name!r} could be any of {matches}. Give each column its own name.")
     if not matches:
@@ -46,31 +45,18 @@ def as_numbers(table: pd.DataFrame, name: str, argument: str) -> pd.Series:
 
 
 def _why_no_numbers(cells: pd.Series, name: str) -> str:
-    """Sentences that quote the cells which keep a column from being read as numbers."""
-
-    def first(rows: Iterable[bool]) -> str:
-        chosen = cells[list(rows)]
-        return f"row {chosen.index[0] + 1} holds {chosen.iloc[0]!r:.60}"
-
-    readings = pd.DataFrame(
-        {mark: [numerals.number(cell, mark) for cell in cells] for mark in ".,"}, dtype=object
-    )
-    unreadable = readings.map(lambda value: value is None)
-    is_word = unreadable.all(axis=1)
-    if is_word.any():
-        advice = "Correct or empty that cell, or delete the row."
-        return f"{name!r} must hold numbers, but {first(is_word)}. {advice}"
-    percent = cells.str.endswith("%").to_numpy()
-    bare = ~percent & (readings.astype(float).abs() > 0).any(axis=1).to_numpy()
-    if percent.any() and bare.any():
-        culprits = f"{first(percent)}, but {first(bare)}"
-    elif unreadable.any().all():
-        culprits = f"{first(unreadable['.'])}, but {first(unreadable[','])}"
-    else:
-        culprits = first(cells.str.contains("[,%％]"))
+    """Sentences that quote a word among the cells, or else one number of each spelling."""
+    examples: dict[str, str] = {}  # by the marks that a number has
+    for row, cell in cells.items():
+        quote = f"row {row + 1} holds {cell!r:.60}"
+        value = numerals.number(cell, ".")
+        if value is None and numerals.number(cell, ",") is None:
+            return f"{name!r} must hold numbers, but {quote}. Correct or empty that cell, or delete the row."
+        if value is None or abs(value) > 0:  # a 0 and a missing value have one reading
+            examples.setdefault(re.sub("[^.,%％]", "", cell), quote)
     return (
-        f"the numbers in {name!r} can be read in two ways: {culprits}. Use one decimal mark, no thousands "
-        "marks, and a percent sign in every cell or in none."
+        f"the numbers in {name!r} can be read in two ways: {listing(examples.values())}. Use one decimal "
+        "mark, no thousands marks, and a percent sign in every cell or in none."
     )
 
 
@@ -111,28 +97,21 @@ def find_level(value: object, levels: Iterable[str]) -> str:
     same = [level for level, reading in readings.items() if str(reading) == str(number)]
     if same:
         return same[0] if len(same) == 1 else name
-    floats = {
-        reading: level for level, reading in readings.items() if reading is not None and np.isfinite(reading)
-    }
-    (position,) = value_positions(list(floats), [number])
-    return list(floats.values())[position] if position >= 0 else name
+    finite = {value: level for level, value in readings.items() if value is not None and np.isfinite(value)}
+    (position,) = value_positions(list(finite), [number])
+    return list(finite.values())[position] if position >= 0 else name
 
 
 def as_levels(table: pd.DataFrame, name: str, argument: str) -> pd.Series:
     """A setting as categories: numbers in their order, then text in its order. Left unset, it is "none"."""
     names = as_text(table[find_column(table, name, argument)]).map(label)
-    order = sorted(set(names), key=_numbers_first)
+    order = sorted(set(names), key=lambda level: (_float(level) is None, _float(level) or 0, level))
     numbers = [_float(level.replace(",", ".")) for level in order]
     number_of_level = pd.Series(numbers, order, float).dropna()
     twins = list(number_of_level.index[number_of_level.duplicated(keep=False)])  # such as 1.1 and 1.10
     if twins:
         warn([f"The levels {listing(twins)} of {name} are kept apart. If any are one, spell them alike."])
     return pd.Series(pd.Categorical(names, categories=order), index=table.index, name=name)
-
-
-def _numbers_first(level: str) -> tuple[bool, float, str]:
-    number = _float(level)
-    return number is None, number or 0, level
 
 
 def as_units(table: pd.DataFrame, name: str, argument: str) -> pd.Series:

@@ -12,19 +12,9 @@ _PLAIN = re.compile(r"-?[0-9]+\.?[0-9]*")
 _NAME = re.compile(r"(?i)0\d+|none")
 _WORDS = {"true": 1.0, "false": 0.0, "inf": math.inf, "+inf": math.inf, "-inf": -math.inf}
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))")
-
-
-def _pattern(mark: str, thousands: str) -> re.Pattern[str]:
-    """What a number looks like, given its decimal mark and its thousands mark."""
-    has_a_digit = rf"(?=[{mark}]?\d)"
-    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands}]\d{{3}})+"
-    fraction = rf"[{mark}]\d*"
-    digits = rf"[+-]?{has_a_digit}(?:{grouped}|\d*)(?:{fraction})?"
-    return re.compile(rf"(?P<digits>{digits})(?:e(?P<power>[+-]?\d{{1,4}}))? ?(?P<percent>%)?", re.ASCII)
-
-
-_THOUSANDS_MARK = {".": ",", ",": "."}  # for each decimal mark
-_PATTERNS = {mark: _pattern(mark, thousands) for mark, thousands in _THOUSANDS_MARK.items()}
+_DIGITS = r"[+-]?(?=\.?\d)(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?"  # such as 1,234.5 or .5
+_NUMBER = re.compile(rf"(?P<digits>{_DIGITS})(?:e(?P<power>[+-]?\d{{1,4}}))? ?(?P<percent>%)?", re.ASCII)
+_SWAP_MARKS = str.maketrans(".,", ",.")
 
 
 def number(cell: str, mark: str = ".") -> float | None:
@@ -33,13 +23,11 @@ def number(cell: str, mark: str = ".") -> float | None:
         return float(cell)
     text = unicodedata.normalize("NFKC", cell).replace("−", "-")
     text = _SPACED_THOUSANDS.sub("", text).strip().lower()
-    match = _PATTERNS[mark].fullmatch(text)
+    match = _NUMBER.fullmatch(text if mark == "." else text.translate(_SWAP_MARKS))
     if match is None:
-        if _MISSING.fullmatch(text):
-            return math.nan
-        return _WORDS.get(re.sub("infinity|∞", "inf", text))
+        return math.nan if _MISSING.fullmatch(text) else _WORDS.get(re.sub("infinity|∞", "inf", text))
 
-    digits = match["digits"].replace(_THOUSANDS_MARK[mark], "").replace(",", ".")
+    digits = match["digits"].replace(",", "")
     exponent = int(match["power"] or 0)
     if match["percent"]:
         exponent -= 2  # makes 8.1% the same float as 0.081, which dividing by 100 would not

@@ -4,7 +4,7 @@ import os
 import re
 import statistics
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -34,16 +34,14 @@ def read_table(table: Table, measures: Sequence[str] = (), **units: str | None) 
     """
     wanted = {folded(str(name)) for name in measures}
     if isinstance(table, pd.DataFrame):
-        frame, notes = _read_frame(table, wanted)
-        is_runs_csv = False
+        frame, is_runs_csv = _read_frame(table, wanted), False
     elif isinstance(table, str | os.PathLike):
-        frame, is_runs_csv, notes = _read_file(Path(table).expanduser(), wanted)
+        frame, is_runs_csv = _read_file(Path(table).expanduser(), wanted)
     else:
         raise InputError(f"table must be a DataFrame or the path of a file, not a {type(table).__name__}.")
     for argument, unit in units.items():
         if unit is not None and not (is_runs_csv and unit == "run"):  # a run's folder may have any name
             require_seeds(frame, unit, argument)
-    warn(notes)
     return frame
 
 
@@ -67,21 +65,16 @@ def read_text_table(path: Path, columns: Sequence[str], *, as_typed: Sequence[st
     typed = {folded(name) for name in as_typed}
     sheet = read_rows(path, wanted, as_text=True)
     table = _split(sheet, path, wanted, typed)
-    for name, cells in table.items():
-        if folded(str(name)) in typed:
-            _require_known_spelling(cells, sheet, path)
+    for name, cells in table.loc[:, table.columns.map(folded).isin(typed)].items():
+        for row, cell in enumerate(cells, start=1):
+            if sheet.is_code_page and not cell.isascii():
+                raise InputError(f"{path}: row {row} of {name!r} may be {cell!r:.60}. {_NOT_UNICODE}")
+            if cell in sheet.stored:
+                raise InputError(
+                    f"{path}: row {row} of {name!r} is stored as the date or number {cell}, which hides how "
+                    "it was typed. Format the column as text and type it again, or save the sheet as CSV."
+                )
     return table
-
-
-def _require_known_spelling(cells: pd.Series, sheet: Sheet, path: Path) -> None:
-    for row, cell in enumerate(cells, start=1):
-        if sheet.is_code_page and not cell.isascii():
-            raise InputError(f"{path}: row {row} of {cells.name!r} may be {cell!r:.60}. {_NOT_UNICODE}")
-        if cell in sheet.respelt:
-            raise InputError(
-                f"{path}: row {row} of {cells.name!r} is stored as the date or number {cell}, which does not "
-                "say how it was typed. Format the column as text and type it again, or save the sheet as CSV."
-            )
 
 
 def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
@@ -104,30 +97,22 @@ def _cell(value: Any) -> str:
     return text
 
 
-def _read_frame(frame: pd.DataFrame, wanted: set[str]) -> tuple[pd.DataFrame, list[str]]:
-    """A DataFrame's runs, with its named index as columns, and warnings about rows that may be no runs."""
+def _read_frame(frame: pd.DataFrame, wanted: set[str]) -> pd.DataFrame:
+    """A DataFrame's runs, with its named index as columns."""
     require_shape("The table", *frame.shape)
-    index_names = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    if index_names:
-        frame = frame.reset_index(index_names)
+    frame = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame])
     frame = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
     is_measure = [folded(name) in wanted for name in frame]
-    if any(is_measure):
-        return runs_only(frame, is_measure)
-    return frame.reset_index(drop=True), []
+    return runs_only(frame, is_measure) if any(is_measure) else frame.reset_index(drop=True)
 
 
-def _read_file(path: Path, wanted: set[str]) -> tuple[pd.DataFrame, bool, list[str]]:
-    """The table, whether it is a runs.csv of ours, and warnings about rows that may be no runs."""
+def _read_file(path: Path, wanted: set[str]) -> tuple[pd.DataFrame, bool]:
+    """A file's runs, and whether it is a runs.csv of ours."""
     sheet = read_rows(path, wanted)
     text = _split(sheet, path, wanted)
     names = list(text.columns)
-    is_runs_csv = (
-        sheet.separator == ","
-        and names[0] == "run"
-        and names.count("he") == 1
-        and _as_we_write_numbers(text["he"])
-    )
+    has_our_header = sheet.separator == "," and names[0] == "run" and names.count("he") == 1
+    is_runs_csv = has_our_header and _as_we_write_numbers(text["he"])
     # In a runs.csv, only a row that someone appended can be a statistic of every column of numbers
     is_measure = [
         folded(str(name)) in wanted or (is_runs_csv and _as_we_write_numbers(cells))
@@ -136,10 +121,9 @@ def _read_file(path: Path, wanted: set[str]) -> tuple[pd.DataFrame, bool, list[s
     if wanted:
         table_mark = _mark_of_measures(text, is_measure, sheet, path)
     else:
-        table_mark = _shown_mark(set(text.to_numpy().flat), sheet)
-    notes: list[str] = []
+        table_mark = _shown_mark(text.to_numpy().flat, sheet)
     if wanted or not is_runs_csv:
-        text, notes = runs_only(text, is_measure, table_mark or ".", is_runs_csv)
+        text = runs_only(text, is_measure, table_mark or ".", is_runs_csv)
 
     columns = []
     for position, (name, cells) in enumerate(text.items()):
@@ -151,38 +135,37 @@ def _read_file(path: Path, wanted: set[str]) -> tuple[pd.DataFrame, bool, list[s
         if values and not is_measure[position] and (is_runs_csv or numerals.are_names(values)):
             values = None
         columns.append(_typed(cells.tolist(), values, is_runs_csv).rename(name or f"column {position + 1}"))
-    if not columns:
-        return text, is_runs_csv, notes
-    return pd.concat(columns, axis=1), is_runs_csv, notes
+    return pd.concat(columns, axis=1) if columns else text, is_runs_csv
 
 
-def _shown_mark(cells: Collection[str], sheet: Sheet) -> str | None:
+def _shown_mark(cells: Iterable[str], sheet: Sheet) -> str | None:
     """The one decimal mark that these cells show, if any."""
-    return "." if sheet.stored.intersection(cells) else numerals.decimal_mark(cells)
+    distinct = set(cells)
+    return "." if distinct & sheet.stored else numerals.decimal_mark(distinct)
 
 
 def _mark_of_measures(text: pd.DataFrame, is_measure: list[bool], sheet: Sheet, path: Path) -> str | None:
     """The decimal mark that the measures show, or else, with a warning, the other columns'."""
-    measure_columns = [cells for _, cells in text.loc[:, is_measure].items()]
-    measures = set().union(*measure_columns)
-    mark = _shown_mark(measures, sheet)
+    measures = text.loc[:, is_measure].to_numpy().T
+    mark = _shown_mark(measures.flat, sheet)
     if mark:
         return mark
-    ambiguous_point = any(_has_some_points(cells) for cells in measure_columns)
-    ambiguous_comma = "," in "".join(measures)
-    undecided = [cells for cells in measure_columns if not _shown_mark(set(cells), sheet)]
+    undecided = [cells for cells in measures if not _shown_mark(cells, sheet)]
     doubtful = [cell for cells in undecided for cell in cells if _has_two_readings(cell)]
     if not doubtful:
         return None
-    elsewhere = _mark_of_table(text, sheet)
-    if not elsewhere and sheet.separator == ";":
+    every_cell = set(text.to_numpy().flat)
+    # Cells that hold the separator may be lists, and count last
+    no_lists = {cell for cell in every_cell if not sheet.separator or sheet.separator not in cell}
+    mark = _shown_mark(no_lists, sheet) or _shown_mark(every_cell, sheet)
+    if not mark and sheet.separator == ";":
         raise InputError(
             f"{path}: {doubtful[0]!r} can be read in two ways, and no other number shows the decimal mark. "
             "Leave out thousands marks, or write a fourth decimal."
         )
-    if (elsewhere and ambiguous_comma) or (elsewhere == "," and ambiguous_point):
-        warn([f"{path}: {doubtful[0]!r} was read with the decimal mark of the other columns, {elsewhere!r}."])
-        return elsewhere
+    if (mark and "," in "".join(measures.flat)) or (mark == "," and any(map(_has_some_points, measures))):
+        warn([f"{path}: {doubtful[0]!r} was read with the decimal mark of the other columns, {mark!r}."])
+        return mark
     return None
 
 
@@ -192,35 +175,22 @@ def _has_two_readings(cell: str) -> bool:
     return point is not None and comma is not None and abs(point - comma) > 0
 
 
-def _has_some_points(cells: pd.Series) -> bool:
+def _has_some_points(cells: Iterable[str]) -> bool:
     """Whether some numbers have a point and others none, as 1.200 beside 950, which may mark thousands.
 
     Decimals that are printed to three places have a point in every cell.
     """
-    numbers = cells[cells.str.contains(r"\d")]
-    has_point = numbers.str.contains(".", regex=False)
-    return bool(has_point.any() and not has_point.all())
-
-
-def _mark_of_table(text: pd.DataFrame, sheet: Sheet) -> str | None:
-    """The decimal mark that any cells show. Those that hold the separator may be lists, and count last."""
-    cells = set(text.to_numpy().flat)
-    plain = {cell for cell in cells if not sheet.separator or sheet.separator not in cell}
-    return _shown_mark(plain, sheet) or _shown_mark(cells, sheet)
+    return {"." in cell for cell in cells if re.search(r"\d", cell)} == {True, False}
 
 
 def _mark_of_column(cells: pd.Series, is_measure: bool, table_mark: str | None, sheet: Sheet) -> str | None:
     """The decimal mark to read one column with. None leaves it as text."""
     # Between commas, "1,2" beside decimal points is more likely a list than a number.
-    may_have_its_own = is_measure and sheet.separator != ","
-    own_mark = (
-        _shown_mark(set(cells), sheet) if may_have_its_own or sheet.stored.intersection(cells) else None
-    )
-    if own_mark or table_mark:
-        return own_mark or table_mark
+    may_have_its_own = (is_measure and sheet.separator != ",") or not sheet.stored.isdisjoint(cells)
+    own_mark = _shown_mark(cells, sheet) if may_have_its_own else None
     if "," not in "".join(cells):
-        return "."
-    return "," if sheet.separator == ";" else None
+        return own_mark or table_mark or "."
+    return own_mark or table_mark or ("," if sheet.separator == ";" else None)
 
 
 def _as_we_write_numbers(cells: pd.Series) -> bool:
@@ -237,13 +207,16 @@ def _clean(cell: str) -> str:
 
 def _split(sheet: Sheet, path: Path, wanted: set[str], typed: Collection[str] = ()) -> pd.DataFrame:
     """The rows below the header, as text. It is tidied, except in the `typed` columns."""
-    rows = [(line, list(map(_clean, cells))) for line, cells in sheet.rows]
-    rows = [(line, cells) for line, cells in rows if not _is_blank_or_comment(cells)]
+    rows = []
+    for line, cells in sheet.rows:
+        cells = list(map(_clean, cells))
+        is_comment = cells[0].startswith(("# ", "```")) and not any(cells[1:])
+        if any(cells) and not is_comment:
+            rows.append((line, cells))
     if not rows:
         raise InputError(f"{path} is empty. A table needs a row of column names and rows of values.")
     header_line, header = _header(rows, wanted)
     width = max(index for index, name in enumerate(header) if name) + 1  # up to the last named column
-    last_line = rows[-1][0]
     missing = wanted - set(map(folded, header))
     if sheet.is_code_page and not "".join(missing).isascii():
         raise InputError(f"{path} seems to have no column {max(missing)!r}. {_NOT_UNICODE}")
@@ -256,7 +229,7 @@ def _split(sheet: Sheet, path: Path, wanted: set[str], typed: Collection[str] = 
     for line, cells in rows:
         if line <= header_line or cells == header:  # the header recurs in files that were joined end to end
             continue
-        is_footnote = line == last_line and len(cells) == 1 and width > 1 and "\n" not in cells[0]
+        is_footnote = line == rows[-1][0] and len(cells) == 1 and width > 1 and "\n" not in cells[0]
         if is_footnote:
             warn([f"{path}, line {line}: {cells[0]!r:.60} is not a row of the table and was left out."])
         elif len(cells) < width or any(cells[len(header) :]):
@@ -267,17 +240,10 @@ def _split(sheet: Sheet, path: Path, wanted: set[str], typed: Collection[str] = 
         else:
             for position in typed_positions:
                 cells[position] = untidied[line][position].replace("\r\n", "\n").strip(padding)
-            padded = cells + [""] * len(header)
-            body.append(padded[: len(header)])
+            body.append(cells[: len(header)] + [""] * (len(header) - len(cells)))
     if not body:
         raise InputError(f"{path} has column names on line {header_line} but no rows below them.")
     return pd.DataFrame(body, columns=header, dtype=object)
-
-
-def _is_blank_or_comment(cells: list[str]) -> bool:
-    if any(cells[1:]):
-        return False
-    return not cells[0] or cells[0].startswith(("# ", "```"))
 
 
 def _header(rows: list[Row], wanted: set[str]) -> Row:

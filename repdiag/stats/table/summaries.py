@@ -4,16 +4,16 @@ Two signs mark such a row, in any language: its label is unlike those of the oth
 are a statistic of theirs. A row that shows both is left out. One that shows only one is pointed out.
 """
 
+import functools
 import itertools
 import re
 
 import numpy as np
 import pandas as pd
 
-from repdiag.core.errors import some
+from repdiag.core.errors import some, warn
 from repdiag.stats.table.columns import as_text
 from repdiag.stats.table.numerals import number
-from repdiag.stats.table.row_statistics import COMPUTED, Runs
 
 # These words count as labels even where every row has a name of its own, and say which statistic to expect.
 _USUAL_WORDS = (
@@ -23,12 +23,65 @@ _USUAL_WORDS = (
 _LONGEST_BLOCK = 16  # rows of statistics
 _MOST_FAILURES = 50
 _FEWEST_RUNS = 5  # above a summary that has no label
+_PLAIN, _SPREADS = ("mean", "sum", "median", "min", "max", "count"), ("std", "sem", "var")
+_COMPUTED = {"mean", "sum", *_SPREADS}  # the other statistics are values that a run has too
+_BY_CHANCE = 0.002
+_ROWS_FOR_DIGITS = 50
+
+
+class Runs:
+    """The measures of some runs, to tell whether a row is a statistic of them, as far as its digits go.
+
+    values: [runs, columns] floats, with NaN where one is missing.
+    """
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values
+
+    def statistics_equal_to(self, row: np.ndarray) -> set[str]:
+        """The names of the statistics that `row` equals in all of the columns that it fills."""
+        filled = ~np.isnan(row)
+        if not filled.any() or (~np.isnan(self.values[:, filled])).sum(axis=0).min() < 2:
+            return set()
+        # A statistic may have been taken before the runs' own values were rounded.
+        tolerance = np.maximum(_last_digit(row), self._last_digit / 2)
+        equal = set()
+        for name, statistic in self._statistics:
+            allowed = tolerance * (len(self.values) if name == "sum" else 1)
+            if (np.abs(statistic - row) <= allowed)[filled].all():
+                equal.add(name)
+        return equal
+
+    def could_hold(self, row: np.ndarray) -> bool:
+        """Whether one more run might well have these values: one has them, or the digits are too few."""
+        filled = ~np.isnan(row)
+        values, row, step = self.values[:, filled], row[filled], _last_digit(row[filled])
+        if (np.abs(values - row) < step / 2).all(axis=1).any():
+            return True
+        step = np.maximum(step, self._last_digit[filled])
+        spread = np.maximum(np.nanstd(values, axis=0), step)
+        distance = (row - np.nanmean(values, axis=0)) / spread
+        chance = 2 * step * np.exp(-(distance**2) / 2) / (spread * np.sqrt(2 * np.pi))
+        return bool(chance.prod() > _BY_CHANCE)
+
+    @functools.cached_property
+    def _statistics(self) -> list[tuple[str, np.ndarray]]:
+        runs = pd.DataFrame(self.values)
+        with np.errstate(over="ignore", invalid="ignore"):
+            statistics = [(name, getattr(runs, name)()) for name in _PLAIN]
+            statistics += [(name, getattr(runs, name)(ddof=ddof)) for name in _SPREADS for ddof in (0, 1)]
+        return [(name, statistic.to_numpy(float)) for name, statistic in statistics]
+
+    @functools.cached_property
+    def _last_digit(self) -> np.ndarray:
+        """For each column, the worth of the last digit that its values are printed to."""
+        return 10.0 ** -_decimals(self.values[:_ROWS_FOR_DIGITS]).max(axis=0)
 
 
 def runs_only(
     table: pd.DataFrame, measures: list[bool], mark: str = ".", is_runs_csv: bool = False
-) -> tuple[pd.DataFrame, list[str]]:
-    """`table` without its summary rows, and warnings about those and about doubtful rows.
+) -> pd.DataFrame:
+    """`table` without its summary rows. It warns of those, and of doubtful rows.
 
     Args:
         measures: Which columns hold the outcome and the predictors.
@@ -37,7 +90,7 @@ def runs_only(
     """
     index = as_text(table.index.to_series().reset_index(drop=True))
     table = table.reset_index(drop=True)
-    first_column = as_text(table.iloc[:, 0])
+    first_column, last = as_text(table.iloc[:, 0]), len(table) - 1
     values = _as_numbers(table.loc[:, measures], mark)
     text_columns = table.select_dtypes(exclude="number")
 
@@ -53,7 +106,6 @@ def runs_only(
         summaries |= _summaries(labels, named, unlike, values)
         if is_runs_csv:
             continue
-        last = len(table) - 1
         if last in named and (labels == labels[last]).sum() == 1:
             if is_first and "total" in labels[last].lower():
                 summaries.add(last)
@@ -62,16 +114,15 @@ def runs_only(
         if names_rows:
             doubts |= labels[unlike & ~_shapes(labels).duplicated(keep=False) & (labels != "")].to_dict()
 
-    notes = []
     if summaries:
-        notes.append(f"Left out as summaries: row {', '.join(str(row + 1) for row in sorted(summaries))}.")
+        warn([f"Left out as summaries: row {', '.join(str(row + 1) for row in sorted(summaries))}."])
     doubtful = [f"row {row + 1} is labelled {doubts[row]!r:.60}" for row in sorted(doubts.keys() - summaries)]
     if doubtful:
         verb = "was" if len(doubtful) == 1 else "were"
-        notes.append(f"Unlike the other rows, {some(doubtful)} and {verb} kept. Delete any that is no run.")
+        warn([f"Unlike the other rows, {some(doubtful)} and {verb} kept. Delete any that is no run."])
     if not summaries and not doubtful:
-        notes += _unlabelled_footer(table, values, mark)
-    return table.drop(list(summaries)).reset_index(drop=True), notes
+        warn(_unlabelled_footer(table, values, mark))
+    return table.drop(list(summaries)).reset_index(drop=True)
 
 
 def _as_numbers(columns: pd.DataFrame, mark: str) -> np.ndarray:
@@ -167,7 +218,7 @@ def _unlabelled_footer(table: pd.DataFrame, measures: np.ndarray, mark: str) -> 
         runs = Runs(measures[:start])
         for row in range(start, len(table)):
             # The last run of a sweep may well hold the largest seed and the best score.
-            statistics = runs.statistics_equal_to(measures[row]) & COMPUTED
+            statistics = runs.statistics_equal_to(measures[row]) & _COMPUTED
             if not statistics or runs.could_hold(measures[row]):
                 continue
             numbers = _as_numbers(table, mark)
@@ -177,3 +228,13 @@ def _unlabelled_footer(table: pd.DataFrame, measures: np.ndarray, mark: str) -> 
                     f"kept. If the rows from {start + 1} on are summaries, delete them."
                 ]
     return []
+
+
+def _last_digit(row: np.ndarray) -> np.ndarray:
+    """The worth of each value's last digit. 0.5 may be short for 0.50, and float32 keeps six digits."""
+    return np.fmax(10.0 ** -np.maximum(_decimals(row), 2), 1e-6 * np.abs(row))
+
+
+def _decimals(values: np.ndarray) -> np.ndarray:
+    counts = [len(np.format_float_positional(value).partition(".")[2]) for value in values.flat]
+    return np.array(counts, int).reshape(values.shape)

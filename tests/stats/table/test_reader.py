@@ -174,8 +174,8 @@ def test_a_workbooks_text_takes_the_mark_that_its_own_column_shows(tmp_path):
     ("cells", "quoted"),
     [
         (["7", "12,500", "8"], "row 2 holds '12,500'"),
-        (["1", "0,5", "0.25"], "row 2 holds '0,5', but row 3 holds '0.25'"),
-        (["0", "85%", "90"], "row 2 holds '85%', but row 3 holds '90'"),
+        (["1", "0,5", "0.25"], "row 2 holds '0,5' and row 3 holds '0.25'"),
+        (["0", "85%", "90"], "row 2 holds '85%' and row 3 holds '90'"),
     ],
 )
 def test_an_ambiguous_column_is_refused_with_the_cells_at_fault(read, cells, quoted):
