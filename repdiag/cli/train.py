@@ -49,9 +49,7 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
 
 def _over_config_file(flags: dict[str, Any], path: str | None) -> dict[str, Any]:
     """The options in the file at `path`, if there is one, with the flags taking precedence."""
-    if not path:
-        return flags
-    return read_toml(path) | flags
+    return read_toml(path) | flags if path else flags
 
 
 def _flag(field: FieldInfo) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from repdiag.core.errors import InputError, NotFinite
 
 ArrayLike = Any
-_CHECKED_AT_ONCE = 1 << 22
+_CHECKED_AT_ONCE = 1 << 22  # values, so that no large copy is made
 _MOST_PARTS = 256  # a longer list holds rows
 
 
@@ -53,10 +53,8 @@ def to_numpy(value: ArrayLike, name: str, *, objects: bool = False) -> np.ndarra
     if is_tensor(value):
         return _tensor_to_numpy(value, name)
     value = as_pandas(value)
-    if np.ma.isMaskedArray(value):
-        masked = np.count_nonzero(value.mask)
-        if masked:
-            raise InputError(f"{name} has {masked} masked values. Fill them in, or drop those rows.")
+    if np.ma.isMaskedArray(value) and (masked := np.count_nonzero(value.mask)):
+        raise InputError(f"{name} has {masked} masked values. Fill them in, or drop those rows.")
 
     dtype = None
     if isinstance(value, list | tuple):
@@ -121,25 +119,14 @@ def as_numbers(value: ArrayLike, name: str) -> np.ndarray:
         raise InputError(f"{name} must hold real numbers, but its type is {array.dtype}.")
     if array.ndim == 0 or array.size == 0:
         raise InputError(f"{name} must have rows and values, but its shape is {array.shape}.")
-    bad = _count_not_finite(array)
+    blocks = np.array_split(array, 1 + array.size // _CHECKED_AT_ONCE) if array.dtype.kind == "f" else []
+    bad = sum(block.size - np.count_nonzero(np.isfinite(block)) for block in blocks)
     if bad:
         raise NotFinite(
             f"{name} (shape {array.shape}) has {bad} NaN or infinite values. "
             "Drop those rows or fix what produced them."
         )
     return array
-
-
-def _count_not_finite(array: np.ndarray) -> int:
-    """How many values are NaN or infinite. Rows are read in blocks, so that no large copy is made."""
-    if array.dtype.kind != "f":
-        return 0
-    block_rows = max(1, _CHECKED_AT_ONCE // array[0].size)
-    count = 0
-    for start in range(0, len(array), block_rows):
-        block = array[start : start + block_rows]
-        count += block.size - int(np.count_nonzero(np.isfinite(block)))
-    return count
 
 
 def as_matrix(value: ArrayLike, name: str) -> np.ndarray:
@@ -150,12 +137,10 @@ def as_matrix(value: ArrayLike, name: str) -> np.ndarray:
 
 def as_parts(parts: Sequence[ArrayLike], name: str) -> list[np.ndarray]:
     """A matrix for each part, all with the same number of rows."""
-    wanted = f"{name} must be a list with one [n, d] array for each part"
-    if not isinstance(parts, list | tuple):
+    if not isinstance(parts, list | tuple) or not parts:
         shape = f" of shape {tuple(parts.shape)}" if hasattr(parts, "shape") else ""
-        raise InputError(f"{wanted}, but is {type(parts).__name__}{shape}.")
-    if not parts:
-        raise InputError(f"{wanted}, but is empty.")
+        found = "empty" if isinstance(parts, list | tuple) else type(parts).__name__ + shape
+        raise InputError(f"{name} must be a list with one [n, d] array for each part, but is {found}.")
     matrices = {f"{name}[{k}]": as_matrix(part, f"{name}[{k}]") for k, part in enumerate(parts)}
     same_rows(matrices)
     return list(matrices.values())
@@ -175,9 +160,7 @@ def require_same_order(**arguments: Any) -> None:
 
     Either the labels or the positions may be right: a new table of codes is numbered from 0 in any case.
     """
-    indexes: list[tuple[str, Any]] = []
-    for name, value in arguments.items():
-        indexes += _indexes(value, name)
+    indexes = itertools.chain.from_iterable(_indexes(value, name) for name, value in arguments.items())
     for (name, index), (other_name, other) in itertools.combinations(indexes, 2):
         if len(index) != len(other) or index.equals(other):
             continue

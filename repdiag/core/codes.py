@@ -107,9 +107,8 @@ class Codes:
             same_rows({f"whole[{site!r}]": wholes[site], "parts": matrices[0]})
         n_parts = len(next(iter(parts_by_site.values())))
         ids = as_ids(as_groups(groups, rows, n_parts), "groups")
-        require_same_order(
-            parts=parts, whole=whole, groups=groups, labels=labels, heldout=heldout, depth=depth
-        )
+        of_rows = {"answers": answers, "confidence": confidence, "correct": correct, "depth": depth}
+        require_same_order(parts=parts, whole=whole, groups=groups, labels=labels, heldout=heldout, **of_rows)
 
         if labels is None and ids.ndim == 2 and n_parts > 1 and column_names(groups):
             varies = (ids != ids[0]).any(axis=0)
@@ -133,9 +132,6 @@ class Codes:
             part_names=names,
             resolution=resolutions,
             depth=None if depth is None else _as_depth(depth, rows),
-        )
-        require_same_order(
-            whole=whole, groups=groups, answers=answers, confidence=confidence, correct=correct
         )
         self.__dict__.update(vars(self.with_answers(answers, confidence, correct)))
 

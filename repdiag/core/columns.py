@@ -17,8 +17,7 @@ def named_columns(table: Any) -> list[tuple[Any, Any]]:
         return list(table.items())
     if hasattr(table, "levels") and None not in table.names:
         return [(name, table.get_level_values(k)) for k, name in enumerate(table.names)]
-    dtype = getattr(table, "dtype", None)
-    field_names = getattr(dtype, "names", None) or ()
+    field_names = getattr(getattr(table, "dtype", None), "names", None) or ()
     return [(name, table[name]) for name in field_names]
 
 
@@ -34,9 +33,7 @@ def column_names(table: Any) -> tuple[str, ...]:
     """What the user called the columns of `table`, if each has a name of its own."""
     names = tuple(name for name, _ in named_columns(table))
     all_text = all(isinstance(name, str) for name in names)
-    if all_text and len(set(names)) == len(names):
-        return names
-    return ()
+    return names if all_text and len(set(names)) == len(names) else ()
 
 
 def is_categorical(values: ArrayLike) -> bool:

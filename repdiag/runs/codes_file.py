@@ -19,6 +19,7 @@ import re
 import tokenize
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -44,8 +45,6 @@ def read_codes_file(path: str | Path) -> Codes:
     readers = {".npz": _read_npz, ".safetensors": _read_safetensors}
     if path.suffix.lower() not in readers:
         raise InputError(f"{path} is not a file of codes: its name must end in .npz or .safetensors.")
-    if not path.is_file():
-        raise InputError(f"There is no file {path}.")
     with reading(path):
         try:
             return _as_codes(readers[path.suffix.lower()](path))
@@ -130,37 +129,31 @@ def _check_contents(keys: list[str], size: int) -> None:
 
 
 def _as_codes(arrays: Mapping[str, Any]) -> Codes:
-    whole = {}
+    whole, labels = {}, {}
     # Each site's parts by number. Those of every site are under None.
-    slots: dict[str | None, dict[int, Any]] = {}
-    for key in sorted(arrays, key=_in_natural_order):
-        match = _CODES_KEY.fullmatch(key)
-        if match is None:
-            continue
-        if match["name"] == "whole":
-            whole[match["site"] or ONLY_SITE] = arrays[key]
-            continue
-        given = {int(match["slot"]): arrays[key]} if match["slot"] else _unstacked(key, arrays[key])
-        site_slots = slots.setdefault(match["site"], {})
-        if given.keys() & site_slots.keys():
-            raise InputError(f"{key} repeats a part. Give either parts or part_0, part_1, ...")
-        site_slots.update(given)
+    slots: dict[str | None, dict[int, Any]] = defaultdict(dict)
+    # Codes go in their natural order, and labels stay in the file's
+    for key in sorted(arrays, key=lambda key: _in_natural_order(key) if _CODES_KEY.fullmatch(key) else []):
+        array, match = arrays[key], _CODES_KEY.fullmatch(key)
+        if match and match["name"] == "whole":
+            whole[match["site"] or ONLY_SITE] = array
+        elif match:
+            given = {int(match["slot"]): array} if match["slot"] else _unstacked(key, array)
+            if given.keys() & slots[match["site"]].keys():
+                raise InputError(f"{key} repeats a part. Give either parts or part_0, part_1, ...")
+            slots[match["site"]].update(given)
+        elif key.startswith("label_"):
+            labels[key.removeprefix("label_")] = array
     if not whole:
         raise InputError(f"it has no key 'whole' or '<site>/whole', only {', '.join(list(arrays)[:12])}.")
     for site in slots.keys() - {None, *whole}:
         raise InputError(f"it has parts for the site {site!r}, but no '{site}/whole'.")
     parts = {}
     for site in whole:
-        by_number = slots.get(None, {}) | slots.get(site, {})
-        numbers = range(max(1, len(by_number)))
-        for number in numbers:
-            if number not in by_number:
-                raise InputError(f"it has no key 'part_{number}' for the site {site!r}. Parts count from 0.")
-        parts[site] = [by_number[number] for number in numbers]
-    labels = {}
-    for key, values in arrays.items():
-        if key.startswith("label_") and not _CODES_KEY.fullmatch(key):
-            labels[key.removeprefix("label_")] = values
+        by_number = slots[None] | slots[site]
+        for number in set(range(max(1, len(by_number)))) - by_number.keys():
+            raise InputError(f"it has no key 'part_{number}' for the site {site!r}. Parts count from 0.")
+        parts[site] = [by_number[number] for number in sorted(by_number)]
     groups = arrays["groups"]
     if getattr(groups, "ndim", 1) == 0:  # the text "rows"
         groups = groups.item()

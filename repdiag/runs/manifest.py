@@ -100,22 +100,18 @@ def read_manifest(folder: Path) -> Manifest:
         cause = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
         raise InputError(f"{folder} is not a run folder: {cause}. Give the folder that `train` wrote.")
     path = folder / MANIFEST
+    text = read_file(path)
     try:
-        content = json.loads(read_file(path))
+        content = json.loads(text)
         version = int(content["format"])
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        content = migrated_manifest(content, version)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged, or was not written by repdiag. {RESTORE}") from error
     if version > FORMAT:
         raise InputError(
             f"{folder} is in run format {version}, but repdiag {__version__} reads formats up to {FORMAT}. "
             "Upgrade repdiag."
         )
-    try:
-        content = migrated_manifest(content, version)
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is damaged. {RESTORE}") from error
     return Manifest.parse(content, f"{path} is damaged")
 
 

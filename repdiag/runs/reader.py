@@ -110,13 +110,11 @@ class Run:
 
     def load_weights(self, name: str, network: "nn.Module") -> None:
         """Give `network` the weights that are saved under `name`."""
-        if name not in self.networks:
-            raise InputError(f"{self.path} lacks the weights of the {name}. {layout.RESTORE}")
         try:
-            network.load_state_dict(self.state_dict(name))
+            network.load_state_dict(self.state_dict(name) if name in self.networks else {})
         except RuntimeError as error:
             raise InputError(
-                f"The {name}'s weights in {self.path} do not fit the run's config. {layout.RESTORE}"
+                f"The {name}'s weights in {self.path} are missing, or do not fit its config. {layout.RESTORE}"
             ) from error
 
     def evaluation(self) -> Evaluation:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Arrays = dict[str, np.ndarray]
-ANSWER_FIELDS = ("answers", "answer_names", "confidence", "correct")
+_ANSWER_FIELDS = ("answers", "answer_names", "confidence", "correct")
 _OPTIONAL_ARRAYS = ("depth", "answers", "confidence", "correct")  # of Codes
 _EXHIBITS = {kind.__name__.lower(): kind for kind in get_args(Exhibit)}
 _KEY = "repdiag"
@@ -125,6 +125,14 @@ def pack_codes(codes: Codes) -> bytes:
     return pack_arrays(*encode_codes(codes))
 
 
+def pack_apart(codes: Codes) -> tuple[bytes, bytes]:
+    """The codes without the model's answers, and those answers. Saved runs are recognised by their hash."""
+    arrays, note = encode_codes(codes)
+    of_answers = {name: note.pop(name) for name in _ANSWER_FIELDS if name in note}
+    answers = {name: arrays.pop(name) for name in of_answers if name in arrays}
+    return pack_arrays(arrays, note), pack_arrays(answers, of_answers)
+
+
 def decode_codes(arrays: Arrays, note: dict[str, Any]) -> Codes:
     """The inverse of `encode_codes`."""
 
@@ -145,7 +153,7 @@ def decode_codes(arrays: Arrays, note: dict[str, Any]) -> Codes:
     return codes
 
 
-def encode_evaluation(evaluation: Evaluation) -> tuple[Arrays, dict[str, Any]]:
+def pack_evaluation(evaluation: Evaluation) -> bytes:
     """An evaluation as its arrays, and a JSON note with everything else."""
     arrays = {f"images/{name}": images for name, images in evaluation.images.items()}
     exhibits = []
@@ -162,11 +170,11 @@ def encode_evaluation(evaluation: Evaluation) -> tuple[Arrays, dict[str, Any]]:
         "images": list(evaluation.images),
         "answers": evaluation.answers and vars(evaluation.answers),
     }
-    return arrays, note
+    return pack_arrays(arrays, note)
 
 
 def decode_evaluation(arrays: Arrays, note: dict[str, Any]) -> Evaluation:
-    """The inverse of `encode_evaluation`, whichever format wrote the note."""
+    """The inverse of `pack_evaluation`, whichever format wrote the note."""
     note = migrated_evaluation(note)
     exhibits = []
     for index, entry in enumerate(note["exhibits"]):

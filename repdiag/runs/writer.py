@@ -15,14 +15,7 @@ from repdiag.runs.evaluation import HIGHER_IS_BETTER, Evaluation, Plan
 from repdiag.runs.locks import LOCK, exclusive, require_held
 from repdiag.runs.manifest import Manifest, Snapshot
 from repdiag.runs.reader import Run
-from repdiag.runs.serialization import (
-    ANSWER_FIELDS,
-    encode_codes,
-    encode_evaluation,
-    pack_arrays,
-    pack_codes,
-    pack_tensors,
-)
+from repdiag.runs.serialization import pack_apart, pack_arrays, pack_codes, pack_evaluation, pack_tensors
 
 if TYPE_CHECKING:
     from torch import nn
@@ -47,6 +40,14 @@ class RunWriter:
         fresh = Manifest(config=dict(config), order=self.manifest.order, versions=layout.package_versions())
         self.update(**dict(fresh))
 
+    def redeclare(self, plan: Plan) -> None:
+        """Add to a finished run what `plan` newly declares of its outcomes. No figure depends on that."""
+        stored = self.manifest.plan or plan
+        directions = stored.higher_is_better | plan.higher_is_better
+        declared = {"primary": plan.primary or stored.primary, "higher_is_better": directions}
+        if stored.model_copy(update=declared) != self.manifest.plan:
+            self.update(plan=stored.model_copy(update=declared))
+
     def add_codes(self, composition: str, step: int, codes: Codes, *, untrained: bool) -> None:
         """Save one composition's codes at `step`, in place of any that it had there."""
         new = Snapshot.at(composition, step, untrained)
@@ -65,7 +66,7 @@ class RunWriter:
         for name, network in (networks or {}).items():
             names[name] = f"weights-{layout.slug(name)}.safetensors"
             contents[names[name]] = pack_tensors(network.state_dict())
-        contents[layout.EVALUATION] = pack_arrays(*encode_evaluation(evaluation))
+        contents[layout.EVALUATION] = pack_evaluation(evaluation)
         if measured:
             contents[layout.MEASURED] = to_json(measured, indent=None).encode()
         contents[layout.HISTORY] = "".join(to_json(row, indent=None) for row in history).encode()
@@ -130,9 +131,8 @@ def require_same_config(folder: Path, saved: Mapping[str, Any], wanted: Mapping[
     if saved.get("task") != wanted.get("task"):
         changed = ["task"]
     if changed:
-        shown = "; ".join(
-            f"{key} is {saved.get(key)!r} there and {wanted.get(key)!r} here" for key in changed
-        )
+        pairs = [f"{key} is {saved.get(key)!r} there and {wanted.get(key)!r} here" for key in changed]
+        shown = "; ".join(pairs)
         raise InputError(f"{folder} holds a run with another config: {shown}. Choose another folder.")
 
 
@@ -183,8 +183,8 @@ def write_codes_run(
                 writer.add_codes(plan.he.composition, step, item, untrained=step == 0)
             before_finishing()
             writer.finish(evaluation, measured=measured)
-        elif (stored := writer.manifest.plan) != (declared := redeclared(stored, plan)):
-            writer.update(plan=declared)
+        else:
+            writer.redeclare(plan)
     return Run(folder)
 
 
@@ -197,33 +197,15 @@ def with_own_outcomes(derived: Evaluation, plan: Plan, own: dict[str, float]) ->
     return evaluation, plan.model_copy(update=declared)
 
 
-def redeclared(stored: Plan | None, plan: Plan) -> Plan:
-    """A finished run's plan, with what `plan` newly declares of its outcomes. No figure depends on that."""
-    stored = stored or plan
-    directions = stored.higher_is_better | plan.higher_is_better
-    return stored.model_copy(
-        update={"primary": plan.primary or stored.primary, "higher_is_better": directions}
-    )
-
-
 def _fingerprints(options: Any, plan: Plan, snapshots: list[Codes], outcomes: Any) -> tuple[str, str]:
     """The hash by which a saved run is recognised, and the one that formats up to 3 knew it by."""
     digest, answers = hashlib.sha256(to_json([options, plan.measures()]).encode()), []
     for codes in snapshots:
-        arrays, note = encode_codes(codes)
-        of_answers = {name: note.pop(name) for name in ANSWER_FIELDS if name in note}
-        answers.append(
-            pack_arrays({name: arrays.pop(name) for name in of_answers if name in arrays}, of_answers)
-        )
-        digest.update(pack_arrays(arrays, note))
-    empty: dict[str, Any] = {
-        "diagnostics": {},
-        "sentences": [],
-        "combinations": [],
-        "exhibits": [],
-        "images": [],
-    }
-    digest.update(pack_arrays({}, {"outcomes": outcomes} | empty))
+        of_codes, of_answers = pack_apart(codes)
+        digest.update(of_codes)
+        answers.append(of_answers)
+    empty = dict.fromkeys(("sentences", "combinations", "exhibits", "images"), ())
+    digest.update(pack_arrays({}, {"outcomes": outcomes, "diagnostics": {}, **empty}))
     earlier = digest.hexdigest()[:16]
     digest.update(b"".join([*answers, str(plan.seed).encode()]))
     return digest.hexdigest()[:16], earlier

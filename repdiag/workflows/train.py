@@ -1,7 +1,8 @@
 """Train a built-in task into a run folder."""
 
 import contextlib
-from collections.abc import Mapping
+import importlib.util
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,9 @@ from repdiag.runs.training.cache import NotCached, only_cached_from
 from repdiag.runs.training.cache_folder import cache_folder
 from repdiag.runs.training.config import RunConfig
 from repdiag.runs.training.devices import deterministic, resolve_device, seeded
-from repdiag.runs.training.loop import Context, run_stage
+from repdiag.runs.training.loop import Context, History, run_stage
 from repdiag.runs.training.names import run_name
 from repdiag.runs.training.task import Task
-from repdiag.runs.training.tensorboard import require_tensorboard, tensorboard_log
 from repdiag.runs.writer import RunWriter, open_run, require_same_config
 from repdiag.workflows.load import LoadedRun
 
@@ -63,8 +63,8 @@ def train(
 def train_config(config: RunConfig, folder: Path) -> LoadedRun:
     """`train`, for options that are already validated."""
     device = resolve_device(config.device, bf16=config.bf16)
-    if config.tensorboard:
-        require_tensorboard()
+    if config.tensorboard and importlib.util.find_spec("tensorboard") is None:
+        raise InputError("TensorBoard is not installed. Run `pip install tensorboard`, or drop that option.")
     with open_run(folder, config.model_dump(mode="json")) as writer, deterministic(device):
         # A run that predates an option was trained as that option's default has it. The task has no
         # default here, so that a folder without one is not taken for this task's.
@@ -140,16 +140,33 @@ def _train(config: RunConfig, device: torch.device, writer: RunWriter) -> None:
 
     snapshot_steps = {round(task.stage.steps * k / (config.snapshots - 1)) for k in range(config.snapshots)}
     context = Context(config.seed, device, config.bf16)
-    no_log = contextlib.nullcontext(lambda history: None)
+    no_log = contextlib.nullcontext(lambda rows: None)
     with marking_failure(writer.folder):
-        with tensorboard_log(writer.folder / "tensorboard") if config.tensorboard else no_log as log:
+        with _tensorboard(writer.folder / "tensorboard") if config.tensorboard else no_log as log:
             checkpoint = writer.folder / RESUME
             history = run_stage(
-                task.stage, context, checkpoint, pauses=snapshot_steps, on_pause=record, on_history=log
+                task.stage, context, checkpoint, pauses=snapshot_steps, on_pause=record, on_losses=log
             )
         with seeded(device, config.seed, "evaluate"), torch.no_grad():
             evaluation = task.evaluate()
         writer.finish(evaluation, history, task.networks)
+
+
+@contextlib.contextmanager
+def _tensorboard(folder: Path) -> Iterator[Callable[[History], None]]:
+    """A function that logs rows of the history to TensorBoard."""
+    from torch.utils.tensorboard import SummaryWriter
+
+    def log(rows: History) -> None:
+        for row in rows:
+            for name in row.keys() - {"step"}:
+                writer.add_scalar(name, row[name], row["step"])
+
+    with writing_to(folder):
+        # A resumed run logs its whole history again; purge_step makes TensorBoard drop the earlier copy.
+        writer = SummaryWriter(str(folder), purge_step=0, flush_secs=5)
+    with writer:
+        yield log
 
 
 def _frozen_fingerprint(task: Task) -> str:

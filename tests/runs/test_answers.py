@@ -6,7 +6,7 @@ import torch
 from repdiag import InputError
 from repdiag.runs.answers import row_answers
 from repdiag.runs.evaluation import Evaluation, finding
-from repdiag.runs.serialization import decode_evaluation, encode_evaluation, pack_arrays, unpack_arrays
+from repdiag.runs.serialization import decode_evaluation, pack_evaluation, unpack_arrays
 
 
 def test_tables_are_matched_by_column_and_a_missing_row_is_neither_right_nor_wrong():
@@ -55,7 +55,4 @@ def test_answers_and_findings_are_read_as_they_were_stored():
     answers = row_answers(2, answers=["007", None], truth=["007", "8"])
     full = Evaluation({"a": 1.0}, answers=answers) + finding("missed_steps", steps=[2, 4])
     for evaluation in (full, Evaluation()):
-        assert (
-            decode_evaluation(*unpack_arrays(pack_arrays(*encode_evaluation(evaluation)), "", ""))
-            == evaluation
-        )
+        assert decode_evaluation(*unpack_arrays(pack_evaluation(evaluation), "", "")) == evaluation

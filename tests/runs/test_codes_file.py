@@ -107,7 +107,10 @@ def test_the_limit_holds_for_both_formats(tmp_path, monkeypatch):
             read_codes_file(path)
 
 
-@pytest.mark.parametrize(("name", "message"), [("codes.pt", "must end in"), ("gone.npz", "no file")])
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("codes.pt", "must end in"), ("gone.npz", "No such file"), ("gone.safetensors", "No such file")],
+)
 def test_wrong_paths(tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         read_codes_file(tmp_path / name)

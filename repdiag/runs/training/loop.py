@@ -63,14 +63,15 @@ def run_stage(
     *,
     pauses: Collection[int] = (),
     on_pause: Callable[[int], None] = lambda step: None,
-    on_history: Callable[[History], None] = lambda history: None,
+    on_losses: Callable[[History], None] = lambda rows: None,
 ) -> History:
     """Train `stage` to its end, from `checkpoint` if that exists, and leave its modules in eval mode.
 
     `on_pause` is called, in eval mode, when the number of steps taken is one of `pauses`.
-    `on_history` is called whenever the history has grown.
+    `on_losses` is given each row of the history once, those of the checkpoint first.
     """
     history = restore_checkpoint(checkpoint, stage)
+    on_losses(history)
     unread: list[dict[str, Tensor]] = []
     saved_at = time.monotonic()
 
@@ -92,7 +93,8 @@ def run_stage(
                 _read_losses(stage, unread, history)
                 require_held(checkpoint.parent)
                 bar.set_postfix(loss=f"{history[-1]['loss']:.3g}", refresh=False)
-                on_history(history)
+                on_losses(history[-len(unread) :])
+                unread.clear()
                 pause(done)
                 if save_is_due or signals:
                     save_checkpoint(checkpoint, stage, history)
@@ -104,7 +106,7 @@ def run_stage(
 
 
 def _read_losses(stage: Stage, unread: list[dict[str, Tensor]], history: History) -> None:
-    """Move `unread` into `history`. Nothing is saved without passing here, so no NaN is ever saved."""
+    """Add `unread` to `history`. Nothing is saved without passing here, so no NaN is ever saved."""
     advice = "Nothing from after that was saved. Lower the learning rate or the HE weight, in a new folder."
     every_term: list[Tensor] = []
     for terms in unread:
@@ -116,7 +118,6 @@ def _read_losses(stage: Stage, unread: list[dict[str, Tensor]], history: History
         if not all(map(math.isfinite, row.values())):
             raise TrainingError(f"The {stage.name}'s loss became NaN or infinite at step {step}. {advice}")
         history.append({"step": step} | row)
-    unread.clear()
     if not torch.stack([weights.isfinite().all() for weights in stage.modules.parameters()]).all():
         raise TrainingError(f"The {stage.name}'s weights became NaN or infinite by step {step}. {advice}")
 

@@ -18,7 +18,7 @@ from repdiag.report.run.findings import words_of
 from repdiag.runs.evaluation import Evaluation, Plan, finding
 from repdiag.runs.manifest import CONTROL_STEP, RESTORE, Weights, is_run, read_manifest
 from repdiag.runs.serialization import decode_codes, unpack_arrays
-from repdiag.runs.writer import plain_config, redeclared, with_own_outcomes
+from repdiag.runs.writer import plain_config, with_own_outcomes
 from repdiag.workflows.diagnosis import COMPOSITION, read_outcomes
 from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.tracking.answers import final_answers
@@ -193,8 +193,7 @@ class Tracker:
                 run = LoadedRun(journal.folder)
                 if plan.he != run.plan.he or not values.items() <= run.evaluation().outcomes.items():
                     raise self.timeline.finished_otherwise("its outcomes or its headline are not these")
-                if redeclared(run.plan, plan) != run.plan:
-                    journal.update(plan=redeclared(run.plan, plan))
+                journal.redeclare(plan)
             else:
                 evaluation, observer = self._describe_steps(), self._measurer.observer
                 evaluation += final_answers(self.model, observer, codes, plan, self._scoring, self._forecasts)
