@@ -15,12 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument(
         "--out", metavar="DIR", help="The run folder. (default: under runs/, named from MODEL and TABLE)"
     )
-    _add_columns(parser.add_argument_group("the table's columns"))
-    _add_model_options(parser.add_argument_group("how the model is read"))
-    _add_answer_options(parser.add_argument_group("with --answer"))
 
-
-def _add_columns(group: argparse._ArgumentGroup) -> None:
+    group = parser.add_argument_group("the table's columns")
     inputs = group.add_mutually_exclusive_group(required=True)
     inputs.add_argument("--text", metavar="COLUMN", help="Each row's text.")
     inputs.add_argument("--image", metavar="COLUMN", help="Each row's image file, from the table's folder.")
@@ -40,8 +36,7 @@ def _add_columns(group: argparse._ArgumentGroup) -> None:
         "--answer", metavar="COLUMN", help="The true answer to each text. The model then generates its own."
     )
 
-
-def _add_model_options(group: argparse._ArgumentGroup) -> None:
+    group = parser.add_argument_group("how the model is read")
     group.add_argument(
         "--sites", metavar="SITE", nargs="+", help="Layers, by name or pattern. (default: each block)"
     )
@@ -77,8 +72,7 @@ def _add_model_options(group: argparse._ArgumentGroup) -> None:
         help="Where the model runs. (default: CUDA if there is one, or else the CPU)",
     )
 
-
-def _add_answer_options(group: argparse._ArgumentGroup) -> None:
+    group = parser.add_argument_group("with --answer")
     group.add_argument(
         "--stop",
         metavar="TEXT",
@@ -98,15 +92,11 @@ def _add_answer_options(group: argparse._ArgumentGroup) -> None:
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     request = Request(**{name: value for name, value in vars(args).items() if name != "json"})
+    gc.set_threshold(50_000, 100)  # or a second goes on searching the libraries for garbage as they load
 
-    usual = gc.get_threshold()
-    gc.set_threshold(50_000)  # or a second goes on searching the libraries for garbage as they are imported
-    try:
-        from repdiag.workflows.pretrained.command import diagnose_table
+    from repdiag.workflows.pretrained.command import diagnose_table
 
-        analysis, pages = diagnose_table(request)
-    finally:
-        gc.set_threshold(*usual)
+    analysis, pages = diagnose_table(request)
     result = analysis.summary | {"sentences": analysis.sentences}
     result |= {"path": request.folder, "report": analysis.report} | pages
     lines = [f"{name.capitalize()}: {path}" for name, path in pages.items()]

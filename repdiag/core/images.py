@@ -53,6 +53,7 @@ def open_image(file: Path, side: int | None = None) -> Image.Image:
     formats = [name for name in _FORMATS if name in Image.registered_extensions().values()]
     try:
         with without_pillows_limit(), Image.open(file, formats=formats) as image:
+            image.decodermaxblock = 2**24  # after each block, it must wait for Python's other threads
             if side is not None:
                 image.draft(None, (side, side))
             elif image.width * image.height > _MOST_PIXELS:

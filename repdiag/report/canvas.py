@@ -88,5 +88,6 @@ def _report_style() -> contextlib.AbstractContextManager[None]:
         "lines.linewidth": 1.2,
         "lines.markersize": 4.8,
         "pdf.fonttype": 42,  # TrueType. Many publishers refuse the default, Type 3.
+        "text.hinting": "no_hinting",  # it is slow, and a browser scales the figure anyway
     }
     return matplotlib.style.context(["seaborn-v0_8-whitegrid", style], after_reset=True)

@@ -17,6 +17,7 @@ from repdiag.core.progress import counted, working
 
 PREVIEW_SIDE = 96  # pixels
 _KEPT_BYTES = 64 * 2**20
+_STRIP = 256  # lines of pixels that are hashed at a time, since copying a whole photo is slow
 _BACKGROUNDS = ("white", "black", "grey")
 _THREADS = min(4, os.cpu_count() or 1)  # each holds an image at its full size
 
@@ -40,10 +41,11 @@ class ImageFiles(Dataset[Any]):
         with working("reading the images"), without_pillows_limit(), ThreadPoolExecutor(_THREADS) as threads:
             for start in counted(range(0, len(files), _THREADS)):
                 rows = range(len(files))[start : start + _THREADS]
-                for row, (pixels, lost, prepared) in zip(
-                    rows, threads.map(self._first_reading, rows), strict=True
-                ):
-                    digest.update(pixels)
+                readings = threads.map(self._first_reading, rows)
+                for row, (image, lost, prepared) in zip(rows, readings, strict=True):
+                    for top in range(0, image.height, _STRIP):
+                        strip = image.crop((0, top, image.width, min(top + _STRIP, image.height)))
+                        digest.update(strip.tobytes())
                     lost_on |= dict.fromkeys(lost, str(files[row]))
                     if prepared is not None:
                         self._kept[row] = prepared
@@ -59,15 +61,15 @@ class ImageFiles(Dataset[Any]):
         if self.background != "white":
             self._kept.clear()
 
-    def _first_reading(self, row: int) -> tuple[bytes, list[str], tuple[Any, np.ndarray] | None]:
-        """The image's pixels, the backgrounds that it vanishes on, and what to keep if there is room."""
+    def _first_reading(self, row: int) -> tuple[Image.Image, list[str], tuple[Any, np.ndarray] | None]:
+        """The image, the backgrounds that it vanishes on, and what to keep if there is room."""
         image = _read(self._files[row])
         lost = [colour for colour in _BACKGROUNDS if blends_into(image, colour)]
         if "white" in lost:
-            return image.tobytes(), lost, None
+            return image, lost, None
         image = on_background(image, "white")
         prepared = (self._preprocess(image), _preview(image)) if self._room > 0 else None
-        return image.tobytes(), lost, prepared
+        return image, lost, prepared
 
     def __len__(self) -> int:
         return len(self._files)
@@ -78,22 +80,10 @@ class ImageFiles(Dataset[Any]):
         return self._preprocess(on_background(_read(self._files[row]), self.background))
 
     def preview(self, row: int) -> np.ndarray:
+        """The image, at most `PREVIEW_SIDE` pixels a side."""
         if row in self._kept:
             return self._kept[row][1]
         return _preview(on_background(_read(self._files[row], PREVIEW_SIDE), self.background))
-
-
-class Previews(Dataset[np.ndarray]):
-    """Each image at most `PREVIEW_SIDE` pixels a side, made when it is asked for."""
-
-    def __init__(self, images: ImageFiles) -> None:
-        self._images = images
-
-    def __len__(self) -> int:
-        return len(self._images)
-
-    def __getitem__(self, row: int) -> np.ndarray:
-        return self._images.preview(row)
 
 
 def _preview(image: Image.Image) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from repdiag.core.arrays import to_numpy
 from repdiag.core.errors import InputError
 from repdiag.core.progress import counted
-from repdiag.instrument.pretrained.images import PREVIEW_SIDE
+from repdiag.instrument.pretrained.images import PREVIEW_SIDE, ImageFiles
 
 _MOST_IMAGE_BYTES = 25_000_000
 _ROWS_FOR_RANGE = 256
@@ -26,9 +26,13 @@ def previews(inputs: Any, count: int, rows: np.ndarray, *, stated: bool) -> dict
         since a sequence of vectors looks the same.
     """
     items = _by_row(inputs, count)
-    if isinstance(_main(items[int(rows[0])]), str):
-        return {"text": [str(_main(items[row])) for row in rows.tolist()]}
-    return {"image": _images(items, rows, stated)}
+
+    def item(row: int) -> Any:
+        return items.preview(row) if isinstance(items, ImageFiles) else _main(items[row])
+
+    if isinstance(item(int(rows[0])), str):
+        return {"text": [str(item(row)) for row in rows.tolist()]}
+    return {"image": _images(lambda place: _pixels(item(int(rows[place])), stated), len(rows))}
 
 
 def _by_row(inputs: Any, count: int) -> Any:
@@ -41,9 +45,7 @@ def _by_row(inputs: Any, count: int) -> Any:
         items = np.asarray(items)
 
     wanted = f"inputs must hold a text or an image for each of the {count} rows"
-    is_sequence = (
-        hasattr(items, "__getitem__") and hasattr(items, "__len__") and getattr(items, "ndim", 1) > 0
-    )
+    is_sequence = hasattr(items, "__getitem__") and isinstance(items, Sized) and getattr(items, "ndim", 1) > 0
     if not is_sequence or isinstance(items, str | Mapping | IterableDataset):
         raise InputError(f"{wanted}, but is a {type(items).__name__}.")
     if len(items) != count:
@@ -51,20 +53,16 @@ def _by_row(inputs: Any, count: int) -> Any:
     return items
 
 
-def _images(items: Any, rows: np.ndarray, stated: bool) -> list[str]:
+def _images(pixels: Callable[[int], np.ndarray], count: int) -> list[str]:
     """A data URL for each row or, once they fill the page's allowance, for a random share of the rows."""
-
-    def pixels(place: int) -> np.ndarray:
-        return _pixels(_main(items[int(rows[place])]), stated)
-
     # One scale for all, so that brightness can be compared. Normalized images are stretched to fit.
-    order = np.random.default_rng(0).permutation(len(rows))
+    order = np.random.default_rng(0).permutation(count)
     low, high = 0.0, 1.0
     first = {place: pixels(place) for place in order[:_ROWS_FOR_RANGE]}
     for image in first.values():
         low, high = min(low, image.min()), max(high, image.max())
 
-    urls, size = [""] * len(rows), 0
+    urls, size = [""] * count, 0
     for place in counted(order):
         image = first.pop(place) if place in first else pixels(place)
         urls[place] = _data_url((image - low) / (high - low))

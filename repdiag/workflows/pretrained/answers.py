@@ -20,6 +20,7 @@ from repdiag.runs.evaluation import Evaluation, finding
 from repdiag.workflows.pretrained.choices import Choices
 from repdiag.workflows.pretrained.request import Request
 
+ANSWERS = "answers.csv"
 _SPARE_TOKENS = 8  # beyond the longest true answer
 _BATCHES_AT_ONCE = 4  # between two updates of the progress bar
 _NOTABLE_SHARE = 0.05
@@ -143,7 +144,7 @@ def rules_for(request: Request, truth: list[str], model: Pretrained) -> AnswerRu
 
 def require_room(model: Pretrained, choices: Choices, rules: AnswerRules) -> None:
     """Refuse an answer for which the model has too few positions. In a causal model, the text takes some."""
-    longest = max(map(len, ModelRunner(model.whole, choices.data.whole, options=choices.options).tokens()))
+    longest = max(map(len, choices.token_ids))
     room = room_for_answer(model.whole, longest)
     if rules.max_new_tokens > room:
         raise InputError(

@@ -1,6 +1,8 @@
 """How a pretrained model is read: its inputs, its sites, its pooling, and what stands for the parts."""
 
 import hashlib
+import importlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +22,12 @@ from repdiag.stats.table.columns import listing
 from repdiag.workflows.pretrained.request import Request
 from repdiag.workflows.pretrained.table import Rows
 
+# These take over a second to import. One that cannot be imported says so when it is needed.
+_NEEDED_LATER = (
+    "repdiag.workflows.pretrained.measuring",
+    "repdiag.workflows.run_report",
+    "repdiag.report.explorer.page",
+)
 _CAUSAL = "a causal model of texts"
 _ENCODER_DECODER = "an encoder-decoder"
 _POOLS = {
@@ -36,6 +44,7 @@ class Choices:
 
     Attributes:
         data, sites, pool, options: As for `diagnose`.
+        token_ids: Those of each text.
         headline: The site whose HE is the run's.
         sentences: All of this in words.
     """
@@ -44,6 +53,7 @@ class Choices:
     sites: list[str]
     pool: str
     options: RunOptions
+    token_ids: list[list[int]]
     headline: str
     sentences: list[str]
 
@@ -53,9 +63,8 @@ class Choices:
         if model.tokenizer is None:
             table, given = inputs.fingerprint, {"first image": inputs[0].numpy()}
         else:
-            tokens = ModelRunner(model.body, inputs, options=self.options).tokens()
             table = hashlib.sha256(rows.content).hexdigest()[:16]
-            given = {"ids": np.concatenate([row.ids for row in tokens])}
+            given = {"ids": np.concatenate(self.token_ids)}
         return {
             "table_fingerprint": table,
             "weights_fingerprint": model.fingerprint(),
@@ -73,11 +82,15 @@ def choose(request: Request, rows: Rows, model: Pretrained) -> Choices:
     options = RunOptions(tokenizer=tokenizer, prefix=request.prefix, batch_size=request.batch_size)
     inputs: Any = rows.inputs.tolist()
     if rows.files is not None and model.preprocess is not None:
-        inputs = ImageFiles(rows.files, model.preprocess, rows.content)
+        with ThreadPoolExecutor(1) as meanwhile:  # Pillow lets Python run while it decodes
+            meanwhile.map(importlib.import_module, _NEEDED_LATER)
+            inputs = ImageFiles(rows.files, model.preprocess, rows.content)
     fix = "If it needs other inputs, call repdiag.diagnose from Python."
     with in_one_line(f"{request.model} does not run on the table's first rows", fix), collecting():
         sites = _sites(request, model, inputs, options)
-        kind = _kind(model, inputs, sites[-1], options)
+        tokens = [] if model.tokenizer is None else ModelRunner(model.body, inputs, options=options).tokens()
+        token_ids = [list(row.ids) for row in tokens]
+        kind = _kind(model, token_ids, sites[-1])
 
     pool = request.pool or ("last" if kind == _CAUSAL else "mean")
     headline = request.headline or sites[-1]
@@ -96,7 +109,7 @@ def choose(request: Request, rows: Rows, model: Pretrained) -> Choices:
         f"A row's code is {_POOLS[pool]} (--pool {pool}).",
         about_parts,
     ]
-    return Choices(data, sites, pool, options, headline, sentences)
+    return Choices(data, sites, pool, options, token_ids, headline, sentences)
 
 
 def _tokenizer(request: Request, model: Pretrained) -> Any:
@@ -126,25 +139,18 @@ def _sites(request: Request, model: Pretrained, inputs: Any, options: RunOptions
     return sites
 
 
-def _kind(model: Pretrained, inputs: Any, last_site: str, options: RunOptions) -> str:
+def _kind(model: Pretrained, token_ids: list[list[int]], last_site: str) -> str:
     if model.tokenizer is None:
         return "a model of images"
-    token_ids = _token_ids(model, inputs, options)
+    ordinary = set().union(*token_ids) - set(model.tokenizer.all_special_ids)
+    if len(ordinary) < 2:
+        raise InputError("The tokenizer knows next to none of the table's words. Choose another model.")
     if model.has_decoder:
         return _ENCODER_DECODER
     # An earlier site, such as the embeddings, would pass for causal in any model
     blocks = block_names(model.body)
     site = f"{blocks[-1]}@-1" if blocks else last_site
-    return _CAUSAL if is_causal(model.body, site, token_ids) else "a text encoder"
-
-
-def _token_ids(model: Pretrained, texts: list[str], options: RunOptions) -> list[int]:
-    """The ordinary tokens in use. Tokenizing every text also refuses one that is too long."""
-    tokens = ModelRunner(model.body, texts, options=options).tokens()
-    used = {token for row in tokens for token in row.ids} - set(model.tokenizer.all_special_ids)
-    if len(used) < 2:
-        raise InputError("The tokenizer knows next to none of the table's words. Choose another model.")
-    return list(used)
+    return _CAUSAL if is_causal(model.body, site, list(ordinary)) else "a text encoder"
 
 
 def _reason_for_ids(request: Request, rows: Rows, kind: str) -> str:

@@ -1,4 +1,7 @@
-"""The steps of `repdiag diagnose`. Whatever can be refused is refused before the model runs on the table."""
+"""The steps of `repdiag diagnose`. Whatever can be refused is refused before the model runs on the table.
+
+The later steps are imported when they are reached, so that `choose` can import them while it reads images.
+"""
 
 import importlib.util
 from pathlib import Path
@@ -7,7 +10,6 @@ from typing import Any
 import torch
 
 from repdiag.core.errors import InputError
-from repdiag.instrument.pretrained.images import ImageFiles, Previews
 from repdiag.instrument.pretrained.load import load_pretrained
 from repdiag.instrument.pretrained.source import find_model
 from repdiag.runs.failures import marking_failure
@@ -17,11 +19,8 @@ from repdiag.runs.training.devices import resolve_device
 from repdiag.runs.writer import open_run, require_same_config
 from repdiag.workflows.analysis import Analysis
 from repdiag.workflows.analyze import EXPLORER, analyze
-from repdiag.workflows.explore import MeasuredRun, explore
-from repdiag.workflows.measure.engine import Taken
-from repdiag.workflows.pretrained.answers import require_room, rules_for
+from repdiag.workflows.pretrained.answers import ANSWERS, require_room, rules_for
 from repdiag.workflows.pretrained.choices import choose
-from repdiag.workflows.pretrained.measuring import ANSWERS, measure_and_save, say
 from repdiag.workflows.pretrained.request import Request
 from repdiag.workflows.pretrained.table import Rows, read_rows_of
 
@@ -47,14 +46,15 @@ def diagnose_table(request: Request) -> tuple[Analysis, dict[str, Path]]:
         inputs, taken = _measure(request, read_rows_of(request))
         files = {"answers": folder / ANSWERS} if (folder / ANSWERS).exists() else {}
         if _can_explore():  # first, so that the report links to it
-            say("Writing the explorer.")
-            shown = Previews(inputs) if isinstance(inputs, ImageFiles) else inputs
-            files["explorer"] = explore(MeasuredRun(folder, taken), inputs=shown).save(folder / EXPLORER)
-        say("Writing the report.")
+            from repdiag.workflows.explore import MeasuredRun, explore
+
+            print("Writing the explorer.")
+            files["explorer"] = explore(MeasuredRun(folder, taken), inputs=inputs).save(folder / EXPLORER)
+        print("Writing the report.")
         return analyze(folder), files
 
 
-def _measure(request: Request, rows: Rows) -> tuple[Any, Taken]:
+def _measure(request: Request, rows: Rows) -> tuple[Any, dict]:
     """Leave the finished run in the request's folder, and return the model's inputs and what was measured."""
     folder = request.folder
     config = {
@@ -68,7 +68,7 @@ def _measure(request: Request, rows: Rows) -> tuple[Any, Taken]:
     source, device = find_model(request.model), _device(request.device)
 
     combinations = len(rows.parts.drop_duplicates())
-    say(f"Loading {request.model}, for {len(rows):,} rows of {combinations:,} combinations.")
+    print(f"Loading {request.model}, for {len(rows):,} rows of {combinations:,} combinations.")
     model = load_pretrained(source, for_images=rows.files is not None, device=device)
     rules = None if rows.truth is None else rules_for(request, rows.truth, model)
     choices = choose(request, rows, model)
@@ -80,9 +80,12 @@ def _measure(request: Request, rows: Rows) -> tuple[Any, Taken]:
         choices.sentences.append(str(rules))
 
     if _is_finished(folder, config):
-        say(f"{folder} holds this run already.")
+        print(f"{folder} holds this run already.")
         return choices.data.whole, {}
-    say("\n".join(choices.sentences))
+
+    from repdiag.workflows.pretrained.measuring import measure_and_save
+
+    print("\n".join(choices.sentences))
     with open_run(folder, config) as writer, marking_failure(folder):
         if is_run(folder):  # with another batch size or device, its codes would differ in their last digits
             writer.begin_again(config)

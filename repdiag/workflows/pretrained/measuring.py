@@ -1,7 +1,6 @@
 """The long part of `repdiag diagnose`: run the model, measure its codes, and save the run."""
 
 import contextlib
-import sys
 from typing import Any
 
 import numpy as np
@@ -20,12 +19,10 @@ from repdiag.stats.table.reader import write_table
 from repdiag.workflows.diagnose import diagnose
 from repdiag.workflows.diagnosis import COMPOSITION, TRAINED, save_diagnosis
 from repdiag.workflows.measure.engine import Engine, Taken
-from repdiag.workflows.pretrained.answers import Answered, AnswerRules, generate_answers
+from repdiag.workflows.pretrained.answers import ANSWERS, Answered, AnswerRules, generate_answers
 from repdiag.workflows.pretrained.choices import Choices
 from repdiag.workflows.pretrained.request import Request
 from repdiag.workflows.pretrained.table import Rows
-
-ANSWERS = "answers.csv"
 
 
 def measure_and_save(
@@ -60,7 +57,7 @@ def measure_and_save(
         if answered is not None:
             write_table(_answers_table(rows, answered, engine), request.folder / ANSWERS)
 
-    say("Measuring each site.")
+    print("Measuring each site.")
     with collecting():  # the report gives these warnings
         diagnosis = diagnose(codes, untrained=untrained)
     save_diagnosis(
@@ -75,10 +72,6 @@ def measure_and_save(
         before_finishing=write_answers,
     )
     return diagnosis._taken
-
-
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def _codes(
