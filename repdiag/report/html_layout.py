@@ -20,7 +20,7 @@ _LONGEST_WORD = 20  # a longer one, such as a path, may be broken anywhere
 _LONGEST_SHORT_CELL = 32
 _TEXT_COLUMN = 18  # the least width of a column of long text; the template has the same
 _PADDING = 2
-_EXPONENT = re.compile(r"-?\d[\d.]*e[-+]\d+")
+_UNBROKEN = re.compile(r"-?\d[\d.]*e[-+]\d+|--[a-z][a-z-]{,20}")
 
 
 def render(template: str, **values: Any) -> Markup:
@@ -33,14 +33,14 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("repdiag.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {item.__name__: item for item in (show, whole_numbers, cell_kind, least_width)}
+    environment.filters |= {item.__name__: item for item in (show, unbroken, cell_kind, least_width)}
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return environment
 
 
-def whole_numbers(text: object) -> Markup:
-    """Escaped text in which a line cannot end inside a number, as browsers let it do in 1.27e-06."""
-    return Markup(_EXPONENT.sub(r'<span class="number">\g<0></span>', str(escape(text))))
+def unbroken(text: object) -> Markup:
+    """Escaped text in which no line ends inside a number or a flag, such as 1.27e-06 or --he-reg."""
+    return Markup(_UNBROKEN.sub(r'<span class="number">\g<0></span>', str(escape(text))))
 
 
 def cell_kind(text: object) -> str:

@@ -3,13 +3,8 @@
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _MOST_LINES = 23  # a command may add two, with further files
-_MOST_TABLE_ROWS = 5
 _WIDTH = 80
 
 
@@ -36,15 +31,6 @@ class Brief:
                 break
             lines += wrapped
         return "\n".join([*lines, *ending]).strip("\n")
-
-
-def table_lines(table: "pd.DataFrame") -> list[str]:
-    """The first rows of a table."""
-    if table.empty:
-        return []
-    text = table.head(_MOST_TABLE_ROWS).to_string(index=False, float_format="{:.3g}".format, na_rep="")
-    more = len(table) - _MOST_TABLE_ROWS
-    return text.splitlines() + ([f"and {more} more rows"] if more > 0 else [])
 
 
 def _wrapped(paragraph: str, most: int) -> list[str]:

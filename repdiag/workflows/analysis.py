@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from repdiag.core.plots import bars
 from repdiag.core.result import Result
-from repdiag.report.terminal import Brief, table_lines
+from repdiag.report.terminal import Brief
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +57,12 @@ class Analysis(Result):
             bars(ax, names, list(numbers.iloc[:, 0]), xlabel=numbers.columns[0])
 
     def __repr__(self) -> str:
-        brief = self._brief or Brief(self.sentences, table_lines(self.to_frame()))
+        brief = self._brief
+        if brief is None:
+            table = self.to_frame().to_string(
+                index=False, max_rows=6, float_format="{:.3g}".format, na_rep=""
+            )
+            brief = Brief(self.sentences, table.splitlines() if self.rows else [])
         return brief.text(f"Report: {self.report}")
 
     def _repr_html_(self) -> str:

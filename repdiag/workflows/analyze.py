@@ -1,8 +1,13 @@
 """`analyze`: from a run, a folder of runs or a file of codes to a report.
 
-What measures and draws is imported only when it is needed, so a report that is current comes back at once.
+A run's report.html ends in a stamp, by which `analyze` knows that it need not make it again. The stamp holds
+what `analyze` said, and a checksum of that, of the page, and of all that the page was made from. What
+measures and draws is imported only when it is needed, so a report that is current comes back at once.
 """
 
+import base64
+import functools
+import hashlib
 import json
 import os
 from collections.abc import Mapping
@@ -10,15 +15,16 @@ from pathlib import Path
 from typing import Any
 
 from repdiag.core.errors import InputError, warn
-from repdiag.core.files import read_file
+from repdiag.core.files import read_file, write_file
+from repdiag.core.version import __version__
 from repdiag.report.terminal import Brief
 from repdiag.runs.locks import exclusive
-from repdiag.runs.manifest import REPORT, SUMMARY, is_run
+from repdiag.runs.manifest import REPORT, SUMMARY, is_run, read_listed
 from repdiag.runs.reader import Run
 from repdiag.workflows.analysis import Analysis
-from repdiag.workflows.report_stamp import read_stamp, write_stamped
 
 EXPLORER = "explorer.html"  # a report links to a file of this name beside it
+_START, _END = b"\n<!-- repdiag ", b" -->\n"  # of the stamp
 
 
 def analyze(
@@ -76,21 +82,54 @@ def _analyze_run(run: Run, out: Path, all_steps: bool, export: Path | None) -> A
     if out.resolve() != run.path.resolve():
         _require_free(out)
     with exclusive(out):
-        options: dict[str, Any] = {
-            "all_steps": all_steps,
-            "explorer": EXPLORER if (out / EXPLORER).is_file() else None,
-        }
-        said = None if export else read_stamp(run, out, options)
+        explorer = EXPLORER if (out / EXPLORER).is_file() else None
+        origin = [
+            _this_package(),
+            run.path.resolve().name,
+            run.manifest.model_dump_json(),
+            all_steps,
+            explorer,
+        ]
+        said = None if export else _read_stamp(run, out, origin)
         if said is None:
             from repdiag.workflows.run_report import make_report
 
-            page, said = make_report(run, out, export, **options)
-            write_stamped(page, said, run, out, options)
+            page, said = make_report(run, out, export, all_steps=all_steps, explorer=explorer)
+            content = page.encode() + _START + base64.b64encode(json.dumps(said).encode())
+            write_file(out / REPORT, content + _checksum(content, out, origin))
         summary = json.loads(read_file(out / SUMMARY))
     figures = summary["outcomes"] | summary["diagnostics"]
     rows = tuple({"measure": name, "value": value} for name, value in figures.items())
     sentences, warnings = tuple(said["sentences"]), warn(said["warnings"])
     return Analysis(out / REPORT, summary, sentences, rows, warnings, Brief(**said["brief"]))
+
+
+def _read_stamp(run: Run, out: Path, origin: object) -> dict[str, Any] | None:
+    """What was said with the report in `out`. None unless it is whole, and would come out the same now."""
+    try:
+        content, space, checksum = read_file(out / REPORT).removesuffix(_END).rpartition(b" ")
+        if space + checksum + _END != _checksum(content, out, origin):
+            return None
+        said = json.loads(base64.b64decode(content.rpartition(_START)[2]))
+        unread = {s.file for s in run.manifest.snapshots if s.step not in said["steps"] and not s.untrained}
+        for name in run.manifest.files.keys() - unread:
+            read_listed(run.path, run.manifest, name)
+    except InputError:  # making it again will name the damaged file, or mend it
+        return None
+    return said
+
+
+def _checksum(content: bytes, out: Path, origin: object) -> bytes:
+    digest = hashlib.sha256(content + repr([__version__, origin]).encode() + read_file(out / SUMMARY))
+    return b" " + digest.hexdigest().encode() + _END
+
+
+@functools.cache
+def _this_package() -> str:
+    """A hash of repdiag's files. It is taken once, since a process keeps its code when they are replaced."""
+    package = Path(__file__).parents[1]
+    files = sorted([*package.rglob("*.py"), *package.glob("report/templates/*")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def _export_folder(export: object) -> Path | None:

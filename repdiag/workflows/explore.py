@@ -365,14 +365,11 @@ def _previews(
             inputs = source.inputs()
             shown, notes = previews(inputs, count, rows, stated=False), source.about_inputs
         except InputError as error:
-            why = (
-                f" {error}" if inputs is None and source.notes else ""
-            )  # a built-in task's could not be made
+            why = f" {error}" if inputs is None and source.notes else ""  # if a task's could not be made
             return {}, (f"There is no text or image to show for a row. Pass them as inputs.{why}",)
     if not all(images := shown.get("image", ())):
-        notes += (
-            f"To keep the file small, a random {sum(map(bool, images)):,} of these rows have an image.",
-        )
+        with_image = sum(map(bool, images))
+        notes += (f"To keep the file small, a random {with_image:,} of these rows have an image.",)
     return shown, notes
 
 

@@ -48,9 +48,9 @@ def train_command(config: Mapping[str, Any], changes: Mapping[str, Any]) -> str:
     except InputError:  # as when its files have moved, or its split has too few combinations to thin
         return ""
 
-    words = ["repdiag", "train"] + (
-        [] if config["task"] == tasks.DEFAULT_TASK else ["--task", config["task"]]
-    )
+    if config["task"] != tasks.DEFAULT_TASK:
+        options = {"task": config["task"]} | options
+    words = ["repdiag", "train"]
     for name, value in options.items():
         flag = name.replace("_", "-")
         if isinstance(value, bool):

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import repdiag
-from repdiag.report.document import write_html
+from repdiag.report.document import Command, Document, write_html
 from repdiag.report.labels import distinct_labels, label
 from repdiag.report.study import write_study_report
 from repdiag.stats.study.design import Design
@@ -155,3 +155,11 @@ def test_a_report_links_to_the_explorer_once_there_is_one(diagnosed, open_tab, t
     explorer = repdiag.explore(folder).save(folder / "explorer.html")
     link = open_tab(repdiag.analyze(folder).report).get_by_role("link", name="Explore the rows")
     assert link.evaluate("link => link.href") == explorer.as_uri()
+
+
+def test_no_line_ends_inside_a_flag(open_tab, tmp_path):
+    command = "repdiag train" + " --recombine-into all --he-reg 0.5" * 12
+    write_html(Document("", [], [], evidence=[Command(command)]), tmp_path / "page.html")
+    shown = open_tab(tmp_path / "page.html", 390).locator("pre")
+    assert shown.inner_text() == command
+    assert shown.locator("span").evaluate_all("all => all.map(s => s.getClientRects().length)") == [1] * 24

@@ -9,6 +9,7 @@ from repdiag import Codes
 from repdiag.core.errors import collecting
 from repdiag.report.document import Picture, Tabular, as_html
 from repdiag.report.run.he_sections import failure_auc_words
+from repdiag.report.run.layers import Layer, layers_paragraph
 from repdiag.report.run.page import run_document
 from repdiag.report.run.results import Results
 from repdiag.report.run.verdict import Verdict
@@ -68,7 +69,7 @@ def test_the_page_opens_with_accuracy_adaptation_and_warnings_and_then_the_conte
     assert "right on 25.0% of inputs from held-out combinations, and on 100.0% from seen ones" in accuracy
     assert "1 of 4 (95% interval 4.6% to 69.9%)" in accuracy
     assert "estimates held-out accuracy at 30.0%" in adaptation
-    assert "it rises from 25.0% to 75.0%" in adaptation
+    assert "the actual accuracy rises from 25.0% to 75.0%" in adaptation
     assert "90.0%" not in " ".join(document.opening)  # a baseline
     titles = [section.title for section in document.shown_sections()]
     assert titles.index("Baselines of the estimate") > titles.index("Probes")
@@ -103,16 +104,17 @@ def test_layers_are_judged_by_the_interaction_and_not_by_the_floor(tmp_path):
     verdict, figures = verdict_on(run, summary), summary.by_site
     assert verdict.opening[0].startswith("The model composes at a to noisy; it does not compose at tangled.")
     share = figures["interaction@noisy"] / (1 - figures["floor@noisy"])
-    assert verdict.layers[2].share == pytest.approx(share)
+    assert verdict.layers[2].trained.value == pytest.approx(share)
     assert figures["he_untrained@b"] > figures["he@b"] + 0.3  # a gap that is nearly all floor
-    assert verdict.layers[1].untrained < 0.15
+    assert verdict.layers[1].untrained.value < 0.15
 
 
 @pytest.mark.parametrize(
     ("trained", "untrained", "found", "advice"),
     [
         (code(), code(interaction=2), "so training lowered it", "score each row"),
-        (code(interaction=2), code(), "is not shown to have lowered it", "another pooling"),
+        (code(interaction=2), code(), "so training raised it", "another pooling"),
+        (code(interaction=2), code(interaction=2), "is not shown to have changed it", "another pooling"),
         (code(), None, "composes at codes", "measure the same network untrained"),
         ({"early": code(), "codes": code(interaction=2)}, None, "not compose at codes", "codes from early"),
         (dict.fromkeys(["a", "b", "codes"], code(interaction=2)), None, "at any of its 3 sites", "pooling"),
@@ -124,6 +126,17 @@ def test_the_next_step_of_a_diagnosis_follows_from_its_layers(tmp_path, trained,
     verdict = verdict_on(*measured(tmp_path, trained, untrained, ids))
     assert found in verdict.opening[0]
     assert advice in verdict.next_step
+
+
+def test_training_is_credited_only_if_the_two_intervals_are_apart():
+    def paragraph(ci, ci_before):
+        he, before = Record(value=0.1, ci=ci), Record(value=0.3, ci=ci_before)
+        layer = Layer("codes", he, Record(), Record(), before, Record())
+        return layers_paragraph([layer], layer)
+
+    assert "training lowered it" in paragraph((0.05, 0.2), (0.25, 0.4))
+    assert "not shown to have changed it" in paragraph((0.05, 0.2), (0.15, 0.5))
+    assert "not shown to have changed it" in paragraph(None, None)
 
 
 def test_no_combination_is_called_worst_among_ties_and_each_part_has_its_counts(plain):

@@ -16,7 +16,7 @@ from repdiag.cli.main import main
 from repdiag.runs.evaluation import Combination, Evaluation, Measure, Plan
 from repdiag.runs.writer import open_run, write_codes_run
 from repdiag.workflows.measure.summary import summarize
-from repdiag.workflows.run_report import train_command
+from repdiag.workflows.run_report import make_report, train_command
 
 IDS = np.repeat([(a, b) for a in range(6) for b in range(6)], 4, axis=0)
 HELDOUT = IDS[:, 0] == IDS[:, 1]
@@ -244,13 +244,26 @@ def test_a_report_is_made_again_after_any_change(analyzed, change, monkeypatch):
                 (folder / "run.json").read_text().replace('"seed": 0', '"seed": 1')
             )
         case "version":
-            monkeypatch.setattr("repdiag.workflows.report_stamp.__version__", "99")
+            monkeypatch.setattr("repdiag.workflows.analyze.__version__", "99")
         case "name":
             folder = folder.rename(folder.with_name("renamed"))
     again = repdiag.analyze(folder)
     assert again.report.stat().st_mtime_ns > before
     assert (again.report.read_bytes() == page) == (change not in ("plan", "version", "name"))
     assert again.summary == repdiag.load(folder).summary
+
+
+def test_a_run_that_changes_while_its_report_is_made_gets_a_new_one(analyzed):
+    folder, manifest = analyzed.report.parent, analyzed.report.with_name("run.json")
+
+    def changing_the_run(*arguments, **options):
+        manifest.write_text(manifest.read_text().replace('"seed": 0', '"seed": 1'))
+        return make_report(*arguments, **options)
+
+    analyzed.report.unlink()
+    with mock.patch("repdiag.workflows.run_report.make_report", changing_the_run):
+        page = repdiag.analyze(folder).report.read_bytes()
+    assert repdiag.analyze(folder).report.read_bytes() != page
 
 
 def test_a_current_report_does_not_hide_a_damaged_run(analyzed):

@@ -59,9 +59,8 @@ def _named_blocks(document: Document) -> Iterator[tuple[str, str, Picture | Tabu
     for section in [Section("Verdict", document.evidence), *document.shown_sections()]:
         for block in section.blocks:
             if isinstance(block, Picture | Tabular):
-                names.append(
-                    _slug(block.name) if isinstance(block, Picture) else f"table-{_slug(section.title)}"
-                )
+                name = _slug(block.name) if isinstance(block, Picture) else f"table-{_slug(section.title)}"
+                names.append(name)
                 titles.append(section.title)
                 blocks.append(block)
     return zip(numbered_repeats(names, first=2), titles, blocks, strict=True)

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -19,52 +18,43 @@ _MOST_LISTED = 50
 _LARGEST_GRID = (30, 14)  # rows and columns of a heat map whose numbers can still be read
 
 
-@dataclass(frozen=True)
 class Accuracy:
-    """Shares of right answers. Each is None where the run does not have it."""
+    """Shares of right answers: the run's own outcomes, or else what its rows add up to, or else None.
 
-    seen: float | None  # on the combinations that are not held out
-    heldout: float | None
-    estimate: float | None  # of `heldout`, made without its labels
-    mended: float | None
-    holds_out_combinations: bool  # and not, say, the longest inputs
-    # 1 or 0 for each scored row, by its parts. Empty for a built-in task, which records only a sample.
-    marks: pd.Series
-    tested: pd.Series  # those of the held-out rows or, with none, all
-    by_combination: pd.Series  # the accuracy of each combination that is tested, from the lowest up
+    Attributes:
+        seen, heldout: On the rows that are not held out, and on those that are.
+        estimate: Of `heldout`, made without its labels.
+        holds_out_combinations: And not, say, the longest inputs.
+        marks: 1 or 0 for each scored row, by its parts. Empty for a built-in task, which records a sample.
+        tested: Those of the held-out rows or, with none, all.
+        by_combination: The accuracy of each combination that is tested, from the lowest up.
+    """
 
+    def __init__(self, results: Results) -> None:
+        evaluation, codes = results.evaluation, results.codes
+        correct = evaluation.answers.correct if evaluation.answers and not results.run.networks else []
+        names = codes.part_names if codes.groups.ndim == 2 else ["combination"]
+        parts = pd.MultiIndex.from_arrays(codes.groups.reshape(len(codes), -1).T, names=names)
+        marks = pd.Series(correct or np.nan, parts, float)
+        self.marks, self.tested = marks.dropna(), marks[codes.heldout | ~codes.heldout.any()].dropna()
 
-def accuracy_of(results: Results) -> Accuracy:
-    """The run's own outcomes where it has them, and otherwise what its rows' answers add up to."""
-    evaluation, codes = results.evaluation, results.codes
-    correct = evaluation.answers.correct if evaluation.answers and not results.run.networks else []
-    names = codes.part_names if codes.groups.ndim == 2 else ["combination"]
-    parts = pd.MultiIndex.from_arrays(codes.groups.reshape(len(codes), -1).T, names=names)
-    marks = pd.Series(correct or np.nan, parts, float)
-    tested = marks[codes.heldout | ~codes.heldout.any()].dropna()
+        scores = self.tested.groupby(self.tested.index.to_flat_index()).mean()
+        if self.tested.empty:
+            shares = {item.ids: item.exact for item in evaluation.combinations if item.status == "heldout"}
+            scores = pd.Series(shares, dtype=float)
+        has_parts = not results.run.plan.no_composition
+        self.by_combination = scores.sort_values(kind="stable") if has_parts else scores[:0]
+        self.holds_out_combinations = bool(codes.heldout.any()) and has_parts
 
-    by_combination = tested.groupby(tested.index.to_flat_index()).mean()
-    if tested.empty:
-        shares = {item.ids: item.exact for item in evaluation.combinations if item.status == "heldout"}
-        by_combination = pd.Series(shares, dtype=float)
+        def share(outcome: str, rows: np.ndarray) -> float | None:
+            value = evaluation.outcomes.get(outcome, marks[rows].mean())
+            return value if value is not None and 0 <= value <= 1 else None  # a user's may be a percentage
 
-    def share(outcome: str, rows: np.ndarray) -> float | None:
-        value = evaluation.outcomes.get(outcome, marks[rows].mean())
-        return value if value is not None and 0 <= value <= 1 else None  # a user's may be on another scale
-
-    facts = evaluation.facts("estimate") or {}
-    has_estimate = facts.get("method") is not None and facts.get("trusted", True)
-    has_parts = not results.run.plan.no_composition
-    return Accuracy(
-        seen=share("seen_exact", ~codes.heldout),
-        heldout=share("heldout_exact", codes.heldout),
-        estimate=facts["signals"]["forecast"]["value"] if has_estimate else None,
-        mended=facts["mended"] if has_estimate else None,
-        holds_out_combinations=bool(codes.heldout.any()) and has_parts,
-        marks=marks.dropna(),
-        tested=tested,
-        by_combination=by_combination.sort_values(kind="stable") if has_parts else by_combination[:0],
-    )
+        self.seen, self.heldout = share("seen_exact", ~codes.heldout), share("heldout_exact", codes.heldout)
+        facts = evaluation.facts("estimate") or {}
+        has_estimate = facts.get("method") is not None and facts.get("trusted", True)
+        self.estimate = facts["signals"]["forecast"]["value"] if has_estimate else None
+        self.mended = facts["mended"] if has_estimate else None
 
 
 def accuracy_paragraph(results: Results, accuracy: Accuracy) -> str:

@@ -13,7 +13,7 @@ from matplotlib.ticker import PercentFormatter
 from repdiag.core.codes import Codes
 from repdiag.core.plots import COLOURS, bars
 from repdiag.report.canvas import CHARACTER, NARROW, canvas
-from repdiag.report.cells import show_share
+from repdiag.report.cells import Estimate, show_share
 from repdiag.report.document import Block, Picture, Tabular
 from repdiag.report.labels import distinct_labels, label, longest_line, shared_start
 from repdiag.report.palette import MANY_COLOURS, class_colours, is_continuous, line_colours, marker
@@ -60,9 +60,8 @@ def accuracy_bars(shares: Mapping[str, float | None], by_combination: np.ndarray
         bars(ax, list(known), list(known.values()), xlabel="right answers", colours=colours)
         for row, share in enumerate(known.values()):
             ax.text(1.03, row, show_share(share), va="center", weight="bold")
-        heights = list(known).index("held out") + np.random.default_rng(0).uniform(
-            -0.2, 0.2, len(by_combination)
-        )
+        jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(by_combination))
+        heights = list(known).index("held out") + jitter
         ax.plot(by_combination, heights, "o", color="black", markersize=3.5, alpha=0.7, clip_on=False)
         ax.set_xlim(0, 1)
         ax.xaxis.set_major_formatter(PercentFormatter(1))
@@ -81,7 +80,7 @@ class SiteCurve:
     control: bool = False
 
     @classmethod
-    def of(cls, name: str, records: Sequence[Record], *, control: bool = False) -> Self:
+    def of(cls, name: str, records: Sequence[Record | Estimate], *, control: bool = False) -> Self:
         return cls(name, [record.value for record in records], [record.ci for record in records], control)
 
 
@@ -111,10 +110,8 @@ def site_curves(
         if shaded_below is not None:
             ax.axhspan(0, shaded_below, color=COLOURS[2], alpha=0.15, linewidth=0)
             ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        alignment = "right" if slant else "center"
-        ax.set_xticks(
-            range(0, len(sites), stride), labels, rotation=slant, ha=alignment, rotation_mode="anchor"
-        )
+        style = {"rotation": slant, "ha": "right" if slant else "center", "rotation_mode": "anchor"}
+        ax.set_xticks(range(0, len(sites), stride), labels, **style)
         ax.set(xlim=(-0.4, len(sites) - 0.6), ylim=(0, None), ylabel=y_title)
         ax.set_xlabel(label(title, int(room / CHARACTER)))
         drawing.legend(lines, [curve.name for curve in drawn.values()])
@@ -123,9 +120,7 @@ def site_curves(
 
 def _site_curve(ax: Axes, curve: SiteCurve, index: int) -> Artist:
     colour = COLOURS[index % len(COLOURS)]
-    x = (
-        np.arange(len(curve.values)) + 0.035 * index
-    )  # so that the intervals at one site do not hide each other
+    x = np.arange(len(curve.values)) + 0.035 * index  # so that no interval hides another
     for place, interval in zip(x, curve.intervals, strict=False):
         if interval:
             ax.plot((place, place), np.array(interval, float), color=colour, linewidth=1)

@@ -8,15 +8,7 @@ from repdiag.report.cells import Interval
 from repdiag.report.document import Block, Paragraph, Section, Tabular
 from repdiag.report.run.figures import SiteCurve, draw, site_curves
 from repdiag.report.run.results import Results
-from repdiag.report.run.sections import (
-    comma_separated,
-    detail,
-    estimates,
-    rows_of,
-    titled,
-    values,
-    warnings_of,
-)
+from repdiag.report.run.sections import comma_separated, detail, estimates, rows_of, warnings_of
 from repdiag.runs.depth_table import DEPTH_KINDS
 from repdiag.runs.evaluation import Curves
 from repdiag.runs.summary import Record
@@ -25,8 +17,7 @@ _WORST_GROUPS = 5
 _HE_AXIS = "HE (lower is better)"
 # What the caption says of each column that the table has
 _COLUMN_NOTES = {
-    "floor": "The floor is the part of HE that is variation within combinations. "
-    "The interaction is the rest.",
+    "floor": "The floor is the part of HE that is variation within combinations. The rest is interaction.",
     "untrained": "Untrained is HE of the same network before training.",
     "transfer": "Transfer HE is scored on the held-out combinations.",
     "without": "If HE without a part is as low as HE, the whole ignores that part.",
@@ -56,12 +47,8 @@ def by_site(results: Results, composition: str) -> Section:
         caption += " Bars are 95% intervals."
     blocks: list[Block] = [*site_curves("HE by site", caption, sites, curves, _HE_AXIS)]
 
-    columns = {"site": sites, **estimates("HE", trained), "floor": values(floors)}
-    columns |= {
-        "interaction": values(interactions),
-        "untrained": values(untrained),
-        "transfer": values(transfer),
-    }
+    columns = {"site": sites, **estimates("HE", trained), "floor": floors}
+    columns |= {"interaction": interactions, "untrained": untrained, "transfer": transfer}
     for part in dict.fromkeys(part for he in trained for part in he.details.get("without", ())):
         columns[f"without {part}"] = [he.details.get("without", {}).get(part) for he in trained]
     rows = rows_of(columns | {"random parts": detail(trained, "random_parts")})
@@ -74,7 +61,7 @@ def by_site(results: Results, composition: str) -> Section:
     if len(operators) > 1:
         curves = [SiteCurve.of(name, results.by_site("he", composition, operator=name)) for name in operators]
         blocks += site_curves("HE by operator", "HE of each operator.", sites, curves, _HE_AXIS)
-    return Section(titled("Homomorphism Error", results, composition), blocks)
+    return Section(results.titled("Homomorphism Error", composition), blocks)
 
 
 def _over_training(results: Results, composition: str) -> Block:
@@ -108,8 +95,8 @@ def by_depth(results: Results) -> Section:
     columns = {
         "site": [record.site for record in own],
         **{name: detail(own, name) for name in ("depth", "nodes")},
-        "HE": values(own),
-        "transfer": values(transfer),
+        "HE": own,
+        "transfer": transfer,
         "95% interval of transfer": [Interval(record.ci) for record in transfer],
     }
     caption = "HE is that of one operator for all depths, taken over each depth's nodes."

@@ -6,7 +6,6 @@ a layer is judged by the rest, the interaction, as a share of the variance betwe
 
 import itertools
 from collections import defaultdict
-from dataclasses import dataclass
 
 from repdiag.core.errors import some
 from repdiag.report.cells import Estimate, without_empty_columns
@@ -17,7 +16,7 @@ from repdiag.runs.summary import Record
 from repdiag.stats.table.columns import listing
 
 COMPOSES, MAY_COMPOSE, UNBOUND = "composes", "may compose", "composes, though with no sign of binding,"
-FAILS, NOT_SHOWN = "does not compose", "is not shown to compose"
+FAILS, NOT_SHOWN, UNMEASURED = "does not compose", "is not shown to compose", "could not be measured"
 _LIMIT = 0.2  # the share under which a layer is said to compose
 _IGNORED = 0.01  # a part is ignored if dropping it loses under this share of what was explained
 _CAPTION = (
@@ -26,79 +25,83 @@ _CAPTION = (
 )
 
 
-@dataclass(frozen=True)
 class Layer:
-    """One site. Its share is None where HE was not measured, and `untrained` where there is none like it."""
+    """One site, judged from its records of HE, floor and binding, and those of the untrained network.
 
-    site: str
-    share: float | None
-    ci: tuple[float, float] | None
-    untrained: float | None
-    has_floor: bool
-    verdict: str  # what follows "The model"
+    Attributes:
+        trained, untrained: The share that is not predicted. It has no value where HE was not measured.
+        verdict: What follows "The model".
+    """
+
+    def __init__(
+        self, site: str, he: Record, floor: Record, binding: Record, he_before: Record, floor_before: Record
+    ) -> None:
+        self.site, self.has_floor = site, floor.value is not None
+        self.trained = _share(he, floor)
+        is_comparable = he.value is not None and self.has_floor == (floor_before.value is not None)
+        self.untrained = _share(he_before if is_comparable else Record(), floor_before)
+        self.verdict = self._verdict(he, binding)
+
+    def _verdict(self, he: Record, binding: Record) -> str:
+        if he.value is None or self.trained.value is None:
+            return UNMEASURED
+        low, high = self.trained.ci or [self.trained.value] * 2
+        if self.trained.value >= _LIMIT:  # with no floor, a high HE may be mere noise
+            return FAILS if self.has_floor and low >= _LIMIT else NOT_SHOWN
+        for part, without in he.details.get("without", {}).items():
+            if without is not None and without - he.value < _IGNORED * (1 - he.value):
+                return f"ignores {part}"
+        if high >= _LIMIT:
+            return MAY_COMPOSE
+        return UNBOUND if binding.details.get("at_chance") else COMPOSES
 
 
 def layers_of(results: Results) -> list[Layer]:
     """Each site of the headline composition."""
     records = [results.by_site(kind) for kind in ("he", "floor", "binding")]
     records += [results.by_site(kind, step=results.run.untrained_step) for kind in ("he", "floor")]
-    return [_layer(*at_site) for at_site in zip(results.codes.sites, *records, strict=True)]
+    return list(map(Layer, results.codes.sites, *records))
 
 
-def _layer(
-    site: str, he: Record, floor: Record, binding: Record, he_before: Record, floor_before: Record
-) -> Layer:
-    has_floor = floor.value is not None
-    if he.value is None:
-        return Layer(site, None, None, None, has_floor, "could not be measured")
-    share = _share(he.value, floor)
-    low, high = (_share(end, floor) for end in he.ci or (he.value, he.value))
-    untrained = None
-    if he_before.value is not None and has_floor == (floor_before.value is not None):
-        untrained = _share(he_before.value, floor_before)
-
-    verdict = (
-        FAILS if has_floor and low >= _LIMIT else NOT_SHOWN
-    )  # with no floor, a high HE may be mere noise
-    if share < _LIMIT:
-        verdict = MAY_COMPOSE
-        if high < _LIMIT:
-            verdict = UNBOUND if binding.details.get("at_chance") else COMPOSES
-        for part, without in he.details.get("without", {}).items():
-            if without is not None and without - he.value < _IGNORED * (1 - he.value):
-                verdict = f"ignores {part}"
-    return Layer(site, share, (low, high) if he.ci else None, untrained, has_floor, verdict)
-
-
-def _share(he: float, floor: Record) -> float:
-    noise = floor.value or 0
-    return 1.0 if max(he, noise) >= 1 else max(0.0, he - noise) / (1 - noise)
+def _share(he: Record, floor: Record) -> Estimate:
+    if he.value is None or floor.value is None:
+        return Estimate(he.value, he.ci)
+    noise = floor.value
+    share, *ends = (
+        1.0 if max(value, noise) >= 1 else max(0.0, value - noise) / (1 - noise)
+        for value in (he.value, *(he.ci or ()))
+    )
+    return Estimate(share, ends or None)
 
 
 def layers_paragraph(layers: list[Layer], headline: Layer) -> str:
     """The verdict on every layer, and then the headline one's figure, beside that before training."""
     text = f"The model {'; it '.join(_where(layers))}."
-    if headline.share is None:
+    trained, untrained = headline.trained, headline.untrained
+    if trained.value is None:
         return text
 
-    figure = f"HE, noise included, is {headline.share:.0%} of the variance"
+    figure = f"HE, noise included, is {trained.value:.0%} of the variance"
     if headline.has_floor:
-        figure = f"the interaction is {headline.share:.0%} of the variance between combinations"
-    interval = "no interval" if headline.ci is None else "95% interval {:.0%} to {:.0%}".format(*headline.ci)
+        figure = f"the interaction is {trained.value:.0%} of the variance between combinations"
+    interval = "no interval" if trained.ci is None else "95% interval {:.0%} to {:.0%}".format(*trained.ci)
     text += (
         f" At {headline.site}, {figure} ({interval}). That is what the parts fail to predict, and under "
         f"{_LIMIT:.0%} counts as composing."
     )
-    if headline.untrained is None:
+    if untrained.value is None:
         return text
-    is_lowered = headline.untrained > (headline.ci or [headline.share])[-1]
-    effect = "lowered it" if is_lowered else "is not shown to have lowered it"
-    return f"{text} Untrained it is {headline.untrained:.0%}, so training {effect}."
+    before, effect = untrained.ci or [untrained.value], "is not shown to have changed it"
+    if trained.ci and max(trained.ci) < min(before):
+        effect = "lowered it"
+    elif trained.ci and min(trained.ci) > max(before):
+        effect = "raised it"
+    return f"{text} Untrained it is {untrained.value:.0%}, so training {effect}."
 
 
 def _where(layers: list[Layer]) -> list[str]:
     """A clause for each verdict, with its sites. Many sites that do not compose are only counted."""
-    rest = [layer for layer in layers if layer.share is None or layer.share >= _LIMIT]
+    rest = [layer for layer in layers if layer.verdict in (FAILS, NOT_SHOWN, UNMEASURED)]
     counted = rest if len(rest) > 2 else []
     stretches: dict[str, list[str]] = defaultdict(list)  # of neighbours with the same verdict
     for verdict, neighbours in itertools.groupby(layers, key=lambda layer: layer.verdict):
@@ -116,8 +119,8 @@ def _where(layers: list[Layer]) -> list[str]:
 
 def layers_picture(layers: list[Layer]) -> list[Picture]:
     curves = [
-        SiteCurve("trained", [layer.share for layer in layers], [layer.ci for layer in layers]),
-        SiteCurve("untrained", [layer.untrained for layer in layers], control=True),
+        SiteCurve.of("trained", [layer.trained for layer in layers]),
+        SiteCurve("untrained", [layer.untrained.value for layer in layers], control=True),
     ]
     sites, caption = [layer.site for layer in layers], f"{_CAPTION} In the shaded band, a layer composes."
     return site_curves("Interaction by site", caption, sites, curves, "share not predicted", PHONE, _LIMIT)
@@ -126,7 +129,7 @@ def layers_picture(layers: list[Layer]) -> list[Picture]:
 def layers_table(layers: list[Layer]) -> Tabular:
     rows = []
     for layer in layers:
-        figures = {"share not predicted": Estimate(layer.share, layer.ci), "untrained": layer.untrained}
+        figures = {"share not predicted": layer.trained, "untrained": layer.untrained}
         rows.append({"site": layer.site, "the model": layer.verdict.rstrip(",")} | figures)
     rule = f"A layer composes if that whole interval is under {_LIMIT}, and may if the share itself is."
     return Tabular(without_empty_columns(rows), f"{_CAPTION} {rule}")

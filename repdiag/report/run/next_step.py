@@ -37,9 +37,7 @@ def next_step(results: Results, accuracy: Accuracy, layers: list[Layer], headlin
     is_thin = any(item.status == "unused" for item in results.evaluation.combinations)
     if heldout > (1 if seen is None else seen) - NOTABLE:
         if config and is_thin:
-            text = (
-                "another seed. This run leaves little to mend, but with few combinations seeds differ widely."
-            )
+            text = "another seed. This one leaves little to mend, but on a thin split seeds differ widely."
             return Step(text, {"seed": config["seed"] + 1})
         text = "a harder split, with fewer combinations to train on. This one leaves little to mend."
         thin = _THIN.get(config.get("task", ""), {})
@@ -112,9 +110,7 @@ def _further_evidence(results: Results) -> str:
     if results.pretrained is None and results.evaluation.outcomes:
         return "run other seeds, and analyze their folder to see whether HE predicts the outcome."
     if results.pretrained is None:
-        return (
-            "score each row, and pass that as correct, since a low HE does not show that the model is right."
-        )
+        return "score each row, and pass that as correct. A low HE does not show that the model is right."
     if results.pretrained["can_answer"]:
         return "add a column of true answers for --answer, since HE does not say where the model fails."
     if results.pretrained["has_heldout"]:

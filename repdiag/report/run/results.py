@@ -38,3 +38,6 @@ class Results:
             wanted |= self.run.plan.at(composition, "").model_dump(include={"operator", "holdout"})
         found = {record.site: record for record in reversed(self.summary.all(**wanted | fields))}
         return [found.get(site, Record()) for site in self.sites[composition]]
+
+    def titled(self, title: str, composition: str) -> str:
+        return f"{title}: {composition}" if len(self.sites) > 1 else title

@@ -25,7 +25,7 @@ _MOST_TRAINING_POINTS = 100
 
 def binding(results: Results, composition: str) -> Section:
     """Binding at each site, for a composition whose slots share their values."""
-    sites, title = results.sites[composition], titled("Binding", results, composition)
+    sites, title = results.sites[composition], results.titled("Binding", composition)
     trained = results.by_site("binding", composition)
     if all(record.value is None for record in trained):
         return Section(title, [warnings_of(trained)])
@@ -42,12 +42,7 @@ def binding(results: Results, composition: str) -> Section:
         "prediction for their own order of values than for any other."
     )
     figure = site_curves("Binding by site", caption, sites, curves, "binding")
-    columns = {
-        "site": sites,
-        **estimates("binding", trained),
-        "chance": chance,
-        "untrained": values(untrained),
-    }
+    columns = {"site": sites, **estimates("binding", trained), "chance": chance, "untrained": untrained}
     return Section(title, [*figure, Tabular(rows_of(columns)), warnings_of(trained)])
 
 
@@ -59,18 +54,16 @@ def probes(results: Results) -> Section:
         labels = list(dict.fromkeys(str(record.label) for record in records))
         if not labels:
             continue
-        by_site = list(
-            zip(*(results.by_site("probe", composition, label=name) for name in labels), strict=True)
-        )
+        by_label = [results.by_site("probe", composition, label=name) for name in labels]
+        by_site = list(zip(*by_label, strict=True))
         caption = (
             f"Linear probes on the {composition} codes, scored on combinations that they were not fitted on: "
             "accuracy, or R² for a number. In brackets is the control, on labels shuffled by combination."
         )
-        scores = np.array(list(map(values, by_site)), float)
+        scores = np.array([[probe.value for probe in at_site] for at_site in by_site], float)
         notes = [list(map(_score_and_control, at_site)) for at_site in by_site]
-        blocks.append(
-            draw(Heatmap("Probes", caption, scores, list(sites), labels, "site", "", "score", notes))
-        )
+        heatmap = Heatmap("Probes", caption, scores, list(sites), labels, "site", "", "score", notes)
+        blocks.append(draw(heatmap))
         if composition == results.headline.composition:
             blocks += _headline_probes(results)
         blocks.append(warnings_of(records))
@@ -85,19 +78,16 @@ def _score_and_control(probe: Record) -> str:
 
 
 def _headline_probes(results: Results) -> list[Block]:
-    summary, place = results.summary, results.headline.model_dump(include={"composition", "site"})
+    summary, before = results.summary, results.run.untrained_step
+    place = results.headline.model_dump(include={"composition", "site"})
     trained = summary.all(kind="probe", step=results.last, **place)
     labels = [record.label for record in trained]
-    untrained = [
-        summary.first(kind="probe", step=results.run.untrained_step, label=k, **place) for k in labels
-    ]
+    untrained = [summary.first(kind="probe", step=before, label=label, **place) for label in labels]
     transfer = [summary.first(kind="probe_transfer", label=label, **place) for label in labels]
     columns = {"label": labels, "metric": detail(trained, "metric"), **estimates("score", trained)}
     columns |= {name: detail(trained, name) for name in ("baseline", "control", "selectivity")}
-    columns |= {"untrained": values(untrained), "held out": values(transfer)}
-    caption = (
-        f"Probes at {results.headline.site}. The baseline always gives the commonest class, or the mean."
-    )
+    columns |= {"untrained": untrained, "held out": transfer}
+    caption = f"Probes at {place['site']}. The baseline always gives the commonest class, or the mean."
     return [Tabular(rows_of(columns), caption), warnings_of(transfer)]
 
 
@@ -138,7 +128,7 @@ def spectra(results: Results) -> Section:
 
     columns: dict[str, Sequence[Any]] = {
         "images": list(lines),
-        "texture share": values(measured),
+        "texture share": measured,
         "log-log slope": detail(measured, "slope"),
         "distance from real (dB)": detail(measured, "distance"),
     }
@@ -187,18 +177,13 @@ def provenance(results: Results) -> Section:
     return Section("Config and versions", [Tabular(options), Tabular(items)])
 
 
-def titled(title: str, results: Results, composition: str) -> str:
-    return f"{title}: {composition}" if len(results.sites) > 1 else title
-
-
 def rows_of(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
-    """A table's rows, from its columns. A column without a value is left out."""
-    rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+    """A table's rows, from its columns. A record stands for its value. An empty column is left out."""
+    rows = []
+    for cells in zip(*columns.values(), strict=True):
+        values = [cell.value if isinstance(cell, Record) else cell for cell in cells]
+        rows.append(dict(zip(columns, values, strict=True)))
     return without_empty_columns(rows)
-
-
-def values(records: Sequence[Record]) -> list[float | None]:
-    return [record.value for record in records]
 
 
 def detail(records: Sequence[Record], name: str) -> list[Any]:
@@ -206,8 +191,8 @@ def detail(records: Sequence[Record], name: str) -> list[Any]:
 
 
 def estimates(name: str, records: Sequence[Record]) -> dict[str, Sequence[Any]]:
-    """Two columns: the records' values under `name`, and their intervals."""
-    return {name: values(records), "95% interval": [Interval(record.ci) for record in records]}
+    """Two columns: the records under `name`, and their intervals."""
+    return {name: records, "95% interval": [Interval(record.ci) for record in records]}
 
 
 def warnings_of(records: Sequence[Record]) -> Bullets:

@@ -1,5 +1,6 @@
 """Heat maps and galleries. A web page shows them as tables, which are quick to make and sharp at any size."""
 
+import functools
 import io
 from typing import Any
 
@@ -23,10 +24,8 @@ _WIDEST_NAME = 20  # characters. A row's name that is longer is wrapped.
 def tiles(exhibit: Gallery | Heatmap) -> Picture:
     caption, down, across = exhibit.caption, "", ""
     if isinstance(exhibit, Heatmap):
-        notes = (
-            exhibit.notes
-            or np.where(np.isnan(exhibit.values), "", np.char.mod("%.0f", 100 * exhibit.values)).tolist()
-        )
+        percentages = np.where(np.isnan(exhibit.values), "", np.char.mod("%.0f", 100 * exhibit.values))
+        notes = exhibit.notes or percentages.tolist()
         down, across, least = exhibit.row_title, exhibit.column_title, 5
         if not any(map(any, notes)):
             caption += f" Darker is more {exhibit.value_title}, from 0 to 1."
@@ -40,20 +39,11 @@ def tiles(exhibit: Gallery | Heatmap) -> Picture:
     heading = longest_line(exhibit.columns)
     upright = heading > (12 if len(exhibit.columns) <= 6 else 7)
     each = each if upright else max(each, heading + 2)
-    markup = render(
-        "tiles.html",
-        tiles=[
-            [_tile(exhibit, i, j) | {"note": note} for j, note in enumerate(line)]
-            for i, line in enumerate(notes)
-        ],
-        rows=exhibit.rows,
-        columns=fitted(exhibit.columns, 36),
-        down=down,
-        across=across,
-        side=2 + min(longest_line([*exhibit.rows, *down.split()]), _WIDEST_NAME),
-        each=each,
-        upright=upright,
-    )
+    side = 2 + min(longest_line([*exhibit.rows, *down.split()]), _WIDEST_NAME)
+
+    names = {"rows": exhibit.rows, "columns": fitted(exhibit.columns, 36), "down": down, "across": across}
+    tile = functools.partial(_tile, exhibit)
+    markup = render("tiles.html", notes=notes, tile_at=tile, side=side, each=each, upright=upright, **names)
     return Picture(exhibit.title, b"", caption, lambda: _as_pdf(exhibit, notes, each), markup)
 
 
@@ -61,10 +51,8 @@ def _tile(exhibit: Gallery | Heatmap, row: int, column: int) -> dict[str, Any]:
     """A cell's image or its colours, and whether it is outlined."""
     tile: dict[str, Any] = {"marked": bool(exhibit.marked and exhibit.marked[row][column])}
     if isinstance(exhibit, Gallery):
-        file = io.BytesIO()
-        Image.fromarray(np.rint(255 * exhibit.images[row, column].clip(0, 1)).astype(np.uint8)).save(
-            file, "PNG"
-        )
+        file, pixels = io.BytesIO(), np.rint(255 * exhibit.images[row, column].clip(0, 1))
+        Image.fromarray(pixels.astype(np.uint8)).save(file, "PNG")
         tile["png"] = file.getvalue()
     elif not np.isnan(value := float(exhibit.values[row, column])):
         shade = mpl.colors.to_hex(mpl.colormaps[_SHADES](value))
@@ -89,9 +77,7 @@ def _as_pdf(exhibit: Gallery | Heatmap, notes: list[list[str]], characters: int)
     with canvas(margin + columns * width, heading + 0.6 + rows * height) as drawing:
         ax = drawing.figure.subplots()
         if isinstance(exhibit, Heatmap):
-            mesh = ax.pcolormesh(
-                exhibit.values, cmap=_SHADES, vmin=0, vmax=1, edgecolors="white", linewidth=0.5
-            )
+            mesh = ax.pcolormesh(exhibit.values, cmap=_SHADES, vmin=0, vmax=1, ec="white", lw=0.5)
             drawing.figure.colorbar(mesh, label=label(exhibit.value_title))
             ax.set(xlabel=label(exhibit.column_title), ylabel=label(exhibit.row_title))
         for row, column in np.ndindex(rows, columns):
@@ -102,13 +88,11 @@ def _as_pdf(exhibit: Gallery | Heatmap, notes: list[list[str]], characters: int)
                 extent = (column + 0.08, column + 0.92, row + 0.08 + 0.84 * image_height / height, row + 0.08)
                 pixels = exhibit.images[row, column].astype(np.float32).clip(0, 1)
                 ax.imshow(pixels, "gray", vmin=0, vmax=1, extent=extent, aspect="auto", interpolation="none")
-            ax.text(
-                column + 0.5, row + middle, label(notes[row][column]), ha="center", va="center", size=8, c=ink
-            )
+            note = label(notes[row][column])
+            ax.text(column + 0.5, row + middle, note, ha="center", va="center", size=8, c=ink)
             if exhibit.marked and exhibit.marked[row][column]:
-                ax.add_patch(
-                    Rectangle((column + 0.06, row + 0.06), 0.88, 0.88, fill=False, ec=COLOURS[1], lw=2)
-                )
+                corner = (column + 0.06, row + 0.06)
+                ax.add_patch(Rectangle(corner, 0.88, 0.88, fill=False, ec=COLOURS[1], lw=2))
         ax.set_yticks(np.arange(len(row_labels)) + 0.5, row_labels)
         ax.set_xticks(np.arange(len(column_labels)) + 0.5, column_labels, rotation=90 * is_upright)
         ax.set(xlim=(0, columns), ylim=(rows, 0), frame_on=False)

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from repdiag.report.cells import Estimate, show, show_interval
-from repdiag.report.run.accuracy import accuracy_of, accuracy_paragraph, by_part, worst_combinations
+from repdiag.report.run.accuracy import Accuracy, accuracy_paragraph, by_part, worst_combinations
 from repdiag.report.run.findings.words import LEARNED
 from repdiag.report.run.layers import COMPOSES, MAY_COMPOSE, UNBOUND, layers_of, layers_paragraph
 from repdiag.report.run.next_step import next_step
 from repdiag.report.run.results import Results
 from repdiag.report.terminal import Brief
 
+_READ_ON = "Read the warnings under Homomorphism Error before relying on these figures."
+_FURTHER_FIGURES = {"he_transfer": "on held-out combinations", "he_untrained": "before training"}
 _NO_ANSWERS = "This run has no scored answers of the model, so it does not say how accurate that is."
 
 
@@ -31,17 +33,16 @@ class Verdict:
 
     def __init__(self, results: Results, train_again: Callable[[Mapping[str, Any]], str]) -> None:
         self.results, words = results, results.words
-        self.accuracy = accuracy = accuracy_of(results)
+        self.accuracy = accuracy = Accuracy(results)
         self.layers = layers_of(results)
         headline = self.layers[results.codes.sites.index(results.headline.site)]
         by_part_words, self.by_part = by_part(accuracy)
 
         answer, estimate = accuracy_paragraph(results, accuracy), " ".join(words.estimate)
         composition = layers_paragraph(self.layers, headline)
-        is_often_wrong = any(
-            share is not None and share < LEARNED for share in (accuracy.seen, accuracy.heldout)
-        )
-        if is_often_wrong and any(layer.verdict in (COMPOSES, MAY_COMPOSE, UNBOUND) for layer in self.layers):
+        composes = any(layer.verdict in (COMPOSES, MAY_COMPOSE, UNBOUND) for layer in self.layers)
+        known = [share for share in (accuracy.seen, accuracy.heldout) if share is not None]
+        if composes and min(known, default=1) < LEARNED:
             composition += " Even so, many of its answers are wrong."
         self.is_about_accuracy = accuracy.heldout is not None and results.pretrained is None
         second, later = (estimate, composition) if self.is_about_accuracy else (composition, estimate)
@@ -59,9 +60,7 @@ class Verdict:
         self.command = train_again(step.changes) if step.changes else ""
         self.warnings = list(words.warnings)
         if results.summary.headline_warnings():
-            self.warnings.append(
-                "Read the warnings under Homomorphism Error before relying on these figures."
-            )
+            self.warnings.append(_READ_ON)
 
     def sentences(self) -> list[str]:
         """All of it, as text."""
@@ -79,10 +78,7 @@ class Verdict:
         summary, words = self.results.summary, self.results.words
         he = summary.first(kind="he")
         figures = {f"Homomorphism Error at {he.site}": Estimate(he.value, he.ci)}
-        for name, column in (
-            ("on held-out combinations", "he_transfer"),
-            ("before training", "he_untrained"),
-        ):
+        for column, name in _FURTHER_FIGURES.items():
             if summary.diagnostics.get(column) is not None:
                 figures[f"  {name}"] = Estimate(summary.diagnostics[column], None)
         width = max(map(len, figures))
@@ -119,7 +115,8 @@ def _he_paragraph(results: Results) -> str:
 
     controls = {}
     # One-hots are identities and nothing more, so random codes in their place show nothing.
-    if not all(map(_is_one_hot, results.codes.parts[results.headline.site])):
+    parts = results.codes.parts[results.headline.site]
+    if not all(np.isin(part, (0, 1)).all() and (part.sum(axis=1) == 1).all() for part in parts):
         meaning = "the parts' own codes tell no more than their identities do"
         controls["with random codes for the parts"] = he.details.get("random_parts"), meaning
     for part, without in he.details.get("without", {}).items():
@@ -133,10 +130,6 @@ def _he_paragraph(results: Results) -> str:
             "The HE loss lowers HE directly, so judge it by held-out accuracy and by other sites."
         )
     return " ".join(sentences)
-
-
-def _is_one_hot(part: np.ndarray) -> bool:
-    return bool(np.isin(part, (0, 1)).all() and (part.sum(axis=1) == 1).all())
 
 
 def _binding_paragraph(results: Results) -> str:

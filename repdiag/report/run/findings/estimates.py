@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from repdiag.report.cells import MISSING, show_share
-from repdiag.report.run.findings.words import Context, Words
+from repdiag.report.run.findings.words import Context, Words, two_decimals
 from repdiag.runs.evaluation import Heatmap, Table
 
 # For each method: who makes the estimate, and where the mended answers come from
@@ -46,7 +46,7 @@ def estimate(
         if actual is not None and mended is not None:
             before, after = show_share(actual), show_share(mended)
             change = f"{'rises' if mended > actual else 'falls'} from {before} to"
-            text += f" With the mended answers, {whence.format(site=site)}, it "
+            text += f" With the mended answers, {whence.format(site=site)}, the actual accuracy "
             text += f"{'stays at' if before == after else change} {after}."
         words.estimate.append(text)
         if all_new:
@@ -85,9 +85,8 @@ def _by_combination(worst: Sequence[Mapping[str, Any]], count: int) -> list[Heat
 
 
 def _baselines(method: str | None, signals: Mapping[str, Mapping[str, Any]], actual: float | None) -> Table:
-    meanings = (
-        _BASELINES if method is None else {"forecast": f"the estimate of {_METHODS[method][0]}"} | _BASELINES
-    )
+    meanings = {"forecast": f"the estimate of {_METHODS[method][0]}"} if method else {}
+    meanings |= _BASELINES
     rows = []
     for name in filter(signals.__contains__, meanings):
         value, area = signals[name]["value"], signals[name]["auc"]
@@ -95,9 +94,7 @@ def _baselines(method: str | None, signals: Mapping[str, Mapping[str, Any]], act
         row["held-out accuracy"] = f"{value:.1%}"
         if actual is not None:
             row["miss (points)"] = f"{100 * (value - actual):+z.1f}"
-            row["row AUC"] = (
-                MISSING if area is None else "{:.2f} ({:.2f} to {:.2f})".format(area[0], *area[1])
-            )
+            row["row AUC"] = MISSING if area is None else two_decimals(area)
         rows.append(row)
     caption = "Simple ways to guess held-out accuracy without its labels, for comparison."
     if actual is not None:

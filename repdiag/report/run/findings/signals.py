@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from repdiag.core.estimate import Estimate
 from repdiag.report.cells import Interval
-from repdiag.report.run.findings.words import Context, Words
+from repdiag.report.run.findings.words import Context, Words, two_decimals
 from repdiag.runs.evaluation import Curves, Table
 
 _FEW = 30  # right answers, or wrong ones
@@ -29,7 +28,7 @@ def failure_signals(run: Context, rival_name: str | None, reason: str = "", **fa
     exhibits = [_curves(rival, facts)] if len(facts["aucs"]) > 1 else []
     words = Words(exhibits=[*exhibits, _table(rival, facts, parts)])
     if rival_name is None:
-        auc = _shown(facts["aucs"][site])
+        auc = two_decimals(facts["aucs"][site])
         words.about.append(
             f"At {site}, the operator's row error picks out wrong answers with an AUC of {auc}."
         )
@@ -44,38 +43,36 @@ def failure_signals(run: Context, rival_name: str | None, reason: str = "", **fa
 def _comparison(rival: str, facts: Facts, parts: Facts) -> list[str]:
     """Whether row error adds anything, and then the figures for that."""
     site = facts["site"]
-    own, difference = Estimate(*facts["aucs"][site]), facts["differences"][site]
+    own, difference = facts["aucs"][site], facts["differences"][site]
     conclusion, caveat = "is not shown to add anything to", ""
     if facts["adds"]:
         conclusion = "adds to"
         if parts and min(parts["right"], parts["wrong"]) < _FEW:
-            conclusion, caveat = (
-                "may add to",
-                f", on only {parts['right']:,} right and {parts['wrong']:,} wrong ones",
-            )
+            conclusion = "may add to"
+            caveat = f", on only {parts['right']:,} right and {parts['wrong']:,} wrong ones"
         if parts and _side(parts["difference"]) <= 0:
             caveat += ", but is not shown to beat knowing the parts alone"
-    elif Estimate(*facts["gain"]).ci[1] <= 0 and _side(difference) < 0:
+    elif max(facts["gain"][1]) <= 0 and _side(difference) < 0:
         conclusion = "adds nothing to"
 
     alone = {1: "better", 0: "not clearly better or worse", -1: "worse"}[_side(difference)]
     sentences = [
         f"For picking out the wrong answers, the operator's row error {conclusion} the model's own "
         f"{rival}{caveat}.",
-        f"At {site}, chosen on other rows, its AUC is {own.value:.2f} against {facts['rival'][0]:.2f}, "
+        f"At {site}, chosen on other rows, its AUC is {own[0]:.2f} against {facts['rival'][0]:.2f}, "
         "where chance is 0.5.",
-        f"That is {alone}: the difference, with its 95% interval, is {_shown(difference, '+')}.",
+        f"That is {alone}: the difference, with its 95% interval, is {two_decimals(difference, '+')}.",
     ]
     if facts["weight"] < 1:
-        gain = _shown(facts["gain"], "+")
+        gain = two_decimals(facts["gain"], "+")
         sentences.append(
             f"The two together reach {facts['joint'][0]:.2f}, which is {gain} on the {rival} alone."
         )
-    if own.ci[0] <= 0.5 and _side(difference) >= 0:
+    if _side(own, 0.5) <= 0 and _side(difference) >= 0:
         sentences.append("Row error is not clearly above chance.")
     if parts:
         sentences.append(
-            f"The parts alone, with no code, reach {_shown(parts['auc'])}. These figures rest on "
+            f"The parts alone, with no code, reach {two_decimals(parts['auc'])}. These figures rest on "
             f"{parts['right']:,} right and {parts['wrong']:,} wrong answers."
         )
     return sentences
@@ -97,13 +94,8 @@ def _next_step(rival: str, facts: Facts, parts: Facts) -> str:
 
 def _side(estimate: Any, mark: float = 0) -> int:
     """1 if the whole interval is above the mark, -1 if it is below, and otherwise 0."""
-    low, high = Estimate(*estimate).ci
+    _, (low, high) = estimate
     return int(low > mark) - int(high < mark)
-
-
-def _shown(estimate: Any, sign: str = "") -> str:
-    value, (low, high) = estimate
-    return f"{value:{sign}z.2f} ({low:{sign}z.2f} to {high:{sign}z.2f})"
 
 
 def _curves(rival: str, facts: Facts) -> Curves:
