@@ -227,7 +227,7 @@ def grid(seed: int) -> Family:
         classes = [len(levels) for levels in whole.table.levels]
         model = Classifier(classes, config.width, factored=config.model == "factored")
         augment = Augment(config.flip, config.shift, config.hue_jitter)
-        stage = model_stage(model, dataclasses.replace(whole, status=status), augment, config, CPU)
+        stage = model_stage(model, dataclasses.replace(whole, status=status), augment, config)
         for step in range(stage.steps):
             take_step(stage, step, Context(seed, CPU))
         return model.eval()

@@ -11,12 +11,7 @@ _SHOWN = 15  # words; --json has them all
 
 def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
-    add(
-        "train",
-        metavar="TRAIN",
-        type=Path,
-        help="Training pairs: a table of inputs and outputs, or SCAN's lines.",
-    )
+    add("train", metavar="TRAIN", type=Path, help="A table of training inputs and outputs, or SCAN's lines.")
     add("--drop", metavar="WORD", nargs="+", default=[], help="Leave out these words, joins or phrases.")
     add("--save", metavar="FILE", type=Path, help="Write the rules as JSON, for repdiag.load_rules.")
     add("--recombine", metavar="N", type=int, help="Make this many new pairs, and write them to --out.")

@@ -1,7 +1,7 @@
 """The exhibits that several tasks show."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,20 +15,19 @@ from repdiag.runs.evaluation import Curves, Evaluation, Heatmap, Place
 
 
 def heldout_map(
-    cells: Sequence[Sequence[Any]],
-    exact: Mapping[Any, float],
-    status: Callable[[Any], str | None],
-    text: Callable[[float], str],
-    **labels: Any,
+    cells: Sequence[Sequence[Any]], exact: Mapping[Any, float], status: Mapping[Any, str], **labels: Any
 ) -> Heatmap:
     """Each cell's accuracy: outlined if held out, in brackets if unused. `labels` are the Heatmap's."""
     notes = {}
     for cell, share in exact.items():
-        notes[cell] = f"({text(share)})" if status(cell) == "unused" else text(share)
+        percent = f"{100 if share == 1 else min(100 * share, 99):.0f}"  # 100 says that nothing failed
+        notes[cell] = f"({percent})" if status.get(cell) == "unused" else percent
+    if "unused" in map(status.get, exact):
+        labels["caption"] += " Pairs in brackets were neither trained on nor held out."
     return Heatmap(
         values=np.array([[exact.get(cell, np.nan) for cell in row] for row in cells], float),
         notes=[[notes.get(cell, "") for cell in row] for row in cells],
-        marked=[[status(cell) == "heldout" for cell in row] for row in cells],
+        marked=[[status.get(cell) == "heldout" for cell in row] for row in cells],
         **labels,
     )
 

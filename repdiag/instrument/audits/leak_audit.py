@@ -16,7 +16,7 @@ from repdiag.core.errors import InputError, require_callable, require_count, req
 from repdiag.core.plots import COLOURS, bars
 from repdiag.core.progress import working
 from repdiag.core.result import Result
-from repdiag.diagnostics.factors.cell_accuracy import wilson
+from repdiag.core.shares import wilson
 from repdiag.diagnostics.factors.check_split import Split
 from repdiag.diagnostics.factors.table import Cell, as_cells, cell_name, factor_columns
 from repdiag.diagnostics.factors.values import value_positions

@@ -14,7 +14,7 @@ from repdiag.core.errors import InputError, require_callable, warn
 from repdiag.core.plots import GREY, bars
 from repdiag.core.progress import working
 from repdiag.core.result import Result
-from repdiag.diagnostics.factors.cell_accuracy import wilson
+from repdiag.core.shares import wilson
 from repdiag.diagnostics.factors.table import factor_columns
 from repdiag.instrument.audits import images as pictures
 

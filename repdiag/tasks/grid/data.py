@@ -37,7 +37,7 @@ class Grid:
     status: np.ndarray
     rank: np.ndarray
     fingerprint: str
-    device: torch.device | str  # where `images` puts them
+    device: torch.device  # where the model is
 
     @property
     def test(self) -> np.ndarray:
@@ -118,7 +118,7 @@ def load_grid(config: Config, device: torch.device | str = "cpu") -> Grid:
     order = np.lexsort((_rng(config, "test images").random(len(cell_of)), cell_of))
     rank = np.empty_like(order)
     rank[order] = np.arange(len(order)) - np.searchsorted(cell_of[order], cell_of[order])
-    return Grid(table, pixels, cells, cell_of, status, rank, fingerprint, device)
+    return Grid(table, pixels, cells, cell_of, status, rank, fingerprint, torch.device(device))
 
 
 def assign_cells(grid: FactorTable, config: Config) -> np.ndarray:

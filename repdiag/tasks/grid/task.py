@@ -24,12 +24,12 @@ class GridTask:
     )
 
     def __init__(self, config: Config, device: torch.device) -> None:
-        self.config, self.device = config, device
+        self.config = config
         self.grid = grid = load_grid(config, device)
         is_factored = config.model == "factored"
         self.model = Classifier(grid.table.sizes, config.width, factored=is_factored).to(device)
         self.augment = Augment(config.flip, config.shift, config.hue_jitter)
-        self.stage = model_stage(self.model, grid, self.augment, config, device)
+        self.stage = model_stage(self.model, grid, self.augment, config)
         self.networks = {"model": self.model}
         if self.augment.describe():
             with seeded(device, config.seed, "reader"):
@@ -48,7 +48,7 @@ class GridTask:
             else:
                 evaluation += Evaluation(answers=accuracy.recorded_answers(model, grid))
             if "reader" in self.networks:
-                train_reader(self.networks["reader"], grid, config, self.device)
+                train_reader(self.networks["reader"], grid, config)
                 evaluation += audits.leaks(self.networks["reader"], grid, self.augment, config.seed)
             for audit in (audits.cue_conflict, audits.frequencies, audits.sensitivity):
                 evaluation += audit(model, grid)

@@ -79,10 +79,10 @@ def turn_hue(images: Tensor, turns: Tensor) -> Tensor:
 class Pool:
     """Some of a grid's images, on the device. A training step can reach no others."""
 
-    def __init__(self, grid: Grid, rows: np.ndarray, device: torch.device) -> None:
-        self.pixels = grid.pixels[torch.from_numpy(rows)].to(device)
-        self.labels = torch.from_numpy(grid.table.codes[rows]).to(device)
-        self._identities = [torch.eye(size, device=device) for size in grid.table.sizes]
+    def __init__(self, grid: Grid, rows: np.ndarray) -> None:
+        self.pixels = grid.pixels[torch.from_numpy(rows)].to(grid.device)
+        self.labels = torch.from_numpy(grid.table.codes[rows]).to(grid.device)
+        self._identities = [torch.eye(size, device=grid.device) for size in grid.table.sizes]
 
     def draw(self, count: int) -> tuple[Tensor, Tensor]:
         rows = torch.randint(len(self.labels), (count,), device=self.labels.device)
@@ -92,10 +92,8 @@ class Pool:
         return [identity[column] for identity, column in zip(self._identities, labels.T, strict=True)]
 
 
-def model_stage(
-    model: Classifier, grid: Grid, augment: Augment, config: Config, device: torch.device
-) -> Stage:
-    pool = Pool(grid, grid.training, device)
+def model_stage(model: Classifier, grid: Grid, augment: Augment, config: Config) -> Stage:
+    pool, device = Pool(grid, grid.training), grid.device
     colour = grid.factor("colour", "color", "hue")
     penalized = config.model == "factored" and config.independence > 0
     he_rows = _HE_ROWS_PER_COLUMN * sum(grid.table.sizes)
@@ -137,7 +135,7 @@ def model_stage(
     return Stage("model", config.steps, model, [Objective(optimizer, loss)])
 
 
-def train_reader(reader: nn.Module, grid: Grid, config: Config, device: torch.device) -> None:
+def train_reader(reader: nn.Module, grid: Grid, config: Config) -> None:
     """Train on every cell, the held-out ones too.
 
     It sees the run's shifts, or its mistakes on shifted images would pass for a leak. It sees no flips or
@@ -146,7 +144,7 @@ def train_reader(reader: nn.Module, grid: Grid, config: Config, device: torch.de
     shift = Augment(flip=False, shift=config.shift, hue_jitter=0)
 
     def make_stage() -> Stage:
-        pool = Pool(grid, ~grid.test, device)
+        pool = Pool(grid, ~grid.test)
 
         def loss(step: int) -> dict[str, Tensor]:
             images, labels = pool.draw(_READER_BATCH)
@@ -157,7 +155,7 @@ def train_reader(reader: nn.Module, grid: Grid, config: Config, device: torch.de
 
     key = {"version": _READER_VERSION, "data": grid.fingerprint}
     key |= config.model_dump(include={"width", "steps", "shift"})
-    train_once("grid-reader", reader, make_stage, Context(config.seed, device), key)
+    train_once("grid-reader", reader, make_stage, Context(config.seed, grid.device), key)
     reader.eval()
 
 

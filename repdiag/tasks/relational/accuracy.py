@@ -181,8 +181,6 @@ def _gallery(trial: Trial, read: np.ndarray, real: Images) -> Gallery:
 
 def _map(split: PairSplit, exact: dict[Pair, float], outside: dict[Pair, float]) -> Heatmap:
     caption = "Exact accuracy by the auditor, in percent. Held-out pairs are outlined."
-    if len(split.seen) + len(split.heldout) < len(split.pairs):
-        caption += " Pairs in brackets were neither trained on nor held out."
     if outside:
         caption += (
             f" A star marks the pairs outside X {split.relation} Y, which were never trained on and have a "
@@ -192,8 +190,7 @@ def _map(split: PairSplit, exact: dict[Pair, float], outside: dict[Pair, float])
     heatmap = heldout_map(
         [[(x, y) for y in range(10)] for x in range(10)],
         exact | outside,
-        lambda pair: None if pair in outside else split.status(pair),
-        lambda share: f"{100 * share:.0f}",
+        {pair: split.status(pair) for pair in exact},
         title="Accuracy of each pair",
         caption=caption,
         rows=digits,

@@ -21,11 +21,6 @@ _MAPPED_LAYERS = 4
 _MAPPED_TOKENS = 13
 
 
-def _percent(share: float) -> str:
-    """Rounded, but never up to 100: that would say that nothing failed."""
-    return f"{100 if share == 1 else min(100 * share, 99):.0f}"
-
-
 def by_combination(split: CommandSplit, exact: dict[Pair, float]) -> Heatmap:
     verbs = list(dict.fromkeys(verb for verb, _ in split.status))[:_MOST_LABELS]
     modifiers = list(dict.fromkeys(modifier for _, modifier in split.status))[:_MOST_LABELS]
@@ -35,15 +30,12 @@ def by_combination(split: CommandSplit, exact: dict[Pair, float]) -> Heatmap:
             "Exact match, in percent, on commands with each pair: held-out commands for the outlined pairs, "
             "which are held out, and training commands for the trained ones."
         )
-    if any(split.status[pair] == "unused" for pair in exact):
-        caption += " Those in brackets are neither trained on nor held out."
     if len(verbs) * len(modifiers) < len(split.status):
         caption += f" Only the first {_MOST_LABELS} verbs and modifiers are shown."
     return heldout_map(
         [[(verb, modifier) for verb in verbs] for modifier in modifiers],
         exact,
-        split.status.get,
-        _percent,
+        split.status,
         title="Accuracy by combination",
         caption=caption,
         rows=modifiers,

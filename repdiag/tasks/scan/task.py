@@ -2,7 +2,6 @@
 
 from itertools import chain
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,9 +9,6 @@ from torch import Tensor
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, some, warn
 from repdiag.core.progress import working
-from repdiag.diagnostics.factors.sides import Sides
-from repdiag.diagnostics.factors.split_warnings import unfair
-from repdiag.diagnostics.factors.table import as_factors
 from repdiag.runs.evaluation import Evaluation, Measure, Plan, finding
 from repdiag.runs.training.optimizer import AdamW
 from repdiag.runs.training.task import Objective, Stage
@@ -20,7 +16,7 @@ from repdiag.tasks.scan.compositions import compositions, read_codes, site_name
 from repdiag.tasks.scan.config import Config, heads_of
 from repdiag.tasks.scan.evaluation import evaluate
 from repdiag.tasks.scan.files import checksum
-from repdiag.tasks.scan.grammar import CONNECTIVES, pairs_of
+from repdiag.tasks.scan.grammar import CONNECTIVES
 from repdiag.tasks.scan.live import names
 from repdiag.tasks.scan.model import IGNORED, Transformer, Vocabulary
 from repdiag.tasks.scan.splits import CommandSplit, make_split, recombined, with_noise
@@ -128,11 +124,7 @@ def check_split(split: CommandSplit) -> None:
     if new := sorted(tested_tokens - trained_tokens):
         listed = some(list(map(repr, new)), 8)
         warn([f"The test file has words or actions that the training file lacks: {listed}."])
-    trained = sorted({pair for example in split.train for pair in pairs_of(example.command)})
-    heldout = split.pairs("heldout")
-    if heldout and split.has_modifiers():
-        verbs, modifiers = zip(*trained, *heldout, strict=True)
-        mask = [False] * len(trained) + [True] * len(heldout)
-        factors = as_factors({"verb": list(verbs), "modifier": list(modifiers)})
-        # Not repdiag.check_split, which also warns of undetermined pairs: thin coverage has those.
-        warn(unfair(Sides.of(factors, np.array(mask))))
+    for slot, role in enumerate(("verb", "modifier")):
+        trained, tested = ({pair[slot] for pair in split.pairs(status)} for status in ("seen", "heldout"))
+        if split.has_modifiers() and (new := sorted(tested - trained)):
+            warn([f"Held-out pairs test a new {role}, and not only a new combination: {some(new)}."])

@@ -117,7 +117,7 @@ def test_a_blur_before_the_classifier_lowers_its_texture_share(build, model):
 def test_the_trained_reader_flags_hue_jitter_and_passes_flips_and_shifts(build):
     task = build(images_per_cell=64, image_size=24, width=16, steps=200, train_cells=12)
     reader = task.networks["reader"]
-    train_reader(reader, task.grid, task.config, CPU)
+    train_reader(reader, task.grid, task.config)
     with seeded(CPU, 0), pytest.warns(repdiag.RepdiagWarning, match="leaks"):
         safe, leaky = (audits.leaks(reader, task.grid, Augment(True, 1, hue), 0) for hue in (0, 0.5))
     assert (safe.diagnostics["leak_found"], leaky.diagnostics["leak_found"]) == (0, 1)

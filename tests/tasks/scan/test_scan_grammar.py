@@ -5,7 +5,7 @@ import pytest
 from repdiag import InputError, RepdiagWarning
 from repdiag.tasks.scan.config import Config
 from repdiag.tasks.scan.grammar import NOISE_WORDS, Example, full_examples, pairs_of
-from repdiag.tasks.scan.splits import CommandSplit, make_split, with_noise
+from repdiag.tasks.scan.splits import make_split, with_noise
 from repdiag.tasks.scan.task import check_split
 
 
@@ -98,10 +98,13 @@ def test_the_thinnest_coverage_still_shows_every_verb_and_modifier(verbs, max_re
         check_split(split)
 
 
-def test_a_leaked_pair_is_named():
-    split = split_of(commands=200)
-    with pytest.warns(RepdiagWarning, match="both training and held-out"):
-        check_split(CommandSplit([*split.train, split.test[0]], split.test, [], split.status))
+@pytest.mark.parametrize(
+    ("name", "message"), [("add-jump", "new verb.*: jump"), ("around-right", "new modifier.*: around right")]
+)
+def test_a_part_that_no_training_pair_has_is_named(name, message):
+    with pytest.warns(RepdiagWarning, match=message) as raised:
+        check_split(split_of(split=name))
+    assert len(raised) == 1
 
 
 def test_coverage_levels_are_nested_and_share_their_heldout_pairs():
