@@ -115,7 +115,7 @@ def _restricted(family: Family, ids: np.ndarray, new: Pass) -> Output:
 
 
 def _first_step(labelled: Pass, ids: np.ndarray, new: Pass) -> Output:
-    candidates, of_row = read_candidates(ids, tuple(range(ids.shape[1])), None)
+    candidates, of_row = read_candidates(dict(enumerate(ids.T)), None)
     classifier = fit_classifier(Labelled(unit_rows(labelled.codes), of_row, candidates))
     logits = classifier.logits(classifier.value_scores(unit_rows(new.codes)), candidates).T
     cells = candidates.as_frame(candidates.cells).to_numpy()

@@ -9,15 +9,8 @@ from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order
 from repdiag.core.columns import column_names
 from repdiag.core.errors import InputError, collecting, require_seed, warn
 from repdiag.core.progress import working
-from repdiag.diagnostics.adaptation import warnings
-from repdiag.diagnostics.adaptation.candidates import Candidates
+from repdiag.diagnostics.adaptation import judging
 from repdiag.diagnostics.adaptation.inputs import Values, read_new_codes, read_values, row_index
-from repdiag.diagnostics.adaptation.judging import (
-    corrected_chances,
-    hidden_share,
-    why_fall_back,
-    why_no_estimate,
-)
 from repdiag.diagnostics.adaptation.labelled import Labels
 from repdiag.diagnostics.adaptation.learning import Learnt, learn
 from repdiag.diagnostics.adaptation.result import Adaptation
@@ -89,11 +82,9 @@ def adapt(
         raise InputError("all_new says that the new rows are untrained, but every candidate is trained.")
     said = said_of_labelled = None
     if answers is not None and len(new):
-        said = read_values(answers, "answers", candidates, len(new), gaps=False)
+        said = read_values(answers, "answers", candidates, len(new))
     if labelled_answers is not None:
-        said_of_labelled = read_values(
-            labelled_answers, "labelled_answers", candidates, len(labelled), gaps=False
-        )
+        said_of_labelled = read_values(labelled_answers, "labelled_answers", candidates, len(labelled))
         if said is None or not np.array_equal(said.factors, said_of_labelled.factors):
             raise InputError("labelled_answers calibrates answers, so give both, with the same columns.")
     require_same_order(codes=codes, groups=groups, labelled_answers=labelled_answers)
@@ -113,13 +104,15 @@ def _as_result(learnt: Learnt, said: Values | None, index: pd.Index, all_new: bo
     """Decide which of the answers and figures can be given, and put them in the user's terms."""
     proposal, candidates = learnt.proposal, learnt.fit.decoder.candidates
     decoded = proposal.decoded
-    doubts = list(warnings.about_the_fit(candidates, learnt.checks))
-    doubts += warnings.about_the_new_rows(proposal, said, candidates, all_new)
+    doubts = list(judging.about_the_fit(candidates, learnt.checks))
+    doubts += judging.about_the_new_rows(proposal, said, candidates, all_new)
     by_row = pd.DataFrame({"p_new": decoded.p_new, "outlier": proposal.outliers}, index)
-    by_group = _by_group(learnt, candidates)
-    hidden = 0.0
-    if learnt.fit.shift is None:  # otherwise what is left of the drift makes rows unfamiliar too
-        hidden = hidden_share(proposal.signs.unfamiliar_share, proposal.signs.unfamiliar_error)
+    likeliest_for = np.bincount(decoded.likeliest, minlength=len(candidates))
+    # An absent candidate still draws up to 1% of the trained rows, between it and the other absent ones
+    turned_up = likeliest_for > np.where(learnt.is_absent, 0.01 * likeliest_for.sum(), 0)
+    by_group = candidates.described().assign(rows=decoded.rows, turned_up=turned_up)
+    # After a shift, what is left of the drift makes rows unfamiliar too
+    hidden = proposal.signs.hidden_share if learnt.fit.shift is None else 0.0
     new_share = None
     if len(index):
         new_share = float(min(decoded.p_new.mean() + hidden * (not candidates.trained.all()), 1))
@@ -131,21 +124,24 @@ def _as_result(learnt: Learnt, said: Values | None, index: pd.Index, all_new: bo
         first_stratum = proposal.changed
         by_row = by_row.assign(p_right=decoded.p_model, changed=proposal.changed)
         by_group["accuracy"] = np.nan
-        if not all_new and (fallback := why_fall_back(proposal.signs)):
+        if not all_new and (fallback := judging.why_fall_back(proposal.signs)):
             no_estimate = fallback
-            doubts.insert(0, f"{fallback} {warnings.HOW_TO_OVERRULE}")
+            doubts.insert(0, f"{fallback} A spot check can overrule that: see to_check and check.")
             by_row[["p_new", "p_right"]] = np.nan
             new_share, worst_group = None, {}
-        elif cause := why_no_estimate(proposal, said, candidates, learnt.checks, all_new):
+        elif cause := judging.why_no_estimate(proposal, said, candidates, learnt.checks, all_new):
             no_estimate = f"There is no estimate of the model's accuracy: {cause}."
             doubts.insert(0, f"{no_estimate} A spot check measures it: see to_check.")
             new_share = 1.0 if all_new else None
         else:
-            by_row["p_right"] = corrected_chances(proposal, candidates, hidden, learnt.excess)
+            by_row["p_right"] = judging.corrected_chances(proposal, candidates, hidden, learnt.excess)
             accuracy = float(by_row["p_right"].mean())
             accuracies = pd.Series(decoded.right_rows / decoded.rows).clip(0, 1)
             by_group["accuracy"] = accuracies.where(by_group["turned_up"])
-            worst_group = _estimated_worst_group(by_group) | worst_group
+            judged = by_group[decoded.rows >= FEWEST_ROWS].dropna(subset="accuracy")
+            for worst in judged.nsmallest(1, "accuracy").itertuples():
+                estimated = WorstGroup(cell_name(worst.group), float(worst.accuracy), None, "estimate")
+                worst_group = {"before": estimated} | worst_group
 
     adaptation = Adaptation(
         accuracy=accuracy,
@@ -166,28 +162,3 @@ def _as_result(learnt: Learnt, said: Values | None, index: pd.Index, all_new: bo
         _checking_order=checking_order(first_stratum, seed),
     )
     return adaptation._with_fallback(fallback)
-
-
-def _by_group(learnt: Learnt, candidates: Candidates) -> pd.DataFrame:
-    decoded = learnt.proposal.decoded
-    likeliest_for = np.bincount(decoded.likeliest, minlength=len(candidates))
-    # An absent candidate still draws up to 1% of the trained rows, between it and the other absent ones
-    by_chance = np.where(learnt.is_absent, 0.01 * likeliest_for.sum(), 0)
-    return pd.DataFrame(
-        {
-            "group": list(candidates.table.named(candidates.cells)),
-            "trained": candidates.trained,
-            "rare": candidates.rare,
-            "determined": candidates.determined,
-            "rows": decoded.rows,
-            "turned_up": likeliest_for > by_chance,
-        }
-    )
-
-
-def _estimated_worst_group(by_group: pd.DataFrame) -> dict[str, WorstGroup]:
-    groups = by_group[by_group["rows"] >= FEWEST_ROWS].dropna(subset="accuracy")
-    if groups.empty:
-        return {}
-    worst = groups.loc[groups["accuracy"].idxmin()]
-    return {"before": WorstGroup(cell_name(worst["group"]), float(worst["accuracy"]), None, "estimate")}

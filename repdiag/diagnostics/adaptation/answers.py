@@ -27,28 +27,21 @@ class Habits:
     weak: np.ndarray
 
 
-def disputes(decoded: Decoded, answers: Values, candidates: Candidates) -> np.ndarray:
-    """[n] the rows whose reading is not the model's answer."""
-    reading = candidates.cells[decoded.likeliest][:, answers.factors]
-    return (reading != answers.positions).any(axis=1)
-
-
 def against_habit(decoded: Decoded, answers: Values, candidates: Candidates) -> np.ndarray:
     """[n] the disputes that a liking for common combinations cannot explain."""
-    disputed = disputes(decoded, answers, candidates)
+    contrary = decoded.disputed & (decoded.answer_novelty >= candidates.novelty[decoded.likeliest].clip(1))
     if len(answers.factors) < len(candidates.factors):  # then only the reading tells common from uncommon
-        disputed &= candidates.common[decoded.likeliest]
-    return disputed & (decoded.answer_novelty >= candidates.novelty[decoded.likeliest].clip(1))
+        contrary &= candidates.common[decoded.likeliest]
+    return contrary
 
 
 def find_habits(decoded: Decoded, answers: Values, candidates: Candidates, error: float) -> Habits:
     """The model's habits on these rows. error: the share of readings of trained rows that are wrong."""
-    disputed = disputes(decoded, answers, candidates)
     contrary = against_habit(decoded, answers, candidates)
-    habitual = disputed & ~contrary & ~candidates.common[decoded.likeliest]
+    habitual = decoded.disputed & ~contrary & ~candidates.common[decoded.likeliest]
 
     rows = np.bincount(decoded.likeliest, minlength=len(candidates))
-    disputed_rows = np.bincount(decoded.likeliest[disputed], minlength=len(candidates))
+    disputed_rows = np.bincount(decoded.likeliest[decoded.disputed], minlength=len(candidates))
     weak = disputed_rows > 2 * error * rows + _CHANCE_DISPUTES
     return Habits(bool(habitual.sum() >= 2 * contrary.sum()), weak)
 
@@ -59,4 +52,4 @@ def replaced_answers(
     """[n] the rows where the reading takes the place of the model's answer."""
     replaced = (~candidates.common | habits.weak)[decoded.likeliest] & habits.favours_common
     cannot_be_right = answers.untrained | (all_new & (decoded.answer_novelty < 2))
-    return (replaced | cannot_be_right) & disputes(decoded, answers, candidates)
+    return (replaced | cannot_be_right) & decoded.disputed

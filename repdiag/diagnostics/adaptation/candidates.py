@@ -61,17 +61,20 @@ class Candidates:
             fits &= self.cells[:, [factor]] == column
         return fits
 
+    def described(self) -> pd.DataFrame:
+        """Each candidate's values as `group`, and whether it is `trained`, `rare` and `determined`."""
+        flags = {"trained": self.trained, "rare": self.rare, "determined": self.determined}
+        return pd.DataFrame({"group": list(self.table.named(self.cells)), **flags})
+
     def as_frame(self, cells: np.ndarray) -> pd.DataFrame:
         """[n, k] positions as a table in the user's own columns and values."""
         columns = zip(self.factors, self.originals, cells.T, strict=True)
         return pd.DataFrame({factor: values[positions] for factor, values, positions in columns})
 
 
-def read_candidates(
-    values: np.ndarray, factors: tuple[Hashable, ...], combinations: Any
-) -> tuple[Candidates, np.ndarray]:
-    """The candidates for [n, k] labelled rows' values, and [n] the candidate of each of those rows."""
-    table = as_factors(dict(zip(factors, values.T, strict=True)))
+def read_candidates(columns: dict[Hashable, np.ndarray], combinations: Any) -> tuple[Candidates, np.ndarray]:
+    """The candidates for n labelled rows' values of each factor, and [n] the candidate of each row."""
+    table, factors = as_factors(columns), tuple(columns)
     trained, of_row = table.cells()
     if len(trained) < 2:
         raise InputError("groups has one combination only. Give rows of two trained combinations or more.")
@@ -91,9 +94,8 @@ def read_candidates(
         wanted = np.indices(table.sizes).reshape(len(factors), -1).T
     else:
         fix = "Leave it out, or add labelled rows with that value."
-        wanted = table.known_positions(
-            as_cells(combinations, table.names, "combinations"), "combinations", fix
-        )
+        listed = as_cells(combinations, table.names, "combinations")
+        wanted = table.known_positions(listed, "combinations", fix)
     cells = pd.DataFrame(np.concatenate([trained, wanted])).drop_duplicates().to_numpy()
     _require_few(len(cells))
     return Candidates(FactorTable(factors, table.levels, cells), np.bincount(of_row)), of_row

@@ -61,6 +61,7 @@ class Decoded:
     lead: [n] how far its logit is above the best common candidate's.
     p_new: [n] the probability of an untrained combination.
     p_model: [n] the probability that the model's answer is right; NaN without answers.
+    disputed: [n] whether that answer differs from the reading.
     answer_novelty: [n] the highest `novelty` of any candidate that the model's answer fits, or 0.
     rows, right_rows: [c] each candidate's expected number of rows, and of those that the model gets right.
     """
@@ -69,6 +70,7 @@ class Decoded:
     lead: np.ndarray
     p_new: np.ndarray
     p_model: np.ndarray
+    disputed: np.ndarray
     answer_novelty: np.ndarray
     rows: np.ndarray
     right_rows: np.ndarray
@@ -90,7 +92,7 @@ def decode(
     candidates = decoder.candidates
     likeliest = np.zeros(len(codes), int)
     lead, p_new, p_model = np.full((3, len(codes)), np.nan)
-    answer_novelty = np.zeros(len(codes), np.int8)
+    disputed, answer_novelty = np.zeros(len(codes), bool), np.zeros(len(codes), np.int8)
 
     def read(piece: slice) -> np.ndarray:
         """Fill in these rows, and return their part of `rows` and `right_rows`."""
@@ -103,6 +105,7 @@ def decode(
         if answers is None:
             return np.stack([rows, np.zeros_like(rows)])
         fits = candidates.fitting(answers.factors, answers.positions[piece])
+        disputed[piece] = ~fits[likeliest[piece], np.arange(fits.shape[1])]
         answer_novelty[piece] = (fits * candidates.novelty[:, None]).max(axis=0)
         posterior *= fits
         p_model[piece] = posterior.sum(axis=0).clip(0, 1)
@@ -110,4 +113,4 @@ def decode(
 
     with mapping_over(row_slices(len(codes), len(candidates))) as each:
         rows, right_rows = sum(each(read), np.zeros((2, len(candidates))))
-    return Decoded(likeliest, lead, p_new.clip(0, 1), p_model, answer_novelty, rows, right_rows)
+    return Decoded(likeliest, lead, p_new.clip(0, 1), p_model, disputed, answer_novelty, rows, right_rows)

@@ -90,9 +90,8 @@ def find_shift(
         combinations, of_row = np.unique(nearest[is_trained], return_inverse=True)
         if len(combinations) < _FEWEST_COMBINATIONS:
             return None
-        shift = np.median(
-            group_means(sample[is_trained], of_row) - landmarks.code_means[combinations], axis=0
-        )
+        means = group_means(sample[is_trained], of_row)
+        shift = np.median(means - landmarks.code_means[combinations], axis=0)
 
     # If the rows share a value, the shift could be the step from that value to another, in new combinations
     for values in candidates.cells[nearest].T:
@@ -136,12 +135,16 @@ class Signs:
     rare_share: float = 0.0
     changed_after_shift: float = 0.0
 
+    @property
+    def hidden_share(self) -> float:
+        """`unfamiliar_share`, or 0 if chance could give as many, since it is within two standard errors."""
+        return self.unfamiliar_share if self.unfamiliar_share > 2 * self.unfamiliar_error else 0.0
+
     def beyond(self, accepted: "Signs") -> "Signs":
         """These signs of drift, less those of rows on which adapting was found to be safe."""
         names = ("common_shift", "far_share", "unfamiliar_share", "changed_after_shift")
-        return replace(
-            self, **{name: getattr(self, name) - max(getattr(accepted, name), 0) for name in names}
-        )
+        excess = {name: getattr(self, name) - max(getattr(accepted, name), 0) for name in names}
+        return replace(self, **excess)
 
 
 def measure_drift(
@@ -182,9 +185,8 @@ def measure_drift(
     variance_between = places[:trained].var(axis=0).sum()
     strayed = np.square(fitted - places).sum(axis=1) > _STRAYED * variance_between
     strayed &= candidates.determined
-    signs = Signs(
-        float(max(squared_shift, 0) / variance_between), rare_share=candidates.rare[likeliest].mean()
-    )
+    common_shift = float(max(squared_shift, 0) / variance_between)
+    signs = Signs(common_shift, rare_share=candidates.rare[likeliest].mean())
     is_far = np.zeros(len(codes), bool)
     if yardstick is not None:
         is_far = distances > yardstick.far

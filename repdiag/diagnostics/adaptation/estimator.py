@@ -9,12 +9,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from repdiag.core.arrays import ArrayLike, require_same_order
-from repdiag.core.columns import named_columns
 from repdiag.core.errors import InputError
 from repdiag.diagnostics.adaptation.adapt import adapt
 from repdiag.diagnostics.adaptation.candidates import Candidates
-from repdiag.diagnostics.adaptation.inputs import read_values
-from repdiag.diagnostics.adaptation.labelled import read_factors
+from repdiag.diagnostics.adaptation.inputs import read_columns, read_values
 
 
 class AdaptedClassifier(ClassifierMixin, BaseEstimator):
@@ -60,15 +58,15 @@ class AdaptedClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("AdaptedClassifier requires y to be passed, but the target y is None.")
         require_same_order(X=X, y=y)
         codes = validate_data(self, X, ensure_min_samples=2, ensure_min_features=2)
-        table, factors = read_factors(y, len(codes))
-        is_new = pd.isna(table).all(axis=1)
-        if len(pd.DataFrame(table[~is_new]).drop_duplicates()) < 2:
+        columns = read_columns(y, "y", len(codes))
+        is_new = np.all(list(map(pd.isna, columns.values())), axis=0)
+        groups = {factor: column[~is_new] for factor, column in columns.items()}
+        if len(pd.DataFrame(groups).drop_duplicates()) < 2:
             raise InputError("y has one class or none. Label rows of two trained combinations or more.")
-        if len(factors) == 1:
-            check_classification_targets(table[~is_new, 0].tolist())
+        if len(groups) == 1:
+            check_classification_targets(next(iter(groups.values())).tolist())
 
         index = y.index[is_new] if hasattr(y, "iloc") else np.flatnonzero(is_new)
-        groups = dict(zip(factors, table[~is_new].T, strict=True))
         new_codes = pd.DataFrame(codes[is_new], index)
         self.adaptation_ = adapt(codes[~is_new], groups, new_codes, None, self.combinations, seed=self.seed)
         self.classes_ = _one_or_all(self._candidates.originals)
@@ -91,16 +89,14 @@ class AdaptedClassifier(ClassifierMixin, BaseEstimator):
         """The share of rows in which every value that `y` gives is right. Unlabelled rows are left out."""
         likeliest = np.column_stack([table.argmax(axis=1) for table in self._probabilities(X)])
         rows = len(likeliest)
-        table, factors = read_factors(y, rows)
-        names = factors if named_columns(y) else self._candidates.factors
-        is_labelled = ~pd.isna(table).all(axis=1)
-        if not is_labelled.any() or len(names) != table.shape[1]:
-            raise InputError("y must have labels in some rows, and the columns that it had in fit.")
-        is_right = np.ones(rows, bool)
-        for name, column in zip(names, table.T, strict=True):
+        is_right, is_labelled = np.ones(rows, bool), np.zeros(rows, bool)
+        for name, column in read_columns(y, "y", rows, self._candidates.factors).items():
             if not pd.isna(column).all():
                 truth = read_values({name: column}, "y", self._candidates, rows, gaps=True)
                 is_right &= (likeliest[:, truth.factors] == truth.positions)[:, 0] | ~truth.present
+                is_labelled |= truth.present
+        if not is_labelled.any():
+            raise InputError("y must have labels in some rows.")
         weights = is_labelled if sample_weight is None else is_labelled * np.asarray(sample_weight)
         return float(np.average(is_right, weights=weights))
 

@@ -13,7 +13,6 @@ import pandas as pd
 
 from repdiag.core.array_files import load_arrays, save_arrays
 from repdiag.core.errors import InputError
-from repdiag.core.estimate import Estimate
 from repdiag.diagnostics.adaptation.answers import Habits
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.classifier import AdditiveClassifier
@@ -101,11 +100,10 @@ def read_fields(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _as_fields(arrays: dict[str, Any]) -> dict[str, Any]:
+    from pydantic import TypeAdapter  # slow to import
+
     def folder(name: str) -> dict[str, Any]:
-        prefix = f"{name}."
-        return {
-            key.removeprefix(prefix): array[()] for key, array in arrays.items() if key.startswith(prefix)
-        }
+        return {key.split(".")[1]: arrays[key][()] for key in arrays if key.startswith(f"{name}.")}
 
     def part(name: str, of_class: Any) -> Any:
         return of_class(**folder(name)) if folder(name) else None
@@ -117,10 +115,9 @@ def _as_fields(arrays: dict[str, Any]) -> dict[str, Any]:
     levels = tuple(map(_from_json, about["originals"]))
     candidates = Candidates(FactorTable(factors, levels, arrays["cells"]), arrays["counts"])
 
+    steps = part("classifier", AdditiveClassifier), part("mixture", Mixture)
     fit = Fit(
-        Decoder(
-            candidates, part("classifier", AdditiveClassifier), part("mixture", Mixture), arrays["handicaps"]
-        ),
+        Decoder(candidates, *steps, arrays["handicaps"]),
         components=arrays["components"] if arrays["components"].size else None,
         columns=tuple(about["_columns"]),
         landmarks=part("landmarks", Landmarks),
@@ -137,17 +134,12 @@ def _as_fields(arrays: dict[str, Any]) -> dict[str, Any]:
         given[positions < 0] = about["untrained_answers"]
         said = Values(arrays["said.factors"], positions, given, np.ones(len(positions), bool))
 
-    worst_group = {}
-    for when, worst in about["worst_group"].items():
-        worst_group[when] = WorstGroup(**worst | {"ci": worst["ci"] and tuple(worst["ci"])})
     return {name: about[name] for name in _PLAIN_FIELDS} | {
         "warnings": tuple(about["warnings"]),
-        "spot_check": about["spot_check"] and _as_spot_check(about["spot_check"]),
-        "worst_group": worst_group,
+        "spot_check": TypeAdapter(SpotCheck | None).validate_python(about["spot_check"]),
+        "worst_group": TypeAdapter(dict[str, WorstGroup]).validate_python(about["worst_group"]),
         "by_row": pd.DataFrame(folder("by_row")),
-        "by_group": pd.DataFrame(
-            {"group": list(candidates.table.named(candidates.cells)), **folder("by_group")}
-        ),
+        "by_group": pd.DataFrame({"group": candidates.table.named(candidates.cells), **folder("by_group")}),
         "_fit": fit,
         "_said": said,
         "_proposed": arrays["answers"],
@@ -170,14 +162,6 @@ def _upgrade_format_1(about: dict[str, Any], arrays: dict[str, Any]) -> None:
         "habits.favours_common": np.array(True),
         "habits.weak": np.zeros(candidates, bool),
     }
-
-
-def _as_spot_check(saved: dict[str, Any]) -> SpotCheck:
-    for name in ("accuracy", "adapted_accuracy", "gain"):
-        if saved[name] is not None:
-            value, interval = saved[name]
-            saved[name] = Estimate(value, tuple(interval))
-    return SpotCheck(**saved)
 
 
 def _to_json(value: Any) -> Any:

@@ -1,23 +1,25 @@
 """The arrays and tables that `adapt` is given, checked and put into the form that it computes with."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from repdiag.core.arrays import ArrayLike, as_matrix, as_pandas, same_rows, to_numpy
-from repdiag.core.columns import as_column, as_table, column_names, column_objects, named_columns
-from repdiag.core.errors import InputError, some
+from repdiag.core.arrays import ArrayLike, as_matrix, as_pandas, to_numpy
+from repdiag.core.columns import as_column, as_table, by_name, column_names, column_objects, named_columns
+from repdiag.core.errors import InputError, some, suggest
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.row_slices import row_slices
 from repdiag.diagnostics.factors.values import value_positions
 
+Columns = dict[Hashable, np.ndarray]
 WIDEST = 1024  # wider codes are reduced to this many principal components
 _ROWS_FOR_COMPONENTS = 5000
 _FEW_BLANKS = 0.01  # as a share of the rows
 _ENOUGH_TO_JUDGE = 20  # rows, to tell a table in other terms from a few odd values
+_SAY_WHICH_ROWS = "Pass their positions as check's rows=, or put None or NaN where there is no label."
 
 
 def read_new_codes(codes: ArrayLike | None, name: str, width: int, columns: tuple[str, ...]) -> np.ndarray:
@@ -122,20 +124,41 @@ class Values:
         return some(list(dict.fromkeys(map(repr, strangers))), 3)
 
 
-def read_values(table: ArrayLike, name: str, candidates: Candidates, rows: int, *, gaps: bool) -> Values:
+def read_columns(table: ArrayLike, name: str, rows: int, factors: Sequence[Hashable] = ()) -> Columns:
+    """A table's columns by name, with any gaps. Unnamed ones are the `factors` in order, or else numbered."""
+    table = as_pandas(table)
+    named = named_columns(table)
+    if not named:
+        array = as_table(column_objects(table, name) if hasattr(table, "iloc") else table, name)
+        unnamed = list(array.T) if array.ndim > 1 else [array]
+        names, own_name = factors, getattr(table, "name", None)
+        if len(unnamed) == 1 and own_name is not None and (own_name in factors or not factors):
+            names = [own_name]
+        if names and len(names) != len(unnamed):
+            raise InputError(
+                f"{name} has shape {array.shape}, but groups has {len(names)} columns. Give a value for "
+                f"each, not logits, or say which factors you give, as in {name}={{{names[0]!r}: ...}}."
+            )
+        named = list(zip(names or range(len(unnamed)), unnamed, strict=True))
+    by_name(named, name)  # refuses a name that is there twice
+
+    columns = {key: column_objects(column, name) for key, column in named}
+    if not columns or not all(column.shape[:1] == (column.size,) for column in columns.values()):
+        raise InputError(f"{name} must be a table with a column for each factor. Take the argmax of logits.")
+    for count in {len(column) for column in columns.values()} - {rows}:
+        fix = _SAY_WHICH_ROWS if name == "labels" else "Give one for each row of codes."
+        raise InputError(f"{name} has {count} rows, where {rows} are needed. {fix}")
+    return {key: column.ravel() for key, column in columns.items()}
+
+
+def read_values(
+    table: ArrayLike, name: str, candidates: Candidates, rows: int, *, gaps: bool = False
+) -> Values:
     """The `answers` or `labels` argument. gaps: whether rows may be missing."""
-    columns = _columns_by_factor(table, name, candidates.factors)
-    for column in columns.values():
-        if column.ndim != 1:
-            raise InputError(
-                f"{name} must hold one value for each row and factor. Take the argmax of logits."
-            )
-        if gaps and len(column) != rows:
-            raise InputError(
-                f"{name} has {len(column)} rows, where {rows} are needed. Say which rows they are, with "
-                "check's rows=, or give every new row, with None or NaN where there is no label."
-            )
-        same_rows({"the codes": range(rows), name: column})
+    named = read_columns(table, name, rows, candidates.factors)
+    for key in named.keys() - set(candidates.factors):
+        raise InputError(f"{name} has {key!r}, which groups lacks. {suggest(str(key), candidates.factors)}")
+    columns = {number: named[key] for number, key in enumerate(candidates.factors) if key in named}
 
     present: Any = np.ones(rows, bool)
     if gaps:
@@ -157,37 +180,9 @@ def read_values(table: ArrayLike, name: str, candidates: Candidates, rows: int, 
         given[present, place] = values
         positions[present, place] = value_positions(known, values)
         if len(values) >= _ENOUGH_TO_JUDGE and (positions[present, place] < 0).mean() > 0.5:
-            strangers = list(dict.fromkeys(given[present & (positions[:, place] < 0), place]))
+            stranger = values[positions[present, place].argmin()]
             raise InputError(
                 f"Most of {name} for {candidates.factors[factor]!r} are values that groups lacks, such "
-                f"as {some(list(map(repr, strangers)), 3)}. Write them as groups does: "
-                f"{some(list(map(repr, known)), 3)}."
+                f"as {stranger!r}. Write them as groups does: {some(list(map(repr, known)), 3)}."
             )
     return Values(np.array(list(columns)), positions, given, present)
-
-
-def _columns_by_factor(table: ArrayLike, name: str, factors: tuple[Hashable, ...]) -> dict[int, np.ndarray]:
-    """The table's columns by the number of their factor: matched by name, or by order if they have none."""
-    table = as_pandas(table)
-    named = named_columns(table)
-    if not named and hasattr(table, "iloc") and table.name in factors:
-        named = [(table.name, table)]
-    if named:
-        columns = {}
-        for key, column in named:
-            if key not in factors or factors.index(key) in columns:
-                raise InputError(
-                    f"{name} may have each column of groups once, but has {key!r}. "
-                    f"The columns are {some(list(map(repr, factors)))}."
-                )
-            columns[factors.index(key)] = column_objects(column, f"{name}[{key!r}]")
-        return dict(sorted(columns.items()))
-
-    array = as_table(table, name)
-    array = array[:, None] if array.ndim == 1 else array
-    if array.ndim != 2 or array.shape[1] != len(factors):
-        raise InputError(
-            f"{name} has shape {array.shape}, but groups has {len(factors)} columns. Give a value for each, "
-            f"not logits, or say which factors you give, as in {name}={{{factors[0]!r}: ...}}."
-        )
-    return dict(enumerate(array.T))

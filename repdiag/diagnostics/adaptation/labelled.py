@@ -1,41 +1,19 @@
 """The `groups` argument. A row may lack the value of a factor, such as a nuisance that is costly to label."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from repdiag.core.arrays import ArrayLike, as_pandas, same_rows
-from repdiag.core.columns import as_column, as_groups, by_name, column_objects, named_columns
+from repdiag.core.arrays import ArrayLike
+from repdiag.core.columns import as_column
 from repdiag.core.errors import InputError
 from repdiag.diagnostics.adaptation.candidates import read_candidates
 from repdiag.diagnostics.adaptation.decoder import refit
 from repdiag.diagnostics.adaptation.geometry import Labelled
+from repdiag.diagnostics.adaptation.inputs import read_columns
 from repdiag.diagnostics.adaptation.row_slices import row_slices
 from repdiag.diagnostics.factors.values import value_positions
-
-
-def read_factors(groups: ArrayLike, rows: int) -> tuple[np.ndarray, tuple[Hashable, ...]]:
-    """The `groups` argument as [rows, k] values, which may have gaps, and the factors' names."""
-    if isinstance(groups, str):
-        raise InputError(f"groups must be a table with a column for each factor, but is {groups!r:.60}.")
-    groups = as_pandas(groups)
-    named = named_columns(groups)
-    by_name(named, "groups")  # refuses a name that is there twice
-    if named:
-        columns = {f"groups[{key!r}]": column_objects(column, "groups") for key, column in named}
-        same_rows(columns)
-        table = np.column_stack([column.astype(object) for column in columns.values()])
-    else:
-        table = column_objects(groups, "groups") if hasattr(groups, "iloc") else groups
-    table = as_groups(table, rows, None, "codes").reshape(rows, -1)
-
-    if named:
-        return table, tuple(name for name, _ in named)
-    if table.shape[1] == 1 and getattr(groups, "name", None) is not None:
-        return table, (groups.name,)
-    return table, tuple(range(table.shape[1]))
 
 
 class Labels:
@@ -47,8 +25,8 @@ class Labels:
     """
 
     def __init__(self, groups: ArrayLike, rows: int, combinations: Any) -> None:
-        table, factors = read_factors(groups, rows)
-        is_filled = ~pd.isna(table)
+        columns = read_columns(groups, "groups", rows)
+        is_filled = ~np.stack(list(map(pd.isna, columns.values())), axis=1)
         is_complete = is_filled.all(axis=1)
         if (empty := np.flatnonzero(~is_filled.any(axis=1))).size:
             raise InputError(
@@ -58,15 +36,17 @@ class Labels:
         if not is_complete.any():
             raise InputError("No row of groups has a value for every factor. Label all factors in some rows.")
         self.of_row = np.full(rows, -1)
-        self.candidates, self.of_row[is_complete] = read_candidates(table[is_complete], factors, combinations)
+        complete = {name: column[is_complete] for name, column in columns.items()}
+        self.candidates, self.of_row[is_complete] = read_candidates(complete, combinations)
 
-        self.partial = np.full(table[~is_complete].shape, -1)
-        for factor, filled in enumerate(is_filled[~is_complete].T):
-            values = as_column(table[~is_complete, factor][filled], "groups").tolist()
+        self.partial = np.full(is_filled[~is_complete].shape, -1)
+        for factor, (name, column) in enumerate(columns.items()):
+            filled = is_filled[~is_complete, factor]
+            values = as_column(column[~is_complete][filled], "groups").tolist()
             positions = value_positions(self.candidates.values[factor].tolist(), values)
             if (positions < 0).any():
                 raise InputError(
-                    f"{factors[factor]!r} is {values[positions.argmin()]!r} only in rows that lack another "
+                    f"{name!r} is {values[positions.argmin()]!r} only in rows that lack another "
                     "factor. Label all factors in some of those rows."
                 )
             self.partial[filled, factor] = positions

@@ -3,35 +3,27 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from repdiag.core.errors import InputError
 from repdiag.diagnostics.adaptation.answers import replaced_answers
 from repdiag.diagnostics.adaptation.decoder import Decoded, fit_decoder
-from repdiag.diagnostics.adaptation.drift import find_landmarks, find_shift
+from repdiag.diagnostics.adaptation.drift import Signs, find_landmarks, find_shift
 from repdiag.diagnostics.adaptation.fit import Fit, Proposal
 from repdiag.diagnostics.adaptation.geometry import Labelled, fit_geometry, left_out_accuracy
 from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, principal_components, unit_rows
-from repdiag.diagnostics.adaptation.judging import hidden_share
 from repdiag.diagnostics.adaptation.labelled import Labels
 from repdiag.diagnostics.adaptation.spies import send_spies
 from repdiag.diagnostics.adaptation.spot_check import WorstGroup, worst_groups
 
-CHECKS = (
-    "interaction",
-    "left_out_accuracy",
-    "recognised_spies",
-    "recognised_answers",
-    "unfamiliar_share",
-    "removed_shift",
-    "common_shift",
-)
+_BY_THE_SPIES = ("recognised_spies", "recognised_answers", "unfamiliar_share")
 
 
 @dataclass(frozen=True, eq=False)
 class Learnt:
     """A fit, its proposal for the new rows, and what the spies showed.
 
-    checks: a figure or NaN for each of `CHECKS`. is_absent: [c] the candidates that draw little but strays.
+    checks: as in `Adaptation`. is_absent: [c] the candidates that draw little but strays.
     excess: how far the mean probability of the model's answers for the spies is above their accuracy.
     """
 
@@ -70,11 +62,11 @@ def learn(
         codes, labelled, of_row = codes[usable], labelled[usable], of_row[usable]
         labelled_answers = labelled_answers and labelled_answers.of(usable)
 
-    checks = dict.fromkeys(CHECKS, np.nan)
     known = Labelled(labelled, of_row, candidates)
     geometry = fit_geometry(known, new)
-    checks["interaction"] = geometry.interaction
+    checks = {"interaction": geometry.interaction}
     checks["left_out_accuracy"] = left_out_accuracy(known, geometry, seed)
+    checks |= dict.fromkeys(_BY_THE_SPIES, np.nan)
 
     landmarks = find_landmarks(codes, of_row, geometry, candidates)
     shift = None if all_new else find_shift(new_codes, answers, landmarks, components, candidates)
@@ -101,25 +93,22 @@ def learn(
         checks["recognised_spies"] = float(is_named.all(axis=1).mean())
         is_read_rightly = is_named[:, answered].all(axis=1)
         checks["recognised_answers"] = float(is_read_rightly.mean())
-        hidden = hidden_share(spies.unfamiliar_share, spies.unfamiliar_error)
-        fit = replace(fit, error=1 - checks["recognised_answers"] + hidden)
+        unfamiliar = {"unfamiliar_share": spies.unfamiliar_share, "unfamiliar_error": spies.unfamiliar_error}
+        fit = replace(fit, error=1 - checks["recognised_answers"] + Signs(**unfamiliar).hidden_share)
 
     proposal = fit.propose(new, is_blank, answers, all_new, shifted=shift is not None)
     fit = replace(fit, habits=proposal.habits, accepted=proposal.signs)
-    if len(new):
-        checks["common_shift"] = proposal.signs.common_shift
+    checks["common_shift"] = proposal.signs.common_shift if len(new) else np.nan
     if spies is None:
         return Learnt(fit, proposal, checks, is_absent, 0.0, {})
 
     # The refits see rows that only pass for trained ones more sharply than distances do
-    signs = replace(
-        proposal.signs, unfamiliar_share=spies.unfamiliar_share, unfamiliar_error=spies.unfamiliar_error
-    )
+    proposal = replace(proposal, signs=replace(proposal.signs, **unfamiliar))
     if len(may_be_trained):
         checks["unfamiliar_share"] = spies.unfamiliar_share
     said = labelled_answers and labelled_answers.of(spies.rows)
     excess, worst = _score_spies(fit, spied, of_row[spies.rows], is_read_rightly, said)
-    return Learnt(fit, replace(proposal, signs=signs), checks, is_absent, excess, worst)
+    return Learnt(fit, proposal, checks, is_absent, excess, worst)
 
 
 def _score_spies(
@@ -137,4 +126,4 @@ def _score_spies(
     if len(np.unique(truth)) < len(candidates):  # a group that has no spy could be the worst
         return excess, {}
     groups = candidates.as_frame(candidates.cells[truth]).to_numpy(object)
-    return excess, worst_groups(groups, scores, np.ones(len(truth)), "labelled rows")
+    return excess, worst_groups(groups, pd.DataFrame(scores), np.ones(len(truth)), "labelled rows")

@@ -1,6 +1,5 @@
 """`Adaptation`, the result of `adapt`."""
 
-import math
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,16 +10,15 @@ import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, as_numbers, require_same_order
 from repdiag.core.errors import InputError, require_count, warn
-from repdiag.core.plots import COLOURS, GREY, plain
+from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.adaptation.decoder import decode
 from repdiag.diagnostics.adaptation.file import read_fields, write_fields
 from repdiag.diagnostics.adaptation.fit import Fit
 from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, read_new_codes, read_values, row_index
-from repdiag.diagnostics.adaptation.judging import why_fall_back
+from repdiag.diagnostics.adaptation.judging import about_the_labels, about_untrained_answers, why_fall_back
 from repdiag.diagnostics.adaptation.row_slices import row_slices, softmax
 from repdiag.diagnostics.adaptation.spot_check import SpotCheck, WorstGroup, spot_check
-from repdiag.diagnostics.adaptation.warnings import about_the_labels, about_untrained_answers
 from repdiag.diagnostics.factors.table import cell_name
 
 if TYPE_CHECKING:
@@ -120,7 +118,7 @@ class Adaptation(Result):
             likeliest = decode(fit.decoder, fit.prepared(later), all_new=all_new).likeliest
             return self._as_frame(fit.decoder.candidates.cells[likeliest]).set_axis(index)
 
-        said = read_values(answers, "answers", fit.decoder.candidates, len(later), gaps=False)
+        said = read_values(answers, "answers", fit.decoder.candidates, len(later))
         require_same_order(codes=codes, answers=answers)
         proposal = fit.propose_later(later, said, all_new)
         fallback = self.fallback
@@ -198,9 +196,8 @@ class Adaptation(Result):
             chosen = self.by_row.iloc[positions]
             if hasattr(labels, "iloc") and labels.index.isin(chosen.index).all():  # or the index is another
                 require_same_order(rows=chosen, labels=labels)
-        checked, worst = spot_check(
-            truth, self._said, self._proposed, self._first_stratum, self._checking_order
-        )
+        strata = self._first_stratum, self._checking_order
+        checked, worst = spot_check(truth, self._said, self._proposed, *strata)
         same_factors = self._said is not None and np.isin(self._said.factors, truth.factors).all()
         doubts = about_the_labels(truth, checked, self.accuracy if same_factors else None)
 
@@ -210,13 +207,9 @@ class Adaptation(Result):
         if self.fallback and low > 0 and same_factors:  # its warning comes first, and no longer holds
             return replace(result, no_estimate=_ONLY_CHECKED, warnings=warnings[1:])._with_fallback(None)
         if not self.fallback and high < 0:
-            withdrawn: Any = {
-                "accuracy": None,
-                "new_share": None,
-                "by_group": self.by_group.assign(accuracy=np.nan),
-            }
-            warnings = (*warn([_SHOWN_WORSE]), *warnings)
-            result = replace(result, no_estimate=_SHOWN_WORSE, warnings=warnings, **withdrawn)
+            by_group = self.by_group.assign(accuracy=np.nan)
+            result = replace(result, accuracy=None, new_share=None, by_group=by_group)
+            result = replace(result, no_estimate=_SHOWN_WORSE, warnings=(*warn([_SHOWN_WORSE]), *warnings))
             return result._with_fallback(_SHOWN_WORSE)
         return result
 
@@ -230,23 +223,21 @@ class Adaptation(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """The headline figures. Those of a spot check have their intervals."""
-        figures: list[tuple[str, float | None, tuple[float, float]]] = []
-        no_interval = (math.nan, math.nan)
-        figures.append(("estimated accuracy of the model", self.accuracy, no_interval))
-        figures.append(("estimated share of new combinations", self.new_share, no_interval))
-        figures.append(("share of answers changed", self.changed_share, no_interval))
+        figures: dict[str, Any] = {
+            "estimated accuracy of the model": (self.accuracy, None),
+            "estimated share of new combinations": (self.new_share, None),
+            "share of answers changed": (self.changed_share, None),
+        }
         if self.spot_check is not None:
-            checked = {
-                "checked accuracy of the model": self.spot_check.accuracy,
-                "checked accuracy after adapting": self.spot_check.adapted_accuracy,
-                "checked gain": self.spot_check.gain,
-            }
-            figures += [(name, *estimate) for name, estimate in checked.items() if estimate is not None]
+            figures["checked accuracy of the model"] = self.spot_check.accuracy or (None, None)
+            figures["checked accuracy after adapting"] = self.spot_check.adapted_accuracy
+            figures["checked gain"] = self.spot_check.gain or (None, None)
         for when, worst in self.worst_group.items():
-            figures.append(
-                (f"worst group {when} adapting: {worst.group}", worst.accuracy, worst.ci or no_interval)
-            )
-        rows = [(name, value, *interval) for name, value, interval in figures if value is not None]
+            figures[f"worst group {when} adapting: {worst.group}"] = worst.accuracy, worst.ci
+        rows = []
+        for name, (value, interval) in figures.items():
+            if value is not None:
+                rows.append((name, value, *(interval or (np.nan, np.nan))))
         return pd.DataFrame(rows, columns=["figure", "value", "ci_low", "ci_high"])
 
     def __repr__(self) -> str:
@@ -280,9 +271,8 @@ class Adaptation(Result):
         if said is not None:
             for factor, given in zip(said.factors, said.given.T, strict=True):
                 if (is_untrained := cells[:, factor] < 0).any():
-                    frame.isetitem(
-                        factor, np.where(is_untrained, given, frame.iloc[:, factor].astype(object))
-                    )
+                    trained_values = frame.iloc[:, factor].astype(object)
+                    frame.isetitem(factor, np.where(is_untrained, given, trained_values))
         return frame
 
     def _draw(self, ax: "Axes") -> None:
@@ -293,19 +283,14 @@ class Adaptation(Result):
         table = table.sort_values("wrong", ascending=False, kind="stable")
         shown = table.head(_SHOWN_COMBINATIONS)
 
-        places = np.arange(len(shown))
-        if self.accuracy is None:
-            ax.barh(places, shown["rows"], color=np.where(shown["trained"], GREY, COLOURS[0]))
-        else:
-            ax.barh(places, shown["wrong"], color=COLOURS[1], label="the model is wrong")
-            ax.barh(places, shown["right"], left=shown["wrong"], color=GREY, label="the model is right")
-            ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
-        names = []
-        for group, trained in zip(shown["group"], shown["trained"], strict=True):
-            names.append(plain(cell_name(group)) + ("" if trained else " (new)"))
-        ax.set_yticks(places, names)
-        ax.yaxis.set_inverted(True)
-        ax.set_xlabel(f"Estimated rows, in {len(shown)} of the {len(table)} combinations that turned up")
+        names = shown["group"].map(cell_name).astype(object) + np.where(shown["trained"], "", " (new)")
+        label = f"Estimated rows, in {len(shown)} of the {len(table)} combinations that turned up"
+        colours: Any = np.where(shown["trained"], GREY, COLOURS[0]) if self.accuracy is None else COLOURS[1]
+        bars(ax, names.tolist(), shown["wrong"].tolist(), xlabel=label, colours=colours)
+        if self.accuracy is not None:
+            ax.barh(range(len(shown)), shown["right"], left=shown["wrong"], color=GREY)
+            keys = ax.containers[-2:], ["the model is wrong", "the model is right"]
+            ax.legend(*keys, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 
 
 def _read_positions(rows: ArrayLike, count: int) -> np.ndarray:

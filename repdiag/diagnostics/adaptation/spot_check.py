@@ -14,8 +14,8 @@ import pandas as pd
 
 from repdiag.core.errors import InputError
 from repdiag.core.estimate import Estimate
+from repdiag.core.shares import wilson
 from repdiag.diagnostics.adaptation.inputs import Values
-from repdiag.diagnostics.factors.cell_accuracy import wilson
 from repdiag.diagnostics.factors.table import cell_name
 
 CHANGED_SHARE = 0.6  # of the rows to check
@@ -85,39 +85,33 @@ def spot_check(
                 "nothing about them. Label the rows that to_check names."
             )
 
-    def mean(scores: np.ndarray, if_changed: tuple[int, ...], if_kept: tuple[int, ...]) -> Estimate:
+    def mean(scores: np.ndarray, if_changed: Sequence[int], if_kept: Sequence[int]) -> Estimate:
         strata = []
         for stratum, possible in ((changed, if_changed), (~changed, if_kept)):
             if stratum.any():
                 strata.append(Stratum(int(stratum.sum()), possible, scores[stratum & labels.present]))
         return stratified_mean(strata)
 
-    def worst(**scores: np.ndarray) -> dict[str, WorstGroup]:
-        rows = labels.present
-        return worst_groups(
-            labels.given[rows], {k: v[rows] for k, v in scores.items()}, weights[rows], "spot check"
-        )
-
-    count = int(labels.present.sum())
-    as_drawn = bool(labels.present[order[:count]].all())
-    adapted_accuracy = mean(adapted_right, (0, 1), (0, 1))
-    if answers is None:
-        return SpotCheck(count, None, adapted_accuracy, None, as_drawn), worst(after=adapted_right)
-
-    answered = np.isin(answers.factors, factors)
-    same_trained_value = (answers.positions[:, answered] == truth) & (truth >= 0)
-    same_value = answers.given[:, answered] == labels.given[:, scored]
-    model_right = (same_trained_value | same_value).all(axis=1).astype(int)
-    gain = mean(adapted_right - model_right, (-1, 0, 1), (0,))
-    check = SpotCheck(count, mean(model_right, (0, 1), (0, 1)), adapted_accuracy, gain, as_drawn)
-    return check, worst(before=model_right, after=adapted_right)
+    scores, accuracy, gain = pd.DataFrame({"after": adapted_right}), None, None
+    if answers is not None:
+        answered = np.isin(answers.factors, factors)
+        same_trained_value = (answers.positions[:, answered] == truth) & (truth >= 0)
+        same_value = answers.given[:, answered] == labels.given[:, scored]
+        model_right = (same_trained_value | same_value).all(axis=1).astype(int)
+        scores.insert(0, "before", model_right)
+        accuracy = mean(model_right, (0, 1), (0, 1))
+        gain = mean(adapted_right - model_right, (-1, 0, 1), (0,))
+    rows, count = labels.present, int(labels.present.sum())
+    as_drawn = bool(rows[order[:count]].all())
+    check = SpotCheck(count, accuracy, mean(adapted_right, (0, 1), (0, 1)), gain, as_drawn)
+    return check, worst_groups(labels.given[rows], scores[rows], weights[rows], "spot check")
 
 
 class Stratum(NamedTuple):
     """size: its rows. possible: the scores that a row there can have. drawn: those of its sampled rows."""
 
     size: int
-    possible: tuple[int, ...]
+    possible: Sequence[int]
     drawn: np.ndarray
 
 
@@ -154,14 +148,13 @@ class WorstGroup:
 
 
 def worst_groups(
-    groups: np.ndarray, scores: dict[str, np.ndarray], weights: np.ndarray, source: str
+    groups: np.ndarray, scores: pd.DataFrame, weights: np.ndarray, source: str
 ) -> dict[str, WorstGroup]:
-    """The worst group by each of the [n] scores of 0 or 1. There is none if a group has too few rows.
+    """The worst group by each column of `scores`, 0 or 1. There is none if a group has too few rows.
 
     groups: [n, k] the rows' values. weights: [n] how many rows each stands for.
     """
-    rows = pd.DataFrame({"rows": 1, "weight": weights, "square": weights**2})
-    rows = rows.assign(**{when: weights * is_right for when, is_right in scores.items()})
+    rows = scores.mul(weights, axis=0).assign(rows=1, weight=weights, square=weights**2)
     sums = rows.groupby(np.array([cell_name(group) for group in groups.tolist()])).sum()
     if sums["rows"].min() < _FEWEST_SCORED:
         return {}

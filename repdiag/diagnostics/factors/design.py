@@ -68,8 +68,9 @@ class Covariance:
     def leverages(self, rows: sparse.csr_array) -> np.ndarray:
         """x C xᵀ for each row."""
         leverages, pieces = rows.power(2) @ self.diagonal, _pieces(rows)
-        for outer, product in self._bands():
-            leverages += _row_products(pieces, product, outer.toarray())[0]
+        for band in _bands(len(self.inner)):
+            product = self.outer @ self.inner[:, band]
+            leverages += _row_products(pieces, product, self.outer[:, band].toarray())[0]
         return leverages
 
     def reaches(self, rows: sparse.csr_array, gram: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, float]:
@@ -79,25 +80,25 @@ class Covariance:
         x D M D xᵀ + (x U K) · (x U K UᵀM U + 2 x D M U).
         """
         if len(self.diagonal) ** 2 <= _DENSE_UP_TO * rows.nnz:
-            matrix = self.outer @ (self.outer @ self.inner).T + np.diag(self.diagonal)
+            matrix = np.diag(self.diagonal)
+            for band in _bands(len(matrix)):
+                matrix[band] += self.outer[band] @ self.inner @ self.outer.T
             weighted = gram @ matrix
-            return _quadratic(rows, matrix), _quadratic(rows, matrix @ weighted), float(weighted.trace())
+            of_targets = weighted.trace()
+            for band in _bands(len(matrix)):  # to C M C, in place
+                weighted[:, band] = matrix @ weighted[:, band]
+            return _quadratic(rows, matrix), _quadratic(rows, weighted), float(of_targets)
         pieces = _pieces(rows)
         gram.sum_duplicates()  # sorts the indices, so that each look-up is a binary search
         figures = np.stack([rows.power(2) @ self.diagonal, _quadratic(rows, gram, self.diagonal)])
         of_targets = self.diagonal @ gram.diagonal()
-        for outer, product in self._bands():
+        for band in _bands(len(self.inner)):
+            outer, product = self.outer[:, band], self.outer @ self.inner[:, band]
             weighted = (outer.T @ gram).toarray().T  # M U
             partner = self.times(weighted) + self.diagonal[:, None] * weighted
             figures += _row_products(pieces, product, outer.toarray(), partner)
             of_targets += (product * weighted).sum()
         return figures[0], figures[1], float(of_targets)
-
-    def _bands(self) -> Iterator[tuple[sparse.csc_array, np.ndarray]]:
-        """U and U K, some columns at a time."""
-        for start in counted(range(0, len(self.inner), _COLUMNS_AT_ONCE)):
-            band = slice(start, start + _COLUMNS_AT_ONCE)
-            yield self.outer[:, band], self.outer @ self.inner[:, band]
 
 
 def leverage(trained: np.ndarray, cells: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
@@ -168,6 +169,10 @@ def _inverse(gram: sparse.csr_array) -> np.ndarray:
         matrix = linalg.lapack.dpotri(lower, lower=True, overwrite_c=True)[0].T
         matrix += np.triu(matrix, 1).T  # LAPACK fills in one triangle
     return matrix
+
+
+def _bands(columns: int) -> Iterator[slice]:
+    return counted(slice(start, start + _COLUMNS_AT_ONCE) for start in range(0, columns, _COLUMNS_AT_ONCE))
 
 
 def _pieces(rows: sparse.csr_array) -> list[sparse.csr_array]:

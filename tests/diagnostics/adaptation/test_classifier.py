@@ -46,7 +46,7 @@ def test_probabilities_equal_a_plain_implementation_s():
         (effects[range(3), ids].sum(axis=1) + 1.5 * rng.normal(size=(len(ids), 8))) @ mixing + 2
         for ids in (groups, cells.repeat(4, axis=0))
     )
-    candidates, of_row = read_candidates(groups, (0, 1, 2), None)
+    candidates, of_row = read_candidates(dict(enumerate(groups.T)), None)
     classifier = fit_classifier(Labelled(unit_rows(codes), of_row, candidates))
     logits = classifier.logits(classifier.value_scores(unit_rows(new)), candidates)
 

@@ -18,7 +18,7 @@ def test_shortlists_change_no_mean_even_if_the_first_are_too_short(interaction, 
     cells = rng.integers(12, size=(1500, 2))
     codes = unit_rows(means[*cells.T] + noise * rng.normal(size=(1500, 24)))
     is_labelled = ((cells[:, 1] - cells[:, 0]) % 12 < 5) & (np.arange(1500) < 1000)
-    candidates, of_row = read_candidates(cells[is_labelled], (0, 1), None)
+    candidates, of_row = read_candidates(dict(enumerate(cells[is_labelled].T)), None)
     labelled, new = Labelled(codes[is_labelled], of_row, candidates), codes[1000:]
     arguments = new, fit_classifier(labelled), fit_geometry(labelled, new), candidates
 
