@@ -84,18 +84,6 @@ def are_untrained(rows: pd.DataFrame, trained: pd.DataFrame) -> np.ndarray:
     return ~pd.MultiIndex.from_frame(rows[trained.columns]).isin(pd.MultiIndex.from_frame(trained))
 
 
-def baseline_signals(codes: Codes, values: pd.DataFrame, answers: pd.DataFrame | None) -> pd.DataFrame:
-    """The held-out rows' `confidence` and, if every part is answered, whether that is an `untrained_answer`.
-
-    values, answers: from `part_values` and `named_answers`.
-    """
-    confidence = np.full(len(codes), np.nan) if codes.confidence is None else codes.confidence
-    signals = pd.DataFrame({"confidence": confidence})
-    if answers is not None and answers.shape == values.shape:
-        signals["untrained_answer"] = are_untrained(answers, values[~codes.heldout]) & (confidence != 0)
-    return signals[codes.heldout].rename_axis("row")
-
-
 def average_thresholded_confidence(trained: np.ndarray, correct: np.ndarray, heldout: np.ndarray) -> float:
     """ATC (Garg and others, 2022): the share of `heldout` confidences above a threshold.
 

@@ -1,8 +1,7 @@
 """`Forecast`: the one estimate of a model's held-out accuracy, whichever method made it."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.auc import auc
-from repdiag.diagnostics.estimates import are_true, average_thresholded_confidence, baseline_signals
+from repdiag.diagnostics.estimates import are_true, are_untrained, average_thresholded_confidence
 from repdiag.diagnostics.groups import read_groups
 
 if TYPE_CHECKING:
@@ -64,23 +63,49 @@ class Forecast(Result):
     """
 
     method: str
-    accuracy: float | None
-    actual: float | None
-    repaired_accuracy: float | None
-    baselines: dict[str, float | None] = field(repr=False)
-    auc: dict[str, Estimate] = field(repr=False)
-    by_row: pd.DataFrame = field(repr=False)
-    by_group: pd.DataFrame = field(repr=False)
+    accuracy: float | None = field(init=False)
+    actual: float | None = field(init=False)
+    repaired_accuracy: float | None = field(init=False)
+    baselines: dict[str, float | None] = field(init=False, repr=False)
+    auc: dict[str, Estimate] = field(init=False, repr=False)
+    by_row: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
+    by_group: pd.DataFrame = field(init=False, repr=False)
     repaired: Any = field(default=None, repr=False)
     adaptation: Adaptation | None = field(default=None, repr=False)
     trained_agreement: float | None = field(default=None, repr=False)
     control_agreement: float | None = field(default=None, repr=False)
-    trusted: bool = field(repr=False)
+    trusted: bool = field(default=False, repr=False)
     site: str = field(repr=False)
     codes: Codes = field(repr=False)
     warnings: tuple[str, ...]
     _values: pd.DataFrame = field(repr=False)  # as from `part_values`
     _answers: pd.DataFrame | None = field(repr=False)  # the model's, as from `named_answers`
+
+    def __post_init__(self) -> None:
+        """Work out the figures from the method's own columns of `by_row`, and from what the codes know."""
+        codes, heldout, values, answers = self.codes, self.codes.heldout, self._values, self._answers
+        table = self.by_row.drop(columns="correct", errors="ignore")
+        if table.empty:
+            table = pd.DataFrame({"p_right": np.nan, "agrees": pd.array([None] * heldout.sum(), "boolean")})
+        table.index = pd.Index(np.flatnonzero(heldout), name="row")
+        table["confidence"] = np.nan if codes.confidence is None else codes.confidence[heldout]
+        if answers is not None and answers.shape == values.shape:
+            is_untrained = are_untrained(answers[heldout], values[~heldout])
+            table["untrained_answer"] = is_untrained & (table["confidence"] != 0)
+        if codes.correct is not None and not np.isnan(codes.correct[heldout]).all():
+            table["correct"] = codes.correct[heldout]
+
+        means = table.astype(float).mean().dropna().to_dict()
+        baselines = {"confidence": means.get("confidence"), "atc": _atc(codes, values, answers)}
+        vars(self).update(  # the class is frozen
+            accuracy=means.get("p_right") if self.trusted else None,
+            actual=means.get("correct"),
+            repaired_accuracy=means.get("repaired_correct"),
+            baselines=baselines | {"untrained_answers": means.get("untrained_answer")},
+            auc=_aucs(table),
+            by_row=table,
+            by_group=_by_group(table, codes.groups[heldout]),
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """The forecast and each baseline, with its miss and its AUC where `actual` is known."""
@@ -94,11 +119,6 @@ class Forecast(Result):
             rows.append(row)
         return pd.DataFrame(rows)
 
-    def _with_rows(self, codes: Codes, by_row: pd.DataFrame, **changes: Any) -> "Forecast":
-        """This forecast, where more has become known of which rows are right."""
-        figures = _figures(codes, self._values, self._answers, by_row) | {"accuracy": self.accuracy}
-        return replace(self, **figures, **changes)
-
     def _draw(self, ax: "Axes") -> None:
         frame = self.to_frame().dropna(subset="accuracy")
         colours = [COLOURS[0] if name == "forecast" else GREY for name in frame["signal"]]
@@ -108,56 +128,15 @@ class Forecast(Result):
             ax.legend()
 
 
-def make_forecast(
-    codes: Codes,
-    values: pd.DataFrame,
-    answers: pd.DataFrame | None,
-    by_row: pd.DataFrame | None,
-    warnings: Iterable[str],
-    **fields: Any,
-) -> Forecast:
-    """A Forecast from a method's columns for the held-out rows, or None for those if it has no estimate.
-
-    values, answers: from `part_values` and `named_answers`.
-    """
-    table = baseline_signals(codes, values, answers)
-    if by_row is None:
-        table = table.assign(p_right=np.nan, agrees=pd.array([None] * len(table), "boolean"))
-    else:
-        table = by_row.set_axis(table.index).assign(**table)
-    fields = {"trusted": by_row is not None, **_figures(codes, values, answers, table), **fields}
-    if not fields["trusted"]:
-        fields["accuracy"] = None
-    return Forecast(warnings=tuple(warnings), _values=values, _answers=answers, **fields)
-
-
-def _figures(
-    codes: Codes, values: pd.DataFrame, answers: pd.DataFrame | None, table: pd.DataFrame
-) -> dict[str, Any]:
-    """The fields that follow from the held-out rows' `table`, and from which rows are known to be right."""
-    heldout, confidence = codes.heldout, codes.confidence
+def _atc(codes: Codes, values: pd.DataFrame, answers: pd.DataFrame | None) -> float | None:
+    """That baseline, if it is known of some trained rows whether they are right."""
     right = np.full(len(codes), np.nan) if codes.correct is None else codes.correct
-    table = table.drop(columns="correct", errors="ignore")
-    if not np.isnan(right[heldout]).all():
-        table["correct"] = right[heldout]
-    means = table.astype(float).mean().dropna().to_dict()
-
-    atc = None
     if answers is not None:
         right = np.where(np.isnan(right), are_true(answers, values), right)
-    if confidence is not None and (told := ~heldout & ~np.isnan(right)).any():
-        atc = average_thresholded_confidence(confidence[told], right[told] == 1, confidence[heldout])
-    baselines = {"confidence": means.get("confidence"), "atc": atc}
-    return {
-        "accuracy": means.get("p_right"),
-        "actual": means.get("correct"),
-        "repaired_accuracy": means.get("repaired_correct"),
-        "baselines": baselines | {"untrained_answers": means.get("untrained_answer")},
-        "auc": _aucs(table),
-        "by_row": table,
-        "by_group": _by_group(table, codes.groups[heldout]),
-        "codes": codes,
-    }
+    told, confidence = ~codes.heldout & ~np.isnan(right), codes.confidence
+    if confidence is None or not told.any():
+        return None
+    return average_thresholded_confidence(confidence[told], right[told] == 1, confidence[codes.heldout])
 
 
 def _aucs(table: pd.DataFrame) -> dict[str, Estimate]:
@@ -167,16 +146,16 @@ def _aucs(table: pd.DataFrame) -> dict[str, Estimate]:
     doubts = {"forecast": -rows["p_right"], "error": rows.get("error"), "confidence": -rows["confidence"]}
     if "untrained_answer" in rows:
         doubts["untrained_answers"] = -rows["untrained_answer"]
-    areas = {}
+    areas, fails = {}, rows["correct"].to_numpy() == 0
     for name, doubt in doubts.items():
-        if doubt is not None and doubt.notna().all():
-            areas[name] = auc(doubt.to_numpy(), rows["correct"].to_numpy() == 0)
-    return {name: area for name, area in areas.items() if area is not None}
+        if doubt is not None and doubt.notna().all() and (area := auc(doubt.to_numpy(), fails)):
+            areas[name] = area
+    return areas
 
 
 def _by_group(table: pd.DataFrame, ids: np.ndarray) -> pd.DataFrame:
     groups = read_groups(ids, len(ids), None)
     means = table.astype(float).groupby(groups.of_row).mean()
-    names = pd.Series(groups.labels(np.ones(len(groups), bool)), dtype=object)
+    names = pd.Series(groups.labels(), dtype=object)
     start = pd.DataFrame({"group": names, "rows": np.bincount(groups.of_row)})
     return start.join(means.rename(columns={"p_right": "forecast"}))

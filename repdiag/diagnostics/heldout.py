@@ -3,7 +3,9 @@
 Of those rows' ids it uses one fact: whether all of them are untrained. Otherwise they only score its result.
 """
 
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,12 +15,13 @@ from repdiag.core.errors import attempt
 from repdiag.diagnostics.adaptation.adapt import adapt
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.estimates import are_true, are_untrained, named_answers, part_values
-from repdiag.diagnostics.forecast import NO_ESTIMATE, Forecast, make_forecast
+from repdiag.diagnostics.forecast import NO_ESTIMATE, Forecast
 from repdiag.diagnostics.probes.probe import probe
 
 _PROBED_ROWS = 2000
 _HOLDS_WHAT_IS_READ = 0.85  # how often a site must name trained rows, as a share of how often the model does
 _SAME_TASK = 0.95  # of the rows, in which `correct` must say whether the answers name the true parts
+_NO_NAMES = f"{NO_ESTIMATE}: the model gives no answers that name the parts in the trained combinations."
 _OTHER_TASK = f"{NO_ESTIMATE}: by `correct`, the model's task is not to name the parts."
 
 
@@ -30,27 +33,20 @@ def forecast_by_adapt(codes: Codes, site: str, seed: int = 0, values: pd.DataFra
     heldout, whole = codes.heldout, codes.whole[site]
     values = part_values(codes) if values is None else values
     answers = named_answers(codes, values)
-
-    made = partial(make_forecast, codes, values, answers, method="adapt", site=site)
-
-    def withheld(reason: str) -> Forecast:
-        return made(None, [reason])
-
+    made = partial(Forecast, method="adapt", site=site, codes=codes, _values=values, _answers=answers)
     if answers is None:
-        return withheld(
-            f"{NO_ESTIMATE}: the model gives no answers that name the parts in the trained combinations."
-        )
+        return made(warnings=(_NO_NAMES,))
     if _is_other_task(codes, are_true(answers, values), ~heldout):
-        return withheld(_OTHER_TASK)
+        return made(warnings=(_OTHER_TASK,))
     if lack := _what_the_site_lacks(whole[~heldout], answers[~heldout], values[~heldout], site, seed):
-        return withheld(lack)
+        return made(warnings=(lack,))
     adaptation, warnings = adapt_to_heldout(whole, values, heldout, answers, seed)
     if adaptation is None:
-        return withheld(f"{NO_ESTIMATE}. {warnings[0]}")
-    if adaptation.accuracy is None:
-        return withheld(str(adaptation.no_estimate))
+        return made(warnings=(f"{NO_ESTIMATE}. {warnings[0]}",))
+    if adaptation.no_estimate:
+        return made(warnings=(adaptation.no_estimate,))
     by_row = adaptation.by_row[["p_right"]].assign(agrees=~adaptation.by_row["changed"])
-    return made(by_row, warnings, adaptation=adaptation)
+    return made(warnings=warnings, by_row=by_row, adaptation=adaptation, trusted=True)
 
 
 def adapt_to_heldout(
@@ -82,11 +78,9 @@ def _what_the_site_lacks(
     most_rows = max(_PROBED_ROWS, 20 * values.nunique().max())
     rows = np.random.default_rng(seed).permutation(len(whole))[:most_rows]
     readable, accuracy = 1.0, are_true(answers, values).mean()
+    read = partial(probe, whole[rows], target="classes", controls=False)
     for part in answers:
-        read = partial(
-            probe, whole[rows], values[part].to_numpy()[rows], "rows", target="classes", controls=False
-        )
-        result, reasons = attempt(read)
+        result, reasons = attempt(partial(read, values[part].to_numpy()[rows], "rows"))
         if result is None:
             return f"{NO_ESTIMATE}, since no probe shows that {site} holds what the model reads. {reasons[0]}"
         readable *= result.score
@@ -113,19 +107,15 @@ def scored_by_ids(forecast: Forecast, codes: Codes | None = None) -> Forecast:
     """
     codes, by_row = codes or forecast.codes, forecast.by_row
     values, answers = forecast._values, forecast._answers
-    if answers is None:
-        return forecast._with_rows(codes, by_row)
-    names_the_parts = are_true(answers, values)
-    if codes.correct is None:
-        codes = codes.with_answers(correct=names_the_parts)
-    if forecast.adaptation is not None:
-        if _is_other_task(codes, names_the_parts, np.ones(len(codes), bool)):
-            return make_forecast(
-                codes, values, answers, None, [_OTHER_TASK], method="adapt", site=forecast.site
-            )
+    if answers is not None and codes.correct is None:
+        codes = codes.with_answers(correct=are_true(answers, values))
+    if answers is not None and forecast.adaptation is not None:
+        if _is_other_task(codes, are_true(answers, values), np.ones(len(codes), bool)):
+            rows: dict[str, Any] = {"codes": codes, "_values": values, "_answers": answers}
+            return Forecast(method="adapt", site=forecast.site, warnings=(_OTHER_TASK,), **rows)
         mended = forecast.adaptation.answers[answers.columns]
         by_row = by_row.assign(repaired_correct=are_true(mended, values[codes.heldout]))
-    return forecast._with_rows(codes, by_row)
+    return replace(forecast, codes=codes, by_row=by_row)
 
 
 def adapted_answers(forecast: Forecast) -> pd.DataFrame:

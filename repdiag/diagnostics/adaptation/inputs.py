@@ -151,9 +151,7 @@ def read_columns(table: ArrayLike, name: str, rows: int, factors: Sequence[Hasha
     return {key: column.ravel() for key, column in columns.items()}
 
 
-def read_values(
-    table: ArrayLike, name: str, candidates: Candidates, rows: int, *, gaps: bool = False
-) -> Values:
+def read_values(table: ArrayLike, name: str, candidates: Candidates, rows: int, gaps: bool = False) -> Values:
     """The `answers` or `labels` argument. gaps: whether rows may be missing."""
     named = read_columns(table, name, rows, candidates.factors)
     for key in named.keys() - set(candidates.factors):

@@ -104,8 +104,6 @@ class DecisionReader:
     def __call__(self, outputs: Outputs) -> Decisions:
         heads = self._heads(outputs)
         if not callable(self._read):
-            if not heads:
-                raise self._not_logits("The model's output is")
             if self._read == NEXT_TOKEN:
                 heads = [head.at_last_token() for head in heads]
             return Decisions.of(heads)
@@ -126,19 +124,15 @@ class DecisionReader:
         return Decisions(values, real, confidence, of_heads.has_nan[:, None])
 
     def _heads(self, outputs: Outputs) -> list[Head]:
-        if self._logits is None:
-            return list(outputs.heads)
-        heads = Head.all_in(outputs.apply(self._logits), self._rows)
-        if not heads:
-            raise self._not_logits("What logits= returns is")
+        heads = list(outputs.heads)
+        if self._logits is not None:
+            heads = Head.all_in(outputs.apply(self._logits), self._rows)
+        if not heads and (self._logits is not None or not callable(self._read)):
+            subject = "The model's output" if self._logits is None else "What logits= returns"
+            raise InputError(f"{subject} is not [{self._rows}, ..., classes] logits. {_PASS_READ}")
         for number, padding in self._head_padding.items():
             heads[number] = heads[number].without(torch.from_numpy(padding))
         return heads
-
-    def _not_logits(self, subject: str) -> InputError:
-        return InputError(
-            f"{subject} not [{self._rows}, ..., classes] logits, nor a list of them. {_PASS_READ}"
-        )
 
     def _read_values(self, read: Read, outputs: Outputs) -> np.ndarray:
         try:
@@ -161,11 +155,9 @@ class DecisionReader:
     def _find_padding(self, original: Outputs) -> None:
         other = original.with_other_padding() or original
         if self._logits is not None:
-            pairs = list(zip(self._heads(original), self._heads(other), strict=True))
-            for number, (head, other_head) in enumerate(pairs):
-                changed = (head.decisions != other_head.decisions) | (
-                    head.probabilities != other_head.probabilities
-                )
+            pairs = zip(self._heads(original), self._heads(other), strict=True)
+            for number, (head, twin) in enumerate(pairs):
+                changed = (head.decisions != twin.decisions) | (head.probabilities != twin.probabilities)
                 if (padding := self._padding_of("logits", changed.numpy(), original)) is not None:
                     self._head_padding[number] = padding
         if callable(self._read):

@@ -1,6 +1,7 @@
 """`forecast`: run a model, and estimate and mend its held-out answers by the method that suits it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from repdiag.diagnostics.estimates import part_values
 from repdiag.diagnostics.forecast import Forecast
 from repdiag.diagnostics.heldout import forecast_by_adapt
 from repdiag.instrument.compositions import Compositions, one_hot_parts
-from repdiag.instrument.interventions.agreement import forecast_by_operator
 from repdiag.instrument.interventions.decisions import (
     OWN_POSITION,
     DecisionReader,
@@ -24,9 +24,12 @@ from repdiag.instrument.interventions.decisions import (
     needs_output,
     read_correct,
 )
-from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher, count_by_row
-from repdiag.instrument.interventions.scoring import Scorer
-from repdiag.instrument.interventions.trained import TrainedOperator, require_compositions
+from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher, Scorer, count_by_row
+from repdiag.instrument.interventions.trained import (
+    TrainedOperator,
+    forecast_by_operator,
+    require_compositions,
+)
 from repdiag.instrument.runner import Outputs, RunOptions
 
 
@@ -80,11 +83,8 @@ def forecast(
     """
     run_options = RunOptions.from_keywords("forecast", {"batch_size": DEFAULT_BATCH_SIZE, **options})
     require_compositions(data)
-    if data.heldout is None or not to_numpy(data.heldout, "heldout").any():
-        raise InputError(
-            "data has no held-out rows to forecast. Mark them with heldout= in combine or Compositions."
-        )
-    heldout = to_numpy(data.heldout, "heldout").astype(bool)
+    if data.heldout is None or not (heldout := to_numpy(data.heldout, "heldout").astype(bool)).any():
+        raise InputError("data has no held-out rows. Mark them with heldout= in combine or Compositions.")
     if parts is None and data.parts is None and data.spans is None:
         parts = _tokens_of_parts(data, ~heldout)
     are_labels = parts is None and data.parts is None and data.spans is None
@@ -118,9 +118,8 @@ def forecast(
     else:
         patcher.free_original()
         fitted = TrainedOperator(patcher, data, parts, operator, seed)
-        result, mended = forecast_by_operator(
-            patcher, Scorer(patcher, decide, own), fitted, codes, keep, seed
-        )
+        scorer = Scorer(patcher, decide, own)
+        result, mended = forecast_by_operator(patcher, scorer, fitted, codes, keep, seed)
 
     by_row = result.by_row
     if by_row["p_right"].notna().all() and mended is not None and callable(correct):
@@ -128,7 +127,7 @@ def forecast(
     if mended is not None and keep is True:
         mended = mended.of_rows(np.flatnonzero(heldout))
     warnings = warn([*result.warnings, *patcher.warnings])
-    return result._with_rows(codes, by_row, warnings=warnings, repaired=mended and mended.value)
+    return replace(result, by_row=by_row, warnings=warnings, repaired=mended and mended.value)
 
 
 def _tokens_of_parts(data: Compositions, trained: np.ndarray) -> list[np.ndarray] | None:

@@ -14,9 +14,14 @@ from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.he.problem import Problem
 from repdiag.instrument.compositions import Compositions, one_hot_parts
-from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher, count_by_row
-from repdiag.instrument.interventions.scoring import Score, read_score
-from repdiag.instrument.interventions.trained import heldout_rows
+from repdiag.instrument.interventions.patching import (
+    DEFAULT_BATCH_SIZE,
+    Patcher,
+    Score,
+    count_by_row,
+    read_score,
+)
+from repdiag.instrument.interventions.trained import read_heldout
 from repdiag.instrument.runner import RunOptions
 
 if TYPE_CHECKING:
@@ -55,7 +60,7 @@ class Interchange(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """One row, with the three scores and the effect."""
-        return _frame(self, ("original", "patched", "source", "effect"))
+        return pd.DataFrame([vars(self)], columns=["original", "patched", "source", "effect"], dtype=float)
 
     def _draw(self, ax: "Axes") -> None:
         _bars(ax, ["inputs", "patched", "source"], [self.original, self.patched, self.source])
@@ -95,7 +100,8 @@ class CausalHE(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """One row, with the three scores, the survival and the number of rows."""
-        return _frame(self, ("original", "patched", "baseline", "survival", "rows"))
+        scores = pd.DataFrame([vars(self)], columns=["original", "patched", "baseline", "survival"])
+        return scores.astype(float).assign(rows=self.rows)
 
     def _draw(self, ax: "Axes") -> None:
         _bars(ax, ["real code", "predicted code", "mean code"], [self.original, self.patched, self.baseline])
@@ -236,15 +242,13 @@ def causal_he(
         raise InputError(
             "causal_he needs parts and groups, unless inputs comes from combine or Compositions."
         )
-    patcher = Patcher(
-        model, inputs if data is None else data.whole, site, run_options, where, callable(score)
-    )
+    whole = inputs if data is None else data.whole
+    patcher = Patcher(model, whole, site, run_options, where, keep=callable(score))
     if data is not None:
         if parts is None:
             parts = patcher.part_codes(data) or one_hot_parts(data)
-        if groups is None:
-            groups = data.groups
-        if test is None and heldout_rows(data, len(patcher)).any():
+        groups = data.groups if groups is None else groups
+        if test is None and read_heldout(data).any():
             test = data.heldout
     assert parts is not None
 
@@ -257,10 +261,8 @@ def causal_he(
     original = unpatched[scored]
     patched = scorer.patched(scored, predicted[scored], "With the operator's code")[0][scored]
     baseline = scorer.patched(scored, mean[scored], "With the mean code")[0][scored]
-    group_of_row = problem.groups.of_row[scored]
-    survival, noise = _share(
-        patched, baseline, original, group_of_row, "the real and the mean code", "survival"
-    )
+    group = problem.groups.of_row[scored]
+    survival, noise = _share(patched, baseline, original, group, "the real and the mean code", "survival")
     if patcher.padded_rows:
         survival, noise = None, ["The patched code includes padding, so there is no survival."]
     return CausalHE(
@@ -284,11 +286,6 @@ def _share(
     if abs(gaps.sum()) < 2 * np.sqrt(np.square(totals).sum()):
         return None, [f"The mean scores for {ends} are within two standard errors, so there is no {name}."]
     return float((value - zero).mean() / gaps.mean()), []
-
-
-def _frame(result: Result, names: Sequence[str]) -> pd.DataFrame:
-    values = {name: getattr(result, name) for name in names}
-    return pd.DataFrame([{name: np.nan if value is None else value for name, value in values.items()}])
 
 
 def _bars(ax: "Axes", labels: Sequence[str], values: Sequence[float]) -> None:

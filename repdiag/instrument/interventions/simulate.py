@@ -1,6 +1,6 @@
 """`simulate`: try the rest of a model on combinations of which there is no input."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +18,7 @@ from repdiag.diagnostics.factors.determined import determined
 from repdiag.diagnostics.factors.table import FactorTable
 from repdiag.diagnostics.groups import Groups
 from repdiag.instrument.compositions import Compositions
-from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher
-from repdiag.instrument.interventions.scoring import row_scores
+from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher, row_scores
 from repdiag.instrument.interventions.trained import TrainedOperator, require_compositions
 from repdiag.instrument.runner import MASKED_LOGIT, RunOptions
 
@@ -130,14 +129,17 @@ def simulate(
     patcher.note_nan(has_nan, "With the simulated codes", "Those rows score 0.")
 
     accuracy = scores.reshape(-1, samples).mean(axis=1)
-    sizes = [len(values) for values in fitted.groups.names]
-    is_determined = determined(fitted.groups.ids, wanted, sizes)
-    accuracy[~is_determined] = np.nan
+    accuracy[~determined(fitted.groups.ids, wanted, fitted.groups.sizes)] = np.nan
+    if unknown := np.isnan(accuracy).sum():
+        patcher.warnings.append(
+            f"The trained combinations do not determine {unknown} of the {len(wanted)} combinations, so "
+            "those have no score. repdiag.check_split says what is missing."
+        )
     group = pd.Series(list(map(tuple, labels[::samples].tolist())), dtype=object)
     return Simulation(
-        accuracy=float(accuracy.mean()) if is_determined.all() else None,
+        accuracy=None if unknown else float(accuracy.mean()),
         by_group=pd.DataFrame({"group": group, "accuracy": accuracy}),
-        warnings=warn([*patcher.warnings, *_about_undetermined(is_determined)]),
+        warnings=warn(patcher.warnings),
     )
 
 
@@ -153,12 +155,9 @@ def _sampled_parts(
     fitted: TrainedOperator, wanted: np.ndarray, samples: int, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """Each simulated row's parts. A part's code is that of a random trained row with its id in its slot."""
-    trained_ids = fitted.groups.ids[fitted.groups.of_row]
-    parts = []
-    for slot, codes in enumerate(fitted.parts):
-        rows = [
-            rng.choice(np.flatnonzero(trained_ids[:, slot] == value), samples) for value in wanted[:, slot]
-        ]
+    parts, trained_ids = [], fitted.groups.ids[fitted.groups.of_row]
+    for codes, ids, values in zip(fitted.parts, trained_ids.T, wanted.T, strict=True):
+        rows = [rng.choice(np.flatnonzero(ids == value), samples) for value in values]
         parts.append(codes[np.concatenate(rows)])
     return parts
 
@@ -168,22 +167,10 @@ def _positions(table: np.ndarray, groups: Groups) -> np.ndarray:
     if not groups.has_parts:
         raise InputError("simulate needs the id of each part: give the data groups of shape [n, k].")
     if table.ndim != 2 or table.shape[1] != len(groups.names) or not len(table):
-        raise InputError(
-            f"combinations must list one or more combinations of {len(groups.names)} ids, but has shape "
-            f"{table.shape}."
-        )
+        raise InputError(f"combinations must be [m, {len(groups.names)}] ids, but has shape {table.shape}.")
     names = tuple(f"part {slot}" for slot in range(len(groups.names)))
     trained = FactorTable(names, tuple(tuple(values.tolist()) for values in groups.names), groups.ids)
     return trained.known_positions(table.tolist(), "combinations", "The operator knows nothing of it.")
-
-
-def _about_undetermined(is_determined: np.ndarray) -> Iterator[str]:
-    if not is_determined.all():
-        yield (
-            f"The trained combinations do not determine {np.count_nonzero(~is_determined)} of the "
-            f"{len(is_determined)} combinations, so those have no score. "
-            "repdiag.check_split says what is missing."
-        )
 
 
 def _require_bottleneck(patcher: Patcher, rows: np.ndarray, site: str, rng: np.random.Generator) -> None:

@@ -231,7 +231,7 @@ def test_simulated_codes_carry_the_trained_rows_noise():
     [
         (Planted(bypass=0.1), [(0, 0)], "bypasses 'code'.*use forecast"),
         (Planted(), [(0, 7)], "part 1 = 7"),
-        (Planted(), [0, 0], "combinations of 2 ids"),
+        (Planted(), [0, 0], r"must be \[m, 2\] ids"),
     ],
 )
 def test_what_cannot_be_simulated(model, combinations, message):
