@@ -1,12 +1,8 @@
 """The report of `repdiag adapt`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 import pandas as pd
 
 from repdiag.core.errors import some
-from repdiag.core.estimate import Estimate
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.factors.table import cell_name
 from repdiag.report.canvas import LINE, canvas
@@ -31,32 +27,20 @@ _CHECKS = {
 }
 
 
-@dataclass(frozen=True)
-class Sources:
-    """What was read. The codes, `width` numbers a row, are from `code_columns` or else from `codes_file`."""
-
-    table: str
-    rows: int
-    width: int
-    code_columns: Sequence[str]
-    codes_file: str | None
-    answer_columns: Sequence[str]
-
-
-def adaptation_document(adaptation: Adaptation, sources: Sources) -> Document:
-    """The whole report."""
+def adaptation_document(adaptation: Adaptation, table: str, sources: str) -> Document:
+    """The whole report. table: the name of the user's file. sources: from `what_was_read`."""
     checks = []
     for name, meaning in _CHECKS.items():
         if not pd.isna(adaptation.checks[name]):
             checks.append({"check": meaning, "value": f"{adaptation.checks[name]:z.0%}"})
     is_read = adaptation.fallback is None and adaptation.by_group["turned_up"].any()
     return Document(
-        f"Adapting to the new rows of {sources.table}",
+        f"Adapting to the new rows of {table}",
         [*_verdict(adaptation), _next_step(adaptation)],
         [
             Section("Combinations", [_groups(adaptation)] if is_read else []),
             Section("Checks", [Tabular(checks, "Figures that need no label of a new row.")]),
-            Section("What was read", [Paragraph(_what_was_read(adaptation, sources))]),
+            Section("What was read", [Paragraph(sources)]),
         ],
         question="Which combinations are the new rows of, and how often is the model right on them?",
         warnings=_further_warnings(adaptation),
@@ -84,11 +68,9 @@ def _verdict(adaptation: Adaptation) -> list[str]:
     elif adaptation.changed_share is None:
         sentences.append(f"Each of the {rows:,} new rows was given its likeliest combination.")
     else:
-        changed = adaptation.by_row["changed"].sum()
-        sentences.append(
-            f"Adapting changed the model's answer in {changed:,} of the {rows:,} new rows "
-            f"({adaptation.changed_share:.0%})."
-        )
+        changed = adaptation.by_row["changed"]
+        share = f"{changed.sum():,} of the {rows:,} new rows ({changed.mean():.0%})"
+        sentences.append(f"Adapting changed the model's answer in {share}.")
         if adaptation.accuracy is not None:
             sentences.append(f"The model's own answers are right in an estimated {adaptation.accuracy:.0%}.")
         elif adaptation.no_estimate and adaptation.spot_check is None:
@@ -102,10 +84,8 @@ def _verdict(adaptation: Adaptation) -> list[str]:
 
     worst = []
     for when, group in adaptation.worst_group.items():
-        share = f"{group.accuracy:.0%}" if group.ci is None else _percent(Estimate(group.accuracy, group.ci))
-        worst.append(
-            f"The worst group {when} adapting is {group.group}, with {share} right {_SOURCES[group.source]}."
-        )
+        share = f"{_percent(group.accuracy, group.ci)} right {_SOURCES[group.source]}"
+        worst.append(f"The worst group {when} adapting is {group.group}, with {share}.")
     return list(filter(None, [" ".join(sentences), _spot_check(adaptation), " ".join(worst)]))
 
 
@@ -113,19 +93,18 @@ def _spot_check(adaptation: Adaptation) -> str:
     check = adaptation.spot_check
     if check is None:
         return ""
-    found = f"By a spot check of {check.rows:,} rows, adapting gets {_percent(check.adapted_accuracy)} right"
+    found = f"By a spot check of {check.rows:,} rows, adapting gets {_percent(*check.adapted_accuracy)} right"
     if check.accuracy is None or check.gain is None:
         return f"{found}. Brackets hold 95% intervals."
     low, high = check.gain.ci
     return (
-        f"{found}, and the model {_percent(check.accuracy)}: a gain of {100 * check.gain.value:z.0f} points "
+        f"{found}, and the model {_percent(*check.accuracy)}: a gain of {100 * check.gain.value:z.0f} points "
         f"({100 * low:z.0f} to {100 * high:z.0f}). Brackets hold 95% intervals."
     )
 
 
-def _percent(estimate: Estimate) -> str:
-    low, high = estimate.ci
-    return f"{estimate.value:.0%} ({low:.0%} to {high:.0%})"
+def _percent(value: float, interval: tuple[float, float] | None) -> str:
+    return f"{value:.0%}" if interval is None else f"{value:.0%} ({interval[0]:.0%} to {interval[1]:.0%})"
 
 
 def _next_step(adaptation: Adaptation) -> str:
@@ -148,9 +127,7 @@ def _groups(adaptation: Adaptation) -> Tabular:
         if adaptation.accuracy is not None:
             row["the model's estimated accuracy"] = f"{group.accuracy:.0%}"
         rows.append(row)
-    return Tabular(
-        rows, f"{len(rows)} of the {len(table)} combinations that turned up, new and rare ones first."
-    )
+    return Tabular(rows, f"{len(rows)} of the {len(table)} combinations that turned up, new and rare first.")
 
 
 def _picture(adaptation: Adaptation) -> Picture:
@@ -158,21 +135,17 @@ def _picture(adaptation: Adaptation) -> Picture:
     with canvas(height=1.2 + 1.3 * LINE * bars) as drawing:
         adaptation.plot(drawing.figure.subplots())
     order = "rows" if adaptation.accuracy is None else "rows that the model gets wrong"
-    return drawing.picture(
-        "combinations", f"The combinations among the new rows, with the most {order} first."
-    )
+    return drawing.picture("combinations", f"The new rows' combinations, with the most {order} first.")
 
 
-def _what_was_read(adaptation: Adaptation, sources: Sources) -> str:
+def what_was_read(adaptation: Adaptation, shape: tuple, codes: str | list[str], said: list[str]) -> str:
+    """Sentences on the input: the codes' shape, their file or columns, and the columns of the answers."""
     new_rows, factors = len(adaptation.answers), list(map(str, adaptation.answers.columns))
-    trained = adaptation.by_group["trained"].sum()
-    place = sources.codes_file or f"the columns {some(sources.code_columns)}"
-    pairs = [
-        f"{column} for {factor}" for column, factor in zip(sources.answer_columns, factors, strict=False)
-    ]
+    place = codes if isinstance(codes, str) else f"the columns {some(codes)}"
+    pairs = [f"{column} for {factor}" for column, factor in zip(said, factors, strict=False)]
     answers = f"The model's answers are {', '.join(pairs)}." if pairs else "No answers of a model were given."
     return (
-        f"{sources.table} has {sources.rows - new_rows:,} labelled rows, of {trained:,} combinations of "
-        f"{' and '.join(factors)}, and {new_rows:,} new rows. Each row's code is {sources.width:,} "
-        f"numbers, from {place}. {answers}"
+        f"The table has {shape[0] - new_rows:,} labelled rows, of {adaptation.by_group['trained'].sum():,} "
+        f"combinations of {' and '.join(factors)}, and {new_rows:,} new rows. Each row's code is "
+        f"{shape[1]:,} numbers, from {place}. {answers}"
     )

@@ -1,1 +1,1 @@
-"""`repdiag adapt`: `table.py` and `codes.py` read the user's files, and `command.py` does the rest."""
+"""`repdiag adapt`: `reader.py` reads the user's files, and `command.py` does the rest."""

@@ -17,12 +17,11 @@ from repdiag.diagnostics.adaptation.adapt import adapt
 from repdiag.diagnostics.adaptation.file import plain_figures
 from repdiag.diagnostics.adaptation.inputs import blank_rows
 from repdiag.diagnostics.adaptation.result import Adaptation
-from repdiag.report.adaptation import ROWS_TO_CHECK, Sources, adaptation_brief, adaptation_document
+from repdiag.report.adaptation import ROWS_TO_CHECK, adaptation_brief, adaptation_document, what_was_read
 from repdiag.report.document import as_html
 from repdiag.stats.table.columns import find_column
 from repdiag.stats.table.reader import write_table
-from repdiag.workflows.adapting.codes import code_columns, codes_in_columns, codes_in_file
-from repdiag.workflows.adapting.table import for_factors, named_values, read_any_table, require_filled
+from repdiag.workflows.adapting import reader
 from repdiag.workflows.spellings import spelling_warnings
 
 FILES = {"answers": "answers.csv", "adaptation": "adaptation.npz", "report": "report.html"}
@@ -36,30 +35,30 @@ def adapt_table(request: argparse.Namespace) -> tuple[dict[str, Any], str]:
     _require_free(folder)
     flags = {"--factors": request.factors, "--answers": request.answers, "--check": request.check}
     with collecting() as about_the_table:
-        table = read_any_table(path, [name for names in flags.values() for name in names])
+        table = reader.read_any_table(path, [name for names in flags.values() for name in names])
     taken = [find_column(table, name, flag) for flag, names in flags.items() for name in names]
 
     columns: list[str] = []
     if request.codes is None:
-        columns = code_columns(table, request.code_columns, taken)
-        codes = codes_in_columns(table[columns])
+        columns = reader.code_columns(table, request.code_columns, taken)
+        codes = reader.codes_in_columns(table[columns])
     else:
-        codes = codes_in_file(Path(request.codes).expanduser(), request.key, len(table))
+        codes = reader.codes_in_file(Path(request.codes).expanduser(), request.key, len(table))
     blank_rows(codes, "The table of codes")
 
-    groups = named_values(table, request.factors, "--factors")
+    groups = reader.named_values(table, request.factors, "--factors")
     about_the_table += spelling_warnings(groups)
     names = columns if len(columns) == codes.shape[1] else None
     with collecting():
         adaptation = _adapt(request, table, groups, pd.DataFrame(codes, columns=names))
     adaptation = dataclasses.replace(adaptation, warnings=(*adaptation.warnings, *about_the_table))
 
-    sources = Sources(path.name, len(table), codes.shape[1], columns, request.codes, request.answers)
+    sources = what_was_read(adaptation, codes.shape, request.codes or columns, request.answers)
+    report = as_html(adaptation_document(adaptation, path.name, sources))
     summary = plain_figures(vars(adaptation)) | {name: folder / file for name, file in FILES.items()}
-    _write(folder, adaptation, _answers(table.drop(columns=columns), groups, adaptation), sources, summary)
-    return summary, adaptation_brief(adaptation).text(
-        f"Answers: {summary['answers']}\nReport: {summary['report']}"
-    )
+    _write(folder, adaptation, _answers(table.drop(columns=columns), groups, adaptation), report, summary)
+    files = f"Answers: {summary['answers']}\nReport: {summary['report']}"
+    return summary, adaptation_brief(adaptation).text(files)
 
 
 def _adapt(
@@ -73,16 +72,17 @@ def _adapt(
         )
     options: dict[str, Any] = {"all_new": request.all_new, "seed": request.seed}
     if request.answers:
-        said = for_factors(table, request.answers, "--answers", groups.columns)
-        require_filled(said[is_new], "--answers", "new")
-        options["answers"] = said[is_new]
-        if request.calibrate:
-            require_filled(said[~is_new], "--calibrate", "labelled")
-            options["labelled_answers"] = said[~is_new]
+        said = reader.for_factors(table, request.answers, "--answers", groups.columns)
+        if len(empty := said.index[said.isna().any(axis=1) & (is_new | request.calibrate)]):
+            raise InputError(
+                f"--answers: {len(empty):,} {'rows' if request.calibrate else 'new rows'} have no answer, "
+                f"first row {empty[0] + 1} below the header. Fill those cells, or delete the rows."
+            )
+        options |= {"answers": said[is_new], "labelled_answers": said[~is_new] if request.calibrate else None}
     elif request.calibrate:
         raise InputError("--calibrate needs the model's answers. Name their columns with --answers.")
     if request.check:
-        options["labels"] = for_factors(table, request.check, "--check", groups.columns)[is_new]
+        options["labels"] = reader.for_factors(table, request.check, "--check", groups.columns)[is_new]
     return adapt(codes[~is_new], groups[~is_new], codes[is_new], **options)
 
 
@@ -126,24 +126,18 @@ def _require_free(folder: Path) -> dict[str, str]:
     return found
 
 
-def _write(
-    folder: Path, adaptation: Adaptation, answers: pd.DataFrame, sources: Sources, summary: dict[str, Any]
-) -> None:
+def _write(folder: Path, adaptation: Adaptation, answers: pd.DataFrame, report: str, summary: dict) -> None:
     """Replace the folder's files, so that the command can be repeated wherever it is stopped."""
     with writing_to(folder), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         adaptation.save(Path(scratch, FILES["adaptation"]))
         write_table(answers, Path(scratch, FILES["answers"]))
         contents = {path.name: path.read_bytes() for path in sorted(Path(scratch).iterdir())}
-    contents[FILES["report"]] = as_html(adaptation_document(adaptation, sources)).encode()
+    contents[FILES["report"]] = report.encode()
     fingerprints = {name: _fingerprint(content) for name, content in contents.items()}
     earlier = {f"earlier {name}": fingerprint for name, fingerprint in _require_free(folder).items()}
 
-    pending = to_json({"fingerprints": earlier | fingerprints}).encode()
-    files = {
-        _PENDING: pending,
-        **contents,
-        SUMMARY: to_json(summary | {"fingerprints": fingerprints}).encode(),
-    }
+    files: dict[str, bytes | str] = {_PENDING: to_json({"fingerprints": earlier | fingerprints}), **contents}
+    files[SUMMARY] = to_json(summary | {"fingerprints": fingerprints})
     remove_temporaries(folder)
     write_files({folder / name: content for name, content in files.items()})
     with writing_to(folder):

@@ -1,4 +1,4 @@
-"""The rows' codes, from some of the table's columns or from a file of arrays."""
+"""Read the user's files: each row's factors, which the new rows lack, the model's answers, and the codes."""
 
 import fnmatch
 import re
@@ -11,32 +11,69 @@ import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
 
-from repdiag.core.arrays import as_matrix
-from repdiag.core.errors import InputError, some, suggest
+from repdiag.core.arrays import as_matrix, as_pandas
+from repdiag.core.errors import InputError, suggest
 from repdiag.core.files import reading
 from repdiag.stats.table import numerals
 from repdiag.stats.table.columns import find_column
+from repdiag.stats.table.reader import read_text_table
 
+_WORDS_FOR_MISSING = ["na", "n/a", "#n/a", "nan", "<na>", "null", "none", "?", "-", "–", "—", "."]
 _FEWEST_NUMBERED = 4  # columns that share a name but for its number, to be taken for the units of a layer
 _ROWS_TO_JUDGE = 50
 
 
-def codes_in_file(path: Path, key: str | None, rows: int) -> np.ndarray:
-    """[rows, d] an array in a .npy, .npz or .safetensors file. No pickle is read."""
+def read_any_table(path: Path, names: Sequence[str]) -> pd.DataFrame:
+    """A Parquet file's columns as they are stored, or another table's as text. `names` find the header."""
+    if path.suffix.lower() not in (".parquet", ".pq"):
+        return read_text_table(path, names)
+    try:
+        import pyarrow.parquet
+    except ImportError as error:
+        raise InputError("Reading Parquet takes pyarrow: pip install 'repdiag[parquet]'.") from error
     try:
         with reading(path):
+            return as_pandas(pyarrow.parquet.read_table(path))
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{path} is damaged, or is no Parquet file.") from error
+
+
+def named_values(table: pd.DataFrame, names: Sequence[str], flag: str) -> pd.DataFrame:
+    """The named columns as text, with None for a missing value.
+
+    A word such as NA is a value, unless no row is empty, and some rows have only such words.
+    """
+    columns = [find_column(table, name, flag) for name in names]
+    if len(set(columns)) < len(columns):
+        raise InputError(f"{flag} names a column twice. Name each once.")
+    text = table[columns].astype(object).map(lambda cell: "" if np.all(pd.isna(cell)) else str(cell))
+    text = text.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)  # a column of integers with gaps is saved so
+    is_missing = text == ""
+    if not is_missing.all(axis=1).any():
+        has_only_such_words = text.map(str.casefold).isin(_WORDS_FOR_MISSING).all(axis=1)
+        is_missing |= text.isin(set(text[has_only_such_words].to_numpy().flat))
+    return text.astype(object).where(~is_missing, None)
+
+
+def for_factors(table: pd.DataFrame, names: Sequence[str], flag: str, factors: pd.Index) -> pd.DataFrame:
+    """The named columns, under the names of the first factors, whose values they hold."""
+    if len(names) > len(factors):
+        raise InputError(f"{flag} names {len(names)} columns, but there are {len(factors)} factors.")
+    return named_values(table, names, flag).set_axis(factors[: len(names)], axis=1)
+
+
+def codes_in_file(path: Path, key: str | None, rows: int) -> np.ndarray:
+    """[rows, d] an array in a .npy, .npz or .safetensors file. No pickle is read."""
+    with reading(path):
+        try:
             arrays = _arrays_in(path)
-    except (ValueError, EOFError, zipfile.BadZipFile, SafetensorError) as error:
-        if isinstance(error, InputError):
-            raise
-        raise InputError(
-            f"{path} is damaged, or is no .npy, .npz or .safetensors file of numbers."
-        ) from error
-    if key is None and len(arrays) != 1:
-        raise InputError(f"{path} holds {len(arrays)} arrays: {some(list(arrays))}. Name one with --key.")
-    if key is not None and key not in arrays:
-        raise InputError(f"--key: {path} has no array {key!r}. {suggest(key, arrays)}")
-    codes = as_matrix(arrays[key or next(iter(arrays))], str(path))
+        except (ValueError, EOFError, zipfile.BadZipFile, SafetensorError) as error:
+            raise InputError(f"{path} is damaged, or is no .npy, .npz or .safetensors of numbers.") from error
+    if key is None and len(arrays) == 1:
+        (key,) = arrays
+    if key not in arrays:
+        raise InputError(f"--key must name one of the arrays in {path}. {suggest(key or '', arrays)}")
+    codes = as_matrix(arrays[key], str(path))
     if len(codes) != rows:
         raise InputError(f"{path} has {len(codes):,} rows, but the table has {rows:,}. Give a code for each.")
     return codes
@@ -72,10 +109,9 @@ def code_columns(table: pd.DataFrame, patterns: Sequence[str], taken: Sequence[s
     choices |= {pattern: names for pattern, names in runs.items() if len(names) >= _FEWEST_NUMBERED}
     if len(choices) > 1:
         raise InputError(f"The codes could be {' or '.join(map(repr, choices))}. Choose with --code-columns.")
-    columns = next(iter(choices.values()), None) or [
-        name for name in others if _holds_measurements(table[name])
-    ]
-    if not columns:
+    if choices:
+        return choices.popitem()[1]
+    if not (columns := [name for name in others if _holds_measurements(table[name])]):
         raise InputError("The table has no columns of codes. Name them with --code-columns, or give --codes.")
     return columns
 
