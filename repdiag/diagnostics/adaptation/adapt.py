@@ -10,8 +10,7 @@ from repdiag.core.columns import column_names
 from repdiag.core.errors import InputError, collecting, require_seed, warn
 from repdiag.core.progress import working
 from repdiag.diagnostics.adaptation import judging
-from repdiag.diagnostics.adaptation.inputs import Values, read_new_codes, read_values, row_index
-from repdiag.diagnostics.adaptation.labelled import Labels
+from repdiag.diagnostics.adaptation.inputs import Labels, Values, read_new_codes, read_values, row_index
 from repdiag.diagnostics.adaptation.learning import Learnt, learn
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.adaptation.spot_check import FEWEST_ROWS, WorstGroup, checking_order
@@ -139,8 +138,9 @@ def _as_result(learnt: Learnt, said: Values | None, index: pd.Index, all_new: bo
             accuracies = pd.Series(decoded.right_rows / decoded.rows).clip(0, 1)
             by_group["accuracy"] = accuracies.where(by_group["turned_up"])
             judged = by_group[decoded.rows >= FEWEST_ROWS].dropna(subset="accuracy")
-            for worst in judged.nsmallest(1, "accuracy").itertuples():
-                estimated = WorstGroup(cell_name(worst.group), float(worst.accuracy), None, "estimate")
+            if len(judged):
+                worst = judged.loc[judged["accuracy"].idxmin()]
+                estimated = WorstGroup(cell_name(worst["group"]), float(worst["accuracy"]), None, "estimate")
                 worst_group = {"before": estimated} | worst_group
 
     adaptation = Adaptation(

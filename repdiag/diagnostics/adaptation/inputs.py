@@ -10,7 +10,7 @@ import pandas as pd
 from repdiag.core.arrays import ArrayLike, as_matrix, as_pandas, to_numpy
 from repdiag.core.columns import as_column, as_table, by_name, column_names, column_objects, named_columns
 from repdiag.core.errors import InputError, some, suggest
-from repdiag.diagnostics.adaptation.candidates import Candidates
+from repdiag.diagnostics.adaptation.candidates import Candidates, read_candidates
 from repdiag.diagnostics.adaptation.row_slices import row_slices
 from repdiag.diagnostics.factors.values import value_positions
 
@@ -184,3 +184,41 @@ def read_values(table: ArrayLike, name: str, candidates: Candidates, rows: int, 
                 f"as {stranger!r}. Write them as groups does: {some(list(map(repr, known)), 3)}."
             )
     return Values(np.array(list(columns)), positions, given, present)
+
+
+class Labels:
+    """The `groups` argument. The rows that have every factor's value say which combinations are trained.
+
+    The others lack one, such as a nuisance that is costly to label.
+
+    Attributes:
+        of_row: [n] each row's candidate, or -1 for a row with gaps.
+        partial: [those others, k] their positions among each factor's values, with -1 for a gap.
+    """
+
+    def __init__(self, groups: ArrayLike, rows: int, combinations: Any) -> None:
+        columns = read_columns(groups, "groups", rows)
+        is_filled = ~np.stack(list(map(pd.isna, columns.values())), axis=1)
+        is_complete = is_filled.all(axis=1)
+        if (empty := np.flatnonzero(~is_filled.any(axis=1))).size:
+            raise InputError(
+                f"groups has no value in {len(empty):,} rows, first in row {empty[0]} (counting from 0). "
+                "Pass the codes of such rows as new_codes."
+            )
+        if not is_complete.any():
+            raise InputError("No row of groups has a value for every factor. Label all factors in some rows.")
+        self.of_row = np.full(rows, -1)
+        complete = {name: column[is_complete] for name, column in columns.items()}
+        self.candidates, self.of_row[is_complete] = read_candidates(complete, combinations)
+
+        self.partial = np.full(is_filled[~is_complete].shape, -1)
+        for factor, (name, column) in enumerate(columns.items()):
+            filled = is_filled[~is_complete, factor]
+            values = as_column(column[~is_complete][filled], "groups").tolist()
+            positions = value_positions(self.candidates.values[factor].tolist(), values)
+            if (positions < 0).any():
+                raise InputError(
+                    f"{name!r} is {values[positions.argmin()]!r} only in rows that lack another "
+                    "factor. Label all factors in some of those rows."
+                )
+            self.partial[filled, factor] = positions

@@ -7,12 +7,12 @@ import pandas as pd
 
 from repdiag.core.errors import InputError
 from repdiag.diagnostics.adaptation.answers import replaced_answers
-from repdiag.diagnostics.adaptation.decoder import Decoded, fit_decoder
+from repdiag.diagnostics.adaptation.decoder import Decoded, fit_decoder, refit
 from repdiag.diagnostics.adaptation.drift import Signs, find_landmarks, find_shift
 from repdiag.diagnostics.adaptation.fit import Fit, Proposal
 from repdiag.diagnostics.adaptation.geometry import Labelled, fit_geometry, left_out_accuracy
-from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, principal_components, unit_rows
-from repdiag.diagnostics.adaptation.labelled import Labels
+from repdiag.diagnostics.adaptation.inputs import Labels, Values, blank_rows, principal_components, unit_rows
+from repdiag.diagnostics.adaptation.row_slices import row_slices
 from repdiag.diagnostics.adaptation.spies import send_spies
 from repdiag.diagnostics.adaptation.spot_check import WorstGroup, worst_groups
 
@@ -56,7 +56,7 @@ def learn(
             "codes has the same direction in every row, and adapt does not read a row's length. "
             "Take the codes from another layer."
         )
-    of_row = labels.completed(labelled)
+    of_row = _completed(labels, labelled)
     if (of_row < 0).any():
         usable = np.flatnonzero(of_row >= 0)
         codes, labelled, of_row = codes[usable], labelled[usable], of_row[usable]
@@ -109,6 +109,27 @@ def learn(
     said = labelled_answers and labelled_answers.of(spies.rows)
     excess, worst = _score_spies(fit, spied, of_row[spies.rows], is_read_rightly, said)
     return Learnt(fit, proposal, checks, is_absent, excess, worst)
+
+
+def _completed(labels: Labels, codes: np.ndarray) -> np.ndarray:
+    """The labels' `of_row`, filled in as far as the [n, d] codes of unit length allow.
+
+    A row with gaps gets the likeliest candidate that has its other values, unless that one is uncommon:
+    a few misread rows would outnumber a rare combination's own.
+    """
+    candidates, of_row = labels.candidates, labels.of_row.copy()
+    gapped = np.flatnonzero(of_row < 0)
+    if not len(gapped):
+        return of_row
+    decoder = refit(Labelled(codes[of_row >= 0], of_row[of_row >= 0], candidates), codes[gapped])
+    for piece in row_slices(len(gapped), len(candidates)):
+        logits = decoder.logits(codes[gapped[piece]])
+        for values, positions in zip(candidates.cells.T, labels.partial[piece].T, strict=True):
+            logits[(values[:, None] != positions) & (positions >= 0)] = -np.inf
+        likeliest = logits.argmax(axis=0)
+        is_usable = candidates.common[likeliest] & np.isfinite(logits.max(axis=0))
+        of_row[gapped[piece]] = np.where(is_usable, likeliest, -1)
+    return of_row
 
 
 def _score_spies(

@@ -10,7 +10,8 @@ from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS
 from repdiag.core.result import Result
-from repdiag.diagnostics.factors.design import leverage
+from repdiag.diagnostics.factors.design import Covariance
+from repdiag.diagnostics.factors.determined import one_hots
 from repdiag.diagnostics.factors.grid_plot import Kind, draw_grid
 from repdiag.diagnostics.factors.sides import Sides, heldout_rows
 from repdiag.diagnostics.factors.split_warnings import split_warnings, unfair
@@ -112,11 +113,11 @@ def describe_split(table: FactorTable, heldout: np.ndarray, *, must_be_fair: boo
     sides = Sides.of(table, heldout)
     if must_be_fair and (faults := unfair(sides)):
         raise InputError(f"The grid cannot be split so. {faults[0]} check_split takes any split.")
-    cells, sizes = sides.grid.codes, table.sizes
+    rows, sizes = one_hots(sides.grid.codes, table.sizes), table.sizes
     within_reach = sides.heldout & ~sides.undetermined
     leverages = np.full(within_reach.sum(), np.nan)
     if sum(sizes) * (sum(sizes) - max(sizes)) <= _MOST_FOR_LEVERAGE:
-        leverages = leverage(cells[sides.trained], cells[within_reach], sizes)
+        leverages = Covariance(rows[sides.trained]).leverages(rows[within_reach])
     return Split(
         ok=not (sides.leaked | sides.undetermined).any(),
         factors=table.names,

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from repdiag.core.progress import counted
-from repdiag.diagnostics.factors.determined import one_hots, value_columns
+from repdiag.diagnostics.factors.determined import value_columns
 
 RIDGE = 0.1
 PAIR_SCALE = 0.7
@@ -66,7 +66,7 @@ class Covariance:
         return (self.diagonal * columns.T).T + self.outer @ (self.inner @ (self.outer.T @ columns))
 
     def leverages(self, rows: sparse.csr_array) -> np.ndarray:
-        """x C xᵀ for each row."""
+        """x C xᵀ for each row: under 1 for a trained cell, and at most 10 for each of its terms."""
         leverages, pieces = rows.power(2) @ self.diagonal, _pieces(rows)
         for band in _bands(len(self.inner)):
             product = self.outer @ self.inner[:, band]
@@ -99,27 +99,6 @@ class Covariance:
             figures += _row_products(pieces, product, outer.toarray(), partner)
             of_targets += (product * weighted).sum()
         return figures[0], figures[1], float(of_targets)
-
-
-def leverage(trained: np.ndarray, cells: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
-    """How loosely the trained cells determine each cell, with one-hots as their rows.
-
-    Args:
-        trained: [t, k] the trained cells, as positions among each factor's values.
-        cells: [m, k] the cells in question.
-        sizes: [k] each factor's number of values.
-
-    Returns:
-        [m] floats: under 1 for a trained cell, and at most 10 k.
-
-    Example:
-        >>> import numpy as np
-        >>> from repdiag.diagnostics.factors.design import leverage
-        >>> trained = np.array([[0, 0], [0, 1], [1, 1], [2, 2]])
-        >>> leverage(trained, np.array([[1, 0], [2, 0]]), [3, 3]).round(1).tolist()
-        [2.6, 8.5]
-    """
-    return Covariance(one_hots(np.unique(trained, axis=0), sizes)).leverages(one_hots(cells, sizes))
 
 
 def choose(

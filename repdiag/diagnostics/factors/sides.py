@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from repdiag.core.arrays import ArrayLike, as_pandas, require_same_order
-from repdiag.core.columns import as_mask
+from repdiag.core.columns import as_heldout
 from repdiag.core.errors import InputError, suggest
 from repdiag.diagnostics.factors.determined import determined
 from repdiag.diagnostics.factors.table import Cell, FactorTable, as_cells
@@ -67,16 +67,11 @@ def heldout_rows(
     require_same_order(**by_row)
     if may_be_none and (heldout is None or (isinstance(heldout, Sized) and not len(heldout))):
         return np.zeros(len(table.codes), bool)
-    if isinstance(heldout, numbers.Real):
-        raise InputError(
-            f"heldout must be one true or false for each row, or a list of cells, but is {heldout!r}. "
-            "To hold out a share or a number of cells, make the split with split_factors."
-        )
     heldout = as_pandas(heldout)
     if isinstance(heldout, Iterable) and not hasattr(heldout, "__len__"):
         heldout = list(heldout)
-    if _is_mask(heldout, len(table.codes)):
-        mask = as_mask(heldout, "heldout", len(table.codes))
+    if isinstance(heldout, numbers.Real) or _is_mask(heldout, len(table.codes)):
+        mask = as_heldout(heldout, "heldout", by_row["groups"], len(table.codes))  # which refuses a share
         require_same_order(**by_row, heldout=heldout)
     else:
         mask = _rows_of_cells(table, as_cells(heldout, table.names, "heldout"))
