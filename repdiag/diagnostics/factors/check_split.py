@@ -63,7 +63,7 @@ class Split(Result):
     def to_frame(self) -> pd.DataFrame:
         """One row for each cell: its values, its rows on each side, `determined` and `leverage`."""
         sides = self._sides
-        cells = sides.named(sides.trained | sides.heldout)
+        cells = sides.grid.named(sides.grid.codes)
         about = {
             "train_rows": sides.rows[0],
             "heldout_rows": sides.rows[1],

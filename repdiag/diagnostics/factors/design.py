@@ -83,11 +83,10 @@ class Covariance:
             matrix = np.diag(self.diagonal)
             for band in _bands(len(matrix)):
                 matrix[band] += self.outer[band] @ self.inner @ self.outer.T
-            weighted = gram @ matrix
-            of_targets = weighted.trace()
-            for band in _bands(len(matrix)):  # to C M C, in place
-                weighted[:, band] = matrix @ weighted[:, band]
-            return _quadratic(rows, matrix), _quadratic(rows, weighted), float(of_targets)
+            leverages, of_targets = _quadratic(rows, matrix), gram.multiply(matrix).sum()
+            for band in _bands(len(matrix)):  # C becomes C M C, without a second matrix
+                matrix[:, band] = self.times(gram @ matrix[:, band])
+            return leverages, _quadratic(rows, matrix), float(of_targets)
         pieces = _pieces(rows)
         gram.sum_duplicates()  # sorts the indices, so that each look-up is a binary search
         figures = np.stack([rows.power(2) @ self.diagonal, _quadratic(rows, gram, self.diagonal)])
@@ -170,8 +169,9 @@ def _row_products(pieces: list[sparse.csr_array], left: np.ndarray, *rights: np.
 
 def _quadratic(rows: sparse.csr_array, matrix: Any, diagonal: np.ndarray | None = None) -> np.ndarray:
     """x D A D xᵀ for each row x of `design_rows`, where A is a symmetric matrix and D by default I."""
-    columns, scales = rows.indices.reshape(rows.shape[0], -1).T, rows.data.reshape(rows.shape[0], -1).T
-    scales = scales if diagonal is None else scales * diagonal[columns]
+    columns, scales = (entries.reshape(rows.shape[0], -1).T.copy() for entries in (rows.indices, rows.data))
+    if diagonal is not None:
+        scales *= diagonal[columns]
     total = np.zeros(rows.shape[0])
     for i, j in itertools.combinations_with_replacement(np.flatnonzero(scales.any(axis=1)), 2):
         total += (1 if i == j else 2) * scales[i] * scales[j] * matrix[columns[i], columns[j]]

@@ -55,8 +55,8 @@ def test_numbers_beside_text_stay_numbers():
     [
         (GRID, [True, False], "each of the 18 rows"),
         (GRID, range(18), "one true or false.*starts with"),
-        (GRID, ["test"] * 18, "one true or false.*starts with"),
-        (GRID, 0.25, "make the split with split_factors"),
+        (GRID, ["test"] * 18, "one true or false.*holds 'test'"),
+        (GRID, 0.25, "pass split_factors"),
         (GRID, [False] * 18, "true for 0 of 18"),
         ({"a": ["x", None], "b": [1, 2]}, [0, 1], r"groups\['a'\] has 1 missing.*row 1"),
         ({"a": ["x", np.nan], "b": [1, 2]}, [0, 1], "row 1"),
