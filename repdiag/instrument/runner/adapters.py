@@ -224,7 +224,7 @@ class HuggingFaceAdapter(TorchAdapter):
         super().__init__(model, input_batch_dim)
         config, is_lens = getattr(model, "config", None), bool(hook_points(model))
         self._has_decoder = getattr(config, "is_encoder_decoder", False)
-        self._target = "decoder_input_ids" if self._has_decoder else ""
+        self._target = "decoder_input_ids" if self._has_decoder else self._target
         needs_target = self._has_decoder and hasattr(model, "get_encoder") and not is_lens  # it makes its own
         self._encoders = {model.get_encoder()} if needs_target else set()
         self.generates = not is_lens and hasattr(model, "can_generate") and model.can_generate()
