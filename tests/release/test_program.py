@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
+# Two of this probe's 52 rows tie exactly between classes. The releases left that to rounding error.
+TIED = ("diagnose codes.probes.early.first", "diagnose codes[probe_first]", "analyze.diagnostics.probe_first")
 
 
 def recorded(name):
@@ -27,4 +29,7 @@ def test_every_figure_is_the_releases(program, program_2, tmp_path, blank_figure
     for name, value in expected.items():
         # Training is in float32, which rounds differently from one kind of CPU to the next.
         tolerance = 1e-2 if name.startswith(("train", "sweep")) else 1e-5
-        assert found[name] == (None if value is None else pytest.approx(value, tolerance, 1e-7)), name
+        if name.startswith("description_length"):  # the releases stopped its fits short of their optimum
+            tolerance = 5e-4
+        margin = 0.04 if name.startswith(TIED) else 1e-7
+        assert found[name] == (None if value is None else pytest.approx(value, tolerance, margin)), name

@@ -63,6 +63,13 @@ def corrected_columns(saved):
     return {"he_transfer_depth_2", *(["floor", "interaction"] if min(interactions, default=0) < 0 else [])}
 
 
+def margin_for(run, record):
+    """The releases stopped a classifier short of its optimum, so a few rows that tie can fall otherwise."""
+    if not record["kind"].startswith("probe") or record.get("metric") == "r2":
+        return 1e-6
+    return max(0.005, 3 / len(run.codes(record["step"], composition=record["composition"])))
+
+
 def assert_measures_the_same(run):
     saved, files = run.summary, contents(run.path)
     assert all(len(run.codes(step, composition=name)) for step in run.steps for name in run.compositions)
@@ -70,16 +77,17 @@ def assert_measures_the_same(run):
     assert analysis.report.stat().st_size > 10_000
     assert analysis.summary["outcomes"] == saved["outcomes"]
     corrected = corrected_columns(saved)
-    diagnostics = {name: value for name, value in saved["diagnostics"].items() if name not in corrected}
-    assert_kept(diagnostics, analysis.summary["diagnostics"])
+    margins = {record.get("column"): margin_for(run, record) for record in analysis.summary["records"]}
+    for name in saved["diagnostics"].keys() - corrected:
+        found = analysis.summary["diagnostics"][name]
+        assert_kept(saved["diagnostics"][name], found, name, margins.get(name, 1e-6))
     identity = {"kind", "composition", "site", "operator", "holdout", "step", "label", "images"}
     for record in saved["records"]:
         if record.get("column") in corrected:
             continue
         same = {key: record[key] for key in identity & record.keys()}
         again = next(other for other in analysis.summary["records"] if same.items() <= other.items())
-        # A probe is fitted in float32. On another kind of CPU the release, too, flips a near tie in 480 rows.
-        margin = 0.005 if record["kind"] == "probe" else 1e-6
+        margin = margin_for(run, again)
         assert_kept({key: value for key, value in record.items() if key != "warnings"}, again, margin=margin)
     assert contents(run.path) == files
 

@@ -122,7 +122,15 @@ class FoldPlan:
 
 def plan_combinations(groups: Groups, seed: int) -> FoldPlan:
     """Leave one group out, or with many groups one block."""
-    count = len(groups)
+    return _plan_combinations(groups.ids.astype(np.intp).tobytes(), tuple(groups.sizes), seed)
+
+
+@functools.lru_cache(maxsize=1)
+def _plan_combinations(ids: bytes, sizes: tuple[int, ...], seed: int) -> FoldPlan:
+    """The last plan is remembered, because all the sites and steps of a run have the same groups."""
+    table = np.frombuffer(ids, np.intp).reshape(-1, len(sizes))
+    count = len(table)
+    groups = Groups(np.arange(count), table, tuple(map(np.arange, sizes)), has_parts=len(sizes) > 1)
     _require_groups(count, FEWEST_GROUPS, "")
     block = _assign_folds(count, _block_count(count), np.random.default_rng(seed))
     blocks = [block == number for number in range(block.max() + 1)]

@@ -52,8 +52,9 @@ def crowding(rows: Rows, plan: FoldPlan) -> tuple[int, int] | None:
     index = rows.index(min((fit.train for fit in plan.fits), key=np.count_nonzero))
     plenty = (sum(rows.widths) + 1) / NEAR_ROWS
     distinct: dict[int, int] = {}  # a row for each fingerprint
-    for start in range(0, len(index), 1024):
-        piece = index[start : start + 1024]
+    step = min(1024, 2 * int(plenty))
+    for start in range(0, len(index), step):
+        piece = index[start : start + step]
         distinct.update(zip(fingerprints(rows.x(piece)).tolist(), piece, strict=True))
         if len(distinct) > plenty:
             return None

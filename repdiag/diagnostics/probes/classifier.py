@@ -4,18 +4,18 @@ import numpy as np
 
 from repdiag.diagnostics.linalg import LARGE, matmul
 from repdiag.diagnostics.probes.kernel import OnRows, products_for
-from repdiag.diagnostics.probes.models import fit_classifier
 from repdiag.diagnostics.probes.principal_axes import OnAxes, along, axes_of
 from repdiag.diagnostics.probes.scaling import SharedScales, scaler
-from repdiag.diagnostics.probes.softmax import Form, descend
+from repdiag.diagnostics.probes.softmax import TOLERANCE, Form, descend
 
 # Tolerances are shares of the loss that a step may still promise.
-_TOLERANCE = 1e-7
-_DEAR_TOLERANCE = 2e-4
+_DEAR_TOLERANCE = 1e-5
+_CONTROL_TOLERANCE = 1e-3  # for each class, up to ten: a rougher fit names the commonest class too often
 _ROUGHEST = 0.2
+_FEWEST_STEPS = 2  # where there is little to learn, even zero weights promise little
 _MANY_LOGITS = 1 << 20
 _CLEAR = 10  # the logits are off by about twice the promise's root
-_TIE = 0.004  # logits: about how exact `fit_classifier` is
+_TIE = 2e-4  # logits that are no further apart tie, and the first class wins
 _MOST_KERNEL_ROWS = 8192
 _FEW_ROWS = 2048  # with no more, finding the axes takes about as long as the fit
 
@@ -40,28 +40,22 @@ class LinearClassifier:
         """The classes of the rows outside the mask `train`, by a fit to the classes y [n] of those inside.
 
         The fit stops once every answer's lead is clear of what is left to gain. Where steps are dear, a
-        control is left rough: its answers are right only by chance, settled or not. The more classes there
-        are, the less an unsettled answer can change its score.
+        control is left rough: its answers are right only by chance, settled or not.
         """
         present, index = np.unique(y[train], return_inverse=True)
         if len(present) == 1:
             return present.repeat(np.count_nonzero(~train))
         form = self._form(train, len(present))
-        is_dear = self.is_large or len(present) * len(index) > _MANY_LOGITS
-        tolerance = _DEAR_TOLERANCE if is_dear else _TOLERANCE
-        if is_dear and is_control:
-            tolerance = min(tolerance * len(present) ** 2, _ROUGHEST)
-        lead = 0.0  # the least of any answer, in logits
-        for weights, promise in descend(form, index):
-            if promise <= _ROUGHEST:
-                second, first = np.sort(form.scored_logits(weights), axis=0)[-2:]
-                lead = (first - second).min()
-                if promise <= tolerance or lead > _CLEAR * promise**0.5:
-                    break
-        if lead < _TIE and not is_dear:  # ties fall differently with each solver, so one breaks them all
-            model = fit_classifier(self._x[train], index, len(present), "linear", seed=0)
-            return present[model(self._x[~train]).argmax(axis=1)]
-        return present[form.scored_logits(weights).argmax(axis=0)]
+        tolerance = TOLERANCE
+        if self.is_large or len(present) * len(index) > _MANY_LOGITS:
+            tolerance = _CONTROL_TOLERANCE * min(len(present), 10) if is_control else _DEAR_TOLERANCE
+        for step, (weights, promise) in enumerate(descend(form, index)):
+            if promise <= (TOLERANCE if step < _FEWEST_STEPS else tolerance):
+                break
+            if promise <= _ROUGHEST and _least_lead(form.scored_logits(weights)) > _CLEAR * promise**0.5:
+                break
+        logits = form.scored_logits(weights)
+        return present[np.argmax(logits >= logits.max(axis=0) - _TIE, axis=0)]
 
     def _form(self, train: np.ndarray, classes: int) -> Form:
         if self.has_kernel:
@@ -73,3 +67,9 @@ class LinearClassifier:
         else:
             return OnAxes(self._shared, train, classes)
         return OnAxes(along(axes_of(z[train]) if self._axes is None else self._axes, z), train, classes)
+
+
+def _least_lead(logits: np.ndarray) -> float:
+    """The smallest margin by which any row's best class beats its second. logits: [classes, rows]."""
+    second, first = np.sort(logits, axis=0)[-2:]
+    return (first - second).min()

@@ -3,10 +3,10 @@
 import numpy as np
 
 from repdiag.diagnostics.linalg import matmul, solver
-from repdiag.diagnostics.probes.models import CURVATURE
 from repdiag.diagnostics.probes.scaling import SharedScales
 from repdiag.diagnostics.probes.softmax import dot, logistic_penalty
 
+_CURVATURE = 0.03  # over the number of classes: a guess at the cross-entropy's, for each row
 _MOST_CORRECTED = 0.2  # of the columns: beyond that, starting again is quicker
 
 
@@ -40,7 +40,7 @@ class OnRows:
             centred -= offset[rows, None]
 
         self._classes, self._penalty = classes, logistic_penalty(classes)
-        self._curvature = CURVATURE / classes  # fixed, since another would take another Cholesky factor
+        self._curvature = _CURVATURE / classes  # fixed, since another would take another Cholesky factor
         self._mean_eigenvalue = float(self._gram.trace()) / len(self._gram)
         eigenvalues_are_alike = dot(self._gram, self._gram) <= 2 * len(self._gram) * self._mean_eigenvalue**2
         self._solve = None

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from repdiag.diagnostics.linalg import matmul
-from repdiag.diagnostics.probes.principal_axes import principal_axes
+from repdiag.diagnostics.probes.principal_axes import OnAxes, along, axes_of, principal_axes
 from repdiag.diagnostics.probes.scaling import scaler
-from repdiag.diagnostics.probes.softmax import logistic_penalty
+from repdiag.diagnostics.probes.softmax import TOLERANCE, fit, softmax
 
 KINDS = ("linear", "mlp")
 RIDGE_PENALTIES = np.logspace(-6, 3, 10)  # for each training row
-CURVATURE = 0.03  # over the number of classes: a guess at the cross-entropy's, for each row
 
 Predictor = Callable[[np.ndarray], np.ndarray]
 
@@ -95,47 +94,11 @@ def _left_out_error(root: np.ndarray, residual: np.ndarray) -> float:
 
 
 def _logistic(z: np.ndarray, y: np.ndarray, classes: int) -> Predictor:
-    """Minimise the summed cross-entropy + ½‖W‖², the objective of scikit-learn's LogisticRegression().
-
-    It is solved along the principal axes, each rescaled by a guess at its curvature. The optimum is the
-    same, but on a network's strongly correlated codes L-BFGS reaches it in a fraction of the steps.
-    """
-    from scipy import optimize, special  # which most probes need not wait for
-
-    penalty, curvature = logistic_penalty(classes), CURVATURE / classes
-    values, axes = principal_axes(z)
-    step = 1 / np.sqrt(curvature * values + penalty)
-    axes = axes * step
-    bias = 1 / np.sqrt(curvature * len(z))  # the constant feature, rescaled likewise
-    penalties = np.append(penalty * step**2, 0.0)  # in these coordinates; the bias has none
-
-    def design(rows: np.ndarray) -> np.ndarray:
-        return np.vstack([matmul(axes.T, rows.T), np.full(len(rows), bias)])
-
-    features = design(z).astype(np.float32)  # well scaled by now, so single precision is enough
-    truth = y, np.arange(len(y))  # where each row's own class is, among [classes, rows]
-
-    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = flat.reshape(classes, -1)
-        logits = weights.astype(np.float32) @ features
-        logits -= logits.max(axis=0)
-        true_logits = logits[truth]
-        np.maximum(logits, -40, out=logits)  # subnormal numbers are slow
-        residual = np.exp(logits, out=logits)
-        total = residual.sum(axis=0)
-        residual /= total
-        residual[truth] -= 1
-        cross_entropy = (np.log(total) - true_logits).sum(dtype=float)
-        penalty_gradient = weights * penalties
-        loss = cross_entropy + np.vdot(penalty_gradient, weights) / 2
-        return loss, (residual @ features.T + penalty_gradient).ravel()
-
-    # With many columns for each row the loss is nearly flat, so a small gradient says less.
-    tolerance = 2e-3 if z.shape[1] > len(z) / 2 else 1e-2
-    start = np.zeros(classes * len(features))
-    options = {"maxiter": 2000, "maxcor": 5, "gtol": tolerance, "ftol": 0.0}
-    solution = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
-    return lambda new: special.softmax(solution.reshape(classes, -1) @ design(new), axis=0).T
+    """The probabilities of scikit-learn's LogisticRegression(), fitted until it has converged."""
+    axes = axes_of(z)
+    form = OnAxes(along(axes, z), np.ones(len(z), bool), classes)
+    weights = fit(form, y, TOLERANCE)
+    return lambda new: softmax(weights.astype(np.float64) @ along(axes, new).T).T
 
 
 def _network(z: np.ndarray, y: np.ndarray, seed: int) -> Any:

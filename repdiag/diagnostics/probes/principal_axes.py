@@ -7,11 +7,11 @@ diagonal, apart from its corner for the few leading ones, so dividing by it cost
 import numpy as np
 
 from repdiag.diagnostics.linalg import LARGE, eigh, matmul
-from repdiag.diagnostics.probes.softmax import descend, dot, logistic_penalty
+from repdiag.diagnostics.probes.softmax import dot, fit, logistic_penalty
 
 _WIDEST_CORNER = 16  # axes
 _CORNERS_IN_ALL = 200  # axes: each class has its own corner, so with many classes they are narrower
-_STEPS_FOR_EACH_HESSIAN = 3
+_STEPS_FOR_EACH_HESSIAN = 4
 _ROWS_AT_ONCE = 1024
 _LEAST_CURVATURE = 1e-6
 _START_SHARE = 0.2  # of the axes
@@ -59,10 +59,7 @@ class OnAxes:
             return weights, np.zeros((self._classes, len(y)), np.float32)
         leading = np.s_[:, -int(_START_SHARE * weights.shape[1]) :]
         form = OnAxes(self._all_rows[leading], self._train, self._classes)
-        for rough, promise in descend(form, y):
-            weights[leading] = rough
-            if promise <= _START_TOLERANCE:
-                break
+        weights[leading] = fit(form, y, _START_TOLERANCE)
         return weights, form.logits(weights[leading])
 
     def logits(self, weights: np.ndarray) -> np.ndarray:

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _FEWEST_TO_FIT = 3  # one group to score, and two to choose a penalty between
-_FEW_ROWS = 100  # with no more, `fit_classifier` is about as quick
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -227,7 +226,7 @@ def _cross_validate(
 ) -> np.ndarray:
     """[labellings, n] each row's label, by a probe that was fitted without its fold. 0 if it has no fold."""
     is_logistic = kind == "linear" and data.classes is not None
-    classifier = classifier_of() if is_logistic and len(data.y) > _FEW_ROWS else None
+    classifier = classifier_of() if is_logistic else None
     predictions = np.zeros((len(labellings), len(data.y)), data.y.dtype)
 
     def predict(fit: tuple[int, np.ndarray]) -> None:

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+TOLERANCE = 1e-9  # the share of the loss that a step may still promise, once a fit has converged
 _MOST_STEPS = 1000
 _MOST_TRIALS = 30  # of a step's length
 _FLAT = 0.2  # of the slope where a line search starts
@@ -41,6 +42,14 @@ def logistic_penalty(classes: int) -> float:
     return 2.0 if classes == 2 else 1.0
 
 
+def fit(form: Form, y: np.ndarray, tolerance: float) -> np.ndarray:
+    """The first weights of `descend` that promise no more than `tolerance`."""
+    for weights, promise in descend(form, y):  # noqa: B007
+        if promise <= tolerance:
+            break
+    return weights
+
+
 def descend(form: Form, y: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
     """Ever better weights for the classes y [n].
 
@@ -48,7 +57,7 @@ def descend(form: Form, y: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
     """
     own = y * len(y) + np.arange(len(y))  # where each row's own class is, in a flattened array
     weights, logits = form.start(y)
-    probabilities = _softmax(logits.copy())
+    probabilities = softmax(logits.copy())
     loss = form.penalty(weights, weights) / 2 - np.log(probabilities.take(own)).sum()
     direction = old_gradient = np.zeros_like(weights)
     old_promise = np.inf
@@ -100,7 +109,7 @@ def _line_search(
         length -= slope / max(dot(probabilities * centred, centred) + a, 1e-30)
         if not low < length < high:
             length = (low + high) / 2
-        probabilities = _softmax(logits + length * change)
+        probabilities = softmax(logits + length * change)
         slope = first_slope + dot(probabilities - first_probabilities, change) + a * length
         loss = (a * length**2 + b * length + c) / 2 - np.log(probabilities.take(own)).sum()
         # Where the classes lie far apart, the loss falls so steeply that any slope is small beside the first.
@@ -109,7 +118,7 @@ def _line_search(
     return length, probabilities, loss
 
 
-def _softmax(logits: np.ndarray) -> np.ndarray:
+def softmax(logits: np.ndarray) -> np.ndarray:
     """In place."""
     logits -= logits.max(axis=0)
     np.maximum(logits, -40, out=logits)  # subnormal numbers are slow

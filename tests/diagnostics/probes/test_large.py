@@ -151,3 +151,21 @@ def test_diagnose_refuses_a_label_with_very_many_classes_and_measures_the_rest()
     with pytest.warns(RepdiagWarning, match="probe for 'id': Not measured: The label has 1,001 classes"):
         diagnosis = diagnose(Codes([x], np.tanh(x), "rows", labels=labels))
     assert list(diagnosis.probes["codes"]) == ["sign"]
+
+
+def test_a_rough_control_still_learns_which_class_is_commonest(monkeypatch):
+    monkeypatch.setattr(classifier, "_MANY_LOGITS", 1000)
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(20_000, 2)), rng.random(20_000) < 0.53
+    result = probe(x, y)
+    assert result.control == pytest.approx(result.baseline, abs=0.002)
+
+
+def test_a_rough_control_of_many_unbalanced_classes_is_near_the_exact_one(monkeypatch):
+    x, _ = codes(decay=0.7, width=150)
+    shares = np.arange(1, 31) ** -1.5
+    y = np.random.default_rng(0).choice(30, size=400, p=shares / shares.sum())
+    exact = LinearClassifier(x).classify(y, TRAIN)
+    monkeypatch.setattr(classifier, "_MANY_LOGITS", 1000)
+    rough = LinearClassifier(x).classify(y, TRAIN, is_control=True)
+    assert np.mean(rough == exact) > 0.9

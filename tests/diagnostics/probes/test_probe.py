@@ -43,9 +43,9 @@ def test_logistic_probabilities_match_sklearn(classes, columns):
     x = x * np.logspace(-3, 3, columns) + 50
     theirs = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8, max_iter=5000)).fit(x[:90], y[:90])
     ours = fit_classifier(x[:90], y[:90], classes, "linear", 0)
-    np.testing.assert_allclose(ours(x[90:]), theirs.predict_proba(x[90:]), atol=0.015)
+    np.testing.assert_allclose(ours(x[90:]), theirs.predict_proba(x[90:]), atol=2e-4)
     answers, expected = LinearClassifier(x).classify(y, np.arange(120) < 90), theirs.predict_proba(x[90:])
-    assert (expected[np.arange(30), answers] > expected.max(axis=1) - 0.005).all()  # but for ties
+    assert (expected[np.arange(30), answers] > expected.max(axis=1) - 2e-4).all()  # but for ties
 
 
 def test_logistic_matches_sklearn_at_the_size_of_a_report():
@@ -55,8 +55,7 @@ def test_logistic_matches_sklearn_at_the_size_of_a_report():
         x[:400], y[:400]
     )
     gap = np.abs(fit_classifier(x[:400], y[:400], 10, "linear", 0)(x[400:]) - theirs.predict_proba(x[400:]))
-    assert gap.max() < 0.03
-    assert gap.mean() < 0.002
+    assert gap.max() < 0.002
 
 
 @pytest.mark.parametrize("columns", [2, 10, 80])
@@ -326,3 +325,8 @@ def test_rows_between_classes_that_lie_far_apart_get_the_optimums_answers():
     for row in range(300, 330):  # one at a time, so that no other row's doubt keeps the fit going
         rows = np.append(np.arange(300), row)
         assert LinearClassifier(x[rows]).classify(y[rows], rows < 300) == theirs.predict(x[[row]])
+
+
+def test_of_classes_that_tie_the_first_is_named():
+    x, y = np.tile([[0.3, 0.1], [0.3, 0.1], [0.9, 0.7]], (20, 1)), np.tile([1, 2, 0], 20)
+    assert LinearClassifier(x).classify(y, np.arange(60) < 57).tolist() == [1, 1, 0]
