@@ -5,16 +5,22 @@ combination where the figure is to hold for other combinations.
 """
 
 import numpy as np
-from scipy import stats
+import pandas as pd
+from scipy import special
 
 from repdiag.core.estimate import Estimate
 from repdiag.core.shares import wilson
 
 
+def ranks_of(values: np.ndarray) -> np.ndarray:
+    """From 1 up, with ties at their mean rank. SciPy's statistics would take half a second to import."""
+    return pd.Series(values).rank().to_numpy()
+
+
 def roc_area(signal: np.ndarray, fails: np.ndarray) -> float:
     """The AUC alone, from the rank sum of the rows that fail."""
     count = int(fails.sum())
-    return float((stats.rankdata(signal)[fails].mean() - (count + 1) / 2) / (len(fails) - count))
+    return float((ranks_of(signal)[fails].mean() - (count + 1) / 2) / (len(fails) - count))
 
 
 def auc(signal: np.ndarray, fails: np.ndarray) -> Estimate | None:
@@ -36,14 +42,14 @@ class Scorer:
         self._fails = fails
         self._unit = np.unique(unit, return_inverse=True)[1]
         self._fewest = min(units_by_outcome(fails, unit))
-        self._t = float(stats.t.ppf(0.975, self._fewest - 1))
+        self._t = float(special.stdtrit(self._fewest - 1, 0.975))
 
     def auc(self, signal: np.ndarray) -> Estimate:
         """The AUC. Its interval is Wilson's, at the size that gives its variance, so it stays in 0 to 1."""
         value = roc_area(signal, self._fails)
         variance = _jackknife_variance(self._without_each(signal))
         size = value * (1 - value) / variance if variance > 1e-20 else self._fewest
-        size *= (stats.norm.ppf(0.975) / self._t) ** 2
+        size *= (special.ndtri(0.975) / self._t) ** 2
         return Estimate(value, wilson(float(value * size), float(size)))
 
     def difference(self, signal: np.ndarray, rival: np.ndarray) -> Estimate:
@@ -61,7 +67,7 @@ class Scorer:
         # Ranking by unit first lets a failure beat every success of an earlier unit, and
         # leaves the pairs within its own as they were.
         failures, successes = np.bincount(unit, fails), np.bincount(unit, ~fails)
-        by_unit = unit * (len(signal) + 1) + stats.rankdata(signal)
+        by_unit = unit * (len(signal) + 1) + ranks_of(signal)
         earlier_successes = np.cumsum(successes) - successes
         won_within = np.bincount(unit, _pairs_won(by_unit, fails) * fails)
         won_within -= failures * earlier_successes
@@ -72,10 +78,10 @@ class Scorer:
 
 def _pairs_won(signal: np.ndarray, fails: np.ndarray) -> np.ndarray:
     """[n] of a row's pairs of a failure and a success, how many the failure leads. A tie counts half."""
-    ranks = stats.rankdata(signal)
+    ranks = ranks_of(signal)
     won = np.empty(len(signal))
-    won[fails] = ranks[fails] - stats.rankdata(signal[fails])
-    won[~fails] = fails.sum() - (ranks[~fails] - stats.rankdata(signal[~fails]))
+    won[fails] = ranks[fails] - ranks_of(signal[fails])
+    won[~fails] = fails.sum() - (ranks[~fails] - ranks_of(signal[~fails]))
     return won
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 from repdiag.core.codes import Codes
 
@@ -68,7 +68,7 @@ def _meaning(decisions: pd.Series, rows: pd.DataFrame, part: Any) -> tuple[dict[
     by_combination = misses.groupby([column for _, column in rows.items()]).agg(["sum", "size"])
     departing = by_combination[2 * by_combination["sum"] > by_combination["size"]]
     # Among many combinations of few rows, chance errors make some depart
-    chances = stats.binom.sf(departing["sum"] - 1, departing["size"], misses.mean()) * len(by_combination)
+    chances = special.bdtrc(departing["sum"] - 1, departing["size"], misses.mean()) * len(by_combination)
     if len(departing) > _MOST_DEPARTING * len(by_combination) or (chances < _BY_CHANCE).any():
         return None
     return dict(zip(commonest.tolist(), commonest.index.tolist(), strict=True)), 1 - misses.mean()

@@ -8,11 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from repdiag.core.errors import InputError
 from repdiag.core.estimate import Estimate
-from repdiag.diagnostics.auc import Scorer, roc_area, units_by_outcome
+from repdiag.diagnostics.auc import Scorer, ranks_of, roc_area, units_by_outcome
 
 FEWEST_COMBINATIONS = 9  # with a failure, and with a success
 _WEIGHTS = (0.25, 0.5, 0.75, 1.0)  # of the site's ranks, in their mean with the rival's
@@ -95,7 +94,7 @@ def compare_signals(
 
     choosing_aucs = {site: choosing_auc(signal) for site, signal in signals.items()}
     chosen = max(choosing_aucs, key=choosing_aucs.__getitem__)
-    own_ranks, rival_ranks = stats.rankdata(signals[chosen]), stats.rankdata(rival)
+    own_ranks, rival_ranks = ranks_of(signals[chosen]), ranks_of(rival)
     joint_signals = {weight: weight * own_ranks + (1 - weight) * rival_ranks for weight in _WEIGHTS}
     weight = max(_WEIGHTS, key=lambda weight: choosing_auc(joint_signals[weight]))
 
