@@ -28,8 +28,8 @@ class Forecast(Result):
 
     Attributes:
         method: "operator" if its code was patched in, or "adapt".
-        accuracy: The estimate of the share that the model gets right. None if there is no sound one, and the
-            first warning then says why.
+        accuracy: The estimate of the share that the model gets right. None if the method does not apply.
+            Unless `trusted`, it is only the share of rows that agree. The first warning then says why.
         actual, repaired_accuracy: Where it is known which rows are right, the share before and after mending.
         baselines: Simpler estimates, each None where the output does not allow it: `confidence`, `atc` and
             `untrained_answers`.
@@ -46,7 +46,7 @@ class Forecast(Result):
         trained_agreement: The share of trained rows that keep their answers with the operator's code, each
             predicted without its combination.
         control_agreement: That share when each trained row gets another row's code instead.
-        trusted: Whether there is an estimate. There is none if those two figures speak against it, or if
+        trusted: Whether `accuracy` is an estimate. It is not if those two figures speak against it, or if
             the trained combinations do not determine the operator's code for some held-out row.
         site, codes: What was measured, with the model's answers.
         warnings: Reasons to doubt the forecast.
@@ -64,6 +64,7 @@ class Forecast(Result):
 
     method: str
     accuracy: float | None = field(init=False)
+    trusted: bool = False
     actual: float | None = field(init=False)
     repaired_accuracy: float | None = field(init=False)
     baselines: dict[str, float | None] = field(init=False, repr=False)
@@ -74,7 +75,6 @@ class Forecast(Result):
     adaptation: Adaptation | None = field(default=None, repr=False)
     trained_agreement: float | None = field(default=None, repr=False)
     control_agreement: float | None = field(default=None, repr=False)
-    trusted: bool = field(default=False, repr=False)
     site: str = field(repr=False)
     codes: Codes = field(repr=False)
     warnings: tuple[str, ...]
@@ -98,7 +98,7 @@ class Forecast(Result):
         means = table.astype(float).mean().dropna().to_dict()
         baselines = {"confidence": means.get("confidence"), "atc": _atc(codes, values, answers)}
         vars(self).update(  # the class is frozen
-            accuracy=means.get("p_right") if self.trusted else None,
+            accuracy=means.get("p_right"),
             actual=means.get("correct"),
             repaired_accuracy=means.get("repaired_correct"),
             baselines=baselines | {"untrained_answers": means.get("untrained_answer")},

@@ -50,15 +50,13 @@ def estimate_evaluation(
 
 def forecast_evaluation(forecast: Forecast, **baselines: float | None) -> Evaluation:
     """A Forecast's figures. `baselines` are further estimates, such as `simulated`."""
-    p_right = forecast.by_row["p_right"]  # studies compare the figure even where it is not trusted
-    estimate = float(p_right.mean()) if p_right.notna().all() else None
     worst = forecast.by_group.sort_values("forecast", kind="stable").head(_KEPT_COMBINATIONS)
     columns = worst.columns.intersection(["group", "forecast", "correct", "repaired_correct"])
     # The confidence of a model whose output may not even be logits estimates nothing
-    is_classifier = estimate is not None or forecast.actual is not None
+    is_classifier = forecast.accuracy is not None or forecast.actual is not None
     evaluation = estimate_evaluation(
         forecast.method,
-        {"forecast": estimate, **baselines, **forecast.baselines} if is_classifier else {},
+        {"forecast": forecast.accuracy, **baselines, **forecast.baselines} if is_classifier else {},
         forecast.actual,
         forecast.auc,
         mended=forecast.repaired_accuracy,
@@ -67,7 +65,7 @@ def forecast_evaluation(forecast: Forecast, **baselines: float | None) -> Evalua
         trusted=forecast.trusted,
         warnings=forecast.warnings,
         combinations=len(forecast.by_group),
-        worst=[] if estimate is None else worst[columns].to_dict("records"),
+        worst=[] if forecast.accuracy is None else worst[columns].to_dict("records"),
     )
     if forecast.method == "operator":
         agreement = forecast.trained_agreement

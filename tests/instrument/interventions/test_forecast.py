@@ -121,7 +121,8 @@ def test_it_is_not_trusted_if_a_held_out_code_is_not_determined():
     apart = dataclasses.replace(data(), heldout=(IDS[:, 0] < 3) != (IDS[:, 1] < 3))
     with pytest.warns(RepdiagWarning, match="cannot be trusted: 90 of 90 held-out rows"):
         found = repdiag.forecast(Planted(), apart, "code", parts=PARTS)
-    assert (len(found.warnings), found.trusted, found.accuracy) == (1, False, None)
+    assert (len(found.warnings), found.trusted) == (1, False)
+    assert "trusted=False" in repr(found)
 
 
 def test_a_site_that_the_model_does_not_read_gives_no_estimate_and_no_gain():

@@ -41,7 +41,7 @@ def test_rows_of_nan_are_neither_forecast_nor_found_to_be_right(options):
             **options,
         )
     assert found.by_row["agrees"].tolist() == (IDS[HELDOUT, 0] > 0).tolist()
-    assert (found.by_row["p_right"].mean(), found.actual) == (0.8, 0.8)
+    assert (found.accuracy, found.actual) == (0.8, 0.8)
     assert 0 < found.baselines["confidence"] < 1
 
 
