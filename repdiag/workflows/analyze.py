@@ -58,15 +58,15 @@ def analyze(
         >>> analysis.report.name, analysis.summary["diagnostics"]["he"] < 0.5
         ('report.html', True)
     """
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"path must be a run or a path, but is a {type(path).__name__}.")
-    source = Path(path).expanduser()
-    target = None if out is None else Path(out).expanduser()
+    source = _as_path(path, "path")
+    target = None if out is None else _as_path(out, "out")
+    exports = None if export is None else _as_path(export, "export")
     if not source.exists():
         raise InputError(f"{source} does not exist. Give a run folder, a folder of runs or a file of codes.")
     if analysis is not None and (source.is_file() or is_run(source)):
         raise InputError(f"analysis is for a folder of runs, and {source} is a single one. Leave it out.")
-    exports = _export_folder(export)
+    if exports is not None and exports.is_file():
+        raise InputError(f"{exports} is a file. Give a folder for the exported figures and tables.")
     if source.is_file():
         run = _run_from_file(source, target or source.with_name(f"{source.stem}-analysis"))
         return _analyze_run(run, run.path, all_steps, exports)
@@ -132,16 +132,10 @@ def _this_package() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
-def _export_folder(export: object) -> Path | None:
-    """The `export` argument as a path, checked before any long work."""
-    if export is None:
-        return None
-    if not isinstance(export, str | os.PathLike):
-        raise InputError(f"export must be the path of a folder, but is {export!r:.60}.")
-    folder = Path(export).expanduser()
-    if folder.is_file():
-        raise InputError(f"{folder} is a file. Give a folder for the exported figures and tables.")
-    return folder
+def _as_path(value: object, argument: str) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{argument} must be a path, but is a {type(value).__name__}.")
+    return Path(value).expanduser()
 
 
 def _require_free(folder: Path) -> None:

@@ -121,7 +121,7 @@ class _Source:
     steps: dict[int, str]  # what to call each
     composition: str
     engine: Engine
-    evaluation: Callable[[], Evaluation]  # for the answers, and what was trained on
+    evaluation: Evaluation  # for the answers, and what was trained on
     inputs: Callable[[], Any]  # gives None if there are none
     notes: tuple[str, ...] = ()
     about_inputs: tuple[str, ...] = ()
@@ -185,9 +185,8 @@ def explore(
     last = opened.codes(chosen_steps[-1])
     chosen_sites = _chosen("sites", sites, list(last.sites))
     rows = choose_rows(last.heldout, max_rows)
-    evaluation = opened.evaluation()
     given = {"answers": answers, "truth": truth, "correct": correct, "adapted": adapted}
-    answer_table = _answer_table(_answers(evaluation.answers or Answers(), last, given), rows)
+    answer_table = _answer_table(_answers(opened.evaluation.answers or Answers(), last, given), rows)
 
     with working("explore"), torch.random.fork_rng(devices=[]):  # a data set may draw random numbers
         shown, notes = _previews(opened, inputs, len(last), rows)
@@ -200,7 +199,7 @@ def explore(
     scene = Scene(
         title=opened.title,
         notes=opened.notes + notes,
-        rows=_row_table(last, rows, evaluation).assign(**shown),
+        rows=_row_table(last, rows, opened.evaluation).assign(**shown),
         answers=answer_table,
         labels={name: values[rows] for name, values in _labels(last).items()},
         steps={step: opened.steps[step] for step in chosen_steps},
@@ -294,11 +293,8 @@ def _from_diagnosis(diagnosis: Diagnosis) -> _Source:
     steps = {TRAINED: "trained"}
     if diagnosis.untrained_codes is not None:
         steps = {UNTRAINED: "untrained", **steps}
-
-    def evaluation() -> Evaluation:
-        with collecting():
-            return Evaluation(answers=answers_record(with_correctness(diagnosis.codes), diagnosis.forecast))
-
+    with collecting():
+        evaluation = Evaluation(answers=answers_record(with_correctness(diagnosis.codes), diagnosis.forecast))
     return _Source("Latents", steps, COMPOSITION, diagnosis._engine(), evaluation, lambda: diagnosis._inputs)
 
 
@@ -319,7 +315,7 @@ def _from_run(run: MeasuredRun, composition: str | None) -> _Source:
         steps={step: f"{step} (untrained)" if untrained else str(step) for step, untrained in snapshots},
         composition=name,
         engine=Engine(lambda _, step: run.codes(step, composition=name), run.plan, taken=run.taken),
-        evaluation=run.evaluation if name == run.plan.he.composition else Evaluation,
+        evaluation=run.evaluation() if name == run.plan.he.composition else Evaluation(),
         inputs=inputs,
         notes=(_RECORDED,) if run.built_in else (),
         about_inputs=(_DRAWN_BY_THE_TRAINED_MODEL,) if draws else (),

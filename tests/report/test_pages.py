@@ -68,8 +68,10 @@ def test_long_names_stay_inside_the_figures_and_no_legend_covers_a_plot(awkward_
             assert not legend.get_window_extent().count_overlaps([ax.get_tightbbox() for ax in figure.axes])
 
 
-def test_twelve_classes_are_all_in_the_legend(awkward_report):
-    things = awkward_report[1][-1].legends[0]
+def test_twelve_classes_are_all_in_the_legend_and_green_is_green(awkward_report):
+    things, colours = (figure.legends[0] for figure in awkward_report[1][-2:])
+    shown = dict(zip((text.get_text() for text in colours.get_texts()), colours.legend_handles, strict=True))
+    assert shown[" green"].get_color() == "#008000"
     names = [text.get_text().strip() for text in things.get_texts()]
     assert len(set(names) - {"held out"}) == 12
     assert {"_hidden", "[unicorn face] unicorn"} < set(names)

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -97,7 +98,7 @@ def _from_timm(source: Source, for_images: bool) -> Pretrained:
 
     if not for_images:
         raise InputError(f"{source.name} is a model of images. Name a column of image files with --image.")
-    scheme = "local-dir" if source.is_folder else "hf-hub"
+    scheme = "local-dir" if os.path.isdir(source.name) else "hf-hub"
     model = timm.create_model(f"{scheme}:{source.name}", pretrained=True)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     return Pretrained(model, model, preprocess=_in_its_colours(transform, model))

@@ -11,7 +11,7 @@ from typing import Any
 from repdiag.core.errors import InputError
 
 _CONFIG = "config.json"
-_WHAT_A_MODEL_IS = "Give a hub name, such as google/flan-t5-small or timm/resnet18.a1_in1k, or a folder."
+_WHAT_A_MODEL_IS = "Give a hub name, such as timm/resnet18.a1_in1k, or a folder that save_pretrained wrote."
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,10 @@ class Source:
 
     Attributes:
         name: Its name on the Hugging Face hub, or its folder.
-        is_folder: Which of the two.
         config: The content of its config.json.
     """
 
     name: str
-    is_folder: bool
     config: dict[str, Any]
 
     @property
@@ -38,19 +36,14 @@ class Source:
 def find_model(name: str) -> Source:
     """The folder called `name` or, if there is none, the model of that name on the hub."""
     folder = Path(name).expanduser()
-    if folder.is_dir():
-        file = folder / _CONFIG
+    if folder.exists() or name.startswith((".", "/", "~")):
+        name, file = str(folder), folder / _CONFIG
         if not file.is_file():
-            raise InputError(
-                f"{folder} has no {_CONFIG}. Give one that save_pretrained, or timm's save_for_hf, wrote."
-            )
-        source = Source(str(folder), True, _read_config(file, name))
-    elif folder.exists():
-        raise InputError(f"The model {name} is a file. {_WHAT_A_MODEL_IS}")
-    elif name.startswith((".", "/", "~")):
-        raise InputError(f"The model's folder {name} does not exist. {_WHAT_A_MODEL_IS}")
+            raise InputError(f"{folder} is no folder with a {_CONFIG}. {_WHAT_A_MODEL_IS}")
     else:
-        source = Source(name, False, _read_config(_download_config(name), name))
+        file = _download_config(name)
+    with in_one_line(f"Cannot read the {_CONFIG} of {name}", "Save the model again."):
+        source = Source(name, dict(json.loads(file.read_bytes())))
     _require_extra(source.library, name)
     return source
 
@@ -75,11 +68,6 @@ def _download_config(name: str) -> Path:
     fix = f"{_WHAT_A_MODEL_IS} For a private or gated model, run `hf auth login` first."
     with in_one_line(f"{name} is no folder, and the Hugging Face hub did not give its {_CONFIG}", fix):
         return Path(hf_hub_download(name, _CONFIG))
-
-
-def _read_config(file: Path, name: str) -> dict[str, Any]:
-    with in_one_line(f"Cannot read the {_CONFIG} of {name}", "Save the model again."):
-        return dict(json.loads(file.read_bytes()))
 
 
 def _require_extra(library: str, name: str) -> None:

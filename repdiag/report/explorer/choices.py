@@ -13,6 +13,7 @@ from repdiag.report.labels import fitted
 from repdiag.report.palette import MANY_COLOURS, class_colours, is_continuous
 
 UNKNOWN = "#bbbbbb"
+_ENTRY_STYLE = "display:inline-block;margin-right:1em"
 _GRADIENT = Viridis256[:241:8]  # its last yellows are lost on white
 # The `values`, the `palette` that is spread evenly over those from `low` to `high`, and a `legend` in HTML
 Colouring = dict[str, Any]
@@ -59,9 +60,7 @@ def _by_class(index: np.ndarray, names: Sequence[str], colours: Sequence[str]) -
     entries = []
     for colour, name in zip(colours, fitted(listed, 60), strict=False):
         swatch = f'<span style="color:{colour};text-shadow:0 0 1px #000">■</span>'
-        entries.append(
-            f'<span style="display:inline-block;margin-right:1em">{swatch} {html.escape(name)}</span>'
-        )
+        entries.append(f'<span style="{_ENTRY_STYLE}">{swatch} {html.escape(name)}</span>')
     if len(listed) < len(names):
         entries.append(f"and {len(names) - len(listed):,} more: point at a row to see its value")
     scale = {"palette": colours, "low": -0.5, "high": len(colours) - 0.5}
@@ -88,9 +87,8 @@ def subsets(scene: Scene) -> dict[str, np.ndarray]:
 def combinations(scene: Scene) -> tuple[list[str], np.ndarray]:
     """The choices under Combination, with the most failures first, and each row's place among them."""
     rows = scene.rows.assign(wrong=scene.marked("correct", False), right=scene.marked("correct", True))
-    table = rows.groupby("combination").agg(
-        {"ids": "first", "status": "first", "wrong": "sum", "right": "sum"}
-    )
+    totals = {"ids": "first", "status": "first", "wrong": "sum", "right": "sum"}
+    table = rows.groupby("combination").agg(totals)
     table["scored"] = table["wrong"] + table["right"]
     table = table.iloc[np.argsort(-table["wrong"] / table["scored"].clip(lower=1), kind="stable")]
     has_sides = table["status"].nunique() > 1

@@ -77,9 +77,7 @@ def render(scene: Scene) -> str:
     views = [[_view(by_step[step]) for step in scene.steps] for by_step in scene.views.values()]
     change_view = script("change_view.js", views=views, colourings=[colouring for _, colouring in colourings])
     marks = {"right": scene.marked("correct", True), "wrong": scene.marked("correct", False)}
-    filter_rows = script(
-        "filter_rows.js", subsets=list(subsets.values()), combinationOf=combination_of, **marks
-    )
+    filter_rows = script("filter_rows.js", subsets=[*subsets.values()], combinationOf=combination_of, **marks)
     for name, menu in menus.items():
         menu.js_on_change("value", filter_rows if name in ("subset", "combination") else change_view)
     pick_row = script("pick_row.js", template=_divs([*lines, f"{ROW_ERROR}: @error"], "white-space:pre-wrap"))
@@ -107,9 +105,8 @@ def _columns(scene: Scene) -> dict[str, Any]:
     for name, judge in (("truth", ""), ("answer", "correct"), ("adapted", "adapted_correct")):
         if name in scene.answers or judge in scene.answers:
             given = scene.answers.reindex(columns=[name])[name].astype("string")
-            marks = np.select(
-                [scene.marked(judge, True), scene.marked(judge, False)], [" (right)", " (wrong)"], ""
-            )
+            right, wrong = scene.marked(judge, True), scene.marked(judge, False)
+            marks = np.select([right, wrong], [" (right)", " (wrong)"], "")
             columns[name] = (given.replace("", "(empty)").fillna("not recorded") + marks).tolist()
     if "broken" in scene.answers:
         columns["broken"] = scene.answers["broken"].fillna("none found").tolist()

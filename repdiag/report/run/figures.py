@@ -1,7 +1,7 @@
 """The figures of a run's report that Matplotlib draws: bars, curves, and codes on a plane."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -110,8 +110,8 @@ def site_curves(
         if shaded_below is not None:
             ax.axhspan(0, shaded_below, color=COLOURS[2], alpha=0.15, linewidth=0)
             ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        style = {"rotation": slant, "ha": "right" if slant else "center", "rotation_mode": "anchor"}
-        ax.set_xticks(range(0, len(sites), stride), labels, **style)
+        ticks, alignment = range(0, len(sites), stride), "right" if slant else "center"
+        ax.set_xticks(ticks, labels, rotation=slant, ha=alignment, rotation_mode="anchor")
         ax.set(xlim=(-0.4, len(sites) - 0.6), ylim=(0, None), ylabel=y_title)
         ax.set_xlabel(label(title, int(room / CHARACTER)))
         drawing.legend(lines, [curve.name for curve in drawn.values()])
@@ -140,26 +140,30 @@ def _without_shared_path(sites: Sequence[str]) -> tuple[str, list[str]]:
     return pattern, [".".join(path[start : len(path) - end]) for path in paths]
 
 
-def latents(codes: Codes, site: str) -> Picture:
-    """The wholes' codes on their first two principal components, coloured by the first label."""
+def latents(codes: Codes, site: str) -> Iterator[Picture]:
+    """The wholes' codes on their first two principal components, once for each of the first two labels."""
     rows = np.unique(np.linspace(0, len(codes) - 1, _MOST_LATENTS).astype(int))
     heldout = codes.heldout[rows]
     points, shares = project(codes.whole[site][rows], ~heldout, None)
-    name, values = next(iter(codes.labels.items()), ("", np.zeros(len(codes), int)))
-    with canvas(NARROW, 3.6) as drawing:
-        ax = drawing.figure.subplots()
-        legend = _scatter(ax, points, values[rows], name)
-        if heldout.any():
-            (legend["held out"],) = ax.plot(*points[heldout].T, "ko", fillstyle="none", ms=7.5, mew=0.5)
-        ax.set(xlabel=f"component 1 ({shares[0]:.0%})", ylabel=f"component 2 ({shares[1]:.0%})")
-        ax.set_title(label(name, 56))
-        if legend:
-            drawing.legend(list(legend.values()), list(legend))
     caption = (
         f"The codes at {site} on their first two principal components, with each one's share of the "
         "variance. repdiag.explore shows the other sites, steps and labels."
     )
-    return drawing.picture("Latents", caption)
+    labels = list(codes.labels.items())[:2] or [("", np.zeros(len(codes), int))]
+    for number, (name, values) in enumerate(labels):
+        with canvas(NARROW, 3.6) as drawing:
+            ax = drawing.figure.subplots()
+            legend = _scatter(ax, points, values[rows], name)
+            if heldout.any():
+                (legend["held out"],) = ax.plot(*points[heldout].T, "ko", fillstyle="none", ms=7.5, mew=0.5)
+            ax.set(xlabel=f"component 1 ({shares[0]:.0%})", ylabel=f"component 2 ({shares[1]:.0%})")
+            ax.set_title(label(name, 56))
+            if legend:
+                drawing.legend(list(legend.values()), list(legend))
+        if number == 0:
+            yield drawing.picture("Latents", caption)
+        else:
+            yield drawing.picture(f"Latents by {name}", f"The same points, coloured by {name}.")
 
 
 def _scatter(ax: Axes, points: np.ndarray, values: np.ndarray, name: str) -> dict[str, Artist]:

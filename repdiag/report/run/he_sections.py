@@ -17,7 +17,7 @@ _WORST_GROUPS = 5
 _HE_AXIS = "HE (lower is better)"
 # What the caption says of each column that the table has
 _COLUMN_NOTES = {
-    "floor": "The floor is the part of HE that is variation within combinations. The rest is interaction.",
+    "floor": "The floor is the part of HE that varies within combinations. The interaction is the rest.",
     "untrained": "Untrained is HE of the same network before training.",
     "transfer": "Transfer HE is scored on the held-out combinations.",
     "without": "If HE without a part is as low as HE, the whole ignores that part.",

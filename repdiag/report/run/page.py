@@ -42,7 +42,7 @@ def run_document(verdict: Verdict, explorer: str | None = None) -> Document:
             *placed("baselines"),
             sections.spectra(results),
             *placed("spectra"),
-            Section("Latents", [figures.latents(results.codes, results.headline.site)]),
+            Section("Latents", [*figures.latents(results.codes, results.headline.site)]),
             sections.training(results),
             sections.provenance(results),
         ],

@@ -88,6 +88,8 @@ def _headline_probes(results: Results) -> list[Block]:
     columns |= {name: detail(trained, name) for name in ("baseline", "control", "selectivity")}
     columns |= {"untrained": untrained, "held out": transfer}
     caption = f"Probes at {place['site']}. The baseline always gives the commonest class, or the mean."
+    if any(record.value is not None for record in transfer):
+        caption += " The last column is scored on the held-out combinations."
     return [Tabular(rows_of(columns), caption), warnings_of(transfer)]
 
 

@@ -186,14 +186,13 @@ def _signs_of_form(wrong: list[tuple[str, str]], truth: list[str]) -> Evaluation
     """Signs that the prompts do not get a bare answer. Each pair is a wrong answer and the true one."""
     signs, total = Evaluation(), len(truth)
     bare_answers = {comparable(true, strict=False) for true in truth}
-    wordy = [(given, true) for given, true in wrong if given not in bare_answers and _has_words(given, true)]
+    wordy = []
+    for given, true in wrong:
+        if given not in bare_answers and re.search(rf"(?<!\w){re.escape(true)}(?!\w)", given):
+            wordy.append((given, true))
     if len(wordy) > _NOTABLE_SHARE * total:
         signs += finding("wordy_answers", count=len(wordy), total=total, given=wordy[0][0], true=wordy[0][1])
     empty = sum(not given for given, _ in wrong)
     if empty > _NOTABLE_SHARE * total:
         signs += finding("empty_answers", count=empty, total=total)
     return signs
-
-
-def _has_words(text: str, words: str) -> bool:
-    return re.search(rf"(?<!\w){re.escape(words)}(?!\w)", text) is not None

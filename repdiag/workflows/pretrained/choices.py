@@ -126,9 +126,7 @@ def _sites(request: Request, model: Pretrained, inputs: Any, options: RunOptions
     wanted = request.sites or block_names(model.body)
     if not wanted:
         layers = [name for name, layer in model.body.named_modules() if list(layer.parameters(recurse=False))]
-        raise InputError(
-            f"{request.model} has no blocks. Name layers with --sites, such as {some(layers, 4)}."
-        )
+        raise InputError(f"The model has no blocks. Name layers with --sites, such as {some(layers, 4)}.")
     first_rows: Any = [inputs[0], inputs[1]]
     if model.tokenizer is None:
         first_rows = torch.stack(first_rows)

@@ -68,7 +68,7 @@ def _measure(request: Request, rows: Rows) -> tuple[Any, dict]:
     source, device = find_model(request.model), _device(request.device)
 
     combinations = len(rows.parts.drop_duplicates())
-    print(f"Loading {request.model}, for {len(rows):,} rows of {combinations:,} combinations.")
+    print(f"Loading {request.model}, for {len(rows.inputs):,} rows of {combinations:,} combinations.")
     model = load_pretrained(source, for_images=rows.files is not None, device=device)
     rules = None if rows.truth is None else rules_for(request, rows.truth, model)
     choices = choose(request, rows, model)
@@ -110,9 +110,7 @@ def _is_finished(folder: Path, config: dict[str, Any]) -> bool:
         raise InputError(f"{folder} holds a run that this command did not write. Choose another with --out.")
     for name, what in _OTHER_RUNS.items():
         if config.get(name) not in (None, saved.config.get(name)):
-            raise InputError(
-                f"{folder} holds {what.format_map(saved.config)}. Choose another folder with --out."
-            )
+            raise InputError(f"{folder} holds {what.format_map(saved.config)}. Choose another with --out.")
     settings = {name: value for name, value in config.items() if name not in _ONLY_NAMES}
     require_same_config(folder, saved.config, settings)
     return saved.status == "complete"

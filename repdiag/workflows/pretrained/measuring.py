@@ -40,7 +40,7 @@ def measure_and_save(
     if rules is not None and rows.truth is not None:
         answered = generate_answers(model, choices, rows.truth, rules)
         codes = codes.with_answers(confidence=np.nan_to_num(answered.probabilities), correct=answered.correct)
-        record = row_answers(len(rows), answers=answered.texts, truth=rows.truth, correct=answered.correct)
+        record = row_answers(len(codes), answers=answered.texts, truth=rows.truth, correct=answered.correct)
         extra = Evaluation(answers=record) + answered.signs
         declared = {"primary": ("heldout_exact" if rows.heldout.any() else "exact",)}
 

@@ -44,9 +44,6 @@ class Rows:
     content: bytes
     warnings: tuple[str, ...]
 
-    def __len__(self) -> int:
-        return len(self.inputs)
-
 
 def read_rows_of(request: Request) -> Rows:
     """Read the table, and refuse whatever in it would stop the work later."""
@@ -70,9 +67,8 @@ def read_rows_of(request: Request) -> Rows:
 
     content = to_json([parts.to_numpy(), heldout, truth]) + (to_json(inputs) if request.image is None else "")
     files = None if request.image is None else _image_files(inputs, path.parent)
-    return Rows(
-        inputs, parts, heldout, truth, files, content.encode(), warn([*warnings, *spelling_warnings(parts)])
-    )
+    doubts = warn([*warnings, *spelling_warnings(parts)])
+    return Rows(inputs, parts, heldout, truth, files, content.encode(), doubts)
 
 
 def _filled_column(table: pd.DataFrame, name: str, flag: str) -> pd.Series:

@@ -182,8 +182,8 @@ def test_a_timm_folder_on_images(table, run_command):
         ("bert", "--out .", "holds other files"),
         ("gpt2", "--answer text --stop e", "would cut the true answer"),
         ("gpt2", "--answer thing --max-new-tokens 15", "has room for an answer of 14, and not of 15"),
-        ("nowhere", "", "does not exist"),
-        (".", "", "has no config.json"),
+        ("nowhere", "", "is no folder with a config.json"),
+        (".", "", "is no folder with a config.json"),
     ],
 )
 def test_a_mistake_is_one_line_and_leaves_nothing(model, flags, message, folders, table, run_command):

@@ -17,7 +17,7 @@ _SCAN_LEARNED = 0.9
 def relational_model(run: Context, form: str, asked_for: str, pairs: Mapping[str, int]) -> Words:
     """pairs: how many there are in all, seen and held out, and familiar outside the relation."""
     config, outcomes = run.config, run.figures
-    percent = {name: f"{value:.1%}" for name, value in outcomes.items() if value is not None}
+    percent = {name: show_share(value) for name, value in outcomes.items() if value is not None}
     state = "together with the" if config["train_weaver"] else "to steer the frozen"
     regularizer = f"HE weight {config['he_reg']:g}" if config["he_reg"] else "no HE loss"
     if config["recombine"]:
@@ -97,10 +97,9 @@ def grid_model(
     if config["he_reg"]:
         losses += f", with the HE loss at weight {config['he_reg']:g}"
     if config["recombine"]:
-        losses += (
-            f", with recombination at weight {config['recombine']:g} into {config['recombine_into']} cells"
-        )
-        if config["recombine_into"] == "all":
+        into = config["recombine_into"]
+        losses += f", with recombination at weight {config['recombine']:g} into {into} cells"
+        if into == "all":
             losses += ", which trains on the held-out cells' labels"
     gap = (
         f"a gap of {100 * figures['gap_exact']:z.1f} points (95% interval for these cells: "
@@ -141,9 +140,8 @@ def leak_audit(run: Context, augmentations: str, poor_reader: bool) -> Words:
 
 def shape_bias(run: Context) -> Words:
     share = run.figures["shape_bias"]
-    return Words(
-        about=[f"When shape and texture conflict, it follows shape in {share:.0%} of its decisions."]
-    )
+    text = f"When shape and texture conflict, it follows shape in {share:.0%} of its decisions."
+    return Words(about=[text])
 
 
 def scan_model(run: Context, pairs: int, new_pairs: int, train: int, scored: int, test: int) -> Words:
