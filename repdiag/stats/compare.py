@@ -1,9 +1,8 @@
 """Compare the levels of a column, paired by seed."""
 
-import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,7 +24,7 @@ from repdiag.stats.inference import (
     sign_flip,
     t_interval,
 )
-from repdiag.stats.ols import MAX_LEVELS, Unanswerable, require_distinct
+from repdiag.stats.ols import MAX_LEVELS, require_distinct
 from repdiag.stats.settings import is_matched, other_settings
 from repdiag.stats.table.columns import (
     as_column_names,
@@ -111,10 +110,8 @@ class Comparison(Result):
 
     def _only(self) -> Difference:
         if len(self.levels) > 1:
-            raise InputError(
-                f"{len(self.levels)} levels of {self.by} were compared with {self.reference!r}. "
-                f"Choose one, as in result[{self.levels[0].level!r}]."
-            )
+            choice = f"Choose one, as in result[{self.levels[0].level!r}]."
+            raise InputError(f"{len(self.levels)} levels of {self.by} were compared. {choice}")
         return self.levels[0]
 
     @property
@@ -142,19 +139,14 @@ class Comparison(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each level but the reference, with its difference, interval and p-values."""
-        fields = [item.name for item in dataclasses.fields(Difference) if item.name != "is_share"]
-        return pd.DataFrame([as_row(item, fields) for item in self.levels])
+        names = [item.name for item in fields(Difference) if item.name != "is_share"]
+        return pd.DataFrame([as_row(item, names) for item in self.levels])
 
     def _draw(self, ax: "Axes") -> None:
         values = [np.nan if item.difference is None else item.difference for item in self.levels]
         names, intervals = [item.level for item in self.levels], [item.ci for item in self.levels]
-        bars(
-            ax,
-            names,
-            values,
-            intervals,
-            xlabel=f"{self.outcome}: difference from {self.by} = {self.reference}",
-        )
+        against = f"{self.outcome}: difference from {self.by} = {self.reference}"
+        bars(ax, names, values, intervals, xlabel=against)
 
 
 def compare(
@@ -236,7 +228,7 @@ def paired_differences(
             fixed = controls
             if fixed is None:
                 fixed = other_settings(candidates.iloc[paired], unit_of_run[paired], is_base[paired])
-        except Unanswerable as error:
+        except InputError as error:
             differences.append(Difference(name, base, 0, reason=str(error)))
             continue
         cells = np.array([unit_of_run, *map(setting, fixed)])
@@ -246,10 +238,10 @@ def paired_differences(
                 f"Left out {count(len(paired) - len(matched), 'run')} whose {listing(fixed)} had only one "
                 f"of {both} with that {unit}."
             )
-        at_level, at_base = matched[~is_base[matched]], matched[is_base[matched]]
-        means = [_unit_means(values[side], cells[:, side]) for side in (at_level, at_base)]
-        difference = _test(means[0], means[1], name, base, by, unit)
-        differences.append(dataclasses.replace(difference, is_share=is_share(y[keep])))
+        sides = matched[~is_base[matched]], matched[is_base[matched]]
+        at_level, at_base = (_unit_means(values[side], cells[:, side]) for side in sides)
+        untested = Difference(name, base, len(at_base), is_share=is_share(y[keep]))
+        differences.append(_tested(untested, at_level, at_base, by, unit))
     return differences, notes
 
 
@@ -258,25 +250,16 @@ def _unit_means(values: np.ndarray, cells: np.ndarray) -> np.ndarray:
     return pd.Series(values).groupby(list(cells)).mean().groupby(level=0).mean().to_numpy()
 
 
-def _test(values: np.ndarray, base: np.ndarray, level: str, reference: str, by: str, unit: str) -> Difference:
-    """The paired tests of `values` against `base`, each with one mean for each unit."""
-    n, gaps = len(values), values - base
+def _tested(result: Difference, values: np.ndarray, base: np.ndarray, by: str, unit: str) -> Difference:
+    """`result` with the paired tests of `values` against `base`, which have one mean for each unit."""
+    n, gaps, both = len(values), values - base, f"{by} = {result.level} and {result.reference}"
     if n < 2:
-        reason = (
-            f"Too few pairs: {by} = {level} and {reference} were both run with {units(n, unit)}, "
-            "and a paired test needs at least 2."
-        )
-        return Difference(level, reference, n, reason=reason)
+        return replace(result, reason=f"Too few pairs: {both} share {units(n, unit)}, and a test needs 2.")
     scale = max(np.abs(values).max(), np.abs(base).max())
     gaps = np.where(np.abs(gaps) <= 1e-12 * scale, 0.0, gaps)  # what averaging left behind is no difference
-    gap = float(gaps.mean())
-    result = Difference(
-        level, reference, n, float(values.mean()), float(base.mean()), gap, p_exact=sign_flip(gaps)
-    )
+    gap, mean, base_mean = float(gaps.mean()), float(values.mean()), float(base.mean())
+    result = replace(result, mean=mean, reference_mean=base_mean, difference=gap, p_exact=sign_flip(gaps))
     if is_constant(gaps, scale):
-        reason = (
-            f"{by} = {level} differs from {reference} by {gap:.4g} with every {unit}, so there is no t-test."
-        )
-        return dataclasses.replace(result, ci=(gap, gap), reason=reason)
-    p = float(stats.ttest_1samp(gaps, 0).pvalue)
-    return dataclasses.replace(result, ci=t_interval(gap, stats.sem(gaps), n), p=p)
+        reason = f"{both} differ by {gap:.4g} with every {unit}, so there is no t-test."
+        return replace(result, ci=(gap, gap), reason=reason)
+    return replace(result, ci=t_interval(gap, stats.sem(gaps), n), p=float(stats.ttest_1samp(gaps, 0).pvalue))

@@ -76,10 +76,8 @@ def seed_mean(values: pd.Series, unit: pd.Series) -> Mean:
     present = values.notna() & unit.notna()
     means = values[present].groupby(unit[present], observed=True).mean().to_numpy()
     n_units, n_runs = len(means), int(present.sum())
-    if n_units == 0:
-        return Mean(None, None, n_units, n_runs)
-    if n_units == 1:
-        return Mean(float(means[0]), None, n_units, n_runs)
+    if n_units < 2:
+        return Mean(float(means[0]) if n_units else None, None, n_units, n_runs)
     error = 0.0 if is_constant(means) else float(stats.sem(means))
     return Mean(float(means.mean()), t_interval(means.mean(), error, n_units), n_units, n_runs)
 

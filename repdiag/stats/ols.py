@@ -38,10 +38,6 @@ _MOST_DEGREES = 6  # of a curve
 _ROWS_PER_DEGREE = 6
 
 
-class Unanswerable(InputError):
-    """The table is sound, but it cannot answer the question. The message explains why."""
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class Effect(Result):
     """One predictor's regression. Where it cannot be fitted, the figures are None and `reason` says why.
@@ -160,7 +156,7 @@ class Jackknife:
             x, residuals = design[rows], self.residuals[rows][..., None]
             axes, lengths, _ = np.linalg.svd(x, full_matrices=False)
             if lengths.max() > 1 - 1e-9:
-                raise Unanswerable(
+                raise InputError(
                     f"The fit rests on just {units(1, model.cluster)}: without it, the predictor or a "
                     "control does not vary apart from the others. Add runs, or use fewer controls."
                 )
@@ -196,12 +192,12 @@ class Regressor:
     def fit(self, outcome: str, predictor: str, higher_is_better: bool | None = None) -> Effect:
         """The regression, or the reason where its figures would mean nothing."""
         y, x = as_numbers(self.table, outcome, "outcome"), as_numbers(self.table, predictor, "predictors")
-        try:
+        try:  # the columns are sound, but they may not answer the question
             model, notes = self._model(y, x)
             notes += _require_spread(model.y, outcome, higher_is_better)
             _require_identified(model, outcome, predictor, self.controls)
             effect = _estimate(model, outcome, predictor, notes)
-        except Unanswerable as error:
+        except InputError as error:
             return Effect(outcome, predictor, reason=str(error), warnings=(str(error),))
         self.models[outcome, predictor] = model
         return effect
@@ -234,10 +230,10 @@ class Regressor:
 
 def _estimate(model: Model, outcome: str, predictor: str, notes: list[str]) -> Effect:
     fit, own = model.full, model.beyond_controls(model.x)
-    slope = float(fit.coefficients[-1] / np.linalg.norm(own))
-    error = np.sqrt(fit.covariance[-1, -1]) / np.linalg.norm(own)
-    if error * np.linalg.norm(own) < 1e-9 * fit.residuals.std():
-        raise Unanswerable(
+    length = float(np.linalg.norm(own))
+    slope, error = float(fit.coefficients[-1]) / length, np.sqrt(fit.covariance[-1, -1]) / length
+    if error * length < 1e-9 * fit.residuals.std():
+        raise InputError(
             f"The slope is the very same without any {model.cluster or 'run'}, so its error is unknown. "
             "Check that the runs are not copies, as they are if the training ignores its seed."
         )
@@ -283,16 +279,14 @@ def _control(table: pd.DataFrame, name: str, unit: pd.Series) -> pd.Series:
     except InputError as error:
         if size <= FEW_LEVELS:
             return levels
-        raise InputError(
-            f"{error} With {size} levels in {len(table)} rows it cannot be categorical."
-        ) from None
+        raise InputError(f"{error} With {size} levels it cannot be categorical.") from None
 
 
 def _basis(factors: list[pd.Series], continuous: list[pd.Series], n: int, *, crossed: bool) -> np.ndarray:
     """An orthonormal basis, so that controls which repeat one another do no harm."""
     terms = sum(factor.nunique() for factor in factors)
     if terms > MAX_TERMS:
-        raise Unanswerable(f"The controls have {terms} levels, and the limit is {MAX_TERMS}. Use fewer.")
+        raise InputError(f"The controls have {terms} levels, and the limit is {MAX_TERMS}. Use fewer.")
     columns = [np.ones((n, 1)), *(pd.get_dummies(factor).to_numpy(float) for factor in factors)]
     varying = [control.to_numpy() for control in continuous if not is_constant(control.to_numpy())]
     columns += [stats.zscore(values)[:, None] for values in varying]
@@ -333,25 +327,24 @@ def _require_size(unit: pd.Series, cluster: str | None, notes: list[str]) -> Non
         )
     else:
         return
-    raise Unanswerable(" ".join([problem, *notes]))
+    raise InputError(" ".join([problem, *notes]))
 
 
 def _require_spread(y: np.ndarray, outcome: str, higher_is_better: bool | None) -> list[str]:
     """Refuse a constant or saturated outcome, and warn of one that is partly so."""
     advice = "so there is nothing to predict. Vary the task's difficulty, or choose another outcome."
     if is_constant(y):
-        raise Unanswerable(f"{outcome} is {y[0]:.4g} in all {len(y)} runs, {advice}")
+        raise InputError(f"{outcome} is {y[0]:.4g} in all {len(y)} runs, {advice}")
     ends = {f"at {y.max():.4g}": y == y.max(), f"at {y.min():.4g}": y == y.min()}
     if is_share(y):
         ends["at 0.99 or more"] = y >= 0.99
         # Small values are a floor for an accuracy, but not for a loss
         if higher_is_better:
             ends["at 0.01 or less"] = y <= 0.01
-    runs_at = {end: int(rows.sum()) for end, rows in ends.items()}
-    end = max(runs_at, key=runs_at.__getitem__)
-    stuck = runs_at[end]
+    end = max(ends, key=lambda end: ends[end].sum())
+    stuck = ends[end].sum()
     if len(y) - stuck <= max(2, len(y) // 10):
-        raise Unanswerable(f"{outcome} is saturated: {stuck} of {len(y)} runs are {end}, {advice}")
+        raise InputError(f"{outcome} is saturated: {stuck} of {len(y)} runs are {end}, {advice}")
     if stuck > len(y) / 2:
         return [f"{outcome} is {end} in {stuck} of {len(y)} runs, so a straight line describes it poorly."]
     low = int((y <= 0.01).sum())
@@ -366,18 +359,17 @@ def _require_spread(y: np.ndarray, outcome: str, higher_is_better: bool | None) 
 def _require_identified(model: Model, outcome: str, predictor: str, controls: Sequence[str]) -> None:
     n, terms = model.basis.shape
     if is_constant(model.x):
-        raise Unanswerable(f"{predictor} is {model.x[0]:.4g} in all {n} runs, so it can predict nothing.")
+        raise InputError(f"{predictor} is {model.x[0]:.4g} in all {n} runs, so it can predict nothing.")
     if n < terms + 4:
-        raise Unanswerable(
+        raise InputError(
             f"Too few runs for these controls: {terms + 1} coefficients need at least {terms + 4} runs, "
             f"and there are {n}. Add seeds, or use fewer controls."
         )
-    for name, values, consequence in (
-        (predictor, model.x, "its effect cannot be told from theirs"),
-        (outcome, model.y, "nothing is left to predict"),
-    ):
+    for name, values in ((predictor, model.x), (outcome, model.y)):
         if controls and model.beyond_controls(values).std() < 1e-6 * values.std():
-            raise Unanswerable(f"The controls ({listing(controls)}) fix {name} exactly, so {consequence}.")
+            raise InputError(
+                f"The controls ({listing(controls)}) fix {name} exactly, which leaves nothing to test."
+            )
 
 
 def require_distinct(table: pd.DataFrame, **roles: Sequence[str]) -> None:
@@ -387,9 +379,7 @@ def require_distinct(table: pd.DataFrame, **roles: Sequence[str]) -> None:
         for name in names:
             column = find_column(table, name, argument)
             if column in seen:
-                raise InputError(
-                    f"{column!r} is named in {seen[column]} and again in {argument}. Name it once."
-                )
+                raise InputError(f"{column!r} is named in {seen[column]} and again in {argument}.")
             seen[column] = argument
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from repdiag.stats.ols import Unanswerable
+from repdiag.core.errors import InputError
 from repdiag.stats.table.columns import as_text, listing
 
 _RECURRING = 0.5  # a setting's typical value is in this share of the units, or at both levels this often
@@ -16,7 +16,7 @@ def other_settings(rows: pd.DataFrame, unit: np.ndarray, is_base: np.ndarray) ->
     A setting's values recur from unit to unit. So can those of a result, such as "passed", or of a name for
     the level. But beside the settings they tell no further runs apart, and so they are passed over.
 
-    Raises Unanswerable if it matters whether a column is a setting or a result, and the table does not say.
+    Raises InputError if it matters whether a column is a setting or a result, and the table does not say.
     """
     unit_and_level, n_units = _combinations(unit, is_base), _count(unit)
     if _count(unit_and_level) == len(rows):
@@ -44,7 +44,7 @@ def other_settings(rows: pd.DataFrame, unit: np.ndarray, is_base: np.ndarray) ->
         # A planned grid has as many runs in a cell with every unit. A result would vary by chance.
         cell_sizes = pd.crosstab(_combinations(is_base, *candidates.values()), unit)
         if (cell_sizes.nunique(axis=1) > 1).any():
-            raise Unanswerable(
+            raise InputError(
                 f"The runs differ in {listing(candidates)}, and the table does not show whether that was set "
                 "or measured. Name the other settings as controls, or give an empty list if there are none."
             )

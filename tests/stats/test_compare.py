@@ -69,11 +69,11 @@ def test_identical_outcomes_get_no_t_test(runs):
     ("change", "options", "message"),
     [
         (lambda t: t.head(6), {}, "Too few pairs"),
-        (lambda t: t.assign(seed=t.index), {}, "with 0 seeds"),
+        (lambda t: t.assign(seed=t.index), {}, "share 0 seeds"),
         (lambda t: t.assign(noise=np.nan), {}, "Dropped 48 of 48"),
         (lambda t: t.head(3), {}, "'teacher' has 1"),
         (lambda t: t, {"reference": "pedd"}, "Did you mean 'ped'"),
-        (lambda t: t, {"unit": "teacher"}, "Name it once"),
+        (lambda t: t, {"unit": "teacher"}, "named in by and again in unit"),
     ],
 )
 def test_mistakes(runs, change, options, message):

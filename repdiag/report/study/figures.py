@@ -16,7 +16,7 @@ from repdiag.report.document import Block
 from repdiag.report.labels import distinct_labels, label, longest_line, most_lines
 from repdiag.report.palette import class_colours, marker
 from repdiag.report.study import verdict
-from repdiag.stats.inference import t_interval
+from repdiag.stats.inference import Mean, t_interval
 from repdiag.stats.ols import Effect, Model
 from repdiag.stats.regress import draw_ranking
 from repdiag.stats.study.contrasts import ConditionTable, ContrastTable, describe_levels
@@ -27,7 +27,7 @@ _MOST_ROWS = 60
 _MOST_DIAGNOSTICS = 12
 _LONG_LABEL = 30  # characters. Beside longer ones there is room for two panels only.
 
-Panels = Mapping[str, Mapping[str, Estimate]]  # for each quantity, its estimates by name
+Panels = Mapping[str, Mapping[str, Estimate | Mean]]  # for each quantity, its estimates by name
 
 
 def evidence(findings: Findings) -> list[Block]:
@@ -67,12 +67,8 @@ def conditions(table: ConditionTable, name: str, columns: Sequence[str] = ()) ->
         if len(set(lines)) < len(COLOURS):
             caption += f" The values of {setting} are in order, and evenly spaced."
             return [_curves(table, columns, levels[setting], pd.Series(lines)).picture(name, caption)]
-    panels: dict[str, dict[str, Estimate]] = {}
-    for condition in table.rows:
-        row = ", ".join(condition.levels.values())
-        for column in columns:
-            mean = condition.means[column]
-            panels.setdefault(column, {})[row] = Estimate(mean.value, mean.ci)
+    rows = {", ".join(condition.levels.values()): condition.means for condition in table.rows}
+    panels = {column: {row: means[column] for row, means in rows.items()} for column in columns}
     return [_forest(panels, by).picture(name, caption)]
 
 

@@ -31,7 +31,7 @@ def of_tests(findings: Findings) -> list[Section]:
     for number, table in enumerate(counted(findings.comparisons), 1):
         family = primary if verdict.is_primary(table, findings) else exploratory
         family.append(_comparison(table, number, findings))
-    rankings = [_own_ranking(findings)]
+    rankings = [_own_ranking(findings)] if len(findings.effects) > 1 else []
     for design, ranked in zip(findings.design.rankings, findings.rankings, strict=True):
         rankings.append(Section(design.title or "Another ranking", _ranking(ranked)))
     conditions = []
@@ -184,9 +184,8 @@ def _controls(findings: Findings) -> str:
 
 def _effects_tables(findings: Findings, effects: list[Effect]) -> list[Block]:
     """The tests of one outcome, and the R² of those that have enough runs for it."""
-    rows = []
-    for effect in effects:
-        row = {
+    rows = [
+        {
             "diagnostic": figures.marked(findings, effect),
             "slope": Estimate(effect.slope, effect.ci),
             "p": effect.p,
@@ -197,7 +196,8 @@ def _effects_tables(findings: Findings, effects: list[Effect]) -> list[Block]:
             "ρ": effect.spearman,
             "runs": effect.n,
         }
-        rows.append(row)
+        for effect in effects
+    ]
     caption = (
         f"Outcome: {effects[0].outcome}. The slope, with its 95% interval, and p are given the controls. "
         "R² added is the cross-validated R² of the controls and the diagnostic together, minus that of the "
@@ -229,8 +229,6 @@ def _residuals(effect: Effect, model: Model) -> list[Block]:
 
 def _own_ranking(findings: Findings) -> Section:
     """The study's regressions after the first, with the figures of those that are ranked."""
-    if len(findings.effects) < 2:
-        return Section("", [])
     blocks = _ranking(findings, said=findings.effects[0].warnings)
     for number, effects in enumerate(_by_outcome(findings)[:_PLOTTED_OUTCOMES], 1):
         ranked = list(filter(findings.can_rank, effects))
@@ -284,8 +282,6 @@ def _ranking_method(findings: Findings) -> str:
 
 def _unranked(findings: Findings) -> Section:
     names = dict.fromkeys("the <name>@<site> columns" if "@" in name else name for name in findings.unranked)
-    advice = "Name one under [analysis] diagnostics to rank it."
-    if not findings.effects:
-        advice = "There is no regression."
+    advice = "To rank one, name it under [analysis]." if findings.effects else "There is no regression."
     text = f"In runs.csv, but not ranked: {listing(names)}. {advice}" if names else ""
     return Section("Diagnostics left out", [Paragraph(text)])

@@ -14,12 +14,6 @@ from repdiag.stats.table.columns import count, listing, units
 _NEGLIGIBLE = 0.01  # of R²
 _LEADING = 3  # comparisons that open a report which has no primary one
 _NAMED = 4  # regressions that a paragraph spells out; the tables hold the rest
-_CLAIM_WORDS = {  # for one claim, and for several
-    "holds": ("holds", "hold"),
-    "does not hold": ("does not hold", "do not hold"),
-    "undecided": ("is undecided", "are undecided"),
-    "not tested": ("was not tested", "were not tested"),
-}
 
 
 def is_primary(table: ContrastTable, findings: Findings) -> bool:
@@ -62,7 +56,7 @@ def further(findings: Findings) -> list[str]:
 
 def only(where: Where) -> str:
     """A sentence on which runs were used, unless all were."""
-    return f" This covers the runs where {settings(where, 'is')}." if where else ""
+    return f" The runs used are those where {settings(where, 'is')}." if where else ""
 
 
 def comparison(table: ContrastTable, findings: Findings) -> str:
@@ -102,10 +96,7 @@ def _first_regression(findings: Findings) -> str:
         should_rise = better[effect.predictor] == better[effect.outcome]
         if ((effect.slope or 0) > 0) != should_rise:
             meaning = "better" if better[effect.predictor] else "worse"
-            text += (
-                " That is the opposite of the hypothesis, "
-                f"by which a higher {spoken(effect.predictor)} means {meaning} generalization."
-            )
+            text += f" That is the opposite of the hypothesis, by which higher means {meaning}."
     if findings.can_rank(effect) and (effect.r2_added or 0) < _NEGLIGIBLE:
         text += f" For predicting new runs it is of little use: it adds less than {_NEGLIGIBLE} to R²."
     return text
@@ -197,9 +188,14 @@ def _failure_forecast(findings: Findings) -> str:
 
 
 def _claims(findings: Findings) -> list[str]:
-    counts: Counter[str] = Counter(item.verdict for item in findings.claims)
     parts = []
-    for outcome, (one, several) in _CLAIM_WORDS.items():
-        if counts[outcome]:
-            parts.append(f"{counts[outcome]} {one if counts[outcome] == 1 else several}")
+    for verdict, one, several in (
+        ("holds", "holds", "hold"),
+        ("does not hold", "does not hold", "do not hold"),
+        ("undecided", "is undecided", "are undecided"),
+        ("not tested", "was not tested", "were not tested"),
+    ):
+        number = sum(item.verdict == verdict for item in findings.claims)
+        if number:
+            parts.append(f"{number} {one if number == 1 else several}")
     return [f"Of {count(len(findings.claims), 'claim')} listed below, {listing(parts)}."] if parts else []

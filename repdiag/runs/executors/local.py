@@ -7,6 +7,7 @@ its pools break as a whole when one process dies.
 import collections
 import contextlib
 import dataclasses
+import importlib
 import json
 import os
 import queue
@@ -14,7 +15,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 
 from repdiag.runs.executors.jobs import OUT_OF_MEMORY, Ended, Job, thread_variables
 
@@ -80,14 +81,14 @@ def run_locally(
     workers: int | None,
     threads: int,
     gpus: Sequence[str] = (),
-    meanwhile: Callable[[], None] = lambda: None,
+    import_meanwhile: Sequence[str] = (),
 ) -> Generator[Ended, None, None]:
     """Start the jobs in order. When the generator is closed or interrupted, the running ones save and stop.
 
     workers: by default one for each entry of `gpus`, or else as many as the cores allow.
     gpus: may name a GPU several times. If a job then runs out of memory there, and `workers` was not given,
         that GPU goes on with one worker fewer and the job is tried again.
-    meanwhile: is called once the workers have their first jobs.
+    import_meanwhile: modules that this process imports once the workers have their first jobs.
     """
     waiting = collections.deque(jobs)
     events: queue.SimpleQueue[tuple[_Worker, str | None]] = queue.SimpleQueue()
@@ -100,17 +101,14 @@ def run_locally(
         worker.crowded = bool(gpus) and not workers and sharing(worker.variables) > 1
         worker.give(waiting.popleft())
 
-    def replace(worker: _Worker) -> None:
-        busy.append(_Worker(worker.variables, events))
-        give(busy[-1])
-
     try:
         for index in range(min(workers or len(gpus) or workers_for_cores(threads), len(jobs))):
             gpu = {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}
             busy.append(_Worker(thread_variables(threads) | gpu, events))
         for worker in busy:
             give(worker)
-        meanwhile()
+        for module in import_meanwhile:
+            importlib.import_module(module)
         while busy:
             worker, reply = events.get()
             if worker not in busy or worker.job is None:
@@ -120,19 +118,19 @@ def run_locally(
                 error, is_reusable = _death(worker.process.wait()), False
             else:
                 error, is_reusable = json.loads(reply)
+            is_retried = worker.crowded and OUT_OF_MEMORY.search(error or "")
+            if is_retried:
+                waiting.appendleft(worker.job)
             if is_reusable and waiting:
                 give(worker)
             else:
                 worker.close()
                 busy.remove(worker)
-                if error is not None and worker.crowded and OUT_OF_MEMORY.search(error):
-                    waiting.appendleft(worker.job)
-                    if not sharing(worker.variables):
-                        replace(worker)
-                    continue
-                if waiting:
-                    replace(worker)
-            yield name, error
+                if waiting and not (is_retried and sharing(worker.variables)):
+                    busy.append(_Worker(worker.variables, events))
+                    give(busy[-1])
+            if not is_retried:
+                yield name, error
     finally:
         _stop(busy)
 

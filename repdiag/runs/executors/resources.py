@@ -2,21 +2,12 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from repdiag.core.settings import Settings
 
-_PUNCTUATION = "_.,:=+*&|()[]@/-"
-
-
-def _one_word(text: str) -> str:
-    """These values go into a batch script, where a line break would start a command."""
-    if not text or not all(c.isascii() and (c.isalnum() or c in _PUNCTUATION) for c in text):
-        raise ValueError(f"{text!r} must be one word of letters, digits and {_PUNCTUATION} alone.")
-    return text
-
-
-Word = Annotated[str, AfterValidator(_one_word)]
+# These values go into a batch script, where a line break would start a command.
+Word = Annotated[str, Field(pattern=r"^[-A-Za-z0-9_.,:=+*&|()\[\]@/]+$")]
 
 
 class Resources(Settings):

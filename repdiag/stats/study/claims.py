@@ -91,6 +91,4 @@ def r2_interval(model: Model) -> Interval:
     standard_error = np.sqrt((n_clusters - 1) * np.mean((z_without - z) ** 2))
     low, high = np.tanh(t_interval(z, standard_error, n_clusters))  # of the correlation
     smaller, larger = sorted([float(low**2), float(high**2)])
-    if low < 0 < high:
-        return 0.0, larger
-    return smaller, larger
+    return (0.0 if low < 0 < high else smaller), larger

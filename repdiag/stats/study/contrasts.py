@@ -1,6 +1,6 @@
 """A study's tables of means and its paired comparisons."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -56,7 +56,7 @@ def condition_table(table: pd.DataFrame, design: Conditions, cluster: str) -> Co
     try:
         rows = select(table, design.where)
         unit = as_units(rows, cluster, "cluster")
-        strata = list(_strata(rows, design.by, "by"))
+        strata = _strata(rows, design.by, "by")
     except InputError as error:
         return ConditionTable(design, (), (str(error),))
     columns, notes = {}, []
@@ -91,7 +91,7 @@ def contrast_tables(table: pd.DataFrame, design: Design) -> tuple[ContrastTable,
 def _contrast_table(table: pd.DataFrame, contrast: Contrast, design: Design) -> ContrastTable:
     try:
         rows = select(table, contrast.where)
-        strata = list(_strata(rows, contrast.within, "within"))
+        strata = _strata(rows, contrast.within, "within")
         first = next(iter(as_levels(rows, contrast.by, "by").cat.categories), None)
     except InputError as error:
         return ContrastTable(contrast, (), (str(error),))
@@ -114,15 +114,12 @@ def _contrast_table(table: pd.DataFrame, contrast: Contrast, design: Design) -> 
     return ContrastTable(contrast, tuple(tests), tuple(dict.fromkeys(notes)))
 
 
-def _strata(
-    rows: pd.DataFrame, names: Sequence[str], argument: str
-) -> Iterator[tuple[dict[str, str], pd.DataFrame]]:
+def _strata(rows: pd.DataFrame, names: Sequence[str], key: str) -> list[tuple[dict[str, str], pd.DataFrame]]:
     """Each combination of the levels of the columns `names`, with its rows."""
     if not names:
-        yield {}, rows
-        return
-    for levels, part in rows.groupby([as_levels(rows, name, argument) for name in names], observed=True):
-        yield dict(zip(names, map(str, levels), strict=True)), part
+        return [({}, rows)]
+    groups = rows.groupby([as_levels(rows, name, key) for name in names], observed=True)
+    return [(dict(zip(names, map(str, levels), strict=True)), part) for levels, part in groups]
 
 
 def describe_levels(levels: dict[str, str]) -> str:

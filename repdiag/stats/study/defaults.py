@@ -48,16 +48,13 @@ def default_design(table: pd.DataFrame, roles: Columns) -> Design:
     averaged = ["seen_exact", *compared] if "seen_exact" in measured else compared
     if compared:
         is_too_many = controls and len(labels(table[controls]).drop_duplicates()) > MAX_LEVELS
-        design["conditions"] = {
-            "by": [] if is_too_many else controls,
-            "columns": list(dict.fromkeys(averaged)),
-        }
+        by = [] if is_too_many else controls
+        design["conditions"] = {"by": by, "columns": list(dict.fromkeys(averaged))}
 
-    comparisons: list[Contrast] = []
     if seeded and compared:
-        comparisons, remarks = _comparisons(table, controls, compared)
+        design["comparisons"], remarks = _comparisons(table, controls, compared)
         notes += remarks
-    return Design.parse(design | {"comparisons": comparisons, "notes": notes})
+    return Design.parse(design | {"notes": notes})
 
 
 def _comparisons(
@@ -77,9 +74,7 @@ def _comparisons(
         partition = tuple(levels[name].factorize()[0])
         first = setting_of_partition.setdefault(partition, name)
         if first != name:
-            notes.append(
-                f"{name} changes only together with {first}, so the comparison by {first} is of both."
-            )
+            notes.append(f"{name} changes only together with {first}, whose comparison is of both.")
     settings = list(setting_of_partition.values())
 
     values = pd.to_numeric(table[outcomes[0]], errors="coerce")

@@ -94,9 +94,7 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
             effects = (Effect(design.outcome, design.diagnostic, reason=str(error)),)
 
     rankings = tuple(find(table, _as_design(ranking, design), columns) for ranking in design.rankings)
-    ranked = {effect.predictor for effect in effects}
-    for findings in rankings:
-        ranked.update(effect.predictor for effect in findings.effects)
+    ranked = {effect.predictor for effect in itertools.chain(effects, *(item.effects for item in rankings))}
 
     auc = None
     if FAILURE_AUC in rows.columns and len(rows):

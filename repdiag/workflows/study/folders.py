@@ -18,6 +18,7 @@ FIGURE_FILE = re.compile(
     r"(primary|primary-comparison|residuals|ranking|failure-auc|by-site|by-step"
     r"|(ranking|scatter|partial|conditions|comparison)-\d+)\.png"
 )
+_AT_RISK = "would be replaced. Move it, or write the report to another folder."
 _PATH_START = r"(?<![^\s'\"(=])"  # at the start of a message, or after a space, a quote, ( or =
 _FOLDERS = re.compile(_PATH_START + r"(?:[A-Za-z]:)?[/\\](?:[^\s/\\'\"]+[/\\])+")  # up to the last name
 
@@ -35,26 +36,14 @@ def require_report_folder(folder: Path) -> None:
         at_risk += [path.name for path in folder.glob("*.png") if FIGURE_FILE.fullmatch(path.name)]
     for name in at_risk:
         if (folder / name).exists():
-            raise InputError(
-                f"{folder / name} is not part of an earlier report, and would be replaced. "
-                "Move it, or write the report to another folder."
-            )
+            raise InputError(f"{folder / name} is not part of an earlier report, and {_AT_RISK}")
 
 
 def require_same_study(folder: Path, runs: Iterable[str]) -> None:
     """Refuse a folder in which a study with none of these runs is published."""
     record = read_record(folder)
     if record is not None and record.runs.keys().isdisjoint(runs):
-        raise InputError(
-            f"{folder} holds the report of another study, {record.title!r}, which would be replaced. "
-            "Move it, or write the report to another folder."
-        )
-
-
-def claim(folder: Path) -> None:
-    """Mark the folder as a report's before writing there, so that a repeat after a kill knows its files."""
-    if not (folder / README).exists():
-        write_file(folder / README, SIGNATURE)
+        raise InputError(f"{folder} holds the report of another study, {record.title!r}, which {_AT_RISK}")
 
 
 def copy_report(source: Path, target: Path, record: StudyRecord) -> None:

@@ -61,7 +61,7 @@ class FunctionConfig:
                 )
         if isinstance(task, str):
             return cls(task, seed, options)
-        return cls(_name(task), seed, options, function=task)
+        return cls(f"{defined(task).__module__}:{defined(task).__qualname__}", seed, options, function=task)
 
     def identity(self) -> dict[str, Any]:
         """The options as a run's table shows them. Strict JSON has no infinity, so that becomes text."""
@@ -83,17 +83,13 @@ def _survives_json(value: object) -> bool:
         return False
 
 
-def _name(function: Train) -> str:
-    return f"{defined(function).__module__}:{defined(function).__qualname__}"
-
-
-def send(function: Train, folder: Path) -> str:
-    """Put `function` where workers can read it, as one in a notebook has no name that they could import."""
+def send(config: FunctionConfig, folder: Path) -> str:
+    """Put the function where workers can read it, as one in a notebook has no name that they could import."""
     try:
-        content = cloudpickle.dumps(function)
+        content = cloudpickle.dumps(config.function)
     except Exception as error:  # whatever an object that it uses raises
         raise InputError(
-            f"{_name(function)} cannot be sent to a worker ({cause(error)}). It uses an object from outside "
+            f"{config.task} cannot be sent to a worker ({cause(error)}). It uses an object from outside "
             "itself that cannot be pickled, such as an open file. Make that object inside the function."
         ) from error
     path = folder.absolute() / PICKLES / hashlib.sha256(content).hexdigest()

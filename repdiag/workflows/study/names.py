@@ -5,8 +5,8 @@ misspelt if it is nearly the name of a column. Any other is warned of, and the r
 """
 
 import difflib
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -15,12 +15,11 @@ from repdiag.core.progress import showing_progress
 from repdiag.core.settings import Settings
 from repdiag.stats.study.defaults import with_outcome
 from repdiag.stats.study.design import Design
-from repdiag.stats.table.columns import find_column, label, listing
+from repdiag.stats.table.columns import find_column, folded, label, listing
 from repdiag.workflows.measure.table import DIAGNOSTICS
-from repdiag.workflows.study.collect import measure_runs
+from repdiag.workflows.study.collect import measure_runs, tabulate
 from repdiag.workflows.study.plan import SweepPlan
 from repdiag.workflows.study.spec import config_class, settings_of
-from repdiag.workflows.study.table import tabulate
 
 _DIAGNOSTICS = [*(item.name for item in DIAGNOSTICS), "he_untrained", "binding_untrained"]
 _NEARLY = 0.8  # difflib's ratio for two letters swapped in a name of five
@@ -56,8 +55,9 @@ def _mentions(part: Settings, prefix: str = "") -> Iterator[Mention]:
                 yield Mention(prefix + key, _ROLES[key], name, levels)
 
 
-def check_before_training(design: Design, configs: Sequence[Mapping[str, Any]], source: str) -> None:
-    """Refuse what the study's configs, each with its arm, show to be misspelt."""
+def check_before_training(design: Design, plan: SweepPlan) -> None:
+    """Refuse what the study's configs show to be misspelt."""
+    configs, source = plan.configs, plan.source
     rows = [settings_of(config) for config in configs]
     settings = ["run", "seed", *dict.fromkeys(key for row in rows for key in row)]
     outcomes = {name for config in configs for name in config_class(config).HIGHER_IS_BETTER}
@@ -100,14 +100,8 @@ def require_columns(design: Design, table: pd.DataFrame, source: str) -> None:
 
 def _absent(design: Design, known: Sequence[str]) -> list[Mention]:
     """The mentions that name none of the `known` columns, by the rules of the table's reader."""
-    header = pd.DataFrame(columns=list(dict.fromkeys(known)))
-    absent = []
-    for mention in _mentions(design):
-        try:
-            find_column(header, mention.name, mention.key)
-        except InputError:
-            absent.append(mention)
-    return absent
+    names = set(map(folded, known))
+    return [mention for mention in _mentions(design) if folded(mention.name) not in names]
 
 
 def _refuse_near(mention: Mention, names: Collection[str], design: Design, source: str) -> None:

@@ -87,5 +87,5 @@ def plan_sweep(study: str | Path | Mapping[str, Any], out: str | Path | None) ->
     if content.analysis is not None:
         from repdiag.workflows.study.names import check_before_training
 
-        check_before_training(content.analysis, plan.configs, plan.source)
+        check_before_training(content.analysis, plan)
     return plan

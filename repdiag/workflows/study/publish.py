@@ -12,6 +12,7 @@ import pandas as pd
 
 from repdiag.core.errors import InputError, warn
 from repdiag.core.files import read_file, write_file
+from repdiag.report.document import SIGNATURE
 from repdiag.report.study import side_by_side, write_study_report
 from repdiag.report.terminal import Brief
 from repdiag.runs.locks import exclusive
@@ -23,12 +24,11 @@ from repdiag.stats.table.reader import read_table, write_table
 from repdiag.workflows.analysis import Analysis
 from repdiag.workflows.measure.table import DIAGNOSTICS
 from repdiag.workflows.study import folders
-from repdiag.workflows.study.collect import find_runs, he_by_step, measure_runs
-from repdiag.workflows.study.folders import TABLE
+from repdiag.workflows.study.collect import REPEATS, find_runs, he_by_step, measure_runs, tabulate
+from repdiag.workflows.study.folders import README, TABLE
 from repdiag.workflows.study.names import require_columns
 from repdiag.workflows.study.record import StudyRecord, read_record, write_record
 from repdiag.workflows.study.spec import config_class, read_design
-from repdiag.workflows.study.table import REPEATS, tabulate
 
 _MOST_NAMED = 10  # on the terminal; the report names every one
 _SIDE_BY_SIDE = (2, 3)  # runs
@@ -100,9 +100,7 @@ def read_runs(folder: Path, record: StudyRecord, all_steps: bool = False) -> Con
     measured, problems = measure_runs(folder, arms, record.failures, all_sites)
     if not measured:
         name, reason = next(iter(problems.items()))
-        raise InputError(
-            f"No run in {folder} is finished and whole. The first of {len(arms)}, {name}: {reason}"
-        )
+        raise InputError(f"No run in {folder} is finished and whole. For example, {name}: {reason}")
     table, columns, notes = tabulate(measured)
     others = [name for name in on_disk if name not in arms]
     if others:
@@ -124,9 +122,7 @@ def _read_published(folder: Path, record: StudyRecord) -> Content:
     table, columns = read_table(folder / TABLE), record.columns
     if columns is None:  # format 1, whose studies ran built-in tasks, and whose diagnostics start at `he`
         names = list(table.columns)
-        declared = {
-            item.name: item.higher_is_better for item in DIAGNOSTICS if item.higher_is_better is not None
-        }
+        declared = {d.name: d.higher_is_better for d in DIAGNOSTICS if d.higher_is_better is not None}
         for config in record.configs:
             declared |= config_class(config).HIGHER_IS_BETTER
         diagnostics = names[names.index("he") :] if "he" in names else []
@@ -136,7 +132,8 @@ def _read_published(folder: Path, record: StudyRecord) -> Content:
 
 
 def write_runs(out: Path, table: pd.DataFrame) -> None:
-    folders.claim(out)
+    if not (out / README).exists():  # first, so that a repeat after a kill knows the files as a report's
+        write_file(out / README, SIGNATURE)
     write_table(table, out / TABLE)
 
 

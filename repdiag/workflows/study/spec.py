@@ -35,14 +35,12 @@ class _Options(Settings):
 
     config: dict[str, Any] = Field(default_factory=dict)
     """Options with one value."""
-    grid: dict[str, Any] = Field(default_factory=dict)
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
     """Options with a list of values. Every combination runs."""
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
-        for key, values in self.grid.items():
-            if not isinstance(values, list) or not values:
-                raise ValueError(f"grid.{key} must be a list of one value or more, not {values!r}.")
+        for key in self.grid:
             if key in self.config:
                 raise ValueError(f"{key!r} is in both config and grid. Keep one of them.")
         if "seed" in self.config | self.grid:
@@ -151,18 +149,18 @@ def portable_config(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def settings_of(config: Mapping[str, Any]) -> dict[str, Any]:
     """The config as columns. Whether a built-in task forecasts is none: the forecast has that name."""
-    settings = flatten(portable_config(config))
+    settings = _flatten(portable_config(config))
     if config.get("task") in tasks.TASKS:
         settings.pop("forecast", None)
     return settings
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested options get dotted names. Lists become JSON text, which no reader takes for a number."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
+            flat |= _flatten(value, f"{prefix}{key}.")
         elif isinstance(value, list):
             flat[f"{prefix}{key}"] = json.dumps(value, ensure_ascii=False)
         else:

@@ -4,7 +4,6 @@ What only the report needs takes seconds to import, so that waits until the work
 """
 
 import contextlib
-import importlib
 import os
 import shlex
 import shutil
@@ -114,7 +113,7 @@ def _jobs(plan: SweepPlan, keep_runs: bool) -> list[Job]:
                 source = fingerprint(config.function or config.task, module_path)
                 functions[key] = {"path": module_path, "source": source}
             if config.function is not None and status != "done" and "pickle" not in functions[key]:
-                functions[key]["pickle"] = send(config.function, plan.folder)
+                functions[key]["pickle"] = send(config, plan.folder)
             arguments |= {"config": run.options() | config.options, "function": functions[key]}
             if status in ("unfinished", "trained", "done"):
                 order = read_manifest(plan.folder / name).order
@@ -151,11 +150,8 @@ def _execute(
         for job, device in zip(jobs, asked, strict=True):
             if device == "auto":  # settled here, so that all runs get the same kind of device
                 job.arguments["config"]["device"] = auto
-
-    def import_the_report() -> None:
-        importlib.import_module("repdiag.workflows.study.publish")
-
-    return run_locally(jobs, workers=workers, threads=threads, gpus=gpus, meanwhile=import_the_report)
+    report = "repdiag.workflows.study.publish"
+    return run_locally(jobs, workers=workers, threads=threads, gpus=gpus, import_meanwhile=[report])
 
 
 def _await_runs(

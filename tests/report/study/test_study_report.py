@@ -74,7 +74,7 @@ def test_one_comparison_opens_with_the_curve_over_its_setting(make_runs):
     means = {"by": ["teacher", "train_pairs"], "columns": ["he", "heldout_exact"]}
     design = Design.parse({"regression": False, "comparisons": comparison, "conditions": means})
     findings = find(make_runs(), design)
-    assert opening(findings)[0].endswith("This covers the runs where teacher is adversarial.")
+    assert opening(findings)[0].endswith("The runs used are those where teacher is adversarial.")
     (picture,) = figures.evidence(findings)
     (ax,) = picture.pdf.__self__.figure.axes
     assert (ax.get_xlabel(), ax.get_ylabel(), len(ax.containers)) == ("train_pairs", "heldout_exact", 2)

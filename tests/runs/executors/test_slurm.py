@@ -39,7 +39,7 @@ def job_id(folder, name):
 @pytest.mark.parametrize("value", ["main\ntouch ran", "main\n", "a b", "$(touch ran)", "it's", ""])
 def test_a_resource_cannot_add_to_the_script(value):
     assert Resources.parse({"constraint": "a100|[h100&nvlink]"}).constraint
-    with pytest.raises(InputError, match=r"partition: .* must be one word"):
+    with pytest.raises(InputError, match="partition cannot be"):
         Resources.parse({"partition": value})
 
 

@@ -14,9 +14,8 @@ from repdiag.runs.evaluation import Measure, Plan
 from repdiag.runs.locks import exclusive
 from repdiag.runs.summary import Summary
 from repdiag.runs.writer import write_codes_run
-from repdiag.workflows.study.collect import Measured, find_runs
+from repdiag.workflows.study.collect import Measured, find_runs, tabulate
 from repdiag.workflows.study.folders import without_paths
-from repdiag.workflows.study.table import tabulate
 
 
 def save(path, noise=0.5, **config):
