@@ -22,20 +22,22 @@ def other_settings(rows: pd.DataFrame, unit: np.ndarray, is_base: np.ndarray) ->
     if _count(unit_and_level) == len(rows):
         return []
     candidates: dict[str, np.ndarray] = {}
-    share_matched: dict[str, float] = {}
+    likeness: dict[str, tuple[bool, float]] = {}  # to a setting. The least like one is passed over first.
     for name, column in rows.items():
         values = pd.factorize(as_text(column) if column.dtype == object else column, use_na_sentinel=False)[0]
         if _count(unit_and_level, values) == _count(unit_and_level):
             continue
         one_for_each_unit = np.unique(_combinations(unit, values), return_index=True)[1]
-        units_with_value = np.bincount(values[one_for_each_unit])[values].mean()
-        share_matched[str(name)] = is_matched(is_base, unit, values).mean()
-        recurs = units_with_value >= _RECURRING * n_units and units_with_value > 1
-        if recurs or share_matched[str(name)] >= _RECURRING:
+        units_with_value = np.bincount(values[one_for_each_unit])[values]
+        share_matched = is_matched(is_base, unit, values).mean()
+        recurs = units_with_value.mean() >= _RECURRING * n_units and units_with_value.mean() > 1
+        if recurs or share_matched >= _RECURRING:
             candidates[str(name)] = values
+            looks_planned = units_with_value.min() >= _RECURRING * n_units or share_matched >= _RECURRING
+            likeness[str(name)] = looks_planned, share_matched
 
     told_apart = _count(unit_and_level, *candidates.values())
-    for name in sorted(candidates, key=share_matched.__getitem__):
+    for name in sorted(candidates, key=likeness.__getitem__):
         others = [values for other, values in candidates.items() if other != name]
         if _count(unit_and_level, *others) == told_apart:
             del candidates[name]

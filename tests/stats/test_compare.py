@@ -120,3 +120,14 @@ def test_a_result_is_not_taken_for_a_setting(grid):
     repeats = grid[["seed", "weight"]].assign(accuracy=np.random.default_rng(0).random(24))
     with pytest.raises(InputError, match=r"differ in passed.*set or measured"):
         compare(repeats.assign(passed=repeats.accuracy > 0.5), **BY_WEIGHT)
+
+
+def test_a_result_with_gaps_does_not_stand_in_for_a_setting_that_the_levels_do_not_share():
+    rows = []
+    for seed in range(6):
+        rows.append({"arm": "a", "teacher": "none", "auc": np.nan if seed < 2 else seed / 10, "seed": seed})
+        rows.append({"arm": "b", "teacher": "kind", "auc": np.nan, "seed": seed})
+        rows.append({"arm": "b", "teacher": "harsh", "auc": 0.71 + seed / 100, "seed": seed})
+    table = pd.DataFrame(rows).assign(acc=np.random.default_rng(0).random(18))
+    with pytest.raises(InputError, match="whose teacher had only one"):
+        compare(table, outcome="acc", by="arm", unit="seed")
