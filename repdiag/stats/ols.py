@@ -318,16 +318,12 @@ def _curves(ranks: np.ndarray, rows: np.ndarray, *, crossed: bool) -> list[np.nd
 
 
 def _require_size(unit: pd.Series, cluster: str | None, notes: list[str]) -> None:
-    if len(unit) < MIN_RUNS:
-        problem = f"Too few runs for a regression: it needs {MIN_RUNS} and has {len(unit)}."
-    elif unit.nunique() < MIN_CLUSTERS:
-        problem = (
-            f"The {len(unit)} runs come from {units(unit.nunique(), cluster)}. Runs that share one are not "
-            f"independent, so a regression needs at least {MIN_CLUSTERS}, and better 6 or more."
-        )
-    else:
-        return
-    raise InputError(" ".join([problem, *notes]))
+    if len(unit) < MIN_RUNS or unit.nunique() < MIN_CLUSTERS:
+        need, have = f"Too few runs for a regression: it needs {MIN_RUNS}", f"and has {len(unit)}."
+        if cluster is not None:
+            need += f" from at least {units(MIN_CLUSTERS, cluster)}"
+            have += f" They come from {units(unit.nunique(), cluster)}."
+        raise InputError(" ".join([f"{need}, {have}", *notes]))
 
 
 def _require_spread(y: np.ndarray, outcome: str, higher_is_better: bool | None) -> list[str]:

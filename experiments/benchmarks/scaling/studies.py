@@ -16,7 +16,7 @@ from repdiag.stats.compare import compare
 from repdiag.stats.regress import regress
 from repdiag.stats.study.design import Columns, Design
 from repdiag.stats.table.reader import write_table
-from repdiag.workflows.study.record import StudyRecord, write_record
+from repdiag.workflows.study.folders import StudyRecord, write_record
 
 
 def diagnostics(width: int) -> list[str]:

@@ -58,13 +58,9 @@ def place_workers(
         seats += [gpu.name for gpu in usable if turn < gpu.free_bytes // WORKER_BYTES]
     if usable and set(asked) <= {"auto", "cpu"} and workers is None and len(seats) < cores:
         # A step is many tiny operations, so a worker on a GPU cannot be counted on to outrun one on a core.
-        warn(
-            [
-                f"The sweep uses the CPU, which takes {cores} workers where the GPUs' free memory takes "
-                f"{len(seats)}. To use the GPUs anyway, set device to 'cuda'."
-            ]
-        )
-        usable = []
+        reason = f"which takes {cores} workers where the GPUs' free memory takes {len(seats)}"
+        warn([f"The sweep uses the CPU, {reason}. To use the GPUs anyway, set device to 'cuda'."])
+        return "cpu", []
     if not usable:
         return "cpu", []
     return "cuda", seats[:cores] or [max(usable, key=lambda gpu: gpu.free_bytes).name]

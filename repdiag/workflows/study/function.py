@@ -177,11 +177,9 @@ def _explained(start: str) -> Iterator[None]:
 def _saved(config: FunctionConfig, folder: Path) -> Manifest:
     """The finished run that the function should have left in `folder`."""
     manifest = read_manifest(folder) if is_run(folder) else None
-    if manifest is None or manifest.plan is None:
+    if manifest is None or manifest.plan is None or manifest.status != "complete":
         raise TrainingError(
-            f"{config.task} saved no run in the folder that it was given. "
-            "Give that folder to Tracker as out, or to diagnose(...).save."
+            f"{config.task} saved no run in the folder that it was given, or left it unfinished. "
+            "Give that folder to diagnose(...).save, or to Tracker as out and then call its finish()."
         )
-    if manifest.status != "complete":
-        raise TrainingError(f"{config.task} left its run unfinished. Call its tracker's finish().")
     return manifest

@@ -25,9 +25,8 @@ from repdiag.workflows.analysis import Analysis
 from repdiag.workflows.measure.table import DIAGNOSTICS
 from repdiag.workflows.study import folders
 from repdiag.workflows.study.collect import REPEATS, find_runs, he_by_step, measure_runs, tabulate
-from repdiag.workflows.study.folders import README, TABLE
+from repdiag.workflows.study.folders import README, TABLE, StudyRecord, read_record, write_record
 from repdiag.workflows.study.names import require_columns
-from repdiag.workflows.study.record import StudyRecord, read_record, write_record
 from repdiag.workflows.study.spec import config_class, read_design
 
 _MOST_NAMED = 10  # on the terminal; the report names every one

@@ -17,8 +17,8 @@ from repdiag.core.settings import Settings, read_toml
 from repdiag.runs.executors.resources import Resources
 from repdiag.runs.training.config import RunConfig
 from repdiag.stats.study.design import Design
+from repdiag.workflows.study.folders import Sites
 from repdiag.workflows.study.function import FunctionConfig, is_function
-from repdiag.workflows.study.record import Sites
 
 MOST_RUNS = 100_000
 

@@ -21,9 +21,9 @@ from repdiag.runs.locks import exclusive
 from repdiag.runs.manifest import read_manifest
 from repdiag.workflows.study import folders
 from repdiag.workflows.study.fingerprint import fingerprint, text_hash
+from repdiag.workflows.study.folders import StudyRecord, write_record
 from repdiag.workflows.study.function import PICKLES, FunctionConfig, send
 from repdiag.workflows.study.plan import SweepPlan, plan_sweep
-from repdiag.workflows.study.record import StudyRecord, write_record
 
 if TYPE_CHECKING:
     from repdiag.workflows.analysis import Analysis
