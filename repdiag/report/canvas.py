@@ -71,7 +71,7 @@ def canvas(width: float = WIDE, height: float = 3.4) -> Iterator[Canvas]:
         yield drawing
         pixels, size = renderer.print_to_buffer()
     # A palette makes the file about a third of the size, and plots have few colours.
-    image = Image.frombytes("RGBA", size, pixels).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
+    image = Image.frombytes("RGBA", size, pixels).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
     file = io.BytesIO()
     image.save(file, "PNG")
     drawing.png = file.getvalue()
