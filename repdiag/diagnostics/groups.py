@@ -12,7 +12,7 @@ from repdiag.core.arrays import ArrayLike
 from repdiag.core.columns import as_groups, as_ids
 from repdiag.core.errors import InputError, some
 from repdiag.diagnostics.factors.determined import determined
-from repdiag.diagnostics.rows import batches, fingerprints, side_by_side
+from repdiag.diagnostics.rows import fingerprints
 
 _CELLS_AT_ONCE = 1 << 20
 _MANY_COPIES = 0.1
@@ -93,9 +93,7 @@ class Groups:
         # A few columns can rule copies out, which spares most codes a whole pass.
         few_columns = [array[:, :: 1 + array.shape[1] // 16] for array in arrays]
         for columns in (few_columns, arrays):
-            pieces = batches(rows, sum(array.shape[1] for array in columns))
-            keys = np.concatenate([fingerprints(side_by_side(columns, piece)) for piece in pieces])
-            _, first, key = np.unique(keys, return_index=True, return_inverse=True)
+            _, first, key = np.unique(fingerprints(columns, rows), return_index=True, return_inverse=True)
             originals = self.of_row[first][key]
             if np.mean(originals != self.of_row) <= _MANY_COPIES:
                 return None

@@ -58,12 +58,17 @@ class Rows:
         return Rows(self.parts[:part] + self.parts[part + 1 :], self.whole, self.group)
 
 
-def fingerprints(x: np.ndarray) -> np.ndarray:
-    """An integer for each row of a float64 matrix; equal for equal rows, almost surely for no others."""
-    bits = np.ascontiguousarray(x + 0.0).view(np.uint64)  # adding 0 turns -0 into 0
-    bits ^= bits >> np.uint64(32)
-    odd = np.random.default_rng(0).integers(1 << 62, size=x.shape[1], dtype=np.uint64) * np.uint64(2) + 1
-    return np.einsum("ij,j->i", bits, odd)
+def fingerprints(arrays: Sequence[Any], index: np.ndarray) -> np.ndarray:
+    """An integer for each row at `index`: equal for equal rows, almost surely for no others."""
+    columns = sum(array.shape[1] for array in arrays)
+    odd = np.random.default_rng(0).integers(1 << 62, size=columns, dtype=np.uint64) * np.uint64(2) + 1
+    keys, step = [], max(1, _VALUES_IN_CACHE // columns)
+    for start in range(0, len(index), step):
+        rows = side_by_side(arrays, index[start : start + step]) + 0.0  # which turns -0 into 0
+        bits = rows.view(np.uint64)
+        bits ^= bits >> np.uint64(32)
+        keys.append(np.einsum("ij,j->i", bits, odd))
+    return np.concatenate(keys)
 
 
 def compact(array: np.ndarray) -> Any:
@@ -76,11 +81,9 @@ def compact(array: np.ndarray) -> Any:
         return array
     # A corner of the array can show that there are too many, which spares most codes a whole pass.
     corner = array[: 4 * columns + 512, :: 1 + columns // 16]
-    if len(np.unique(fingerprints(corner.astype(np.float64)))) >= columns:
+    if len(np.unique(fingerprints([corner], np.arange(len(corner))))) >= columns:
         return array
-    step = max(1, _VALUES_IN_CACHE // columns)
-    keys = [fingerprints(side_by_side([array], slice(start, start + step))) for start in range(0, rows, step)]
-    _, first, ids = np.unique(np.concatenate(keys), return_index=True, return_inverse=True)
+    _, first, ids = np.unique(fingerprints([array], np.arange(rows)), return_index=True, return_inverse=True)
     return array if len(first) >= columns else Lookup(narrow(side_by_side([array], first)), ids)
 
 

@@ -132,7 +132,10 @@ def _plan_combinations(ids: bytes, sizes: tuple[int, ...], seed: int) -> FoldPla
     count = len(table)
     groups = Groups(np.arange(count), table, tuple(map(np.arange, sizes)), has_parts=len(sizes) > 1)
     _require_groups(count, FEWEST_GROUPS, "")
-    block = _assign_folds(count, _block_count(count), np.random.default_rng(seed))
+    block_count = 6 if count <= LEAVE_ONE_OUT_UP_TO else FOLDS
+    if count <= 24:  # more blocks, so that an inner fit still sees most of a small grid
+        block_count = min(count, 8)
+    block = _assign_folds(count, block_count, np.random.default_rng(seed))
     blocks = [block == number for number in range(block.max() + 1)]
     pairs = itertools.permutations(blocks, 2)
     determined = iter(groups.determined([~own & ~other for own, other in pairs]))  # at once, which is quicker
@@ -243,13 +246,6 @@ def by_training_set(splits: Iterable[TrainTest]) -> list[list[TrainTest]]:
 
 def _scored_by(folds: list[Fold]) -> np.ndarray:
     return np.any([fold.scored for fold in folds], axis=0)
-
-
-def _block_count(groups: int) -> int:
-    """Fewer groups get more blocks, so that an inner fit still sees most of a small grid."""
-    if groups <= 24:
-        return min(groups, 8)
-    return 6 if groups <= LEAVE_ONE_OUT_UP_TO else FOLDS
 
 
 def _assign_folds(count: int, folds: int, rng: np.random.Generator) -> np.ndarray:

@@ -5,8 +5,6 @@ measures how much the scored groups differ. That misses what the fits share. So 
 also deleted with the operator refitted, and any variance that the refitting adds is the second term.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.special import stdtrit
 
@@ -17,11 +15,7 @@ FEWEST_FOR_INTERVAL = 8
 _FLOOR = 1e-12  # errors from Gram matrices are not resolved below this share of the spread
 
 
-class _Term(NamedTuple):
-    """One jackknife estimate of variance, with its degrees of freedom."""
-
-    variance: float
-    freedom: int
+_Term = tuple[float, int]  # one jackknife estimate of variance, with its degrees of freedom
 
 
 def jackknife_interval(
@@ -39,11 +33,11 @@ def jackknife_interval(
     terms = [_between_units(sums, scored, unit) for unit in units] + _from_refitting(plan, tuning, sums)
     # Refits keep their penalty. When that predicts the mean, nothing above varies, although another sample
     # might have fitted a spurious direction, at a cost of about 1 / groups.
-    terms.append(_Term((0.5 / scored.sum()) ** 2, scored.sum() - 1))
+    terms.append(((0.5 / scored.sum()) ** 2, scored.sum() - 1))
 
-    variance = sum(term.variance for term in terms)
-    freedom = variance**2 / sum(term.variance**2 / term.freedom for term in terms)  # Satterthwaite's
-    half_width = stdtrit(freedom, 0.975) * np.sqrt(variance)
+    variances, freedoms = np.transpose(terms)
+    freedom = variances.sum() ** 2 / (variances**2 / freedoms).sum()  # Satterthwaite's
+    half_width = stdtrit(freedom, 0.975) * np.sqrt(variances.sum())
     factor = float(np.exp(min(half_width, 100)))
     error, spread = sums.sum(axis=1)
     value = float(error / spread)
@@ -54,7 +48,7 @@ def _between_units(sums: np.ndarray, scored: np.ndarray, unit: np.ndarray) -> _T
     labels = np.unique(unit[scored], return_inverse=True)[1]
     by_unit = np.array([np.bincount(labels, values) for values in sums[:, scored]])
     without_each = sums.sum(axis=1, keepdims=True) - by_unit
-    return _Term(_variance(_log_he(without_each)), by_unit.shape[1] - 1)
+    return _variance(_log_he(without_each)), by_unit.shape[1] - 1
 
 
 def _from_refitting(plan: FoldPlan, tuning: Tuning, sums: np.ndarray) -> list[_Term]:
@@ -71,7 +65,7 @@ def _from_refitting(plan: FoldPlan, tuning: Tuning, sums: np.ndarray) -> list[_T
     if len(fixed) < 2:
         return []
     added = _variance(np.array(refitted)) - _variance(np.array(fixed))
-    return [_Term(max(0.0, added), len(fixed) - 1)]
+    return [(max(0.0, added), len(fixed) - 1)]
 
 
 def _log_he(sums: np.ndarray) -> np.ndarray:

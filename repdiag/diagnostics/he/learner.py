@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from repdiag.core.progress import working
 from repdiag.diagnostics.he.cross_validation import Fold, FoldPlan, TrainTest, by_training_set
 from repdiag.diagnostics.rows import Rows, batches
 from repdiag.diagnostics.threads import Output, each
@@ -19,6 +20,7 @@ PENALTIES = np.logspace(-8, 3, 12)  # times the number of fitting rows
 
 Array = Any  # NumPy's or torch's. A saved operator predicts with either.
 Arrays = dict[str, Array]
+Predicted = tuple[np.ndarray, np.ndarray, np.ndarray]  # row numbers, the operator's wholes and the mean
 
 
 class Fit(NamedTuple):
@@ -33,14 +35,6 @@ class Fit(NamedTuple):
     y_mean: np.ndarray
     predict: Callable[[np.ndarray], np.ndarray]
     arrays: Callable[[], Arrays]
-
-
-class Predicted(NamedTuple):
-    """A batch of row numbers, with the wholes that the operator predicts for them, and that the mean does."""
-
-    rows: np.ndarray
-    whole: np.ndarray
-    mean: np.ndarray
 
 
 class Tuning(NamedTuple):
@@ -101,7 +95,7 @@ class Learner:
         for split in fold.fits:
             fit = self.fit(split, setting, fold)
             for index in batches(self.rows.index(split.scored), self.rows.columns):
-                yield Predicted(index, fit.predict(index), fit.y_mean)
+                yield index, fit.predict(index), fit.y_mean
             del fit  # it can be large
 
     def totals(self, fold: Fold, setting: int) -> np.ndarray:
@@ -111,9 +105,10 @@ class Learner:
             totals += squared_errors(self.rows.whole[index], predicted, mean)
         return totals
 
-    def he(self) -> float:
-        """HE alone, with none of its breakdowns."""
-        error, spread = np.sum(self.each_fold(self.totals, self.tune()), axis=0)
+    def he(self, name: str) -> float:
+        """HE alone, with none of its breakdowns. `name` is what the progress line calls it."""
+        with working(name):
+            error, spread = np.sum(self.each_fold(self.totals, self.tune()), axis=0)
         return float(error / spread)
 
 

@@ -13,7 +13,6 @@ from repdiag.core.arrays import ArrayLike
 from repdiag.core.codes import name_parts
 from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, GREY, bars
-from repdiag.core.progress import working
 from repdiag.core.result import Result
 from repdiag.diagnostics.effective_rank import entropy_rank, whitened
 from repdiag.diagnostics.he import warnings
@@ -170,11 +169,11 @@ def homomorphism_error(
         ci = jackknife_interval(plan, tuning, errors.group_sums, units) if has_interval else None
         without = []
         if controls and len(names) > 1:
-            without = [_control(f"without {name}", learner.without(k)) for k, name in enumerate(names)]
+            without = [learner.without(k).he(f"without {name}") for k, name in enumerate(names)]
         del learner, tuning  # their sums can be large
         random_parts = None
         if controls and grouping.has_parts:
-            random_parts = _control("random parts", _on_random_parts(target, problem))
+            random_parts = _on_random_parts(target, problem).he("random parts")
         notes = [unknown] if unknown else [*warnings.few_rows(he, problem.crowding)]
 
     rank = entropy_rank(problem.variances)
@@ -217,11 +216,6 @@ def _check_options(operator: str, whiten: int | None, resolution: float | None) 
             )
     if resolution is not None and not (isinstance(resolution, numbers.Real) and 0 <= resolution < 1):
         raise InputError(f"resolution must be a relative spacing from 0 to 1, but is {resolution!r}.")
-
-
-def _control(name: str, learner: Learner) -> float:
-    with working(name):
-        return learner.he()
 
 
 def _on_random_parts(whole: Any, problem: Problem) -> Learner:

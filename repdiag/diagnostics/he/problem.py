@@ -13,14 +13,8 @@ from repdiag.core.errors import InputError, require_choice, require_seed
 from repdiag.core.progress import working
 from repdiag.diagnostics.effective_rank import principal_variances
 from repdiag.diagnostics.groups import read_groups
-from repdiag.diagnostics.he import reach, warnings
-from repdiag.diagnostics.he.cross_validation import (
-    Fold,
-    FoldPlan,
-    plan_combinations,
-    plan_parts,
-    plan_transfer,
-)
+from repdiag.diagnostics.he import cross_validation, reach, warnings
+from repdiag.diagnostics.he.cross_validation import Fold, FoldPlan
 from repdiag.diagnostics.he.learner import Learner, squared_errors
 from repdiag.diagnostics.he.operators import OPERATORS
 from repdiag.diagnostics.linalg import choose_device, computing_on
@@ -92,9 +86,9 @@ class Problem:
         require_same_order(parts=parts, whole=whole, groups=groups, test=test)
         self.warnings: list[str] = []
         if holdout == "parts" and len(self.parts) > 1:
-            self.plan = plan_parts(self.groups, test_groups, seed)
+            self.plan = cross_validation.plan_parts(self.groups, test_groups, seed)
         elif test_groups is None:
-            plan = plan_combinations(self.groups, seed)
+            plan = cross_validation.plan_combinations(self.groups, seed)
             self.plan = plan if with_undetermined else self._determined(plan)
         else:
             is_fitted_on = np.zeros(len(self.groups), bool)
@@ -110,7 +104,7 @@ class Problem:
                 "Every combination in test has rows outside it too, so the operator has seen them all. "
                 "Hold out whole combinations."
             )
-        plan = self._determined(plan_transfer(self.groups, test, self.seed).without(seen))
+        plan = self._determined(cross_validation.plan_transfer(self.groups, test, self.seed).without(seen))
         for unscored, reason in (
             (seen, "have rows outside test too"),
             (plan.unsupported & ~seen, "do not follow from the fitting ones"),
@@ -190,8 +184,8 @@ class Problem:
         predicted, mean = np.zeros((2, *self.whole.shape))
 
         def predict(fold: Fold, setting: int) -> None:
-            for batch in learner.predictions(fold, setting):
-                predicted[batch.rows], mean[batch.rows] = batch.whole, batch.mean
+            for rows, by_operator, by_mean in learner.predictions(fold, setting):
+                predicted[rows], mean[rows] = by_operator, by_mean
 
         with self.computing():
             learner = self.learner(self.whole)

@@ -51,14 +51,12 @@ def crowding(rows: Rows, plan: FoldPlan) -> tuple[int, int] | None:
     """The parts' rank and the number of distinct rows in the smallest training set, if the two are near."""
     index = rows.index(min((fit.train for fit in plan.fits), key=np.count_nonzero))
     plenty = (sum(rows.widths) + 1) / NEAR_ROWS
-    distinct: dict[int, int] = {}  # a row for each fingerprint
-    step = min(1024, 2 * int(plenty))
-    for start in range(0, len(index), step):
-        piece = index[start : start + step]
-        distinct.update(zip(fingerprints(rows.x(piece)).tolist(), piece, strict=True))
+    few = index[:: 1 + len(index) // int(4 * plenty)]  # which spare most codes a whole pass
+    for sample in (few, index):
+        distinct = sample[np.unique(fingerprints(rows.parts, sample), return_index=True)[1]]
         if len(distinct) > plenty:
             return None
-    x = standardize(rows.x(np.array(list(distinct.values()))), rows.widths)[0]
+    x = standardize(rows.x(distinct), rows.widths)[0]
     rank = _rank(matmul(x, x.T) if len(x) < x.shape[1] else matmul(x.T, x))
     return (rank, len(distinct)) if rank + 1 >= NEAR_ROWS * len(distinct) else None
 

@@ -10,7 +10,6 @@ from repdiag.diagnostics.probes.softmax import TOLERANCE, Form, descend
 
 # Tolerances are shares of the loss that a step may still promise.
 _DEAR_TOLERANCE = 1e-5
-_CONTROL_TOLERANCE = 1e-3  # for each class, up to ten: a rougher fit names the commonest class too often
 _ROUGHEST = 0.2
 _FEWEST_STEPS = 2  # where there is little to learn, even zero weights promise little
 _MANY_LOGITS = 1 << 20
@@ -48,7 +47,7 @@ class LinearClassifier:
         form = self._form(train, len(present))
         tolerance = TOLERANCE
         if self.is_large or len(present) * len(index) > _MANY_LOGITS:
-            tolerance = _CONTROL_TOLERANCE * min(len(present), 10) if is_control else _DEAR_TOLERANCE
+            tolerance = _control_tolerance(np.bincount(index)) if is_control else _DEAR_TOLERANCE
         for step, (weights, promise) in enumerate(descend(form, index)):
             if promise <= (TOLERANCE if step < _FEWEST_STEPS else tolerance):
                 break
@@ -67,6 +66,15 @@ class LinearClassifier:
         else:
             return OnAxes(self._shared, train, classes)
         return OnAxes(along(axes_of(z[train]) if self._axes is None else self._axes, z), train, classes)
+
+
+def _control_tolerance(counts: np.ndarray) -> float:
+    """The more classes there are, the less an unsettled answer can change a control's score.
+
+    But a very rough fit names the commonest class too often, which is harmless only if all are as common.
+    """
+    is_balanced = np.ptp(counts) <= 0.005 * counts.sum()
+    return min(2e-4 * len(counts) ** 2, _ROUGHEST if is_balanced else 0.01)
 
 
 def _least_lead(logits: np.ndarray) -> float:

@@ -21,13 +21,10 @@ def fit_classifier(x: np.ndarray, y: np.ndarray, classes: int, kind: str, seed: 
     """Fit x [n, d] to y [n] in range(classes). The predictor gives probabilities [m, classes]."""
     scaled = scaler(x)
     present, index = np.unique(y, return_inverse=True)
-    model: Predictor
     if len(present) == 1:
-        model = lambda new: np.ones((len(new), 1))  # noqa: E731
-    elif kind == "linear":
-        model = _logistic(scaled(x), index, len(present))
-    else:
-        model = _network(scaled(x), index, seed).predict_proba
+        return lambda new: np.tile(np.arange(classes) == present, (len(new), 1)).astype(float)
+    z = scaled(x)
+    model = _logistic(z, index, len(present)) if kind == "linear" else _network(z, index, seed).predict_proba
 
     def predict(new: np.ndarray) -> np.ndarray:
         probabilities = np.zeros((len(new), classes))

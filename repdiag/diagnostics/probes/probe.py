@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,9 @@ from repdiag.core.plots import COLOURS, GREY, bars
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.linalg import choose_device, computing_on
-from repdiag.diagnostics.probes import checks
 from repdiag.diagnostics.probes.classifier import LinearClassifier
 from repdiag.diagnostics.probes.folds import ALWAYS_TRAIN, assign_folds, shuffle_by_group
-from repdiag.diagnostics.probes.inputs import ProbeData, read
+from repdiag.diagnostics.probes.inputs import ProbeData, below_chance, check_scored, fair_test, read
 from repdiag.diagnostics.probes.intervals import FEWEST_GROUPS, accuracy_interval, r2_interval
 from repdiag.diagnostics.probes.models import KINDS, fit_classifier, fit_regressor
 from repdiag.diagnostics.threads import each, threads_for
@@ -25,6 +24,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _FEWEST_TO_FIT = 3  # one group to score, and two to choose a penalty between
+
+Labelling = tuple[np.ndarray, np.ndarray]  # the true labels or the control's, and each row's fold
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -141,19 +142,21 @@ def run_probe(
     if test is None:
         fold = _folds(data, data.y, rng)
         scored = fold != ALWAYS_TRAIN
-        left_out, notes = ~scored, checks.check_scored(data, scored)
+        left_out, notes = ~scored, check_scored(data, scored)
     else:
         fold = np.where(test, 0, ALWAYS_TRAIN)
-        scored, notes = checks.fair_test(data, test)
+        scored, notes = fair_test(data, test)
         left_out = test & ~scored
 
     metric = "r2" if data.classes is None else "accuracy"
-    labellings = [_Labelling(data.y, fold)]
+    labellings = [(data.y, fold)]
     if controls:
         labellings.append(_control(data, fold, test is not None, rng))
     with working("probe"):
-        predictions = _cross_validate(data, labellings, kind, seed, classifier_of)[:, scored]
-    control = _score(metric, labellings[1].y[scored], predictions[1]) if controls else np.nan
+        classifier = classifier_of() if kind == "linear" and data.classes is not None else None
+        predictions = _cross_validate(data, labellings, kind, seed, classifier)[:, scored]
+    shuffled, _ = labellings[-1]
+    control = _score(metric, shuffled[scored], predictions[1]) if controls else np.nan
 
     y, predicted = data.y[scored], predictions[0]
     score = _score(metric, y, predicted)
@@ -167,20 +170,13 @@ def run_probe(
             notes.append(f"Only {len(scored_groups)} groups were scored; an interval needs {FEWEST_GROUPS}.")
     elif ci is None:
         notes.append("labels is the same in all groups but one, so there is no interval.")
-    notes += checks.below_chance(metric, score, ci, y, predicted)
+    notes += below_chance(metric, score, ci, y, predicted)
     unscored = tuple(data.names[group] for group in np.unique(data.groups[left_out]))
     warnings = warn([*data.warnings, *notes])
     return Probe(score, ci, baseline, control, score - control, metric, kind, unscored, warnings)
 
 
-class _Labelling(NamedTuple):
-    """The true labels or the control's, and each row's fold."""
-
-    y: np.ndarray
-    fold: np.ndarray
-
-
-def _control(data: ProbeData, fold: np.ndarray, transfer: bool, rng: np.random.Generator) -> _Labelling:
+def _control(data: ProbeData, fold: np.ndarray, transfer: bool, rng: np.random.Generator) -> Labelling:
     """Shuffled labels and their folds.
 
     The control is judged on the same rows and classes as the probe, so only one side's rows swap labels:
@@ -192,10 +188,10 @@ def _control(data: ProbeData, fold: np.ndarray, transfer: bool, rng: np.random.G
     shuffled = data.y.copy()
     shuffled[side] = shuffle_by_group(data.y[side], groups, rng)
     if transfer:
-        return _Labelling(shuffled, fold)
+        return shuffled, fold
     new_fold = np.where(scored, _folds(data, shuffled, rng), ALWAYS_TRAIN)
     scores_the_same_rows = (new_fold[scored] != ALWAYS_TRAIN).all()
-    return _Labelling(shuffled, new_fold if scores_the_same_rows else fold)
+    return shuffled, new_fold if scores_the_same_rows else fold
 
 
 def _folds(data: ProbeData, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -218,20 +214,14 @@ def _validation_groups(data: ProbeData, train: np.ndarray) -> np.ndarray:
 
 
 def _cross_validate(
-    data: ProbeData,
-    labellings: list[_Labelling],
-    kind: str,
-    seed: int,
-    classifier_of: Callable[[], LinearClassifier],
+    data: ProbeData, labellings: list[Labelling], kind: str, seed: int, classifier: LinearClassifier | None
 ) -> np.ndarray:
     """[labellings, n] each row's label, by a probe that was fitted without its fold. 0 if it has no fold."""
-    is_logistic = kind == "linear" and data.classes is not None
-    classifier = classifier_of() if is_logistic else None
     predictions = np.zeros((len(labellings), len(data.y)), data.y.dtype)
 
     def predict(fit: tuple[int, np.ndarray]) -> None:
         number, train = fit
-        x, y = data.x, labellings[number].y
+        x, (y, _) = data.x, labellings[number]
         if classifier is not None:
             predictions[number, ~train] = classifier.classify(y, train, is_control=number > 0)
         elif data.classes is None:

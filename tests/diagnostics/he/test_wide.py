@@ -9,16 +9,7 @@ from repdiag.diagnostics.he import ridge, solvers, warnings
 from repdiag.diagnostics.he.cross_validation import plan_parts
 from repdiag.diagnostics.he.operators import mlp
 from repdiag.diagnostics.he.problem import Problem
-from repdiag.diagnostics.he.solvers import (
-    Dual,
-    Ridge,
-    Streamed,
-    choose_solver,
-    dual,
-    in_memory,
-    search,
-    streamed,
-)
+from repdiag.diagnostics.he.solvers import Dual, Ridge, Streamed, choose_solver, in_memory, search, streamed
 from repdiag.diagnostics.rows import Rows
 
 
@@ -134,7 +125,7 @@ def test_a_wild_test_row_and_a_constant_part_change_nothing(grid, he, large):
 @pytest.mark.parametrize(("rows", "form"), [(1200, Ridge), (6000, Dual)])
 def test_held_out_parts_keep_no_moments_for_each_of_their_cells(rows, form, monkeypatch):
     """Those of three parts of 768 columns would take 7 GB."""
-    monkeypatch.setattr(dual, "Kernel", lambda *_: None)
+    monkeypatch.setattr(in_memory, "Kernel", lambda *_: None)
     groups = read_groups(np.random.default_rng(0).integers(20, size=(rows, 3)), rows, 3)
     codes = np.broadcast_to(np.float32(0), (rows, 768))
     plan = plan_parts(groups, None, 0)

@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,7 +14,7 @@ from repdiag.diagnostics.probes.classifier import LinearClassifier
 from repdiag.diagnostics.probes.folds import ALWAYS_TRAIN, assign_folds, shuffle_by_group
 from repdiag.diagnostics.probes.inputs import read
 from repdiag.diagnostics.probes.models import RIDGE_PENALTIES, fit_classifier, fit_regressor
-from repdiag.diagnostics.probes.probe import _cross_validate, _Labelling
+from repdiag.diagnostics.probes.probe import _cross_validate
 
 # Any test here that expects no warning also shows that none fires.
 pytestmark = pytest.mark.filterwarnings("error::repdiag.core.errors.RepdiagWarning")
@@ -162,14 +160,11 @@ def test_an_outlier_in_the_test_rows_leaves_the_fitted_probe_unchanged(target):
     fold, spoilt = groups % 5, x.copy()
     spoilt[0, :3] = 1e6
     clean, dirty = (read(codes, y, groups, target) for codes in (x, spoilt))
-    same = np.equal(
-        *(
-            _cross_validate(data, [_Labelling(data.y, fold)], "linear", 0, partial(LinearClassifier, data.x))[
-                0
-            ]
-            for data in (clean, dirty)
-        )
-    )
+    predictions = []
+    for data in (clean, dirty):
+        classifier = LinearClassifier(data.x) if target == "classes" else None
+        predictions.append(_cross_validate(data, [(data.y, fold)], "linear", 0, classifier)[0])
+    same = np.equal(*predictions)
     assert same[fold == 0][1:].all()
     assert not same[fold != 0].all()  # where the outlier is a training row, it shows
 

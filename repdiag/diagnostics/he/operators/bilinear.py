@@ -6,16 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from repdiag.diagnostics.he import ridge
 from repdiag.diagnostics.he.cross_validation import Fold, TrainTest
 from repdiag.diagnostics.he.learner import Array, Arrays, Fit, Learner, library_of
-from repdiag.diagnostics.he.ridge import (
-    Path,
-    System,
-    part_columns,
-    predict_linear,
-    standardize,
-    system_of_rows,
-)
 from repdiag.diagnostics.linalg import eigh, matmul
 
 MOST_PRODUCTS = 256
@@ -23,7 +16,7 @@ FEW_COMPONENTS = 4
 
 
 def predict(x: Array, arrays: Arrays, widths: Sequence[int]) -> Array:
-    return predict_linear(_with_products(x, arrays, widths), arrays)
+    return ridge.predict_linear(_with_products(x, arrays, widths), arrays)
 
 
 def _with_products(x: Array, arrays: Arrays, widths: Sequence[int]) -> Array:
@@ -31,7 +24,7 @@ def _with_products(x: Array, arrays: Arrays, widths: Sequence[int]) -> Array:
     if "basis_0" not in arrays:
         return x
     centred = x - arrays["basis_mean"]
-    scores = [centred[:, own] @ arrays[f"basis_{k}"] for k, own in enumerate(part_columns(widths))]
+    scores = [centred[:, own] @ arrays[f"basis_{k}"] for k, own in enumerate(ridge.part_columns(widths))]
     features = [x]
     for first, second in itertools.combinations(scores, 2):
         features.append((first[:, :, None] * second[:, None, :]).reshape(len(x), -1))
@@ -57,7 +50,7 @@ class Bilinear(Learner):
     def errors(self, train: np.ndarray, validation: list[np.ndarray]) -> np.ndarray:
         by_count = []
         for components in self.component_counts:
-            path = Path(self._system(train, components)[0], self.penalties)
+            path = ridge.Path(self._system(train, components)[0], self.penalties)
             by_count.append(np.array([path.errors_of_rows(self.rows, mask) for mask in validation]))
         of_mean = by_count[0][:, -1:]
         return np.hstack([*(errors[:, :-1] for errors in by_count), of_mean])
@@ -68,7 +61,7 @@ class Bilinear(Learner):
         linear = system.fit(self.penalties[penalty], len(self.rows.index(split.scored)))
         return linear._replace(arrays=lambda: linear.arrays() | bases)
 
-    def _system(self, train: np.ndarray, components: int) -> tuple[System, Arrays]:
+    def _system(self, train: np.ndarray, components: int) -> tuple[ridge.System, Arrays]:
         """The equations, in which each pair's products are scaled as if they were a part, and their bases."""
         rows, fitted = self.rows, self.rows.index(train)
         bases, sizes = _bases(rows.x(fitted), rows.widths, components)
@@ -77,14 +70,14 @@ class Bilinear(Learner):
         def read(index: np.ndarray) -> np.ndarray:
             return _with_products(rows.x(index), bases, rows.widths)
 
-        return system_of_rows(read, fitted, rows.whole[fitted], widths), bases
+        return ridge.system_of_rows(read, fitted, rows.whole[fitted], widths), bases
 
 
 def _bases(x: np.ndarray, widths: Sequence[int], components: int) -> tuple[Arrays, list[int]]:
     """The parts' mean and each one's leading principal directions, and how many each has."""
-    scaled, mean, scale = standardize(x, widths)
+    scaled, mean, scale = ridge.standardize(x, widths)
     bases, sizes = {"basis_mean": mean}, []
-    for k, own in enumerate(part_columns(widths) if components else []):
+    for k, own in enumerate(ridge.part_columns(widths) if components else []):
         values, vectors = eigh(matmul(scaled[:, own].T, scaled[:, own]))
         rank = max(1, int(np.count_nonzero(values > 1e-10 * values[-1])))
         sizes.append(min(components, rank))

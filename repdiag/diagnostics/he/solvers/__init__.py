@@ -18,8 +18,7 @@ rows for each column, `search` is quicker.
 import numpy as np
 
 from repdiag.diagnostics.he.cross_validation import FoldPlan
-from repdiag.diagnostics.he.solvers.dual import Dual, Kernel
-from repdiag.diagnostics.he.solvers.in_memory import Ridge, fewest_rows, is_large
+from repdiag.diagnostics.he.solvers.in_memory import Dual, Kernel, Ridge, fewest_rows, is_large
 from repdiag.diagnostics.he.solvers.streamed import Streamed
 from repdiag.diagnostics.linalg import LARGE
 from repdiag.diagnostics.rows import Rows

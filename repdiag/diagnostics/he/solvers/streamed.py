@@ -127,7 +127,7 @@ class Streamed(Ridge):
         is_fitted_on = group[:, None] != group
         predicted = solved @ shared.xy + (solved @ x.T * is_fitted_on) @ y
         mean = (shared.xy[-1] + is_fitted_on.astype(float) @ y) / counts
-        yield Predicted(index, predicted + self._y_centre, mean + self._y_centre)
+        yield index, predicted + self._y_centre, mean + self._y_centre
 
     def _scaled_gram(self, xx: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The products of the standardised columns, their means less the centre, and their scales."""
