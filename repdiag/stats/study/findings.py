@@ -93,7 +93,8 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
         if design.regression:
             effects = (Effect(design.outcome, design.diagnostic, reason=str(error)),)
 
-    rankings = tuple(find(table, _as_design(ranking, design), columns) for ranking in design.rankings)
+    directed = columns.model_copy(update={"higher_is_better": directions})
+    rankings = tuple(find(table, _as_design(ranking, design), directed) for ranking in design.rankings)
     ranked = {effect.predictor for effect in itertools.chain(effects, *(item.effects for item in rankings))}
 
     auc = None
@@ -153,7 +154,7 @@ def _has_spare_runs(model: Model) -> bool:
 
 def _as_design(ranking: Ranking, design: Design) -> Design:
     """A ranking as an exploratory design of its own, with the study's outcome and clusters."""
-    shared = design.model_dump(include={"outcome", "crossed", "cluster", "higher_is_better"})
+    shared = design.model_dump(include={"outcome", "crossed", "cluster"})
     first, *others = ranking.diagnostics
     own = {"diagnostic": first, "diagnostics": others, "controls": ranking.controls, "where": ranking.where}
     return Design.parse(shared | own | {"exploratory": True}, "analysis.rankings")

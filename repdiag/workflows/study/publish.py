@@ -119,13 +119,15 @@ def read_runs(folder: Path, record: StudyRecord, all_steps: bool = False) -> Con
 
 def _read_published(folder: Path, record: StudyRecord) -> Content:
     table, columns = read_table(folder / TABLE), record.columns
-    if columns is None:  # format 1, whose studies ran built-in tasks, and whose diagnostics start at `he`
+    if columns is None:  # format 1, or a sweep's own file. A built-in task's diagnostics start at `he`
         names = list(table.columns)
         declared = {d.name: d.higher_is_better for d in DIAGNOSTICS if d.higher_is_better is not None}
         for config in record.configs:
             declared |= config_class(config).HIGHER_IS_BETTER
         diagnostics = names[names.index("he") :] if "he" in names else []
-        columns = Columns(diagnostics=tuple(diagnostics), higher_is_better=declared)
+        by_site = [name for name in diagnostics if "@" in name]
+        headline = [name for name in diagnostics if name not in by_site]
+        columns = Columns(diagnostics=tuple(headline), by_site=tuple(by_site), higher_is_better=declared)
     filled_in = {"analysis": with_outcome(record.design, columns), "columns": columns}
     return table, record.model_copy(update=filled_in), []
 

@@ -251,3 +251,13 @@ def test_two_commands_do_not_write_one_report(grid, tmp_path):
         with exclusive(out or grid), pytest.raises(InputError, match="Another repdiag command"):
             analyze(grid, out=out)
     assert not (tmp_path / "runs.csv").exists()
+
+
+def test_a_sweeps_table_and_study_file_give_the_published_tests(tmp_path, blank_figures):
+    published = Path(__file__).parents[3] / "reports" / "relations"
+    record = json.loads((published / "study.json").read_text())
+    (tmp_path / "study.json").write_text(json.dumps(record | {"columns": None}))  # as a sweep leaves it
+    (tmp_path / "runs.csv").write_bytes((published / "runs.csv").read_bytes())
+    found = analyze(tmp_path, out=tmp_path / "copied").rows
+    expected = analyze(published, out=tmp_path / "published").rows
+    assert found[["predictor", "p"]].equals(expected[["predictor", "p"]])
