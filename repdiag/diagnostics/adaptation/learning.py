@@ -1,6 +1,10 @@
 """The steps of `adapt` in order, from checked arrays to a fit and the answers that it proposes."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +17,9 @@ from repdiag.diagnostics.adaptation.fit import Fit, Proposal
 from repdiag.diagnostics.adaptation.geometry import Labelled, fit_geometry, left_out_accuracy
 from repdiag.diagnostics.adaptation.inputs import Labels, Values, blank_rows, principal_components, unit_rows
 from repdiag.diagnostics.adaptation.row_slices import row_slices
-from repdiag.diagnostics.adaptation.spies import send_spies
+from repdiag.diagnostics.adaptation.spies import Mission
 from repdiag.diagnostics.adaptation.spot_check import WorstGroup, worst_groups
+from repdiag.diagnostics.threads import each, threads_for
 
 _BY_THE_SPIES = ("recognised_spies", "recognised_answers", "unfamiliar_share")
 
@@ -62,25 +67,31 @@ def learn(
         codes, labelled, of_row = codes[usable], labelled[usable], of_row[usable]
         labelled_answers = labelled_answers and labelled_answers.of(usable)
 
-    known = Labelled(labelled, of_row, candidates)
-    geometry = fit_geometry(known, new)
-    checks = {"interaction": geometry.interaction}
-    checks["left_out_accuracy"] = left_out_accuracy(known, geometry, seed)
-    checks |= dict.fromkeys(_BY_THE_SPIES, np.nan)
+    with threads_for(labelled.size):
+        known = Labelled(labelled, of_row, candidates)
+        geometry = fit_geometry(known, new)
+        checks = {"interaction": geometry.interaction}
+        checks["left_out_accuracy"] = left_out_accuracy(known, geometry, seed)
+        checks |= dict.fromkeys(_BY_THE_SPIES, np.nan)
 
-    landmarks = find_landmarks(codes, of_row, geometry, candidates)
-    shift = None if all_new else find_shift(new_codes, answers, landmarks, components, candidates)
-    checks["removed_shift"] = 0.0
-    if shift is not None:
-        new = unit_rows(new_codes - shift, components)
-        geometry = fit_geometry(known, new)  # wide codes keep other directions now
         landmarks = find_landmarks(codes, of_row, geometry, candidates)
-        checks["removed_shift"] = float(np.square(shift).sum() / landmarks.code_means.var(axis=0).sum())
+        shift = None if all_new else find_shift(new_codes, answers, landmarks, components, candidates)
+        checks["removed_shift"] = 0.0
+        if shift is not None:
+            new = unit_rows(new_codes - shift, components)
+            geometry = fit_geometry(known, new)  # wide codes keep other directions now
+            landmarks = find_landmarks(codes, of_row, geometry, candidates)
+            checks["removed_shift"] = float(np.square(shift).sum() / landmarks.code_means.var(axis=0).sum())
 
-    decoder, new_rows = fit_decoder(known, new, geometry)
-    fit = Fit(decoder, components, columns, landmarks, shift=shift)
     may_be_trained = new[:0] if all_new else new
-    spies = send_spies(known, may_be_trained, seed)
+    mission = Mission(known, may_be_trained, seed)
+    fits: list[Callable[[], Any]] = [partial(fit_decoder, known, new, geometry), *mission.folds]
+    if len(mission.folds) > 1:  # the labelled rows are few, so no one fit can keep the threads busy
+        (decoder, new_rows), *reports = each(operator.call, fits, new.shape[1])
+    else:
+        (decoder, new_rows), *reports = map(operator.call, fits)
+    fit = Fit(decoder, components, columns, landmarks, shift=shift)
+    spies = mission.spies(reports) if reports else None
     is_absent = np.zeros(len(candidates), bool)
     if spies is not None:
         fit = replace(fit, yardstick=spies.yardstick)

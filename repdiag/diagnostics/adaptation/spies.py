@@ -6,7 +6,9 @@ combinations draw no more rows than chance gives them, and how many of the new r
 common ones are unlike real ones.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -91,54 +93,80 @@ class Spies:
         return Decoded.joined(pieces)
 
 
-def send_spies(known: Labelled, new: np.ndarray, seed: int) -> Spies | None:
-    """Fit again with each fold of spies. None if there are too few labelled rows to spare."""
-    of_row, candidates = known.of_row, known.candidates
-    rng = np.random.default_rng(seed)
-    chosen = _even_sample(of_row, max(_MOST_LABELLED, _ROWS_EACH * candidates.trained_count), rng)
-    spy_folds = _spy_folds(of_row[chosen])
-    if sum(map(len, spy_folds)) < FEWEST_SPIES:
-        return None
-    new = new[rng.permutation(len(new))[:_MOST_ROWS]]
+@dataclass(frozen=True, eq=False)
+class Report:
+    """What one fold of spies showed.
 
-    folds, of_common, distances, unfamiliar = [], [], [], []
-    for fold in spy_folds:
-        spies, others = chosen[fold], np.delete(chosen, fold)
-        unlabelled = np.concatenate([new, known.codes(spies)])
-        is_spy = np.arange(len(unlabelled)) >= len(new)
-        decoder = refit(Labelled(known.codes(others), of_row[others], candidates), unlabelled)
+    spies: their positions among the labelled rows. decoder: the one that was fitted without their labels.
+    of_common: how the spies of common combinations were read. distances: each spy's from its reading.
+    unfamiliar: the number of new rows that only pass for common combinations, and its variance.
+    """
+
+    spies: np.ndarray
+    decoder: Decoder
+    of_common: Decoded
+    distances: np.ndarray
+    unfamiliar: tuple[float, float]
+
+
+class Mission:
+    """The spies' folds, and a sample of the new rows for them to hide among.
+
+    Attributes:
+        folds: for each, a call that fits again and gives its `Report`. There is none with too few rows.
+    """
+
+    def __init__(self, known: Labelled, new: np.ndarray, seed: int) -> None:
+        self.known, self.rng = known, np.random.default_rng(seed)
+        count = max(_MOST_LABELLED, _ROWS_EACH * known.candidates.trained_count)
+        chosen = _even_sample(known.of_row, count, self.rng)
+        self.new, self.sample = new, self.rng.permutation(len(new))[:_MOST_ROWS]
+
+        self.folds: list[Callable[[], Report]] = []
+        spy_folds = _spy_folds(known.of_row[chosen])
+        for fold in spy_folds if sum(map(len, spy_folds)) >= FEWEST_SPIES else []:
+            others = np.delete(chosen, fold)
+            compared = self.rng.permutation(others)[:_MOST_ROWS] if len(new) else others[:0]
+            self.folds.append(partial(self._send, chosen[fold], others, compared))
+
+    def _send(self, spies: np.ndarray, others: np.ndarray, compared: np.ndarray) -> Report:
+        """Fit the `others` with labels and the `spies` without. New rows are held against `compared`."""
+        known, candidates, count = self.known, self.known.candidates, len(self.sample)
+        unlabelled = np.concatenate([self.new[self.sample], known.codes(spies)])
+        is_spy = np.arange(len(unlabelled)) >= count
+        decoder = refit(Labelled(known.codes(others), known.of_row[others], candidates), unlabelled)
         mixture = decoder.mixture
         assert mixture is not None
-        folds.append((spies, decoder))
-        is_common_spy = np.pad(candidates.common[of_row[spies]], (len(new), 0))
-        of_common.append(decode(decoder, unlabelled[is_common_spy]))
+        is_common_spy = np.pad(candidates.common[known.of_row[spies]], (count, 0))
+        of_common = decode(decoder, unlabelled[is_common_spy])
         likeliest = np.zeros(len(unlabelled), int)
-        likeliest[is_common_spy] = of_common[-1].likeliest
+        likeliest[is_common_spy] = of_common.likeliest
         likeliest[~is_common_spy] = decode(decoder, unlabelled[~is_common_spy]).likeliest
 
         whitened = whiten(unlabelled, mixture.centre, mixture.basis)
         own = likeliest[is_spy]
         residuals = (whitened[is_spy] - mixture.means[own]) / np.sqrt(mixture.variances[own])
-        distances.append(np.linalg.norm(residuals, axis=1))
-        if len(new):
-            compared = whiten(
-                known.codes(rng.permutation(others)[:_MOST_ROWS]), mixture.centre, mixture.basis
-            )
+        unfamiliar = 0.0, 0.0
+        if count:
+            labelled = whiten(known.codes(compared), mixture.centre, mixture.basis)
             passes = candidates.common[likeliest]
-            isolation = _isolation(whitened[passes], whitened, compared)
-            unfamiliar.append(_unfamiliar_rows(isolation, likeliest[passes], is_spy[passes]))
+            isolation = _isolation(whitened[passes], whitened, labelled)
+            unfamiliar = _unfamiliar_rows(isolation, likeliest[passes], is_spy[passes])
+        return Report(spies, decoder, of_common, np.linalg.norm(residuals, axis=1), unfamiliar)
 
-    common = Decoded.joined(of_common)
-    yardstick = Yardstick(
-        drawn=common.rows / len(common.lead),
-        margin=float(np.quantile(common.lead, _SPIES_KEPT, method="higher")),
-        distances=np.sort(np.concatenate(distances)),
-        temperature=_temperature(folds, known, rng),
-    )
-    if not len(new):
-        return Spies(folds, yardstick, 0.0, 0.0)
-    rows, variance = np.mean(unfamiliar, axis=0)
-    return Spies(folds, yardstick, float(rows / len(new)), float(np.sqrt(variance) / len(new)))
+    def spies(self, reports: list[Report]) -> Spies:
+        """What all the folds showed together."""
+        folds = [(report.spies, report.decoder) for report in reports]
+        common = Decoded.joined([report.of_common for report in reports])
+        yardstick = Yardstick(
+            drawn=common.rows / len(common.lead),
+            margin=float(np.quantile(common.lead, _SPIES_KEPT, method="higher")),
+            distances=np.sort(np.concatenate([report.distances for report in reports])),
+            temperature=_temperature(folds, self.known, self.rng),
+        )
+        rows, variance = np.mean([report.unfamiliar for report in reports], axis=0)
+        count = max(len(self.sample), 1)
+        return Spies(folds, yardstick, float(rows / count), float(np.sqrt(variance) / count))
 
 
 def _temperature(folds: list[tuple[np.ndarray, Decoder]], known: Labelled, rng: np.random.Generator) -> float:

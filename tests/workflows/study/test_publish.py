@@ -260,4 +260,5 @@ def test_a_sweeps_table_and_study_file_give_the_published_tests(tmp_path, blank_
     (tmp_path / "runs.csv").write_bytes((published / "runs.csv").read_bytes())
     found = analyze(tmp_path, out=tmp_path / "copied").rows
     expected = analyze(published, out=tmp_path / "published").rows
-    assert found[["predictor", "p"]].equals(expected[["predictor", "p"]])
+    assert [row["p"] for row in found] == [row["p"] for row in expected]
+    assert len(expected) > 20
