@@ -134,23 +134,24 @@ def diagnose(seed: int) -> Figures:
     return {"seconds": min(diagnosing), "times_encode": min(diagnosing) / min(encoding)} | own_peak()
 
 
-def encode(seed: int) -> Figures:
-    """`encode` on MiniLM's six layers and 128 texts, beside a plain pass over the same padded batches."""
+def encode(seed: int, rows: int = 128) -> Figures:
+    """`encode` on MiniLM's six layers and some texts, beside a plain pass over the same padded batches."""
     import torch
     from transformers import AutoModel, AutoTokenizer
 
     model, tokenizer = AutoModel.from_pretrained(TEXT_MODEL).eval(), AutoTokenizer.from_pretrained(TEXT_MODEL)
     words, rng = some_words(tokenizer, seed, 500), np.random.default_rng(seed)
-    texts = [" ".join(rng.choice(words, length)) for length in rng.integers(6, 19, size=128)]
+    texts = [" ".join(rng.choice(words, length)) for length in rng.integers(6, 19, size=rows)]
     inputs = tokenizer(texts, padding=True, return_tensors="pt")
 
     @torch.no_grad()
     def plain() -> None:
-        for start in (0, 64):
+        for start in range(0, rows, 64):
             model(**{key: value[start : start + 64] for key, value in inputs.items()})
 
     recorded = partial(repdiag.encode, model, inputs, "encoder.layer.*", pool="mean", batch_size=64)
-    ratios = [seconds_of(recorded) / seconds_of(plain) for _ in range(22)]
+    turns = 22 if rows < 1000 else 6
+    ratios = [seconds_of(recorded) / seconds_of(plain) for _ in range(turns)]
     return {"overhead": statistics.median(ratios[1:]) - 1} | own_peak()
 
 
@@ -198,6 +199,7 @@ WORKLOADS: dict[str, Callable[[int], Figures]] = {
     "adapt-candidates": partial(adapt, rows=20_000, sizes=(80, 125), trained_share=0.1),
     "diagnose": diagnose,
     "encode": encode,
+    "encode-1280": partial(encode, rows=1280),
     "photos": photos,
     "classes": classes,
     "suggest": suggest,
