@@ -20,6 +20,7 @@ from repdiag.core.errors import InputError
 
 LARGE = 512  # a system with more unknowns than this is worth a method of its own
 LEAST_WORK = 1 << 28  # multiplications; fewer are done before a copy would be
+_BLOCK = 128
 _THINNEST = 256  # a product with a shorter side is mostly copying
 # A full card is an OutOfMemoryError from torch's allocator, but a plain RuntimeError from CUDA's libraries.
 _DEVICE_IS_FULL = re.compile("out of memory|STATUS_ALLOC_FAILED|cusolverDnCreate")
@@ -99,6 +100,8 @@ def eigvalsh(matrix: np.ndarray) -> np.ndarray:
 
 def solver(gram: np.ndarray, shift: float, dtype: DTypeLike) -> Solver:
     """Multiplies matrices by (gram + shift I)⁻¹ in `dtype`, from a Cholesky factor."""
+    if len(gram) > LARGE and not on_device():
+        return _blocked_solver(gram, shift, dtype)
     work = len(gram) ** 3
     lower = _offload(work, lambda torch: torch.linalg.cholesky(_send(_shifted(gram, shift, np.float64))))
     if lower is None:
@@ -126,6 +129,35 @@ def _cpu_solver(matrix: np.ndarray) -> Solver:
     if failed:
         raise np.linalg.LinAlgError("The matrix is not positive definite.")
     return lambda target: potrs(factor, target, lower=True)[0]
+
+
+def _blocked_solver(gram: np.ndarray, shift: float, dtype: DTypeLike) -> Solver:
+    """The same from NumPy's products. SciPy's solver is slower, and stops all other threads while it runs.
+
+    Each block on the factor's diagonal is stored as its inverse.
+    """
+    lower = np.empty(gram.shape, dtype)
+    potrf, trtri = scipy.linalg.get_lapack_funcs(("potrf", "trtri"), [lower])
+    side = _BLOCK if len(gram) > 16 * _BLOCK else _BLOCK // 2
+    blocks = [(start, min(start + side, len(gram))) for start in range(0, len(gram), side)]
+    for i, j in blocks:
+        panel = gram[i:, i:j].astype(dtype, order="C")
+        panel -= lower[i:, :i] @ lower[i:j, :i].T
+        corner, failed = potrf(panel[: j - i] + shift * np.eye(j - i), lower=True)
+        if failed:
+            raise np.linalg.LinAlgError("The matrix is not positive definite.")
+        lower[i:j, i:j] = trtri(corner, lower=True)[0]
+        np.matmul(panel[j - i :], lower[i:j, i:j].T, out=lower[j:, i:j])
+
+    def solve(target: np.ndarray) -> np.ndarray:
+        x = np.empty(target.shape, dtype)
+        for i, j in blocks:
+            x[i:j] = lower[i:j, i:j] @ (target[i:j] - lower[i:j, :i] @ x[:i])
+        for i, j in reversed(blocks):
+            x[i:j] = lower[i:j, i:j].T @ (x[i:j] - lower[j:, i:j].T @ x[j:])
+        return x
+
+    return solve
 
 
 def _offload(work: int, compute: Callable[[Any], Any]) -> Any:
