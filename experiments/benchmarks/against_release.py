@@ -32,8 +32,10 @@ def measure(checkout: Path, name: str, seed: int, folder: Path, limit: float) ->
     try:
         output, _ = process.communicate(timeout=limit)
     except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
         return None
+    finally:
+        if process.poll() is None:  # past the limit, or interrupted
+            os.killpg(process.pid, signal.SIGKILL)
     if process.returncode:
         raise SystemExit(f"{name} failed in {checkout}.")
     return json.loads(output.splitlines()[-1])
