@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from repdiag.core.codes import Codes
+from repdiag.diagnostics.auc import roc_area
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he.jackknife import FEWEST_FOR_INTERVAL
 from repdiag.diagnostics.he.measure import HomomorphismError, homomorphism_error
@@ -109,8 +109,7 @@ def failure_auc(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     failures = [fails[group] for group in ranked]
     auc = None
     if any(failures) and not all(failures):
-        ranks = pd.Series([errors[group] for group in ranked]).rank()  # SciPy's are slow to import
-        auc = float(ranks[failures].mean() - (sum(failures) + 1) / 2) / failures.count(False)
+        auc = roc_area(np.array([errors[group] for group in ranked]), np.array(failures))
     counts = {"combinations": len(ranked), "failures": sum(failures)}
     counts["undetermined"] = len(evaluated) - len(ranked)
     # Transfer HE's warnings concern the combinations left out.
