@@ -8,6 +8,7 @@ import itertools
 from collections import defaultdict
 
 from repdiag.core.errors import some
+from repdiag.diagnostics.he.warnings import IGNORED_SHARE
 from repdiag.report.cells import Estimate, without_empty_columns
 from repdiag.report.document import Picture, Tabular
 from repdiag.report.run.figures import PHONE, SiteCurve, site_curves
@@ -18,7 +19,6 @@ from repdiag.stats.table.columns import listing
 COMPOSES, MAY_COMPOSE, UNBOUND = "composes", "may compose", "composes, though with no sign of binding,"
 FAILS, NOT_SHOWN, UNMEASURED = "does not compose", "is not shown to compose", "could not be measured"
 _LIMIT = 0.2  # the share under which a layer is said to compose
-_IGNORED = 0.01  # a part is ignored if dropping it loses under this share of what was explained
 _CAPTION = (
     "The interaction, HE less its floor, as a share of the variance between combinations. Without a floor it "
     "is all of HE. Its 95% interval follows from HE's, with the floor taken as known."
@@ -49,7 +49,7 @@ class Layer:
         if self.trained.value >= _LIMIT:  # with no floor, a high HE may be mere noise
             return FAILS if self.has_floor and low >= _LIMIT else NOT_SHOWN
         for part, without in he.details.get("without", {}).items():
-            if without is not None and without - he.value < _IGNORED * (1 - he.value):
+            if without is not None and without - he.value < IGNORED_SHARE * (1 - he.value):
                 return f"ignores {part}"
         if high >= _LIMIT:
             return MAY_COMPOSE
