@@ -19,8 +19,8 @@ from repdiag.diagnostics.adaptation.row_slices import mapping_over, row_slices
 PENALTY = 1e-3
 _MOST_ITERATIONS = 200
 _TOLERANCE = 1e-5  # of the loss, from one iteration to the next
-# About the loss's curvature along a score. It only sets the scale of the search, not its result.
-_CURVATURE = 0.03
+# About how much probability a fitted row gives to wrong combinations. It scales the search, not its result.
+_DOUBT = 0.04
 _NO_ERROR = 1e-20  # below this, float32 products leave the normal range, where arithmetic is very slow
 
 
@@ -69,10 +69,11 @@ def _fit_softmax(labelled: Labelled) -> tuple[np.ndarray, np.ndarray]:
     weighted_means = labelled.means * np.sqrt(counts)[:, None]
     scatter = weighted_means.T @ weighted_means + labelled.scatter
     penalty = PENALTY * float(np.sqrt(scatter.diagonal() / rows).mean()) ** 2  # as for standardized codes
-    unwhiten = whitening(scatter * (_CURVATURE / rows), 2 * penalty).T.astype(np.float32)
+    curvature = _DOUBT / np.mean(candidates.sizes)  # of the loss along a score: a factor's values share it
+    unwhiten = whitening(scatter * (curvature / rows), 2 * penalty).T.astype(np.float32)
     del scatter
     log_shares = np.log(counts / rows)
-    bias_scale = 1 / np.sqrt(_CURVATURE)
+    bias_scale = 1 / np.sqrt(_DOUBT * counts / rows)
 
     def unpack(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         weights = point[trained:].reshape(values, width).astype(np.float32) @ unwhiten

@@ -10,6 +10,7 @@ from repdiag.diagnostics.adaptation.geometry import Geometry, Labelled, fit_geom
 from repdiag.diagnostics.adaptation.inputs import Values
 from repdiag.diagnostics.adaptation.mixture import Mixture, fit_mixture
 from repdiag.diagnostics.adaptation.row_slices import mapping_over, row_slices, softmax
+from repdiag.diagnostics.threads import threads_for
 
 _RULED_OUT = -1e30  # a logit; minus infinity would give NaN
 
@@ -50,7 +51,9 @@ def fit_decoder(labelled: Labelled, new: np.ndarray, geometry: Geometry) -> tupl
 
 def refit(labelled: Labelled, unlabelled: np.ndarray) -> Decoder:
     """A decoder for some of the rows, with a geometry of its own."""
-    return fit_decoder(labelled, unlabelled, fit_geometry(labelled, unlabelled))[0]
+    with threads_for(labelled.scatter.size):
+        geometry = fit_geometry(labelled, unlabelled)
+    return fit_decoder(labelled, unlabelled, geometry)[0]
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from scipy import linalg, sparse
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.row_slices import row_slices
 from repdiag.diagnostics.factors.determined import gram
+from repdiag.diagnostics.threads import threads_for
 
 _NOISE_RIDGE = 0.02  # of the noise's mean variance, added in every direction
 _SCARCE_RIDGE = 0.15  # the same, where there are far fewer rows than columns
@@ -156,7 +157,8 @@ def additive_fit(candidates: Candidates, means: np.ndarray, weights: np.ndarray)
     """[c, e] the weighted least-squares fit of one effect for each value to the candidates' means."""
     ones = candidates.one_hots
     ridged = gram(candidates.cells, candidates.sizes, weights) + _EFFECT_RIDGE * np.eye(ones.shape[1])
-    effects = np.linalg.solve(ridged, ones.T @ (weights[:, None] * means))
+    with threads_for(ridged.size):
+        effects = np.linalg.solve(ridged, ones.multiply(weights[:, None]).T @ means)
     return ones @ effects.astype(np.float32)
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from repdiag.core.progress import counted
 from repdiag.diagnostics.adaptation.candidates import Candidates
@@ -25,9 +25,9 @@ RARITY_POWER = 2  # a rare combination's weight is multiplied by its rarity to t
 _RAREST = 100  # times fewer rows than a common one has
 _WEIGHTY = 7  # a candidate whose logit is further below a row's highest has under a thousandth of the row
 _MARGINS = (15, 30, np.inf)  # the same for a place on the shortlist, in each attempt
-_MANY_COMPONENTS = 500
+_MANY_COMPONENTS, _MOST_RANK = 500, 48
 _ROUNDING = 2e-7  # of float32
-_LONGEST_SHORTLIST = 100
+_LONGEST_SHORTLIST = 400
 _COST_OF_A_PAIR = 32  # scored alone, over its cost when all candidates are scored
 
 
@@ -49,14 +49,14 @@ class Mixture:
     def _factors(self) -> tuple[np.ndarray, np.ndarray]:
         """[d, r] a basis for the quadratic coefficients, and [c, d + r + 1] all coefficients, in that basis.
 
-        Variances vary smoothly with a component's number of rows, so among many, r is a small part of d.
+        Variances vary smoothly with a component's number of rows, so among many, r is a small part of d,
+        and a few random blends of the components span the basis.
         """
         count, width = self.quadratic.shape
         basis = np.eye(width, dtype=np.float32)
         if count > _MANY_COMPONENTS:
-            precise = self.quadratic.astype(np.float64)
-            sizes, directions = np.linalg.eigh(precise.T @ precise)
-            basis = directions[:, sizes > _ROUNDING**2 * sizes[-1]].astype(np.float32)
+            blends = np.random.default_rng(0).normal(size=(_MOST_RANK, count)) @ self.quadratic
+            basis = linalg.orth(blends.T, _ROUNDING).astype(np.float32)
         return basis, np.column_stack([self.linear, self.quadratic @ basis, self.constants])
 
     def logits(self, whitened: np.ndarray, classifier_logits: np.ndarray) -> np.ndarray:
@@ -149,8 +149,9 @@ class _NewRows:
         return counts, sums
 
     def _pieces(self, mask: np.ndarray) -> list[np.ndarray]:
-        rows = np.flatnonzero(mask)
-        return [rows[piece] for piece in row_slices(len(rows), len(self.candidates))]
+        """Those rows, in pieces whose scores are at least as large as the sums that each piece gives."""
+        rows, width = np.flatnonzero(mask), self.whitened.shape[1]
+        return [rows[piece] for piece in row_slices(len(rows), len(self.candidates), fewest=width)]
 
     def _logits(self, mixture: Mixture | None, rows: np.ndarray) -> np.ndarray:
         logits = self.classifier.logits(self.value_scores.take(rows, axis=1), self.candidates)
@@ -165,8 +166,9 @@ class _NewRows:
         for piece in row_slices(len(contested), self.whitened.shape[1]):
             own, rows = candidate[contested[piece]], row[contested[piece]]
             scores = self.value_scores[self.candidates.columns[own].T, rows].sum(axis=0)
-            whitened = self.whitened[rows]
-            slopes = mixture.linear[own] + mixture.quadratic[own] * whitened
+            whitened, slopes = self.whitened[rows], mixture.quadratic[own]
+            slopes *= whitened
+            slopes += mixture.linear[own]
             densities = np.einsum("ij,ij->i", slopes, whitened) + mixture.constants[own]
             logits[contested[piece]] = densities + CLASSIFIER_POWER * (scores - self.classifier.biases[own])
 
@@ -194,16 +196,18 @@ def _components(
     evidence = counts * geometry.offset_variances.mean()
     additive = additive_fit(candidates, observed, evidence / (1 + evidence))
 
-    # The more rows a combination has, the more of its distance from the additive fit is its own offset
-    evidence = counts[:, None] * geometry.offset_variances
-    kept = evidence / (1 + evidence)
-    kept[trained:] *= freedom
-    means = additive + kept * (observed - additive)
-    variances = 1 + (1 - kept) * geometry.offset_variances
-
-    log_weights = np.log(new_counts + 1) + _allowances(candidates)
-    constants = log_weights - (np.square(means) / variances + np.log(variances)).sum(axis=1) / 2
-    return Mixture(geometry.centre, geometry.basis, constants, means / variances, -0.5 / variances)
+    may_keep = np.where(candidates.trained, 1, freedom).astype(np.float32)
+    constants = np.log(new_counts + 1) + _allowances(candidates)
+    linear, quadratic = np.empty_like(sums), np.empty_like(sums)
+    for piece in row_slices(*sums.shape):
+        # The more rows a combination has, the more of its distance from the additive fit is its own offset
+        evidence = counts[piece, None] * geometry.offset_variances
+        kept = may_keep[piece, None] * evidence / (1 + evidence)
+        means = additive[piece] + kept * (observed[piece] - additive[piece])
+        variances = 1 + (1 - kept) * geometry.offset_variances
+        linear[piece], quadratic[piece] = means / variances, -0.5 / variances
+        constants[piece] -= (means * linear[piece] + np.log(variances)).sum(axis=1) / 2
+    return Mixture(geometry.centre, geometry.basis, constants, linear, quadratic)
 
 
 def _allowances(candidates: Candidates) -> np.ndarray:

@@ -10,14 +10,13 @@ import numpy as np
 from repdiag.diagnostics.threads import own_threads
 
 _SCORES_AT_ONCE = 1 << 17
-_FEWEST_ROWS = 128  # in a slice; with fewer, matrix products are slow
 _MOST_THREADS = 8
 NEGLIGIBLE = -50.0  # below this, float32 products leave the normal range, where arithmetic is very slow
 
 
-def row_slices(rows: int, candidates: int) -> list[slice]:
-    """Slices of the rows whose scores stay in the processor's cache."""
-    step = max(_FEWEST_ROWS, _SCORES_AT_ONCE // candidates)
+def row_slices(rows: int, candidates: int, fewest: int = 128) -> list[slice]:
+    """Slices of the rows whose scores stay in the processor's cache. With too few, products are slow."""
+    step = max(fewest, _SCORES_AT_ONCE // candidates)
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 
