@@ -9,8 +9,8 @@ from scipy import stats
 
 import repdiag
 from repdiag.core.plots import COLOURS, GREY
-from repdiag.report.canvas import canvas
-from repdiag.report.document import Bullets, Command, Document, Picture, Section, Tabular, write_markdown
+from repdiag.report.canvas import Canvas, canvas
+from repdiag.report.document import Bullets, Command, Document, Section, Tabular, write_markdown
 from repdiag.stats.compare import Difference
 
 FAMILIES = {"grid": "The grid", "digits": "Tinted digits", "speech": "Spoken digits"}
@@ -33,7 +33,7 @@ def write_report(runs: pd.DataFrame, out: Path) -> None:
     caption = "Dots are seeds. Bars are 95% intervals of the mean; the tables above have the paired ones."
     sections = [
         Section("Gains of the suggestions", _gains(runs)),
-        Section("Accuracy", [Picture("accuracy", _figure(runs), caption), _means(runs)]),
+        Section("Accuracy", [_figure(runs).picture("accuracy", caption), _means(runs)]),
         Section("Method", _method(runs)),
     ]
     write_markdown(Document("Which cells to collect", _opening(runs), sections), out / "README.md")
@@ -98,7 +98,7 @@ def _means(runs: pd.DataFrame) -> Tabular:
     )
 
 
-def _figure(runs: pd.DataFrame) -> bytes:
+def _figure(runs: pd.DataFrame) -> Canvas:
     with canvas(9.5, 5.6) as drawing:
         panels = drawing.panels(len(GOALS) * len(FAMILIES), len(FAMILIES))
         for ax, (goal, family) in zip(panels, itertools.product(GOALS, FAMILIES), strict=True):
@@ -119,7 +119,7 @@ def _figure(runs: pd.DataFrame) -> bytes:
         drawing.figure.supylabel("Accuracy on the targets (%)", fontsize="medium")
         handles, labels = panels[0].get_legend_handles_labels()
         drawing.figure.legend(handles, labels, title="Cells added", loc="outside lower center", ncols=4)
-    return drawing.png
+    return drawing
 
 
 def _method(runs: pd.DataFrame) -> list[Bullets | Command]:

@@ -154,4 +154,4 @@ def _plot(results: pd.DataFrame, layers: pd.DataFrame) -> bytes:
             title="On the reporting half. Dots: the block chosen on the other half, with a 95% interval",
             frameon=False,
         )
-    return drawing.png
+    return drawing.png()

@@ -1,7 +1,6 @@
 """`repdiag analyze`."""
 
 import argparse
-import gc
 from typing import Any
 
 
@@ -33,8 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    gc.set_threshold(50_000)  # or Python searches the libraries for garbage again and again as they load
-
     from repdiag.workflows.analyze import analyze
 
     analysis = analyze(

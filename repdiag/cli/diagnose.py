@@ -1,7 +1,6 @@
 """`repdiag diagnose`."""
 
 import argparse
-import gc
 from typing import Any
 
 from repdiag.workflows.pretrained.request import Request
@@ -92,7 +91,6 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     request = Request(**{name: value for name, value in vars(args).items() if name != "json"})
-    gc.set_threshold(50_000, 100)  # or a second goes on searching the libraries for garbage as they load
 
     from repdiag.workflows.pretrained.command import diagnose_table
 

@@ -43,6 +43,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(50_000, 100)  # or Python searches the libraries for garbage again and again as they load
     atexit.register(gc.freeze)  # or Python spends a second on collecting the libraries' objects as it exits
     previous = signal.signal(signal.SIGTERM, _stop)
     try:

@@ -25,9 +25,7 @@ _DPI = 120
 
 
 class Canvas:
-    """A figure being drawn. `png` is set when its `with canvas(...)` block ends."""
-
-    png: bytes
+    """A figure being drawn."""
 
     def __init__(self, figure: Figure) -> None:
         self.figure = figure
@@ -54,6 +52,15 @@ class Canvas:
         """The finished figure, as a block of a report."""
         return Picture(name, self.png, caption, self.pdf)
 
+    def png(self) -> bytes:
+        """The finished figure as pixels. A palette makes the file about a third of the size."""
+        with _report_style():
+            pixels, size = FigureCanvasAgg(self.figure).print_to_buffer()
+        image = Image.frombytes("RGBA", size, pixels).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
+        file = io.BytesIO()
+        image.save(file, "PNG")
+        return file.getvalue()
+
     def pdf(self) -> bytes:
         """The finished figure as vectors, with its text as text."""
         file = io.BytesIO()
@@ -66,15 +73,7 @@ class Canvas:
 def canvas(width: float = WIDE, height: float = 3.4) -> Iterator[Canvas]:
     """A figure of that size in inches, in the reports' style. Pass users' text through `labels.label`."""
     with _report_style():
-        drawing = Canvas(Figure(figsize=(width, height), dpi=_DPI, layout="constrained"))
-        renderer = FigureCanvasAgg(drawing.figure)
-        yield drawing
-        pixels, size = renderer.print_to_buffer()
-    # A palette makes the file about a third of the size, and plots have few colours.
-    image = Image.frombytes("RGBA", size, pixels).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
-    file = io.BytesIO()
-    image.save(file, "PNG")
-    drawing.png = file.getvalue()
+        yield Canvas(Figure(figsize=(width, height), dpi=_DPI, layout="constrained"))
 
 
 def _report_style() -> contextlib.AbstractContextManager[None]:

@@ -6,12 +6,14 @@ Every string is text. Each writer escapes it, so nothing that a user named becom
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from markupsafe import Markup
 
 from repdiag.core.files import write_file
+from repdiag.diagnostics.two_processes import in_two_processes
 from repdiag.report.cells import show as show
 from repdiag.report.html_layout import render
 
@@ -62,9 +64,9 @@ class Picture:
     """A figure. `Canvas.picture` makes one."""
 
     name: str  # of its files, without the suffix
-    png: bytes
+    png: Callable[[], bytes]  # draws it
     caption: str
-    pdf: Callable[[], bytes] | None = None  # draws it again as vectors, which only an export needs
+    pdf: Callable[[], bytes] | None = None  # draws it as vectors, which only an export needs
     markup: Markup | None = None  # what a web page shows in place of the PNG
 
 
@@ -94,6 +96,13 @@ class Document:
         """The sections that have something to show, without their empty lists and tables."""
         sections = [Section(section.title, _not_empty(section.blocks)) for section in self.sections]
         return [section for section in sections if section.blocks]
+
+    @cached_property
+    def pngs(self) -> dict[Picture, bytes]:
+        """Each figure, drawn."""
+        blocks = [*self.evidence, *(block for section in self.sections for block in section.blocks)]
+        pictures = [block for block in blocks if isinstance(block, Picture)]
+        return dict(zip(pictures, in_two_processes([picture.png for picture in pictures]), strict=True))
 
     def anchors(self) -> list[str]:
         """A link target for each shown section: the one that GitHub gives its heading."""
@@ -135,22 +144,24 @@ def write_html(document: Document, path: Path) -> None:
 
 def write_markdown(document: Document, path: Path) -> None:
     """Write `path`, and each figure beside it."""
-    folder, sections = path.parent, document.shown_sections()
+    sections = document.shown_sections()
+    for picture, png in document.pngs.items():
+        write_file(path.parent / _file_name(picture), png)
     verdict = [*map(Paragraph, document.opening), Bullets(document.warnings), *document.evidence]
 
     chunks = [f"# {_escape(document.title)}", _escape(document.question)]
     if _not_empty(verdict):
-        chunks += [f"## {VERDICT}", *(_markdown(block, folder) for block in _not_empty(verdict))]
+        chunks += [f"## {VERDICT}", *map(_markdown, _not_empty(verdict))]
     if sections:
         targets = zip(sections, document.anchors(), strict=True)
         links = [f"- [{_escape(section.title)}](#{anchor})" for section, anchor in targets]
         chunks += [f"## {CONTENTS}", "\n".join(links)]
     for section in sections:
-        chunks += [f"## {_escape(section.title)}", *(_markdown(block, folder) for block in section.blocks)]
+        chunks += [f"## {_escape(section.title)}", *map(_markdown, section.blocks)]
     write_file(path, "\n\n".join(filter(None, [*chunks, SIGNATURE])) + "\n")
 
 
-def _markdown(block: Block, folder: Path) -> str:
+def _markdown(block: Block) -> str:
     match block:
         case Paragraph(text):
             return _escape(text)
@@ -166,10 +177,12 @@ def _markdown(block: Block, folder: Path) -> str:
             lines = [_markdown_row(columns), "|" + "---|" * len(columns)]
             lines += [_markdown_row(show(row.get(column)) for column in columns) for row in rows]
             return "\n".join([*lines, "", _escape(caption)]).rstrip()
-        case Picture(name, png, caption):
-            file = re.sub(r"[^A-Za-z0-9_-]+", "-", name) + ".png"
-            write_file(folder / file, png)
-            return f"![{_escape(name)}]({file})\n\n{_escape(caption)}"
+        case Picture(name, caption=caption):
+            return f"![{_escape(name)}]({_file_name(block)})\n\n{_escape(caption)}"
+
+
+def _file_name(picture: Picture) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", picture.name) + ".png"
 
 
 def _markdown_row(cells: Iterable[str]) -> str:

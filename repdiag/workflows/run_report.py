@@ -10,12 +10,10 @@ from repdiag import tasks
 from repdiag.core.errors import InputError
 from repdiag.core.progress import working
 from repdiag.report.document import as_html
-from repdiag.report.export import export_document
-from repdiag.report.run.page import run_document
-from repdiag.report.run.results import Results
-from repdiag.report.run.verdict import Verdict
 from repdiag.runs.reader import Run
 from repdiag.workflows.measure.summary import summarize
+
+PAGE = "repdiag.report.run.page"  # Matplotlib makes it slow to import
 
 
 def make_report(
@@ -23,13 +21,21 @@ def make_report(
 ) -> tuple[str, dict[str, Any]]:
     """Write summary.json and any export. Returns the page, and what `analyze` says of it, as JSON values."""
     with working("analyze"):
-        summary = summarize(run, full=True, out=out, all_steps=all_steps)
+        summary = summarize(run, full=True, out=out, all_steps=all_steps, import_meanwhile=[PAGE])
+
+        from repdiag.report.run.page import run_document
+        from repdiag.report.run.results import Results
+        from repdiag.report.run.verdict import Verdict
+
         verdict = Verdict(Results(run, summary, run.evaluation()), partial(train_command, run.config))
         document = run_document(verdict, explorer)
         if export is not None:
+            from repdiag.report.export import export_document
+
             export_document(document, export)
+        page = as_html(document)
     said = {"sentences": verdict.sentences(), "brief": vars(verdict.brief()), "steps": summary.steps}
-    return as_html(document), said | {"warnings": summary.headline_warnings()}
+    return page, said | {"warnings": summary.headline_warnings()}
 
 
 def train_command(config: Mapping[str, Any], changes: Mapping[str, Any]) -> str:

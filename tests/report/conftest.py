@@ -150,4 +150,6 @@ def awkward_report(awkward_run):
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="error", category=UserWarning):
         patch.setattr(FigureCanvasAgg, "print_to_buffer", lambda c: figures.append(c.figure) or render(c))
         verdict = Verdict(Results(awkward_run, summary, awkward_run.evaluation()), str)
-        return run_document(verdict), figures
+        document = run_document(verdict)
+        assert document.pngs
+        return document, figures

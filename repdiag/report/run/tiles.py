@@ -44,7 +44,7 @@ def tiles(exhibit: Gallery | Heatmap) -> Picture:
     names = {"rows": exhibit.rows, "columns": fitted(exhibit.columns, 36), "down": down, "across": across}
     tile = functools.partial(_tile, exhibit)
     markup = render("tiles.html", notes=notes, tile_at=tile, side=side, each=each, upright=upright, **names)
-    return Picture(exhibit.title, b"", caption, lambda: _as_pdf(exhibit, notes, each), markup)
+    return Picture(exhibit.title, bytes, caption, lambda: _as_pdf(exhibit, notes, each), markup)
 
 
 def _tile(exhibit: Gallery | Heatmap, row: int, column: int) -> dict[str, Any]:

@@ -58,8 +58,8 @@ def write_study_report(
         Section("To make this report again", [Command(command)] if command else []),
     ]
     document = Document(title, opening, body, question=question, evidence=evidence)
-    write_html(document, out / "report.html")
-    write_markdown(document, out / "README.md")
     if export is not None:
         export_document(document, export)
+    write_html(document, out / "report.html")
+    write_markdown(document, out / "README.md")
     return dataclasses.replace(findings, sentences=(*opening, *further))

@@ -1,7 +1,9 @@
 """From a run folder to its summary.json. Builds no model and knows no task."""
 
-import functools
 import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,8 @@ import numpy as np
 
 from repdiag.core.errors import InputError
 from repdiag.core.files import to_json, write_file
+from repdiag.diagnostics.threads import SMALL
+from repdiag.diagnostics.two_processes import in_two_processes
 from repdiag.runs.evaluation import Measure
 from repdiag.runs.manifest import SUMMARY, read_listed
 from repdiag.runs.reader import Run
@@ -18,9 +22,17 @@ from repdiag.workflows.measure.table import DIAGNOSTICS
 
 MOST_STEPS = 25  # at which HE is measured over training, unless all are asked for
 
+Request = Callable[[Engine], object]
+
 
 def summarize(
-    run: Run, *, full: bool, out: Path | None = None, all_sites: bool = True, all_steps: bool = False
+    run: Run,
+    *,
+    full: bool,
+    out: Path | None = None,
+    all_sites: bool = True,
+    all_steps: bool = False,
+    import_meanwhile: Sequence[str] = (),
 ) -> Summary:
     """Measure `run` and write summary.json into `out`, by default the run's own folder.
 
@@ -31,6 +43,7 @@ def summarize(
             columns of runs.csv are measured, which come out the same.
         all_sites: Without `full`, whether runs.csv is to have columns for each site, or the headline's alone.
         all_steps: With `full`, whether to measure every recorded step, however many.
+        import_meanwhile: Modules to import while a second process measures.
     """
     steps = chosen_steps(run, all_steps)
     _verify(run, steps)
@@ -45,6 +58,10 @@ def summarize(
     engine = Engine(
         lambda composition, step: run.codes(step, composition=composition), run.plan, evaluation, taken
     )
+    for_report = list(_for_report(run, engine, steps)) if full else []
+    if full and all(whole.size <= SMALL for whole in engine.codes(headline.composition, last).whole.values()):
+        for more in in_two_processes([partial(_taken_by, r, engine) for r in for_report], import_meanwhile):
+            taken |= more
     at_headline = _columns(run, engine, headline, full)
     for name, measure in run.plan.also.items():
         at_headline[name] = engine.take(measure, last, ["he"], interval=full, controls=full)[0]
@@ -53,8 +70,8 @@ def summarize(
         for site in engine.codes(headline.composition, last).sites:
             columns = _columns(run, engine, run.plan.at(headline.composition, site), full)
             by_site |= {f"{name}@{site}": record for name, record in columns.items() if record.site}
-    if full:
-        _measure_the_rest(run, engine, steps)
+    for request in for_report:
+        request(engine)
 
     summary = Summary(
         **_stamp(run),
@@ -117,27 +134,38 @@ def _columns(run: Run, engine: Engine, measure: Measure, full: bool) -> dict[str
     return {record.column: record for record in records if record.column}
 
 
-@functools.lru_cache(maxsize=64)
+@lru_cache(maxsize=64)
 def _known_of_untrained(checksums: tuple[str, ...], seed: int, full: bool) -> Taken:
     """What this process has measured on these untrained codes, which runs of one seed often share."""
     return {}
 
 
-def _measure_the_rest(run: Run, engine: Engine, steps: list[int]) -> None:
-    """What only a run's own report shows: every composition, HE over training, and the other operators."""
+def _for_report(run: Run, engine: Engine, steps: list[int]) -> Iterator[Request]:
+    """What a run's own report shows: every composition, the other operators, and HE over training.
+
+    No two requests take the same measurement, so their order changes no figure.
+    """
     last, untrained = run.steps[-1], run.untrained_step
     for composition in run.compositions:
         measures = [run.plan.at(composition, site) for site in engine.codes(composition, last).sites]
         for measure in measures:
-            engine.take(measure, last, interval=True, controls=True)
+            yield methodcaller("take", measure, last, interval=True, controls=True)
             for operator in ("linear", *run.plan.operators):
-                engine.take(measure.model_copy(update={"operator": operator}), last, ["he"])
-        for step in steps:  # the outer loop, so that each file is read once
+                other = measure.model_copy(update={"operator": operator})
+                if other != measure and other not in run.plan.also.values():
+                    yield methodcaller("take", other, last, ["he"])
+        for step in steps[:-1]:  # the outer loop, so that each file is read once
             kinds = ["he", "binding"] if step == untrained else ["he"]
             for measure in measures:
-                engine.take(measure, step, kinds, interval=step == untrained)
+                yield methodcaller("take", measure, step, kinds, interval=step == untrained)
     if untrained is not None:
-        engine.take(run.plan.he, untrained, ["probe"], controls=True)
+        yield methodcaller("take", run.plan.he, untrained, ["probe"], controls=True)
+
+
+def _taken_by(request: Request, engine: Engine) -> Taken:
+    """All that has been measured once the request is met. The order of `engine`'s records is not affected."""
+    request(Engine(engine.codes, engine.plan, engine.evaluation, engine.taken))
+    return engine.taken
 
 
 def _directions(columns: dict[str, Record]) -> dict[str, bool]:

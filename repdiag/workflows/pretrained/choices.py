@@ -25,7 +25,7 @@ from repdiag.workflows.pretrained.table import Rows
 # These take over a second to import. One that cannot be imported says so when it is needed.
 _NEEDED_LATER = (
     "repdiag.workflows.pretrained.measuring",
-    "repdiag.workflows.run_report",
+    "repdiag.report.run.page",
     "repdiag.report.explorer.page",
 )
 _CAUSAL = "a causal model of texts"

@@ -1,0 +1,57 @@
+"""Share work with a second process. That is for work which keeps Python busy, so that threads cannot help."""
+
+import contextlib
+import importlib
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from repdiag.core.progress import counted
+from repdiag.diagnostics.threads import own_threads
+
+T = TypeVar("T")
+
+
+def in_two_processes(calls: Sequence[Callable[[], T]], import_meanwhile: Sequence[str] = ()) -> list[T]:
+    """Each call's result, from this process or from a fork of it, whichever is free first.
+
+    There is no fork without a core for it, or beside other threads, which could leave it a lock that is held.
+    A call that the fork fails at is made again here, so its error is raised as usual.
+    """
+    has_other_threads = threading.active_count() > 1 or "torch" in sys.modules
+    with own_threads(min(len(calls), 2)) as threads:
+        if threads < 2 or has_other_threads or sys.platform != "linux":
+            return [call() for call in counted(calls)]
+        results: dict[int, T] = {}
+        first, begun = os.getpid(), multiprocessing.get_context("fork").Value("i", 0)
+
+        def work(turns: Iterable[object]) -> None:
+            for _ in turns:
+                with begun.get_lock():
+                    number, begun.value = begun.value, begun.value + 1
+                if number < len(calls) and first in (os.getpid(), os.getppid()):  # unless it was killed
+                    results[number] = calls[number]()
+
+        inlet, outlet = multiprocessing.Pipe(duplex=False)
+        second = os.fork()
+        (outlet if second else inlet).close()
+        if not second:
+            try:
+                work(calls)
+                outlet.send(results)
+            finally:
+                os._exit(0)
+        try:
+            for module in import_meanwhile:
+                importlib.import_module(module)
+            work(counted(calls))
+            with contextlib.suppress(EOFError):
+                results |= inlet.recv()
+        finally:
+            os.kill(second, signal.SIGKILL)
+            os.waitpid(second, 0)
+        return [results[number] if number in results else call() for number, call in enumerate(calls)]
