@@ -13,7 +13,6 @@ from typing import Any
 from markupsafe import Markup
 
 from repdiag.core.files import write_file
-from repdiag.diagnostics.two_processes import in_two_processes
 from repdiag.report.cells import show as show
 from repdiag.report.html_layout import render
 
@@ -100,6 +99,8 @@ class Document:
     @cached_property
     def pngs(self) -> dict[Picture, bytes]:
         """Each figure, drawn."""
+        from repdiag.diagnostics.two_processes import in_two_processes  # which imports SciPy
+
         blocks = [*self.evidence, *(block for section in self.sections for block in section.blocks)]
         pictures = [block for block in blocks if isinstance(block, Picture)]
         return dict(zip(pictures, in_two_processes([picture.png for picture in pictures]), strict=True))
