@@ -1,10 +1,12 @@
 """Small axes-level plots. None of them changes Matplotlib's settings."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.axes import Axes as Axes
+else:
+    Axes = Any  # Matplotlib is imported only to draw
 
 # Okabe and Ito's colour-blind-safe palette
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
@@ -17,7 +19,7 @@ def plain(text: object) -> str:
 
 
 def bars(
-    ax: "Axes",
+    ax: Axes,
     labels: Sequence[object],
     values: Sequence[float],
     intervals: Sequence[tuple[float, float] | None] = (),

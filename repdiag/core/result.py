@@ -6,9 +6,10 @@ import numbers
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from repdiag.core.plots import Axes
+
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.axes import Axes
 
 
 class Result:
@@ -24,7 +25,7 @@ class Result:
         """The result as a table."""
         raise NotImplementedError
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the result.
 
         Args:
@@ -40,7 +41,7 @@ class Result:
         self._draw(ax)
         return ax
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         raise NotImplementedError
 
     def __repr__(self) -> str:

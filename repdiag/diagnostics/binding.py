@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,16 +11,13 @@ import scipy.special
 from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order
 from repdiag.core.columns import column_names
 from repdiag.core.errors import InputError, require_seed, warn
-from repdiag.core.plots import COLOURS, GREY
+from repdiag.core.plots import COLOURS, GREY, Axes
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.determined import gram, one_hots, value_columns
 from repdiag.diagnostics.groups import Groups, read_groups
 from repdiag.diagnostics.linalg import solver
 from repdiag.diagnostics.orders import Orders, read_orders
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 FEWEST_SETS_FOR_INTERVAL = 3
 MOST_SETS = 5000  # of more, a random sample is scored
@@ -69,7 +65,7 @@ class Binding(Result):
         """`by_set`."""
         return self.by_set.copy()
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         ax.hist(self.by_set["binding"], bins=np.linspace(-0.025, 1.025, 22).tolist(), color=COLOURS[5])
         ax.axvline(self.chance, color=GREY, linestyle="--", label="chance")
         ax.axvline(self.value, color=COLOURS[1], label="binding")

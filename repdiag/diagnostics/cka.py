@@ -1,19 +1,15 @@
 """Debiased linear centred kernel alignment: do two sets of codes arrange the same inputs alike?"""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order, same_rows
 from repdiag.core.errors import InputError, warn
-from repdiag.core.plots import bars
+from repdiag.core.plots import Axes, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.groups import read_groups
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _FEWEST = 4  # the unbiased estimator divides by n − 3
 _NOISY_BELOW = 20
@@ -43,7 +39,7 @@ class CKA(Result):
         """One row, with the value and the number of items compared."""
         return pd.DataFrame([{"value": self.value, "items": self.items}])
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         bars(ax, ["CKA"], [self.value], xlabel="debiased linear CKA")
         ax.set_xlim(min(0.0, self.value), 1)
 

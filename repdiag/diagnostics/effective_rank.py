@@ -1,22 +1,18 @@
 """How many directions a code really uses."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, as_matrix
 from repdiag.core.errors import InputError
-from repdiag.core.plots import COLOURS
+from repdiag.core.plots import COLOURS, Axes
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.linalg import eigh, eigvalsh, matmul
 from repdiag.diagnostics.rows import ROUNDING, batches, middle, side_by_side
 from repdiag.diagnostics.threads import threads_for
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,7 +44,7 @@ class EffectiveRank(Result):
         """One row, with the effective rank and the codes' number of columns."""
         return pd.DataFrame({"effective_rank": [self.value], "columns": [self.columns]})
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         ax.semilogy(np.arange(len(self.variance_share)) + 1, self.variance_share, ".-", color=COLOURS[0])
         ax.axvline(self.value, color=COLOURS[1], linestyle="--", label=f"effective rank {self.value:.3g}")
         ax.set(xlabel="Principal direction", ylabel="Share of variance")

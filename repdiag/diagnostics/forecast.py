@@ -2,22 +2,19 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from repdiag.core.codes import Codes
 from repdiag.core.estimate import Estimate
-from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.plots import COLOURS, GREY, Axes, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.auc import auc
 from repdiag.diagnostics.estimates import are_true, are_untrained, average_thresholded_confidence
 from repdiag.diagnostics.groups import read_groups
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 NO_ESTIMATE = "There is no estimate, and no answer is mended"
 
@@ -119,7 +116,7 @@ class Forecast(Result):
             rows.append(row)
         return pd.DataFrame(rows)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         frame = self.to_frame().dropna(subset="accuracy")
         colours = [COLOURS[0] if name == "forecast" else GREY for name in frame["signal"]]
         bars(ax, list(frame["signal"]), list(frame["accuracy"]), xlabel="Held-out accuracy", colours=colours)

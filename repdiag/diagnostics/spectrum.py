@@ -2,18 +2,14 @@
 
 import numbers
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, as_numbers
 from repdiag.core.errors import InputError, warn
-from repdiag.core.plots import COLOURS, GREY
+from repdiag.core.plots import COLOURS, GREY, Axes
 from repdiag.core.result import Result
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 NYQUIST = 0.5
 _SMALLEST_SIDE = 5  # a shorter last axis is almost surely channels
@@ -54,7 +50,7 @@ class Spectrum(Result):
         """A row for each frequency, with its mean power."""
         return pd.DataFrame({"frequency": self.frequency, "power": self.power})
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         ax.loglog(self.frequency, self.power, color=COLOURS[0])
         ax.axvline(self.cutoff, color=GREY, linestyle=":")
         ax.set(xlabel="frequency (cycles per pixel)", ylabel="mean power")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,9 @@ from scipy.spatial.distance import pdist, squareform
 from repdiag.core.arrays import ArrayLike, as_matrix, as_parts, require_same_order, same_rows
 from repdiag.core.columns import as_ids, as_table
 from repdiag.core.errors import InputError, require_choice, require_seed, warn
-from repdiag.core.plots import bars
+from repdiag.core.plots import Axes, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.groups import Groups, read_groups
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _SYMBOLIC: dict[str, Any] = {"hamming": Hamming.distance, "edit": Levenshtein.distance}
 METRICS = ("euclidean", "cosine", *_SYMBOLIC)
@@ -59,7 +56,7 @@ class TopographicSimilarity(Result):
         """One row, with the value, its ceiling, the number of items and the metric."""
         return pd.DataFrame([{name: getattr(self, name) for name in ("value", "ceiling", "items", "metric")}])
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         bars(ax, ["value", "ceiling"], [self.value, self.ceiling], xlabel="topographic similarity")
 
 

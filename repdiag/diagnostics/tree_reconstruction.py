@@ -1,7 +1,6 @@
 """Additive tree reconstruction error (Andreas, 2019): how far wholes are from sums of learned primitives."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,16 +9,13 @@ from scipy.sparse.linalg import LinearOperator, cg, splu
 
 from repdiag.core.arrays import ArrayLike, as_matrix, require_same_order
 from repdiag.core.errors import InputError, require_choice, warn
-from repdiag.core.plots import COLOURS
+from repdiag.core.plots import COLOURS, Axes
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.effective_rank import require_spread
 from repdiag.diagnostics.factors.determined import one_hots
 from repdiag.diagnostics.groups import Groups, read_groups
 from repdiag.diagnostics.threads import threads_for
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 DISTANCES = ("cosine", "squared")
 _NEAR_COMBINATIONS = 0.75
@@ -60,7 +56,7 @@ class TreeReconstructionError(Result):
         """One row, with the distance used, the value and its baseline."""
         return pd.DataFrame({"distance": [self.distance], "value": [self.value], "baseline": [self.baseline]})
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         ax.plot(np.sort(self.by_group["error"])[::-1], ".", color=COLOURS[0])
         ax.axhline(self.baseline, color="black", linestyle=":", label="one constant vector")
         ax.set(xlabel="Combinations, worst first", ylabel=f"Tree reconstruction error ({self.distance})")

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from scipy import stats
 
 from repdiag.core.arrays import as_pandas
 from repdiag.core.errors import InputError, suggest, warn
-from repdiag.core.plots import bars
+from repdiag.core.plots import Axes, bars
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.stats.inference import (
@@ -39,9 +38,6 @@ from repdiag.stats.table.columns import (
     units,
 )
 from repdiag.stats.table.reader import Table, read_with_warnings
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True)
@@ -142,7 +138,7 @@ class Comparison(Result):
         names = [item.name for item in fields(Difference) if item.name != "is_share"]
         return pd.DataFrame([as_row(item, names) for item in self.levels])
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         values = [np.nan if item.difference is None else item.difference for item in self.levels]
         names, intervals = [item.level for item in self.levels], [item.ci for item in self.levels]
         against = f"{self.outcome}: difference from {self.by} = {self.reference}"

@@ -5,14 +5,13 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from repdiag.core.errors import InputError
-from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.plots import COLOURS, GREY, Axes, bars
 from repdiag.core.result import Result
 from repdiag.stats.inference import Interval, as_row, is_constant, is_share, t_interval
 from repdiag.stats.table.columns import (
@@ -25,9 +24,6 @@ from repdiag.stats.table.columns import (
     listing,
     units,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MIN_RUNS = 8
 MIN_CLUSTERS = 3
@@ -91,7 +87,7 @@ class Effect(Result):
         explained = ("r2", "r2_cv", "spearman", "r2_controls", "r2_added", "r2_partial")
         return pd.DataFrame([as_row(self, [*test, *explained, "n", "n_clusters", "reason"])])
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         values = [np.nan if v is None else v for v in (self.r2, self.r2_controls, self.r2_added)]
         labels = [f"{self.predictor} alone", "controls alone", f"added by {self.predictor}"]
         bars(ax, labels, values, xlabel=f"R² for {self.outcome}", colours=[GREY, GREY, COLOURS[0]])

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import as_pandas
 from repdiag.core.errors import InputError, suggest, warn
-from repdiag.core.plots import COLOURS, GREY, plain
+from repdiag.core.plots import COLOURS, GREY, Axes, plain
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.stats.dependence import named_unit, unit_of_alike_rows
@@ -17,9 +16,6 @@ from repdiag.stats.inference import corrected
 from repdiag.stats.ols import Effect, Regressor, repeated_columns, require_distinct
 from repdiag.stats.table.columns import as_column_names
 from repdiag.stats.table.reader import Table, read_with_warnings
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -67,12 +63,12 @@ class Regression(Result):
         """A row for each predictor, as `Effect.to_frame` gives it."""
         return pd.DataFrame([effect.to_frame().iloc[0].to_dict() for effect in self.effects])
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         draw_ranking(ax, [effect for effect in self.effects if effect.reason is None])
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 
 
-def draw_ranking(ax: "Axes", effects: Sequence[Effect]) -> None:
+def draw_ranking(ax: Axes, effects: Sequence[Effect]) -> None:
     """Each predictor's own R² beside what it adds to the controls."""
     rows = np.arange(len(effects))
     ax.barh(rows - 0.2, [e.r2 or 0 for e in effects], 0.4, color=GREY, label="R² alone")

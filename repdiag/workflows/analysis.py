@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from repdiag.core.plots import bars
+from repdiag.core.plots import Axes, bars
 from repdiag.core.result import Result
 from repdiag.report.terminal import Brief
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,7 +47,7 @@ class Analysis(Result):
 
         return pd.DataFrame(list(self.rows))
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         frame = self.to_frame()
         numbers = frame.select_dtypes("number")
         if not numbers.empty:

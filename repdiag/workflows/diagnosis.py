@@ -6,14 +6,14 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, require_choice, warn
-from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.plots import COLOURS, GREY, Axes, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.binding import Binding
@@ -27,9 +27,6 @@ from repdiag.runs.writer import write_codes_run
 from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.measure.engine import Engine, Taken, to_stored
 from repdiag.workflows.measure.evaluation import evaluate_answers
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 COMPOSITION = "whole"
 UNTRAINED, TRAINED = 0, 1  # the steps that stand for the two models
@@ -168,7 +165,7 @@ class Diagnosis(Result):
         codes = self.codes.with_answers(correct=correct)
         return save_diagnosis(self, codes, path, headline, declared, config=config, outcomes=values)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         frame = self.to_frame()
         names = [f"{site} (not measured)" if site in self.skipped else site for site in self.codes.sites]
         intervals = [self.he[site].ci if site in self.he else None for site in self.codes.sites]

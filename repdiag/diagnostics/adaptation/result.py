@@ -3,14 +3,14 @@
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, as_numbers, require_same_order
 from repdiag.core.errors import InputError, require_count, warn
-from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.plots import COLOURS, GREY, Axes, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.adaptation.decoder import decode
 from repdiag.diagnostics.adaptation.file import read_fields, write_fields
@@ -20,9 +20,6 @@ from repdiag.diagnostics.adaptation.judging import about_the_labels, about_untra
 from repdiag.diagnostics.adaptation.row_slices import row_slices, softmax
 from repdiag.diagnostics.adaptation.spot_check import SpotCheck, WorstGroup, spot_check
 from repdiag.diagnostics.factors.table import cell_name
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _SHOWN_COMBINATIONS = 20
 _ONLY_CHECKED = "There is no estimate of the model's accuracy, other than that of the spot check."
@@ -275,7 +272,7 @@ class Adaptation(Result):
                     frame.isetitem(factor, np.where(is_untrained, given, trained_values))
         return frame
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         """The combinations that have turned up, with the most rows that the model gets wrong first."""
         table = self.by_group[self.by_group["turned_up"]]
         right = 0 if self.accuracy is None else table["rows"] * table["accuracy"]

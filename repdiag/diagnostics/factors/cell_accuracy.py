@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,15 +10,12 @@ import scipy.special
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.columns import as_mask
 from repdiag.core.errors import warn
-from repdiag.core.plots import COLOURS, bars
+from repdiag.core.plots import COLOURS, Axes, bars
 from repdiag.core.result import Result
 from repdiag.core.shares import wilson
 from repdiag.diagnostics.factors.sides import Sides, heldout_rows
 from repdiag.diagnostics.factors.split_warnings import split_warnings
 from repdiag.diagnostics.factors.table import Cell, as_factors, cell_name
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Interval = tuple[float, float]
 _FEWEST_CELLS = 3
@@ -67,7 +63,7 @@ class CellAccuracy(Result):
         intervals = pd.DataFrame(map(wilson, (rows * accuracy).round(), rows), columns=["ci_low", "ci_high"])
         return pd.concat([pd.DataFrame(self._cells, columns=self.factors), self._by_cell, intervals], axis=1)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         heldout, _, accuracy, low, high = self.to_frame().to_numpy(object)[:, -5:].T
         names, colours = [], []
         for cell, held in zip(self._cells, heldout, strict=True):

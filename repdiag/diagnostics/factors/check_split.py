@@ -1,14 +1,14 @@
 """Check that a split tests recombination, and that its trained cells are enough to pass the test."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import InputError, warn
-from repdiag.core.plots import COLOURS
+from repdiag.core.plots import COLOURS, Axes
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.design import Covariance
 from repdiag.diagnostics.factors.determined import one_hots
@@ -16,9 +16,6 @@ from repdiag.diagnostics.factors.grid_plot import Kind, draw_grid
 from repdiag.diagnostics.factors.sides import Sides, heldout_rows
 from repdiag.diagnostics.factors.split_warnings import split_warnings, unfair
 from repdiag.diagnostics.factors.table import Cell, FactorTable, as_factors
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_FOR_LEVERAGE = 20_000_000  # all values × the values outside the largest factor
 
@@ -72,7 +69,7 @@ class Split(Result):
         }
         return pd.concat([pd.DataFrame(cells, columns=list(self.factors)), pd.DataFrame(about)], axis=1)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         sides = self._sides
         within_reach = ~sides.trained & ~sides.undetermined
         kinds = [

@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from repdiag.core.plots import plain
+from repdiag.core.plots import Axes, plain
 from repdiag.diagnostics.factors.table import FactorTable, cell_name
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _CORNERS = 0.47 * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 _MOST_LABELS = 24  # along one side
@@ -27,7 +24,7 @@ class Kind(NamedTuple):
     hatch: str = ""
 
 
-def draw_grid(ax: "Axes", grid: FactorTable, kinds: Sequence[Kind], texts: Mapping[int, str]) -> None:
+def draw_grid(ax: Axes, grid: FactorTable, kinds: Sequence[Kind], texts: Mapping[int, str]) -> None:
     """A square for each cell of `grid`. The first factors run down the side and the others along the bottom.
 
     `texts` are written on the cells that they number, where there is room.

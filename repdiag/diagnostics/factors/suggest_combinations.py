@@ -3,22 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import InputError, require_count, require_seed, some, warn
-from repdiag.core.plots import COLOURS
+from repdiag.core.plots import COLOURS, Axes
 from repdiag.core.progress import working
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.design import choose, design_rows
 from repdiag.diagnostics.factors.determined import determined
 from repdiag.diagnostics.factors.table import Cell, FactorTable, as_cells, as_factors, id_columns
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MOST_CELLS = 500_000  # candidates, or targets
 MOST_SUGGESTIONS = 1000
@@ -59,7 +55,7 @@ class Suggestions(Result):
         after = self._steps[1:].reset_index(drop=True)
         return pd.concat([pd.DataFrame(self.cells, columns=list(self.factors)), after], axis=1)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         ax.plot(self._steps["leverage"], marker=".", color=COLOURS[0])
         if len(still_open := self._steps.query("undetermined > 0")):
             ax.plot(still_open["leverage"], "x", color=COLOURS[1], label="some targets are undetermined")

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from repdiag.core import arrays
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.codes import name_parts
 from repdiag.core.errors import InputError, warn
-from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.plots import COLOURS, GREY, Axes, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.effective_rank import entropy_rank, whitened
 from repdiag.diagnostics.he import warnings
@@ -21,9 +21,6 @@ from repdiag.diagnostics.he.jackknife import FEWEST_FOR_INTERVAL, jackknife_inte
 from repdiag.diagnostics.he.learner import Learner
 from repdiag.diagnostics.he.problem import Problem
 from repdiag.diagnostics.rows import Lookup, compact, narrow
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -83,7 +80,7 @@ class HomomorphismError(Result):
         frame.loc[0, ["floor", "interaction"]] = np.array([self.floor, self.interaction], float)
         return frame.astype({"ci_low": float, "ci_high": float})
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         frame = self.to_frame()
         colours = [COLOURS[0]] + [GREY] * (len(frame) - 1)
         label = "Homomorphism Error (1: no better than the mean)"

@@ -1,7 +1,7 @@
 """Online description length (Voita and Titov, 2020): how many bits do the labels cost, given the codes?"""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.columns import is_categorical
 from repdiag.core.errors import InputError, require_choice, require_seed, warn
-from repdiag.core.plots import COLOURS, GREY
+from repdiag.core.plots import COLOURS, GREY, Axes
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.linalg import choose_device, computing_on
@@ -17,9 +17,6 @@ from repdiag.diagnostics.probes.folds import shuffle_by_group
 from repdiag.diagnostics.probes.inputs import read
 from repdiag.diagnostics.probes.models import KINDS, fit_classifier
 from repdiag.diagnostics.threads import threads_for
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _BLOCK_ENDS = 0.5 ** np.arange(10, -1, -1)  # as shares of the groups: about 0.1%, 0.2%, ... 50%, 100%
 _FEWEST_GROUPS = 4
@@ -63,7 +60,7 @@ class DescriptionLength(Result):
         names = ("kind", "bits", "uniform_bits", "compression", "baseline", "control")
         return pd.DataFrame([{name: getattr(self, name) for name in names}])
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         sent = np.cumsum(self.block_rows)
         ax.semilogx(sent, np.divide(self.block_bits, self.block_rows), "o-", color=COLOURS[0], label="probe")
         ax.axhline(self.uniform_bits / sent[-1], color=GREY, linestyle=":", label="uniform code")

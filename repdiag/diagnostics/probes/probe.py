@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import InputError, require_choice, require_seed, warn
-from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.plots import COLOURS, GREY, Axes, bars
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.linalg import choose_device, computing_on
@@ -19,9 +19,6 @@ from repdiag.diagnostics.probes.inputs import ProbeData, below_chance, check_sco
 from repdiag.diagnostics.probes.intervals import FEWEST_GROUPS, accuracy_interval, r2_interval
 from repdiag.diagnostics.probes.models import KINDS, fit_classifier, fit_regressor
 from repdiag.diagnostics.threads import each, threads_for
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _FEWEST_TO_FIT = 3  # one group to score, and two to choose a penalty between
 
@@ -69,7 +66,7 @@ class Probe(Result):
         row |= {"baseline": self.baseline, "control": self.control, "selectivity": self.selectivity}
         return pd.DataFrame([row | {"unscored_groups": len(self.unscored)}])
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         bars(
             ax,
             [f"{self.kind} probe", "shuffled labels", "baseline"],

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,11 @@ import torch
 from repdiag.core.arrays import ArrayLike, as_numbers, same_rows
 from repdiag.core.columns import as_column
 from repdiag.core.errors import InputError, require_callable, warn
-from repdiag.core.plots import COLOURS, GREY
+from repdiag.core.plots import COLOURS, GREY, Axes
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.spectrum import above, as_images, channel_warnings
 from repdiag.instrument.audits.images import ask, decisions, image_options
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 CUTOFFS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5)
 
@@ -58,7 +55,7 @@ class FrequencyReliance(Result):
         curves = {"cutoff": self.cutoffs, "low_pass": self.low_pass, "high_pass": self.high_pass}
         return pd.DataFrame(curves).assign(unfiltered=self.unfiltered, baseline=self.baseline)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         curves = self.to_frame().sort_values("cutoff")
         ax.plot(curves["cutoff"], curves["low_pass"], "o-", color=COLOURS[0], label="low-pass")
         ax.plot(curves["cutoff"], curves["high_pass"], "s-", color=COLOURS[1], label="high-pass")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,16 +18,13 @@ from torch import Tensor, nn
 
 from repdiag.core.arrays import ArrayLike, resolution
 from repdiag.core.errors import InputError, at_sites, collecting, require_count, require_seed, warn
-from repdiag.core.plots import COLOURS, GREY, plain
+from repdiag.core.plots import COLOURS, GREY, Axes, plain
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.spectrum import NYQUIST, above, as_images, channel_warnings, radius
 from repdiag.instrument.audits.images import image_options
 from repdiag.instrument.runner import ModelRunner, Pool
 from repdiag.instrument.sites import Sites
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 X_TITLE = "frequency of the noise (cycles per pixel)"
 Y_TITLE = "sensitivity ÷ the site's mean"
@@ -89,7 +86,7 @@ class FrequencySensitivity(Result):
             frames.append(pd.DataFrame({"site": site, **bands, "sensitivity": curve, **shares}))
         return pd.concat(frames, ignore_index=True)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         lines = []
         for curve, colour in zip(profiles(self).values(), cycle(COLOURS)):
             lines += ax.plot(self.frequency, curve, "o-", color=colour)

@@ -5,7 +5,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ import torch
 
 from repdiag.core.arrays import to_numpy
 from repdiag.core.errors import InputError, require_callable, require_count, require_seed, some, warn
-from repdiag.core.plots import COLOURS, bars
+from repdiag.core.plots import COLOURS, Axes, bars
 from repdiag.core.progress import working
 from repdiag.core.result import Result
 from repdiag.core.shares import wilson
@@ -23,9 +23,6 @@ from repdiag.diagnostics.factors.values import value_positions
 from repdiag.instrument.audits import images as pictures
 from repdiag.instrument.randomness import forked_python_and_numpy
 from repdiag.instrument.runner import RunOptions
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _ALPHA = 0.01
 NOISY_BASELINE = 0.05
@@ -72,7 +69,7 @@ class LeakAudit(Result):
         rows = [(*cell, self.reached.get(cell, 0), *shares) for cell, shares in self._shares.items()]
         return pd.DataFrame(rows, columns=[*self.factors, "images", "rate", "baseline"])
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         rates, baselines = zip(*self._shares.values(), strict=True)
         names = [cell_name(cell) for cell in self._shares]
         bars(ax, names, rates, xlabel="share of augmented images read as the cell", colours=COLOURS[1])

@@ -4,22 +4,19 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, require_same_order, same_rows
 from repdiag.core.errors import InputError, require_callable, warn
-from repdiag.core.plots import GREY, bars
+from repdiag.core.plots import GREY, Axes, bars
 from repdiag.core.progress import working
 from repdiag.core.result import Result
 from repdiag.core.shares import wilson
 from repdiag.diagnostics.factors.table import factor_columns
 from repdiag.instrument.audits import images as pictures
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _DECISIONS = ["shape_decisions", "texture_decisions"]
 
@@ -56,7 +53,7 @@ class ShapeBias(Result):
         """The counts for each pair of a shape's class and a texture's class."""
         return self._pairs.copy()
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         counts = self._pairs.groupby("shape")[_DECISIONS].sum()
         rows = [*counts.itertuples(name=None), ("all", self.shape_decisions, self.texture_decisions)]
         bars(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from repdiag.core.arrays import ArrayLike, same_rows
 from repdiag.core.errors import InputError, warn
-from repdiag.core.plots import COLOURS, GREY, bars
+from repdiag.core.plots import COLOURS, GREY, Axes, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.he.problem import Problem
 from repdiag.instrument.compositions import Compositions, one_hot_parts
@@ -23,9 +23,6 @@ from repdiag.instrument.interventions.patching import (
 )
 from repdiag.instrument.interventions.trained import read_heldout
 from repdiag.instrument.runner import RunOptions
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -62,7 +59,7 @@ class Interchange(Result):
         """One row, with the three scores and the effect."""
         return pd.DataFrame([vars(self)], columns=["original", "patched", "source", "effect"], dtype=float)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         _bars(ax, ["inputs", "patched", "source"], [self.original, self.patched, self.source])
 
 
@@ -103,7 +100,7 @@ class CausalHE(Result):
         scores = pd.DataFrame([vars(self)], columns=["original", "patched", "baseline", "survival"])
         return scores.astype(float).assign(rows=self.rows)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         _bars(ax, ["real code", "predicted code", "mean code"], [self.original, self.patched, self.baseline])
 
 
@@ -288,5 +285,5 @@ def _share(
     return float((value - zero).mean() / gaps.mean()), []
 
 
-def _bars(ax: "Axes", labels: Sequence[str], values: Sequence[float]) -> None:
+def _bars(ax: Axes, labels: Sequence[str], values: Sequence[float]) -> None:
     bars(ax, labels, values, xlabel="Mean score", colours=[GREY, COLOURS[0], GREY])

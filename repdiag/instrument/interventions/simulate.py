@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.columns import as_table, column_names
 from repdiag.core.errors import InputError, require_callable, require_count, warn
-from repdiag.core.plots import bars
+from repdiag.core.plots import Axes, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.determined import determined
 from repdiag.diagnostics.factors.table import FactorTable
@@ -21,9 +21,6 @@ from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher, row_scores
 from repdiag.instrument.interventions.trained import TrainedOperator, require_compositions
 from repdiag.instrument.runner import MASKED_LOGIT, RunOptions
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,7 +51,7 @@ class Simulation(Result):
         """A copy of `by_group`."""
         return self.by_group.copy()
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         names = [", ".join(map(str, group)) for group in self.by_group["group"]]
         bars(ax, names, list(self.by_group["accuracy"]), xlabel="Simulated accuracy")
 

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from repdiag.core.errors import InputError, require_callable, require_count, require_seed, some, warn
-from repdiag.core.plots import bars
+from repdiag.core.plots import Axes, bars
 from repdiag.core.progress import working
 from repdiag.core.result import Result
 from repdiag.diagnostics.adaptation.inputs import row_index
@@ -17,9 +17,6 @@ from repdiag.instrument.rules.phrases import shortenings
 from repdiag.instrument.rules.questions import Blame, Blamer, Questions, Vote
 from repdiag.instrument.rules.rules import NO_RULES, Rules
 from repdiag.instrument.rules.sequences import Model, Predict, Words, in_form, read_sequences
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _SHOWN = 10
 # One figure for accuracy takes a range narrower than this, and this share of checked rows
@@ -75,7 +72,7 @@ class SequenceAdaptation(Result):
         """The rules that were broken, as in `by_rule`."""
         return self.by_rule.copy()
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         shown = self.by_rule.head(_SHOWN)
         bars(ax, list(shown["rule"]), list(shown["broken"]), xlabel="Rows that broke the rule")
 

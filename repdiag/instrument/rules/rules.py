@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from repdiag.core.arrays import ArrayLike, require_same_order
 from repdiag.core.errors import InputError, require_count, require_seed, suggest, warn
 from repdiag.core.files import read_at_most, write_file
-from repdiag.core.plots import bars
+from repdiag.core.plots import Axes, bars
 from repdiag.core.progress import working
 from repdiag.core.result import Result
 from repdiag.instrument.rules.grammar import Grammar, find_grammar, without
@@ -25,8 +25,6 @@ from repdiag.instrument.rules.sequences import Form, Words, distinct_pairs, in_f
 from repdiag.instrument.rules.words import Lexicon, StandIns, lacking
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
     from repdiag.instrument.compositions import Compositions
 
 NO_RULES = (
@@ -210,7 +208,7 @@ class Rules(Result):
             rows += [(kind, *row) for row in table[["rule", *_EVIDENCE]].itertuples(index=False)]
         return pd.DataFrame(rows, columns=["kind", "rule", *_EVIDENCE])
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         shown = self.to_frame().head(_SHOWN)
         bars(ax, list(shown["rule"]), list(shown["support"]), xlabel="Training pairs that bear the rule out")
 
