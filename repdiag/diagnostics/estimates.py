@@ -32,7 +32,7 @@ def named_answers(codes: Codes, values: pd.DataFrame) -> pd.DataFrame | None:
         return None
     if codes.answer_names and set(codes.answer_names) <= set(values.columns):
         declared = pd.DataFrame(codes.answers, columns=list(codes.answer_names))
-        return declared.astype(str) if codes.groups.dtype.kind == "U" else declared
+        return declared.apply(_as_written, values=values) if codes.groups.dtype.kind == "U" else declared
 
     trained = values[~codes.heldout]
     has_answer = codes.confidence != 0 if codes.confidence is not None else np.ones(len(codes), bool)
@@ -51,6 +51,13 @@ def named_answers(codes: Codes, values: pd.DataFrame) -> pd.DataFrame | None:
         other = "another class" if isinstance(known[0], str) else max(known) + 1
         answers[part] = [value_of.get(decision, other) for decision in decided]
     return pd.DataFrame(answers)
+
+
+def _as_written(answers: pd.Series, values: pd.DataFrame) -> pd.Series:
+    """A part's answers, where its `values` are text. A whole number there may be "1" or "1.0"."""
+    texts, known = answers.astype(str), set(values[answers.name].astype(str))
+    by_number = {text.removesuffix(".0"): text for text in known}
+    return texts.map(lambda text: text if text in known else by_number.get(text.removesuffix(".0"), text))
 
 
 def _meaning(decisions: pd.Series, rows: pd.DataFrame, part: Any) -> tuple[dict[Any, Any], float] | None:

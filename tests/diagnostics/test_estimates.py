@@ -1,10 +1,13 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
+from repdiag import Codes
 from repdiag.diagnostics.auc import auc
 from repdiag.diagnostics.estimates import average_thresholded_confidence
+from repdiag.diagnostics.heldout import with_correctness
 
 
 def test_auc_matches_scikit_learn_with_ties():
@@ -33,3 +36,11 @@ def test_atc_reproduces_accuracy_on_the_trained_rows(confidence, wrong):
 def test_atc_counts_the_rows_above_its_threshold():
     trained, correct = np.array([0.9, 0.2, 0.6, 0.8]), np.array([False, True, True, True])
     assert average_thresholded_confidence(trained, correct, np.array([0.1, 0.3, 0.7, 1, 0.95])) == 0.6
+
+
+@pytest.mark.parametrize(("of_groups", "of_answers"), [(int, float), (float, int), (int, int)])
+def test_a_whole_number_beside_text_is_right_as_an_integer_or_a_float(of_groups, of_answers):
+    rows = pd.DataFrame({"colour": ["red", "red", "blue", "blue"], "size": [1, 10, 1, 10]})
+    answers = rows.assign(size=[1, 10, 1, 1]).astype({"size": of_answers})
+    codes = Codes([np.eye(4)] * 2, np.eye(4), rows.astype({"size": of_groups}), answers=answers)
+    assert with_correctness(codes).correct.tolist() == [1, 1, 1, 0]
