@@ -77,8 +77,8 @@ def adapt(
         raise InputError(
             "answers and labels are for the rows of new_codes, but there are none. Pass new_codes."
         )
-    if all_new and candidates.trained.all():
-        raise InputError("all_new says that the new rows are untrained, but every candidate is trained.")
+    if all_new:
+        candidates.require_untrained()
     said = said_of_labelled = None
     if answers is not None and len(new):
         said = read_values(answers, "answers", candidates, len(new))
@@ -121,13 +121,10 @@ def _as_result(learnt: Learnt, said: Values | None, index: pd.Index, all_new: bo
     worst_group = dict(learnt.worst_group)
     if said is not None:
         first_stratum = proposal.changed
-        by_row = by_row.assign(p_right=decoded.p_model, changed=proposal.changed)
+        by_row["p_right"] = decoded.p_model
         by_group["accuracy"] = np.nan
         if not all_new and (fallback := judging.why_fall_back(proposal.signs)):
-            no_estimate = fallback
             doubts.insert(0, f"{fallback} A spot check can overrule that: see to_check and check.")
-            by_row[["p_new", "p_right"]] = np.nan
-            new_share, worst_group = None, {}
         elif cause := judging.why_no_estimate(proposal, said, candidates, learnt.checks, all_new):
             no_estimate = f"There is no estimate of the model's accuracy: {cause}."
             doubts.insert(0, f"{no_estimate} A spot check measures it: see to_check.")

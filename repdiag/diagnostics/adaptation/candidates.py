@@ -61,6 +61,11 @@ class Candidates:
             fits &= self.cells[:, [factor]] == column
         return fits
 
+    def require_untrained(self) -> None:
+        """Raise InputError unless there is a candidate for rows that are said to be all new."""
+        if self.trained.all():
+            raise InputError("all_new says that the new rows are untrained, but every candidate is trained.")
+
     def described(self) -> pd.DataFrame:
         """Each candidate's values as `group`, and whether it is `trained`, `rare` and `determined`."""
         flags = {"trained": self.trained, "rare": self.rare, "determined": self.determined}

@@ -37,6 +37,7 @@ class Decoder:
             logits = self.mixture.logits(whiten(codes, self.mixture.centre, self.mixture.basis), logits)
         logits -= self.handicaps[:, None]
         if all_new:
+            self.candidates.require_untrained()
             logits[: self.candidates.trained_count] = _RULED_OUT
         return logits
 

@@ -108,7 +108,8 @@ def learn(
         fit = replace(fit, error=1 - checks["recognised_answers"] + Signs(**unfamiliar).hidden_share)
 
     proposal = fit.propose(new, is_blank, answers, all_new, shifted=shift is not None)
-    fit = replace(fit, habits=proposal.habits, accepted=proposal.signs)
+    were_judged = answers is not None and not all_new  # only such rows can fall back
+    fit = replace(fit, habits=proposal.habits, accepted=proposal.signs if were_judged else Signs())
     checks["common_shift"] = proposal.signs.common_shift if len(new) else np.nan
     if spies is None:
         return Learnt(fit, proposal, checks, is_absent, 0.0, {})

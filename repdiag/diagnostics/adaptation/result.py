@@ -18,7 +18,7 @@ from repdiag.diagnostics.adaptation.fit import Fit
 from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, read_new_codes, read_values, row_index
 from repdiag.diagnostics.adaptation.judging import about_the_labels, about_untrained_answers, why_fall_back
 from repdiag.diagnostics.adaptation.row_slices import row_slices, softmax
-from repdiag.diagnostics.adaptation.spot_check import SpotCheck, WorstGroup, spot_check
+from repdiag.diagnostics.adaptation.spot_check import CHECKED, SpotCheck, WorstGroup, spot_check
 from repdiag.diagnostics.factors.table import cell_name
 
 _SHOWN_COMBINATIONS = 20
@@ -204,10 +204,7 @@ class Adaptation(Result):
         if self.fallback and low > 0 and same_factors:  # its warning comes first, and no longer holds
             return replace(result, no_estimate=_ONLY_CHECKED, warnings=warnings[1:])._with_fallback(None)
         if not self.fallback and high < 0:
-            by_group = self.by_group.assign(accuracy=np.nan)
-            result = replace(result, accuracy=None, new_share=None, by_group=by_group)
-            result = replace(result, no_estimate=_SHOWN_WORSE, warnings=(*warn([_SHOWN_WORSE]), *warnings))
-            return result._with_fallback(_SHOWN_WORSE)
+            return replace(result, warnings=(*warn([_SHOWN_WORSE]), *warnings))._with_fallback(_SHOWN_WORSE)
         return result
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -243,12 +240,26 @@ class Adaptation(Result):
         return self._repr_with(self.to_frame().dropna())
 
     def _with_fallback(self, fallback: str | None) -> "Adaptation":
-        """This adaptation, falling back on the model's answers for the given reason, or with None not."""
+        """This adaptation, falling back on the model's answers for the given reason, or with None not.
+
+        A fallback withdraws every estimate. Only what a spot check measured still stands.
+        """
         if self._said is None:
             return self
         changed = self._first_stratum & (fallback is None)
         by_row = self.by_row.assign(changed=changed)
-        return replace(self, fallback=fallback, by_row=by_row, changed_share=float(changed.mean()))
+        result = replace(self, fallback=fallback, by_row=by_row, changed_share=float(changed.mean()))
+        if fallback is None:
+            return result
+        return replace(
+            result,
+            accuracy=None,
+            new_share=None,
+            no_estimate=fallback,
+            worst_group={when: worst for when, worst in self.worst_group.items() if worst.source == CHECKED},
+            by_row=by_row.assign(p_new=np.nan, p_right=np.nan),
+            by_group=self.by_group.assign(accuracy=np.nan),
+        )
 
     def _later_codes(self, codes: ArrayLike, *, has_answers: bool) -> np.ndarray:
         if self.fallback and not has_answers:

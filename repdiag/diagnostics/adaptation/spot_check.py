@@ -18,6 +18,7 @@ from repdiag.core.shares import wilson
 from repdiag.diagnostics.adaptation.inputs import Values
 from repdiag.diagnostics.factors.table import cell_name
 
+CHECKED = "spot check"  # as the `source` of a worst group
 CHANGED_SHARE = 0.6  # of the rows to check
 FEWEST_ROWS = 5  # to say anything of a group
 _FEWEST_SCORED = 10  # in every group. With fewer, the lowest share says more about luck than about the group
@@ -104,7 +105,7 @@ def spot_check(
     rows, count = labels.present, int(labels.present.sum())
     as_drawn = bool(rows[order[:count]].all())
     check = SpotCheck(count, accuracy, mean(adapted_right, (0, 1), (0, 1)), gain, as_drawn)
-    return check, worst_groups(labels.given[rows], scores[rows], weights[rows], "spot check")
+    return check, worst_groups(labels.given[rows], scores[rows], weights[rows], CHECKED)
 
 
 class Stratum(NamedTuple):

@@ -279,6 +279,12 @@ def test_rows_known_to_be_new_get_no_trained_answer_and_no_credit_for_one(world)
         repdiag.adapt(world.new, world.truth, world.new, all_new=True)
 
 
+@pytest.mark.parametrize("method", ["predict", "predict_proba"])
+def test_later_rows_cannot_be_all_new_if_every_candidate_is_trained(world, method):
+    with pytest.raises(InputError, match="every candidate is trained"):
+        getattr(adapt(world.new, world.truth), method)(world.new, all_new=True)
+
+
 def test_a_series_in_a_mapping_gives_the_result_its_index(world):
     colours = world.answers["colour"].set_axis(world.answers.index[::-1])
     assert adapt(world.codes, world.groups, world.new, {"colour": colours}).answers.index.equals(

@@ -76,6 +76,16 @@ def test_predict_guards_against_drift_that_came_after_the_fit(world, adapted, tm
     assert loaded.predict(noisy(world.new[world.trained][:10], 5), few).equals(few)
 
 
+@pytest.mark.parametrize("all_new", [False, True])
+def test_drift_in_rows_that_could_not_fall_back_does_not_excuse_later_drift(world, all_new):
+    rows = ~(world.trained & all_new)
+    said = world.answers[rows] if all_new else None
+    result = adapt(world.codes, world.groups, noisy(world.new[rows], 3), said, all_new=all_new)
+    truth = world.truth[world.trained]
+    with pytest.warns(repdiag.RepdiagWarning, match="could spoil right answers"):
+        assert result.predict(noisy(world.new[world.trained], 2), truth).equals(truth)
+
+
 def test_predict_without_a_mixture_spares_trained_rows(planted):
     world = planted(noise=1.5, rows=30)
     codes, truth = world.new[world.trained], world.truth[world.trained]

@@ -82,6 +82,8 @@ def test_labels_that_show_harm_bring_the_model_s_answers_back(world, adapted):
     assert "Believe the labels" in str(caught[0].message)
     assert result.answers.equals(world.answers)
     assert (result.spot_check.gain.value, result.changed_share, result.accuracy) == (-0.5, 0, None)
+    assert (adapted.worst_group["before"].source, result.worst_group) == ("estimate", {})
+    assert result.by_row["p_right"].isna().all()
 
 
 def test_all_labels_give_the_exact_figures_on_their_columns(world):
