@@ -27,7 +27,13 @@ def in_two_processes(calls: Sequence[Callable[[], T]], import_meanwhile: Sequenc
         if threads < 2 or has_other_threads or sys.platform != "linux":
             return [call() for call in counted(calls)]
         results: dict[int, T] = {}
-        first, begun = os.getpid(), multiprocessing.get_context("fork").Value("i", 0)
+        first = os.getpid()
+        try:
+            begun = multiprocessing.get_context("fork").Value("i", 0)
+            inlet, outlet = multiprocessing.Pipe(duplex=False)
+            second = os.fork()
+        except OSError:  # as at a limit on processes, or without shared memory
+            return [call() for call in counted(calls)]
 
         def work(turns: Iterable[object]) -> None:
             for _ in turns:
@@ -36,8 +42,6 @@ def in_two_processes(calls: Sequence[Callable[[], T]], import_meanwhile: Sequenc
                 if number < len(calls) and first in (os.getpid(), os.getppid()):  # unless it was killed
                     results[number] = calls[number]()
 
-        inlet, outlet = multiprocessing.Pipe(duplex=False)
-        second = os.fork()
         (outlet if second else inlet).close()
         if not second:
             try:
@@ -49,7 +53,7 @@ def in_two_processes(calls: Sequence[Callable[[], T]], import_meanwhile: Sequenc
             for module in import_meanwhile:
                 importlib.import_module(module)
             work(counted(calls))
-            with contextlib.suppress(EOFError):
+            with contextlib.suppress(EOFError, OSError):  # it died before sending, or midway
                 results |= inlet.recv()
         finally:
             os.kill(second, signal.SIGKILL)

@@ -53,6 +53,17 @@ print(in_two_processes([partial(call, number) for number in range(4)]))
     assert python("-c", START + program) == "[0, 1, 2, 3]"
 
 
+@pytest.mark.parametrize("refused", ["os.fork", "multiprocessing.get_context('fork').Value"])
+def test_one_process_does_it_all_if_the_system_refuses_a_fork_or_shared_memory(refused):
+    program = f"""
+def refuse(*arguments):
+    raise OSError("Resource temporarily unavailable")
+{refused} = refuse
+print(in_two_processes([os.getpid] * 4) == [first] * 4)
+"""
+    assert python("-c", START + program) == "True"
+
+
 def test_there_is_no_fork_beside_another_thread():
     program = """
 threading.Thread(target=threading.Event().wait, daemon=True).start()
