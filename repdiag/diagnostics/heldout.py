@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from repdiag.core.codes import Codes
-from repdiag.core.errors import attempt
+from repdiag.core.errors import attempt, reason_for
 from repdiag.diagnostics.adaptation.adapt import adapt
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.estimates import are_true, are_untrained, named_answers, part_values
@@ -61,7 +61,7 @@ def adapt_to_heldout(
     try:
         return attempt(lambda: adapt(*arguments, all_new=all_new, seed=seed))
     except (MemoryError, np.linalg.LinAlgError) as error:  # what else was measured still stands
-        return None, (f"{type(error).__name__}: {error}",)
+        return None, (reason_for(error),)
 
 
 def _is_other_task(codes: Codes, names_the_parts: np.ndarray, rows: np.ndarray) -> bool:

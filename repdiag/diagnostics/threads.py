@@ -43,8 +43,18 @@ def each(function: Callable[[Item], Output], items: Sequence[Item], columns: int
         with showing_progress(False):  # the caller's line counts the items
             return function(item)
 
-    with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
-        return list(counted(pool.map(quietly, items)))
+    with mapping_over(items) as mapped:
+        return list(counted(mapped(quietly)))
+
+
+@contextlib.contextmanager
+def mapping_over(items: Sequence[Any]) -> Iterator[Callable[[Callable[[Any], Any]], Iterator[Any]]]:
+    """Gives `mapped(function)`: its result for each item in order, on the threads that BLAS was given.
+
+    BLAS itself keeps to one meanwhile. It divides small products badly, and a softmax not at all.
+    """
+    with own_threads(min(len(items) or 1, _MOST_WORKERS)) as threads, ThreadPoolExecutor(threads) as pool:
+        yield lambda function: pool.map(function, items) if threads > 1 else map(function, items)
 
 
 @contextlib.contextmanager

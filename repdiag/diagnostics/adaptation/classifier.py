@@ -14,7 +14,8 @@ from scipy import optimize
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.geometry import Labelled, whitening
 from repdiag.diagnostics.adaptation.product import ProductSoftmax, halves
-from repdiag.diagnostics.adaptation.row_slices import mapping_over, row_slices
+from repdiag.diagnostics.adaptation.row_slices import row_slices
+from repdiag.diagnostics.threads import mapping_over
 
 PENALTY = 1e-3
 _MOST_ITERATIONS = 200
@@ -93,7 +94,7 @@ def _fit_softmax(labelled: Labelled) -> tuple[np.ndarray, np.ndarray]:
 
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
         weights, offsets = unpack(point)
-        means = sum(each(partial(of_rows, weights, offsets))) / rows
+        means = sum(mapped(partial(of_rows, weights, offsets))) / rows
         (cross_entropy,), expected_shares, for_weights = np.split(means, [1, 1 + trained])
         for_weights = for_weights.reshape(weights.shape).astype(np.float32) + 2 * penalty * weights
         gradient = [bias_scale * (counts / rows - expected_shares), (for_weights @ unwhiten.T).ravel()]
@@ -101,6 +102,6 @@ def _fit_softmax(labelled: Labelled) -> tuple[np.ndarray, np.ndarray]:
 
     start = np.zeros(trained + values * width)
     options = {"maxiter": _MOST_ITERATIONS, "ftol": _TOLERANCE}
-    with mapping_over(row_slices(rows, len(left) + len(right))) as each:
+    with mapping_over(row_slices(rows, len(left) + len(right))) as mapped:
         best = optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
     return unpack(best.x)

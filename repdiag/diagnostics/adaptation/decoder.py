@@ -6,11 +6,11 @@ import numpy as np
 
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.classifier import AdditiveClassifier, fit_classifier
-from repdiag.diagnostics.adaptation.geometry import Geometry, Labelled, fit_geometry, whiten
+from repdiag.diagnostics.adaptation.geometry import Geometry, Labelled, fit_geometry
 from repdiag.diagnostics.adaptation.inputs import Values
 from repdiag.diagnostics.adaptation.mixture import Mixture, fit_mixture
-from repdiag.diagnostics.adaptation.row_slices import mapping_over, row_slices, softmax
-from repdiag.diagnostics.threads import threads_for
+from repdiag.diagnostics.adaptation.row_slices import row_slices, softmax
+from repdiag.diagnostics.threads import mapping_over, threads_for
 
 _RULED_OUT = -1e30  # a logit; minus infinity would give NaN
 
@@ -34,7 +34,7 @@ class Decoder:
         """
         logits = self.classifier.logits(self.classifier.value_scores(codes), self.candidates)
         if self.mixture is not None:
-            logits = self.mixture.logits(whiten(codes, self.mixture.centre, self.mixture.basis), logits)
+            logits = self.mixture.logits(self.mixture.whiten(codes), logits)
         logits -= self.handicaps[:, None]
         if all_new:
             self.candidates.require_untrained()
@@ -115,6 +115,6 @@ def decode(
         p_model[piece] = posterior.sum(axis=0).clip(0, 1)
         return np.stack([rows, posterior.sum(axis=1)])
 
-    with mapping_over(row_slices(len(codes), len(candidates))) as each:
-        rows, right_rows = sum(each(read), np.zeros((2, len(candidates))))
+    with mapping_over(row_slices(len(codes), len(candidates))) as mapped:
+        rows, right_rows = sum(mapped(read), np.zeros((2, len(candidates))))
     return Decoded(likeliest, lead, p_new.clip(0, 1), p_model, disputed, answer_novelty, rows, right_rows)

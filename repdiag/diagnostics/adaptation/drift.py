@@ -9,7 +9,7 @@ import numpy as np
 
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.decoder import Decoder
-from repdiag.diagnostics.adaptation.geometry import Geometry, additive_fit, group_means, whiten
+from repdiag.diagnostics.adaptation.geometry import Coordinates, Geometry, additive_fit, group_means
 from repdiag.diagnostics.adaptation.inputs import Values, unit_rows
 from repdiag.diagnostics.adaptation.row_slices import row_slices
 from repdiag.diagnostics.adaptation.spies import Yardstick, excess_rows
@@ -23,17 +23,15 @@ _STRAYED = 2  # times the variance between combinations: as far as two unrelated
 
 
 @dataclass(frozen=True, eq=False)
-class Landmarks:
+class Landmarks(Coordinates):
     """Where the labelled rows say that each candidate's rows should lie.
 
     code_means: [t, width] each trained combination's mean code, as the user gave them.
-    centre, basis, offset_variances: as in `Geometry`.
-    places: [c, e] in those coordinates, a trained one's mean, or an untrained one's additive prediction.
+    offset_variances: as in `Geometry`.
+    places: [c, e] in the coordinates, a trained one's mean, or an untrained one's additive prediction.
     """
 
     code_means: np.ndarray
-    centre: np.ndarray
-    basis: np.ndarray
     offset_variances: np.ndarray
     places: np.ndarray
 
@@ -44,7 +42,7 @@ class Landmarks:
         squared_lengths = np.square(places).sum(axis=1)
         nearest, distances = np.zeros(len(codes), int), np.zeros(len(codes))
         for piece in row_slices(len(codes), len(places)):
-            rows = whiten(unit_rows(codes[piece], components), self.centre, self.basis) * scale
+            rows = self.whiten(unit_rows(codes[piece], components)) * scale
             nearest[piece] = (squared_lengths - 2 * rows @ places.T).argmin(axis=1)
             distances[piece] = np.square(rows - places[nearest[piece]]).sum(axis=1)
         return nearest, distances
@@ -60,7 +58,7 @@ def find_landmarks(
     places = additive_fit(candidates, places, candidates.trained.astype(np.float32))
     places[:trained] = geometry.means
     code_means = group_means(codes, of_row).astype(np.float32)
-    return Landmarks(code_means, geometry.centre, geometry.basis, geometry.offset_variances, places)
+    return Landmarks(geometry.centre, geometry.basis, code_means, geometry.offset_variances, places)
 
 
 def find_shift(
@@ -122,7 +120,7 @@ class Signs:
     common_shift: the squared length of the shift that all rows share, beyond what noise and the offsets of
         untrained combinations explain, over the variance between combinations.
     far_share: the rows far from their candidates.
-    unfamiliar_share, unfamiliar_error: as in `Spies`.
+    unfamiliar_share, unfamiliar_error: the rows that only pass for common ones, and its standard error.
     rare_share: the rows that are read as rare combinations.
     changed_after_shift: `changed_share` if a shift was removed, or else 0.
     """
@@ -171,7 +169,7 @@ def measure_drift(
     distances = np.zeros(len(codes))
     total_shift = np.zeros(places.shape[1])
     for piece in row_slices(*codes.shape):
-        whitened = whiten(codes[piece], landmarks.centre, landmarks.basis)
+        whitened = landmarks.whiten(codes[piece])
         own = likeliest[piece]
         total_shift += (whitened - places[own]).sum(axis=0)
         distances[piece] = np.sqrt((np.square(whitened - fitted[own]) / variances[own]).sum(axis=1))

@@ -88,16 +88,11 @@ class AdaptedClassifier(ClassifierMixin, BaseEstimator):
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows in which every value that `y` gives is right. Unlabelled rows are left out."""
         likeliest = np.column_stack([table.argmax(axis=1) for table in self._probabilities(X)])
-        rows = len(likeliest)
-        is_right, is_labelled = np.ones(rows, bool), np.zeros(rows, bool)
-        for name, column in read_columns(y, "y", rows, self._candidates.factors).items():
-            if not pd.isna(column).all():
-                truth = read_values({name: column}, "y", self._candidates, rows, gaps=True)
-                is_right &= (likeliest[:, truth.factors] == truth.positions)[:, 0] | ~truth.present
-                is_labelled |= truth.present
-        if not is_labelled.any():
+        truth = read_values(y, "y", self._candidates, len(likeliest), gaps=True)
+        if not truth.present.any():
             raise InputError("y must have labels in some rows.")
-        weights = is_labelled if sample_weight is None else is_labelled * np.asarray(sample_weight)
+        is_right = ((likeliest[:, truth.factors] == truth.positions) | pd.isna(truth.given)).all(axis=1)
+        weights = truth.present if sample_weight is None else truth.present * np.asarray(sample_weight)
         return float(np.average(is_right, weights=weights))
 
     def __sklearn_tags__(self) -> Any:

@@ -54,26 +54,30 @@ class Labelled:
 
 
 @dataclass(frozen=True, eq=False)
-class Geometry:
-    """Coordinates in which the noise has unit variance, and the offsets are uncorrelated.
+class Coordinates:
+    """The centre [d] and basis [d, e] in which the noise has unit variance, and offsets are uncorrelated."""
 
-    centre: [d]. basis: [d, e] from centred codes to those coordinates.
+    centre: np.ndarray
+    basis: np.ndarray
+
+    def whiten(self, codes: np.ndarray) -> np.ndarray:
+        """[n, d] codes in these coordinates."""
+        return codes @ self.basis - self.centre @ self.basis
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry(Coordinates):
+    """The labelled rows in their coordinates.
+
     offset_variances: [e] the variance of a combination's offset along each.
     means: [t, e] each trained combination's mean there. counts: [t] its labelled rows.
     interaction: the offsets' share of the variance between those means. NaN if the split cannot show it.
     """
 
-    centre: np.ndarray
-    basis: np.ndarray
     offset_variances: np.ndarray
     means: np.ndarray
     counts: np.ndarray
     interaction: float
-
-
-def whiten(codes: np.ndarray, centre: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """[n, d] codes in the coordinates of a Geometry."""
-    return codes @ basis - centre @ basis
 
 
 def whitening(covariance: np.ndarray, ridge: float) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The arrays and tables that `adapt` is given, checked and put into the form that it computes with."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -94,7 +94,7 @@ class Values:
     """A user's table of answers or of labels, for m of the factors.
 
     factors: [m] their numbers. positions: [n, m] among each factor's trained values, or -1 for another value.
-    given: [n, m] the values themselves. present: [n] whether a row has any.
+    given: [n, m] the values themselves, or None for a gap. present: [n] whether a row has any.
     """
 
     factors: np.ndarray
@@ -110,13 +110,6 @@ class Values:
     def of(self, rows: np.ndarray) -> "Values":
         """Some of the rows."""
         return Values(self.factors, self.positions[rows], self.given[rows], self.present[rows])
-
-    def placed(self, rows: np.ndarray, count: int) -> "Values":
-        """These rows at the positions `rows` of a table with `count` rows, whose others are missing."""
-        source = np.zeros(count, int)
-        source[rows] = np.arange(len(rows))
-        spread = self.of(source)
-        return replace(spread, present=spread.present & np.isin(np.arange(count), rows))
 
     def examples_of_untrained(self) -> str:
         """A few of those values, for a message."""
@@ -152,37 +145,27 @@ def read_columns(table: ArrayLike, name: str, rows: int, factors: Sequence[Hasha
 
 
 def read_values(table: ArrayLike, name: str, candidates: Candidates, rows: int, gaps: bool = False) -> Values:
-    """The `answers` or `labels` argument. gaps: whether rows may be missing."""
+    """The `answers` or `labels` argument. gaps: whether values may be missing."""
     named = read_columns(table, name, rows, candidates.factors)
     for key in named.keys() - set(candidates.factors):
         raise InputError(f"{name} has {key!r}, which groups lacks. {suggest(str(key), candidates.factors)}")
     columns = {number: named[key] for number, key in enumerate(candidates.factors) if key in named}
 
-    present: Any = np.ones(rows, bool)
-    if gaps:
-        filled = np.stack([~pd.isna(column) for column in columns.values()], axis=1)
-        present = filled.any(axis=1)
-        if (partial := np.flatnonzero(present & ~filled.all(axis=1))).size:
-            raise InputError(
-                f"Row {partial[0]} of {name} (counting from 0) has some of its columns only. "
-                "Fill in the others, or leave those columns out."
-            )
-        if not present.any():
-            raise InputError(f"{name} is missing in every row. Label the rows that to_check names.")
-
     positions = np.full((rows, len(columns)), -1)
     given = np.full((rows, len(columns)), None, object)
+    present = np.zeros(rows, bool)
     for place, (factor, column) in enumerate(columns.items()):
-        values = as_column(column[present], name).tolist()
+        filled = ~pd.isna(column) if gaps else slice(None)
+        values = as_column(column[filled], name).tolist()
         known = candidates.values[factor].tolist()
-        given[present, place] = values
-        positions[present, place] = value_positions(known, values)
-        if len(values) >= _ENOUGH_TO_JUDGE and (positions[present, place] < 0).mean() > 0.5:
-            stranger = values[positions[present, place].argmin()]
+        found = value_positions(known, values)
+        if len(values) >= _ENOUGH_TO_JUDGE and (found < 0).mean() > 0.5:
             raise InputError(
-                f"Most of {name} for {candidates.factors[factor]!r} are values that groups lacks, such "
-                f"as {stranger!r}. Write them as groups does: {some(list(map(repr, known)), 3)}."
+                f"Most of {name} for {candidates.factors[factor]!r} are values that groups lacks, such as "
+                f"{values[found.argmin()]!r}. Write them as groups does: {some(list(map(repr, known)), 3)}."
             )
+        given[filled, place], positions[filled, place] = values, found
+        present[filled] = True
     return Values(np.array(list(columns)), positions, given, present)
 
 

@@ -17,7 +17,7 @@ from repdiag.diagnostics.adaptation.fit import Fit, Proposal
 from repdiag.diagnostics.adaptation.geometry import Labelled, fit_geometry, left_out_accuracy
 from repdiag.diagnostics.adaptation.inputs import Labels, Values, blank_rows, principal_components, unit_rows
 from repdiag.diagnostics.adaptation.row_slices import row_slices
-from repdiag.diagnostics.adaptation.spies import Mission
+from repdiag.diagnostics.adaptation.spies import find_yardstick, plan_folds, unfamiliar_share
 from repdiag.diagnostics.adaptation.spot_check import WorstGroup, worst_groups
 from repdiag.diagnostics.threads import each, threads_for
 
@@ -84,42 +84,45 @@ def learn(
             checks["removed_shift"] = float(np.square(shift).sum() / landmarks.code_means.var(axis=0).sum())
 
     may_be_trained = new[:0] if all_new else new
-    mission = Mission(known, may_be_trained, seed)
-    fits: list[Callable[[], Any]] = [partial(fit_decoder, known, new, geometry), *mission.folds]
-    if len(mission.folds) > 1:  # the labelled rows are few, so no one fit can keep the threads busy
-        (decoder, new_rows), *reports = each(operator.call, fits, new.shape[1])
+    rng = np.random.default_rng(seed)
+    spy_fits = plan_folds(known, may_be_trained, rng)
+    fits: list[Callable[[], Any]] = [partial(fit_decoder, known, new, geometry), *spy_fits]
+    if len(spy_fits) > 1:  # the labelled rows are few, so no one fit can keep the threads busy
+        (decoder, new_rows), *folds = each(operator.call, fits, new.shape[1])
     else:
-        (decoder, new_rows), *reports = map(operator.call, fits)
+        (decoder, new_rows), *folds = map(operator.call, fits)
     fit = Fit(decoder, components, columns, landmarks, shift=shift)
-    spies = mission.spies(reports) if reports else None
     is_absent = np.zeros(len(candidates), bool)
-    if spies is not None:
-        fit = replace(fit, yardstick=spies.yardstick)
+    if folds:
+        yardstick = find_yardstick(folds, rng)
+        fit = replace(fit, yardstick=yardstick)
         if len(may_be_trained):
-            is_absent = spies.yardstick.absent(new_rows, candidates)
+            is_absent = yardstick.absent(new_rows, candidates)
             fit = fit.with_handicaps(is_absent)
-        spied = spies.decoded(known, labelled_answers, fit.decoder.handicaps)
-        is_named = candidates.cells[spied.likeliest] == candidates.cells[of_row[spies.rows]]
+        spies = np.concatenate([fold.spies for fold in folds])
+        spied = Decoded.joined([fold.decoded(labelled_answers, fit.decoder.handicaps) for fold in folds])
+        is_named = candidates.cells[spied.likeliest] == candidates.cells[of_row[spies]]
         answered = slice(None) if answers is None else answers.factors
         checks["recognised_spies"] = float(is_named.all(axis=1).mean())
         is_read_rightly = is_named[:, answered].all(axis=1)
         checks["recognised_answers"] = float(is_read_rightly.mean())
-        unfamiliar = {"unfamiliar_share": spies.unfamiliar_share, "unfamiliar_error": spies.unfamiliar_error}
+        share, error = unfamiliar_share(folds)
+        unfamiliar = {"unfamiliar_share": share, "unfamiliar_error": error}
         fit = replace(fit, error=1 - checks["recognised_answers"] + Signs(**unfamiliar).hidden_share)
 
     proposal = fit.propose(new, is_blank, answers, all_new, shifted=shift is not None)
     were_judged = answers is not None and not all_new  # only such rows can fall back
     fit = replace(fit, habits=proposal.habits, accepted=proposal.signs if were_judged else Signs())
     checks["common_shift"] = proposal.signs.common_shift if len(new) else np.nan
-    if spies is None:
+    if not folds:
         return Learnt(fit, proposal, checks, is_absent, 0.0, {})
 
     # The refits see rows that only pass for trained ones more sharply than distances do
     proposal = replace(proposal, signs=replace(proposal.signs, **unfamiliar))
     if len(may_be_trained):
-        checks["unfamiliar_share"] = spies.unfamiliar_share
-    said = labelled_answers and labelled_answers.of(spies.rows)
-    excess, worst = _score_spies(fit, spied, of_row[spies.rows], is_read_rightly, said)
+        checks["unfamiliar_share"] = share
+    said = labelled_answers and labelled_answers.of(spies)
+    excess, worst = _score_spies(fit, spied, of_row[spies], is_read_rightly, said)
     return Learnt(fit, proposal, checks, is_absent, excess, worst)
 
 

@@ -16,8 +16,9 @@ from scipy import linalg, sparse
 from repdiag.core.progress import counted
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.classifier import AdditiveClassifier
-from repdiag.diagnostics.adaptation.geometry import Geometry, additive_fit, whiten
-from repdiag.diagnostics.adaptation.row_slices import NEGLIGIBLE, mapping_over, row_slices, softmax
+from repdiag.diagnostics.adaptation.geometry import Coordinates, Geometry, additive_fit
+from repdiag.diagnostics.adaptation.row_slices import NEGLIGIBLE, row_slices, softmax
+from repdiag.diagnostics.threads import mapping_over
 
 ROUNDS = 15
 CLASSIFIER_POWER = 3  # the classifier's probability enters the posterior to this power
@@ -32,15 +33,13 @@ _COST_OF_A_PAIR = 32  # scored alone, over its cost when all candidates are scor
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
-    """c normal densities with diagonal covariance, in the coordinates that `centre` and `basis` give.
+class Mixture(Coordinates):
+    """c normal densities with diagonal covariance, in the coordinates of a `Geometry`.
 
     The fields are the coefficients of their logarithms, each with its weight: constants [c], linear [c, d]
     and quadratic [c, d].
     """
 
-    centre: np.ndarray
-    basis: np.ndarray
     constants: np.ndarray
     linear: np.ndarray
     quadratic: np.ndarray
@@ -106,7 +105,7 @@ class _NewRows:
         self, new: np.ndarray, classifier: AdditiveClassifier, geometry: Geometry, candidates: Candidates
     ) -> None:
         self.classifier, self.candidates = classifier, candidates
-        self.whitened = whiten(new, geometry.centre, geometry.basis)
+        self.whitened = geometry.whiten(new)
         self.value_scores = classifier.value_scores(new)
         self.longest = min(len(candidates) // _COST_OF_A_PAIR, _LONGEST_SHORTLIST)
         self.pairs = np.zeros(0, int)
@@ -122,8 +121,8 @@ class _NewRows:
             return (candidate * len(self.whitened) + rows[row])[~is_open[row]]
 
         size = len(self.pairs), self.is_open.sum()
-        with mapping_over(self._pieces(~self.is_open)) as each:
-            self.pairs = np.unique(np.concatenate([self.pairs, *each(near_pairs)]))
+        with mapping_over(self._pieces(~self.is_open)) as mapped:
+            self.pairs = np.unique(np.concatenate([self.pairs, *mapped(near_pairs)]))
         self.pairs = self.pairs[~self.is_open[self.pairs % len(self.whitened)]]
         return size != (len(self.pairs), self.is_open.sum())
 
@@ -142,8 +141,8 @@ class _NewRows:
         if mixture is not None and len(self.pairs):
             posterior = self._shortlisted_posterior(mixture)
             counts, sums = posterior.sum(axis=1), posterior @ self.whitened
-        with mapping_over(self._pieces(self.is_open | (mixture is None))) as each:
-            for own_counts, own_sums in each(of_open):
+        with mapping_over(self._pieces(self.is_open | (mixture is None))) as mapped:
+            for own_counts, own_sums in mapped(of_open):
                 counts += own_counts
                 sums += own_sums
         return counts, sums

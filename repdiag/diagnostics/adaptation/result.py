@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from repdiag.core.arrays import ArrayLike, as_numbers, require_same_order
+from repdiag.core.arrays import ArrayLike, require_same_order
 from repdiag.core.errors import InputError, require_count, warn
 from repdiag.core.plots import COLOURS, GREY, Axes, bars
 from repdiag.core.result import Result
@@ -18,7 +18,7 @@ from repdiag.diagnostics.adaptation.fit import Fit
 from repdiag.diagnostics.adaptation.inputs import Values, blank_rows, read_new_codes, read_values, row_index
 from repdiag.diagnostics.adaptation.judging import about_the_labels, about_untrained_answers, why_fall_back
 from repdiag.diagnostics.adaptation.row_slices import row_slices, softmax
-from repdiag.diagnostics.adaptation.spot_check import CHECKED, SpotCheck, WorstGroup, spot_check
+from repdiag.diagnostics.adaptation.spot_check import CHECKED, SpotCheck, WorstGroup, read_labels, spot_check
 from repdiag.diagnostics.factors.table import cell_name
 
 _SHOWN_COMBINATIONS = 20
@@ -178,21 +178,11 @@ class Adaptation(Result):
         Returns:
             This adaptation with a `spot_check`, and with the answers that the labels support.
         """
-        count, candidates = len(self._proposed), self._fit.decoder.candidates
-        if not count or (self._said is None and "changed" in self.by_row):
+        if not len(self._proposed) or (self._said is None and "changed" in self.by_row):
             raise InputError(
                 "This adaptation holds no new rows, or not the model's answers. Call adapt again."
             )
-        if rows is None:
-            truth = read_values(labels, "labels", candidates, count, gaps=True)
-            require_same_order(answers=self.by_row, labels=labels)
-        else:
-            positions = _read_positions(rows, count)
-            truth = read_values(labels, "labels", candidates, len(positions), gaps=True)
-            truth = truth.placed(positions, count)
-            chosen = self.by_row.iloc[positions]
-            if hasattr(labels, "iloc") and labels.index.isin(chosen.index).all():  # or the index is another
-                require_same_order(rows=chosen, labels=labels)
+        truth = read_labels(labels, rows, self._fit.decoder.candidates, self.by_row)
         strata = self._first_stratum, self._checking_order
         checked, worst = spot_check(truth, self._said, self._proposed, *strata)
         same_factors = self._said is not None and np.isin(self._said.factors, truth.factors).all()
@@ -299,14 +289,6 @@ class Adaptation(Result):
             ax.barh(range(len(shown)), shown["right"], left=shown["wrong"], color=GREY)
             keys = ax.containers[-2:], ["the model is wrong", "the model is right"]
             ax.legend(*keys, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
-
-
-def _read_positions(rows: ArrayLike, count: int) -> np.ndarray:
-    positions = as_numbers(rows, "rows")
-    is_within = positions.dtype.kind in "iu" and positions.min() >= 0 and positions.max() < count
-    if not is_within or positions.shape != np.unique(positions).shape:
-        raise InputError(f"rows must be distinct positions from 0 to {count - 1}, as to_check gives them.")
-    return positions
 
 
 def load_adaptation(path: str | os.PathLike[str]) -> Adaptation:

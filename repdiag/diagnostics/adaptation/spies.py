@@ -15,8 +15,8 @@ import pandas as pd
 from scipy import optimize
 
 from repdiag.diagnostics.adaptation.candidates import Candidates
-from repdiag.diagnostics.adaptation.decoder import Decoded, Decoder, decode, refit
-from repdiag.diagnostics.adaptation.geometry import Labelled, whiten
+from repdiag.diagnostics.adaptation.decoder import Decoded, decode, refit
+from repdiag.diagnostics.adaptation.geometry import Labelled
 from repdiag.diagnostics.adaptation.inputs import Values
 from repdiag.diagnostics.adaptation.row_slices import row_slices, softmax
 
@@ -65,116 +65,102 @@ class Yardstick:
         return ~common & (stray_share > _STRAY_SHARE)
 
 
-@dataclass(frozen=True, eq=False)
-class Spies:
-    """The spies of all folds.
+class Fold:
+    """A fit of the `known` rows: the `others` with their labels, and the `spies` without.
 
-    folds: for each, the spies' positions among the labelled rows, and the decoder that lacked their labels.
-    unfamiliar_share, unfamiliar_error: the share of new rows that were taken for a common combination
-        but do not lie among its labelled rows, and the standard error of that.
-    """
-
-    folds: list[tuple[np.ndarray, Decoder]]
-    yardstick: Yardstick
-    unfamiliar_share: float
-    unfamiliar_error: float
-
-    @property
-    def rows(self) -> np.ndarray:
-        """Their positions among the labelled rows."""
-        return np.concatenate([rows for rows, _ in self.folds])
-
-    def decoded(self, known: Labelled, answers: Values | None, handicaps: np.ndarray) -> Decoded:
-        """The spies as they are read with these handicaps. answers: the model's, for all labelled rows."""
-        pieces = []
-        for rows, decoder in self.folds:
-            own_answers = answers and answers.of(rows)
-            pieces.append(decode(replace(decoder, handicaps=handicaps), known.codes(rows), own_answers))
-        return Decoded.joined(pieces)
-
-
-@dataclass(frozen=True, eq=False)
-class Report:
-    """What one fold of spies showed.
-
-    spies: their positions among the labelled rows. decoder: the one that was fitted without their labels.
-    of_common: how the spies of common combinations were read. distances: each spy's from its reading.
-    unfamiliar: the number of new rows that only pass for common combinations, and its variance.
-    """
-
-    spies: np.ndarray
-    decoder: Decoder
-    of_common: Decoded
-    distances: np.ndarray
-    unfamiliar: tuple[float, float]
-
-
-class Mission:
-    """The spies' folds, and a sample of the new rows for them to hide among.
+    Args:
+        sample: the positions in `new` of the rows that the spies hide among.
+        compared: those of the others that the new rows are held against.
 
     Attributes:
-        folds: for each, a call that fits again and gives its `Report`. There is none with too few rows.
+        of_common: how the spies of common combinations were read. distances: each spy's from its reading.
+        unfamiliar: the number of sampled rows that only pass for common combinations, and its variance.
     """
 
-    def __init__(self, known: Labelled, new: np.ndarray, seed: int) -> None:
-        self.known, self.rng = known, np.random.default_rng(seed)
-        count = max(_MOST_LABELLED, _ROWS_EACH * known.candidates.trained_count)
-        chosen = _even_sample(known.of_row, count, self.rng)
-        self.new, self.sample = new, self.rng.permutation(len(new))[:_MOST_ROWS]
-
-        self.folds: list[Callable[[], Report]] = []
-        spy_folds = _spy_folds(known.of_row[chosen])
-        for fold in spy_folds if sum(map(len, spy_folds)) >= FEWEST_SPIES else []:
-            others = np.delete(chosen, fold)
-            compared = self.rng.permutation(others)[:_MOST_ROWS] if len(new) else others[:0]
-            self.folds.append(partial(self._send, chosen[fold], others, compared))
-
-    def _send(self, spies: np.ndarray, others: np.ndarray, compared: np.ndarray) -> Report:
-        """Fit the `others` with labels and the `spies` without. New rows are held against `compared`."""
-        known, candidates, count = self.known, self.known.candidates, len(self.sample)
-        unlabelled = np.concatenate([self.new[self.sample], known.codes(spies)])
-        is_spy = np.arange(len(unlabelled)) >= count
-        decoder = refit(Labelled(known.codes(others), known.of_row[others], candidates), unlabelled)
-        mixture = decoder.mixture
+    def __init__(
+        self,
+        known: Labelled,
+        spies: np.ndarray,
+        others: np.ndarray,
+        new: np.ndarray,
+        sample: np.ndarray,
+        compared: np.ndarray,
+    ) -> None:
+        self.known, self.spies, self.sampled = known, spies, len(sample)
+        candidates = known.candidates
+        unlabelled = np.concatenate([new[sample], known.codes(spies)])
+        is_spy = np.arange(len(unlabelled)) >= len(sample)
+        self.decoder = refit(Labelled(known.codes(others), known.of_row[others], candidates), unlabelled)
+        mixture = self.decoder.mixture
         assert mixture is not None
-        is_common_spy = np.pad(candidates.common[known.of_row[spies]], (count, 0))
-        of_common = decode(decoder, unlabelled[is_common_spy])
+        is_common_spy = np.pad(candidates.common[known.of_row[spies]], (len(sample), 0))
+        self.of_common = decode(self.decoder, unlabelled[is_common_spy])
         likeliest = np.zeros(len(unlabelled), int)
-        likeliest[is_common_spy] = of_common.likeliest
-        likeliest[~is_common_spy] = decode(decoder, unlabelled[~is_common_spy]).likeliest
+        likeliest[is_common_spy] = self.of_common.likeliest
+        likeliest[~is_common_spy] = decode(self.decoder, unlabelled[~is_common_spy]).likeliest
 
-        whitened = whiten(unlabelled, mixture.centre, mixture.basis)
+        whitened = mixture.whiten(unlabelled)
         own = likeliest[is_spy]
         residuals = (whitened[is_spy] - mixture.means[own]) / np.sqrt(mixture.variances[own])
-        unfamiliar = 0.0, 0.0
-        if count:
-            labelled = whiten(known.codes(compared), mixture.centre, mixture.basis)
+        self.distances = np.linalg.norm(residuals, axis=1)
+        self.unfamiliar = 0.0, 0.0
+        if len(sample):
             passes = candidates.common[likeliest]
-            isolation = _isolation(whitened[passes], whitened, labelled)
-            unfamiliar = _unfamiliar_rows(isolation, likeliest[passes], is_spy[passes])
-        return Report(spies, decoder, of_common, np.linalg.norm(residuals, axis=1), unfamiliar)
+            isolation = _isolation(whitened[passes], whitened, mixture.whiten(known.codes(compared)))
+            self.unfamiliar = _unfamiliar_rows(isolation, likeliest[passes], is_spy[passes])
 
-    def spies(self, reports: list[Report]) -> Spies:
-        """What all the folds showed together."""
-        folds = [(report.spies, report.decoder) for report in reports]
-        common = Decoded.joined([report.of_common for report in reports])
-        yardstick = Yardstick(
-            drawn=common.rows / len(common.lead),
-            margin=float(np.quantile(common.lead, _SPIES_KEPT, method="higher")),
-            distances=np.sort(np.concatenate([report.distances for report in reports])),
-            temperature=_temperature(folds, self.known, self.rng),
-        )
-        rows, variance = np.mean([report.unfamiliar for report in reports], axis=0)
-        count = max(len(self.sample), 1)
-        return Spies(folds, yardstick, float(rows / count), float(np.sqrt(variance) / count))
+    def decoded(self, answers: Values | None, handicaps: np.ndarray) -> Decoded:
+        """The spies as they are read with these handicaps. answers: the model's, for all labelled rows."""
+        decoder = replace(self.decoder, handicaps=handicaps)
+        return decode(decoder, self.known.codes(self.spies), answers and answers.of(self.spies))
 
 
-def _temperature(folds: list[tuple[np.ndarray, Decoder]], known: Labelled, rng: np.random.Generator) -> float:
+def plan_folds(known: Labelled, new: np.ndarray, rng: np.random.Generator) -> list[Callable[[], Fold]]:
+    """A call that fits each fold. Their spies are disjoint, and there is no fold if those are too few."""
+    trained = known.candidates.trained_count
+    chosen = _even_sample(known.of_row, max(_MOST_LABELLED, _ROWS_EACH * trained), rng)
+    sample = rng.permutation(len(new))[:_MOST_ROWS]
+    # Each combination's first row always keeps its label, and the rest are dealt to the folds in turn
+    spare = trained + np.argsort(known.of_row[chosen[trained:]], kind="stable")
+    if len(spare) < FEWEST_SPIES:
+        return []
+    calls: list[Callable[[], Fold]] = []
+    sent = 0
+    while len(calls) < _FOLDS and sent < _ENOUGH_SPIES:
+        spies = spare[len(calls) :: _FOLDS]
+        others = np.delete(chosen, spies)
+        compared = rng.permutation(others)[:_MOST_ROWS] if len(new) else others[:0]
+        calls.append(partial(Fold, known, chosen[spies], others, new, sample, compared))
+        sent += len(spies)
+    return calls
+
+
+def find_yardstick(folds: list[Fold], rng: np.random.Generator) -> Yardstick:
+    """How the spies of all folds fared."""
+    common = Decoded.joined([fold.of_common for fold in folds])
+    return Yardstick(
+        drawn=common.rows / len(common.lead),
+        margin=float(np.quantile(common.lead, _SPIES_KEPT, method="higher")),
+        distances=np.sort(np.concatenate([fold.distances for fold in folds])),
+        temperature=_temperature(folds, rng),
+    )
+
+
+def unfamiliar_share(folds: list[Fold]) -> tuple[float, float]:
+    """The share of new rows that only pass for common combinations, and its standard error."""
+    rows, variance = np.mean([fold.unfamiliar for fold in folds], axis=0)
+    count = max(folds[0].sampled, 1)
+    return float(rows / count), float(np.sqrt(variance) / count)
+
+
+def _temperature(folds: list[Fold], rng: np.random.Generator) -> float:
     """The temperature that makes the spies' own combinations likeliest (Guo and others, 2017)."""
     pieces, truth = [], []
-    for spies, decoder in folds:
-        rows = rng.permutation(spies)[: max(FEWEST_SPIES, _SCORES_FOR_TEMPERATURE // len(decoder.candidates))]
-        pieces.append(decoder.logits(known.codes(rows)))
+    known = folds[0].known
+    count = max(FEWEST_SPIES, _SCORES_FOR_TEMPERATURE // len(known.candidates))
+    for fold in folds:
+        rows = rng.permutation(fold.spies)[:count]
+        pieces.append(fold.decoder.logits(known.codes(rows)))
         truth += known.of_row[rows].tolist()
     logits = np.concatenate(pieces, axis=1)
     true_logits = logits[truth, np.arange(len(truth))]
@@ -188,23 +174,10 @@ def _temperature(folds: list[tuple[np.ndarray, Decoder]], known: Labelled, rng: 
 
 
 def _even_sample(of_row: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """At most `count` rows in a random order. Those left out are of the commonest combinations."""
+    """At most `count` random rows: one of each combination, then a second of each that has one, and so on."""
     shuffled = rng.permutation(len(of_row))
     rank_in_combination = pd.Series(shuffled).groupby(of_row[shuffled]).cumcount().to_numpy()
     return shuffled[np.argsort(rank_in_combination, kind="stable")[:count]]
-
-
-def _spy_folds(of_row: np.ndarray) -> list[np.ndarray]:
-    """Disjoint sets of rows, until there are enough. The first row of each combination is in none."""
-    by_combination = np.argsort(of_row, kind="stable")
-    is_first = np.diff(of_row[by_combination], prepend=-1) > 0
-    spare = by_combination[~is_first]
-
-    folds: list[np.ndarray] = []
-    for fold in range(min(_FOLDS, len(spare))):
-        if sum(map(len, folds)) < _ENOUGH_SPIES:
-            folds.append(spare[fold::_FOLDS])
-    return folds
 
 
 def _isolation(rows: np.ndarray, unlabelled: np.ndarray, labelled: np.ndarray) -> np.ndarray:

@@ -6,16 +6,18 @@ and weighted by its size, so the figures hold however wrong the mixture is.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from repdiag.core.arrays import ArrayLike, as_numbers, require_same_order
 from repdiag.core.errors import InputError
 from repdiag.core.estimate import Estimate
 from repdiag.core.shares import wilson
-from repdiag.diagnostics.adaptation.inputs import Values
+from repdiag.diagnostics.adaptation.candidates import Candidates
+from repdiag.diagnostics.adaptation.inputs import Values, read_values
 from repdiag.diagnostics.factors.table import cell_name
 
 CHECKED = "spot check"  # as the `source` of a worst group
@@ -60,6 +62,33 @@ def checking_order(changed: np.ndarray, seed: int) -> np.ndarray:
         rows = rng.permutation(np.flatnonzero(stratum))
         turn[rows] = np.arange(len(rows)) / share
     return np.argsort(turn, kind="stable")
+
+
+def read_labels(
+    labels: ArrayLike, rows: ArrayLike | None, candidates: Candidates, new: pd.DataFrame
+) -> Values:
+    """The arguments of `Adaptation.check`, as labels with gaps for all the rows of `new`."""
+    positions = np.arange(len(new)) if rows is None else as_numbers(rows, "rows")
+    is_within = positions.dtype.kind in "iu" and positions.min() >= 0 and positions.max() < len(new)
+    if not is_within or positions.shape != np.unique(positions).shape:
+        raise InputError(f"rows must be distinct positions from 0 to {len(new) - 1}, as to_check gives them.")
+    truth = read_values(labels, "labels", candidates, len(positions), gaps=True)
+    if (partial := np.flatnonzero(truth.present & pd.isna(truth.given).any(axis=1))).size:
+        raise InputError(
+            f"Row {partial[0]} of labels (counting from 0) has some of its columns only. "
+            "Fill in the others, or leave those columns out."
+        )
+    if not truth.present.any():
+        raise InputError("labels is missing in every row. Label the rows that to_check names.")
+    chosen = new.iloc[positions]
+    if rows is None:
+        require_same_order(answers=new, labels=labels)
+    elif hasattr(labels, "iloc") and labels.index.isin(chosen.index).all():  # or the index is another
+        require_same_order(rows=chosen, labels=labels)
+
+    source = np.full(len(new), -1)
+    source[positions] = np.arange(len(positions))
+    return replace(truth.of(source), present=truth.present[source] & (source >= 0))
 
 
 def spot_check(

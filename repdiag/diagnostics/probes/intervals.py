@@ -6,7 +6,7 @@ experiments/calibration/probe_intervals.py measures their coverage.
 import numpy as np
 import scipy.special
 
-FEWEST_GROUPS = 8
+FEWEST_GROUPS = 8  # with fewer, a probe gives no interval
 # Each group helps to train the probes that score the others, so their errors are correlated. Where the
 # codes say nothing about the labels, that about doubles the variance of a cross-validated score.
 _SHARED_TRAINING = 2.0
@@ -15,7 +15,7 @@ _SHARED_TRAINING = 2.0
 _FIT_NOISE = 5.0
 
 
-def accuracy_interval(correct: np.ndarray, groups: np.ndarray) -> tuple[float, float] | None:
+def accuracy_interval(correct: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
     """A cluster-robust t interval for the mean of `correct` [n]; `groups` [n] counts from 0 without gaps.
 
     One wholly right and one wholly wrong group are added, in the manner of Agresti and Coull, so that
@@ -23,8 +23,6 @@ def accuracy_interval(correct: np.ndarray, groups: np.ndarray) -> tuple[float, f
     """
     sizes, hits = np.bincount(groups), np.bincount(groups, correct)
     count, typical = len(sizes), sizes.mean()
-    if count < FEWEST_GROUPS:
-        return None
     total = sizes.sum() + 2 * typical
     centre = (hits.sum() + typical) / total
     observed = ((hits - centre * sizes) ** 2 / (1 - sizes / total)).sum()
@@ -37,8 +35,6 @@ def r2_interval(y: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> tup
     """A t interval for R², from a jackknife over groups of log(1 − R²). None if only one group varies."""
     sizes = np.bincount(groups)
     count, centred = len(sizes), y - y.mean()
-    if count < FEWEST_GROUPS:
-        return None
     errors, squares = np.bincount(groups, (y - predicted) ** 2), np.bincount(groups, centred**2)
     # Without each group in turn: the sum of squares about the other rows' own mean
     spread = squares.sum() - squares - np.bincount(groups, centred) ** 2 / (len(y) - sizes)

@@ -158,15 +158,14 @@ def run_probe(
     y, predicted = data.y[scored], predictions[0]
     score = _score(metric, y, predicted)
     scored_groups, units = np.unique(data.groups[scored], return_inverse=True)
-    if data.classes is None:
-        baseline, ci = 0.0, r2_interval(y, predicted, units)
-    else:
-        baseline, ci = float(np.bincount(y).max() / len(y)), accuracy_interval(y == predicted, units)
-    if len(scored_groups) < FEWEST_GROUPS:
-        if expects_interval:
-            notes.append(f"Only {len(scored_groups)} groups were scored; an interval needs {FEWEST_GROUPS}.")
-    elif ci is None:
-        notes.append("labels is the same in all groups but one, so there is no interval.")
+    baseline = 0.0 if metric == "r2" else float(np.bincount(y).max() / len(y))
+    ci = None
+    if len(scored_groups) >= FEWEST_GROUPS:
+        ci = r2_interval(y, predicted, units) if metric == "r2" else accuracy_interval(y == predicted, units)
+        if ci is None:
+            notes.append("labels is the same in all groups but one, so there is no interval.")
+    elif expects_interval:
+        notes.append(f"Only {len(scored_groups)} groups were scored; an interval needs {FEWEST_GROUPS}.")
     notes += below_chance(metric, score, ci, y, predicted)
     unscored = tuple(data.names[group] for group in np.unique(data.groups[left_out]))
     warnings = warn([*data.warnings, *notes])
