@@ -65,6 +65,14 @@ def why_fall_back(signs: Signs) -> str | None:
     return f"Adapting could spoil right answers, so the model's own are returned, with no estimate: {harm}."
 
 
+def accepted_signs(signs: Signs) -> Signs:
+    """What later rows may show too, once `why_fall_back` has passed these signs or labels have overruled it.
+
+    Drift that passed only because few answers changed is no evidence that changing many is safe.
+    """
+    return Signs() if drift(signs) and signs.changed_share <= HARM else signs
+
+
 def is_far_from_additive(checks: dict[str, float]) -> bool:
     """Whether much of the codes is interaction, and a combination that is left out is often misread."""
     return checks["interaction"] > LARGE_INTERACTION and checks["left_out_accuracy"] < LEFT_OUT_ACCURACY

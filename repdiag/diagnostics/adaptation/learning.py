@@ -16,6 +16,7 @@ from repdiag.diagnostics.adaptation.drift import Signs, find_landmarks, find_shi
 from repdiag.diagnostics.adaptation.fit import Fit, Proposal
 from repdiag.diagnostics.adaptation.geometry import Labelled, fit_geometry, left_out_accuracy
 from repdiag.diagnostics.adaptation.inputs import Labels, Values, blank_rows, principal_components, unit_rows
+from repdiag.diagnostics.adaptation.judging import accepted_signs
 from repdiag.diagnostics.adaptation.row_slices import row_slices
 from repdiag.diagnostics.adaptation.spies import find_yardstick, plan_folds, unfamiliar_share
 from repdiag.diagnostics.adaptation.spot_check import WorstGroup, worst_groups
@@ -111,8 +112,8 @@ def learn(
         fit = replace(fit, error=1 - checks["recognised_answers"] + Signs(**unfamiliar).hidden_share)
 
     proposal = fit.propose(new, is_blank, answers, all_new, shifted=shift is not None)
-    were_judged = answers is not None and not all_new  # only such rows can fall back
-    fit = replace(fit, habits=proposal.habits, accepted=proposal.signs if were_judged else Signs())
+    accepted = Signs() if answers is None or all_new else accepted_signs(proposal.signs)
+    fit = replace(fit, habits=proposal.habits, accepted=accepted)
     checks["common_shift"] = proposal.signs.common_shift if len(new) else np.nan
     if not folds:
         return Learnt(fit, proposal, checks, is_absent, 0.0, {})

@@ -86,6 +86,14 @@ def test_drift_in_rows_that_could_not_fall_back_does_not_excuse_later_drift(worl
         assert result.predict(noisy(world.new[world.trained], 2), truth).equals(truth)
 
 
+def test_drift_in_rows_whose_answers_were_all_kept_does_not_excuse_later_drift(planted):
+    world = planted(rows=36)
+    result = adapt(world.codes, world.groups, noisy(world.new, 3), world.truth)
+    assert (result.fallback, result.changed_share) == (None, 0)
+    rows = world.trained | (world.truth.index % 3 == 0)
+    assert result.predict(noisy(world.new[rows], 3), world.answers[rows]).equals(world.answers[rows])
+
+
 def test_predict_without_a_mixture_spares_trained_rows(planted):
     world = planted(noise=1.5, rows=30)
     codes, truth = world.new[world.trained], world.truth[world.trained]
