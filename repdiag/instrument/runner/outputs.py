@@ -219,8 +219,9 @@ class OutputReader:
             return False
         if is_array or route in self._lists:
             return True
-        if any((*route, 1) in single.items for single in self._passes.single_rows):
-            return False  # it has several entries for a single row too
+        for single in self._passes.single_rows:
+            if any(leaf[: len(route) + 1] == (*route, 1) for leaf in single.items):
+                return False  # it has several entries for a single row too
         layouts = [self._layout(tensor, path, batch) for path, tensor in tensors(item, route)]
         is_list_of_heads = bool(layouts) and all(layouts)
         return not is_list_of_heads

@@ -89,6 +89,14 @@ def test_features_beside_the_logits_are_no_heads(function, names):
     assert not any(module._forward_hooks for module in model.modules())
 
 
+@pytest.mark.parametrize("batch_size", [2, 5])
+@pytest.mark.parametrize("losses", [lambda x: {"aux": x.mean()}, lambda x: [x.mean(), x.std()]])
+def test_a_pair_is_no_list_of_rows_in_a_batch_of_two(losses, batch_size):
+    read = outputs(lambda x: (x, losses(x)), batch_size)
+    assert_close(read.heads[0].decisions, X.argmax(dim=1))
+    assert_close(read.value[0], X)
+
+
 def test_constants_that_are_no_numbers_are_kept():
     assert outputs(lambda x: (x, [], {}, x.dtype)).value[1:] == ([], {}, torch.float32)
 
