@@ -82,3 +82,26 @@ def test_parts_that_the_tokenizer_makes_alike_are_named(tokenizer, in_context):
     data = repdiag.combine(["w1", "w2"], ["w3", "ox", "yak"], in_context=in_context, part_site="0")
     with pytest.warns(repdiag.RepdiagWarning, match="2 of the 3 texts of part 1 .* 'ox' and 'yak'"):
         encode_compositions(model, data, "1", RunOptions(tokenizer=tokenizer), "mean")
+
+
+@pytest.mark.parametrize("name", ["labels", "decoder_input_ids"])
+@pytest.mark.parametrize("lengths", [(5, 4, 6, 5), (2, 4, 3, 2), (3, 2, 4, 3)])
+def test_unpadded_targets_keep_their_own_lengths(tiny, name, lengths):
+    model, site = tiny("t5", "AutoModelForSeq2SeqLM", decoder_start_token_id=0), "decoder.final_layer_norm"
+    sources = [torch.randint(3, 30, (length,)).tolist() for length in (3, 2, 4, 3)]
+    targets = [torch.randint(3, 30, (length,)).tolist() for length in lengths]
+    with repdiag.capture(model, site, batch_dim=1) as captured:
+        for source, target in zip(sources, targets, strict=True):
+            model(torch.tensor([source]), **{name: torch.tensor([target])})
+    alone = torch.stack([row.mean(dim=0) for row in captured[site][0].split(lengths)])
+    inputs = {"input_ids": sources, "attention_mask": [[1] * len(row) for row in sources], name: targets}
+    torch.testing.assert_close(repdiag.encode(model, inputs, site, pool="mean")[site], alone)
+
+
+def test_an_input_beside_unpadded_tokens_reaches_the_model():
+    class Scales(nn.Module):
+        def forward(self, input_ids, scale=1):
+            return input_ids.sum(dim=1) * scale
+
+    inputs = {"input_ids": [[1, 2], [4], [3, 3]], "scale": [0.5, 2.0, 1.5]}
+    assert repdiag.encode(Scales(), inputs, ".")["."].tolist() == [1.5, 8, 9]

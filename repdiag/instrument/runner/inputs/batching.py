@@ -1,6 +1,7 @@
 """Cut any kind of input into batches of rows."""
 
 import numbers
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +21,7 @@ from repdiag.instrument.runner.inputs.texts import Tokens, token_batches, tokeni
 from repdiag.instrument.runner.options import RunOptions
 
 _FORMS = "Pass a tensor, a tuple or mapping of tensors, a list of texts, a Dataset or a DataLoader."
+_PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "labels")
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,21 @@ class Batcher:
                 "mask cannot go with texts or unpadded token lists, whose positions are not yet fixed. "
                 "Pass the tokenizer's padded output as inputs."
             )
+        if texts is None and not all(map(self._is_padded_with_ids, chunk.keys() & self.adapter.names)):
+            return self._blocks_by_shape(chunk)
         return token_batches(tokens, size, pad_id, mix_lengths=self.mix_lengths, full_width=self.full_width)
+
+    def _is_padded_with_ids(self, name: str) -> bool:
+        return name in _PER_TOKEN and self.adapter.sequence_prefix(name) != "decoder"
+
+    def _blocks_by_shape(self, columns: Mapping[str, Any]) -> Iterator[Batch]:
+        """Blocks that need no padding, for token lists beside other inputs, such as their translations."""
+        by_shape = defaultdict(list)
+        for row in range(same_rows(columns)):
+            by_shape[tuple(np.shape(column[row]) for column in columns.values())].append(row)
+        for rows in by_shape.values():
+            alike = {name: [column[row] for row in rows] for name, column in columns.items()}
+            yield replace(self._block_of_arrays(alike), rows=torch.tensor(rows, device="cpu"))
 
     def _block_of_arrays(self, chunk: Any) -> Batch:
         items = chunk if isinstance(chunk, tuple) else [chunk]
