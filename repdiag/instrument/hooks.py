@@ -16,14 +16,14 @@ from torch.utils.hooks import RemovableHandle
 from repdiag.core.context import setting
 from repdiag.core.errors import InputError
 from repdiag.instrument.nested import NoTensor, locate, replaced
-from repdiag.instrument.randomness import forked_streams
+from repdiag.instrument.randomness import devices_of, forked_python_and_numpy, forked_torch
 from repdiag.instrument.sites import Site, unwrap
 
 # Takes the site, the number of its call within this forward pass, and its tensor. May return a replacement.
 Listener = Callable[[Site, int, Tensor], Tensor | None]
 # True in a pass that the user did not ask for, which a surrounding `capture` leaves out
 IN_EXTRA_PASS = contextvars.ContextVar("in_extra_pass", default=False)
-_EXTRA_SEED = 0x5EED  # so that a random model does not draw the same in such a pass as in its batch
+_SEED = 0x5EED  # so that a random model does not draw the same in such a pass as in its batch
 _FIRST: set[int] = set()  # the ids of the hooks that are kept ahead of all others
 
 
@@ -106,7 +106,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 @contextlib.contextmanager
 def extra_pass(model: nn.Module) -> Iterator[None]:
     """A context for a pass that the user did not ask for. It moves no random stream, and is not captured."""
-    with setting(IN_EXTRA_PASS, True), forked_streams(model, _EXTRA_SEED):
+    devices = devices_of(model)
+    with setting(IN_EXTRA_PASS, True), forked_torch(devices, _SEED), forked_python_and_numpy(_SEED):
         yield
 
 

@@ -1,6 +1,7 @@
 import copy
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -121,6 +122,18 @@ def test_plain_layers_and_configs_give_what_their_constructors_would(language_mo
     torch.testing.assert_close(reinitialized(llama).state_dict(), built.state_dict())
     ids = torch.randint(22, (2, 3))
     torch.testing.assert_close(reinitialized(train(with_lora(llama))).eval()(ids)[0], built(ids)[0])
+
+
+def test_a_reset_that_draws_from_numpy_repeats_and_leaves_its_stream_alone():
+    class FromNumpy(nn.Linear):
+        def reset_parameters(self):
+            self.weight.data = torch.tensor(np.random.randn(4, 3))
+
+    model, before = FromNumpy(3, 4, bias=False), np.random.get_state()
+    first, again, other = (reinitialized(model, seed).weight for seed in (0, 0, 1))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+    np.testing.assert_equal(np.random.get_state(), before)
 
 
 def _seeded(build, *args):

@@ -11,7 +11,7 @@ from torch.nn.parameter import is_lazy
 
 from repdiag.instrument.hooks import evaluating
 from repdiag.instrument.precision import full_float32
-from repdiag.instrument.randomness import forked_streams
+from repdiag.instrument.randomness import devices_of, forked_python_and_numpy, forked_torch
 
 # A buffer with more values is not copied. It is a table or, if it holds integers, a layer's packed weights.
 _MOST_FLOATS = 1 << 24
@@ -29,19 +29,16 @@ def leaving_no_trace(model: nn.Module, inputs: Any) -> Iterator[None]:
     generators = [generator for state in states for generator in state.held(torch.Generator).values()]
     if isinstance(getattr(inputs, "generator", None), torch.Generator):  # a DataLoader's
         generators.append(inputs.generator)
-    streams = [(generator, generator.get_state()) for generator in generators]
-    autocast_caches = torch.is_autocast_cache_enabled()
-    try:
-        # Weights that autocast cached without their gradients would be used by the caller's next pass.
-        torch.set_autocast_cache_enabled(False)
-        with evaluating(model), full_float32(), forked_streams(model):
-            yield
-    finally:
-        torch.set_autocast_cache_enabled(autocast_caches)
+    with contextlib.ExitStack() as undo:
+        for generator in generators:
+            undo.callback(generator.set_state, generator.get_state())
         for state in states:
-            state.restore()
-        for generator, stream in streams:
-            generator.set_state(stream)
+            undo.callback(state.restore)
+        # Weights that autocast cached without their gradients would be used by the caller's next pass.
+        undo.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+        torch.set_autocast_cache_enabled(False)
+        with evaluating(model), full_float32(), forked_torch(devices_of(model)), forked_python_and_numpy():
+            yield
 
 
 class _ModuleState:

@@ -18,6 +18,7 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from repdiag.core.errors import InputError
+from repdiag.instrument.randomness import devices_of, forked_python_and_numpy, forked_torch
 from repdiag.instrument.sites import unwrap
 from repdiag.instrument.untrained.state import KeptBuffers, erase, named_tensors, refusal, unset
 
@@ -35,7 +36,7 @@ def reinitialized(model: nn.Module, seed: int = 0) -> nn.Module:
     model = unwrap(model)
     if next(model.parameters(), None) is None:
         raise InputError('untrained="reset" needs a model with parameters. Leave untrained out.')
-    with torch.random.fork_rng(devices=[]), torch.no_grad(), torch.device("cpu"):
+    with forked_torch([]), forked_python_and_numpy(int(seed)), torch.no_grad(), torch.device("cpu"):
         if _has_config(model) and _same_layers(model, fresh := _from_config(model, seed)):
             return _in_types_of(model, fresh).to(_device_for_all_of(model))
         fresh = _copied(model)
@@ -61,7 +62,7 @@ def reinitialized(model: nn.Module, seed: int = 0) -> nn.Module:
 
 def _device_for_all_of(model: nn.Module) -> torch.device:
     """The model's device. For one that is offloaded or spread over several, the CPU: no card may hold it."""
-    devices = {parameter.device for parameter in model.parameters()}
+    devices = devices_of(model)
     return torch.device("cpu") if len(devices) > 1 or torch.device("meta") in devices else devices.pop()
 
 
