@@ -59,6 +59,7 @@ def encode(
             {site or pattern: layout}. `list_sites` shows the defaults.
         tokenizer: turns a list of texts into token ids. It needs no padding token.
         prefix: text put before each text and left out of pooling, such as "The " for a causal language model.
+            So is the start token before it, if that is the only token that the tokenizer adds.
         batch_size: the most rows in one pass. Texts of over 512 tokens come in smaller batches.
         batch_dim: the axis of a site's rows, or {site or pattern: axis}. `layout` says that too.
         input_batch_dim: 1 if the inputs are [positions, n, ...]. By default it is 0, unless the model starts

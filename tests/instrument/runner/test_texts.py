@@ -62,6 +62,14 @@ def test_a_text_that_has_its_start_token_gets_no_second():
     assert pooled_tokens(BYTE_LEVEL, "<s><s>red", byte_level()) == ["<s>", "<s>", "red"]
 
 
+def test_a_causal_models_start_token_goes_with_the_prefix_and_an_encoders_stays():
+    tokenizer = byte_level(adds_start=True)
+    assert pooled_tokens(BYTE_LEVEL, "red car", tokenizer, "user ") == ["Ġred", "Ġcar"]
+    both_ends = processors.TemplateProcessing(single="<s> $A ?", special_tokens=[("<s>", 1), ("?", 0)])
+    tokenizer.backend_tokenizer.post_processor = both_ends
+    assert pooled_tokens(BYTE_LEVEL, "red car", tokenizer, "user ") == ["<s>", "Ġred", "Ġcar", "?"]
+
+
 def test_a_token_that_only_marks_a_space_is_left_out_unless_it_ends_the_text():
     assert pooled_tokens(METASPACE, "red car", metaspace()) == ["▁red", "car"]
     assert pooled_tokens(METASPACE, "car", metaspace(), "red ") == ["car"]

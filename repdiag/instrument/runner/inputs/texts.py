@@ -158,6 +158,11 @@ def _mark_prefix(rows: list[Tokens], tokenizer: Tokenizer, prefix: str) -> None:
             stop = max(_common_length(whole, row.ids), _common_length(visible, row.ids))
             row.in_prefix = frozenset(range(_common_length(visible, added), stop))
             runs_into_text |= len(row.in_prefix) < len(visible) - len(added)
+    # A causal model's tokenizer may add a start token and nothing else. That token then has the huge code.
+    start_id = getattr(tokenizer, "bos_token_id", None)
+    if rows[0].ids[:1] == [start_id] and unpadded(tokenizer([""]))[0].ids == [start_id]:
+        for row in rows:
+            row.in_prefix |= {0}
     if runs_into_text:
         warn([f"The prefix {prefix!r} runs into the text's first token. End the prefix with a space."])
 
@@ -178,7 +183,7 @@ def _without_second_start(row: Tokens, tokenizer: Tokenizer) -> Tokens:
     if added.ids[:1] != row.ids[:1]:  # the user wrote both
         return row
     fields = {name: entries[1:] for name, entries in row.fields.items()}
-    return Tokens(fields, row.offsets and row.offsets[1:], frozenset(k - 1 for k in row.in_prefix))
+    return Tokens(fields, row.offsets and row.offsets[1:], frozenset(k - 1 for k in row.in_prefix if k > 0))
 
 
 def _space_markers(rows: list[Tokens], tokenizer: Any) -> set[int]:
