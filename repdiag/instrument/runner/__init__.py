@@ -11,6 +11,7 @@ Three rules hold for every pass:
 - Positions belong to a sequence, and are never matched to one because the sizes agree.
 - What comes back is on the CPU and covers all rows, or is left out.
 """
+# ruff: noqa: F401
 
 from repdiag.instrument.runner.generation import room_for_answer, spell
 from repdiag.instrument.runner.heads import MASKED_LOGIT, Head, only_logits
@@ -19,22 +20,3 @@ from repdiag.instrument.runner.options import LayoutOption, MaskOption, RunOptio
 from repdiag.instrument.runner.outputs import Outputs
 from repdiag.instrument.runner.pooling import Pool
 from repdiag.instrument.runner.runner import Edit, Keep, ModelRunner, SiteDescription
-
-__all__ = [
-    "MASKED_LOGIT",
-    "Edit",
-    "Head",
-    "Keep",
-    "LayoutOption",
-    "MaskOption",
-    "ModelRunner",
-    "Outputs",
-    "Pool",
-    "RunOptions",
-    "SiteDescription",
-    "Tokenizer",
-    "Tokens",
-    "only_logits",
-    "room_for_answer",
-    "spell",
-]

@@ -4,8 +4,9 @@ The shapes of a single row's tensors show which axis is which, and their values 
 """
 
 import dataclasses
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -37,9 +38,9 @@ class Passes:
     """Runs one model. It remembers its tensors' shapes, and its single rows, so that none is run twice."""
 
     def __init__(
-        self, adapter: TorchAdapter, sites: Sequence[Site], options: RunOptions, *, hooks_first: bool = False
+        self, adapter: TorchAdapter, sites: Sequence[Site], options: RunOptions, *, to_edit: bool = False
     ) -> None:
-        """hooks_first: whether the sites are read before the model's other hooks run, as an edit is made."""
+        """to_edit: whether the sites will be edited. They are then read before the model's other hooks."""
         for name in BY_SITE:
             by_site = getattr(options, name)
             if sites and isinstance(by_site, Mapping):  # where only the output is read, it is unused
@@ -47,25 +48,23 @@ class Passes:
         self.adapter = adapter
         self.sites = sites
         self.options = options
+        self.to_edit = to_edit
         self.single_rows: list[SingleRowPass] = []  # those that the model has accepted
         self.at_other_length: SingleRowPass | None = None
         self.last_error: Exception | None = None  # with which it refused one
-        self._hooks_first = hooks_first
         self._observations: dict[Hashable, list[Observation]] = defaultdict(list)
         self._tried: dict[Hashable, SingleRowPass | None] = {}
         self._tried_lengths: set[bool] = set()  # whether on a padded row, on an unpadded one, or both
         self._tried_rows = False
 
-    def run(self, batch: Batch, listener: Listener, *, needs_positions: bool = False) -> Any:
+    def run(self, batch: Batch, listener: Listener) -> Any:
         """Run `batch` once, and return the model's output.
 
         If its shape does not show where a tensor has its rows, the tensor is held back until a single row has
         been run. The listener then gets it after the pass, too late for an edit. So edit only batches that
         have been run before.
-
-        needs_positions: whether the axes of positions must be known even if there is no padding.
         """
-        if needs_positions or batch.is_padded or batch.site_masks:
+        if batch.is_padded or batch.site_masks:
             self.vary_lengths(batch)
         packed: dict[Site, Tensor] = {}
         held_back: list[tuple[SiteLayout, Tensor]] = []
@@ -78,7 +77,7 @@ class Passes:
             held_back.append((layout, tensor.clone()))
             return None
 
-        with hooked(self.adapter.model, self.sites, on_tensor, packed, first=self._hooks_first):
+        with hooked(self.adapter.model, self.sites, on_tensor, packed, first=self.to_edit):
             output = self.adapter.call(batch)
         if held_back:
             self.vary_lengths(batch)
@@ -93,19 +92,17 @@ class Passes:
         now, earlier = Observation.of(tensor, batch), self._observations[key]
         if now not in earlier and len(earlier) < _REMEMBERED_SHAPES:
             earlier.append(now)
-        alone = [(single.items.get(key), single.row) for single in self.single_rows]
-        singles = [
-            Observation.of(item, row)
-            for item, row in alone
-            if isinstance(item, Tensor) and not item.is_nested
-        ]
+        singles = []
+        for row, items in self.single_rows:
+            if isinstance(item := items.get(key), Tensor) and not item.is_nested:
+                singles.append(Observation.of(item, row))
         return [seen for seen in [*singles, *earlier, now] if len(seen.shape) == tensor.ndim]
 
     def without_padding(self, row: Batch) -> SingleRowPass | None:
         """The pass of a batch of one row. None if the model refuses it."""
         real = _real_positions(row)
         beside_main = {name: kept for name, kept in real.items() if name != MAIN}  # its width may be fixed
-        return self._first_accepted([*_cuts(row, real), *_cuts(row, beside_main)])
+        return self._first_accepted(row, real, beside_main)
 
     def vary_rows(self, batch: Batch) -> None:
         """Run one row, to show which axes hold the rows, unless an earlier pass shows that."""
@@ -121,7 +118,7 @@ class Passes:
         row = batch.row(batch.most_padded)
         distinct = self._at_distinct_lengths(row)
         if any(len(kept) != row.padding[name].width for name, kept in distinct.items()):
-            self.at_other_length = self._first_accepted(_cuts(row, distinct))
+            self.at_other_length = self._first_accepted(row, distinct)
         if row.is_padded and not self.at_other_length:
             self.without_padding(row)
 
@@ -141,12 +138,15 @@ class Passes:
             distinct[name] = real[:length] + [real[-1]] * (length - len(real))
         return distinct
 
-    def _first_accepted(self, rows: Iterable[Batch]) -> SingleRowPass | None:
-        for row in rows:
-            shapes = [tuple(getattr(value, "shape", ())) for value in row.values.values()]
+    def _first_accepted(self, row: Batch, *choices: Positions) -> SingleRowPass | None:
+        """The pass of `row` at the first choice of positions that the model accepts."""
+        # Each is tried first in the inputs that are known to be sequences, then in all that are as long.
+        for positions, cut_same_length in itertools.product(choices, (False, True)):
+            cut = row.at(positions, cut_same_length=cut_same_length)
+            shapes = [tuple(getattr(value, "shape", ())) for value in cut.values.values()]
             key = (int(row.rows[0]), *shapes)
             if key not in self._tried:
-                self._tried[key] = self._run_single(row)
+                self._tried[key] = self._run_single(cut)
             if self._tried[key]:
                 return self._tried[key]
         return None
@@ -158,7 +158,7 @@ class Passes:
             items[site, call] = tensor if tensor.is_meta else tensor.to("cpu", copy=True)
 
         model = self.adapter.model
-        with hooked(model, self.sites, keep, first=self._hooks_first), extra_pass(model):
+        with hooked(model, self.sites, keep, first=self.to_edit), extra_pass(model):
             try:
                 items.update(leaves(self.adapter.call(row)))
             except Exception as error:  # a model may need its batch size or its width
@@ -171,8 +171,3 @@ class Passes:
 def _real_positions(row: Batch) -> Positions:
     """For each sequence that can be cut, the row's positions without the padding at either end."""
     return {name: list(span(padding.real[0])) for name, padding in row.padding.items() if padding.axes}
-
-
-def _cuts(row: Batch, positions: Positions) -> Iterable[Batch]:
-    """The row at `positions`: first in the inputs that are known to be sequences, then in all as long."""
-    return (row.at(positions, cut_same_length=choice) for choice in (False, True))

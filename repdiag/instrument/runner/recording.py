@@ -34,20 +34,18 @@ class _Piece(NamedTuple):
     call: int
     codes: Tensor
     warnings: Sequence[str]
-    real: Tensor  # these two broadcast to unpooled codes
+    real: Tensor  # these two broadcast to unpooled codes, and are noted only for an edit
     chosen: Tensor | None
 
 
 class Recorder:
     """Runs batches, and keeps each site's pooled codes on the CPU. Call `finish` before reading them."""
 
-    def __init__(self, passes: Passes, pool: Pool, *, with_masks: bool) -> None:
-        """with_masks: whether to note each site's padding and chosen positions too."""
+    def __init__(self, passes: Passes, pool: Pool) -> None:
         self.check = SelfCheck(passes, pool)
         self.passes = passes
         self.named: dict[str, tuple[Site, list[_Piece]]] = {}  # a piece for each batch, by the users' names
         self._pool = pool
-        self._with_masks = with_masks
         self._rows: list[Tensor] = []  # of each batch
         # For each site, each batch and each call. An unreadable call is an error only if it is asked for.
         self._pieces: dict[Site, list[list[Any]]] = {site: [] for site in passes.sites}
@@ -67,7 +65,9 @@ class Recorder:
 
         self.check.offer(batch, len(self._rows))
         self._rows.append(batch.rows)
-        output = self.passes.run(batch, keep, needs_positions=isinstance(self._pool, str) or self._with_masks)
+        if isinstance(self._pool, str) or self.passes.to_edit:  # these need the positions, padded or not
+            self.passes.vary_lengths(batch)
+        output = self.passes.run(batch, keep)
         for site, calls in pieces.items():
             self._pieces[site].append([calls[call] for call in sorted(calls)])
         return output
@@ -110,9 +110,9 @@ class Recorder:
     def _piece(self, layout: SiteLayout, tensor: Tensor) -> _Piece:
         codes, warnings = pooled(tensor, layout, self._pool)
         real, chosen = _EVERYWHERE, None
-        if self._with_masks and layout.batch.is_padded:
+        if self.passes.to_edit and layout.batch.is_padded:
             real = layout.joint_mask(layout.real)
-        if self._with_masks and is_users_choice(layout):
+        if self.passes.to_edit and is_users_choice(layout):
             chosen = site_mask(layout).mask
         self.check.keep((layout.site, layout.call), layout, tensor)
         return _Piece(layout.call, codes.to("cpu", copy=True), warnings, real, chosen)

@@ -17,7 +17,7 @@ from repdiag.instrument.runner.generation import AnswerFormat, Generated, genera
 from repdiag.instrument.runner.heads import Head
 from repdiag.instrument.runner.inputs.batch import Batch, place_of
 from repdiag.instrument.runner.inputs.batching import Batcher
-from repdiag.instrument.runner.inputs.texts import Tokens, tokenize, unpadded
+from repdiag.instrument.runner.inputs.texts import Tokens, tokenize
 from repdiag.instrument.runner.layout.check import SelfCheck
 from repdiag.instrument.runner.layout.site_layout import SiteLayout
 from repdiag.instrument.runner.no_trace import leaving_no_trace
@@ -163,9 +163,7 @@ class ModelRunner:
     def generate(
         self, max_new_tokens: int = 32, *, stop: str | None = None, spelt: Collection[int] = ()
     ) -> Generated:
-        """Each prompt's greedy answer from a Hugging Face model, as it would be for that prompt alone.
-
-        The inputs are texts, or a tokenizer's output with padding on either side.
+        """Each text's greedy answer from a Hugging Face model, as it would be for that text alone.
 
         max_new_tokens: the most tokens in an answer. Reasoning before it does not count.
         stop: a text that ends an answer as the model's own end token does, such as a line break.
@@ -178,16 +176,11 @@ class ModelRunner:
             return generate(adapter, prompts, self.options.batch_size, form)
 
     def tokens(self, *, with_offsets: bool = False) -> list[Tokens]:
-        """Each row's tokens as the model gets them. The inputs must be texts, or a tokenizer's output."""
+        """Each text's tokens as the model gets them."""
         texts = as_texts(self._inputs)
-        if texts is not None:
-            return tokenize(texts, self.options.tokenizer, self.options.prefix, with_offsets=with_offsets)
-        if not isinstance(self._inputs, Mapping) or "input_ids" not in self._inputs or self.options.prefix:
-            raise InputError(
-                "inputs must be texts or, without a prefix, a tokenizer's output, but is a "
-                f"{type(self._inputs).__name__}."
-            )
-        return unpadded(self._inputs)
+        if texts is None:
+            raise InputError(f"inputs must be texts, but is a {type(self._inputs).__name__}.")
+        return tokenize(texts, self.options.tokenizer, self.options.prefix, with_offsets=with_offsets)
 
     def _adapter(self) -> TorchAdapter:
         return adapter_for(self._model, self.options.input_batch_dim)
@@ -206,8 +199,8 @@ class ModelRunner:
                 batches: Iterable[Batch] = batcher.batches(self._inputs)
                 if to_edit:
                     self._batches = batches = list(batches)
-                passes = Passes(adapter, self._sites, self.options, hooks_first=to_edit)
-                recorder = Recorder(passes, pool, with_masks=to_edit)
+                passes = Passes(adapter, self._sites, self.options, to_edit=to_edit)
+                recorder = Recorder(passes, pool)
                 reader = OutputReader(passes, self._kept_rows(keep), recorder.check if to_edit else None)
                 for batch in counted(batches):
                     if keep is None:

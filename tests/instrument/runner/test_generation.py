@@ -38,21 +38,15 @@ def model(request, tiny):
     return model
 
 
-@pytest.mark.parametrize("side", [None, "left", "right"])
-def test_answers_are_those_of_each_prompt_alone(model, tokenizer, side):
+def test_answers_are_those_of_each_prompt_alone(model, tokenizer):
     rows = tokenizer(PROMPTS)["input_ids"]
     end = greedy_alone(model, rows[2], None)[0][1]
     first = greedy_alone(model, rows[0], None)[0][0]
     model.generation_config.update(eos_token_id=end, do_sample=True, num_beams=3, repetition_penalty=1.7)
     model.generation_config.update(min_new_tokens=4, suppress_tokens=[first], max_time=1e-9)
     saved = model.generation_config.to_dict()
-    inputs = PROMPTS
-    if side:
-        ids = nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_side=side)
-        inputs = {"input_ids": ids, "attention_mask": ids > 0}
-    generated = ModelRunner(model, inputs, options=RunOptions(tokenizer=tokenizer, batch_size=2)).generate(
-        STEPS
-    )
+    runner = ModelRunner(model, PROMPTS, options=RunOptions(tokenizer=tokenizer, batch_size=2))
+    generated = runner.generate(STEPS)
 
     tokens, probabilities = zip(*(greedy_alone(model, row, end) for row in rows), strict=True)
     assert len(set(map(tuple, tokens))) > 1

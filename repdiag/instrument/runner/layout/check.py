@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from repdiag.core.arrays import resolution
 from repdiag.instrument.runner.heads import MASKED_LOGIT
 from repdiag.instrument.runner.inputs.batch import Batch, span
 from repdiag.instrument.runner.layout.axes import TensorLayout
@@ -112,7 +113,7 @@ class SelfCheck:
             else:
                 single = _laid_out(alone.items.get(key), layout, row, shift)
                 difference = _output_difference(in_batch, single, _window(layout, row, single))
-            if difference > max(self._rounding, _spacing(kept.dtype)) ** _SHARE_OF_DIGITS:
+            if difference > max(self._rounding, resolution(kept)) ** _SHARE_OF_DIGITS:
                 found[name] = difference
         return found
 
@@ -232,10 +233,6 @@ def _as_double(tensor: Tensor) -> Tensor:
     return (tensor.abs() if tensor.is_complex() else tensor).double()
 
 
-def _spacing(dtype: torch.dtype) -> float:
-    return torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
-
-
 def _coarsest_spacing(model: nn.Module) -> float:
     """The spacing of the coarsest float type in which the model computes; float32's at least."""
     dtypes = {torch.float32}
@@ -243,4 +240,4 @@ def _coarsest_spacing(model: nn.Module) -> float:
         dtypes.add(dtype)
         if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
             dtypes.add(torch.get_autocast_dtype(device))
-    return max(map(_spacing, dtypes))
+    return max(torch.finfo(dtype).eps for dtype in dtypes if dtype.is_floating_point)
