@@ -11,42 +11,51 @@ from repdiag.core.errors import attempt
 from repdiag.instrument.audits import frequency_sensitivity as sensitivity
 from repdiag.instrument.audits.frequency_reliance import FrequencyReliance
 from repdiag.instrument.precision import without_autocast
-from repdiag.runs.evaluation import Curves, Evaluation, Heatmap, Place
+from repdiag.runs.evaluation import Curves, Evaluation, Heatmap
+
+AxisValues = Mapping[str, Sequence[Any]]  # the title and the values of the rows, and then of the columns
+
+
+def percent(share: float) -> str:
+    """A share in whole percent, where 100 says that nothing failed."""
+    return f"{100 if share == 1 else min(100 * share, 99):.0f}"
 
 
 def heldout_map(
-    cells: Sequence[Sequence[Any]], exact: Mapping[Any, float], status: Mapping[Any, str], **labels: Any
+    title: str, caption: str, axes: AxisValues, exact: Mapping[Any, float], status: Mapping[Any, str]
 ) -> Heatmap:
-    """Each cell's accuracy: outlined if held out, in brackets if unused. `labels` are the Heatmap's."""
+    """The accuracy of each (row's value, column's value): outlined if held out, in brackets if unused."""
+    (row_title, rows), (column_title, columns) = axes.items()
+    cells = [[(row, column) for column in columns] for row in rows]
     notes = {}
     for cell, share in exact.items():
-        percent = f"{100 if share == 1 else min(100 * share, 99):.0f}"  # 100 says that nothing failed
-        notes[cell] = f"({percent})" if status.get(cell) == "unused" else percent
+        notes[cell] = f"({percent(share)})" if status.get(cell) == "unused" else percent(share)
     if "unused" in map(status.get, exact):
-        labels["caption"] += " Pairs in brackets were neither trained on nor held out."
+        caption += " Pairs in brackets were neither trained on nor held out."
     return Heatmap(
+        title,
+        caption,
         values=np.array([[exact.get(cell, np.nan) for cell in row] for row in cells], float),
+        rows=list(map(str, rows)),
+        columns=list(map(str, columns)),
+        row_title=row_title,
+        column_title=column_title,
+        value_title="exact accuracy",
         notes=[[notes.get(cell, "") for cell in row] for row in cells],
         marked=[[status.get(cell) == "heldout" for cell in row] for row in cells],
-        **labels,
     )
 
 
-def reliance_curves(
-    title: str,
-    caption: str,
-    results: Mapping[str, FrequencyReliance],
-    bands: Mapping[str, str],
-    place: Place = "outcomes",
-) -> Curves:
-    """A line for each named result and each of `bands`: {field: what it adds to the name}."""
+def reliance_curves(subject: str, results: Mapping[str, FrequencyReliance]) -> Curves:
+    """Two lines for each named result. `subject` says whose accuracy they show."""
+    caption = f"{subject} with only the frequencies up to, or above, each cutoff."
     lines = {}
     for name, result in results.items():
+        lines[f"{name}, low-passed"] = list(zip(result.cutoffs, result.low_pass, strict=True))
+        lines[f"{name}, high-passed"] = list(zip(result.cutoffs, result.high_pass, strict=True))
         for note in result.warnings:
             caption += f" For {name}: {note}"
-        for band, suffix in bands.items():
-            lines[name + suffix] = list(zip(result.cutoffs, getattr(result, band), strict=True))
-    return Curves(title, caption, lines, "cutoff (cycles per pixel)", "accuracy", place)
+    return Curves("Frequency reliance", caption, lines, "cutoff (cycles per pixel)", "accuracy", "spectra")
 
 
 def model_texture(

@@ -42,17 +42,12 @@ def evaluate(judge: Reader, auditor: Reader, own: Tensor, own_labels: Tensor, un
         "auditor_real_accuracy": _share_read(auditor, real, real_labels),
         "judge_real_accuracy": _share_read(judge, real, real_labels),
     }
-    reliance = {
-        "real digits": _reliance(judge, real[:_FILTERED_DIGITS], real_labels[:_FILTERED_DIGITS]),
-        "the weaver's digits": _reliance(judge, own[:_FILTERED_DIGITS], own_labels[:_FILTERED_DIGITS]),
-    }
-    caption = "The judge's accuracy with only the frequencies below, or above, each cutoff."
-    bands = {"low_pass": ", low-passed", "high_pass": ", high-passed"}
-    curves = reliance_curves("Frequency reliance", caption, reliance, bands, "spectra")
-    images = {
-        "the weaver's digits": own[:_SPECTRUM_DIGITS, 0].cpu().numpy(),
-        "real digits": real[:_SPECTRUM_DIGITS, 0].cpu().numpy(),
-    }
+    sources = {"the weaver's digits": (own, own_labels), "real digits": (real, real_labels)}
+    reliance, images = {}, {}
+    for name, (digits, labels) in sources.items():
+        reliance[name] = _reliance(judge, digits[:_FILTERED_DIGITS], labels[:_FILTERED_DIGITS])
+        images[name] = digits[:_SPECTRUM_DIGITS, 0].cpu().numpy()
+    curves = reliance_curves("The judge's accuracy", reliance)
     return Evaluation(outcomes, exhibits=[curves], images=images, real_images="real digits")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from repdiag.runs.evaluation import Curves, Exhibit, Gallery, Heatmap, Table
+from repdiag.runs.evaluation import Curves, Heatmap, Table
 from repdiag.tasks.exhibits import heldout_map
 from repdiag.tasks.scan.decoding import Answer
 from repdiag.tasks.scan.grammar import Example, Pair, Words
@@ -32,18 +32,10 @@ def by_combination(split: CommandSplit, exact: dict[Pair, float]) -> Heatmap:
         )
     if len(verbs) * len(modifiers) < len(split.status):
         caption += f" Only the first {_MOST_LABELS} verbs and modifiers are shown."
-    return heldout_map(
-        [[(verb, modifier) for verb in verbs] for modifier in modifiers],
-        exact,
-        split.status,
-        title="Accuracy by combination",
-        caption=caption,
-        rows=modifiers,
-        columns=verbs,
-        row_title="modifier",
-        column_title="verb",
-        value_title="exact match",
-    )
+    by_modifier = {(modifier, verb): share for (verb, modifier), share in exact.items()}
+    status = {(modifier, verb): side for (verb, modifier), side in split.status.items()}
+    axes = {"modifier": modifiers, "verb": verbs}
+    return heldout_map("Accuracy by combination", caption, axes, by_modifier, status)
 
 
 def mean_exact(answers: list[Answer], keys: Callable[[Answer], Iterable[Any]]) -> dict[Any, float]:
@@ -91,23 +83,21 @@ def failures(seen: list[Answer], heldout: list[Answer], broken: Mapping[Words, s
     return [Table("Sample failures", caption, rows)] if rows else []
 
 
-def attention(model: Transformer, examples: list[Example]) -> list[Exhibit]:
+def attention(model: Transformer, examples: list[Example]) -> list[Heatmap]:
     """Maps for one held-out command that is long enough to be of interest and short enough to read."""
     example = min(examples, key=lambda e: abs(len(e.command) + 1 + len(e.actions) - _MAPPED_TOKENS))
     labels = [*example.command, "separator", *example.actions][:_MOST_LABELS]
     labels = [f"{k} {label}" for k, label in enumerate(labels)]
     tokens = model.vocabulary.rows([example], model.device).tokens
-    maps = {}  # [heads, from, to] for each layer
-    for k, state in enumerate([model.embed(tokens), *model.states(tokens, len(model.layers) - 1)]):
-        if not model.layer(k).skipped:
-            maps[k] = model.layer(k).attention(state)[0, :, : len(labels), : len(labels)].cpu().numpy()
-    if not maps:
-        return []
     command = " ".join(example.command)
     future = np.triu(np.ones((len(labels), len(labels)), bool), 1)
-    means: list[Exhibit] = [
-        Heatmap(
-            title=f"Attention in layer {layer}",
+    maps = []
+    for k, state in enumerate([model.embed(tokens), *model.states(tokens, len(model.layers) - 1)]):
+        if model.layer(k).skipped:
+            continue
+        weights = model.layer(k).attention(state)[0, :, : len(labels), : len(labels)].cpu().numpy()
+        heatmap = Heatmap(
+            title=f"Attention in layer {k}",
             caption=f"The mean of its heads for the held-out command “{command}”, given the right actions.",
             values=np.where(future, np.nan, weights.mean(axis=0)),
             rows=labels,
@@ -117,19 +107,8 @@ def attention(model: Transformer, examples: list[Example]) -> list[Exhibit]:
             value_title="attention",
             notes=[[""] * len(labels) for _ in labels],
         )
-        for layer, weights in list(maps.items())[:_MAPPED_LAYERS]
-    ]
-    caption = "The same command and axes. White is all of a row's attention."
-    if any(not head.any() for weights in maps.values() for head in weights):
-        caption += " An ablated head is black."
-    heads = Gallery(
-        title="Attention by head",
-        caption=caption,
-        images=np.stack(list(maps.values())),
-        rows=[f"layer {layer}" for layer in maps],
-        columns=[f"head {head}" for head in range(model.layer(0).heads)],
-    )
-    return [*means, heads]
+        maps.append(heatmap)
+    return maps[:_MAPPED_LAYERS]
 
 
 def run_length_text(actions: Sequence[str]) -> str:
