@@ -160,4 +160,4 @@ def _cell_text(cell: Any) -> str:
     """A class reads the same after pandas has made 7.0 of 7, or float32 has made 0.30000001 of 0.3."""
     if isinstance(cell, float):
         return str(int(cell)) if cell.is_integer() else f"{cell:.7g}"
-    return str(cell)
+    return cell.decode("utf-8", "backslashreplace") if isinstance(cell, bytes) else str(cell)

@@ -28,8 +28,8 @@ _KEY = "repdiag"
 
 def pack_arrays(arrays: Mapping[str, np.ndarray], note: Any = None) -> bytes:
     """The bytes of a safetensors file with these arrays, the JSON value `note`, and a checksum of both."""
-    # safetensors writes an array's buffer as it lies in memory, which would scramble a transposed one.
-    ordered = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    # As they will be read. safetensors would scramble a transposed array, and swap a big-endian one's bytes.
+    ordered = {name: np.require(array, array.dtype.newbyteorder("="), "C") for name, array in arrays.items()}
     return safetensors.numpy.save(ordered, metadata=_metadata(ordered, note))
 
 

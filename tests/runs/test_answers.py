@@ -31,6 +31,11 @@ def test_a_class_is_the_same_after_a_cast():
     assert (record.model, record.correct) == (["7, 0.3", "8, 0.3"], [True, False])
 
 
+def test_bytes_are_the_text_that_they_spell():
+    record = row_answers(2, answers=np.char.encode(["écru", "red"]), truth=["écru", "blue"])
+    assert (record.model, record.correct) == (["écru", "red"], [True, False])
+
+
 def test_stated_flags_win_over_equality():
     record = row_answers(3, answers=["Paris.", "Rome", "?"], truth=["Paris"] * 3, correct=[1, 0, None])
     assert record.correct == [True, False, None]

@@ -42,6 +42,12 @@ def test_transposed_arrays_and_text_ids_come_back_the_same(tmp_path):
     np.testing.assert_array_equal(back.heldout, codes.heldout)
 
 
+def test_big_endian_codes_come_back_the_same(tmp_path):
+    a, b, whole = np.random.default_rng(0).normal(size=(3, 6, 4)).astype(">f4")
+    run = write_codes_run(tmp_path, Codes([a, b], whole, "rows"), PLAN)
+    np.testing.assert_array_equal(run.codes().whole["codes"], whole)
+
+
 def test_files_follow_the_umask(tmp_path):
     previous = os.umask(0o027)
     try:
