@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from repdiag.core.arrays import as_pandas
-from repdiag.core.errors import InputError, suggest, warn
+from repdiag.core.errors import InputError, collecting, suggest, warn
 from repdiag.core.plots import Axes, bars
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
@@ -29,7 +29,7 @@ from repdiag.stats.table.columns import (
     as_column_names,
     as_levels,
     as_numbers,
-    as_units,
+    as_seeds,
     complete,
     count,
     find_column,
@@ -177,14 +177,14 @@ def compare(
     """
     frame, about_table = read_with_warnings(as_pandas(table), [outcome], unit=unit)
     named = None if controls is None else as_column_names(controls, "controls")
-    with working("compare"):
+    with working("compare"), collecting() as about_levels:
         differences, notes = paired_differences(frame, outcome, by, unit, reference, named)
     if all(item.difference is None for item in differences):
         raise InputError(" ".join([str(differences[0].reason), *notes]))
     notes += [item.reason for item in differences if item.reason]
     if any(item.n_units > MAX_EXACT for item in differences):
         notes.append(f"The exact test is not computed for more than {MAX_EXACT} pairs.")
-    warnings = about_table + warn(notes)
+    warnings = about_table + warn(about_levels + notes)
     return Comparison(outcome, by, unit, differences[0].reference, corrected(differences), warnings)
 
 
@@ -199,7 +199,7 @@ def paired_differences(
     """Each level's uncorrected Difference, and sentences on the rows that were left out."""
     require_distinct(table, outcome=[outcome], by=[by], unit=[unit], controls=controls or ())
     y = as_numbers(table, outcome, "outcome")
-    level, seed = as_levels(table, by, "by"), as_units(table, unit, "unit")
+    level, seed = as_levels(table, by, "by"), as_seeds(table, unit, "unit")
     keep, notes = complete([y, level, seed])
     # A row that is no run, such as a row of units, must not bring the unset level into being
     levels = [name for name in level.cat.categories if name != "none" or (level[keep] == name).any()]

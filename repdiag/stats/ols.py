@@ -17,7 +17,7 @@ from repdiag.stats.inference import Interval, as_row, is_constant, is_share, t_i
 from repdiag.stats.table.columns import (
     as_levels,
     as_numbers,
-    as_units,
+    as_seeds,
     complete,
     count,
     find_column,
@@ -176,7 +176,7 @@ class Regressor:
         self, table: pd.DataFrame, controls: Sequence[str], cluster: str | None, *, crossed: bool
     ) -> None:
         self.table, self.controls, self.cluster, self.crossed = table, controls, cluster, crossed
-        self.unit = table.index.to_series() if cluster is None else as_units(table, cluster, "cluster")
+        self.unit = table.index.to_series() if cluster is None else as_seeds(table, cluster, "cluster")
         self.terms = [_control(table, name, self.unit) for name in controls]
         self.factors = [term for term in self.terms if term.dtype == "category"]
         self.categorical = tuple(str(factor.name) for factor in self.factors)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import as_pandas
-from repdiag.core.errors import InputError, suggest, warn
+from repdiag.core.errors import InputError, collecting, suggest, warn
 from repdiag.core.plots import COLOURS, GREY, Axes, plain
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
@@ -123,22 +123,22 @@ def regress(
     def fit(unit: str | None) -> tuple[Regressor, list[Effect]]:
         regressor = Regressor(frame, controls, unit, crossed=crossed)
         distinct = [name for name in predictors if name not in repeats]
-        with working("regress"):
-            effects = [regressor.fit(outcome, name, higher_is_better) for name in counted(distinct)]
+        effects = [regressor.fit(outcome, name, higher_is_better) for name in counted(distinct)]
         if not regressor.models:
             raise InputError(" ".join(dict.fromkeys(str(effect.reason) for effect in effects)))
         return regressor, effects
 
     measures = [outcome, *predictors]
-    if cluster is None:
-        cluster = named_unit(frame, measures, controls)
-    regressor, effects = fit(cluster)
-    if cluster is None:
-        cluster = unit_of_alike_rows(frame, list(regressor.models.values()), measures, controls)
-        if cluster is not None:
-            regressor, effects = fit(cluster)
+    with working("regress"), collecting() as notes:
+        if cluster is None:
+            cluster = named_unit(frame, measures, controls)
+        regressor, effects = fit(cluster)
+        if cluster is None:
+            cluster = unit_of_alike_rows(frame, list(regressor.models.values()), measures, controls)
+            if cluster is not None:
+                regressor, effects = fit(cluster)
 
-    notes = [note for effect in effects for note in effect.warnings]
+    notes += [note for effect in effects for note in effect.warnings]
     by_name = {effect.predictor: effect for effect in corrected(effects)}
     for name, first in repeats.items():
         by_name[name] = replace(by_name[first], predictor=name)

@@ -12,7 +12,7 @@ from repdiag.stats.compare import paired_differences
 from repdiag.stats.inference import Interval, cut_to_range, seed_mean, t_interval
 from repdiag.stats.ols import MIN_CLUSTERS, Model, Regressor
 from repdiag.stats.study.design import Claim, Design
-from repdiag.stats.table.columns import as_numbers, as_units, complete, label, select, units
+from repdiag.stats.table.columns import as_numbers, as_seeds, complete, label, select, units
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def _figure(
     """The claim's statistic, its interval, the number of units behind it, and its warnings."""
     outcome, cluster = str(claim.outcome), design.cluster
     if claim.statistic == "mean":
-        values, unit = as_numbers(rows, outcome, "outcome"), as_units(rows, cluster, "cluster")
+        values, unit = as_numbers(rows, outcome, "outcome"), as_seeds(rows, cluster, "cluster")
         mean = seed_mean(values, unit)
         return mean.value, mean.ci, mean.n_units, complete([values, unit])[1]
     if claim.statistic == "difference":

@@ -10,7 +10,7 @@ from repdiag.stats.compare import Difference, paired_differences
 from repdiag.stats.inference import Mean, corrected, cut_to_range, seed_mean
 from repdiag.stats.ols import repeated_columns
 from repdiag.stats.study.design import Conditions, Contrast, Design
-from repdiag.stats.table.columns import as_levels, as_numbers, as_units, complete, select
+from repdiag.stats.table.columns import as_levels, as_numbers, as_seeds, complete, select
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def condition_table(table: pd.DataFrame, design: Conditions, cluster: str) -> Co
     """The means of each condition. What cannot be computed is explained in `warnings`."""
     try:
         rows = select(table, design.where)
-        unit = as_units(rows, cluster, "cluster")
+        unit = as_seeds(rows, cluster, "cluster")
         strata = _strata(rows, design.by, "by")
     except InputError as error:
         return ConditionTable(design, (), (str(error),))

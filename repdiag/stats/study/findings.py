@@ -15,7 +15,7 @@ from repdiag.stats.ols import Effect, Model, Regressor, repeated_columns
 from repdiag.stats.study.claims import Verdict, decide
 from repdiag.stats.study.contrasts import ConditionTable, ContrastTable, condition_table, contrast_tables
 from repdiag.stats.study.design import Columns, Design, Ranking
-from repdiag.stats.table.columns import as_numbers, as_units, find_column, select
+from repdiag.stats.table.columns import as_numbers, as_seeds, find_column, select
 
 FAILURE_AUC = "failure_auc"
 SPARE_RUNS = 15  # beyond a regression's coefficients. With fewer, a cross-validated R² is mostly noise.
@@ -74,12 +74,12 @@ def find(table: pd.DataFrame, design: Design, columns: Columns | None = None) ->
         find_column(table, name, "higher_is_better")
     directions = columns.higher_is_better | design.higher_is_better
     design = design.model_copy(update={"higher_is_better": directions})
-    unit = as_units(table, design.cluster, "cluster")
+    unit = as_seeds(table, design.cluster, "cluster")
 
     named = {*design.controls}
     if design.regression:
         named |= {design.outcome, *design.outcomes, design.diagnostic, *design.diagnostics}
-    others = [name for name in columns.diagnostics if name not in named]
+    others = [name for name in columns.diagnostics if name in table and name not in named]
     rows, regressor = table.iloc[:0], None
     added: list[str] = []
     effects: tuple[Effect, ...] = ()

@@ -120,6 +120,13 @@ def as_units(table: pd.DataFrame, name: str, argument: str) -> pd.Series:
     return as_levels(table, name, argument).where(present).cat.remove_unused_categories()
 
 
+def as_seeds(table: pd.DataFrame, name: str, argument: str) -> pd.Series:
+    """`as_units`, for which a word such as None or n/a among numbered seeds is missing too."""
+    seeds = as_units(table, name, argument)
+    numbers = numerals.reading(seeds.cat.categories, ".") or {}
+    return seeds.cat.remove_categories([seed for seed in numbers if np.isnan(numbers[seed])])
+
+
 def require_seeds(table: pd.DataFrame, name: str, argument: str) -> None:
     """A few words among numbered seeds label rows that are no runs, in whatever language."""
     cells = as_text(table[find_column(table, name, argument)])

@@ -42,7 +42,7 @@ def reading(cells: Collection[str], mark: str) -> dict[str, float] | None:
         if value is None:
             return None
         values[cell] = value
-    is_percent = [cell.endswith("%") for cell, value in values.items() if abs(value) > 0]
+    is_percent = [cell.endswith(("%", "％")) for cell, value in values.items() if abs(value) > 0]
     if any(is_percent) and not all(is_percent):
         return None
     return values

@@ -151,3 +151,8 @@ def test_a_column_is_not_tested_twice_under_two_names(runs):
     with pytest.warns(RepdiagWarning, match="count as one test"):
         result = regress(runs, **BASE, predictors=["he", "twin"])
     assert result["twin"].p_holm == result["he"].p_holm == result["he"].p
+
+
+def test_a_diagnostic_that_was_deleted_from_the_table_is_passed_over(runs):
+    findings = find(runs, Design.parse(BASE), Columns(diagnostics=["he", "deleted", "noise"]))
+    assert (findings.added, findings.unranked) == (("noise",), ())

@@ -112,6 +112,8 @@ def test_unusable_files_name_the_cause(read, content, message):
         ("x\ty\n0,5\t0.1\n2\t0.2\n", [0.5, 2]),
         ("x\ty\n0,5\t1\n0.25\t2\n", "one decimal mark"),
         ("x,y\n85%,1\n90,2\n", "percent sign"),
+        ("x,y\n85％,1\n90,2\n", "percent sign"),
+        ("x,y\n85％,1\n90%,2\n", [0.85, 0.9]),
         ("x,y\n1,1\nabout 2,2\n", "row 2 holds 'about 2'"),
     ],
 )

@@ -147,6 +147,18 @@ def test_a_missing_seed_or_measurement_is_no_level(runs):
         assert regress(runs.assign(noise=runs.noise[2:]), **FIT, controls="noise")["he"].n == 46
 
 
+@pytest.mark.parametrize("word", ["", "None", "n/a"])
+def test_runs_without_a_seed_do_not_count_as_one_more_seed(runs, save, word):
+    table = runs.assign(seed=runs.seed.astype(str).where(runs.seed < 6, word))
+    for source in (table, save(table)):
+        with pytest.warns(RepdiagWarning, match="12 in seed"):
+            assert regress(source, outcome="acc", predictors="he")["he"].n_clusters == 6
+        with pytest.warns(RepdiagWarning, match="12 in seed"):
+            assert compare(source, outcome="acc", by="teacher", unit="seed")["ped"].n_units == 6
+    regions = runs.assign(seed=runs.seed.map(dict(enumerate(["NA", *"abcdefg"]))))
+    assert regress(regions, **FIT)["he"].n_clusters == 8
+
+
 @pytest.mark.parametrize(
     "types", [["float32"], ["Float32"], ["Float64"], ["float32", "category"], ["string"]]
 )
@@ -166,6 +178,9 @@ def test_names_that_are_the_same_number_stay_apart(runs, save, names, as_file):
     with pytest.warns(RepdiagWarning, match="kept apart"):
         result = compare(save(table) if as_file else table, **PAIR, reference=names[0])
     assert result[names[1]].difference == gap(runs, 22, 12)
+    assert "kept apart" in result.warnings[0]
+    with pytest.warns(RepdiagWarning, match="kept apart"):
+        assert "kept apart" in regress(table, **FIT, controls="option").warnings[0]
 
 
 def test_one_number_in_two_notations_is_one_level(runs, save):
