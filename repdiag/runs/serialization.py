@@ -13,7 +13,7 @@ from repdiag.core.arrays import to_numpy
 from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError
 from repdiag.core.files import to_json
-from repdiag.runs.evaluation import Answers, Combination, Evaluation, Exhibit, Finding
+from repdiag.runs.evaluation import Answers, Combination, Evaluation, Exhibit, Finding, Plan
 from repdiag.runs.migrations import migrated_evaluation
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def unpack_tensors(content: bytes, source: object, remedy: str) -> tuple[dict[st
     return dict(sorted(tensors.items())), note
 
 
-def fingerprint(arrays: Mapping[str, np.ndarray]) -> str:
+def fingerprint(arrays: Mapping[str, "np.ndarray | Tensor"]) -> str:
     """A short hash of the arrays' names, types, shapes and values."""
     return _checksum(arrays, "")[:16]
 
@@ -125,12 +125,23 @@ def pack_codes(codes: Codes) -> bytes:
     return pack_arrays(*encode_codes(codes))
 
 
-def pack_apart(codes: Codes) -> tuple[bytes, bytes]:
-    """The codes without the model's answers, and those answers. Saved runs are recognised by their hash."""
-    arrays, note = encode_codes(codes)
-    of_answers = {name: note.pop(name) for name in _ANSWER_FIELDS if name in note}
-    answers = {name: arrays.pop(name) for name in of_answers if name in arrays}
-    return pack_arrays(arrays, note), pack_arrays(answers, of_answers)
+def run_fingerprints(options: Any, plan: Plan, snapshots: list[Codes], outcomes: Any) -> tuple[str, str]:
+    """The hash by which a saved run is recognised, and the one that formats up to 3 knew it by.
+
+    That one leaves out the model's answers and the seed, so these are hashed last.
+    """
+    digest, answers = hashlib.sha256(to_json([options, plan.measures()]).encode()), b""
+    for codes in snapshots:
+        arrays, note = encode_codes(codes)
+        answers_note = {name: note.pop(name) for name in _ANSWER_FIELDS if name in note}
+        answers_arrays = {name: arrays.pop(name) for name in answers_note if name in arrays}
+        answers += pack_arrays(answers_arrays, answers_note)
+        digest.update(pack_arrays(arrays, note))
+    empty = dict.fromkeys(("sentences", "combinations", "exhibits", "images"), ())
+    digest.update(pack_arrays({}, {"outcomes": outcomes, "diagnostics": {}, **empty}))
+    earlier = digest.hexdigest()[:16]
+    digest.update(answers + str(plan.seed).encode())
+    return digest.hexdigest()[:16], earlier
 
 
 def decode_codes(arrays: Arrays, note: dict[str, Any]) -> Codes:

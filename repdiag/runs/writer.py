@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from repdiag.runs.evaluation import HIGHER_IS_BETTER, Evaluation, Plan
 from repdiag.runs.locks import LOCK, exclusive, require_held
 from repdiag.runs.manifest import Manifest, Snapshot
 from repdiag.runs.reader import Run
-from repdiag.runs.serialization import pack_apart, pack_arrays, pack_codes, pack_evaluation, pack_tensors
+from repdiag.runs.serialization import pack_codes, pack_evaluation, pack_tensors, run_fingerprints
 
 if TYPE_CHECKING:
     from torch import nn
@@ -170,7 +169,7 @@ def write_codes_run(
     """
     folder, options, own = Path(path), plain_config(config), dict(outcomes or {})
     snapshots = {1: codes} if untrained is None else {0: untrained, 1: codes}
-    fingerprints = _fingerprints(options, plan, list(snapshots.values()), own)
+    fingerprints = run_fingerprints(options, plan, list(snapshots.values()), own)
     with open_run(folder, options) as writer:
         if writer.manifest.plan is not None and writer.manifest.data_fingerprint not in fingerprints:
             require_same_config(folder, writer.manifest.config, options)
@@ -195,17 +194,3 @@ def with_own_outcomes(derived: Evaluation, plan: Plan, own: dict[str, float]) ->
     declared = {"primary": primary, "higher_is_better": directions | plan.higher_is_better}
     evaluation = dataclasses.replace(derived, outcomes=own | derived.outcomes | own)
     return evaluation, plan.model_copy(update=declared)
-
-
-def _fingerprints(options: Any, plan: Plan, snapshots: list[Codes], outcomes: Any) -> tuple[str, str]:
-    """The hash by which a saved run is recognised, and the one that formats up to 3 knew it by."""
-    digest, answers = hashlib.sha256(to_json([options, plan.measures()]).encode()), []
-    for codes in snapshots:
-        of_codes, of_answers = pack_apart(codes)
-        digest.update(of_codes)
-        answers.append(of_answers)
-    empty = dict.fromkeys(("sentences", "combinations", "exhibits", "images"), ())
-    digest.update(pack_arrays({}, {"outcomes": outcomes, "diagnostics": {}, **empty}))
-    earlier = digest.hexdigest()[:16]
-    digest.update(b"".join([*answers, str(plan.seed).encode()]))
-    return digest.hexdigest()[:16], earlier

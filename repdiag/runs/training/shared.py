@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-import numpy as np
 from torch import Tensor, nn
 
 from repdiag.runs.serialization import fingerprint
@@ -35,5 +34,5 @@ def _identity(value: object) -> object:
     if isinstance(value, nn.Module):
         return type(value), *map(_identity, value.state_dict().values())
     if isinstance(value, Tensor):
-        return value.device, fingerprint({"": np.asarray(value.detach().cpu())})
+        return value.device, fingerprint({"": value})
     return value
