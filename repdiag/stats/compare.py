@@ -8,22 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from repdiag.core.arrays import as_pandas
 from repdiag.core.errors import InputError, collecting, suggest, warn
 from repdiag.core.plots import Axes, bars
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
-from repdiag.stats.inference import (
-    MAX_EXACT,
-    Interval,
-    as_row,
-    corrected,
-    is_constant,
-    is_share,
-    sign_flip,
-    t_interval,
-)
-from repdiag.stats.ols import MAX_LEVELS, require_distinct
+from repdiag.stats.controls import MAX_LEVELS
+from repdiag.stats.inference import MAX_EXACT, Interval, as_row, corrected, is_constant, is_share, sign_flip
 from repdiag.stats.settings import is_matched, other_settings
 from repdiag.stats.table.columns import (
     as_column_names,
@@ -35,6 +25,7 @@ from repdiag.stats.table.columns import (
     find_column,
     find_level,
     listing,
+    require_distinct,
     units,
 )
 from repdiag.stats.table.reader import Table, read_with_warnings
@@ -175,8 +166,8 @@ def compare(
         >>> round(repdiag.compare(runs, outcome="accuracy", by="reg", unit="seed").difference, 3)
         0.2
     """
-    frame, about_table = read_with_warnings(as_pandas(table), [outcome], unit=unit)
-    named = None if controls is None else as_column_names(controls, "controls")
+    frame, about_table = read_with_warnings(table, [outcome], unit=unit)
+    named = None if controls is None else as_column_names(controls)
     with working("compare"), collecting() as about_levels:
         differences, notes = paired_differences(frame, outcome, by, unit, reference, named)
     if all(item.difference is None for item in differences):
@@ -258,4 +249,6 @@ def _tested(result: Difference, values: np.ndarray, base: np.ndarray, by: str, u
     if is_constant(gaps, scale):
         reason = f"{both} differ by {gap:.4g} with every {unit}, so there is no t-test."
         return replace(result, ci=(gap, gap), reason=reason)
-    return replace(result, ci=t_interval(gap, stats.sem(gaps), n), p=float(stats.ttest_1samp(gaps, 0).pvalue))
+    t_test = stats.ttest_1samp(gaps, 0)
+    low, high = t_test.confidence_interval()
+    return replace(result, ci=(float(low), float(high)), p=float(t_test.pvalue))

@@ -105,20 +105,13 @@ def _signed_sums(values: np.ndarray) -> np.ndarray:
 
 
 def corrected(tests: Sequence[Test]) -> tuple[Test, ...]:
-    """Dataclasses that have a `p`, with Holm's correction over them all as `p_holm`."""
-    ps = holm([test.p for test in tests])
-    return tuple(replace(test, p_holm=p) for test, p in zip(tests, ps, strict=True))
-
-
-def holm(ps: Sequence[float | None]) -> list[float | None]:
-    """Holm's correction over the tests that could be made."""
-    made = sorted((p, index) for index, p in enumerate(ps) if p is not None)
-    adjusted: list[float | None] = [None] * len(ps)
-    highest = 0.0
+    """Dataclasses that have a `p`, with Holm's correction as `p_holm`, over the tests that could be made."""
+    made = sorted((test.p, index) for index, test in enumerate(tests) if test.p is not None)
+    adjusted, highest = list(tests), 0.0
     for rank, (p, index) in enumerate(made):
         highest = max(highest, min(1.0, p * (len(made) - rank)))
-        adjusted[index] = highest
-    return adjusted
+        adjusted[index] = replace(tests[index], p_holm=highest)
+    return tuple(adjusted)
 
 
 def as_row(test: Any, fields: Iterable[str]) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """What one predictor says about one outcome, alone and beyond the controls; or why it cannot be fitted."""
 
-import contextlib
 import functools
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,25 +11,12 @@ from scipy import stats
 from repdiag.core.errors import InputError
 from repdiag.core.plots import COLOURS, GREY, Axes, bars
 from repdiag.core.result import Result
+from repdiag.stats.controls import as_control, control_basis, is_shared
 from repdiag.stats.inference import Interval, as_row, is_constant, is_share, t_interval
-from repdiag.stats.table.columns import (
-    as_levels,
-    as_numbers,
-    as_seeds,
-    complete,
-    count,
-    find_column,
-    listing,
-    units,
-)
+from repdiag.stats.table.columns import as_numbers, as_seeds, complete, count, listing, units
 
 MIN_RUNS = 8
 MIN_CLUSTERS = 3
-FEW_LEVELS = 10
-MAX_LEVELS = 50
-MAX_TERMS = 500
-_MOST_DEGREES = 6  # of a curve
-_ROWS_PER_DEGREE = 6
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -177,7 +162,7 @@ class Regressor:
     ) -> None:
         self.table, self.controls, self.cluster, self.crossed = table, controls, cluster, crossed
         self.unit = table.index.to_series() if cluster is None else as_seeds(table, cluster, "cluster")
-        self.terms = [_control(table, name, self.unit) for name in controls]
+        self.terms = [as_control(table, name, self.unit) for name in controls]
         self.factors = [term for term in self.terms if term.dtype == "category"]
         self.categorical = tuple(str(factor.name) for factor in self.factors)
         if crossed and len(self.factors) > 1:
@@ -205,7 +190,7 @@ class Regressor:
         _require_size(unit[keep], self.cluster, notes)
         for factor in self.factors:
             # Leaving out the one cluster that has a level would leave that level with no estimate
-            lone = ~_shared(factor[keep], unit[keep]).reindex(keep.index, fill_value=True)
+            lone = ~is_shared(factor[keep], unit[keep]).reindex(keep.index, fill_value=True)
             if lone.any():
                 keep = keep & ~lone
                 notes.append(
@@ -218,7 +203,7 @@ class Regressor:
 
         factors = [factor[keep] for factor in self.factors]
         curves = [term[keep] for term in self.terms if term.dtype != "category"]
-        basis = _basis(factors, curves, int(keep.sum()), crossed=self.crossed)
+        basis = control_basis(factors, curves, int(keep.sum()), crossed=self.crossed)
         clusters = pd.factorize(unit[keep], sort=True)[0]
         model = Model(keep.index[keep], y[keep].to_numpy(), x[keep].to_numpy(), basis, clusters, self.cluster)
         return model, notes
@@ -255,62 +240,6 @@ def _estimate(model: Model, outcome: str, predictor: str, notes: list[str]) -> E
         is_share=is_share(model.y),
         warnings=tuple(notes),
     )
-
-
-def _shared(levels: pd.Series, unit: pd.Series) -> pd.Series:
-    """For each row, whether its level occurs in more than one cluster."""
-    codes = pd.Series(pd.factorize(unit)[0], index=unit.index)
-    return codes.groupby(levels, observed=True).transform("nunique") > 1
-
-
-def _control(table: pd.DataFrame, name: str, unit: pd.Series) -> pd.Series:
-    """Categories for text, and for numbers that take a few repeated values. Otherwise floats."""
-    levels = as_levels(table, name, "controls")
-    size = levels.nunique()
-    values_repeat = size <= min(MAX_LEVELS, len(levels) / 2)
-    if values_repeat and (size <= FEW_LEVELS or _shared(levels, unit).mean() >= 0.9):
-        return levels
-    try:
-        return as_numbers(table, name, "controls")
-    except InputError as error:
-        if size <= FEW_LEVELS:
-            return levels
-        raise InputError(f"{error} With {size} levels it cannot be categorical.") from None
-
-
-def _basis(factors: list[pd.Series], continuous: list[pd.Series], n: int, *, crossed: bool) -> np.ndarray:
-    """An orthonormal basis, so that controls which repeat one another do no harm."""
-    terms = sum(factor.nunique() for factor in factors)
-    if terms > MAX_TERMS:
-        raise InputError(f"The controls have {terms} levels, and the limit is {MAX_TERMS}. Use fewer.")
-    columns = [np.ones((n, 1)), *(pd.get_dummies(factor).to_numpy(float) for factor in factors)]
-    varying = [control.to_numpy() for control in continuous if not is_constant(control.to_numpy())]
-    columns += [stats.zscore(values)[:, None] for values in varying]
-    if varying:
-        ranks = 2 * stats.rankdata(varying, axis=1) / (n + 1) - 1
-        columns += _curves(ranks, np.ones(n, bool), crossed=crossed)
-        if crossed and factors:  # there is one, whose levels are the combinations
-            for rows in pd.get_dummies(factors[0]).to_numpy(bool).T:
-                columns += _curves(ranks, rows, crossed=True)
-    vectors, sizes, _ = np.linalg.svd(np.hstack(columns), full_matrices=False)
-    return vectors[:, sizes > 1e-9 * sizes[0]]
-
-
-def _curves(ranks: np.ndarray, rows: np.ndarray, *, crossed: bool) -> list[np.ndarray]:
-    """Columns that hold polynomials of the controls' [controls, n] ranks in `rows`, and 0 elsewhere.
-
-    Ranks make it the same whether a control, such as a learning rate, acts on a linear or a log scale.
-    Low degrees come first, and there are as many columns as the rows can support.
-    """
-    most = rows.sum() // _ROWS_PER_DEGREE
-    columns: list[np.ndarray] = []
-    for degree in range(1, _MOST_DEGREES + 1):
-        for controls in itertools.combinations_with_replacement(range(len(ranks)), degree):
-            if len(columns) == most:
-                return columns
-            if crossed or len(set(controls)) == 1:
-                columns.append((rows * ranks[list(controls)].prod(axis=0))[:, None])
-    return columns
 
 
 def _require_size(unit: pd.Series, cluster: str | None, notes: list[str]) -> None:
@@ -362,27 +291,3 @@ def _require_identified(model: Model, outcome: str, predictor: str, controls: Se
             raise InputError(
                 f"The controls ({listing(controls)}) fix {name} exactly, which leaves nothing to test."
             )
-
-
-def require_distinct(table: pd.DataFrame, **roles: Sequence[str]) -> None:
-    """Raise InputError unless every name is a column, and no column is named twice."""
-    seen: dict[str, str] = {}
-    for argument, names in roles.items():
-        for name in names:
-            column = find_column(table, name, argument)
-            if column in seen:
-                raise InputError(f"{column!r} is named in {seen[column]} and again in {argument}.")
-            seen[column] = argument
-
-
-def repeated_columns(table: pd.DataFrame, names: Sequence[str]) -> dict[str, str]:
-    """Each of these columns that holds the very numbers of an earlier one, with that one's name."""
-    first_with_values: dict[bytes, str] = {}
-    repeats = {}
-    for name in names:
-        with contextlib.suppress(InputError):  # its own test will say what is wrong with it
-            values = as_numbers(table, name, "table")
-            first = first_with_values.setdefault(values.to_numpy().tobytes(), name)
-            if first != name and values.nunique() > 1:
-                repeats[name] = first
-    return repeats

@@ -6,15 +6,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from repdiag.core.arrays import as_pandas
 from repdiag.core.errors import InputError, collecting, suggest, warn
 from repdiag.core.plots import COLOURS, GREY, Axes, plain
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.stats.dependence import named_unit, unit_of_alike_rows
 from repdiag.stats.inference import corrected
-from repdiag.stats.ols import Effect, Regressor, repeated_columns, require_distinct
-from repdiag.stats.table.columns import as_column_names
+from repdiag.stats.ols import Effect, Regressor
+from repdiag.stats.table.columns import as_column_names, repeated_columns, require_distinct
 from repdiag.stats.table.reader import Table, read_with_warnings
 
 
@@ -112,10 +111,11 @@ def regress(
         >>> round(fit["he"].slope, 1)
         -0.5
     """
-    predictors, controls = as_column_names(predictors, "predictors"), as_column_names(controls, "controls")
+    predictors, controls = as_column_names(predictors), as_column_names(controls)
     if not predictors:
         raise InputError("predictors is empty. Name at least one column.")
-    frame, about_table = read_with_warnings(as_pandas(table), [outcome, *predictors], cluster=cluster)
+    measures = [outcome, *predictors]
+    frame, about_table = read_with_warnings(table, measures, cluster=cluster)
     clusters = [] if cluster is None else [cluster]
     require_distinct(frame, outcome=[outcome], predictors=predictors, controls=controls, cluster=clusters)
     repeats = repeated_columns(frame, predictors)
@@ -128,7 +128,6 @@ def regress(
             raise InputError(" ".join(dict.fromkeys(str(effect.reason) for effect in effects)))
         return regressor, effects
 
-    measures = [outcome, *predictors]
     with working("regress"), collecting() as notes:
         if cluster is None:
             cluster = named_unit(frame, measures, controls)

@@ -8,7 +8,8 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from repdiag import InputError, RepdiagWarning, compare
-from repdiag.stats.inference import holm, sign_flip
+from repdiag.stats.compare import Difference
+from repdiag.stats.inference import corrected, sign_flip
 
 OPTIONS = {"outcome": "noise", "by": "teacher", "unit": "seed"}
 
@@ -36,7 +37,8 @@ def test_sign_flips_count_ties():
 
 def test_holm_matches_statsmodels_and_skips_tests_not_made():
     ps = [0.04, 0.001, 0.6, 0.011, 0.01, 0.7, 0.04]
-    first, *others = holm([None, *ps])
+    tests = corrected([Difference("b", "a", 5, p=p) for p in [None, *ps]])
+    first, *others = [test.p_holm for test in tests]
     assert first is None
     assert others == pytest.approx(multipletests(ps, method="holm")[1])
 

@@ -8,9 +8,8 @@ import pandas as pd
 from repdiag.core.errors import InputError
 from repdiag.stats.compare import Difference, paired_differences
 from repdiag.stats.inference import Mean, corrected, cut_to_range, seed_mean
-from repdiag.stats.ols import repeated_columns
 from repdiag.stats.study.design import Conditions, Contrast, Design
-from repdiag.stats.table.columns import as_levels, as_numbers, as_seeds, complete, select
+from repdiag.stats.table.columns import as_levels, as_numbers, as_seeds, complete, repeated_columns, select
 
 
 @dataclass(frozen=True)

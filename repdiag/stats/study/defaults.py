@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from repdiag.stats.ols import MAX_LEVELS
+from repdiag.stats.controls import MAX_LEVELS
 from repdiag.stats.study.design import Columns, Contrast, Design
 from repdiag.stats.study.findings import FAILURE_AUC
 from repdiag.stats.table.columns import labels, listing

@@ -11,11 +11,11 @@ from repdiag.core.errors import InputError
 from repdiag.core.files import json_ready
 from repdiag.core.progress import counted
 from repdiag.stats.inference import Mean, corrected, seed_mean
-from repdiag.stats.ols import Effect, Model, Regressor, repeated_columns
+from repdiag.stats.ols import Effect, Model, Regressor
 from repdiag.stats.study.claims import Verdict, decide
 from repdiag.stats.study.contrasts import ConditionTable, ContrastTable, condition_table, contrast_tables
 from repdiag.stats.study.design import Columns, Design, Ranking
-from repdiag.stats.table.columns import as_numbers, as_seeds, find_column, select
+from repdiag.stats.table.columns import as_numbers, as_seeds, find_column, repeated_columns, select
 
 FAILURE_AUC = "failure_auc"
 SPARE_RUNS = 15  # beyond a regression's coefficients. With fewer, a cross-validated R² is mostly noise.

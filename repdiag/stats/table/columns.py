@@ -1,5 +1,6 @@
 """Find a table's columns by name, and read them as numbers or as levels."""
 
+import contextlib
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,6 +32,17 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_]+", "", "".join(letters)).casefold()
 
 
+def require_distinct(table: pd.DataFrame, **roles: Sequence[str]) -> None:
+    """Raise InputError unless every name is a column, and no column is named twice."""
+    seen: dict[str, str] = {}
+    for argument, names in roles.items():
+        for name in names:
+            column = find_column(table, name, argument)
+            if column in seen:
+                raise InputError(f"{column!r} is named in {seen[column]} and again in {argument}.")
+            seen[column] = argument
+
+
 def as_numbers(table: pd.DataFrame, name: str, argument: str) -> pd.Series:
     """A column as floats, with NaN where a value is missing or infinite."""
     column = table[find_column(table, name, argument)]
@@ -58,6 +70,19 @@ def _why_no_numbers(cells: pd.Series, name: str) -> str:
         f"the numbers in {name!r} can be read in two ways: {listing(examples.values())}. Use one decimal "
         "mark, no thousands marks, and a percent sign in every cell or in none."
     )
+
+
+def repeated_columns(table: pd.DataFrame, names: Sequence[str]) -> dict[str, str]:
+    """Each of these columns that holds the very numbers of an earlier one, with that one's name."""
+    first_with_values: dict[bytes, str] = {}
+    repeats = {}
+    for name in names:
+        with contextlib.suppress(InputError):  # its own test will say what is wrong with it
+            values = as_numbers(table, name, "table")
+            first = first_with_values.setdefault(values.to_numpy().tobytes(), name)
+            if first != name and values.nunique() > 1:
+                repeats[name] = first
+    return repeats
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -141,21 +166,18 @@ def require_seeds(table: pd.DataFrame, name: str, argument: str) -> None:
 def select(table: pd.DataFrame, where: Mapping[str, Sequence[object]]) -> pd.DataFrame:
     """The rows in which each named column has one of its listed values."""
     keep = pd.Series(True, index=table.index)
+    conditions = []
     for name, values in where.items():
         levels = as_levels(table, name, "where")
         wanted = levels.isin([find_level(value, levels.cat.categories) for value in values])
+        conditions.append(f"{name} = {' or '.join(map(label, values))}")
         if not wanted.any():
             known = suggest(label(values[0]), levels.cat.categories)
-            raise InputError(f"No run has {describe_where({name: values})}. {known}")
+            raise InputError(f"No run has {conditions[-1]}. {known}")
         keep &= wanted
     if where and not keep.any():
-        raise InputError(f"No run has {describe_where(where)}.")
+        raise InputError(f"No run has {', '.join(conditions)}.")
     return table[keep]
-
-
-def describe_where(where: Mapping[str, Sequence[object]]) -> str:
-    """A filter in words."""
-    return ", ".join(f"{name} = {' or '.join(map(label, values))}" for name, values in where.items())
 
 
 def complete(columns: Sequence[pd.Series]) -> tuple[pd.Series, list[str]]:
@@ -187,12 +209,8 @@ def listing(names: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def as_column_names(value: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:
-    """An argument that names no column, one or several, as a tuple."""
+def as_column_names(value: str | Iterable[str] | None) -> tuple[str, ...]:
+    """An argument that names no column, one or several, as a tuple. `find_column` refuses what is no name."""
     if value is None:
         return ()
-    if isinstance(value, str):
-        return (value,)
-    if not isinstance(value, Iterable):
-        raise InputError(f"{argument} must be a list of column names, not {value!r}.")
-    return tuple(value)
+    return (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)

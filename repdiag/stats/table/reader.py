@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from repdiag.core.arrays import as_pandas
 from repdiag.core.errors import InputError, collecting, warn
 from repdiag.core.files import write_file
 from repdiag.stats.table import numerals
@@ -33,6 +34,7 @@ def read_table(table: Table, measures: Sequence[str] = (), **units: str | None) 
     `units` gives the column of seeds, under the name of the caller's own argument.
     """
     wanted = {folded(str(name)) for name in measures}
+    table = as_pandas(table)
     if isinstance(table, pd.DataFrame):
         frame, is_runs_csv = _read_frame(table, wanted), False
     elif isinstance(table, str | os.PathLike):
