@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from repdiag.core.codes import Codes
@@ -25,6 +26,8 @@ from repdiag.workflows.diagnose import diagnose
 from repdiag.workflows.diagnosis import COMPOSITION
 from repdiag.workflows.measure.engine import Engine
 from repdiag.workflows.tracking.isolation import apart_from_training
+
+_ROUNDING = 0.01  # the share of their norm by which codes may differ between devices
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,17 @@ class Measurer:
                 failures.append(f"At {record.site!r}, HE at step {step}: {record.warnings[0]}")
         distinct = tuple(dict.fromkeys(warnings))
         return Measured(codes, control, plan, self._setup(codes), figures, distinct, tuple(failures))
+
+    def gives_other_codes(self, model: nn.Module, recorded: Codes) -> bool:
+        """Whether the model's codes differ from the `recorded` ones by more than rounding."""
+        with apart_from_training(model), collecting():
+            codes = self.observer.codes(model)
+        for site, before in recorded.whole.items():
+            tolerance = _ROUNDING + 4 * max(codes.resolution[site], recorded.resolution[site])
+            before = before.astype(float)
+            if np.linalg.norm(codes.whole[site] - before) > tolerance * np.linalg.norm(before):
+                return True
+        return False
 
     def _setup(self, codes: Codes) -> str:
         """Unfinished runs hold this hash, so its recipe cannot change."""

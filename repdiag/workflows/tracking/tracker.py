@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from repdiag.core.arrays import ArrayLike
+from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, NotFinite, require_choice, warn
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.decisions import Read
@@ -195,7 +196,7 @@ class Tracker:
                     raise self.timeline.finished_otherwise("its outcomes or its headline are not these")
                 journal.redeclare(plan)
             else:
-                evaluation, observer = self._describe_steps(), self._measurer.observer
+                evaluation, observer = self._describe_steps(codes), self._measurer.observer
                 evaluation += final_answers(self.model, observer, codes, plan, self._scoring, self._forecasts)
                 if f"he@{site}" not in journal.steps[last].figures:
                     warn([f"The headline site {site!r} has no HE at step {last}, so neither will the run."])
@@ -231,8 +232,8 @@ class Tracker:
             )
         return operator.index(step)
 
-    def _describe_steps(self) -> Evaluation:
-        """Findings on what was recorded. It warns if the last record is not of the model as it is."""
+    def _describe_steps(self, codes: Codes) -> Evaluation:
+        """Findings on what was recorded. It warns if the last `codes` are not of the model as it is."""
         steps, snapshots = self.timeline.journal.steps, self.timeline.journal.snapshots
         first, last = min(steps), max(steps)
         is_control = CONTROL_STEP not in snapshots and snapshots[first].untrained
@@ -249,9 +250,19 @@ class Tracker:
 
         weights = hash_weights(self.model)
         is_trained = other_weights(weights, steps[last].weights)
-        if is_trained or other_weights(hash_weights(self.model, buffers=True), self._last_buffers):
+        if is_trained or self._has_other_buffers(codes):
             alike = [step for step in steps if step != last and same_weights(weights, steps[step].weights)]
             change = finding("changed_after", step=last, weights=is_trained, as_at=min(alike, default=None))
             warn(words_of(change).warnings)
             found += change
         return found
+
+    def _has_other_buffers(self, codes: Codes) -> bool:
+        """The folder holds no hash of them, so a Tracker that has recorded nothing tells by the `codes`."""
+        buffers = hash_weights(self.model, buffers=True)
+        if self._last_buffers or not buffers:
+            return other_weights(buffers, self._last_buffers)
+        try:
+            return self._measurer.gives_other_codes(self.model, codes)
+        except Exception as error:  # a training must not be lost to this check
+            return isinstance(error, NotFinite)

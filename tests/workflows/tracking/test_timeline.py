@@ -104,6 +104,21 @@ def test_changed_statistics_are_pointed_out_but_cost_no_control(tmp_path):
         assert training.tracker.finish().untrained_step == 0
 
 
+@pytest.mark.parametrize("change", ["none", "cast", "statistics", "NaN"])
+def test_a_new_tracker_that_only_finishes_notices_changed_statistics(tmp_path, change):
+    Training(tmp_path).record(0, 1)
+    resumed = Training(tmp_path, version=1)
+    if change == "none":
+        assert resumed.tracker.finish().evaluation().facts("changed_after") is None
+    elif change == "cast":
+        resumed.model.bfloat16()
+        assert resumed.tracker.finish().evaluation().facts("changed_after") is None
+    else:
+        resumed.model[2].running_mean += 0.2 if change == "statistics" else torch.nan
+        with pytest.warns(RepdiagWarning, match="batch norm's statistics, changed after step 1"):
+            resumed.tracker.finish()
+
+
 def test_a_late_record_reads_and_writes_no_more_than_an_early_one(tmp_path, monkeypatch):
     training = Training(tmp_path).record(0, 1)
     manifest = (tmp_path / "run.json").stat()
