@@ -29,9 +29,11 @@ def final_answers(
     given: the user's arguments of `forecast`. The others are those that the headline was measured with.
     estimate: whether to make the forecast.
     """
-    # A forecast replaces a site's whole output, so it takes no mask to pool by
-    arguments: dict[str, Any] = observer.options.as_keywords() | {"mask": None, "seed": observer.seed}
-    arguments |= {"site": plan.he.site, "operator": plan.he.operator, **given}
+    # A forecast replaces one site's whole output, so it takes no mask to pool by, and no other site's options
+    site = given.get("site", plan.he.site)
+    options = observer.options.without_sites([other for other in codes.sites if other != site])
+    arguments: dict[str, Any] = options.as_keywords() | {"mask": None, "seed": observer.seed}
+    arguments |= {"site": site, "operator": plan.he.operator, **given}
     problems: list[str] = []
 
     @contextlib.contextmanager

@@ -136,6 +136,14 @@ def test_mode_weights_and_random_state_are_left_alone(tmp_path):
     assert state() == before
 
 
+def test_options_that_are_given_for_each_site_cost_no_forecast(tmp_path):
+    tracker = track(network(), tmp_path, forecast=True, batch_dim=dict.fromkeys(SITES, 0))
+    tracker.record(0)
+    evaluation = tracker.finish().evaluation()
+    assert evaluation.facts("warning") is None
+    assert evaluation.facts("estimate")
+
+
 def test_a_given_control_is_no_step_and_a_trained_step_0_is_no_control(tmp_path):
     model, fresh = network(), network(1)
     tracker = track(model, tmp_path / "given", untrained=fresh)
