@@ -110,6 +110,15 @@ def test_failure_auc_can_come_out_either_way(tmp_path, exact_if_broken, auc):
     assert summarize(run, full=False).diagnostics["failure_auc"] == auc
 
 
+@pytest.mark.parametrize("scored", [HELDOUT, HELDOUT | (IDS[:, 0] < 3)], ids=["held out", "some others too"])
+def test_failure_auc_needs_no_score_for_the_trained_combinations(tmp_path, scored):
+    broken = HELDOUT & (IDS[:, 0] < 3)
+    diagnosis = repdiag.diagnose(Codes(*synthetic(broken), IDS, heldout=HELDOUT), probes=False)
+    run = diagnosis.save(tmp_path, correct=np.where(scored, ~broken, np.nan))
+    record = summarize(run, full=False).first(kind="failure_auc")
+    assert (record.value, record.details["combinations"]) == (1, 6)
+
+
 def test_a_constant_site_is_marked_and_users_text_stays_text(tmp_path):
     parts, whole = synthetic()
     dead, odd = "dead $\\frac$", "<script>alert(1)</script>"

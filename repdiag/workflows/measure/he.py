@@ -93,6 +93,8 @@ def failure_auc(codes: Codes, site: str, options: Options) -> Iterator[Record]:
     ids = [_as_tuple(group) for group in groups.labels()]
     seen = {item.ids for item in combinations if item.status == "seen"}
     trained = np.array([group in seen for group in ids])
+    if options.evaluation.facts("scored_rows") is not None:  # a user need not score the trained combinations
+        trained = np.bincount(groups.of_row, ~codes.heldout) > 0
     untrained = ~trained[groups.of_row]
     measured = options.take("he_transfer", site)[0] if np.array_equal(untrained, codes.heldout) else Record()
     if measured.result is None:
