@@ -68,6 +68,11 @@ def test_answers_are_mended_in_the_table_s_own_order(form, capsys):
     assert later.to_numpy().tolist() == TRUTH.astype(str).to_numpy().tolist()
 
 
+def test_a_value_that_is_a_word_for_missing_is_an_answer_too():
+    assert main("adapt t.csv --factors colour size --answers said_colour --out out".split()) == 0
+    assert answers()["adapted_colour"].tolist() == TRUTH["colour"].tolist()
+
+
 def test_a_spot_check_overrules_the_fallback(folder, capsys):
     np.save(
         "codes.npy", CODES + IS_NEW.to_numpy()[:, None] * np.random.default_rng(1).normal(0, 0.15, (270, 6))

@@ -72,7 +72,7 @@ def _adapt(
         )
     options: dict[str, Any] = {"all_new": request.all_new, "seed": request.seed}
     if request.answers:
-        said = reader.for_factors(table, request.answers, "--answers", groups.columns)
+        said = reader.named_values(table, request.answers, "--answers", groups)
         if len(empty := said.index[said.isna().any(axis=1) & (is_new | request.calibrate)]):
             raise InputError(
                 f"--answers: {len(empty):,} {'rows' if request.calibrate else 'new rows'} have no answer, "
@@ -82,7 +82,7 @@ def _adapt(
     elif request.calibrate:
         raise InputError("--calibrate needs the model's answers. Name their columns with --answers.")
     if request.check:
-        options["labels"] = reader.for_factors(table, request.check, "--check", groups.columns)[is_new]
+        options["labels"] = reader.named_values(table, request.check, "--check", groups)[is_new]
     return adapt(codes[~is_new], groups[~is_new], codes[is_new], **options)
 
 

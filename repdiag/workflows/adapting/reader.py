@@ -38,28 +38,31 @@ def read_any_table(path: Path, names: Sequence[str]) -> pd.DataFrame:
         raise InputError(f"{path} is damaged, or is no Parquet file.") from error
 
 
-def named_values(table: pd.DataFrame, names: Sequence[str], flag: str) -> pd.DataFrame:
+def named_values(
+    table: pd.DataFrame, names: Sequence[str], flag: str, factors: pd.DataFrame | None = None
+) -> pd.DataFrame:
     """The named columns as text, with None for a missing value.
 
     A word such as NA is a value, unless no row is empty, and some rows have only such words.
+
+    factors: those whose values the columns hold, in order. They give their names, and the words that they
+        have as values make no row a missing one.
     """
     columns = [find_column(table, name, flag) for name in names]
     if len(set(columns)) < len(columns):
         raise InputError(f"{flag} names a column twice. Name each once.")
     text = table[columns].astype(object).map(lambda cell: "" if np.all(pd.isna(cell)) else str(cell))
     text = text.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)  # a column of integers with gaps is saved so
+    has_only_such_words = text.map(str.casefold).isin(_WORDS_FOR_MISSING).all(axis=1)
+    if factors is not None:
+        if len(names) > factors.shape[1]:
+            raise InputError(f"{flag} names {len(names)} columns, but there are {factors.shape[1]} factors.")
+        text.columns = factors.columns[: len(names)]
+        has_only_such_words &= ~text.isin(factors.to_dict("list")).all(axis=1)
     is_missing = text == ""
     if not is_missing.all(axis=1).any():
-        has_only_such_words = text.map(str.casefold).isin(_WORDS_FOR_MISSING).all(axis=1)
         is_missing |= text.isin(set(text[has_only_such_words].to_numpy().flat))
     return text.astype(object).where(~is_missing, None)
-
-
-def for_factors(table: pd.DataFrame, names: Sequence[str], flag: str, factors: pd.Index) -> pd.DataFrame:
-    """The named columns, under the names of the first factors, whose values they hold."""
-    if len(names) > len(factors):
-        raise InputError(f"{flag} names {len(names)} columns, but there are {len(factors)} factors.")
-    return named_values(table, names, flag).set_axis(factors[: len(names)], axis=1)
 
 
 def codes_in_file(path: Path, key: str | None, rows: int) -> np.ndarray:
