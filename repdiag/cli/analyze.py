@@ -34,8 +34,6 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from repdiag.workflows.analyze import analyze
 
-    analysis = analyze(
-        args.path, out=args.out, analysis=args.analysis, all_steps=args.all_steps, export=args.export
-    )
+    analysis = analyze(**vars(args))
     text = str(analysis) + (f"\nFigures and tables: {args.export}" if args.export else "")
     return {"sentences": analysis.sentences} | analysis.summary | {"report": analysis.report}, text

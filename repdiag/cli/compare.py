@@ -24,14 +24,7 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from repdiag.report.effects import comparison_answer
     from repdiag.stats.compare import compare
 
-    result = compare(
-        args.table,
-        outcome=args.outcome,
-        by=args.by,
-        unit=args.unit,
-        reference=args.reference,
-        controls=args.controls,
-    )
+    result = compare(**vars(args))
     data = dataclasses.asdict(result)
     only = data["levels"][0] if len(result.levels) == 1 else {}
     data |= {key: only.get(key) for key in ("difference", "ci", "p", "p_exact")}

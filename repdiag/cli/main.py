@@ -1,7 +1,8 @@
 """The `repdiag` program: picks a command, and turns mistakes into one line and exit status 2.
 
 A command's module has `add_arguments(parser, argv)` and `run(args) -> (result for --json, text)`.
-`run` may set `args.exit_status`. It imports anything heavy itself, so that `--help` stays quick.
+Its flags are named as the arguments of the function that does the work. `run` may set `args.exit_status`.
+It imports anything heavy itself, so that `--help` stays quick.
 """
 
 import argparse
@@ -83,10 +84,11 @@ def _dispatch(argv: list[str]) -> int:
     if unknown:
         flags = [flag for action in parser._actions for flag in action.option_strings]
         raise InputError(f"`{parser.prog}` does not take {unknown[0]!r}. {suggest(unknown[0], flags)}")
+    as_json = vars(args).pop("json")
     with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints must not get into the JSON
         result, text = command.run(args)
     encoding = sys.stdout.encoding or "utf-8"  # a pipe on Windows has no ρ
-    print(to_json(result).rstrip() if args.json else text.encode(encoding, "replace").decode(encoding))
+    print(to_json(result).rstrip() if as_json else text.encode(encoding, "replace").decode(encoding))
     return getattr(args, "exit_status", 0)
 
 

@@ -35,15 +35,7 @@ def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from repdiag.report.effects import regression_answer
     from repdiag.stats.regress import regress
 
-    result = regress(
-        args.table,
-        outcome=args.outcome,
-        predictors=args.predictors,
-        controls=args.controls,
-        cluster=args.cluster,
-        crossed=args.crossed,
-        higher_is_better=args.higher_is_better,
-    )
+    result = regress(**vars(args))
     answered = result.effects[:_ANSWERED]
     answers = [regression_answer(effect, result.controls, result.cluster) for effect in answered]
     controls = [f"{c} ({'categorical' if c in result.categorical else 'a curve'})" for c in result.controls]

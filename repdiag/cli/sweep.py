@@ -38,16 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 def run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from repdiag.workflows.study.sweep import sweep
 
-    if args.dry_run:
+    if vars(args).pop("dry_run"):
         return _list_runs(args)
-    analysis = sweep(
-        args.study,
-        out=args.out,
-        report=args.report,
-        workers=args.workers,
-        executor=args.executor,
-        keep_runs=args.keep_runs,
-    )
+    analysis = sweep(**vars(args))
     result = analysis.summary | {"report": analysis.report}
     text = str(analysis)
     if args.report:
