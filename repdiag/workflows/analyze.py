@@ -160,10 +160,9 @@ def _run_from_file(file: Path, folder: Path) -> Run:
 
     codes = read_codes_file(file)
     plan = Plan(he=Measure(composition="whole", site=codes.sites[-1]))
+    engine = Engine(lambda *_: codes, plan)
 
     def evaluate() -> tuple[Evaluation, list[dict[str, Any]]]:
-        engine = Engine(lambda *_: codes, plan)
-        estimates = engine.take(plan.he, 1, ["estimate"])
-        return evaluate_answers(engine, 1, estimates[0].result if estimates else None), []
+        return evaluate_answers(engine, 1, engine.first("estimate", 1).result), []
 
     return write_codes_run(folder, codes, plan, config={"source": file.name}, derived=evaluate)

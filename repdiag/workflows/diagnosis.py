@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -79,23 +79,21 @@ class Diagnosis(Result):
     @property
     def forecast(self) -> Forecast | None:
         """The estimate of held-out accuracy at the last site. Asking for it raises its warnings."""
-        forecast = _forecast(self._engine())
-        warn(() if forecast is None else forecast.warnings)
-        return forecast
+        estimate = self._engine().first("estimate", TRAINED)
+        warn(estimate.warnings)
+        return estimate.result
 
     @property
     def adaptation(self) -> Adaptation | None:
         """`adapt` on the held-out rows at the last site. Asking for it raises its warnings."""
         has_answers = named_answers(self.codes, part_values(self.codes)) is not None
-        for record in self._engine().take(
-            self._plan.he, TRAINED, ["estimate" if has_answers else "named_parts"]
-        ):
-            warn(record.warnings)
-            return record.result.adaptation if has_answers else record.result
-        return None
+        record = self._engine().first("estimate" if has_answers else "named_parts", TRAINED)
+        warn(record.warnings)
+        return record.result.adaptation if isinstance(record.result, Forecast) else record.result
 
-    def _engine(self) -> Engine:
-        return engine_for(self.codes, self.untrained_codes, self._plan, self._taken)
+    def _engine(self, plan: Plan | None = None) -> Engine:
+        """It adds to what has been measured. plan: one with another headline site."""
+        return engine_for(self.codes, self.untrained_codes, plan or self._plan, self._taken)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_inputs": None}  # a data set may be large, or refuse to be pickled
@@ -163,7 +161,43 @@ class Diagnosis(Result):
             )
         values, declared = read_outcomes(outcomes, primary, higher_is_better)
         codes = self.codes.with_answers(correct=correct)
-        return save_diagnosis(self, codes, path, headline, declared, config=config, outcomes=values)
+        site = codes.sites[-1] if headline is None else headline
+        require_choice("headline", site, codes.sites)
+        plan = Plan(he=self._plan.at(COMPOSITION, site), seed=self._plan.seed, **declared)
+        return self._save(Path(path).expanduser(), codes, plan, Evaluation(), config=config, outcomes=values)
+
+    def _save(
+        self,
+        path: Path,
+        codes: Codes,
+        plan: Plan,
+        known: Evaluation,
+        rival: str = "confidence",
+        **options: Any,
+    ) -> LoadedRun:
+        """`save`, with `rival` as for `evaluate_answers`, and the `options` of `write_codes_run`.
+
+        Args:
+            codes: this diagnosis's, with whatever more is known of the model's answers.
+            known: further findings or answers.
+        """
+        if (site := plan.he.site) in self.skipped:
+            warn(
+                [f"The headline site {site!r} has no HE, so neither will the run. Pass another as headline."]
+            )
+
+        def evaluate() -> tuple[Evaluation, list[dict[str, Any]]]:
+            forecast = self._engine(plan).first("estimate", TRAINED).result
+            if forecast is not None and codes.correct is not self.codes.correct:
+                forecast = scored_by_ids(forecast, codes)
+            engine = engine_for(codes, self.untrained_codes, plan, dict(self._taken))
+            engine.evaluation = known + evaluate_answers(engine, TRAINED, forecast, rival)
+            for measured_site in self.he:
+                engine.first("failure_auc", TRAINED, measured_site)
+            return engine.evaluation, to_stored(engine.taken)
+
+        write_codes_run(path, codes, plan, untrained=self.untrained_codes, derived=evaluate, **options)
+        return LoadedRun(path)
 
     def _draw(self, ax: Axes) -> None:
         frame = self.to_frame()
@@ -190,58 +224,6 @@ class Diagnosis(Result):
 
 def engine_for(codes: Codes, untrained: Codes | None, plan: Plan, taken: Taken | None = None) -> Engine:
     return Engine(lambda _, step: untrained if untrained and step == UNTRAINED else codes, plan, taken=taken)
-
-
-def _forecast(engine: Engine) -> Forecast | None:
-    return next((record.result for record in engine.take(engine.plan.he, TRAINED, ["estimate"])), None)
-
-
-def save_diagnosis(
-    diagnosis: Diagnosis,
-    codes: Codes,
-    path: str | os.PathLike[str],
-    headline: str | None,
-    declared: Mapping[str, Any],
-    *,
-    extra: Callable[[Engine], Evaluation] = lambda _: Evaluation(),
-    rival: str = "confidence",
-    before_finishing: Callable[[Engine], None] = lambda _: None,
-    **for_the_run: Any,
-) -> LoadedRun:
-    """`Diagnosis.save`.
-
-    Args:
-        codes: the diagnosis's, with whatever more is known of the model's answers.
-        declared: the Plan's fields about the outcomes.
-        extra: gives further findings or answers. rival: as for `evaluate_answers`.
-        before_finishing, for_the_run: as for `write_codes_run`.
-    """
-    site = codes.sites[-1] if headline is None else headline
-    require_choice("headline", site, codes.sites)
-    if site in diagnosis.skipped:
-        warn([f"The headline site {site!r} has no HE, so neither will the run. Pass another as headline."])
-    plan = Plan(he=diagnosis._plan.at(COMPOSITION, site), seed=diagnosis._plan.seed, **declared)
-    engine = engine_for(codes, diagnosis.untrained_codes, plan, dict(diagnosis._taken))
-
-    def evaluate() -> tuple[Evaluation, list[dict[str, Any]]]:
-        forecast = _forecast(engine_for(diagnosis.codes, None, plan, diagnosis._taken))
-        if forecast is not None and codes.correct is not diagnosis.codes.correct:
-            forecast = scored_by_ids(forecast, codes)
-        engine.evaluation = extra(engine) + evaluate_answers(engine, TRAINED, forecast, rival)
-        for name in diagnosis.he:
-            engine.take(plan.at(COMPOSITION, name), TRAINED, ["failure_auc"])
-        return engine.evaluation, to_stored(engine.taken)
-
-    run = write_codes_run(
-        Path(path).expanduser(),
-        codes,
-        plan,
-        untrained=diagnosis.untrained_codes,
-        derived=evaluate,
-        before_finishing=lambda: before_finishing(engine),
-        **for_the_run,
-    )
-    return LoadedRun(run.path)
 
 
 def read_outcomes(

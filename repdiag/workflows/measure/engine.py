@@ -77,6 +77,12 @@ class Engine:
                 records += self.taken[key]
         return records
 
+    def first(self, kind: str, step: int, site: str | None = None) -> Record:
+        """A diagnostic's first record, or an empty one, at the headline site or another of its composition."""
+        headline = self.plan.he
+        measure = headline if site is None else self.plan.at(headline.composition, site)
+        return next(iter(self.take(measure, step, [kind])), Record())
+
     def _measure(self, diagnostic: Diagnostic, measure: Measure, step: int, options: Options) -> list[Record]:
         """The diagnostic's records, each marked with where and when it was taken."""
         measured: Iterable[Record] = []

@@ -15,17 +15,16 @@ def evaluate_answers(
 
     rival: what to call the model's confidence.
     """
-    headline = engine.plan.he
-    codes = with_correctness(engine.codes(headline.composition, step))
+    codes = with_correctness(engine.codes(engine.plan.he.composition, step))
     evaluation = accuracy_evaluation(codes) + Evaluation(answers=answers_record(codes, forecast))
     if forecast is not None:
         evaluation += forecast_evaluation(forecast)
 
-    for record in engine.take(headline, step, ["failure_signals"]):
-        rival_name = None if codes.confidence is None else rival
-        evaluation += finding("failure_signals", rival_name=rival_name, **record.details)
-        if (comparison := record.result) is None:
-            continue
+    signals = engine.first("failure_signals", step)
+    rival_name = None if codes.confidence is None else rival
+    if signals.details:
+        evaluation += finding("failure_signals", rival_name=rival_name, **signals.details)
+    if (comparison := signals.result) is not None:
         evaluation.outcomes["row_error_auc"] = comparison.aucs[comparison.site].value
         if rival_name is not None:
             evaluation.outcomes["joint_auc"] = comparison.joint.value

@@ -1,6 +1,7 @@
 """From a run folder to its summary.json. Builds no model and knows no task."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from operator import methodcaller
@@ -85,7 +86,8 @@ def summarize(
         findings=list(map(vars, evaluation.findings)),
     )
     stored = summary.to_json()
-    write_file((out or run.path) / SUMMARY, to_json(stored))
+    if out is not None or os.access(run.path, os.W_OK):  # a colleague's run may be read only
+        write_file((out or run.path) / SUMMARY, to_json(stored))
     return Summary.from_json(stored)  # so that a new summary and a saved one are alike to the last type
 
 

@@ -14,10 +14,10 @@ from repdiag.diagnostics.auc import Scorer
 from repdiag.instrument.observe import Observer
 from repdiag.instrument.pretrained.load import Pretrained, start_decoder
 from repdiag.runs.answers import row_answers
-from repdiag.runs.evaluation import Evaluation, finding
+from repdiag.runs.evaluation import Evaluation, Measure, Plan, finding
 from repdiag.stats.table.reader import write_table
 from repdiag.workflows.diagnose import diagnose
-from repdiag.workflows.diagnosis import COMPOSITION, TRAINED, save_diagnosis
+from repdiag.workflows.diagnosis import COMPOSITION, TRAINED
 from repdiag.workflows.measure.engine import Engine, Taken
 from repdiag.workflows.pretrained.answers import ANSWERS, Answered, AnswerRules, generate_answers
 from repdiag.workflows.pretrained.choices import Choices
@@ -36,13 +36,14 @@ def measure_and_save(
     """Write the run's folder, and return the measurements."""
     with collecting() as warnings:
         codes, untrained = _codes(model, choices, request.untrained, warnings)
-    extra, declared, answered = Evaluation(), {}, None
+    extra, answered = Evaluation(), None
+    plan = Plan(he=Measure(composition=COMPOSITION, site=choices.headline))
     if rules is not None and rows.truth is not None:
         answered = generate_answers(model, choices, rows.truth, rules)
         codes = codes.with_answers(confidence=np.nan_to_num(answered.probabilities), correct=answered.correct)
         record = row_answers(len(codes), answers=answered.texts, truth=rows.truth, correct=answered.correct)
         extra = Evaluation(answers=record) + answered.signs
-        declared = {"primary": ("heldout_exact" if rows.heldout.any() else "exact",)}
+        plan = Plan(he=plan.he, primary=("heldout_exact" if rows.heldout.any() else "exact",))
 
     extra += finding(
         "pretrained",
@@ -53,25 +54,21 @@ def measure_and_save(
         answers="none" if answered is None else "scored",
     )
 
-    def write_answers(engine: Engine) -> None:
-        if answered is not None:
-            write_table(_answers_table(rows, answered, engine), request.folder / ANSWERS)
-
     print("Measuring each site.")
     with collecting():  # the report gives these warnings
         diagnosis = diagnose(codes, untrained=untrained)
-    save_diagnosis(
-        diagnosis,
-        codes,
-        request.folder,
-        choices.headline,
-        declared,
-        config=config,
-        extra=lambda engine: extra + _named_parts(engine) + _parts_baseline(engine),
-        rival="sequence_probability",
-        before_finishing=write_answers,
-    )
-    return diagnosis._taken
+    engine = diagnosis._engine(plan)
+    if (named := engine.first("named_parts", TRAINED).value) is not None:
+        extra += Evaluation({"adapted_parts_exact": named})
+    extra += _parts_baseline(engine)
+
+    def write_answers() -> None:
+        if answered is not None:
+            write_table(_answers_table(rows, answered, engine), request.folder / ANSWERS)
+
+    rival = "sequence_probability"
+    diagnosis._save(request.folder, codes, plan, extra, rival, config=config, before_finishing=write_answers)
+    return engine.taken
 
 
 def _codes(
@@ -93,21 +90,14 @@ def _codes(
         return codes, None
 
 
-def _named_parts(engine: Engine) -> Evaluation:
-    for record in engine.take(engine.plan.he, TRAINED, ["named_parts"]):
-        if record.value is not None:
-            return Evaluation({"adapted_parts_exact": record.value})
-    return Evaluation()
-
-
 def _parts_baseline(engine: Engine) -> Evaluation:
     """How well wrong answers are picked out with no code: by how often each of a row's values has failed.
 
     The rows that chose row error's site give those rates, and the same rows as for row error score them.
     """
-    records = engine.take(engine.plan.he, TRAINED, ["failure_signals"])
+    comparison = engine.first("failure_signals", TRAINED).result
     codes = engine.codes(COMPOSITION, TRAINED)
-    if not records or (comparison := records[0].result) is None or codes.correct is None:
+    if comparison is None or codes.correct is None:
         return Evaluation()
     errors = _row_errors(engine).dropna()
     fails, ids = codes.correct[errors.index] == 0, codes.groups[errors.index]
@@ -148,6 +138,6 @@ def _row_errors(engine: Engine) -> pd.DataFrame:
     """A column for each site that has them."""
     errors = {}
     for site in engine.codes(COMPOSITION, TRAINED).sites:
-        for record in engine.take(engine.plan.at(COMPOSITION, site), TRAINED, ["row_error"]):
-            errors[site] = record.result
+        if (of_site := engine.first("row_error", TRAINED, site).result) is not None:
+            errors[site] = of_site
     return pd.DataFrame(errors)

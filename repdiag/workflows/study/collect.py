@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -103,11 +102,7 @@ def measure_runs(
 def headline_summary(run: Run, all_sites: bool = True) -> Summary:
     """The run's figures for runs.csv, from its summary.json if that will do."""
     with collecting():  # each run's warnings are kept in its summary.json
-        if os.access(run.path, os.W_OK):
-            summary = summarize(run, full=False, all_sites=all_sites)
-        else:  # a colleague's runs, say
-            with tempfile.TemporaryDirectory() as scratch:
-                summary = summarize(run, full=False, all_sites=all_sites, out=Path(scratch))
+        summary = summarize(run, full=False, all_sites=all_sites)
     # A run that was analyzed by itself has more figures, but a study's runs should have the same columns.
     return summary if all_sites else replace(summary, by_site={})
 
@@ -120,8 +115,7 @@ def he_by_step(run: Run, all_sites: bool, all_steps: bool) -> dict[str, list[tup
     for step in chosen_steps(run, all_steps):
         sites = engine.codes(headline.composition, step).sites if all_sites else [headline.site]
         for site in sites:
-            he = engine.take(run.plan.at(headline.composition, site), step, ["he"])[0]
-            curves.setdefault(site, []).append((step, he.value))
+            curves.setdefault(site, []).append((step, engine.first("he", step, site).value))
     return curves
 
 
