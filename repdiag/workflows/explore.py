@@ -4,8 +4,8 @@ import html
 import importlib.util
 import numbers
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import torch
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.codes import Codes
 from repdiag.core.columns import column_names
-from repdiag.core.errors import InputError, collecting, require_choice, require_count
+from repdiag.core.errors import InputError, require_choice, require_count
 from repdiag.core.files import write_file
 from repdiag.core.progress import counted, working
 from repdiag.diagnostics.heldout import with_correctness
@@ -25,7 +25,8 @@ from repdiag.report.explorer.scene import HELD_OUT, UNUSED, Scene, View, choose_
 from repdiag.report.projection import project
 from repdiag.runs.answers import answers_record, row_answers
 from repdiag.runs.evaluation import Answers, Evaluation
-from repdiag.workflows.diagnosis import COMPOSITION, TRAINED, UNTRAINED, Diagnosis
+from repdiag.runs.manifest import CONTROL_STEP
+from repdiag.workflows.diagnosis import TRAINED, UNTRAINED, Diagnosis
 from repdiag.workflows.load import LoadedRun
 from repdiag.workflows.measure.engine import Engine, Taken
 
@@ -113,23 +114,6 @@ class MeasuredRun(LoadedRun):
         self.taken = taken
 
 
-@dataclass(frozen=True)
-class _Source:
-    """A run or a diagnosis, as the explorer reads it."""
-
-    title: str
-    steps: dict[int, str]  # what to call each
-    composition: str
-    engine: Engine
-    evaluation: Evaluation  # for the answers, and what was trained on
-    inputs: Callable[[], Any]  # gives None if there are none
-    notes: tuple[str, ...] = ()
-    about_inputs: tuple[str, ...] = ()
-
-    def codes(self, step: int) -> Codes:
-        return self.engine.codes(self.composition, step)
-
-
 def explore(
     source: Diagnosis | LoadedRun | str | os.PathLike[str],
     *,
@@ -180,47 +164,79 @@ def explore(
     if importlib.util.find_spec("bokeh") is None:
         raise InputError("explore needs Bokeh, the extra `explore`. Run `pip install bokeh`.")
     require_count(max_rows, "max_rows", 2)
-    opened = _open(source, composition)
-    chosen_steps = _chosen("steps", steps, list(opened.steps))
-    last = opened.codes(chosen_steps[-1])
+    if isinstance(source, Diagnosis):
+        title = "Latents"
+        engine, step_names = _open_diagnosis(source, composition)
+    elif isinstance(source, str | os.PathLike):
+        source = source if isinstance(source, MeasuredRun) else MeasuredRun(Path(source).expanduser(), {})
+        title = f"Latents of {source.path.resolve().name}"
+        engine, step_names = _open_run(source, composition)
+    else:
+        raise InputError(
+            f"explore takes a run, its folder or a Diagnosis, but got a {type(source).__name__}. "
+            "For Codes, call explore(diagnose(codes))."
+        )
+    headline = engine.plan.he
+    chosen_steps = _chosen("steps", steps, list(step_names))
+    last = engine.codes(headline.composition, chosen_steps[-1])
     chosen_sites = _chosen("sites", sites, list(last.sites))
     rows = choose_rows(last.heldout, max_rows)
     given = {"answers": answers, "truth": truth, "correct": correct, "adapted": adapted}
-    answer_table = _answer_table(_answers(opened.evaluation.answers or Answers(), last, given), rows)
+    answer_table = _answer_table(_answers(engine.evaluation.answers or Answers(), last, given), rows)
 
-    with working("explore"), torch.random.fork_rng(devices=[]):  # a data set may draw random numbers
-        shown, notes = _previews(opened, inputs, len(last), rows)
-        views = _views(opened, last, chosen_sites, chosen_steps, rows)
+    notes = [_RECORDED] if isinstance(source, LoadedRun) and source.built_in else []
     if len(rows) < len(last):
-        notes = (_sample_note(last, rows), *notes)
+        notes.append(_sample_note(last, rows))
+    with working("explore"), torch.random.fork_rng(devices=[]):  # a data set may draw random numbers
+        if inputs is None:
+            shown = _own_previews(source, headline.composition, len(last), rows, notes)
+        else:
+            shown = previews(inputs, len(last), rows, stated=True)
+        views = _views(engine, last, chosen_sites, chosen_steps, rows)
+    if not all(images := shown.get("image", ())):
+        notes.append(
+            f"To keep the file small, a random {sum(map(bool, images)):,} of these rows have an image."
+        )
     if {"answer", "adapted"} & set(answer_table) and not {"correct", "adapted_correct"} & set(answer_table):
-        notes += ("No row is marked right or wrong. Pass the true answers as truth, or pass correct.",)
-    headline = opened.engine.plan.he.site
+        notes.append("No row is marked right or wrong. Pass the true answers as truth, or pass correct.")
     scene = Scene(
-        title=opened.title,
-        notes=opened.notes + notes,
-        rows=_row_table(last, rows, opened.evaluation).assign(**shown),
+        title=title,
+        notes=tuple(notes),
+        rows=_row_table(last, rows, engine.evaluation).assign(**shown),
         answers=answer_table,
         labels={name: values[rows] for name, values in _labels(last).items()},
-        steps={step: opened.steps[step] for step in chosen_steps},
+        steps={step: step_names[step] for step in chosen_steps},
         views=views,
-        first_site=headline if headline in chosen_sites else chosen_sites[-1],
+        first_site=headline.site if headline.site in chosen_sites else chosen_sites[-1],
     )
     return Explorer(scene)
 
 
-def _open(source: object, composition: str | None) -> _Source:
-    if isinstance(source, Diagnosis):
-        if composition is not None:
-            raise InputError("composition is for runs. A Diagnosis has only one.")
-        return _from_diagnosis(source)
-    if isinstance(source, str | os.PathLike):
-        taken = source.taken if isinstance(source, MeasuredRun) else {}
-        return _from_run(MeasuredRun(Path(source).expanduser(), taken), composition)
-    raise InputError(
-        f"explore takes a run, its folder or a Diagnosis, but got a {type(source).__name__}. "
-        "For Codes, call explore(diagnose(codes))."
-    )
+def _open_diagnosis(diagnosis: Diagnosis, composition: str | None) -> tuple[Engine, dict[int, str]]:
+    """An engine whose evaluation has the answers, and what to call each step."""
+    if composition is not None:
+        raise InputError("composition is for runs. A Diagnosis has only one.")
+    steps = {TRAINED: "trained"}
+    if diagnosis.untrained_codes is not None:
+        steps = {UNTRAINED: "untrained", **steps}
+    engine = diagnosis._engine()
+    forecast = engine.first("estimate", TRAINED).result
+    engine.evaluation = Evaluation(answers=answers_record(with_correctness(diagnosis.codes), forecast))
+    return engine, steps
+
+
+def _open_run(run: MeasuredRun, composition: str | None) -> tuple[Engine, dict[int, str]]:
+    """The same for a run. The engine's headline is of the composition to show."""
+    name = run.plan.he.composition if composition is None else composition
+    require_choice("composition", name, run.compositions)
+    plan = run.plan.model_copy(update={"he": run.plan.at(name, run.plan.he.site)})
+    evaluation = run.evaluation() if plan == run.plan else Evaluation()
+    steps = {}
+    for step in sorted(snapshot.step for snapshot in run.manifest.snapshots if snapshot.composition == name):
+        steps[step] = f"{step} (untrained)" if step == run.untrained_step else str(step)
+    if CONTROL_STEP in steps:  # which is no step of the training
+        steps[CONTROL_STEP] = "untrained"
+    return Engine(lambda _, step: run.codes(step, composition=name), plan, evaluation, run.taken), steps
 
 
 def _answers(stored: Answers, codes: Codes, given: dict[str, Any]) -> Answers:
@@ -265,18 +281,18 @@ def _row_table(codes: Codes, rows: np.ndarray, evaluation: Evaluation) -> pd.Dat
 
 
 def _views(
-    source: _Source, last: Codes, sites: list[str], steps: list[int], rows: np.ndarray
+    engine: Engine, last: Codes, sites: list[str], steps: list[int], rows: np.ndarray
 ) -> dict[str, dict[int, View]]:
     """Each site at each step. `last` is the codes of the last step, whose orientation the others follow."""
     views: dict[str, dict[int, View]] = {site: {} for site in sites}
     later_points: dict[str, np.ndarray] = {}
     for step in reversed(steps):  # one step's codes in memory at a time
-        codes = last if step == steps[-1] else source.codes(step)
+        codes = last if step == steps[-1] else engine.codes(engine.plan.he.composition, step)
         if not np.array_equal(codes.groups, last.groups) or not set(sites) <= set(codes.sites):
             raise InputError(f"Step {step} has other rows or sites than the last. Leave it out with steps.")
         for site in counted(sites):
             points, variance = project(codes.whole[site][rows], ~codes.heldout[rows], later_points.get(site))
-            errors, caption = _errors(source, codes, site, step)
+            errors, caption = _errors(engine, codes, site, step)
             views[site][step] = View(points, variance, errors[rows], caption)
             later_points[site] = points
     return views
@@ -289,39 +305,6 @@ def _sample_note(codes: Codes, rows: np.ndarray) -> str:
     return f"{note}. max_rows sets its size."
 
 
-def _from_diagnosis(diagnosis: Diagnosis) -> _Source:
-    steps = {TRAINED: "trained"}
-    if diagnosis.untrained_codes is not None:
-        steps = {UNTRAINED: "untrained", **steps}
-    with collecting():
-        evaluation = Evaluation(answers=answers_record(with_correctness(diagnosis.codes), diagnosis.forecast))
-    return _Source("Latents", steps, COMPOSITION, diagnosis._engine(), evaluation, lambda: diagnosis._inputs)
-
-
-def _from_run(run: MeasuredRun, composition: str | None) -> _Source:
-    name = run.plan.he.composition if composition is None else composition
-    require_choice("composition", name, run.compositions)
-    snapshots = sorted((s.step, s.untrained) for s in run.manifest.snapshots if s.composition == name)
-    draws = run.built_in and run.config["task"] == "relational"
-
-    def inputs() -> Any:
-        if not run.built_in:
-            return None
-        whole = run.data(composition=name, unused=True).whole
-        return run.model().displays(whole)[:, None] if draws else whole
-
-    return _Source(
-        title=f"Latents of {run.path.resolve().name}",
-        steps={step: f"{step} (untrained)" if untrained else str(step) for step, untrained in snapshots},
-        composition=name,
-        engine=Engine(lambda _, step: run.codes(step, composition=name), run.plan, taken=run.taken),
-        evaluation=run.evaluation() if name == run.plan.he.composition else Evaluation(),
-        inputs=inputs,
-        notes=(_RECORDED,) if run.built_in else (),
-        about_inputs=(_DRAWN_BY_THE_TRAINED_MODEL,) if draws else (),
-    )
-
-
 def _chosen(argument: str, wanted: Any, known: list[Any]) -> list[Any]:
     """Those of `known` that are wanted, in their own order."""
     if wanted is None:
@@ -332,14 +315,13 @@ def _chosen(argument: str, wanted: Any, known: list[Any]) -> list[Any]:
     return [item for item in known if str(item) in map(str, items)]
 
 
-def _errors(source: _Source, codes: Codes, site: str, step: int) -> tuple[np.ndarray, str]:
+def _errors(engine: Engine, codes: Codes, site: str, step: int) -> tuple[np.ndarray, str]:
     """Each row's error, from HE or, if it is held out, from transfer HE; and a caption with those two."""
-    measure = source.engine.plan.at(source.composition, site)
     errors, sentences = np.full(len(codes), np.nan, np.float32), []
     for kind, scored in (("he", ~codes.heldout), ("he_transfer", codes.heldout)):
         if not scored.any():
             continue
-        record = source.engine.take(measure, step, [kind])[0]
+        record = engine.first(kind, step, site)
         if (result := record.result) is None:
             sentences.append(f"{_KINDS[kind]}: {record.warnings[0]}")
             continue
@@ -349,24 +331,23 @@ def _errors(source: _Source, codes: Codes, site: str, step: int) -> tuple[np.nda
     return errors, " ".join(sentences)
 
 
-def _previews(
-    source: _Source, inputs: Any, count: int, rows: np.ndarray
-) -> tuple[dict[str, list[str]], tuple[str, ...]]:
-    """The texts or images, and what to say of them. Only inputs that the user gave can be an error."""
-    notes: tuple[str, ...] = ()
-    if inputs is not None:
-        shown = previews(inputs, count, rows, stated=True)
-    else:
-        try:
-            inputs = source.inputs()
-            shown, notes = previews(inputs, count, rows, stated=False), source.about_inputs
-        except InputError as error:
-            why = f" {error}" if inputs is None and source.notes else ""  # if a task's could not be made
-            return {}, (f"There is no text or image to show for a row. Pass them as inputs.{why}",)
-    if not all(images := shown.get("image", ())):
-        with_image = sum(map(bool, images))
-        notes += (f"To keep the file small, a random {with_image:,} of these rows have an image.",)
-    return shown, notes
+def _own_previews(
+    source: Diagnosis | LoadedRun, composition: str, count: int, rows: np.ndarray, notes: list[str]
+) -> dict[str, list[str]]:
+    """The texts or images of a diagnosis or a built-in task, if it has any. It adds to the `notes`."""
+    inputs = source._inputs if isinstance(source, Diagnosis) else None
+    run = source if isinstance(source, LoadedRun) and source.built_in else None
+    try:
+        if run is not None:
+            inputs = run.data(composition=composition, unused=True).whole
+            if run.config["task"] == "relational":
+                inputs = run.model().displays(inputs)[:, None]
+                notes.append(_DRAWN_BY_THE_TRAINED_MODEL)
+        return previews(inputs, count, rows, stated=False)
+    except InputError as error:
+        why = "" if run is None else f" {error}"  # a task's could not be made
+        notes.append(f"There is no text or image to show for a row. Pass them as inputs.{why}")
+        return {}
 
 
 def _labels(codes: Codes) -> dict[str, np.ndarray]:

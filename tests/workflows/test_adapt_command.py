@@ -69,7 +69,7 @@ def test_answers_are_mended_in_the_table_s_own_order(form, capsys):
 
 
 def test_a_value_that_is_a_word_for_missing_is_an_answer_too():
-    assert main("adapt t.csv --factors colour size --answers said_colour --out out".split()) == 0
+    assert main(["adapt", "t.csv", *(flag for flag in FLAGS if flag != "said_size")]) == 0
     assert answers()["adapted_colour"].tolist() == TRUTH["colour"].tolist()
 
 

@@ -82,6 +82,15 @@ def test_a_diagnosis_shows_its_images_and_pickles_without_them(diagnosis, explor
     assert pickle.loads(pickle.dumps(diagnosis))._inputs is None
 
 
+def test_a_tracked_runs_given_control_is_shown_without_a_step_number(tmp_path):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(192, 6), nn.Tanh())
+    tracker = repdiag.Tracker(
+        model, repdiag.Compositions(None, IMAGES, IDS), "2", out=tmp_path, untrained="reset"
+    )
+    tracker.record(5)
+    assert list(repdiag.explore(tracker.finish())._scene.steps.values()) == ["untrained", "5"]
+
+
 def test_a_built_in_task_shows_its_commands(tmp_path):
     tiny = {"verbs": 4, "max_repeat": 4, "commands": 200, "layers": 1, "width": 8, "steps": 1, "snapshots": 2}
     run = repdiag.train(task="scan", out=tmp_path / "run", progress=False, device="cpu", **tiny)

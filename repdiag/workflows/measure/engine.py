@@ -78,7 +78,7 @@ class Engine:
         return records
 
     def first(self, kind: str, step: int, site: str | None = None) -> Record:
-        """A diagnostic's first record, or an empty one, at the headline site or another of its composition."""
+        """A diagnostic's first record, or an empty one, at the headline site or another `site` beside it."""
         headline = self.plan.he
         measure = headline if site is None else self.plan.at(headline.composition, site)
         return next(iter(self.take(measure, step, [kind])), Record())
