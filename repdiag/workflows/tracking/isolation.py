@@ -13,9 +13,9 @@ from torch import nn
 
 from repdiag.core.errors import InputError
 from repdiag.instrument.compositions import Compositions
-from repdiag.instrument.randomness import forked_python_and_numpy
+from repdiag.instrument.randomness import devices_of, forked_python_and_numpy, forked_torch
 from repdiag.instrument.sites import unwrap
-from repdiag.runs.training.devices import seeded
+from repdiag.runs.training.devices import derive_seed
 
 
 @contextlib.contextmanager
@@ -67,10 +67,7 @@ def _gathers_weights(module: nn.Module) -> bool:
 @contextlib.contextmanager
 def _own_random_numbers(model: nn.Module) -> Iterator[None]:
     """The same random numbers at each step, for a data set or a layer that draws some; then the loop's."""
-    devices = {torch.device("cpu"), *(parameter.device for parameter in model.parameters())}
-    with forked_python_and_numpy(seed=0), contextlib.ExitStack() as generators:
-        for device in devices:
-            generators.enter_context(seeded(device, "tracker"))
+    with forked_python_and_numpy(seed=0), forked_torch(devices_of(model), derive_seed("tracker")):
         yield
 
 
