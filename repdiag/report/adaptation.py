@@ -6,7 +6,8 @@ from repdiag.core.errors import some
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.diagnostics.factors.table import cell_name
 from repdiag.report.canvas import LINE, canvas
-from repdiag.report.document import Document, Paragraph, Picture, Section, Tabular
+from repdiag.report.cells import Estimate
+from repdiag.report.document import Bullets, Document, Picture, Section, Tabular
 from repdiag.report.terminal import Brief
 
 ROWS_TO_CHECK = 40
@@ -34,17 +35,17 @@ def adaptation_document(adaptation: Adaptation, table: str, sources: str) -> Doc
         if not pd.isna(adaptation.checks[name]):
             checks.append({"check": meaning, "value": f"{adaptation.checks[name]:z.0%}"})
     is_read = adaptation.fallback is None and adaptation.by_group["turned_up"].any()
+    warnings = Bullets(_further_warnings(adaptation), warning=True)
     return Document(
         f"Adapting to the new rows of {table}",
         [*_verdict(adaptation), _next_step(adaptation)],
         [
             Section("Combinations", [_groups(adaptation)] if is_read else []),
             Section("Checks", [Tabular(checks, "Figures that need no label of a new row.")]),
-            Section("What was read", [Paragraph(sources)]),
+            Section("What was read", [sources]),
         ],
         question="Which combinations are the new rows of, and how often is the model right on them?",
-        warnings=_further_warnings(adaptation),
-        evidence=[_picture(adaptation)] if is_read else [],
+        evidence=[warnings, _picture(adaptation)] if is_read else [warnings],
     )
 
 
@@ -84,7 +85,7 @@ def _verdict(adaptation: Adaptation) -> list[str]:
 
     worst = []
     for when, group in adaptation.worst_group.items():
-        share = f"{_percent(group.accuracy, group.ci)} right {_SOURCES[group.source]}"
+        share = f"{Estimate(group.accuracy, group.ci, spec='.0%')} right {_SOURCES[group.source]}"
         worst.append(f"The worst group {when} adapting is {group.group}, with {share}.")
     return list(filter(None, [" ".join(sentences), _spot_check(adaptation), " ".join(worst)]))
 
@@ -93,18 +94,13 @@ def _spot_check(adaptation: Adaptation) -> str:
     check = adaptation.spot_check
     if check is None:
         return ""
-    found = f"By a spot check of {check.rows:,} rows, adapting gets {_percent(*check.adapted_accuracy)} right"
-    if check.accuracy is None or check.gain is None:
-        return f"{found}. Brackets hold 95% intervals."
-    low, high = check.gain.ci
-    return (
-        f"{found}, and the model {_percent(*check.accuracy)}: a gain of {100 * check.gain.value:z.0f} points "
-        f"({100 * low:z.0f} to {100 * high:z.0f}). Brackets hold 95% intervals."
-    )
-
-
-def _percent(value: float, interval: tuple[float, float] | None) -> str:
-    return f"{value:.0%}" if interval is None else f"{value:.0%} ({interval[0]:.0%} to {interval[1]:.0%})"
+    adapted = Estimate(*check.adapted_accuracy, spec=".0%")
+    text = f"By a spot check of {check.rows:,} rows, adapting gets {adapted} right"
+    if check.accuracy is not None and check.gain is not None:
+        gain, low, high = (f"{100 * share:z.0f}" for share in (check.gain.value, *check.gain.ci))
+        own = Estimate(*check.accuracy, spec=".0%")
+        text += f", and the model {own}: a gain of {gain} points ({low} to {high})"
+    return f"{text}. Brackets hold 95% intervals."
 
 
 def _next_step(adaptation: Adaptation) -> str:
@@ -118,8 +114,8 @@ def _next_step(adaptation: Adaptation) -> str:
 
 
 def _groups(adaptation: Adaptation) -> Tabular:
-    table = adaptation.by_group.query("turned_up").sort_values("rows", ascending=False, kind="stable")
-    table = table.sort_values("rare", ascending=False, kind="stable").sort_values("trained", kind="stable")
+    table = adaptation.by_group.query("turned_up")
+    table = table.sort_values(["trained", "rare", "rows"], ascending=[True, False, False])
     rows = []
     for group in table.head(_SHOWN_GROUPS).itertuples():
         kind = "rare" if group.rare else "trained" if group.trained else "new"

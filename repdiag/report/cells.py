@@ -6,63 +6,54 @@ A cell keeps its numbers as numbers, so that an exported table can give them in 
 import math
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 MISSING = "–"
 
 
 @dataclass(frozen=True)
-class Interval:
-    """A cell that holds an interval: its two ends, or None where there is none."""
-
-    ci: Sequence[float] | None
-
-    def __str__(self) -> str:
-        return show_interval(self.ci)
-
-
-@dataclass(frozen=True)
 class Estimate:
-    """A cell that holds a value with its interval."""
+    """A value with its interval, if it has one, which reads as "0.61 (0.52 to 0.7)"."""
 
     value: float | None
-    ci: Sequence[float] | None
+    ci: Sequence[float] | None = None
+    spec: str = field(default="", kw_only=True)  # a format for its numbers, such as ".0%"
 
     def __str__(self) -> str:
-        if self.ci is None:
-            return show(self.value)
-        return f"{show(self.value)} ({show_interval(self.ci)})"
+        value = show(self.value, self.spec)
+        return value if self.ci is None else f"{value} ({show_interval(self.ci, self.spec)})"
 
 
-@dataclass(frozen=True)
-class RSquared:
-    """A cell that holds an R². It reads with three decimals, so that a negligible one looks negligible."""
+def r_squared(value: float | None) -> Estimate:
+    """An R². It reads with three decimals, so that a negligible one looks negligible."""
+    return Estimate(value, spec="z.3f")
 
-    value: float | None
 
-    def __str__(self) -> str:
-        return MISSING if self.value is None else f"{self.value:z.3f}"
+def values_and_ends(cells: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    """The cells' values, and the low and high ends of their intervals, which are None for a plain value."""
+    values = [getattr(cell, "value", cell) for cell in cells]
+    intervals = [getattr(cell, "ci", None) or (None, None) for cell in cells]
+    return values, [low for low, _ in intervals], [high for _, high in intervals]
 
 
 def is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, numbers.Real) and math.isnan(value))
 
 
-def show(value: Any) -> str:
-    """A cell as text: three significant digits for a float, and a dash for a missing value."""
+def show(value: Any, spec: str = "") -> str:
+    """A cell as text: a dash for a missing value, and by default three significant digits for a float."""
     if is_missing(value):
         return MISSING
     if isinstance(value, numbers.Integral) or not isinstance(value, numbers.Real):
-        return str(value)
+        return format(value, spec)
     number = float(value)
-    if 1000 <= abs(number) < 1e7:
-        return f"{number:.0f}"
-    return f"{number:.3g}"
+    default = ".0f" if 1000 <= abs(number) < 1e7 else ".3g"
+    return format(number, spec or default)
 
 
-def show_interval(ends: Sequence[float] | None) -> str:
-    return MISSING if ends is None else f"{show(ends[0])} to {show(ends[1])}"
+def show_interval(ends: Sequence[float], spec: str = "") -> str:
+    return f"{show(ends[0], spec)} to {show(ends[1], spec)}"
 
 
 def show_share(share: float) -> str:

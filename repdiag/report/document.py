@@ -4,7 +4,7 @@ Every string is text. Each writer escapes it, so nothing that a user named becom
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,18 +13,12 @@ from typing import Any
 from markupsafe import Markup
 
 from repdiag.core.files import write_file
-from repdiag.report.cells import show as show
+from repdiag.report.cells import show
 from repdiag.report.html_layout import render
 
 SIGNATURE = "<!-- Written by repdiag, which replaces this file when it makes the report again. -->"
 VERDICT, CONTENTS = "Verdict", "Contents"
-
-
-@dataclass(frozen=True)
-class Paragraph:
-    """A paragraph of running text."""
-
-    text: str
+Paragraph = str  # of running text
 
 
 @dataclass(frozen=True)
@@ -52,7 +46,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Tabular:
-    """A table: rows with the same keys, whose values are text, numbers or the cells of `cells.py`."""
+    """A table: rows with the same keys, whose values are text, numbers or an `Estimate`."""
 
     rows: Sequence[Mapping[str, Any]]
     caption: str = ""
@@ -65,7 +59,7 @@ class Picture:
     name: str  # of its files, without the suffix
     png: Callable[[], bytes]  # draws it
     caption: str
-    pdf: Callable[[], bytes] | None = None  # draws it as vectors, which only an export needs
+    pdf: Callable[[], bytes]  # draws it as vectors, which only an export needs
     markup: Markup | None = None  # what a web page shows in place of the PNG
 
 
@@ -82,13 +76,12 @@ class Section:
 
 @dataclass(frozen=True)
 class Document:
-    """A report. It reads in this order: title, question, opening, warnings, evidence, contents, sections."""
+    """A report. It reads in this order: title, question, opening, evidence, contents, sections."""
 
     title: str
-    opening: Sequence[str]  # the verdict, in a few plain paragraphs
+    opening: Sequence[Paragraph]  # the verdict, in a few plain paragraphs
     sections: Sequence[Section]
     question: str = ""  # what the report answers
-    warnings: Sequence[str] = ()  # reasons to doubt the verdict
     evidence: Sequence[Block] = ()  # the figure that the verdict rests on, and what follows from it
 
     def shown_sections(self) -> list[Section]:
@@ -105,29 +98,29 @@ class Document:
         pictures = [block for block in blocks if isinstance(block, Picture)]
         return dict(zip(pictures, in_two_processes([picture.png for picture in pictures]), strict=True))
 
-    def anchors(self) -> list[str]:
-        """A link target for each shown section: the one that GitHub gives its heading."""
-        titles = [self.title, VERDICT, CONTENTS, *(section.title for section in self.shown_sections())]
-        slugs = [re.sub(r"[^\w -]", "", _one_line(title).lower()).replace(" ", "-") for title in titles]
-        return numbered_repeats(slugs, first=1)[3:]
+    def contents(self) -> dict[str, Section]:
+        """The shown sections, each by its link target: the one that GitHub gives its heading."""
+        earlier = [Section(title, []) for title in (self.title, VERDICT, CONTENTS)]
+        headings: dict[str, Section] = {}
+        for section in [*earlier, *self.shown_sections()]:
+            anchor = re.sub(r"[^\w -]", "", _one_line(section.title).lower()).replace(" ", "-")
+            headings[unused_name(anchor, headings, first=1)] = section
+        return {anchor: section for anchor, section in headings.items() if section.blocks}
 
 
-def numbered_repeats(names: Iterable[str], *, first: int) -> list[str]:
-    """Distinct names: a repeat of "a" becomes "a-1" or "a-2", counting from `first`."""
-    distinct: list[str] = []
-    for name in names:
-        candidate, number = name, first
-        while candidate in distinct:
-            candidate, number = f"{name}-{number}", number + 1
-        distinct.append(candidate)
-    return distinct
+def unused_name(name: str, taken: Container[str], *, first: int) -> str:
+    """`name` or, if that is taken, "name-1" or "name-2", counting from `first`."""
+    candidate, number = name, first
+    while candidate in taken:
+        candidate, number = f"{name}-{number}", number + 1
+    return candidate
 
 
 def _not_empty(blocks: Iterable[Block]) -> list[Block]:
     kept = []
     for block in blocks:
         match block:
-            case Bullets(items=[]) | Tabular(rows=[]) | Paragraph(text=""):
+            case "" | Bullets(items=[]) | Command(text="") | Tabular(rows=[]):
                 continue
         kept.append(block)
     return kept
@@ -135,37 +128,31 @@ def _not_empty(blocks: Iterable[Block]) -> list[Block]:
 
 def as_html(document: Document) -> str:
     """One page, which holds its figures and runs no script."""
-    sections = list(zip(document.anchors(), document.shown_sections(), strict=True))
-    return render("report.html", document=document, evidence=_not_empty(document.evidence), sections=sections)
-
-
-def write_html(document: Document, path: Path) -> None:
-    write_file(path, as_html(document))
+    evidence = _not_empty(document.evidence)
+    return render("report.html", document=document, evidence=evidence, contents=document.contents())
 
 
 def write_markdown(document: Document, path: Path) -> None:
     """Write `path`, and each figure beside it."""
-    sections = document.shown_sections()
     for picture, png in document.pngs.items():
-        write_file(path.parent / _file_name(picture), png)
-    verdict = [*map(Paragraph, document.opening), Bullets(document.warnings), *document.evidence]
+        write_file(path.parent / f"{slug(picture.name)}.png", png)
+    verdict, contents = _not_empty([*document.opening, *document.evidence]), document.contents()
 
     chunks = [f"# {_escape(document.title)}", _escape(document.question)]
-    if _not_empty(verdict):
-        chunks += [f"## {VERDICT}", *map(_markdown, _not_empty(verdict))]
-    if sections:
-        targets = zip(sections, document.anchors(), strict=True)
-        links = [f"- [{_escape(section.title)}](#{anchor})" for section, anchor in targets]
+    if verdict:
+        chunks += [f"## {VERDICT}", *map(_markdown, verdict)]
+    if contents:
+        links = [f"- [{_escape(section.title)}](#{anchor})" for anchor, section in contents.items()]
         chunks += [f"## {CONTENTS}", "\n".join(links)]
-    for section in sections:
+    for section in contents.values():
         chunks += [f"## {_escape(section.title)}", *map(_markdown, section.blocks)]
     write_file(path, "\n\n".join(filter(None, [*chunks, SIGNATURE])) + "\n")
 
 
 def _markdown(block: Block) -> str:
     match block:
-        case Paragraph(text):
-            return _escape(text)
+        case str():
+            return _escape(block)
         case Bullets(items):
             return "\n".join(f"- {_escape(item)}" for item in items)
         case Command(text):
@@ -179,11 +166,12 @@ def _markdown(block: Block) -> str:
             lines += [_markdown_row(show(row.get(column)) for column in columns) for row in rows]
             return "\n".join([*lines, "", _escape(caption)]).rstrip()
         case Picture(name, caption=caption):
-            return f"![{_escape(name)}]({_file_name(block)})\n\n{_escape(caption)}"
+            return f"![{_escape(name)}]({slug(name)}.png)\n\n{_escape(caption)}"
 
 
-def _file_name(picture: Picture) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]+", "-", picture.name) + ".png"
+def slug(title: str) -> str:
+    """A file name that every system, and LaTeX, takes as it is."""
+    return re.sub(r"[^a-z0-9]+", "-", title.lower())[:60].strip("-") or "untitled"
 
 
 def _markdown_row(cells: Iterable[str]) -> str:

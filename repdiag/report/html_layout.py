@@ -5,7 +5,6 @@ Widths are in CSS's `ch`, the width of a digit.
 """
 
 import base64
-import functools
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -25,17 +24,7 @@ _UNBROKEN = re.compile(r"-?\d[\d.]*e[-+]\d+|--[a-z][a-z-]{,20}")
 
 def render(template: str, **values: Any) -> Markup:
     """A file of templates/, filled in. Every text among `values` is escaped."""
-    return Markup(_environment().get_template(template).render(values))
-
-
-@functools.cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("repdiag.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {item.__name__: item for item in (show, unbroken, cell_kind, least_width)}
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    return environment
+    return Markup(_ENVIRONMENT.get_template(template).render(values))
 
 
 def unbroken(text: object) -> Markup:
@@ -67,3 +56,10 @@ def _width(text: str) -> int:
     """Emoji, Chinese characters and the widest Latin letters count twice."""
     wide = [char for char in text if char in "%@MWmw" or unicodedata.east_asian_width(char) in "WF"]
     return len(text) + len(wide)
+
+
+_ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.PackageLoader("repdiag.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
+_ENVIRONMENT.filters |= {item.__name__: item for item in (show, unbroken, cell_kind, least_width)}
+_ENVIRONMENT.filters["base64"] = lambda content: base64.b64encode(content).decode()

@@ -1,6 +1,5 @@
 """Users' text as labels in figures: short enough to fit, and in characters that the font can draw."""
 
-import functools
 import itertools
 import re
 import textwrap
@@ -86,13 +85,8 @@ def spelled_out(char: str) -> str:
 
 
 def _drawable(text: str) -> str:
-    glyphs = _glyphs()
-    return "".join(char if ord(char) in glyphs else spelled_out(char) for char in text)
-
-
-@functools.cache
-def _glyphs() -> frozenset[int]:
-    return frozenset(font_manager.get_font(font_manager.findfont(FONT)).get_charmap())
+    font = font_manager.get_font(font_manager.findfont(FONT))  # Matplotlib caches both steps
+    return "".join(char if font.get_char_index(ord(char)) else spelled_out(char) for char in text)
 
 
 def _wrapped(text: str, width: int, lines: int) -> str:

@@ -1,8 +1,9 @@
-from repdiag.report.document import Document, Paragraph, Section, Tabular, show, write_markdown
+from repdiag.report.cells import show
+from repdiag.report.document import Document, Section, Tabular, write_markdown
 
 
 def test_markdown_keeps_text_as_text(tmp_path):
-    blocks = [Paragraph("# <img src=x> [a](b) *c* $d$"), Tabular([{"a|b": "x\ny", "he_reg": -0.25}])]
+    blocks = ["# <img src=x> [a](b) *c* $d$", Tabular([{"a|b": "x\ny", "he_reg": -0.25}])]
     write_markdown(Document("t", [], [Section("s", blocks)]), tmp_path / "README.md")
     lines = (tmp_path / "README.md").read_text().splitlines()
     assert r"\# \<img src=x> \[a\](b) \*c\* \$d\$" in lines

@@ -15,7 +15,7 @@ import pytest
 
 from repdiag import InputError, analyze
 from repdiag.cli.main import main
-from repdiag.report.cells import Estimate, Interval, RSquared
+from repdiag.report.cells import Estimate, r_squared
 from repdiag.report.document import Document, Section, Tabular, as_html
 from repdiag.report.export import export_document, latex
 from repdiag.report.export.spreadsheet import as_csv
@@ -68,7 +68,11 @@ def test_every_figure_is_vectors_and_every_table_has_its_numbers_in_full(
     he = next(record for record in awkward_run.summary["records"] if record["kind"] == "he")
     row = pd.read_csv(exported / "table-homomorphism-error.csv").set_index("site").loc[he["site"]]
     expected = pytest.approx([he["value"], *he["ci"]], rel=1e-12)
-    assert row[["HE", "95% interval low", "95% interval high"]].tolist() == expected
+    assert row[["HE", "HE low", "HE high"]].tolist() == expected
+
+    baselines = pd.read_csv(exported / "table-baselines-of-the-estimate.csv")
+    assert baselines["held-out accuracy"].tolist() == [0.3, 0.9]
+    assert r"30.0\% & +5.0" in (exported / "table-baselines-of-the-estimate.tex").read_text()
 
 
 def test_the_latex_compiles_and_prints_users_text(exported, typeset, tmp_path):
@@ -97,15 +101,15 @@ def test_every_character_that_the_latex_maps_compiles_and_ascii_prints_as_typed(
 
 
 def test_no_text_is_a_formula_in_a_spreadsheet_and_numbers_stay_numbers():
-    texts = ["=1+1", "+a", "-a", "@SUM(A1)", " =1", "\t1", "-1-1", "-2.5", "+0.4", "007", 'a,"b"\nc']
+    texts = ["=1+1", "+a", "-a", "@SUM(A1)", " =1", "\t1", "-1-1", "＝1", "-2.5", "+0.4", "007", 'a,"b"\nc']
     rows = [
-        {"=x": text, "m": Estimate(-0.5, (-1.0, 0.25)), "i": Interval(None), "r": RSquared(-1e-5)}
+        {"=x": text, "m": Estimate(-0.5, (-1.0, 0.25)), "i": Estimate(None), "r": r_squared(-1e-5)}
         for text in texts
     ]
     header, *read = csv.reader(io.StringIO(as_csv(rows).decode("utf-8-sig")))
-    assert header == ["'=x", "m", "m low", "m high", "i low", "i high", "r"]
-    assert [row[0] for row in read] == [f"'{text}" for text in texts[:7]] + texts[7:]
-    assert read[0][1:] == ["-0.5", "-1.0", "0.25", "", "", "-1e-05"]
+    assert header == ["'=x", "m", "m low", "m high", "i", "r"]
+    assert [row[0] for row in read] == [f"'{text}" for text in texts[:8]] + texts[8:]
+    assert read[0][1:] == ["-0.5", "-1.0", "0.25", "", "-1e-05"]
 
 
 def test_an_export_replaces_an_earlier_one_and_nothing_else(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import repdiag
-from repdiag.report.document import Command, Document, write_html
+from repdiag.report.document import Command, Document, as_html
 from repdiag.report.labels import distinct_labels, label
 from repdiag.report.study import write_study_report
 from repdiag.stats.study.design import Design
@@ -18,7 +18,7 @@ from repdiag.stats.study.design import Design
 @pytest.fixture(scope="module")
 def pages(awkward_report, tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("pages"), np.random.default_rng(0)
-    write_html(awkward_report[0], folder / "run.html")
+    (folder / "run.html").write_text(as_html(awkward_report[0]), "utf-8")
 
     outcome, he = "accuracy_on_the_held_out_combinations", "homomorphism error at the 🦄 layer"
     arms = ["the baseline, with nothing changed", "a_treatment_with_a_very_long_name_and_no_space"]
@@ -161,7 +161,7 @@ def test_a_report_links_to_the_explorer_once_there_is_one(diagnosed, open_tab, t
 
 def test_no_line_ends_inside_a_flag(open_tab, tmp_path):
     command = "repdiag train" + " --recombine-into all --he-reg 0.5" * 12
-    write_html(Document("", [], [], evidence=[Command(command)]), tmp_path / "page.html")
+    (tmp_path / "page.html").write_text(as_html(Document("", [], [], evidence=[Command(command)])))
     shown = open_tab(tmp_path / "page.html", 390).locator("pre")
     assert shown.inner_text() == command
     assert shown.locator("span").evaluate_all("all => all.map(s => s.getClientRects().length)") == [1] * 24

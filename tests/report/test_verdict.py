@@ -1,6 +1,7 @@
 """A run's verdict says what its figures say."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -12,9 +13,10 @@ from repdiag.report.run.he_sections import failure_auc_words
 from repdiag.report.run.layers import Layer, layers_paragraph
 from repdiag.report.run.page import run_document
 from repdiag.report.run.results import Results
+from repdiag.report.run.tiles import tiles
 from repdiag.report.run.verdict import Verdict
 from repdiag.runs.answers import row_answers
-from repdiag.runs.evaluation import Combination, Evaluation, Measure, Plan, finding
+from repdiag.runs.evaluation import Combination, Evaluation, Heatmap, Measure, Plan, finding
 from repdiag.runs.forecasts import estimate_evaluation
 from repdiag.runs.reader import Run
 from repdiag.runs.summary import Record
@@ -248,6 +250,22 @@ def test_a_split_that_holds_out_no_combination_is_not_said_to(plain):
     text = words(*plain, Evaluation({"seen_exact": 0.99, "heldout_exact": 0.4}))
     assert "40.0% of held-out inputs" in text
     assert "next: hold out whole combinations" in text
+
+
+@pytest.mark.parametrize("heldout", [np.arange(100) % 4 == 0, None], ids=["a row of each", "no row"])
+def test_seen_combinations_are_never_called_held_out(tmp_path, heldout):
+    answers = row_answers(100, correct=np.arange(100) > 4)
+    evaluation = Evaluation({"seen_exact": 0.96, "heldout_exact": 0.5}, answers=answers)
+    verdict = verdict_on(*measured(tmp_path, code(), heldout=heldout), evaluation)
+    assert "50.0% of held-out inputs" in verdict.opening[0]
+    assert "Of 25 combinations" in verdict.details[0]
+    assert "hold out whole combinations" in verdict.next_step
+    assert run_document(verdict).evidence[0].caption == "The model's accuracy."
+
+
+def test_a_heat_map_shows_100_only_where_nothing_failed():
+    heatmap = Heatmap("", "", np.array([[0.997, 1, np.nan]]), ["a"], ["x", "y", "z"], "", "", "accuracy")
+    assert re.findall(r'"tile">(\d*)<', tiles(heatmap).markup) == ["99", "100", ""]
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,12 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from repdiag.core.errors import InputError
 from repdiag.core.files import read_file, remove_temporaries, write_file, write_files, writing_to
 from repdiag.core.progress import counted
-from repdiag.report.document import Document, Picture, Section, Tabular, numbered_repeats
+from repdiag.report.document import VERDICT, Document, Picture, Section, Tabular, slug, unused_name
 from repdiag.report.export import latex
 from repdiag.report.export.spreadsheet import ENCODING, as_csv
 
@@ -23,11 +22,11 @@ def export_document(document: Document, folder: Path) -> None:
     """Write each figure as NAME.pdf, and each table as NAME.csv and NAME.tex, over an earlier export."""
     contents: dict[str, bytes | str] = {}
     index = []
-    for name, section, block in counted(_named_blocks(document)):
-        files: dict[str, bytes | str] = {}
+    for name, (section, block) in counted(_named_blocks(document).items()):
+        files: dict[str, bytes | str]
         if isinstance(block, Tabular):
             files = {f"{name}.csv": as_csv(block.rows), f"{name}.tex": latex.tabular(block.rows)}
-        elif block.pdf is not None:
+        else:
             files = {f"{name}.pdf": block.pdf()}
         contents |= files
         index += [{"file": file, "section": section, "caption": block.caption} for file in files]
@@ -53,22 +52,15 @@ def export_document(document: Document, folder: Path) -> None:
         write_file(folder / INDEX, as_csv(index))
 
 
-def _named_blocks(document: Document) -> Iterator[tuple[str, str, Picture | Tabular]]:
-    """Each figure and table, with the name of its files and its section's title."""
-    names, titles, blocks = [], [], []
-    for section in [Section("Verdict", document.evidence), *document.shown_sections()]:
+def _named_blocks(document: Document) -> dict[str, tuple[str, Picture | Tabular]]:
+    """Each figure and table with its section's title, by the name of its files."""
+    named: dict[str, tuple[str, Picture | Tabular]] = {}
+    for section in [Section(VERDICT, document.evidence), *document.shown_sections()]:
         for block in section.blocks:
             if isinstance(block, Picture | Tabular):
-                name = _slug(block.name) if isinstance(block, Picture) else f"table-{_slug(section.title)}"
-                names.append(name)
-                titles.append(section.title)
-                blocks.append(block)
-    return zip(numbered_repeats(names, first=2), titles, blocks, strict=True)
-
-
-def _slug(title: str) -> str:
-    """A file name that every system, and LaTeX, takes as it is."""
-    return re.sub(r"[^a-z0-9]+", "-", title.lower())[:60].strip("-") or "untitled"
+                name = slug(block.name) if isinstance(block, Picture) else f"table-{slug(section.title)}"
+                named[unused_name(name, named, first=2)] = section.title, block
+    return named
 
 
 def _earlier_files(folder: Path) -> set[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pylatexenc.latexencode import UnicodeToLatexEncoder
 
-from repdiag.report.cells import MISSING, Estimate, Interval, RSquared, show
+from repdiag.report.cells import MISSING, Estimate, show
 from repdiag.report.labels import spelled_out
 
 _LONGEST_UNWRAPPED = 40  # characters. A column with longer text is set as paragraphs.
@@ -95,7 +95,7 @@ def _cell(value: Any) -> str:
     text = show(value)
     if isinstance(value, str) or not _is_numeric(value) or text == MISSING:
         return escape(text)
-    return _NUMBER.sub(_number, text).replace(MISSING, "--")
+    return _NUMBER.sub(_number, text).replace(MISSING, "--").replace("%", r"\%")
 
 
 def _number(match: re.Match[str]) -> str:
@@ -107,7 +107,7 @@ def _number(match: re.Match[str]) -> str:
 
 
 def _is_numeric(value: Any) -> bool:
-    if isinstance(value, Estimate | Interval | RSquared | int | float):
+    if isinstance(value, Estimate | int | float):
         return True
     text = show(value)
     return text == MISSING or bool(_NUMBER.fullmatch(text) or _NUMERIC_TEXT.fullmatch(text))

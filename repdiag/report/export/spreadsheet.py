@@ -6,35 +6,25 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from repdiag.report.cells import MISSING, Estimate, Interval, RSquared, is_missing
+from repdiag.report.cells import MISSING, is_missing, values_and_ends
 
 ENCODING = "utf-8-sig"  # without the byte-order mark, Excel garbles R² and ρ
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _SIGNED_NUMBER = re.compile(r"[-+]\d+(\.\d+)?(e[-+]?\d+)?%?")
 
 
 def as_csv(rows: Sequence[Mapping[str, Any]]) -> bytes:
     """The table's file. Each end of an interval gets a column of its own."""
-    columns: list[tuple[str, list[Any]]] = []
+    columns = []  # each with its heading first
     for name in rows[0]:
-        columns += _plain_columns(str(name), [row.get(name) for row in rows])
+        values, lows, highs = values_and_ends([row.get(name) for row in rows])
+        columns.append([str(name), *values])
+        if any(low is not None for low in lows):
+            columns += [[f"{name} low", *lows], [f"{name} high", *highs]]
 
     file = io.StringIO()
-    writer = csv.writer(file)
-    writer.writerow([_field(name) for name, _ in columns])
-    for cells in zip(*(cells for _, cells in columns), strict=True):
-        writer.writerow(map(_field, cells))
+    csv.writer(file).writerows(map(_field, line) for line in zip(*columns, strict=True))
     return file.getvalue().encode(ENCODING)
-
-
-def _plain_columns(name: str, cells: list[Any]) -> list[tuple[str, list[Any]]]:
-    """One column of a report as (heading, cells) columns of single numbers or texts."""
-    values = [cell.value if isinstance(cell, Estimate | RSquared) else cell for cell in cells]
-    columns = [] if all(isinstance(cell, Interval) for cell in cells) else [(name, values)]
-    if any(isinstance(cell, Interval | Estimate) for cell in cells):
-        lows, highs = zip(*(getattr(cell, "ci", None) or (None, None) for cell in cells), strict=True)
-        columns += [(f"{name} low", list(lows)), (f"{name} high", list(highs))]
-    return columns
 
 
 def _field(cell: Any) -> str:

@@ -24,7 +24,7 @@ class Accuracy:
     Attributes:
         seen, heldout: On the rows that are not held out, and on those that are.
         estimate: Of `heldout`, made without its labels.
-        holds_out_combinations: And not, say, the longest inputs.
+        holds_out_combinations: And not, say, the longest inputs, or further rows of seen combinations.
         marks: 1 or 0 for each scored row, by its parts. Empty for a built-in task, which records a sample.
         tested: Those of the held-out rows or, with none, all.
         by_combination: The accuracy of each combination that is tested, from the lowest up.
@@ -44,7 +44,8 @@ class Accuracy:
             scores = pd.Series(shares, dtype=float)
         has_parts = not results.run.plan.no_composition
         self.by_combination = scores.sort_values(kind="stable") if has_parts else scores[:0]
-        self.holds_out_combinations = bool(codes.heldout.any()) and has_parts
+        is_new = ~parts[codes.heldout].isin(parts[~codes.heldout])
+        self.holds_out_combinations = bool(has_parts and codes.heldout.any() and is_new.all())
 
         def share(outcome: str, rows: np.ndarray) -> float | None:
             value = evaluation.outcomes.get(outcome, marks[rows].mean())
@@ -87,7 +88,7 @@ def worst_combinations(accuracy: Accuracy) -> str:
     scores = accuracy.by_combination
     if len(scores) < 2:
         return ""
-    noun = "combination" if accuracy.heldout is None else "held-out combination"
+    noun = "held-out combination" if accuracy.holds_out_combinations else "combination"
     lowest = scores.iloc[0]
     if lowest == scores.iloc[-1]:
         return f"Every {noun} is at {show_share(lowest)}."

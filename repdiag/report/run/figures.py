@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -12,15 +11,14 @@ from matplotlib.ticker import PercentFormatter
 
 from repdiag.core.codes import Codes
 from repdiag.core.plots import COLOURS, bars
-from repdiag.report.canvas import CHARACTER, NARROW, canvas
-from repdiag.report.cells import Estimate, show_share
+from repdiag.report.canvas import CHARACTER, NARROW, WIDE, Canvas, canvas
+from repdiag.report.cells import show_share, values_and_ends
 from repdiag.report.document import Block, Picture, Tabular
 from repdiag.report.labels import distinct_labels, label, longest_line, shared_start
 from repdiag.report.palette import MANY_COLOURS, class_colours, is_continuous, line_colours, marker
 from repdiag.report.projection import project
 from repdiag.report.run.tiles import tiles
 from repdiag.runs.evaluation import Curves, Exhibit, Table
-from repdiag.runs.summary import Record
 
 PHONE = 4.4  # inches: the width of a figure that can be read on a phone as it is
 _TICK_SPACE = 0.22  # inches for a slanted name
@@ -29,29 +27,40 @@ _MOST_MARKED_POINTS = 40
 _MOST_LATENTS = 2000
 _MOST_CLASSES = 2 * len(MANY_COLOURS)  # a colour comes twice, with another marker
 _BAR_COLOURS = {"seen": "#9db8c9", "held out": COLOURS[1], "its estimate": "#f0bf9b", "mended": COLOURS[2]}
+_CONTROLS = ("untrained", "random parts", "floor", "chance")  # curves that are drawn dashed
+
+Lines = Mapping[str, Sequence[tuple[float, float | None]]]  # each line's (x, y) points, by its name
 
 
 def draw(exhibit: Exhibit) -> Block:
     if isinstance(exhibit, Table):
         return Tabular(exhibit.rows, exhibit.caption)
-    if not isinstance(exhibit, Curves):
-        return tiles(exhibit)
-    with canvas(NARROW, 3) as drawing:
-        ax = drawing.figure.subplots()
-        lines, colours = [], line_colours(len(exhibit.lines))
-        for index, points in enumerate(exhibit.lines.values()):
-            x, y = np.array(points, float).reshape(-1, 2).T
-            shape = marker(index) if len(x) <= _MOST_MARKED_POINTS else None
-            lines += ax.plot(x, y, marker=shape, color=colours[index])
-        if all(isinstance(x, int) for points in exhibit.lines.values() for x, _ in points):
-            ax.locator_params(axis="x", integer=True)
-        ax.set(xlabel=label(exhibit.x_title, 60), ylabel=label(exhibit.y_title, 34))
+    if isinstance(exhibit, Curves):
+        drawing = line_panels({"": exhibit.lines}, exhibit.x_title, exhibit.y_title)
+        return drawing.picture(exhibit.title, exhibit.caption)
+    return tiles(exhibit)
+
+
+def line_panels(panels: Mapping[str, Lines], x_title: str, y_title: str) -> Canvas:
+    """A panel under each title. All have lines of the same names."""
+    across = min(len(panels), 3)
+    with canvas(NARROW if across == 1 else WIDE, 0.9 + 2.1 * math.ceil(len(panels) / across)) as drawing:
+        axes = drawing.panels(len(panels), across)
+        for ax, title, lines in zip(axes, distinct_labels(panels, 22), panels.values(), strict=True):
+            colours = line_colours(len(lines))
+            for index, points in enumerate(lines.values()):
+                x, y = np.array(points, float).reshape(-1, 2).T
+                shape = marker(index) if len(x) <= _MOST_MARKED_POINTS else None
+                ax.plot(x, y, marker=shape, color=colours[index])
+            if all(isinstance(x, int) for points in lines.values() for x, _ in points):
+                ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+            ax.set(title=title, xlabel=label(x_title, 60), ylabel=label(y_title, 34))
         if lines:
-            drawing.legend(lines, list(exhibit.lines))
-    return drawing.picture(exhibit.title, exhibit.caption)
+            drawing.legend(list(ax.lines), list(lines))
+    return drawing
 
 
-def accuracy_bars(shares: Mapping[str, float | None], by_combination: np.ndarray) -> Picture:
+def accuracy_bars(shares: Mapping[str, float | None], by_combination: Sequence[float]) -> Picture:
     """A bar for each share that is known, with a dot on "held out" for each of its combinations."""
     known = {name: share for name, share in shares.items() if share is not None}
     with canvas(PHONE, 0.55 + 0.3 * len(known)) as drawing:
@@ -66,36 +75,22 @@ def accuracy_bars(shares: Mapping[str, float | None], by_combination: np.ndarray
         ax.set_xlim(0, 1)
         ax.xaxis.set_major_formatter(PercentFormatter(1))
         ax.grid(axis="y", visible=False)
-    caption = "Each dot is one held-out combination." if len(by_combination) else ""
+    caption = "Each dot is one held-out combination." if by_combination else ""
     return drawing.picture("Result", f"The model's accuracy. {caption}".strip())
-
-
-@dataclass(frozen=True)
-class SiteCurve:
-    """A value at each site, or None where there is none. A control is drawn dashed."""
-
-    name: str
-    values: Sequence[float | None]
-    intervals: Sequence[Sequence[float] | None] = ()
-    control: bool = False
-
-    @classmethod
-    def of(cls, name: str, records: Sequence[Record | Estimate], *, control: bool = False) -> Self:
-        return cls(name, [record.value for record in records], [record.ci for record in records], control)
 
 
 def site_curves(
     name: str,
     caption: str,
     sites: Sequence[str],
-    curves: Sequence[SiteCurve],
+    curves: Mapping[str, Sequence[Any]],
     y_title: str,
     width: float = NARROW,
     shaded_below: float | None = None,
 ) -> list[Picture]:
-    """Curves over the sites, in their order. If nothing was measured, there is no figure."""
-    drawn = {k: curve for k, curve in enumerate(curves) if any(value is not None for value in curve.values)}
-    if not drawn:
+    """Named curves, of a cell or a record for each site. If nothing was measured, there is no figure."""
+    numbers = np.array([values_and_ends(cells) for cells in curves.values()], float)  # [curves, 3, sites]
+    if np.isnan(numbers).all():
         return []
     title, names = _without_shared_path(sites)
     room = width - 0.8
@@ -106,7 +101,14 @@ def site_curves(
 
     with canvas(width, width / 2 + label_width * math.sin(math.radians(slant))) as drawing:
         ax = drawing.figure.subplots()
-        lines = [_site_curve(ax, curve, index) for index, curve in drawn.items()]
+        for index, (curve, (values, lows, highs)) in enumerate(zip(curves, numbers, strict=True)):
+            if np.isnan(values).all():
+                continue
+            colour = COLOURS[index % len(COLOURS)]
+            x = np.arange(len(sites)) + 0.035 * index  # so that no interval hides another
+            style: dict[str, Any] = {"ls": "--", "markersize": 4} if curve in _CONTROLS else {"zorder": 3}
+            ax.vlines(x, lows, highs, color=colour, linewidth=1)
+            ax.plot(x, values, color=colour, marker=marker(index), label=curve, **style)
         if shaded_below is not None:
             ax.axhspan(0, shaded_below, color=COLOURS[2], alpha=0.15, linewidth=0)
             ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -114,18 +116,8 @@ def site_curves(
         ax.set_xticks(ticks, labels, rotation=slant, ha=alignment, rotation_mode="anchor")
         ax.set(xlim=(-0.4, len(sites) - 0.6), ylim=(0, None), ylabel=y_title)
         ax.set_xlabel(label(title, int(room / CHARACTER)))
-        drawing.legend(lines, [curve.name for curve in drawn.values()])
+        drawing.legend(list(ax.lines), [line.get_label() for line in ax.lines])
     return [drawing.picture(name, caption)]
-
-
-def _site_curve(ax: Axes, curve: SiteCurve, index: int) -> Artist:
-    colour = COLOURS[index % len(COLOURS)]
-    x = np.arange(len(curve.values)) + 0.035 * index  # so that no interval hides another
-    for place, interval in zip(x, curve.intervals, strict=False):
-        if interval:
-            ax.plot((place, place), np.array(interval, float), color=colour, linewidth=1)
-    style: dict[str, Any] = {"linestyle": "--", "markersize": 4} if curve.control else {"zorder": 3}
-    return ax.plot(x, np.array(curve.values, float), color=colour, marker=marker(index), **style)[0]
 
 
 def _without_shared_path(sites: Sequence[str]) -> tuple[str, list[str]]:

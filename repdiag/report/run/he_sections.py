@@ -4,11 +4,10 @@ import math
 from typing import Any
 
 from repdiag.core.errors import some
-from repdiag.report.cells import Interval
-from repdiag.report.document import Block, Paragraph, Section, Tabular
-from repdiag.report.run.figures import SiteCurve, draw, site_curves
+from repdiag.report.document import Block, Section, Tabular
+from repdiag.report.run.figures import draw, site_curves
 from repdiag.report.run.results import Results
-from repdiag.report.run.sections import comma_separated, detail, estimates, rows_of, warnings_of
+from repdiag.report.run.sections import BRACKETS, comma_separated, detail, estimates, rows_of, warnings_of
 from repdiag.runs.depth_table import DEPTH_KINDS
 from repdiag.runs.evaluation import Curves
 from repdiag.runs.summary import Record
@@ -17,6 +16,7 @@ _WORST_GROUPS = 5
 _HE_AXIS = "HE (lower is better)"
 # What the caption says of each column that the table has
 _COLUMN_NOTES = {
+    "HE": BRACKETS,
     "floor": "The floor is the part of HE that varies within combinations. The interaction is the rest.",
     "untrained": "Untrained is HE of the same network before training.",
     "transfer": "Transfer HE is scored on the held-out combinations.",
@@ -34,24 +34,20 @@ def by_site(results: Results, composition: str) -> Section:
         results.by_site(kind, composition) for kind in ("he", "he_transfer", "floor", "interaction")
     )
     untrained = results.by_site("he", composition, step=run.untrained_step)
+    random_parts = detail(trained, "random_parts")
 
-    curves = [
-        SiteCurve.of("HE", trained),
-        SiteCurve.of("transfer HE", transfer),
-        SiteCurve.of("untrained", untrained, control=True),
-        SiteCurve("random parts", detail(trained, "random_parts"), control=True),
-        SiteCurve.of("floor", floors, control=True),
-    ]
+    curves = {"HE": trained, "transfer HE": transfer}
+    curves |= {"untrained": untrained, "random parts": random_parts, "floor": floors}
     caption = f"HE of the {operator} operator: 0 is an exact prediction, and 1 is no better than the mean."
     if any(record.ci for record in trained):
         caption += " Bars are 95% intervals."
     blocks: list[Block] = [*site_curves("HE by site", caption, sites, curves, _HE_AXIS)]
 
-    columns = {"site": sites, **estimates("HE", trained), "floor": floors}
+    columns = {"site": sites, "HE": estimates(trained), "floor": floors}
     columns |= {"interaction": interactions, "untrained": untrained, "transfer": transfer}
     for part in dict.fromkeys(part for he in trained for part in he.details.get("without", ())):
         columns[f"without {part}"] = [he.details.get("without", {}).get(part) for he in trained]
-    rows = rows_of(columns | {"random parts": detail(trained, "random_parts")})
+    rows = rows_of(columns | {"random parts": random_parts})
     notes = [note for name, note in _COLUMN_NOTES.items() if any(key.startswith(name) for key in rows[0])]
     blocks += [Tabular(rows, " ".join(notes)), warnings_of([*trained, *transfer])]
 
@@ -59,7 +55,7 @@ def by_site(results: Results, composition: str) -> Section:
         blocks.append(_over_training(results, composition))
     operators = dict.fromkeys((operator, "linear", *run.plan.operators))
     if len(operators) > 1:
-        curves = [SiteCurve.of(name, results.by_site("he", composition, operator=name)) for name in operators]
+        curves = {name: results.by_site("he", composition, operator=name) for name in operators}
         blocks += site_curves("HE by operator", "HE of each operator.", sites, curves, _HE_AXIS)
     return Section(results.titled("Homomorphism Error", composition), blocks)
 
@@ -92,17 +88,13 @@ def by_depth(results: Results) -> Section:
                 lines.setdefault(name, []).append((record.details["depth"], record.value))
     figure = [draw(Curves("HE by depth", f"HE at {site}, by depth.", lines, "depth", "HE"))] if lines else []
 
-    columns = {
-        "site": [record.site for record in own],
-        **{name: detail(own, name) for name in ("depth", "nodes")},
-        "HE": own,
-        "transfer": transfer,
-        "95% interval of transfer": [Interval(record.ci) for record in transfer],
-    }
+    columns = {"site": [he.site for he in own], "depth": detail(own, "depth"), "nodes": detail(own, "nodes")}
+    rows = rows_of(columns | {"HE": own, "transfer": estimates(transfer)})
     caption = "HE is that of one operator for all depths, taken over each depth's nodes."
     if any(record.value is not None for record in transfer):
         caption += " Transfer HE is fitted on the shallower nodes, so it shows where composition breaks."
-    return Section("HE by depth", [*figure, Tabular(rows_of(columns), caption), warnings_of(own + transfer)])
+        caption += f" {BRACKETS}"
+    return Section("HE by depth", [*figure, Tabular(rows, caption), warnings_of(own + transfer)])
 
 
 def by_combination(results: Results) -> Section:
@@ -119,7 +111,7 @@ def by_combination(results: Results) -> Section:
     unscored = [f"({comma_separated(group)})" for group in he.details.get("unsupported", ())]
     if unscored:
         caption += f" Not scored, for lack of combinations to predict them from: {some(unscored)}."
-    return Section("HE by combination", [Tabular(rows, caption), Paragraph(failure_auc_words(auc))])
+    return Section("HE by combination", [Tabular(rows, caption), failure_auc_words(auc)])
 
 
 def failure_auc_words(auc: Record) -> str:

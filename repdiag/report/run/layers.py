@@ -6,12 +6,13 @@ a layer is judged by the rest, the interaction, as a share of the variance betwe
 
 import itertools
 from collections import defaultdict
+from typing import Any
 
 from repdiag.core.errors import some
 from repdiag.diagnostics.he.warnings import IGNORED_SHARE
-from repdiag.report.cells import Estimate, without_empty_columns
+from repdiag.report.cells import Estimate, show_interval, without_empty_columns
 from repdiag.report.document import Picture, Tabular
-from repdiag.report.run.figures import PHONE, SiteCurve, site_curves
+from repdiag.report.run.figures import PHONE, site_curves
 from repdiag.report.run.results import Results
 from repdiag.runs.summary import Record
 from repdiag.stats.table.columns import listing
@@ -84,7 +85,7 @@ def layers_paragraph(layers: list[Layer], headline: Layer) -> str:
     figure = f"HE, noise included, is {trained.value:.0%} of the variance"
     if headline.has_floor:
         figure = f"the interaction is {trained.value:.0%} of the variance between combinations"
-    interval = "no interval" if trained.ci is None else "95% interval {:.0%} to {:.0%}".format(*trained.ci)
+    interval = "no interval" if trained.ci is None else f"95% interval {show_interval(trained.ci, '.0%')}"
     text += (
         f" At {headline.site}, {figure} ({interval}). That is what the parts fail to predict, and under "
         f"{_LIMIT:.0%} counts as composing."
@@ -118,10 +119,8 @@ def _where(layers: list[Layer]) -> list[str]:
 
 
 def layers_picture(layers: list[Layer]) -> list[Picture]:
-    curves = [
-        SiteCurve.of("trained", [layer.trained for layer in layers]),
-        SiteCurve("untrained", [layer.untrained.value for layer in layers], control=True),
-    ]
+    curves: dict[str, list[Any]] = {"trained": [layer.trained for layer in layers]}
+    curves["untrained"] = [layer.untrained.value for layer in layers]
     sites, caption = [layer.site for layer in layers], f"{_CAPTION} In the shaded band, a layer composes."
     return site_curves("Interaction by site", caption, sites, curves, "share not predicted", PHONE, _LIMIT)
 

@@ -100,7 +100,7 @@ def _from_the_layers(layers: list[Layer], headline: Layer) -> str:
         )
     if headline.verdict in (MAY_COMPOSE, NOT_SHOWN):
         return "more combinations, and more inputs of each, since these are too few to decide."
-    return "another pooling or other layers, since at none of these do the parts predict the whole well."
+    return "another pooling or other layers, since none of these is shown to compose."
 
 
 def _further_evidence(results: Results) -> str:

@@ -1,6 +1,6 @@
 """A run's report: what is on its first screen, which sections follow, and in what order."""
 
-from repdiag.report.document import Block, Bullets, Command, Document, Link, Paragraph, Section, Tabular
+from repdiag.report.document import Block, Bullets, Command, Document, Link, Section, Tabular
 from repdiag.report.run import figures, he_sections, sections
 from repdiag.report.run.accuracy import by_combination
 from repdiag.report.run.layers import layers_picture, layers_table
@@ -19,15 +19,14 @@ def run_document(verdict: Verdict, explorer: str | None = None) -> Document:
         chosen = [item for item in exhibits if getattr(item, "place", "outcomes") == place]
         return [Section(item.title, [figures.draw(item)]) for item in chosen]
 
-    evidence = [*_picture(verdict), Bullets(verdict.warnings, warning=True), Paragraph(verdict.next_step)]
-    if verdict.command:
-        evidence.append(Command(verdict.command))
+    evidence = [*_picture(verdict), Bullets(verdict.warnings, warning=True), verdict.next_step]
+    evidence.append(Command(verdict.command))
     if explorer:
         evidence.append(Link("Explore the rows, their codes and their answers.", explorer))
     return Document(
         title=f"repdiag report: {run.path.resolve().name}",
         opening=verdict.opening,
-        evidence=[*evidence, *map(Paragraph, verdict.details)],
+        evidence=[*evidence, *verdict.details],
         sections=[
             _about(results),
             *placed("outcomes"),
@@ -60,7 +59,8 @@ def _picture(verdict: Verdict) -> list[Block]:
         "its estimate": accuracy.estimate,
         "mended": accuracy.mended,
     }
-    return [figures.accuracy_bars(shares, accuracy.by_combination.to_numpy())]
+    dots = accuracy.by_combination.tolist() if accuracy.holds_out_combinations else []
+    return [figures.accuracy_bars(shares, dots)]
 
 
 def _about(results: Results) -> Section:
@@ -70,4 +70,4 @@ def _about(results: Results) -> Section:
         if not name.endswith(("_miss", "_auc")) or name in results.run.plan.primary:
             rows.append({"outcome": name, "value": value})
     table = Tabular([] if results.run.networks else rows)
-    return Section("The model and its outcomes", [*map(Paragraph, results.words.about), table])
+    return Section("The model and its outcomes", [*results.words.about, table])

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from repdiag.core.errors import places_of
-from repdiag.report.cells import Interval, show, without_empty_columns
+from repdiag.report.cells import Estimate, show, without_empty_columns
 from repdiag.report.document import Block, Bullets, Section, Tabular
-from repdiag.report.run.figures import SiteCurve, draw, site_curves
+from repdiag.report.run.figures import draw, site_curves
 from repdiag.report.run.results import Results
 from repdiag.runs.depth_table import DEPTH_KINDS
 from repdiag.runs.evaluation import Curves, Heatmap
@@ -21,6 +21,7 @@ _SHOWN_ELSEWHERE = (
     *("probe", "probe_transfer", "spectrum", "binding", "binding_untrained"),
 )
 _MOST_TRAINING_POINTS = 100
+BRACKETS = "Brackets hold 95% intervals."
 
 
 def binding(results: Results, composition: str) -> Section:
@@ -31,19 +32,14 @@ def binding(results: Results, composition: str) -> Section:
         return Section(title, [warnings_of(trained)])
 
     untrained = results.by_site("binding", composition, step=results.run.untrained_step)
-    chance = detail(trained, "chance")
-    curves = [
-        SiteCurve.of("binding", trained),
-        SiteCurve.of("untrained", untrained, control=True),
-        SiteCurve("chance", chance, control=True),
-    ]
+    curves = {"binding": estimates(trained), "untrained": untrained, "chance": detail(trained, "chance")}
     caption = (
         "Whether a code says which value is in which slot: the share of left-out rows that are nearer the "
         "prediction for their own order of values than for any other."
     )
     figure = site_curves("Binding by site", caption, sites, curves, "binding")
-    columns = {"site": sites, **estimates("binding", trained), "chance": chance, "untrained": untrained}
-    return Section(title, [*figure, Tabular(rows_of(columns)), warnings_of(trained)])
+    table = Tabular(rows_of({"site": sites, **curves}), BRACKETS)
+    return Section(title, [*figure, table, warnings_of(trained)])
 
 
 def probes(results: Results) -> Section:
@@ -84,10 +80,10 @@ def _headline_probes(results: Results) -> list[Block]:
     labels = [record.label for record in trained]
     untrained = [summary.first(kind="probe", step=before, label=label, **place) for label in labels]
     transfer = [summary.first(kind="probe_transfer", label=label, **place) for label in labels]
-    columns = {"label": labels, "metric": detail(trained, "metric"), **estimates("score", trained)}
+    columns = {"label": labels, "metric": detail(trained, "metric"), "score": estimates(trained)}
     columns |= {name: detail(trained, name) for name in ("baseline", "control", "selectivity")}
     columns |= {"untrained": untrained, "held out": transfer}
-    caption = f"Probes at {place['site']}. The baseline always gives the commonest class, or the mean."
+    caption = f"Probes at {place['site']}. {BRACKETS} The baseline is the commonest class, or the mean."
     if any(record.value is not None for record in transfer):
         caption += " The last column is scored on the held-out combinations."
     return [Tabular(rows_of(columns), caption), warnings_of(transfer)]
@@ -192,9 +188,9 @@ def detail(records: Sequence[Record], name: str) -> list[Any]:
     return [record.details.get(name) for record in records]
 
 
-def estimates(name: str, records: Sequence[Record]) -> dict[str, Sequence[Any]]:
-    """Two columns: the records under `name`, and their intervals."""
-    return {name: records, "95% interval": [Interval(record.ci) for record in records]}
+def estimates(records: Sequence[Record]) -> list[Any]:
+    """The records as cells that show their intervals."""
+    return [Estimate(record.value, record.ci) for record in records]
 
 
 def warnings_of(records: Sequence[Record]) -> Bullets:

@@ -24,8 +24,8 @@ _WIDEST_NAME = 20  # characters. A row's name that is longer is wrapped.
 def tiles(exhibit: Gallery | Heatmap) -> Picture:
     caption, down, across = exhibit.caption, "", ""
     if isinstance(exhibit, Heatmap):
-        percentages = np.where(np.isnan(exhibit.values), "", np.char.mod("%.0f", 100 * exhibit.values))
-        notes = exhibit.notes or percentages.tolist()
+        shares = np.where(exhibit.values < 1, exhibit.values.clip(max=0.99), exhibit.values)  # 100 means all
+        notes = exhibit.notes or np.where(np.isnan(shares), "", np.char.mod("%.0f", 100 * shares)).tolist()
         down, across, least = exhibit.row_title, exhibit.column_title, 5
         if not any(map(any, notes)):
             caption += f" Darker is more {exhibit.value_title}, from 0 to 1."

@@ -80,7 +80,7 @@ class Verdict:
         figures = {f"Homomorphism Error at {he.site}": Estimate(he.value, he.ci)}
         for column, name in _FURTHER_FIGURES.items():
             if summary.diagnostics.get(column) is not None:
-                figures[f"  {name}"] = Estimate(summary.diagnostics[column], None)
+                figures[f"  {name}"] = Estimate(summary.diagnostics[column])
         width = max(map(len, figures))
         warnings = [f"Warning: {sentence}" for sentence in words.warnings]
         return Brief(

@@ -11,7 +11,7 @@ from scipy import stats
 
 from repdiag.core.plots import COLOURS, GREY
 from repdiag.report.canvas import LINE, NARROW, WIDE, Canvas, canvas
-from repdiag.report.cells import Estimate, RSquared
+from repdiag.report.cells import Estimate, r_squared, values_and_ends
 from repdiag.report.document import Block
 from repdiag.report.labels import distinct_labels, label, longest_line, most_lines
 from repdiag.report.palette import class_colours, marker
@@ -81,8 +81,8 @@ def _curves(table: ConditionTable, columns: Sequence[str], setting: pd.Series, l
             for index, name in enumerate(names):
                 places = setting[lines == name].map(ticks.index).sort_values()
                 means = [table.rows[row].means[column] for row in places.index]
-                values = np.array([mean.value for mean in means], float)
-                margins = np.abs(np.array([mean.ci or (None, None) for mean in means], float).T - values)
+                values, *ends = np.array(values_and_ends(means), float)
+                margins = np.abs(np.subtract(ends, values))
                 x = places + 0.07 * (index - (len(names) - 1) / 2)  # so that intervals do not hide each other
                 ax.errorbar(x, values, margins, color=COLOURS[index], marker=marker(index), markersize=4.5)
             ax.set_xticks(range(len(ticks)), ticks, rotation=90 if len("  ".join(ticks)) > 36 else 0)
@@ -116,10 +116,9 @@ def _forest(panels: Panels, settings: Sequence[str], against: str = "") -> Canva
     with canvas(NARROW if across == 1 else WIDE, height) as drawing:
         axes = drawing.panels(len(panels), across)
         for ax, title, by_name in zip(axes, distinct_labels(panels, 20), panels.values(), strict=True):
-            estimates = [by_name.get(name, Estimate(None, None)) for name in names]
-            lows, highs = np.array([item.ci or (None, None) for item in estimates], float).T
+            values, lows, highs = np.array(values_and_ends([by_name.get(name) for name in names]), float)
             ax.hlines(rows, lows, highs, color=COLOURS[0], linewidth=1.5)
-            ax.plot(np.array([item.value for item in estimates], float), rows, "o", markersize=4.5)
+            ax.plot(values, rows, "o", markersize=4.5)
             ax.locator_params(axis="x", nbins=4)
             ax.set_title(title)
             if against:
@@ -166,7 +165,7 @@ def _first_regression(findings: Findings) -> list[Block]:
                 ax.scatter(x[rows], y[rows], 18, list(colours[rows]), marker=shape, alpha=0.8, linewidths=0)
             given = ", given the controls" if partial else ""
             ax.set(xlabel=label(effect.predictor + given, 36, 3), ylabel=label(effect.outcome + given, 34, 3))
-            ax.set_title("Given the controls" if partial else f"Alone: R² {RSquared(effect.r2)}")
+            ax.set_title("Given the controls" if partial else f"Alone: R² {r_squared(effect.r2)}")
         if legend:
             drawing.legend(list(legend.values()), list(legend))
     return [drawing.picture("primary", caption)]

@@ -9,8 +9,8 @@ from scipy import stats
 
 from repdiag.core.errors import places_of
 from repdiag.core.progress import counted
-from repdiag.report.cells import Estimate, RSquared, show, show_interval, without_empty_columns
-from repdiag.report.document import Block, Bullets, Paragraph, Section, Tabular
+from repdiag.report.cells import Estimate, r_squared, show, show_interval, without_empty_columns
+from repdiag.report.document import Block, Bullets, Section, Tabular
 from repdiag.report.effects import spoken
 from repdiag.report.study import figures, verdict
 from repdiag.stats.inference import is_share
@@ -41,15 +41,17 @@ def of_tests(findings: Findings) -> list[Section]:
     return [*primary, *first, _claims(findings), *rankings, *conditions, *exploratory, _unranked(findings)]
 
 
-def _narrow_tables(rows: list[dict[str, Any]], caption: str) -> list[Block]:
-    """The table, cut into narrow ones that each repeat its first column. The last has the caption."""
+def _narrow_tables(heading: str, rows: Sequence[tuple[str, dict[str, Any]]], caption: str) -> list[Block]:
+    """Named rows, cut into narrow tables that each start with the names. The last has the caption."""
     tables: list[Block] = []
-    name, *columns = rows[0]
+    columns = list(rows[0][1])
+    if heading in columns:  # a user's setting may be called p
+        heading = f"level of {heading}"
     width = math.ceil(len(columns) / math.ceil(len(columns) / _MOST_FIGURES))
     for start in range(0, len(columns), width):
-        shown = [name, *columns[start : start + width]]
-        part = without_empty_columns([{column: row[column] for column in shown} for row in rows])
-        tables.append(Tabular(part, caption if shown[-1] == columns[-1] else ""))
+        shown = columns[start : start + width]
+        part = [{heading: name} | {column: cells[column] for column in shown} for name, cells in rows]
+        tables.append(Tabular(without_empty_columns(part), caption if shown[-1] == columns[-1] else ""))
     return tables
 
 
@@ -60,7 +62,7 @@ def _comparison(table: ContrastTable, number: int, findings: Findings) -> Sectio
     if verdict.is_primary(table, findings):
         title += " (primary)"
     leading = verdict.leading_comparisons(findings)
-    blocks: list[Block] = [] if table in leading else [Paragraph(verdict.comparison(table, findings))]
+    blocks: list[Block] = [] if table in leading else [verdict.comparison(table, findings)]
     if table not in leading[:1]:  # or else the report opens with a figure for it
         blocks += figures.differences(table, f"comparison-{number}", cluster)
 
@@ -69,18 +71,16 @@ def _comparison(table: ContrastTable, number: int, findings: Findings) -> Sectio
         result = test.result
         name = {"outcome": test.outcome} if len(design.outcomes) > 1 else {}
         name |= test.within | {design.by: result.level}
-        rows.append(
-            {
-                ", ".join(name): ", ".join(name.values()),
-                "difference": Estimate(result.difference, result.ci),
-                "p": result.p,
-                "p (Holm)": result.p_holm,
-                "p (exact)": result.p_exact,
-                f"{cluster} pairs": result.n_units,
-                "mean": result.mean,
-                "reference mean": result.reference_mean,
-            }
-        )
+        cells = {
+            "difference": Estimate(result.difference, result.ci),
+            "p": result.p,
+            "p (Holm)": result.p_holm,
+            "p (exact)": result.p_exact,
+            f"{cluster} pairs": result.n_units,
+            "mean": result.mean,
+            "reference mean": result.reference_mean,
+        }
+        rows.append((", ".join(name.values()), cells))
         if result.reason:
             about = ", ".join(filter(None, [test.outcome, describe_levels(test.within)]))
             notes.append(f"{about}: {result.reason}")
@@ -90,7 +90,7 @@ def _comparison(table: ContrastTable, number: int, findings: Findings) -> Sectio
             "intervals. p is from a paired t-test, and the exact p from all sign flips. Holm's correction is "
             "over the study's primary comparisons (its first outcome) and, apart, over all the others."
         )
-        blocks += _narrow_tables(rows, caption + verdict.only(design.where))
+        blocks += _narrow_tables(", ".join(name), rows, caption + verdict.only(design.where))
     return Section(title, [*blocks, Bullets(notes, warning=True)])
 
 
@@ -105,17 +105,17 @@ def _conditions(table: ConditionTable, number: int, cluster: str) -> Section:
     rows = []
     for condition, runs in zip(table.rows, counts, strict=True):
         levels = condition.levels or {"condition": "all"}
-        row: dict[str, Any] = {", ".join(levels): ", ".join(levels.values()), "runs": runs}
+        cells: dict[str, Any] = {"runs": runs}
         for name, mean in condition.means.items():
-            row[name] = Estimate(mean.value, mean.ci)
+            cells[name] = Estimate(mean.value, mean.ci)
             if name in with_gaps:
-                row[f"runs with {name}"] = mean.n
-        rows.append(row)
+                cells[f"runs with {name}"] = mean.n
+        rows.append((", ".join(levels.values()), cells))
     blocks = figures.conditions(table, f"conditions-{number}")
     if rows:
         caption = f"Means with 95% t intervals, taken within each {cluster} and then across them."
         caption += " A share's interval is cut off at 0 and 1."
-        blocks += _narrow_tables(rows, caption + verdict.only(design.where))
+        blocks += _narrow_tables(", ".join(levels), rows, caption + verdict.only(design.where))
     title = design.title or (f"Means by {listing(design.by)}" if design.by else "Means")
     return Section(title, [*blocks, Bullets(table.warnings, warning=True)])
 
@@ -168,7 +168,7 @@ def _first_regression(findings: Findings) -> list[Section]:
         f"{_controls(findings)} Standard errors are clustered by {cluster}, and cross-validation leaves out "
         f"one {cluster} at a time. A regression shows association, not cause."
     )
-    blocks = [Paragraph(method), *_effects_tables(findings, [effect]), Bullets(effect.warnings, warning=True)]
+    blocks = [method, *_effects_tables(findings, [effect]), Bullets(effect.warnings, warning=True)]
     return [Section(title, blocks), Section("Residual checks", _residuals(effect, findings.model(effect)))]
 
 
@@ -184,34 +184,33 @@ def _controls(findings: Findings) -> str:
 
 def _effects_tables(findings: Findings, effects: list[Effect]) -> list[Block]:
     """The tests of one outcome, and the R² of those that have enough runs for it."""
-    rows = [
-        {
-            "diagnostic": figures.marked(findings, effect),
+    rows = []
+    for effect in effects:
+        cells = {
             "slope": Estimate(effect.slope, effect.ci),
             "p": effect.p,
             "p (Holm)": effect.p_holm,
-            "R² added": RSquared(effect.r2_added if findings.can_rank(effect) else None),
-            "partial R²": RSquared(effect.r2_partial if findings.can_rank(effect) else None),
-            "R² alone": RSquared(effect.r2),
+            "R² added": r_squared(effect.r2_added if findings.can_rank(effect) else None),
+            "partial R²": r_squared(effect.r2_partial if findings.can_rank(effect) else None),
+            "R² alone": r_squared(effect.r2),
             "ρ": effect.spearman,
             "runs": effect.n,
         }
-        for effect in effects
-    ]
+        rows.append((figures.marked(findings, effect), cells))
     caption = (
         f"Outcome: {effects[0].outcome}. The slope, with its 95% interval, and p are given the controls. "
         "R² added is the cross-validated R² of the controls and the diagnostic together, minus that of the "
         "controls; below zero, the diagnostic made predictions worse. Partial R² is that as a share of what "
         "the controls leave. ρ is Spearman's, for the diagnostic alone."
     )
-    return _narrow_tables(rows, caption)
+    return _narrow_tables("diagnostic", rows, caption)
 
 
 def _residuals(effect: Effect, model: Model) -> list[Block]:
     residuals = model.full.residuals
     spread, fitted = residuals.std(), model.y - residuals
     if spread < 1e-9 * model.y.std():
-        return [Paragraph("The fit is exact. Check that the diagnostic was not computed from the outcome.")]
+        return ["The fit is exact. Check that the diagnostic was not computed from the outcome."]
     largest = np.abs(residuals).max() / spread
     growth = stats.spearmanr(fitted, np.abs(residuals)).statistic
     slopes = effect.slope + model.full.shifts[:, -1] / np.linalg.norm(model.beyond_controls(model.x))
@@ -255,7 +254,7 @@ def _ranking(findings: Findings, said: Sequence[str] = ()) -> list[Block]:
     """The tables of a family of regressions, and each of their reasons and warnings but those `said`."""
     blocks: list[Block] = []
     if any(effect.p_holm is not None for effect in findings.effects):
-        blocks.append(Paragraph(_ranking_method(findings)))
+        blocks.append(_ranking_method(findings))
         for effects in _by_outcome(findings):
             blocks += _effects_tables(findings, effects)
     noted = []
@@ -284,4 +283,4 @@ def _unranked(findings: Findings) -> Section:
     names = dict.fromkeys("the <name>@<site> columns" if "@" in name else name for name in findings.unranked)
     advice = "To rank one, name it under [analysis]." if findings.effects else "There is no regression."
     text = f"In runs.csv, but not ranked: {listing(names)}. {advice}" if names else ""
-    return Section("Diagnostics left out", [Paragraph(text)])
+    return Section("Diagnostics left out", [text])

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from repdiag.report.cells import RSquared, show, show_interval
+from repdiag.report.cells import r_squared, show, show_interval
 from repdiag.report.effects import comparison_answer, deciding_p, regression_answer, settings, spoken
 from repdiag.stats.inference import significant
 from repdiag.stats.ols import MIN_CLUSTERS
@@ -108,16 +108,16 @@ def _explained_variance(findings: Findings) -> str:
         return ""
     effect = findings.effects[0]
     predictor = spoken(effect.predictor)
-    alone = f"Alone, {predictor} has R² = {RSquared(effect.r2)} (Spearman's ρ = {show(effect.spearman)})."
+    alone = f"Alone, {predictor} has R² = {r_squared(effect.r2)} (Spearman's ρ = {show(effect.spearman)})."
     if not findings.can_rank(effect):
         return f"{alone} The runs are too few to say how well it would predict new ones."
-    alone += f" Cross-validated, that is {RSquared(effect.r2_cv)}."
+    alone += f" Cross-validated, that is {r_squared(effect.r2_cv)}."
     if not findings.design.controls:
         return f"{alone} There are no controls: nothing else that differs between the runs is accounted for."
     return (
-        f"{alone} The controls alone have a cross-validated R² of {RSquared(effect.r2_controls)}, and the R² "
-        f"that {predictor} adds to them is {RSquared(effect.r2_added)}. As a share of what they leave (the "
-        f"partial R²), that is {RSquared(effect.r2_partial)}."
+        f"{alone} The controls alone have a cross-validated R² of {r_squared(effect.r2_controls)}, and the "
+        f"R² that {predictor} adds to them is {r_squared(effect.r2_added)}. As a share of what they leave "
+        f"(the partial R²), that is {r_squared(effect.r2_partial)}."
     )
 
 
@@ -143,7 +143,7 @@ def _exploratory_effects(findings: Findings, *, added: bool) -> str:
         change = "higher" if (effect.slope or 0) > 0 else "lower"
         clauses.append(f"higher {spoken(effect.predictor)} goes with {change} {spoken(effect.outcome)}")
         if findings.can_rank(effect):
-            clauses[-1] += f" (R² added {RSquared(effect.r2_added)}, partial {RSquared(effect.r2_partial)})"
+            clauses[-1] += f" (R² added {r_squared(effect.r2_added)}, partial {r_squared(effect.r2_partial)})"
     if added:
         counted = _tally(len(tests), "such regression", clauses, len(related))
         return f"Further diagnostics were chosen after the runs. {counted}"

@@ -7,8 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from repdiag.core.errors import InputError
+from repdiag.core.files import write_file
 from repdiag.core.progress import working
-from repdiag.report.document import Bullets, Command, Document, Paragraph, Section, write_html, write_markdown
+from repdiag.report.document import Bullets, Command, Document, Section, as_html, write_markdown
 from repdiag.report.export import export_document
 from repdiag.report.study import figures, sections, side_by_side, verdict
 from repdiag.stats.study.design import Columns, Design
@@ -52,14 +53,14 @@ def write_study_report(
         evidence, aucs = figures.evidence(findings), figures.failure_aucs(findings)
     body = [
         Section("Runs left out", [Bullets(problems, warning=True)]),
-        Section("Further findings", [*map(Paragraph, further), *aucs]),
+        Section("Further findings", [*further, *aucs]),
         *tests,
-        Section("Notes", list(map(Paragraph, design.notes))),
-        Section("To make this report again", [Command(command)] if command else []),
+        Section("Notes", design.notes),
+        Section("To make this report again", [Command(command)]),
     ]
     document = Document(title, opening, body, question=question, evidence=evidence)
     if export is not None:
         export_document(document, export)
-    write_html(document, out / "report.html")
+    write_file(out / "report.html", as_html(document))
     write_markdown(document, out / "README.md")
     return dataclasses.replace(findings, sentences=(*opening, *further))

@@ -160,6 +160,16 @@ def test_a_mean_is_given_with_the_number_of_runs_in_it(make_runs, tmp_path, blan
     assert re.search(r"\| runs \| he \|\n.*\n\| all \| 95 \|", text)
 
 
+def test_a_setting_that_is_called_like_a_column_keeps_its_levels(make_runs, tmp_path, blank_figures):
+    table = make_runs().rename(columns={"he_reg": "p", "teacher": "runs"})
+    design = {"regression": False, "comparisons": {"outcomes": "heldout_exact", "by": "p"}}
+    design["conditions"] = {"by": "runs", "columns": "he"}
+    write_study_report(tmp_path, table, Design.parse(design), title="")
+    text = (tmp_path / "README.md").read_text()
+    assert re.search(r"\| level of p \| difference \| p \|.*\n.*\n\| 5 \|", text)
+    assert "| adversarial | 48 |" in text
+
+
 def test_users_text_stays_text(make_runs, tmp_path):
     odd = r"<b>$\nope$|[x](y)"
     table = make_runs(seeds=3).replace({"teacher": {"adversarial": odd}}).rename(columns={"he": odd})

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from repdiag.report.cells import MISSING, show_share
-from repdiag.report.run.findings.words import Context, Words, two_decimals
+from repdiag.report.cells import Estimate, show_share
+from repdiag.report.run.findings.words import Context, Words
 from repdiag.runs.evaluation import Heatmap, Table
 
 # For each method: who makes the estimate, and where the mended answers come from
@@ -90,11 +90,11 @@ def _baselines(method: str | None, signals: Mapping[str, Mapping[str, Any]], act
     rows = []
     for name in filter(signals.__contains__, meanings):
         value, area = signals[name]["value"], signals[name]["auc"]
-        row = {"signal": "estimate" if name == "forecast" else name, "is": meanings[name]}
-        row["held-out accuracy"] = f"{value:.1%}"
+        row: dict[str, Any] = {"signal": "estimate" if name == "forecast" else name, "is": meanings[name]}
+        row["held-out accuracy"] = Estimate(value, spec=".1%")
         if actual is not None:
-            row["miss (points)"] = f"{100 * (value - actual):+z.1f}"
-            row["row AUC"] = MISSING if area is None else two_decimals(area)
+            row["miss (points)"] = Estimate(100 * (value - actual), spec="+z.1f")
+            row["row AUC"] = None if area is None else Estimate(*area, spec="z.2f")
         rows.append(row)
     caption = "Simple ways to guess held-out accuracy without its labels, for comparison."
     if actual is not None:

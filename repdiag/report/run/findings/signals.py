@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from repdiag.report.cells import Interval
-from repdiag.report.run.findings.words import Context, Words, two_decimals
+from repdiag.report.cells import Estimate
+from repdiag.report.run.findings.words import Context, Words
 from repdiag.runs.evaluation import Curves, Table
 
 _FEW = 30  # right answers, or wrong ones
@@ -24,18 +24,13 @@ def failure_signals(run: Context, rival_name: str | None, reason: str = "", **fa
         text = f"Row error was not compared with the {rival}: {reason}"
         return Words(verdict=[text], next_steps=[step]) if is_main else Words()
 
-    site, parts = facts["site"], run.evaluation.facts("parts_baseline") or {}
+    parts = run.evaluation.facts("parts_baseline") or {}
     exhibits = [_curves(rival, facts)] if len(facts["aucs"]) > 1 else []
     words = Words(exhibits=[*exhibits, _table(rival, facts, parts)])
-    if rival_name is None:
-        auc = two_decimals(facts["aucs"][site])
-        words.about.append(
-            f"At {site}, the operator's row error picks out wrong answers with an AUC of {auc}."
-        )
-    elif is_main:
+    if is_main:
         words.verdict += _comparison(rival, facts, parts)
         words.next_steps.append(_next_step(rival, facts, parts))
-    else:
+    elif rival_name is not None:
         words.about.append(" ".join(_comparison(rival, facts, parts)))
     return words
 
@@ -61,10 +56,10 @@ def _comparison(rival: str, facts: Facts, parts: Facts) -> list[str]:
         f"{rival}{caveat}.",
         f"At {site}, chosen on other rows, its AUC is {own[0]:.2f} against {facts['rival'][0]:.2f}, "
         "where chance is 0.5.",
-        f"That is {alone}: the difference, with its 95% interval, is {two_decimals(difference, '+')}.",
+        f"That is {alone}: the difference, with its 95% interval, is {Estimate(*difference, spec='+z.2f')}.",
     ]
     if facts["weight"] < 1:
-        gain = two_decimals(facts["gain"], "+")
+        gain = Estimate(*facts["gain"], spec="+z.2f")
         sentences.append(
             f"The two together reach {facts['joint'][0]:.2f}, which is {gain} on the {rival} alone."
         )
@@ -72,8 +67,8 @@ def _comparison(rival: str, facts: Facts, parts: Facts) -> list[str]:
         sentences.append("Row error is not clearly above chance.")
     if parts:
         sentences.append(
-            f"The parts alone, with no code, reach {two_decimals(parts['auc'])}. These figures rest on "
-            f"{parts['right']:,} right and {parts['wrong']:,} wrong answers."
+            f"The parts alone, with no code, reach {Estimate(*parts['auc'], spec='z.2f')}. These figures "
+            f"rest on {parts['right']:,} right and {parts['wrong']:,} wrong answers."
         )
     return sentences
 
@@ -109,14 +104,8 @@ def _curves(rival: str, facts: Facts) -> Curves:
 
 def _table(rival: str, facts: Facts, parts: Facts) -> Table:
     def row(signal: str, auc: Any, difference: Any = (None, None), on_choosing: Any = None) -> Facts:
-        return {
-            "signal": signal,
-            "AUC": auc[0],
-            "95% interval": Interval(auc[1]),
-            "difference": difference[0],
-            "paired 95% interval": Interval(difference[1]),
-            "AUC on choosing rows": on_choosing,
-        }
+        figures = {"AUC": Estimate(*auc), "difference": Estimate(*difference)}
+        return {"signal": signal, **figures, "AUC on choosing rows": on_choosing}
 
     rows = []
     for number, (site, auc) in enumerate(facts["aucs"].items(), start=1):
@@ -135,8 +124,8 @@ def _table(rival: str, facts: Facts, parts: Facts) -> Table:
         caption += ". The parts alone score a row by how often its values failed in that third"
     caption += (
         f". The other {facts['scoring']:,} rows give the figures, with the combination as the unit of each "
-        f"interval. A difference is from the AUC of {rival}. Quote the chosen site: the best of the others "
-        "is partly luck."
+        f"95% interval. A difference is from the AUC of {rival}, and its interval is paired. Quote the "
+        "chosen site: the best of the others is partly luck."
     )
     if facts["left_out"]:
         caption += f" Left out, for want of a row error or a score: {facts['left_out']:,} rows."

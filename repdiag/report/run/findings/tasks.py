@@ -109,8 +109,8 @@ def grid_model(
     about = [
         f"The {config['model']} model was trained on {cells['seen']} of the {known} cells of "
         f"{' × '.join(factors)}{losses}.",
-        f"It names every factor of {figures['seen_exact']:.1%} of new images from those cells and of "
-        f"{figures['heldout_exact']:.1%} from the {cells['heldout']} held out: {gap}.",
+        f"It names every factor of {show_share(figures['seen_exact'])} of new images from those cells and of "
+        f"{show_share(figures['heldout_exact'])} from the {cells['heldout']} held out: {gap}.",
     ]
     if figures["seen_exact"] < _PERCEIVED:
         about.append(

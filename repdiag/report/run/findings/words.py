@@ -39,9 +39,3 @@ def counted(share: float, total: int) -> str:
     right = round(share * total)
     low, high = map(show_share, wilson(right, total))
     return f"{right:,} of {total:,} (95% interval {low} to {high})"
-
-
-def two_decimals(estimate: Any, sign: str = "") -> str:
-    """A value with its interval, as "0.61 (0.52 to 0.70)". `sign` is "+" for a difference."""
-    value, (low, high) = estimate
-    return f"{value:{sign}z.2f} ({low:{sign}z.2f} to {high:{sign}z.2f})"
