@@ -90,15 +90,10 @@ def recombine_codes(
         True
     """
     _check(parts, whole, rank)
-    shapes = [
-        [tuple(getattr(part, "shape", ())) for part in given] if isinstance(given, list | tuple) else None
-        for given in (parts, new_parts)
-    ]
-    if shapes[0] != shapes[1]:
-        raise InputError(
-            f"new_parts must be a list of tensors shaped like parts, {shapes[0]}, but has {shapes[1]}."
-        )
     _check(new_parts, whole, rank, "new_parts")
+    shapes, new_shapes = ([tuple(part.shape) for part in given] for given in (parts, new_parts))
+    if new_shapes != shapes:
+        raise InputError(f"new_parts must be shaped like parts, {shapes}, but has {new_shapes}.")
     if len(whole) < 2:
         warn(["recombine_codes needs two rows or more to fit anything. No code was moved: skip this batch."])
         return whole.clone()
@@ -173,7 +168,7 @@ def _check(parts: Sequence[Tensor], whole: Tensor, rank: int | None, argument: s
     if rank is not None:
         require_count(rank, "rank")
     if not isinstance(parts, list | tuple) or not parts:
-        raise InputError("parts must be a list with one [n, d] tensor for each part.")
+        raise InputError(f"{argument} must be a list with one [n, d] tensor for each part.")
     named = {f"{argument}[{k}]": part for k, part in enumerate(parts)} | {"whole": whole}
     for name, codes in named.items():
         if not isinstance(codes, Tensor):

@@ -16,7 +16,7 @@ from repdiag.core.plots import COLOURS, GREY, Axes
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.spectrum import above, as_images, channel_warnings
-from repdiag.instrument.audits.images import ask, decisions, image_options
+from repdiag.instrument.audits.images import ask, check_options, decisions
 
 CUTOFFS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5)
 
@@ -102,7 +102,7 @@ def frequency_reliance(
         (1.0,)
     """
     require_callable(model, "model")
-    run_options = image_options("frequency_reliance", batch_size=batch_size, **options)
+    check_options("frequency_reliance", batch_size=batch_size, **options)
     array, truth = as_images(images, "images"), as_column(labels, "labels")
     rows = same_rows({"images": array, "labels": truth})
     if truth.dtype.kind not in "biuf" or (truth < 0).any() or (truth % 1 != 0).any():
@@ -121,7 +121,7 @@ def frequency_reliance(
             transform = scipy.fft.rfft2(block)
             for k, band in enumerate([None, *bands]):
                 shown = block if band is None else _filtered(block, transform, band)
-                output = ask(model, torch.from_numpy(shown.copy()).to(*form), run_options)
+                output = ask(model, torch.from_numpy(shown.copy()).to(*form))
                 hits[k] += np.sum(decisions(output, len(block), classes, logits_only=True) == wanted)
 
     unfiltered, *filtered = (hits / rows).tolist()

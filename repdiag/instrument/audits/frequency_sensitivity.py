@@ -22,7 +22,7 @@ from repdiag.core.plots import COLOURS, GREY, Axes, plain
 from repdiag.core.progress import counted, working
 from repdiag.core.result import Result
 from repdiag.diagnostics.spectrum import NYQUIST, above, as_images, channel_warnings, radius
-from repdiag.instrument.audits.images import image_options
+from repdiag.instrument.audits.images import check_options
 from repdiag.instrument.runner import ModelRunner, Pool
 from repdiag.instrument.sites import Sites
 
@@ -145,7 +145,7 @@ def frequency_sensitivity(
         True
     """
     require_count(bands, "bands", 2)
-    run_options = image_options("frequency_sensitivity", **options)
+    run_options = check_options("frequency_sensitivity", **options)
     require_seed(seed)
     if not isinstance(noise, numbers.Real) or not 0 < float(noise) < math.inf:
         raise InputError(f"noise must be a positive share of the images' contrast, but is {noise!r}.")

@@ -1,8 +1,7 @@
 """Hand a user's images to a user's function, in the form that they came in, and read its decisions."""
 
 import copy
-import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,8 @@ from repdiag.instrument.hooks import evaluating
 from repdiag.instrument.precision import full_float32
 from repdiag.instrument.runner import ModelRunner, RunOptions, only_logits
 
+Change = Callable[[Any], Any]
+
 
 def count_images(images: Any, name: str) -> int:
     indexed = hasattr(images, "__getitem__") and hasattr(images, "__len__") and not hasattr(images, "keys")
@@ -28,32 +29,44 @@ def count_images(images: Any, name: str) -> int:
     return len(images)
 
 
-def batches(images: Any, size: int) -> Iterator[list[Any]]:
-    """Lists of copies, since a function may work in place. A dataset's labels are dropped."""
+def batches(images: Any, size: int, change: Change | None = None, batched: bool = False) -> Iterator[Any]:
+    """Copies of the images, after any `change`, which may work in place. A dataset's labels are dropped.
+
+    batched: whether `change` takes a batch, in place of one image.
+    """
     for start in counted(range(0, len(images), size)):
-        items = [without_label(images[row]) for row in range(start, min(start + size, len(images)))]
-        yield [item.clone() if isinstance(item, Tensor) else copy.deepcopy(item) for item in items]
+        items = [_without_label(images[row]) for row in range(start, min(start + size, len(images)))]
+        items = [item.clone() if isinstance(item, Tensor) else copy.deepcopy(item) for item in items]
+        if change is None:
+            yield _stacked(items)
+        elif batched:
+            batch = _without_label(change(_stacked(items)))
+            if count_images(batch, "augment's output") != len(items):
+                raise InputError(f"augment gave {len(batch)} images for {len(items)}, not one for each.")
+            yield batch
+        else:
+            yield _stacked([_without_label(change(item)) for item in items])
 
 
-def without_label(item: Any) -> Any:
+def _without_label(item: Any) -> Any:
     """The image of an (image, label) pair, or of albumentations' {"image": image}."""
     if isinstance(item, dict) and "image" in item:
         return item["image"]
     return item[0] if isinstance(item, tuple) else item
 
 
-def stacked(items: Sequence[Any]) -> Any:
+def _stacked(items: list[Any]) -> Any:
     """Tensors or arrays of one shape as one batch; anything else, such as PIL images, as a list."""
     if len({getattr(item, "shape", None) for item in items}) == 1:
         if all(isinstance(item, Tensor) for item in items):
-            return torch.stack(list(items))
+            return torch.stack(items)
         if all(isinstance(item, np.ndarray) for item in items):
             return np.stack(items)
-    return list(items)
+    return items
 
 
-def image_options(function: str, **keywords: Any) -> RunOptions:
-    """The run options of an audit. Its images have their rows first, and are no texts."""
+def check_options(function: str, **keywords: Any) -> RunOptions:
+    """An audit's run options, checked. Its images have their rows first, and are no texts."""
     options = RunOptions.from_keywords(function, keywords)
     if options.input_batch_dim == 1:
         raise InputError(f"{function} takes images with their rows first. Leave input_batch_dim out.")
@@ -62,11 +75,11 @@ def image_options(function: str, **keywords: Any) -> RunOptions:
     return options
 
 
-def ask(function: Any, batch: Any, options: RunOptions) -> Any:
+def ask(function: Any, batch: Any) -> Any:
     """`function(batch)`, without gradients or TF32. A module runs in eval mode, and gets its modes back."""
     is_module = isinstance(function, nn.Module)
-    if is_module and isinstance(batch, Tensor | np.ndarray):  # no site is read, so a mask has nothing to pool
-        options = dataclasses.replace(options, mask=None, batch_size=len(batch), input_batch_dim=0)
+    if is_module and isinstance(batch, Tensor | np.ndarray):
+        options = RunOptions(batch_size=len(batch), input_batch_dim=0)
         return ModelRunner(function, batch, options=options).call()
     with full_float32(), evaluating(function) if is_module else torch.no_grad():
         return function(batch)

@@ -1,10 +1,10 @@
 """The leak audit: does an augmentation turn training images into images of held-out cells?"""
 
-import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,7 @@ from repdiag.diagnostics.factors.check_split import Split
 from repdiag.diagnostics.factors.table import Cell, as_cells, cell_name, factor_columns
 from repdiag.diagnostics.factors.values import value_positions
 from repdiag.instrument.audits import images as pictures
-from repdiag.instrument.randomness import forked_python_and_numpy
-from repdiag.instrument.runner import RunOptions
+from repdiag.instrument.randomness import forked_python_and_numpy, forked_torch
 
 _ALPHA = 0.01
 NOISY_BASELINE = 0.05
@@ -121,21 +120,25 @@ def leak_audit(
     for name, function in {"augment": augment, "read": read, "preprocess": preprocess or read}.items():
         require_callable(function, name)
     require_count(repeats, "repeats")
-    run_options = pictures.image_options("leak_audit", batch_size=batch_size, **options)
+    pictures.check_options("leak_audit", batch_size=batch_size, **options)
     require_seed(seed)
     rows = pictures.count_images(images, "images")
     names, named = (heldout.factors, heldout.heldout_cells) if isinstance(heldout, Split) else ((), heldout)
-    reader = _Reader(read, names, batched, run_options)
-    with _seeded(int(seed) % 2**32), torch.no_grad(), working("Auditing"):
-        idle = not reader.changes(images, augment, preprocess)
-        clean = reader.cells(images, preprocess)
-        cells = as_cells(named, reader.names, "heldout")
-        _require_same_kind(reader.names, clean[0], cells)
-        passes = [reader.cells(images, augment) for _ in range(repeats)]
-        controls = []
+    batches = partial(pictures.batches, size=batch_size, batched=batched)
+    # Augmentations draw from the global generators, so those are borrowed and given back.
+    gpu_count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+    gpus = [torch.device("cuda", number) for number in range(gpu_count)]
+    seed = int(seed) % 2**32
+    with forked_torch(gpus, seed), forked_python_and_numpy(seed), torch.no_grad(), working("Auditing"):
+        idle = _are_same(next(batches(images, change=augment)), next(batches(images, change=preprocess)))
+        clean, names = _read_cells(read, batches(images, change=preprocess), names)
+        cells = as_cells(named, names, "heldout")
+        _require_same_kind(names, clean[0], cells)
+        passes = [_read_cells(read, batches(images, change=augment), names)[0] for _ in range(repeats)]
+        controls: list[Cell] = []
         if heldout_images is not None:
             pictures.count_images(heldout_images, "heldout_images")
-            controls = reader.cells(heldout_images, preprocess)
+            controls, _ = _read_cells(read, batches(heldout_images, change=preprocess), names)
 
     before, after = Counter(clean), Counter(itertools.chain(*passes))
     readings = [*before, *after, *controls]
@@ -146,7 +149,7 @@ def leak_audit(
     rate, baseline, p = float(hits[1:].mean()), float(hits[0].mean()), _excess_p(hits)
     sensitivity = float(np.mean([cell in wanted for cell in controls])) if controls else None
 
-    notes = _warnings(reader.names, cells, readings, baseline, sensitivity)
+    notes = _warnings(names, cells, readings, baseline, sensitivity)
     if idle:
         notes.append(
             f"augment changed none of the first {min(rows, batch_size)} images, so this audit may have "
@@ -167,7 +170,7 @@ def leak_audit(
         p=p,
         reached=reached,
         sensitivity=sensitivity,
-        factors=reader.names,
+        factors=names,
         warnings=warn(notes),
         _shares={cell: (after[cell] / rows / repeats, before[cell] / rows) for cell in cells},
     )
@@ -183,59 +186,38 @@ def _as_read(cells: Sequence[Cell], readings: Sequence[Cell]) -> list[Cell]:
     return list(zip(*columns, strict=True))
 
 
-@dataclass
-class _Reader:
-    """Reads images' cells with the user's function, a batch at a time."""
-
-    read: Callable[[Any], Any]
-    names: tuple[str, ...]
-    batched: bool
-    options: RunOptions
-
-    def cells(self, images: Any, change: Callable[[Any], Any] | None) -> list[Cell]:
-        """The cell that each image is read as, after `change`."""
-        cells_read: list[Cell] = []
-        for batch in self._batches(images, change):
-            columns = factor_columns(pictures.ask(self.read, batch, self.options), "read's output")
-            self.names = self.names or tuple(columns)
-            shape = (len(next(iter(columns.values()))), len(columns))
-            if shape != (len(batch), len(self.names)):
-                raise InputError(
-                    f"read gave {shape[0]} rows of {shape[1]} values for {len(batch)} images. It must give "
-                    f"a row for each image, with a value for each of the {len(self.names)} factors."
-                )
-            order = self.names if set(columns) == set(self.names) else columns
-            cells_read += zip(*(columns[name].tolist() for name in order), strict=True)
-        return cells_read
-
-    def changes(
-        self, images: Any, augment: Callable[[Any], Any], preprocess: Callable[[Any], Any] | None
-    ) -> bool:
-        """Whether `augment` alters any image of the first batch. It may not alter their type."""
-        batches = [next(self._batches(images, change)) for change in (augment, preprocess)]
-        types = [str(getattr(batch[0], "dtype", "not an array")) for batch in batches]
-        augmented, clean = (name.rstrip("0123456789") for name in types)
-        if augmented != clean:
+def _read_cells(
+    read: Callable[[Any], Any], batches: Iterable[Any], names: tuple[str, ...]
+) -> tuple[list[Cell], tuple[str, ...]]:
+    """The cell that each image is read as, and the factors' `names`: the reader's, if there were none."""
+    cells: list[Cell] = []
+    for batch in batches:
+        columns = factor_columns(pictures.ask(read, batch), "read's output")
+        names = names or tuple(columns)
+        shape = (len(next(iter(columns.values()))), len(columns))
+        if shape != (len(batch), len(names)):
             raise InputError(
-                f"An image is {augmented} after augment but {clean} without it, and read needs both alike. "
-                "Pass the fixed steps of the pipeline, such as ToTensor and Normalize, as preprocess."
+                f"read gave {shape[0]} rows of {shape[1]} values for {len(batch)} images. It must give "
+                f"a row for each image, with a value for each of the {len(names)} factors."
             )
-        return not all(
-            np.array_equal(to_numpy(after, "augment's output"), to_numpy(before, "images"))
-            for after, before in zip(*batches, strict=True)
-        )
+        order = names if set(columns) == set(names) else columns
+        cells += zip(*(columns[name].tolist() for name in order), strict=True)
+    return cells, names
 
-    def _batches(self, images: Any, change: Callable[[Any], Any] | None) -> Iterator[Any]:
-        for items in pictures.batches(images, self.options.batch_size):
-            if change is None:
-                batch = pictures.stacked(items)
-            elif self.batched:
-                batch = pictures.without_label(change(pictures.stacked(items)))
-            else:
-                batch = pictures.stacked([pictures.without_label(change(item)) for item in items])
-            if change and self.batched and pictures.count_images(batch, "augment's output") != len(items):
-                raise InputError(f"augment gave {len(batch)} images for {len(items)}, not one for each.")
-            yield batch
+
+def _are_same(augmented: Any, clean: Any) -> bool:
+    """Whether augmenting has left each image of a batch as it was. It may not alter their type."""
+    types = [str(getattr(batch[0], "dtype", "not an array")) for batch in (augmented, clean)]
+    type_after, type_before = (name.rstrip("0123456789") for name in types)
+    if type_after != type_before:
+        raise InputError(
+            f"An image is {type_after} after augment but {type_before} without it, and read needs both "
+            "alike. Pass the fixed steps of the pipeline, such as ToTensor and Normalize, as preprocess."
+        )
+    return all(
+        np.array_equal(to_numpy(after, "augment's output"), to_numpy(before, "images"))
+        for after, before in zip(augmented, clean, strict=True)
+    )
 
 
 def _excess_p(hits: np.ndarray) -> float:
@@ -284,13 +266,3 @@ def _warnings(
             "miss a leak. A reader must know every cell: the model under test will not do."
         )
     return notes
-
-
-@contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Augmentations draw from the global generators, so those are borrowed and given back."""
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    with forked_python_and_numpy(seed), torch.random.fork_rng(devices=gpus):
-        for generator in (torch.default_generator, *(torch.cuda.default_generators[k] for k in gpus)):
-            generator.manual_seed(seed)
-        yield

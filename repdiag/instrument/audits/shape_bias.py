@@ -98,7 +98,7 @@ def shape_bias(
         1.0
     """
     require_callable(model, "model")
-    run_options = pictures.image_options("shape_bias", batch_size=batch_size, **options)
+    pictures.check_options("shape_bias", batch_size=batch_size, **options)
     rows = pictures.count_images(images, "images")
     shape, texture = factor_columns({"shapes": shapes, "textures": textures}, "labels").values()
     same_rows({"images": range(rows), "shapes": shape, "textures": texture})
@@ -111,9 +111,8 @@ def shape_bias(
 
     answers = []
     with working("Classifying images"):
-        for items in pictures.batches(images, batch_size):
-            output = pictures.ask(model, pictures.stacked(items), run_options)
-            answers.append(pictures.decisions(output, len(items), classes))
+        for batch in pictures.batches(images, batch_size):
+            answers.append(pictures.decisions(pictures.ask(model, batch), len(batch), classes))
     decision, shape, texture = np.concatenate(answers)[conflict], shape[conflict], texture[conflict]
 
     votes = pd.DataFrame({"shape": shape, "texture": texture, "images": 1})

@@ -14,7 +14,7 @@ from repdiag.core.result import Result
 from repdiag.diagnostics.adaptation.inputs import row_index
 from repdiag.instrument.rules.grammar import Grammar
 from repdiag.instrument.rules.phrases import shortenings
-from repdiag.instrument.rules.questions import Blame, Blamer, Questions, Vote
+from repdiag.instrument.rules.questions import Blame, Blamer, Questions
 from repdiag.instrument.rules.rules import NO_RULES, Rules
 from repdiag.instrument.rules.sequences import Model, Predict, Words, in_form, read_sequences
 
@@ -186,9 +186,10 @@ def _test(
         grammar.answer(words, open_parts.append)
     asked = {part: questions.about(part) for part in dict.fromkeys(open_parts)}
     model.ask(question for about_part in asked.values() for question in about_part)
-    votes: dict[Words, Vote] = {part: questions.vote(asked[part], model.replies) for part in asked}
-    voted = {part: vote.answer for part, vote in votes.items()}
-    witnessed = {part: vote.answer for part, vote in votes.items() if vote.witnesses}
+    voted, witnesses = {}, {}
+    for part in asked:
+        voted[part], witnesses[part] = questions.vote(asked[part], model.replies)
+    witnessed = {part: answer for part, answer in voted.items() if witnesses[part]}
 
     believed, checked = {}, set()
     for words in inputs:
@@ -196,7 +197,7 @@ def _test(
         if answer is None:
             continue
         believed[words] = answer
-        is_own_witness = words in votes and votes[words].witnesses == [words]  # a test that cannot fail
+        is_own_witness = witnesses.get(words) == [words]  # a test that cannot fail
         if grammar.answer(words, witnessed.get) is not None and not is_own_witness:
             checked.add(words)
 

@@ -126,13 +126,9 @@ class Grammar:
         for words, step in steps.items():
             if not self._unknown(step):
                 continue
-            answers = [self.lookup(part) for part in step.parts]
-            if answers.count(None) == 1:
-                answers[answers.index(None)] = step.rule.left_over(self.known[words], answers)  # type: ignore[union-attr]
-            if None in answers or step.combine(answers) != self.known[words]:  # type: ignore[arg-type]
-                continue
-            for part, answer in zip(step.parts, answers, strict=True):
-                if answer and part not in self.known:
+            answers = step.rule.completed(list(map(self.lookup, step.parts)), self.known[words])  # type: ignore[union-attr]
+            for part, answer in zip(step.parts, answers, strict=False):
+                if part not in self.known:
                     self.known[part] = answer
                     self.frames.add(part, answer)
         return len(self.known) > before

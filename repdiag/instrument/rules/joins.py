@@ -46,13 +46,14 @@ class Join:
         joined = sum(answers, ()) * (self.times or 1)
         return joined if len(joined) <= _LONGEST_ANSWER else None
 
-    def left_over(self, whole: Words, answers: Sequence[Words | None]) -> Words | None:
-        """The answer of the one unknown part, if what is known fits the whole's answer."""
-        unknown = answers.index(None)
-        before = sum(filter(None, answers[:unknown]), ())
-        after = sum(filter(None, answers[unknown:]), ())
-        rest = whole[len(before) : len(whole) // (self.times or 1) - len(after)]
-        return rest if rest and self.combine([before, rest, after]) == whole else None
+    def completed(self, answers: list[Words | None], whole: Words) -> list[Words]:
+        """The parts' answers, if they give the whole's. A lone unknown one is what the others leave over."""
+        known = [answer for answer in answers if answer]
+        if len(known) == len(answers) - 1:
+            unknown = answers.index(None)
+            before, after = sum(map(len, known[:unknown])), sum(map(len, known[unknown:]))
+            known.insert(unknown, whole[before : len(whole) // (self.times or 1) - after])
+        return known if len(known) == len(answers) and all(known) and self.combine(known) == whole else []
 
 
 def find_joins(pieces: Counter[Words], lookup: Lookup, taken: Container[str]) -> list[Join]:
@@ -94,17 +95,15 @@ def _first_that_holds(
         held, broken, exceptions = [], [], 0
         for words in inputs:
             answers = [lookup(part) for part in join.cut(words)]
-            known = [answer for answer in answers if answer]
-            if not known or len(answers) - len(known) > 1:
+            if not any(answers) or answers.count(None) > 1:
                 continue
-            whole = lookup(words) or ()
-            if len(known) == len(answers) and join.combine(known) == whole:
-                held.append(words)
-            elif len(known) == len(answers) or not join.left_over(whole, answers):
+            if not join.completed(answers, lookup(words) or ()):
                 broken.append(words)
                 exceptions += pieces[words]
                 if exceptions > tolerated:
                     break
+            elif all(answers):
+                held.append(words)
         support = sum(pieces[words] for words in held)
         if len(held) > 1 and support >= max(LEAST_SUPPORT, RELIABLE * (support + exceptions)):
             first = " ".join(broken[0]) if broken else ""

@@ -18,13 +18,6 @@ _UNSOUND = 0.001  # the share of its vote that is left to a reply with the wrong
 _EDGE = ("",)
 
 
-class Vote(NamedTuple):
-    """The answer that the replies favour, and the familiar questions whose replies gave it."""
-
-    answer: Words
-    witnesses: list[Words]
-
-
 class Questions:
     """What is familiar to a model that was trained on a grammar's pairs."""
 
@@ -42,8 +35,11 @@ class Questions:
         swaps = [swap for swap in dict.fromkeys(drawn) if swap != words and self._renames(words, swap)]
         return [words, *sorted(swaps, key=self._familiarity, reverse=True)[:_SWAPS_ASKED]]
 
-    def vote(self, questions: list[Words], replies: Mapping[Words, Words]) -> Vote:
-        """The first question is the input. Each reply is renamed to its words, and weighed by familiarity."""
+    def vote(self, questions: list[Words], replies: Mapping[Words, Words]) -> tuple[Words, list[Words]]:
+        """The answer that the replies favour, and its witnesses: the familiar questions that gave it.
+
+        The first question is the input. Each reply is renamed to its words, and weighed by familiarity.
+        """
         weights: dict[Words, float] = defaultdict(float)
         witnesses = defaultdict(list)
         for question in questions:
@@ -53,7 +49,7 @@ class Questions:
             if sound and self._is_familiar(question):
                 witnesses[answer].append(question)
         winner = max(weights, key=weights.__getitem__)
-        return Vote(winner, witnesses[winner])
+        return winner, witnesses[winner]
 
     def renamed(self, reply: Words, question: Words, words: Words) -> Words:
         """What a reply to `question` says of `words`, of which that is a swap."""
