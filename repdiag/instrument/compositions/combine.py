@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Sized
 
 import numpy as np
 
@@ -65,7 +65,8 @@ def combine(
     )
 
 
-def _distinct_texts(part: Iterable[str], name: str) -> list[str]:
+def _distinct_texts(part: Iterable[str], name: str) -> Collection[str]:
+    """The texts in their order, as the keys of a dictionary so that one is found at once."""
     if isinstance(part, str) or not isinstance(part, Iterable):
         raise InputError(
             f"{name} must be a list of texts, but is {part!r:.60}. A template goes in template=."
@@ -75,11 +76,11 @@ def _distinct_texts(part: Iterable[str], name: str) -> list[str]:
         raise InputError(f"{name} must hold one text or more, and only texts. For tensors, use Compositions.")
     if repeated := [text for text, count in Counter(texts).items() if count > 1]:
         raise InputError(f"{name} has {repeated[0]!r} more than once among its {len(texts)} texts.")
-    return [str(text) for text in texts]
+    return dict.fromkeys(map(str, texts))
 
 
-def _known_combination(item: Sequence[str], lists: Sequence[list[str]]) -> tuple[str, ...]:
-    if isinstance(item, str) or len(item) != len(lists):
+def _known_combination(item: Sequence[str], lists: Sequence[Collection[str]]) -> tuple[str, ...]:
+    if isinstance(item, str) or not isinstance(item, Sized) or len(item) != len(lists):
         raise InputError(f"heldout must list combinations of {len(lists)} texts, but has {item!r}.")
     for text, known in zip(item, lists, strict=True):
         if text not in known:

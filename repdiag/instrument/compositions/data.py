@@ -8,7 +8,7 @@ import numpy as np
 
 from repdiag.core.arrays import ArrayLike, require_same_order, same_rows
 from repdiag.core.codes import Codes
-from repdiag.core.columns import as_heldout, as_table, named_columns
+from repdiag.core.columns import as_table, named_columns
 from repdiag.core.errors import InputError, require_count
 from repdiag.instrument.compositions.part_sites import PartSite, require_part_site
 from repdiag.instrument.compositions.phrases import (
@@ -67,10 +67,6 @@ class Compositions:
             require_part_site(self.part_site, has_parts=self.parts is not None or self.spans is not None)
         if self.spans is not None or self.whole_spans is not None:
             self._read_spans()
-        heldout: Any = self.heldout
-        is_list = isinstance(heldout, list | tuple | set | frozenset) and not isinstance(self.groups, str)
-        if is_list and all(isinstance(item, tuple | list | str) for item in heldout):  # of combinations
-            vars(self).update(heldout=as_heldout(heldout, "heldout", self.groups, len(self)))
         self._check_rows()
 
     @classmethod
@@ -206,7 +202,9 @@ class Compositions:
                 sized[name] = columns[0]
         if sized:
             blank = np.zeros(same_rows(sized))
-            self._codes([blank] * self._part_count, blank)  # Codes checks the groups, labels and heldout
+            codes = self._codes([blank] * self._part_count, blank)  # which check groups, labels and heldout
+            if isinstance(self.heldout, list | tuple | set | frozenset):  # it may list combinations
+                vars(self).update(heldout=codes.heldout)
 
     @property
     def _part_count(self) -> int:

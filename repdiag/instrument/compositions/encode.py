@@ -129,7 +129,7 @@ def _distinct_rows(block: Any) -> tuple[Any, Tensor | slice]:
     if may_serve_all_rows or len(set(map(len, columns))) != 1:  # then rows cannot be picked out
         return block, slice(None)
     first_row_with: dict[tuple[Any, ...], int] = {}
-    fingerprints = zip(*(map(_fingerprint, column) for column in columns), strict=True)
+    fingerprints = zip(*map(_fingerprints, columns), strict=True)
     first_rows = [first_row_with.setdefault(key, row) for row, key in enumerate(fingerprints)]
     distinct, index = np.unique(first_rows, return_inverse=True)
     return _take(block, distinct), torch.from_numpy(index)
@@ -143,8 +143,10 @@ def _take(block: Any, rows: np.ndarray) -> Any:
         return tuple(_take(value, rows) for value in block)
     if isinstance(block, list):
         return [block[row] for row in rows]
-    return block[rows] if getattr(block, "ndim", 0) else block
+    by_position = getattr(block, "iloc", block)
+    return by_position[rows] if getattr(block, "ndim", 0) else block
 
 
-def _fingerprint(row: Any) -> str | bytes:
-    return row if isinstance(row, str) else hashlib.blake2b(to_numpy(row, "parts").tobytes()).digest()
+def _fingerprints(column: Any) -> Iterator[str | bytes]:
+    for row in column.to_numpy() if hasattr(column, "iloc") else column:
+        yield row if isinstance(row, str) else hashlib.blake2b(to_numpy(row, "parts").tobytes()).digest()

@@ -84,6 +84,8 @@ class DecisionReader:
     What a user's function returns has no known axes. So it is tried once on an output with other numbers at
     padding. If only a padding mask's worth of its result changes, those decisions do not count. If more
     does, the function reads the padding, and `warnings` says so.
+
+    reference: the decisions of the `original` run, with which others are compared.
     """
 
     def __init__(self, read: Read | str | None, logits: Read | None, original: Outputs) -> None:
@@ -100,6 +102,7 @@ class DecisionReader:
             self._find_padding(original)
         else:
             self.warnings += [f"{sentence} {_PASS_LOGITS}" for sentence in original.head_warnings]
+        self.reference = self(original)
 
     def __call__(self, outputs: Outputs) -> Decisions:
         heads = self._heads(outputs)

@@ -24,13 +24,14 @@ from repdiag.instrument.interventions.decisions import (
     needs_output,
     read_correct,
 )
-from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher, Scorer, count_by_row
+from repdiag.instrument.interventions.patching import Patcher, count_by_row
 from repdiag.instrument.interventions.trained import (
     TrainedOperator,
     forecast_by_operator,
+    read_heldout,
     require_compositions,
 )
-from repdiag.instrument.runner import Outputs, RunOptions
+from repdiag.instrument.runner import Outputs
 
 
 def forecast(
@@ -81,16 +82,17 @@ def forecast(
         >>> round(repdiag.forecast(model, data, "0").accuracy, 2)
         1.0
     """
-    run_options = RunOptions.from_keywords("forecast", {"batch_size": DEFAULT_BATCH_SIZE, **options})
     require_compositions(data)
-    if data.heldout is None or not (heldout := to_numpy(data.heldout, "heldout").astype(bool)).any():
+    heldout = read_heldout(data)
+    if not heldout.any():
         raise InputError("data has no held-out rows. Mark them with heldout= in combine or Compositions.")
     if parts is None and data.parts is None and data.spans is None:
         parts = _tokens_of_parts(data, ~heldout)
     are_labels = parts is None and data.parts is None and data.spans is None
     # Without a function of the user's, each batch's logits are reduced to decisions, and few are kept.
     keep = needs_output(read, logits, correct) or np.flatnonzero(heldout)
-    patcher = Patcher(model, data.whole, site, run_options, where, keep if are_labels else keep is True)
+    keep_unpatched = keep if are_labels else keep is True
+    patcher = Patcher(model, data.whole, site, "forecast", options, where, keep_unpatched)
     if parts is None:
         parts = patcher.part_codes(data)
     whole = {site: patcher.whole}
@@ -101,7 +103,7 @@ def forecast(
         )
 
     decide = DecisionReader(read, logits, patcher.original)
-    own = decide(patcher.original)
+    own = decide.reference
     right = read_correct(correct, patcher.original, heldout)
     patcher.warnings += [*decide.warnings, *_check_correct(correct, right, data, heldout)]
     if callable(correct):
@@ -118,8 +120,7 @@ def forecast(
     else:
         patcher.free_original()
         fitted = TrainedOperator(patcher, data, parts, operator, seed)
-        scorer = Scorer(patcher, decide, own)
-        result, mended = forecast_by_operator(patcher, scorer, fitted, codes, keep, seed)
+        result, mended = forecast_by_operator(patcher, decide, fitted, codes, keep, seed)
 
     by_row = result.by_row
     if by_row["p_right"].notna().all() and mended is not None and callable(correct):
@@ -136,7 +137,7 @@ def _tokens_of_parts(data: Compositions, trained: np.ndarray) -> list[np.ndarray
     A position names a part if its tokens and the part's values pair off in the `trained` rows.
     """
     tokens: Any = data.whole.get("input_ids") if isinstance(data.whole, Mapping) else data.whole
-    if getattr(tokens, "shape", ())[:1] != trained.shape or tokens.ndim != 2:
+    if getattr(tokens, "shape", ())[:1] != trained.shape or tokens.ndim != 2 or not trained.any():
         return None
     if (tokens := to_numpy(tokens, "whole")).dtype.kind not in "iu":
         return None
@@ -157,7 +158,7 @@ def _own_values(data: Compositions, codes: Codes) -> pd.DataFrame:
     values = part_values(codes)
     if values.empty:
         return values
-    has_names = data.part_names or column_names(data.groups)
+    has_names = data.part_names is not None or column_names(data.groups)
     ids = as_groups(data.groups, len(codes), None)
     return pd.DataFrame(ids.tolist(), columns=values.columns if has_names else None)
 

@@ -14,15 +14,8 @@ from repdiag.core.plots import COLOURS, GREY, Axes, bars
 from repdiag.core.result import Result
 from repdiag.diagnostics.he.problem import Problem
 from repdiag.instrument.compositions import Compositions, one_hot_parts
-from repdiag.instrument.interventions.patching import (
-    DEFAULT_BATCH_SIZE,
-    Patcher,
-    Score,
-    count_by_row,
-    read_score,
-)
+from repdiag.instrument.interventions.patching import Patcher, Score, count_by_row, read_score
 from repdiag.instrument.interventions.trained import read_heldout
-from repdiag.instrument.runner import RunOptions
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -136,9 +129,8 @@ def interchange(
         >>> repdiag.interchange(model, torch.eye(8), "0", source=torch.eye(8).flip(0)).effect
         1.0
     """
-    run_options = RunOptions.from_keywords("interchange", {"batch_size": DEFAULT_BATCH_SIZE, **options})
-    base = Patcher(model, inputs, site, run_options, where, keep=callable(score))
-    donor = Patcher(model, source, site, run_options, where, keep=callable(score))
+    base = Patcher(model, inputs, site, "interchange", options, where, keep=callable(score))
+    donor = Patcher(model, source, site, "interchange", options, where, keep=callable(score))
     same_rows({"inputs": base.codes, "source": donor.codes})
     if donor.codes.shape != base.codes.shape:
         raise InputError(
@@ -233,14 +225,13 @@ def causal_he(
         >>> repdiag.causal_he(model, data, "0", score=lambda y: (y.argmax(-1) == ids).all(1)).survival
         1.0
     """
-    run_options = RunOptions.from_keywords("causal_he", {"batch_size": DEFAULT_BATCH_SIZE, **options})
     data = inputs if isinstance(inputs, Compositions) else None
     if data is None and (parts is None or groups is None):
         raise InputError(
             "causal_he needs parts and groups, unless inputs comes from combine or Compositions."
         )
     whole = inputs if data is None else data.whole
-    patcher = Patcher(model, whole, site, run_options, where, keep=callable(score))
+    patcher = Patcher(model, whole, site, "causal_he", options, where, keep=callable(score))
     if data is not None:
         if parts is None:
             parts = patcher.part_codes(data) or one_hot_parts(data)
@@ -255,9 +246,12 @@ def causal_he(
     problem = Problem(parts, patcher.whole, groups, operator=operator, test=test, seed=seed)
     predicted, mean, scored = problem.sound_predictions()
 
+    def scores_with(wholes: np.ndarray, run: str) -> np.ndarray:
+        return scorer(patcher.run_with_wholes(scored, wholes[scored], keep=callable(score)), run)[scored]
+
     original = unpatched[scored]
-    patched = scorer.patched(scored, predicted[scored], "With the operator's code")[0][scored]
-    baseline = scorer.patched(scored, mean[scored], "With the mean code")[0][scored]
+    patched = scores_with(predicted, "With the operator's code")
+    baseline = scores_with(mean, "With the mean code")
     group = problem.groups.of_row[scored]
     survival, noise = _share(patched, baseline, original, group, "the real and the mean code", "survival")
     if patcher.padded_rows:

@@ -1,7 +1,7 @@
 """Patch and score: run a model several times with other codes at one site, and give each row a number."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,19 @@ from torch import Tensor, nn
 from repdiag.core.arrays import ArrayLike, as_matrix, as_numbers, to_numpy
 from repdiag.core.errors import InputError, collecting, require_choice
 from repdiag.instrument.compositions import Compositions, encode_compositions
-from repdiag.instrument.interventions.decisions import NEXT_TOKEN, DecisionReader, Decisions, reads_padding
+from repdiag.instrument.interventions.decisions import NEXT_TOKEN, DecisionReader, reads_padding
 from repdiag.instrument.interventions.patch import one_site
 from repdiag.instrument.runner import Edit, Keep, ModelRunner, Outputs, RunOptions
 
 Score = Callable[[Any], Any]
-DEFAULT_BATCH_SIZE = 256
+Scorer = Callable[[Outputs, str], np.ndarray]  # from a run's outputs, and its name in warnings, to [n] scores
 
 
 class Patcher:
     """One site of one model on fixed inputs. Making it runs the model once, unpatched.
 
     Args:
-        where: the argument of that name, which chooses the values to patch.
+        options, where: those arguments of the public function `caller`. `where` chooses the values to patch.
         keep: whose output `original` holds, beside every row's decisions: all, none, or some row numbers.
 
     Attributes:
@@ -35,13 +35,13 @@ class Patcher:
     """
 
     def __init__(
-        self, model: nn.Module, inputs: Any, site: str, options: RunOptions, where: ArrayLike, keep: Keep
+        self, model: nn.Module, inputs: Any, site: str, caller: str, options: Mapping, where: Any, keep: Keep
     ) -> None:
-        self.site, self._model, self._options, self._where = site, model, options, where
+        self.site, self._model, self._where = site, model, where
+        self._options = RunOptions.from_keywords(caller, {"batch_size": 256, **options})
         with collecting() as self.warnings:
-            if one_site(model, site).call == "*":
-                raise InputError(f"site must name one activation, but {site!r} names several.")
-            self._runner = ModelRunner(model, inputs, site, options)
+            one_site(model, site)
+            self._runner = ModelRunner(model, inputs, site, self._options)
             sites, self.original = self._runner.trace(keep=keep)
         if len(sites) != 1:
             raise InputError(f"site must name one activation. Choose from {', '.join(map(repr, sites))}.")
@@ -107,6 +107,23 @@ class Patcher:
         """Let go of the original output, which for a language model is large, and keep its decisions."""
         self.original = self.original.without_value()
 
+    def scores(self, score: Score, outputs: Outputs, run: str) -> np.ndarray:
+        """[n] by a user's function. `run` names the run in a warning, as in "On inputs"."""
+        self.note_nan(outputs.has_nan, run, "Their scores mean nothing.")
+        return row_scores(score, outputs, len(self))
+
+    def agreement(self, decide: DecisionReader, outputs: Outputs, run: str) -> np.ndarray:
+        """[n] the share of each row's decisions that are those of the reader's reference."""
+        decisions = decide(outputs)
+        self.note_nan(decisions.has_nan, run)
+        shares = decisions.agreement(decide.reference)
+        if (decisions.real != decide.reference.real).any():
+            self.warnings.append(
+                "Some rows and their sources differ in length, so the default score compares only the "
+                'positions that both have. score="next_token" compares the last token of each.'
+            )
+        return shares
+
     def check_padding_is_unread(self, name: str, function: Callable[[Outputs], np.ndarray]) -> None:
         """Warn if the numbers that a user's function makes of the output depend on its padding."""
         other = self.original.with_other_padding()
@@ -145,46 +162,11 @@ def count_by_row(mask: Tensor) -> np.ndarray:
     return mask.reshape(len(mask), -1).sum(dim=1).numpy()
 
 
-class Scorer:
-    """Scores runs on a patcher's inputs. Warnings go to the patcher's.
-
-    Args:
-        score: a user's function of the output. Or a reader of decisions: a row's score is then the share of
-            them that are the `reference`'s.
-    """
-
-    def __init__(self, patcher: Patcher, score: Score | DecisionReader, reference: Decisions | None) -> None:
-        self._patcher, self._score, self._reference = patcher, score, reference
-        self._needs_output = score.needs_output if isinstance(score, DecisionReader) else True
-
-    def __call__(self, outputs: Outputs, run: str) -> np.ndarray:
-        """[n] scores. `run` names the run in a warning, as in "On inputs"."""
-        if self._reference is None:
-            self._patcher.note_nan(outputs.has_nan, run, "Their scores mean nothing.")
-            return row_scores(self._score, outputs, len(self._patcher))
-        decisions = self._score(outputs)
-        self._patcher.note_nan(decisions.has_nan, run)
-        agreement = decisions.agreement(self._reference)
-        if (decisions.real != self._reference.real).any():
-            self._patcher.warnings.append(
-                "Some rows and their sources differ in length, so the default score compares only the "
-                'positions that both have. score="next_token" compares the last token of each.'
-            )
-        return agreement
-
-    def patched(
-        self, rows: np.ndarray, wholes: np.ndarray, run: str, keep: Keep = False
-    ) -> tuple[np.ndarray, Outputs]:
-        """The [n] scores and the outputs, when the `rows` of a mask have these codes as their whole."""
-        outputs = self._patcher.run_with_wholes(rows, wholes, self._needs_output or keep)
-        return self(outputs, run), outputs
-
-
 def read_score(score: Score | str | None, patcher: Patcher, reference: Outputs) -> Scorer:
     """The `score` argument of `interchange` and `causal_he`."""
     if callable(score):
         patcher.check_padding_is_unread("score", lambda outputs: row_scores(score, outputs, len(patcher)))
-        return Scorer(patcher, score, None)
+        return partial(patcher.scores, score)
     if score is not None:
         require_choice("score", score, [NEXT_TOKEN])
     if not reference.heads:
@@ -197,8 +179,7 @@ def read_score(score: Score | str | None, patcher: Patcher, reference: Outputs) 
             "The default score is a mean over all positions, so even a full change of the next token "
             'moves it little. For a language model, pass score="next_token".'
         )
-    decide = DecisionReader(score, None, reference)
-    return Scorer(patcher, decide, decide(reference))
+    return partial(patcher.agreement, DecisionReader(score, None, reference))
 
 
 def row_scores(score: Callable[..., Any], outputs: Outputs, rows: int, *more: Any) -> np.ndarray:

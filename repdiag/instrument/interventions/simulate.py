@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from repdiag.core.arrays import ArrayLike
-from repdiag.core.columns import as_table, column_names
+from repdiag.core.arrays import ArrayLike, require_same_order
+from repdiag.core.columns import as_table, column_names, named_columns
 from repdiag.core.errors import InputError, require_callable, require_count, warn
 from repdiag.core.plots import Axes, bars
 from repdiag.core.result import Result
@@ -18,9 +18,9 @@ from repdiag.diagnostics.factors.determined import determined
 from repdiag.diagnostics.factors.table import FactorTable
 from repdiag.diagnostics.groups import Groups
 from repdiag.instrument.compositions import Compositions
-from repdiag.instrument.interventions.patching import DEFAULT_BATCH_SIZE, Patcher, row_scores
+from repdiag.instrument.interventions.patching import Patcher, row_scores
 from repdiag.instrument.interventions.trained import TrainedOperator, require_compositions
-from repdiag.instrument.runner import MASKED_LOGIT, RunOptions
+from repdiag.instrument.runner import MASKED_LOGIT
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -94,20 +94,21 @@ def simulate(
         >>> repdiag.simulate(model, data, "0", [(0, 0)], named).accuracy
         1.0
     """
-    run_options = RunOptions.from_keywords("simulate", {"batch_size": DEFAULT_BATCH_SIZE, **options})
     require_compositions(data)
     require_callable(score, "score")
     require_count(samples, "samples")
-    patcher = Patcher(model, data.whole, site, run_options, None, keep=True)
+    require_same_order(parts=parts, groups=data.groups)
+    patcher = Patcher(model, data.whole, site, "simulate", options, None, keep=True)
     parts = patcher.part_codes(data) if parts is None else parts
     fitted = TrainedOperator(patcher, data, parts, operator, seed)
     carriers = np.flatnonzero(fitted.trained)  # the rows whose codes the simulated ones replace
-    names = column_names(data.groups)
-    if names and set(names) == set(column_names(combinations)):
-        combinations = {name: combinations[name] for name in names}
+    given = dict(named_columns(combinations))
+    for names in (data.part_names, column_names(data.groups)):
+        if given and names is not None and set(names) == set(given):
+            combinations = {name: given[name] for name in names}
     wanted = _positions(as_table(combinations, "combinations"), fitted.groups)
     rng = np.random.default_rng(seed)
-    _require_bottleneck(patcher, carriers, site, rng)
+    _require_bottleneck(patcher, carriers, rng)
     patcher.free_original()
 
     labels = _labels(wanted.repeat(samples, axis=0), fitted.groups)
@@ -170,15 +171,15 @@ def _positions(table: np.ndarray, groups: Groups) -> np.ndarray:
     return trained.known_positions(table.tolist(), "combinations", "The operator knows nothing of it.")
 
 
-def _require_bottleneck(patcher: Patcher, rows: np.ndarray, site: str, rng: np.random.Generator) -> None:
+def _require_bottleneck(patcher: Patcher, rows: np.ndarray, rng: np.random.Generator) -> None:
     """With another row's code at the site, a row must give that row's output."""
     donors = rng.permutation(rows)
     swapped = patcher.run_with_wholes(rows, patcher.whole[donors], keep=rows)
     for got, original in zip(swapped.tensors, patcher.original.tensors, strict=True):
         if not _same_but_for_rounding(got, original[torch.from_numpy(donors)]):
             raise InputError(
-                f"Some of the input bypasses {site!r}: with another row's code there, the output is not "
-                "that row's. simulate needs a site that all of it passes through, such as a whole "
+                f"Some of the input bypasses {patcher.site!r}: with another row's code there, the output is "
+                "not that row's. simulate needs a site that all of it passes through, such as a whole "
                 "block's output or the pooled features. Rows of unequal length need a pooled one, since "
                 "their padding mask bypasses the others. If you have inputs of the new combinations, "
                 "use forecast."

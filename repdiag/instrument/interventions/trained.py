@@ -20,7 +20,8 @@ from repdiag.diagnostics.he.cross_validation import FEWEST_GROUPS
 from repdiag.diagnostics.he.fit_operator import fit_operator
 from repdiag.diagnostics.he.problem import Problem
 from repdiag.instrument.compositions import Compositions
-from repdiag.instrument.interventions.patching import Patcher, Scorer
+from repdiag.instrument.interventions.decisions import DecisionReader
+from repdiag.instrument.interventions.patching import Patcher
 from repdiag.instrument.runner import Keep, Outputs
 
 TRUSTED = 0.8  # of the agreement that the site can take away, how much the operator must give back
@@ -81,9 +82,9 @@ def require_compositions(data: Any) -> None:
 
 
 def forecast_by_operator(
-    patcher: Patcher, scorer: Scorer, fitted: TrainedOperator, codes: Codes, keep: Keep, seed: int
+    patcher: Patcher, decide: DecisionReader, fitted: TrainedOperator, codes: Codes, keep: Keep, seed: int
 ) -> tuple[Forecast, Outputs]:
-    """The forecast, and the outputs with the operator's codes. `scorer` compares with the unpatched model."""
+    """The forecast, and the outputs with the operator's codes. `decide` compares with the unpatched model."""
     (site,), whole, heldout, trained = codes.sites, patcher.whole, codes.heldout, fitted.trained
     predicted, scored = whole.astype(float), np.zeros_like(trained)
     predicted[heldout] = fitted.operator([part[heldout] for part in codes.parts[site]])
@@ -96,11 +97,11 @@ def forecast_by_operator(
         predicted[scored] = left_out.whole[left_out.scored]
 
     shuffled = np.random.default_rng(seed).permutation(whole[trained])
-    control = float((scorer.patched(trained, shuffled, "With other rows' codes")[0][trained] == 1).mean())
-    shares, outputs = scorer.patched(
-        heldout | scored, predicted[heldout | scored], "With the operator's code", keep
-    )
-    agrees = shares == 1
+    outputs = patcher.run_with_wholes(trained, shuffled, decide.needs_output)
+    control = float(np.mean(patcher.agreement(decide, outputs, "With other rows' codes")[trained] == 1))
+    del outputs  # which for a language model are large
+    outputs = patcher.run_with_wholes(heldout | scored, predicted[heldout | scored], keep)
+    agrees = patcher.agreement(decide, outputs, "With the operator's code") == 1
     agreement = float(agrees[scored].mean()) if scored.any() else None
 
     error = np.square(whole - predicted).sum(axis=1) / whole[trained].var(axis=0, dtype=float).sum()

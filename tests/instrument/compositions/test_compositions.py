@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -33,6 +34,7 @@ def test_combine_lines_up_parts_wholes_and_ids():
         ([["a"], ["b"]], {"template": "{}"}, "each of the 2 lists"),
         ([["a"], ["b"]], {"template": "{} {} {}"}, "each of the 2 lists"),
         ([["red"], ["b"]], {"heldout": [("rad", "b")]}, "Did you mean 'red'"),
+        ([["a"], ["b", "c"]], {"heldout": [True, False]}, "must list combinations"),
         ([list(map(str, range(200)))] * 3, {}, "8,000,000 combinations"),
     ],
 )
@@ -64,6 +66,13 @@ def test_tensors_are_told_apart_by_value_and_not_by_id(codes_of):
     codes = codes_of(model, Compositions([left, (right,)], left + right, groups=[[0, 0]] * 4), ".")
     assert [count for count in rows if count > 1] == [4, 3, 4]
     np.testing.assert_allclose(codes.parts["."], [model(x).detach() for x in (left, right)], atol=1e-6)
+
+
+@pytest.mark.parametrize("block", [lambda column: {"input": column}, lambda column: (column.to_frame(),)])
+def test_a_part_in_a_shuffled_table_is_read_by_position(codes_of, block):
+    model, column = nn.Embedding(4, 3), pd.Series([0, 1, 2, 3, 1], index=[3, 0, 4, 2, 1])
+    codes = codes_of(model, Compositions([block(column)], block(column), groups="rows"), ".")
+    np.testing.assert_array_equal(codes.parts["."][0], model.weight.detach()[[0, 1, 2, 3, 1]])
 
 
 def test_one_hots_stand_in_for_parts_that_cannot_be_shown(codes_of):

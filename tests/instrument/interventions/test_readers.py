@@ -1,5 +1,6 @@
 """How `forecast` and `simulate` read outputs that are padded, masked or NaN."""
 
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -115,3 +116,25 @@ def test_held_out_combinations_may_be_listed():
     model, diagonal = Decides(lambda y, _: y), [(k, k) for k in range(5)]
     listed = repdiag.forecast(model, Compositions(None, X, IDS, heldout=diagonal), "site")
     assert listed.by_row.index.tolist() == HELDOUT.nonzero()[:, 0].tolist()
+
+
+def test_the_parts_may_be_named_by_a_tables_columns():
+    model, wanted = Decides(lambda y, _: y), pd.DataFrame({"colour": [1], "shape": [2]})
+    data = Compositions(None, X, IDS, heldout=HELDOUT, part_names=wanted.columns[::-1])
+    assert list(repdiag.forecast(model, data, "site").adaptation.answers) == ["shape", "colour"]
+    found = repdiag.simulate(model, data, "site", wanted, lambda y, _: y[:, 0].argmax(-1) == 2)
+    assert found.by_group.to_numpy().tolist() == [[(2, 1), 1]]
+
+
+def test_simulation_refuses_parts_whose_index_has_another_order():
+    data = Compositions(None, X, pd.DataFrame(IDS.numpy()))
+    parts = [pd.DataFrame(part.numpy())[::-1] for part in X.chunk(2, dim=1)]
+    with pytest.raises(InputError, match="same rows at different positions"):
+        repdiag.simulate(
+            Decides(lambda y, _: y), data, "site", [(0, 0)], lambda y, _: y[:, 0, 0], parts=parts
+        )
+
+
+def test_tokens_without_any_trained_row_give_no_estimate():
+    data = Compositions(None, IDS, IDS, heldout=[True] * len(IDS))
+    assert repdiag.forecast(nn.Sequential(nn.Embedding(5, 5)), data, "0").accuracy is None
