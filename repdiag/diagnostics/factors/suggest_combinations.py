@@ -114,7 +114,7 @@ def suggest_combinations(
     else:
         listed = _listed(candidates, table, "candidates")
         table, new_values = _with_values_of(listed, table)
-        offered = np.unique(table.positions(listed), axis=0)
+        offered = np.unique(table.known_positions(listed, "candidates", "Give its exact value."), axis=0)
         offered = offered[~pd.MultiIndex.from_arrays(offered.T).isin(pd.MultiIndex.from_arrays(trained.T))]
         if new_values:
             notes.append(f"candidates has values that groups lacks: {some(new_values)}. They count as new.")
@@ -184,7 +184,7 @@ def _with_values_of(cells: list[Cell], table: FactorTable) -> tuple[FactorTable,
     levels, described = [], []
     for factor, name in enumerate(table.names):
         new = {cells[row][factor] for row in np.flatnonzero(codes[:, factor] < 0)}
-        if any(value is None or value != value for value in new):
+        if any(map(pd.isna, new)):
             raise InputError(f"candidates has a missing value for {name!r}. Fill in or drop those cells.")
         levels.append((*table.levels[factor], *sorted(new, key=str)))
         described += [f"{name} = {value!r}" for value in sorted(new, key=str)]

@@ -1,5 +1,6 @@
 """Find the value that a user names. A float may be named as it prints: 0.3 for 0.30000000000000004."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -22,10 +23,10 @@ def value_positions(known: Sequence[Any], named: Sequence[Any]) -> np.ndarray:
         [1, 2, -1]
     """
     position = {value: number for number, value in enumerate(known)}
-    if all(isinstance(value, float) for value in known):
-        floats = np.array(known)
+    if any(isinstance(value, float) for value in known):
+        floats = np.array([value if isinstance(value, float) else np.inf for value in known])
         for value in set(named) - position.keys():
-            if isinstance(value, numbers.Real) and len(floats):
+            if isinstance(value, numbers.Real) and math.isfinite(value):
                 position[value] = _rounded_from(floats, float(value))
     return np.array([position.get(value, -1) for value in named], dtype=np.intp)
 

@@ -91,6 +91,14 @@ def test_a_target_with_a_new_value_is_reached_through_a_candidate_that_has_it():
     assert (suggestions.undetermined_before, suggestions.undetermined_after) == (1, 0)
 
 
+@pytest.mark.parametrize("new", [1, "none"])
+def test_a_float_is_still_named_as_it_prints_beside_a_new_value_of_another_type(new):
+    trained = {"shape": ["cube", "cube", "ball"], "hue": np.float32([0.1, 0.3, 0.1])}
+    with pytest.warns(RepdiagWarning, match="groups lacks"):
+        suggestions = suggest_combinations(trained, 2, [("ball", 0.3)], [("ball", 0.3), ("ball", new)])
+    assert suggestions.cells == (("ball", float(np.float32(0.3))), ("ball", new))
+
+
 def test_what_stays_undetermined_is_said_with_its_fix():
     with pytest.warns(RepdiagWarning, match="still undetermined.*Raise count"):
         suggest_combinations(DIAGONAL, 4)
@@ -109,6 +117,7 @@ def test_what_stays_undetermined_is_said_with_its_fix():
         (TRAINED, {"candidates": TRAINED}, "No candidates are left: groups has every cell in candidates"),
         (TRAINED, {"candidates": []}, "candidates must list.*empty"),
         (TRAINED, {"candidates": [("cube", None)]}, "missing value for 'colour'"),
+        (TRAINED, {"candidates": [("cube", pd.NA)]}, "missing value for 'colour'"),
         (
             TRAINED,
             {"targets": [("cube", "bleu")]},
