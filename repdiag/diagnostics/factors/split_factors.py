@@ -116,10 +116,10 @@ def _count(heldout: Any, cells: int) -> int:
 def _choose(cells: np.ndarray, sizes: Sequence[int], count: int, rng: np.random.Generator) -> np.ndarray:
     """The mask of `count` cells that the others determine, or of fewer if training cannot spare so many."""
     every = np.arange(len(cells))
-    free = np.setdiff1d(every, covering(cells, len(cells) - count, rng))
-    if len(free) < count:
-        return np.isin(every, free)
-    heldout = np.isin(every, free[spread(cells[free], count, rng)])
+    # Any greedy cover will do: each of its cells adds a value, so training can spare no more without them.
+    free = np.setdiff1d(every, covering(cells, len(cells), rng))
+    picked = free if len(free) < count else free[spread(cells[free], count, rng)]
+    heldout = np.isin(every, picked)
 
     # Undetermined cells go back to training, in exchange for those that it can spare
     free = rng.permutation(free)

@@ -122,7 +122,7 @@ def test_a_large_grid_is_split():
 @pytest.mark.parametrize(
     ("factors", "options", "message"),
     [
-        (GRID, {"heldout": 7}, "'shape' has 3 values. Hold out at most 6"),
+        (GRID, {"heldout": 7}, "'shape' has 3 values. Hold out at most 4"),
         (GRID.assign(id=range(18)), {}, "'id' has 18 values"),
         (GRID.assign(colour="red"), {}, "'colour' has 1"),
         (
@@ -196,8 +196,9 @@ def test_leverage_grows_along_a_chain():
 
 def test_split_factors_keeps_a_chain_through_all_values():
     assert all(split_factors(pairs(5, 5), heldout=16, seed=seed).ok for seed in range(10))
-    with pytest.raises(InputError, match="Hold out at most 16"):
-        split_factors(pairs(5, 5), heldout=17)
+    for count in (17, 22, 30):
+        with pytest.raises(InputError, match="Hold out at most 16"):
+            split_factors(pairs(5, 5), heldout=count)
 
 
 def test_the_plot_puts_each_cell_in_its_place():
