@@ -17,7 +17,7 @@ from repdiag.core.result import Result
 from repdiag.diagnostics.factors.determined import gram, one_hots, value_columns
 from repdiag.diagnostics.groups import Groups, read_groups
 from repdiag.diagnostics.linalg import solver
-from repdiag.diagnostics.orders import Orders, read_orders
+from repdiag.diagnostics.orders import Orders
 
 FEWEST_SETS_FOR_INTERVAL = 3
 MOST_SETS = 5000  # of more, a random sample is scored
@@ -114,7 +114,7 @@ def measure_binding(
 ) -> Binding:
     """`binding` for checked codes and groups. `names` are the slots', if they have any."""
     names = tuple(names) or tuple(f"slot {k}" for k in range(len(groups.names)))
-    orders = read_orders(groups, names, slots)
+    orders = Orders(groups, names, slots)
     folds, scored = _folds(groups, orders, seed)
     if sum(groups.sizes) > MOST_VALUES:
         raise InputError(
@@ -223,6 +223,8 @@ def _interval(scores: np.ndarray, values: np.ndarray) -> tuple[float, float] | N
         kept = (values != value).all(axis=1)
         if kept.any():
             without.append(scores[kept].mean())
+    if not without:  # every set has every value, so nothing shows what other values would do
+        return 0.0, 1.0
     jackknife = (len(without) - 1) * np.var(without)
     variance = max(jackknife, 2 * scores.var(ddof=1) / len(scores))
     variance += (mean**2 + (1 - mean) ** 2) / (len(scores) + 2) ** 2

@@ -68,21 +68,18 @@ def effective_rank(codes: ArrayLike) -> EffectiveRank:
     """
     matrix = as_matrix(codes, "codes")
     with threads_for(matrix.size), working("effective rank"):
-        variances = principal_variances(matrix, np.arange(len(matrix)), "codes")
-    return EffectiveRank(entropy_rank(variances), matrix.shape[1], variances / variances.sum())
+        return rank_of_rows(matrix, np.arange(len(matrix)), "codes")
 
 
-def entropy_rank(variances: np.ndarray) -> float:
-    share = np.sqrt(variances) / np.sqrt(variances).sum()
-    return float(np.exp(-share @ np.log(share)))
-
-
-def principal_variances(matrix: np.ndarray, index: np.ndarray, name: str) -> np.ndarray:
-    """The variances of the rows at `index` along their principal directions, without those that are 0."""
+def rank_of_rows(matrix: np.ndarray, index: np.ndarray, name: str) -> EffectiveRank:
+    """The effective rank of the rows at `index`. Directions without variance are left out."""
     scatter = _scatter(matrix, index, name)[0]
     with threads_for(scatter.size):
         values = eigvalsh(scatter)[::-1]
-    return values[values > 1e-13 * values[0]] / len(index)
+    variances = values[values > 1e-13 * values[0]] / len(index)
+    share = np.sqrt(variances) / np.sqrt(variances).sum()
+    entropy = -share @ np.log(share)
+    return EffectiveRank(float(np.exp(entropy)), matrix.shape[1], variances / variances.sum())
 
 
 def whitened(matrix: np.ndarray, index: np.ndarray, directions: int) -> np.ndarray:

@@ -4,10 +4,10 @@ The work grows with the cube of a matrix's side and the copying with its square,
 what it needs. On the device, everything is in float64.
 """
 
-import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,6 +16,7 @@ import scipy.linalg
 from numpy.typing import DTypeLike
 
 from repdiag.core.arrays import ArrayLike, is_tensor
+from repdiag.core.context import setting
 from repdiag.core.errors import InputError
 
 LARGE = 512  # a system with more unknowns than this is worth a method of its own
@@ -30,14 +31,9 @@ Solver = Callable[[np.ndarray], np.ndarray]
 _DEVICE: ContextVar[Any] = ContextVar("device", default=None)
 
 
-@contextlib.contextmanager
-def computing_on(device: Any) -> Iterator[None]:
+def computing_on(device: Any) -> AbstractContextManager[Any]:
     """device: from `choose_device`."""
-    token = _DEVICE.set(device)
-    try:
-        yield
-    finally:
-        _DEVICE.reset(token)
+    return setting(_DEVICE, device)
 
 
 def choose_device(device: Any, *codes: ArrayLike) -> Any:
@@ -100,13 +96,12 @@ def eigvalsh(matrix: np.ndarray) -> np.ndarray:
 
 def solver(gram: np.ndarray, shift: float, dtype: DTypeLike) -> Solver:
     """Multiplies matrices by (gram + shift I)⁻¹ in `dtype`, from a Cholesky factor."""
-    if len(gram) > LARGE and not on_device():
-        return _blocked_solver(gram, shift, dtype)
+    cpu_solver = _blocked_solver if len(gram) > LARGE else _lapack_solver
     work = len(gram) ** 3
     lower = _offload(work, lambda torch: torch.linalg.cholesky(_send(_shifted(gram, shift, np.float64))))
     if lower is None:
-        return _cpu_solver(_shifted(gram, shift, dtype))
-    on_the_cpu = functools.cache(lambda: _cpu_solver(_shifted(gram, shift, dtype)))
+        return cpu_solver(gram, shift, dtype)
+    on_the_cpu = functools.cache(lambda: cpu_solver(gram, shift, dtype))
 
     def solve(target: np.ndarray) -> np.ndarray:
         solution = _offload(work, lambda _: _fetch(_send(target).cholesky_solve(lower), dtype))
@@ -121,9 +116,9 @@ def _shifted(gram: np.ndarray, shift: float, dtype: DTypeLike) -> np.ndarray:
     return shifted
 
 
-def _cpu_solver(matrix: np.ndarray) -> Solver:
-    """Multiplies by the inverse of `matrix`, which is overwritten."""
-    # On small matrices, the checks in SciPy's cho_factor and cho_solve take longer than these two do.
+def _lapack_solver(gram: np.ndarray, shift: float, dtype: DTypeLike) -> Solver:
+    """For small matrices, on which the checks in SciPy's cho_factor and cho_solve outlast the work."""
+    matrix = _shifted(gram, shift, dtype)
     potrf, potrs = scipy.linalg.get_lapack_funcs(("potrf", "potrs"), [matrix])
     factor, failed = potrf(matrix.T, lower=True, overwrite_a=True, clean=False)
     if failed:

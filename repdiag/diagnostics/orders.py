@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -11,7 +10,6 @@ from repdiag.core.errors import InputError, suggest
 from repdiag.diagnostics.groups import Groups
 
 
-@dataclass(frozen=True, eq=False)
 class Orders:
     """The groups, as orders of sets of values. Arrays are over the groups.
 
@@ -21,10 +19,34 @@ class Orders:
     rivals: the same number for groups that differ only in the order of their values.
     """
 
-    shared: list[int]
-    values: np.ndarray
-    value_set: np.ndarray
-    rivals: np.ndarray
+    def __init__(self, groups: Groups, names: Sequence[str], slots: Sequence[str | int] | None) -> None:
+        """Find the sets of values in `groups`, whose slots are called `names`. `slots` is `binding`'s."""
+        if not groups.has_parts:
+            raise InputError(
+                "binding needs groups with a column of ids for each slot, two or more, but groups has one. "
+                'Pass a row such as ("dog", "cat") for "the dog chased the cat".'
+            )
+        ids = [_comparable(values) for values in groups.names]
+        family = _families(ids) if slots is None else _named_family(slots, names)
+        self.shared: list[int] = np.flatnonzero(np.bincount(family)[family] > 1).tolist()
+
+        numbering: dict[tuple[int, object], int] = {}
+        columns = []
+        for slot in self.shared:
+            numbers = [numbering.setdefault((family[slot], value), len(numbering)) for value in ids[slot]]
+            columns.append(np.array(numbers)[groups.ids[:, slot]])
+        if len(numbering) == sum(len(ids[slot]) for slot in self.shared):
+            raise InputError(
+                f"The slots {', '.join(names)} share no values, so no combination has another order. binding "
+                'needs data such as both "dog chases cat" and "cat chases dog", with the same id for a value '
+                "in every slot. If whole numbers mean the same in two slots that have unequal ranges, pass "
+                "slots."
+            )
+
+        self.values = np.stack(columns, axis=1)
+        self.value_set = _numbered(np.sort(self.values, axis=1))
+        context = np.delete(groups.ids, self.shared, axis=1)
+        self.rivals = _numbered(np.column_stack([self.value_set, context]))
 
     def counts(self, mask: np.ndarray) -> np.ndarray:
         """For each group, how many of its rivals are in `mask`. A group is one of its own rivals."""
@@ -59,35 +81,6 @@ def _same_codes(table: np.ndarray, other: np.ndarray) -> bool:
         return False
     agreed = table[:, np.isclose(table, other, atol=1e-4).all(axis=0) & (table != table[0]).any(axis=0)]
     return agreed.shape[1] > 1 and len(np.unique(agreed)) > 2
-
-
-def read_orders(groups: Groups, names: Sequence[str], slots: Sequence[str | int] | None) -> Orders:
-    """Find the sets of values in `groups`, whose slots are called `names`. `slots` is as for `binding`."""
-    if not groups.has_parts:
-        raise InputError(
-            "binding needs groups with a column of ids for each slot, two or more, but groups has one. "
-            'Pass a row such as ("dog", "cat") for "the dog chased the cat".'
-        )
-    ids = [_comparable(values) for values in groups.names]
-    family = _families(ids) if slots is None else _named_family(slots, names)
-    shared = np.flatnonzero(np.bincount(family)[family] > 1).tolist()
-
-    numbering: dict[tuple[int, object], int] = {}
-    columns = []
-    for slot in shared:
-        numbers = [numbering.setdefault((family[slot], value), len(numbering)) for value in ids[slot]]
-        columns.append(np.array(numbers)[groups.ids[:, slot]])
-    if len(numbering) == sum(len(ids[slot]) for slot in shared):
-        raise InputError(
-            f"The slots {', '.join(names)} share no values, so no combination has another order. binding "
-            'needs data such as both "dog chases cat" and "cat chases dog", with the same id for a value in '
-            "every slot. If whole numbers mean the same in two slots that have unequal ranges, pass slots."
-        )
-
-    values = np.stack(columns, axis=1)
-    value_set = _numbered(np.sort(values, axis=1))
-    context = np.delete(groups.ids, shared, axis=1)
-    return Orders(shared, values, value_set, _numbered(np.column_stack([value_set, context])))
 
 
 def _comparable(values: np.ndarray) -> list[object]:

@@ -131,3 +131,10 @@ def test_data_that_cannot_show_binding_says_what_is_needed(groups, options, mess
 def test_a_constant_code_is_refused():
     with pytest.raises(InputError, match="same in every row"):
         binding(np.ones((12, 3)), orders(4, 2))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_where_every_set_has_every_value_the_interval_says_nothing():
+    strings = np.array(list(itertools.product("ab", repeat=5)))
+    result = binding((strings == "a").astype(float), strings)
+    assert (result.value, result.ci) == (1, (0, 1))

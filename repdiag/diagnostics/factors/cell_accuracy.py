@@ -95,7 +95,7 @@ def cell_accuracy(groups: ArrayLike, correct: ArrayLike, heldout: ArrayLike | No
     table = as_factors(groups)
     right = as_mask(correct, "correct", len(table.codes))
     held = heldout_rows(table, heldout, may_be_none=True, groups=groups, correct=correct)
-    sides = Sides.of(table, held)
+    sides = Sides(table, held)
 
     # A cell with rows on both sides is counted once for each.
     keys, key_of_row = np.unique(2 * sides.of_row + held, return_inverse=True)

@@ -8,11 +8,11 @@ import pandas as pd
 
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.errors import InputError, warn
-from repdiag.core.plots import COLOURS, Axes
+from repdiag.core.plots import Axes
 from repdiag.core.result import Result
 from repdiag.diagnostics.factors.design import Covariance
 from repdiag.diagnostics.factors.determined import one_hots
-from repdiag.diagnostics.factors.grid_plot import Kind, draw_grid
+from repdiag.diagnostics.factors.grid_plot import draw_split
 from repdiag.diagnostics.factors.sides import Sides, heldout_rows
 from repdiag.diagnostics.factors.split_warnings import split_warnings, unfair
 from repdiag.diagnostics.factors.table import Cell, FactorTable, as_factors
@@ -62,26 +62,15 @@ class Split(Result):
         sides = self._sides
         cells = sides.grid.named(sides.grid.codes)
         about = {
-            "train_rows": sides.rows[0],
-            "heldout_rows": sides.rows[1],
+            "train_rows": sides.train_rows,
+            "heldout_rows": sides.heldout_rows,
             "determined": ~sides.undetermined,
             "leverage": [self.leverage.get(cell, np.nan) for cell in cells],
         }
         return pd.concat([pd.DataFrame(cells, columns=list(self.factors)), pd.DataFrame(about)], axis=1)
 
     def _draw(self, ax: Axes) -> None:
-        sides = self._sides
-        within_reach = ~sides.trained & ~sides.undetermined
-        kinds = [
-            Kind("trained", ~sides.heldout, COLOURS[0]),
-            Kind("held out, determined (leverage)", within_reach, COLOURS[7]),
-            Kind("held out, undetermined", sides.undetermined, COLOURS[1], "xx"),
-            Kind("on both sides", sides.leaked, COLOURS[3], "//"),
-        ]
-        texts = {}
-        for number, cell in zip(np.flatnonzero(within_reach), sides.named(within_reach), strict=True):
-            texts[int(number)] = f"{self.leverage[cell]:.1f}"
-        draw_grid(ax, sides.grid, kinds, texts)
+        draw_split(ax, self._sides, self.leverage)
 
 
 def check_split(groups: ArrayLike, heldout: ArrayLike) -> Split:
@@ -107,7 +96,7 @@ def check_split(groups: ArrayLike, heldout: ArrayLike) -> Split:
 
 def describe_split(table: FactorTable, heldout: np.ndarray, *, must_be_fair: bool = False) -> Split:
     """The `Split` for a mask of held-out rows. must_be_fair: refuse one that is no test of recombination."""
-    sides = Sides.of(table, heldout)
+    sides = Sides(table, heldout)
     if must_be_fair and (faults := unfair(sides)):
         raise InputError(f"The grid cannot be split so. {faults[0]} check_split takes any split.")
     rows, sizes = one_hots(sides.grid.codes, table.sizes), table.sizes
@@ -119,7 +108,7 @@ def describe_split(table: FactorTable, heldout: np.ndarray, *, must_be_fair: boo
         ok=not (sides.leaked | sides.undetermined).any(),
         factors=table.names,
         leaked=sides.named(sides.leaked),
-        uncovered=sides.uncovered(),
+        uncovered=tuple(sides.uncovered),
         heldout=heldout,
         train_cells=sides.named(sides.trained),
         heldout_cells=sides.named(sides.heldout),

@@ -1,13 +1,13 @@
-"""Draw cells as the squares of a grid."""
+"""Draw the cells of a split as the squares of a grid."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from repdiag.core.plots import Axes, plain
-from repdiag.diagnostics.factors.table import FactorTable, cell_name
+from repdiag.core.plots import COLOURS, Axes, plain
+from repdiag.diagnostics.factors.sides import Sides
+from repdiag.diagnostics.factors.table import Cell, FactorTable, cell_name
 
 _CORNERS = 0.47 * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 _MOST_LABELS = 24  # along one side
@@ -15,34 +15,31 @@ _MOST_WITH_TEXT = 16
 _LONGEST_LABEL = 24
 
 
-class Kind(NamedTuple):
-    """Cells that are drawn alike. `mask` is over the grid's cells."""
+def draw_split(ax: Axes, sides: Sides, leverage: Mapping[Cell, float]) -> None:
+    """A square for each cell. The first factors run down the side and the others along the bottom.
 
-    label: str
-    mask: np.ndarray
-    colour: str
-    hatch: str = ""
-
-
-def draw_grid(ax: Axes, grid: FactorTable, kinds: Sequence[Kind], texts: Mapping[int, str]) -> None:
-    """A square for each cell of `grid`. The first factors run down the side and the others along the bottom.
-
-    `texts` are written on the cells that they number, where there is room.
+    Each held-out cell's `leverage` is written on it, where there is room.
     """
     from matplotlib.collections import PolyCollection
 
+    grid, within_reach = sides.grid, ~sides.trained & ~sides.undetermined
     down = _factors_down(grid.sizes)
     y, y_labels = _side(grid, slice(None, down))
     x, x_labels = _side(grid, slice(down, None))
     centres = np.stack([x, y], axis=1)
-    for kind in kinds:
-        if kind.mask.any():
-            squares = list(centres[kind.mask, None] + _CORNERS)
-            style = {"facecolor": kind.colour, "edgecolor": "white", "linewidth": 0, "hatch": kind.hatch}
-            ax.add_collection(PolyCollection(squares, label=kind.label, **style))  # type: ignore[arg-type]
+    for label, mask, colour, hatch in (
+        ("trained", ~sides.heldout, COLOURS[0], ""),
+        ("held out, determined (leverage)", within_reach, COLOURS[7], ""),
+        ("held out, undetermined", sides.undetermined, COLOURS[1], "xx"),
+        ("on both sides", sides.leaked, COLOURS[3], "//"),
+    ):
+        if mask.any():
+            squares = list(centres[mask, None] + _CORNERS)
+            style = {"facecolor": colour, "edgecolor": "white", "linewidth": 0, "hatch": hatch}
+            ax.add_collection(PolyCollection(squares, label=label, **style))  # type: ignore[arg-type]
     if max(len(x_labels), len(y_labels)) <= _MOST_WITH_TEXT:
-        for number, text in texts.items():
-            ax.text(x[number], y[number], text, ha="center", va="center", fontsize="small")
+        for centre, cell in zip(centres[within_reach], sides.named(within_reach), strict=True):
+            ax.text(centre[0], centre[1], f"{leverage[cell]:.1f}", ha="center", va="center", fontsize="small")
 
     for axis, labels, names in (
         (ax.xaxis, x_labels, grid.names[down:]),

@@ -1,10 +1,8 @@
 """The two sides of a split: which rows are held out, and what that makes of each cell."""
 
-import functools
 import numbers
 from collections.abc import Iterable, Mapping, Sized
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -15,42 +13,25 @@ from repdiag.diagnostics.factors.determined import determined
 from repdiag.diagnostics.factors.table import Cell, FactorTable, as_cells
 
 
-@dataclass(frozen=True)
 class Sides:
-    """A split, by cell. `grid` has a row for each of the c distinct cells.
+    """A split by cell, from the mask of held-out rows. `grid` has a row for each of the c distinct cells.
 
-    of_row: [n] each row's cell. rows: [2, c] each cell's number of trained and of held-out rows.
-    trained, heldout: [c] whether it has any.
+    of_row: [n] each row's cell. train_rows, heldout_rows: [c] each cell's number of rows on that side.
+    trained, heldout: [c] whether it has any. leaked: whether it has both.
+    uncovered: the (factor, value) pairs that no trained cell has.
     """
 
-    grid: FactorTable
-    of_row: np.ndarray
-    rows: np.ndarray
-    trained: np.ndarray
-    heldout: np.ndarray
-
-    @classmethod
-    def of(cls, table: FactorTable, heldout: np.ndarray) -> Self:
-        """Count each cell's rows on each side of the row mask `heldout`."""
-        cells, of_row = table.cells()
-        rows = np.stack([np.bincount(of_row[side], minlength=len(cells)) for side in (~heldout, heldout)])
-        return cls(FactorTable(table.names, table.levels, cells), of_row, rows, rows[0] > 0, rows[1] > 0)
-
-    @property
-    def leaked(self) -> np.ndarray:
-        return self.trained & self.heldout
-
-    @functools.cached_property
-    def undetermined(self) -> np.ndarray:
-        cells = self.grid.codes
-        return ~determined(cells[self.trained], cells, self.grid.sizes)
-
-    def uncovered(self) -> tuple[tuple[str, Any], ...]:
-        """The (factor, value) pairs that no trained cell has."""
-        pairs = []
-        for name, levels, codes in zip(self.grid.names, self.grid.levels, self.grid.codes.T, strict=True):
-            pairs += [(name, levels[code]) for code in np.setdiff1d(codes, codes[self.trained])]
-        return tuple(pairs)
+    def __init__(self, table: FactorTable, heldout: np.ndarray) -> None:
+        cells, self.of_row = table.cells()
+        self.grid = FactorTable(table.names, table.levels, cells)
+        self.train_rows = np.bincount(self.of_row[~heldout], minlength=len(cells))
+        self.heldout_rows = np.bincount(self.of_row[heldout], minlength=len(cells))
+        self.trained, self.heldout = self.train_rows > 0, self.heldout_rows > 0
+        self.leaked = self.trained & self.heldout
+        self.undetermined = ~determined(cells[self.trained], cells, table.sizes)
+        self.uncovered: list[tuple[str, Any]] = []
+        for name, levels, codes in zip(table.names, table.levels, cells.T, strict=True):
+            self.uncovered += [(name, levels[code]) for code in np.setdiff1d(codes, codes[self.trained])]
 
     def named(self, mask: np.ndarray) -> tuple[Cell, ...]:
         """The cells that `mask` picks, in the user's own values."""

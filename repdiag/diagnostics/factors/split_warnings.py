@@ -18,9 +18,9 @@ def unfair(sides: Sides) -> list[str]:
             f"Cells with both training and held-out rows: {sides.listed(sides.leaked, 6)}. "
             "Accuracy on them does not test recombination. Move each cell to one side."
         )
-    if uncovered := sides.uncovered():
+    if uncovered := [f"{name} = {value}" for name, value in sides.uncovered]:
         sentences.append(
-            f"Values that are held out but never trained on: {some([f'{n} = {v}' for n, v in uncovered])}. "
+            f"Values that are held out but never trained on: {some(uncovered)}. "
             "Their cells test new parts, not new combinations. Score them apart."
         )
     return sentences

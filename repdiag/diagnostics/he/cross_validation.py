@@ -79,13 +79,11 @@ class FoldPlan:
         block: [groups] labels. Most training sets are unions of blocks, so their sums are worth keeping.
         folds: The fits that give the value.
         deletions: Those that give the interval.
-        unsupported: The groups that were to be scored, but that their fitting rows cannot tell of.
     """
 
     block: np.ndarray
     folds: list[Fold]
     deletions: list[Deletion]
-    unsupported: np.ndarray
 
     @property
     def fits(self) -> list[TrainTest]:
@@ -101,7 +99,7 @@ class FoldPlan:
 
     @functools.cached_property
     def scored(self) -> np.ndarray:
-        return _scored_by(self.folds)
+        return np.any([fold.scored for fold in self.folds], axis=0)
 
     @functools.cached_property
     def fitting(self) -> np.ndarray:
@@ -117,7 +115,7 @@ class FoldPlan:
         for deletion in self.deletions:
             refits = [(number, split.without(groups)) for number, split in deletion.refits]
             deletions.append(Deletion(deletion.kept, [pair for pair in refits if pair[1].is_usable]))
-        return FoldPlan(self.block, folds, deletions, self.unsupported | groups)
+        return FoldPlan(self.block, folds, deletions)
 
 
 def plan_combinations(groups: Groups, seed: int) -> FoldPlan:
@@ -139,7 +137,7 @@ def _plan_combinations(ids: bytes, sizes: tuple[int, ...], seed: int) -> FoldPla
     blocks = [block == number for number in range(block.max() + 1)]
     pairs = itertools.permutations(blocks, 2)
     determined = iter(groups.determined([~own & ~other for own, other in pairs]))  # at once, which is quicker
-    folds = []
+    folds, deletions = [], []
     for own in blocks:
         left_out = [own]
         if count <= LEAVE_ONE_OUT_UP_TO:
@@ -147,20 +145,16 @@ def _plan_combinations(ids: bytes, sizes: tuple[int, ...], seed: int) -> FoldPla
         fits = [TrainTest(~out, out & groups.supported(~out)) for out in left_out]
         inner = [TrainTest(~own & ~other, other) for other in blocks if other is not own]
         inner = _answerable(groups, inner, [next(determined) for _ in inner])
-        folds.append(Fold([fit for fit in fits if fit.scored.any()], inner))
-    if not any(fold.fits for fold in folds):
+        folds.append(Fold(fits, inner))
+        # A block's inner splits are just the other blocks' fits without it.
+        deletions.append(Deletion(~own, [(int(block[split.scored][0]), split) for split in inner]))
+    plan = FoldPlan(block, folds, deletions)
+    if not plan.scored.any():
         raise InputError(
             f"None of the {count} combinations in groups can be scored: each has a part that occurs in no "
             'other. Add combinations that share parts, or pass holdout="parts".'
         )
-    scored = _scored_by(folds)
-    deletions = []
-    for own, fold in zip(blocks, folds, strict=True):
-        # A block's inner splits are just the other blocks' fits without it.
-        splits = [split.without(~scored) for split in fold.inner]
-        refits = [(int(block[split.scored][0]), split) for split in splits if split.scored.any()]
-        deletions.append(Deletion(~own, refits))
-    return FoldPlan(block, folds, deletions, ~scored)
+    return plan.without(~plan.scored)
 
 
 def plan_transfer(groups: Groups, test: np.ndarray, seed: int) -> FoldPlan:
@@ -174,7 +168,7 @@ def plan_transfer(groups: Groups, test: np.ndarray, seed: int) -> FoldPlan:
     deletions = [Deletion(split.train | test, [(0, TrainTest(split.train, test))]) for split in inner]
     determined = groups.determined([split.train for split in inner])
     fold = Fold([TrainTest(~test, test)], _answerable(groups, inner, determined))
-    return FoldPlan(block, [fold], deletions, np.zeros(len(groups), bool))
+    return FoldPlan(block, [fold], deletions)
 
 
 def plan_parts(groups: Groups, test: np.ndarray | None, seed: int) -> FoldPlan:
@@ -219,7 +213,7 @@ def plan_parts(groups: Groups, test: np.ndarray | None, seed: int) -> FoldPlan:
         refits = enumerate(fold.fits[0].within(kept) for fold in folds)
         deletions.append(Deletion(kept, [pair for pair in refits if pair[1].is_usable]))
     block = np.where(fitting, block.reshape(-1), len(blocks))
-    return FoldPlan(block, folds, deletions, wanted & ~_scored_by(folds))
+    return FoldPlan(block, folds, deletions)
 
 
 def _inner_part_splits(
@@ -242,10 +236,6 @@ def by_training_set(splits: Iterable[TrainTest]) -> list[list[TrainTest]]:
         train, scored = split.key
         sharing[train][scored] = split
     return [list(distinct.values()) for distinct in sharing.values()]
-
-
-def _scored_by(folds: list[Fold]) -> np.ndarray:
-    return np.any([fold.scored for fold in folds], axis=0)
 
 
 def _assign_folds(count: int, folds: int, rng: np.random.Generator) -> np.ndarray:

@@ -14,7 +14,7 @@ from repdiag.core.codes import name_parts
 from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, GREY, Axes, bars
 from repdiag.core.result import Result
-from repdiag.diagnostics.effective_rank import entropy_rank, whitened
+from repdiag.diagnostics.effective_rank import whitened
 from repdiag.diagnostics.he import warnings
 from repdiag.diagnostics.he.errors import Errors
 from repdiag.diagnostics.he.jackknife import FEWEST_FOR_INTERVAL, jackknife_interval
@@ -152,6 +152,7 @@ def homomorphism_error(
         target = problem.whole if whiten is None else whitened(problem.whole, problem.fitting, whiten)
         if problem.is_ridge:
             target = compact(target)
+        crowding = problem.crowding  # before the learner, so that the two do not take up memory at once
         learner = problem.learner(target)
         tuning = learner.tune(refits=has_interval)
         errors = Errors(learner, tuning, grouping)
@@ -171,12 +172,13 @@ def homomorphism_error(
         random_parts = None
         if controls and grouping.has_parts:
             random_parts = _on_random_parts(target, problem).he("random parts")
-        notes = [unknown] if unknown else [*warnings.few_rows(he, problem.crowding)]
 
-    rank = entropy_rank(problem.variances)
+    notes = [unknown] if unknown else []
+    if crowding and not unknown and he > warnings.NEGLIGIBLE:
+        notes.append(crowding)
     notes += [*warnings.too_exact(he), *warnings.ignored_parts(he, without, names)]
     if whiten is None:
-        notes += warnings.collapse(rank, problem.variances, problem.whole.shape[1])
+        notes += warnings.collapse(problem.rank)
     matrices = [problem.whole, *problem.parts]
     for name, given, matrix in zip(["whole", *names], [whole, *parts], matrices, strict=True):
         notes += warnings.rounding(he, name, matrix, max(resolution or 0, arrays.resolution(given)))
@@ -190,10 +192,10 @@ def homomorphism_error(
         ci=ci,
         without=tuple(without),
         random_parts=random_parts,
-        effective_rank=rank,
+        effective_rank=problem.rank.value,
         operator=operator,
         holdout=holdout,
-        unsupported=tuple(grouping.labels(plan.unsupported)),
+        unsupported=tuple(grouping.labels(problem.unsupported)),
         by_group=errors.by_group(),
         warnings=warn(notes + about_floor),
         by_row=errors.by_row(),

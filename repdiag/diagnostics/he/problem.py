@@ -11,7 +11,7 @@ from repdiag.core.arrays import ArrayLike, as_matrix, as_parts, require_same_ord
 from repdiag.core.columns import as_heldout
 from repdiag.core.errors import InputError, require_choice, require_seed
 from repdiag.core.progress import working
-from repdiag.diagnostics.effective_rank import principal_variances
+from repdiag.diagnostics.effective_rank import rank_of_rows
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he import cross_validation, reach, warnings
 from repdiag.diagnostics.he.cross_validation import Fold, FoldPlan
@@ -45,8 +45,9 @@ class Problem:
         parts, whole: Matrices.
         groups: As given, but joined where they hold the same parts, and cut where they straddle `test`.
         plan: The folds.
+        unsupported: The groups that were to be scored, but that their fitting rows cannot tell of.
         fitting: The indices of the rows outside `test`.
-        variances: The whole's principal ones, over those rows.
+        rank: The whole's effective rank, over those rows.
         warnings: About the test rows that are not scored.
     """
 
@@ -94,8 +95,9 @@ class Problem:
             is_fitted_on = np.zeros(len(self.groups), bool)
             is_fitted_on[self.groups.of_row] = np.isin(undivided, undivided[self.fitting])
             self.plan = self._transfer(test_groups, seen=test_groups & is_fitted_on)
+        self.unsupported = ~self.plan.scored if test_groups is None else test_groups & ~self.plan.scored
         with self.computing():
-            self.variances = principal_variances(self.whole, self.fitting, "whole")
+            self.rank = rank_of_rows(self.whole, self.fitting, "whole")
 
     def _transfer(self, test: np.ndarray, seen: np.ndarray) -> FoldPlan:
         """The plan that scores the `test` groups, other than those `seen` among the fitting rows too."""
@@ -107,7 +109,7 @@ class Problem:
         plan = self._determined(cross_validation.plan_transfer(self.groups, test, self.seed).without(seen))
         for unscored, reason in (
             (seen, "have rows outside test too"),
-            (plan.unsupported & ~seen, "do not follow from the fitting ones"),
+            (test & ~seen & ~plan.scored, "do not follow from the fitting ones"),
         ):
             if unscored.any():
                 self.warnings.append(
@@ -129,8 +131,8 @@ class Problem:
         return plan.without(loose) if loose.any() else plan
 
     @functools.cached_property
-    def crowding(self) -> tuple[int, int] | None:
-        """The parts' rank and the number of distinct fitting rows, if that is few for this operator."""
+    def crowding(self) -> str | None:
+        """A warning, if the distinct fitting rows are few for this operator."""
         return None if self.operator == "additive" else warnings.crowding(self._rows, self.plan)
 
     def why_unknown(self, he: float) -> str | None:

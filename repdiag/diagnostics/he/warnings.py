@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
+from repdiag.diagnostics.effective_rank import EffectiveRank
 from repdiag.diagnostics.he.cross_validation import FoldPlan
 from repdiag.diagnostics.he.ridge import standardize
 from repdiag.diagnostics.linalg import LARGE, matmul
@@ -27,8 +28,8 @@ def too_exact(value: float) -> Iterator[str]:
         )
 
 
-def collapse(rank: float, variances: np.ndarray, columns: int) -> Iterator[str]:
-    share = variances[0] / variances.sum()
+def collapse(whole: EffectiveRank) -> Iterator[str]:
+    rank, columns, share = whole.value, whole.columns, whole.variance_share[0]
     if columns >= NARROW and (rank < LOW_RANK or share > LEADING_SHARE):
         yield (
             f"The whole has a low effective rank ({rank:.1f} of {columns} columns; one direction holds "
@@ -47,8 +48,8 @@ def ignored_parts(value: float, without: Sequence[float], names: Sequence[str]) 
             )
 
 
-def crowding(rows: Rows, plan: FoldPlan) -> tuple[int, int] | None:
-    """The parts' rank and the number of distinct rows in the smallest training set, if the two are near."""
+def crowding(rows: Rows, plan: FoldPlan) -> str | None:
+    """A sentence if the parts' rank is near the number of distinct rows in the smallest training set."""
     index = rows.index(min((fit.train for fit in plan.fits), key=np.count_nonzero))
     plenty = (sum(rows.widths) + 1) / NEAR_ROWS
     few = index[:: 1 + len(index) // int(4 * plenty)]  # which spare most codes a whole pass
@@ -58,15 +59,12 @@ def crowding(rows: Rows, plan: FoldPlan) -> tuple[int, int] | None:
             return None
     x = standardize(rows.x(distinct), rows.widths)[0]
     rank = _rank(matmul(x, x.T) if len(x) < x.shape[1] else matmul(x.T, x))
-    return (rank, len(distinct)) if rank + 1 >= NEAR_ROWS * len(distinct) else None
-
-
-def few_rows(value: float, crowded: tuple[int, int] | None) -> Iterator[str]:
-    if crowded is not None and value > NEGLIGIBLE:
-        yield (
-            f"The parts' rank ({crowded[0]}) is near the number of distinct fitting rows ({crowded[1]}). The "
-            "operator then fits much of the noise, and HE would be lower with more combinations."
-        )
+    if rank + 1 < NEAR_ROWS * len(distinct):
+        return None
+    return (
+        f"The parts' rank ({rank}) is near the number of distinct fitting rows ({len(distinct)}). The "
+        "operator then fits much of the noise, and HE would be lower with more combinations."
+    )
 
 
 def _rank(gram: np.ndarray) -> int:

@@ -68,7 +68,7 @@ def test_each_group_is_scored_once_by_a_fit_and_a_penalty_that_never_saw_it(grid
     groups = read_groups(codes.groups, len(codes.whole), 2)
     plan = plan_combinations(groups, 0)
     assert len(plan.fits) == fits
-    assert (sum(fit.scored for fit in plan.fits) + plan.unsupported == 1).all()
+    assert (sum(fit.scored for fit in plan.fits) == 1).all()
     for fold in plan.folds:
         tuned_on = np.any([split.train | split.scored for split in fold.inner], axis=0)
         assert not any((fit.scored & (fit.train | tuned_on)).any() for fit in fold.fits)
@@ -99,7 +99,7 @@ def test_the_three_solvers_agree(grid, width):
 
     expected = figures(solvers.Ridge(given, plan, 0))
     assert np.allclose(figures(solvers.Streamed(given, plan, 0)), expected)
-    assert np.allclose(figures(solvers.Dual(given, plan, 0, None, solvers.choose_solver)), expected)
+    assert np.allclose(figures(solvers.Dual(given, plan, 0)), expected)
 
 
 @pytest.mark.parametrize("operator", OPERATORS)

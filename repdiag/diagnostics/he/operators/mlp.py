@@ -7,7 +7,7 @@ from scipy.linalg import eigh
 
 from repdiag.diagnostics.he.cross_validation import Fold, FoldPlan, TrainTest
 from repdiag.diagnostics.he.learner import Array, Arrays, Fit, Learner, Tuning
-from repdiag.diagnostics.he.operators.network import Network, Pair, sigmoid
+from repdiag.diagnostics.he.operators.network import Network, Pair, forward
 from repdiag.diagnostics.he.ridge import predict_linear, standardize
 from repdiag.diagnostics.he.solvers import choose_solver
 from repdiag.diagnostics.he.solvers.in_memory import Ridge, is_large
@@ -17,6 +17,7 @@ from repdiag.diagnostics.rows import Rows
 MOST_OUTPUTS = 64  # the network predicts the residuals' leading principal components
 VALIDATION_SHARE = 0.2  # of the groups, on which it stops early
 _ROWS_FOR_COMPONENTS = 2048
+_LAYERS = ("first", "first_bias", "second", "second_bias")  # as a saved operator names them
 
 
 def predict(x: Array, arrays: Arrays, widths: Sequence[int]) -> Array:
@@ -24,8 +25,7 @@ def predict(x: Array, arrays: Arrays, widths: Sequence[int]) -> Array:
 
 
 def _correction(x: Array, network: Arrays) -> Array:
-    before = x @ network["first"] + network["first_bias"]
-    return (before * sigmoid(before)) @ network["second"] + network["second_bias"]
+    return forward(x, [network[name] for name in _LAYERS])[0]
 
 
 class MLP(Learner):
@@ -99,8 +99,8 @@ def _train(train: Pair, validation: Pair, widths: Sequence[int], seed: int) -> A
     first, first_bias, second, second_bias = network.layers
     first = x_scale[:, None] * first
     back = basis.T * y_size
-    hidden_layer = {"first": first, "first_bias": first_bias - x_mean @ first}
-    return hidden_layer | {"second": second @ back, "second_bias": second_bias @ back}
+    layers = first, first_bias - x_mean @ first, second @ back, second_bias @ back
+    return dict(zip(_LAYERS, layers, strict=True))
 
 
 def _leading_directions(matrix: np.ndarray) -> np.ndarray:

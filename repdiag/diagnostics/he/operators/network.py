@@ -1,5 +1,7 @@
 """The small network inside the MLP operator. At this size NumPy is several times as fast as torch."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from repdiag.diagnostics.he.learner import Array, library_of
@@ -15,9 +17,13 @@ _PROGRESS = 0.995  # a loss counts as lower if it is under this share of the low
 Pair = tuple[np.ndarray, np.ndarray]  # x and y of some rows
 
 
-def sigmoid(x: Array) -> Array:
-    """By way of tanh, which cannot overflow."""
-    return 0.5 + 0.5 * library_of(x).tanh(0.5 * x)
+def forward(x: Array, layers: Sequence[Array]) -> tuple[Array, Array, Array]:
+    """The output, the hidden units and their gates."""
+    first, first_bias, second, second_bias = layers
+    before = x @ first + first_bias
+    gate = 0.5 + 0.5 * library_of(x).tanh(0.5 * before)  # the sigmoid, in a form that cannot overflow
+    hidden = before * gate
+    return hidden @ second + second_bias, hidden, gate
 
 
 class Network:
@@ -40,17 +46,9 @@ class Network:
         pieces = np.split(flat, ends[:-1])
         return [piece.reshape(shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
 
-    def forward(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The output, the hidden units and their gates."""
-        first, first_bias, second, second_bias = self.layers
-        before = x @ first + first_bias
-        gate = sigmoid(before)
-        hidden = before * gate
-        return hidden @ second + second_bias, hidden, gate
-
     def gradient(self, x: np.ndarray, y: np.ndarray, into: list[np.ndarray]) -> None:
         """Write the gradient of half the summed squared error `into` views like `layers`."""
-        output, hidden, gate = self.forward(x)
+        output, hidden, gate = forward(x, self.layers)
         at_output = output - y
         at_hidden = (at_output @ self.layers[2].T) * (gate + hidden * (1 - gate))
         np.matmul(x.T, at_hidden, out=into[0])
@@ -71,7 +69,7 @@ class Network:
             adam.step(step, gradient)
             if step % CHECK_EVERY:
                 continue
-            loss = np.square(self.forward(new_x)[0] - new_y).sum()
+            loss = np.square(forward(new_x, self.layers)[0] - new_y).sum()
             checks_since_best += 1
             if loss < _PROGRESS * lowest_loss:
                 best, lowest_loss, checks_since_best = self.flat.copy(), loss, 0

@@ -39,7 +39,7 @@ def choose_solver(rows: Rows, plan: FoldPlan, seed: int, kernels: list[Kernel] |
     in_inner_fit = fewest_rows(rows, plan.inner)
 
     if is_large(rows, plan) and kernels_fit and (width > in_inner_fit or not moments_fit):
-        return Dual(rows, plan, seed, kernels, choose_solver)
+        return Dual(rows, plan, seed, kernels)
     if width > fewest_rows(rows, plan.fits) or (many_blocks and not moments_fit and in_inner_fit <= LARGE):
         return Ridge(rows, plan, seed)
     reads_every_time = many_blocks and moment_values > 2 * KERNEL_VALUES

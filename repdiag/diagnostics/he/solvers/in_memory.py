@@ -1,7 +1,5 @@
 """Ridge on rows that are held in memory: from the rows themselves, or from their products."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from repdiag.diagnostics.he.cross_validation import Fold, FoldPlan, TrainTest
@@ -69,20 +67,11 @@ class Dual(Ridge):
 
     Args:
         kernels: The parts', or None to compute them.
-        choose: Chooses the solver again when a part is dropped, as fewer columns may suit another.
     """
 
-    def __init__(
-        self,
-        rows: Rows,
-        plan: FoldPlan,
-        seed: int,
-        kernels: list[Kernel] | None,
-        choose: Callable[..., Ridge],
-    ) -> None:
+    def __init__(self, rows: Rows, plan: FoldPlan, seed: int, kernels: list[Kernel] | None = None) -> None:
         super().__init__(rows, plan, seed)
         self.kernels = kernels or [Kernel(part, rows.index(plan.fitting)) for part in rows.parts]
-        self._choose = choose
 
     def system(self, train: np.ndarray) -> System:
         fitted = self.rows.index(train)
@@ -117,5 +106,8 @@ class Dual(Ridge):
         return System(gram, y, np.concatenate(means), y_mean, design, weights, as_target=np.asarray)
 
     def without(self, part: int) -> Ridge:
+        """The solver is chosen again, as fewer columns may suit another."""
+        from repdiag.diagnostics.he.solvers import choose_solver
+
         kernels = self.kernels[:part] + self.kernels[part + 1 :]
-        return self._choose(self.rows.without(part), self.plan, self.seed, kernels)
+        return choose_solver(self.rows.without(part), self.plan, self.seed, kernels)
