@@ -152,7 +152,8 @@ def homomorphism_error(
         target = problem.whole if whiten is None else whitened(problem.whole, problem.fitting, whiten)
         if problem.is_ridge:
             target = compact(target)
-        crowding = problem.crowding  # before the learner, so that the two do not take up memory at once
+        # These come before the learner, so that they and it do not take up memory at once.
+        crowding, of_linear_code = problem.crowding, problem.linear_code_he()
         learner = problem.learner(target)
         tuning = learner.tune(refits=has_interval)
         errors = Errors(learner, tuning, grouping)
@@ -161,7 +162,7 @@ def homomorphism_error(
                 f"whole (shape {problem.whole.shape}) equals the fitted mean in every scored row."
             )
         he = float(errors.error / errors.spread)
-        unknown = problem.why_unknown(he)
+        unknown = warnings.why_unknown(he, of_linear_code)
         if unknown:
             interval = has_interval = controls = False
         ci = jackknife_interval(plan, tuning, errors.group_sums, units) if has_interval else None

@@ -22,7 +22,6 @@ from repdiag.diagnostics.rows import Rows, compact
 from repdiag.diagnostics.threads import threads_for
 
 HOLDOUTS = ("combinations", "parts")
-_MOST_FOR_WANT_OF_DATA = 1 / 3  # of an HE
 
 
 class Predictions(NamedTuple):
@@ -135,20 +134,12 @@ class Problem:
         """A warning, if the distinct fitting rows are few for this operator."""
         return None if self.operator == "additive" else warnings.crowding(self._rows, self.plan)
 
-    def why_unknown(self, he: float) -> str | None:
-        """The reason, if an HE that came out as `he` says more of the amount of data than of the code."""
-        if self.operator == "additive" or he <= warnings.NEGLIGIBLE:
-            return None
-        if self.groups.has_parts and self.holdout == "combinations" and self.crowding is None:
-            return None  # the ids have shown that every scored group is determined
-        of_linear_code = reach.linear_code_he(self._rows, self.plan)
-        if of_linear_code <= max(warnings.NEGLIGIBLE, _MOST_FOR_WANT_OF_DATA * he):
-            return None
-        return (
-            "The fitting rows are too few to tell: the scored rows' parts vary in directions that they lack, "
-            f"so even an exactly linear code would get an HE of {of_linear_code:.2f}. Add combinations, use "
-            'narrower parts, or try operator="additive".'
-        )
+    def linear_code_he(self) -> float:
+        """The HE that even an exactly linear code would get here, for want of fitting rows."""
+        ids_suffice = self.groups.has_parts and self.holdout == "combinations" and self.crowding is None
+        if self.operator == "additive" or ids_suffice:
+            return 0.0  # every scored group is known to be determined
+        return reach.linear_code_he(self._rows, self.plan)
 
     @contextlib.contextmanager
     def computing(self) -> Iterator[None]:
@@ -177,7 +168,7 @@ class Problem:
         predictions = self.predictions()
         predicted, mean, scored = predictions
         error, spread = squared_errors(self.whole[scored], predicted[scored], mean[scored])
-        if spread > 0 and (reason := self.why_unknown(error / spread)):
+        if spread > 0 and (reason := warnings.why_unknown(error / spread, self.linear_code_he())):
             raise InputError(reason)
         return predictions
 

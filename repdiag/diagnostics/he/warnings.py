@@ -18,6 +18,7 @@ LEADING_SHARE = 0.9
 NARROW = 4  # fewer columns than this cannot be said to collapse
 NEAR_ROWS = 0.75
 IGNORED_SHARE = 0.01
+_MOST_FOR_WANT_OF_DATA = 1 / 3  # of an HE
 
 
 def too_exact(value: float) -> Iterator[str]:
@@ -64,6 +65,17 @@ def crowding(rows: Rows, plan: FoldPlan) -> str | None:
     return (
         f"The parts' rank ({rank}) is near the number of distinct fitting rows ({len(distinct)}). The "
         "operator then fits much of the noise, and HE would be lower with more combinations."
+    )
+
+
+def why_unknown(value: float, of_linear_code: float) -> str | None:
+    """The reason, if an HE that came out as `value` says more of the amount of data than of the code."""
+    if value <= NEGLIGIBLE or of_linear_code <= max(NEGLIGIBLE, _MOST_FOR_WANT_OF_DATA * value):
+        return None
+    return (
+        "The fitting rows are too few to tell: the scored rows' parts vary in directions that they lack, "
+        f"so even an exactly linear code would get an HE of {of_linear_code:.2f}. Add combinations, use "
+        'narrower parts, or try operator="additive".'
     )
 
 

@@ -47,9 +47,7 @@ CASES = {
 
 @pytest.mark.parametrize(("form", "shape", "options"), CASES.values(), ids=CASES)
 def test_the_search_gives_what_trying_everything_does(grid, he, large, form, shape, options, monkeypatch):
-    monkeypatch.setattr(
-        Problem, "why_unknown", lambda *_: None
-    )  # some of these have too few rows for a value
+    monkeypatch.setattr(warnings, "why_unknown", lambda *_: None)  # some have too few rows for a value
     codes = grid(**{"out": 80, "style": 1, "noise": 0.5} | shape)
     codes.whole *= 1e30 / np.arange(1, codes.whole.shape[1] + 1)  # uneven, and beyond float32 when squared
     codes.parts[0] += 1000
