@@ -7,14 +7,15 @@ from torch import Tensor
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import attempt
-from repdiag.diagnostics.factors.cell_accuracy import Interval, cell_accuracy
+from repdiag.core.shares import wilson
+from repdiag.diagnostics.factors.cell_accuracy import cell_accuracy
 from repdiag.diagnostics.forecast import Forecast
 from repdiag.diagnostics.heldout import adapted_answers, forecast_by_adapt, scored_by_ids
 from repdiag.instrument.capture import capture
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.simulate import simulate
 from repdiag.runs.answers import row_answers
-from repdiag.runs.evaluation import Answers, Combination, Evaluation, Gallery, finding
+from repdiag.runs.evaluation import Answers, Combination, Evaluation, Exhibit, Gallery, Table, finding
 from repdiag.runs.forecasts import failing_examples, forecast_evaluation
 from repdiag.tasks.exhibits import percent
 from repdiag.tasks.grid.config import Config, find_novel
@@ -23,7 +24,7 @@ from repdiag.tasks.grid.models import OPERATOR_SITE, SITES, Classifier
 
 _BATCH = 256
 _SHOWN = (12, 16)
-_STATUSES = ("seen", "unused", "heldout", "novel")
+_KINDS = {"seen": "seen", "unused": "unused", "heldout": "held out", "novel": "never-seen value"}
 _TRAINED_ROWS = 768
 _EXAMPLES = 8
 
@@ -35,7 +36,7 @@ def _logits(model: Classifier, grid: Grid, rows: np.ndarray) -> list[Tensor]:
 
 
 def evaluate(model: Classifier, grid: Grid, config: Config) -> Evaluation:
-    """The accuracy on each kind of cell and in each cell, with a picture of the grid."""
+    """The accuracy on each kind of cell and in each cell, with its exhibits."""
     rows, names = np.flatnonzero(grid.scored), grid.table.names
     heads = _logits(model, grid, rows)
     answers = np.stack([head.argmax(dim=1).numpy() for head in heads], axis=1)
@@ -44,15 +45,27 @@ def evaluate(model: Classifier, grid: Grid, config: Config) -> Evaluation:
     cell_of = grid.cell_of[rows]
 
     statuses = grid.status[cell_of]
-    sides = {status: statuses == status for status in _STATUSES if status in statuses}
-    counts = {status: int((grid.status == status).sum()) for status in _STATUSES}
+    sides = {status: statuses == status for status in _KINDS if status in statuses}
+    counts = {status: int((grid.status == status).sum()) for status in _KINDS}
 
     outcomes = {}
     for status in ("seen", "heldout"):
         for name, column in zip(names, right.T, strict=True):
             outcomes[f"{status}_{name}"] = float(column[sides[status]].mean())
+    summary = []
     for status, side in sides.items():
         outcomes[f"{status}_exact"] = float(exact[side].mean())
+        low, high = wilson(exact[side].sum(), side.sum())
+        line = {
+            "cells": _KINDS[status],
+            "number": counts[status],
+            "images": int(side.sum()),
+            "exact": f"{exact[side].mean():.1%}",
+            "95% interval": f"{low:.1%} to {high:.1%}",
+        }
+        for name, column in zip(names, right.T, strict=True):
+            line[f"{name} right"] = f"{column[side].mean():.1%}"
+        summary.append(line)
     outcomes["gap_exact"] = outcomes["seen_exact"] - outcomes["heldout_exact"]
     novel = find_novel(config.novel or "none", dict(zip(names, grid.table.levels, strict=True)))
     if novel:
@@ -62,18 +75,25 @@ def evaluate(model: Classifier, grid: Grid, config: Config) -> Evaluation:
 
     both = sides["seen"] | sides["heldout"]
     result = cell_accuracy(grid.columns(grid.table.codes[rows[both]]), exact[both], sides["heldout"][both])
+    caption = "Exact means that every factor is right."
+    if "unused" in sides:
+        caption += " Unused cells were left out to thin the training set."
+    if result.gap_ci_cells is not None:
+        low, high = result.gap_ci_cells
+        caption += f" For other cells like these, the gap's 95% interval is {low:.0%} to {high:.0%}."
+
     by_cell = pd.Series(exact).groupby(cell_of).mean().to_dict()
     combinations = []
     for cell, share in by_cell.items():
         if grid.status[cell] != "novel":
             ids = grid.table.values(grid.cells[cell])
             combinations.append(Combination(ids=ids, status=grid.status[cell].item(), exact=share))
-    gallery = _gallery(grid, by_cell, result.gap_ci_cells)
+    exhibits: list[Exhibit] = [_gallery(grid, by_cell), Table("Accuracy by kind of cell", caption, summary)]
     facts = finding("grid_model", factors=names, cells=counts, gap_ci=result.gap_ci, novel=novel)
-    return Evaluation(outcomes, combinations=combinations, exhibits=[gallery]) + facts
+    return Evaluation(outcomes, combinations=combinations, exhibits=exhibits) + facts
 
 
-def _gallery(grid: Grid, by_cell: dict[int, float], gap_ci_cells: Interval | None) -> Gallery:
+def _gallery(grid: Grid, by_cell: dict[int, float]) -> Gallery:
     """A row for each value of the first factor, and a column for each combination of the others."""
     levels = grid.table.levels
     others, column_of = np.unique(grid.cells[:, 1:], axis=0, return_inverse=True)
@@ -92,12 +112,6 @@ def _gallery(grid: Grid, by_cell: dict[int, float], gap_ci_cells: Interval | Non
         caption += " Brackets mark the other cells that were not trained on."
     if shape != (len(levels[0]), len(others)):
         caption += f" Shown: {shape[0]} of {len(levels[0])} rows and {shape[1]} of {len(others)} columns."
-    if gap_ci_cells is not None:
-        low, high = gap_ci_cells
-        caption += (
-            " For other cells like these, the 95% interval of the gap between seen and held-out accuracy "
-            f"is {low:.0%} to {high:.0%}."
-        )
     columns = ["\n".join(levels[k][code] for k, code in enumerate(codes, 1)) for codes in others[: shape[1]]]
     return Gallery(
         "The grid", caption, images, list(levels[0][: shape[0]]), columns, notes.tolist(), marked.tolist()

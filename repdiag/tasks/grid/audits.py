@@ -10,7 +10,7 @@ from repdiag.diagnostics.factors.table import cell_name
 from repdiag.instrument.audits.frequency_reliance import frequency_reliance
 from repdiag.instrument.audits.leak_audit import LOW_SENSITIVITY, NOISY_BASELINE, leak_audit
 from repdiag.instrument.audits.shape_bias import shape_bias
-from repdiag.runs.evaluation import Evaluation, Table, finding
+from repdiag.runs.evaluation import Evaluation, Gallery, Table, finding
 from repdiag.tasks.exhibits import model_texture, reliance_curves
 from repdiag.tasks.grid.data import Grid
 from repdiag.tasks.grid.models import SITES, Classifier
@@ -23,6 +23,7 @@ _FILTERED_IMAGES = 128
 _CUTOFFS = (0.05, 0.1, 0.2, 0.3, 0.45)
 _NOISY_IMAGES = 256
 _FEATURE_MAPS = ("trunks.*.2", "trunks.*.5")
+_SHOWN = 12
 
 
 def leaks(reader: Classifier, grid: Grid, augment: Augment, seed: int) -> Evaluation:
@@ -68,7 +69,7 @@ def cue_conflict(model: Classifier, grid: Grid) -> Evaluation:
         logits = model(images)
         return logits[shape].cpu()[:, pairs[0]] + logits[texture].cpu()[:, pairs[1]]
 
-    followed = decided = 0
+    followed, decided = np.zeros((2, *labels.max(axis=0) + 1), int)  # by shape and texture
     notes: list[str] = []
     for turn in range(turns):
         by = (turn, 0) if len(shapes) >= len(textures) else (0, turn)  # the factor with more values rotates
@@ -80,19 +81,33 @@ def cue_conflict(model: Classifier, grid: Grid) -> Evaluation:
         if usable.any():
             result = shape_bias(partial(classify, pairs), grid.images(own[usable]), *cue[usable].T)
             notes += result.warnings
-            followed += result.shape_decisions
-            decided += result.shape_decisions + result.texture_decisions
-    if not decided:
+            for a, b, _, for_shape, for_texture in result.to_frame().itertuples(index=False):
+                followed[pairs[0, a], pairs[1, b]] += for_shape
+                decided[pairs[0, a], pairs[1, b]] += for_shape + for_texture
+    if not decided.sum():
         return Evaluation()
 
-    bias, (low, high) = followed / decided, wilson(followed, decided)
-    row = {"decisions": decided, "follow shape": f"{bias:.0%}", "95% interval": f"{low:.0%} to {high:.0%}"}
+    bias = float(followed.sum() / decided.sum())
+    low, high = wilson(followed.sum(), decided.sum())
+    shapes, textures = shapes[:_SHOWN], textures[:_SHOWN]
+    images = np.ones((len(textures), len(shapes), *grid.pixels.shape[1:]), np.float32)
+    shares = np.full(images.shape[:2], "", object)
+    for i, j in np.ndindex(shares.shape):
+        cell = shapes[j], textures[i]
+        in_cell = rows[(labels[rows] == cell).all(axis=1)]
+        if in_cell.size:
+            images[i, j] = grid.pixels[in_cell[0]].numpy() / 255
+        if decided[cell]:
+            shares[i, j] = f"{followed[cell] / decided[cell]:.0%}"
     caption = (
         "Shapes are paired with textures to make classes, and the model must give one class to an image "
-        "with one class's shape and another's texture. Held-out cells are not used."
+        "with one class's shape and another's texture. Under each image is the share of such decisions that "
+        f"followed shape. Overall it is {bias:.0%} (95% interval {low:.0%} to {high:.0%}). "
+        "Held-out cells are not used."
     )
-    table = Table("Cue conflict", " ".join([caption, *notes[:1]]), [row], "spectra")
-    return Evaluation(diagnostics={"shape_bias": bias}, exhibits=[table]) + finding("shape_bias")
+    titles = [grid.table.levels[texture][t] for t in textures], [grid.table.levels[shape][s] for s in shapes]
+    gallery = Gallery("Cue conflict", " ".join([caption, *notes[:1]]), images, *titles, shares.tolist())
+    return Evaluation(diagnostics={"shape_bias": bias}, exhibits=[gallery]) + finding("shape_bias")
 
 
 def frequencies(model: Classifier, grid: Grid) -> Evaluation:

@@ -1,6 +1,7 @@
 """How often the splitter's displays say what was asked, in figures and in pictures."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -8,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repdiag.runs.evaluation import Combination, Evaluation, Exhibit, Gallery, Heatmap, finding
+from repdiag.runs.evaluation import Combination, Evaluation, Exhibit, Gallery, Heatmap, Table, finding
 from repdiag.runs.training.devices import seeded
 from repdiag.tasks.exhibits import heldout_map
-from repdiag.tasks.relational.config import READERS
+from repdiag.tasks.relational.config import MEASURES, READERS
 from repdiag.tasks.relational.data import Images
 from repdiag.tasks.relational.networks import ROWS_AT_ONCE, Pipeline, Reader
 from repdiag.tasks.relational.pairs import ANSWERED, FORMS, SIGNS, Pair, PairSplit, name, statements, written
@@ -65,8 +66,11 @@ class Trial:
         return [prefix + written(self.split.relation, symbols) for symbols in shown.tolist()]
 
 
-def evaluate(trial: Trial, real: Images, seed: int) -> Evaluation:
-    """The accuracy on seen pairs, on held-out ones and on those outside the relation."""
+def evaluate(trial: Trial, real: Images, seed: int, of_frozen: Mapping[str, float]) -> Evaluation:
+    """The accuracy on seen pairs, on held-out ones and on those outside the relation.
+
+    of_frozen: the outcomes of the frozen networks, which a caption quotes.
+    """
     split, status, wanted = trial.split, trial.status, trial.wanted.numpy()
     outputs = trial.pipeline.splitter(trial.codes.flatten(0, 1))
     outcomes, read, scores = {}, {}, {}  # the last two by reader
@@ -78,16 +82,22 @@ def evaluate(trial: Trial, real: Images, seed: int) -> Evaluation:
             outcomes[f"{READERS[reader]}{kind}_{measure}"] = float(share)
     exact = dict(zip(split.pairs, scores["auditor"]["exact"].tolist(), strict=True))
     outside = _outside(trial, seed)
-    familiar = list(filter(split.familiar, outside))
+    familiar = [share for pair, share in outside.items() if split.familiar(pair)]
     if familiar:
-        outcomes["outside_exact"] = float(np.mean([outside[pair] for pair in familiar]))
+        outcomes["outside_exact"] = float(np.mean(familiar))
     outcomes["gap_exact"] = outcomes["seen_exact"] - outcomes["heldout_exact"]
 
     combinations = [Combination(ids=pair, status=split.status(pair), exact=exact[pair]) for pair in exact]
-    exhibits: list[Exhibit] = [_gallery(trial, read["auditor"], real), _map(split, exact, outside)]
     asked_for = _ASKED_FOR.get(split.relation, "both digits")
-    pairs = {"all": split.pairs, "seen": split.seen, "heldout": split.heldout, "familiar": familiar}
-    counts = {kind: len(of_kind) for kind, of_kind in pairs.items()}
+    table = _table(asked_for, {**outcomes, **of_frozen})
+    exhibits: list[Exhibit] = [table, _gallery(trial, read["auditor"], real), _map(split, exact, outside)]
+    sets: dict[str, Sized] = {
+        "all": exact,
+        "seen": split.seen,
+        "heldout": split.heldout,
+        "familiar": familiar,
+    }
+    counts = {kind: len(pairs) for kind, pairs in sets.items()}
     facts = finding("relational_model", form=FORMS[split.relation], asked_for=asked_for, pairs=counts)
     return Evaluation(outcomes, combinations=combinations, exhibits=exhibits) + facts
 
@@ -103,6 +113,24 @@ def accuracies(read: np.ndarray, wanted: np.ndarray, relation: str) -> dict[str,
     if relation in ANSWERED:
         scores["answer"] = right[..., 2].mean(axis=1)
     return scores
+
+
+def _table(asked_for: str, outcomes: Mapping[str, float]) -> Table:
+    rows = []
+    for kind, reader in product(("heldout", "seen"), READERS):
+        row = {"pairs": _LABELS[kind], "read by": reader}
+        for measure in MEASURES:
+            if (outcome := f"{READERS[reader]}{kind}_{measure}") in outcomes:
+                row[measure] = f"{outcomes[outcome]:.1%}"
+        rows.append(row)
+    caption = (
+        f"Exact: {asked_for} are the ones asked for. Relation: what is read is true, as one "
+        "fixed display would be too. The splitter is trained through the judge; the auditor only scores. "
+        f"They read {outcomes['judge_real_accuracy']:.1%} and {outcomes['auditor_real_accuracy']:.1%} of "
+        f"unseen real images right. The weaver's own are {outcomes['weaver_legibility']:.1%} legible to the "
+        f"auditor, and vary {outcomes['weaver_variety']:.0%} as much within a class as real ones."
+    )
+    return Table("Accuracy", caption, rows)
 
 
 def _outside(trial: Trial, seed: int) -> dict[Pair, float]:

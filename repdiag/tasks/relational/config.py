@@ -10,8 +10,8 @@ from repdiag.tasks.relational import pairs
 from repdiag.tasks.relational.pairs import ANSWERED, SIGNS
 
 READERS = {"auditor": "", "judge": "judge_"}  # with the prefixes of their outcomes
-_MEASURES = ("exact", "relation", "digit", "answer")
-_ACCURACIES = ["".join(name) for name in product(READERS.values(), ("seen_", "heldout_"), _MEASURES)]
+MEASURES = ("exact", "relation", "digit", "answer")
+_ACCURACIES = ["".join(name) for name in product(READERS.values(), ("seen_", "heldout_"), MEASURES)]
 _MINUS_STEPS = 400
 _SLOTS = ("on the left", "on the right", "as its answer")
 

@@ -90,9 +90,9 @@ class Relational:
         own = torch.cat([weaver(block) for block in weaver.code(labels).split(ROWS_AT_ONCE)])
         seen = trial.codes[torch.from_numpy(trial.status == "seen").to(self.device), :_NOISY_STYLES]
 
-        evaluation = accuracy.evaluate(trial, self.digits.unseen, config.seed)
-        evaluation += interventions.causal_test(trial)
-        evaluation += frozen.evaluate(self.judge, self.auditor, own, labels, self.digits.unseen)
+        of_frozen = frozen.evaluate(self.judge, self.auditor, own, labels, self.digits.unseen)
+        evaluation = accuracy.evaluate(trial, self.digits.unseen, config.seed, of_frozen.outcomes)
+        evaluation += interventions.causal_test(trial) + of_frozen
         if config.forecast:
             evaluation += interventions.forecast_and_repair(trial)
         evaluation += frozen.sensitivity(self.judge, slots(self.pipeline(seen.flatten(0, 1))))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from repdiag.runs.evaluation import Curves, Heatmap, Table
+from repdiag.runs.evaluation import Curves, Exhibit, Gallery, Heatmap, Table
 from repdiag.tasks.exhibits import heldout_map
 from repdiag.tasks.scan.decoding import Answer
 from repdiag.tasks.scan.grammar import Example, Pair, Words
@@ -83,21 +83,23 @@ def failures(seen: list[Answer], heldout: list[Answer], broken: Mapping[Words, s
     return [Table("Sample failures", caption, rows)] if rows else []
 
 
-def attention(model: Transformer, examples: list[Example]) -> list[Heatmap]:
+def attention(model: Transformer, examples: list[Example]) -> list[Exhibit]:
     """Maps for one held-out command that is long enough to be of interest and short enough to read."""
     example = min(examples, key=lambda e: abs(len(e.command) + 1 + len(e.actions) - _MAPPED_TOKENS))
     labels = [*example.command, "separator", *example.actions][:_MOST_LABELS]
     labels = [f"{k} {label}" for k, label in enumerate(labels)]
     tokens = model.vocabulary.rows([example], model.device).tokens
+    maps = {}  # [heads, from, to] for each layer
+    for k, state in enumerate([model.embed(tokens), *model.states(tokens, len(model.layers) - 1)]):
+        if not model.layer(k).skipped:
+            maps[k] = model.layer(k).attention(state)[0, :, : len(labels), : len(labels)].cpu().numpy()
+    if not maps:
+        return []
     command = " ".join(example.command)
     future = np.triu(np.ones((len(labels), len(labels)), bool), 1)
-    maps = []
-    for k, state in enumerate([model.embed(tokens), *model.states(tokens, len(model.layers) - 1)]):
-        if model.layer(k).skipped:
-            continue
-        weights = model.layer(k).attention(state)[0, :, : len(labels), : len(labels)].cpu().numpy()
-        heatmap = Heatmap(
-            title=f"Attention in layer {k}",
+    means: list[Exhibit] = [
+        Heatmap(
+            title=f"Attention in layer {layer}",
             caption=f"The mean of its heads for the held-out command “{command}”, given the right actions.",
             values=np.where(future, np.nan, weights.mean(axis=0)),
             rows=labels,
@@ -107,8 +109,19 @@ def attention(model: Transformer, examples: list[Example]) -> list[Heatmap]:
             value_title="attention",
             notes=[[""] * len(labels) for _ in labels],
         )
-        maps.append(heatmap)
-    return maps[:_MAPPED_LAYERS]
+        for layer, weights in list(maps.items())[:_MAPPED_LAYERS]
+    ]
+    caption = "The same command and axes. White is all of a row's attention."
+    if any(not head.any() for weights in maps.values() for head in weights):
+        caption += " An ablated head is black."
+    heads = Gallery(
+        title="Attention by head",
+        caption=caption,
+        images=np.stack(list(maps.values())),
+        rows=[f"layer {layer}" for layer in maps],
+        columns=[f"head {head}" for head in range(model.layer(0).heads)],
+    )
+    return [*means, heads]
 
 
 def run_length_text(actions: Sequence[str]) -> str:

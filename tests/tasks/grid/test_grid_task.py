@@ -108,9 +108,7 @@ def test_the_drawn_grid_shows_100_only_if_nothing_failed(build):
 @pytest.mark.parametrize(("sureness", "bias"), [((2, 1, 1), 1), ((1, 1, 2), 0)])
 def test_cue_conflict_follows_the_surer_head(build, sureness, bias):
     grid = build(images_per_cell=32).grid
-    found = audits.cue_conflict(Oracle(grid, sureness), grid)
-    assert found.diagnostics == {"shape_bias": bias}
-    assert found.exhibits[0].rows[0]["follow shape"] == f"{bias:.0%}"
+    assert audits.cue_conflict(Oracle(grid, sureness), grid).diagnostics == {"shape_bias": bias}
 
 
 @pytest.mark.parametrize("model", ["entangled", "factored"])
@@ -144,9 +142,9 @@ def test_a_run_learns_and_is_analyzed(tiny, tmp_path):
     assert [e.title for e in run.evaluation().exhibits if isinstance(e, Gallery)] == [
         "The grid",
         "Failures and their repairs",
+        "Cue conflict",
     ]
     printed = str(repdiag.analyze(run))
-    assert "Cue conflict" in (tmp_path / "report.html").read_text()
     estimate = run.summary["diagnostics"]["adapted_estimate"]
     assert estimate == pytest.approx(outcomes["heldout_exact"], abs=0.1)
     assert outcomes["adapted_exact"] > outcomes["heldout_exact"]
