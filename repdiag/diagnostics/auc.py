@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from repdiag.core.estimate import Estimate
-from repdiag.core.shares import wilson
+from repdiag.core.estimate import Estimate, wilson
 
 
 def ranks_of(values: np.ndarray) -> np.ndarray:

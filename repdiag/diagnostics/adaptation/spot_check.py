@@ -14,8 +14,7 @@ import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, as_numbers, require_same_order
 from repdiag.core.errors import InputError
-from repdiag.core.estimate import Estimate
-from repdiag.core.shares import wilson
+from repdiag.core.estimate import Estimate, wilson
 from repdiag.diagnostics.adaptation.candidates import Candidates
 from repdiag.diagnostics.adaptation.inputs import Values, read_values
 from repdiag.diagnostics.factors.table import cell_name

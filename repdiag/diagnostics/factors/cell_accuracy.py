@@ -10,9 +10,9 @@ import scipy.special
 from repdiag.core.arrays import ArrayLike
 from repdiag.core.columns import as_mask
 from repdiag.core.errors import warn
+from repdiag.core.estimate import wilson
 from repdiag.core.plots import COLOURS, Axes, bars
 from repdiag.core.result import Result
-from repdiag.core.shares import wilson
 from repdiag.diagnostics.factors.sides import Sides, heldout_rows
 from repdiag.diagnostics.factors.split_warnings import split_warnings
 from repdiag.diagnostics.factors.table import Cell, as_factors, cell_name

@@ -13,10 +13,10 @@ import torch
 
 from repdiag.core.arrays import to_numpy
 from repdiag.core.errors import InputError, require_callable, require_count, require_seed, some, warn
+from repdiag.core.estimate import wilson
 from repdiag.core.plots import COLOURS, Axes, bars
 from repdiag.core.progress import working
 from repdiag.core.result import Result
-from repdiag.core.shares import wilson
 from repdiag.diagnostics.factors.check_split import Split
 from repdiag.diagnostics.factors.table import Cell, as_cells, cell_name, factor_columns
 from repdiag.diagnostics.factors.values import value_positions

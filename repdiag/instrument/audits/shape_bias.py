@@ -11,10 +11,10 @@ import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, require_same_order, same_rows
 from repdiag.core.errors import InputError, require_callable, warn
+from repdiag.core.estimate import wilson
 from repdiag.core.plots import GREY, Axes, bars
 from repdiag.core.progress import working
 from repdiag.core.result import Result
-from repdiag.core.shares import wilson
 from repdiag.diagnostics.factors.table import factor_columns
 from repdiag.instrument.audits import images as pictures
 

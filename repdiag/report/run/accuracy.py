@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from repdiag.core.shares import wilson
+from repdiag.core.estimate import wilson
 from repdiag.report.cells import Estimate, is_missing, show, show_share
 from repdiag.report.run.findings.words import counted
 from repdiag.report.run.results import Results

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from repdiag.core.codes import Codes
 from repdiag.core.errors import attempt
-from repdiag.core.shares import wilson
+from repdiag.core.estimate import wilson
 from repdiag.diagnostics.factors.cell_accuracy import cell_accuracy
 from repdiag.diagnostics.forecast import Forecast
 from repdiag.diagnostics.heldout import adapted_answers, forecast_by_adapt, scored_by_ids

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from repdiag.core.shares import wilson
+from repdiag.core.estimate import wilson
 from repdiag.diagnostics.factors.table import cell_name
 from repdiag.instrument.audits.frequency_reliance import frequency_reliance
 from repdiag.instrument.audits.leak_audit import LOW_SENSITIVITY, NOISY_BASELINE, leak_audit

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from repdiag.core.shares import wilson
+from repdiag.core.estimate import wilson
 from repdiag.report.cells import show_share
 from repdiag.runs.evaluation import Evaluation, Exhibit
 

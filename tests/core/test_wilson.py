@@ -1,7 +1,7 @@
 import pytest
 from scipy.stats import binomtest
 
-from repdiag.core.shares import wilson
+from repdiag.core.estimate import wilson
 
 
 @pytest.mark.parametrize(("hits", "trials"), [(0, 12), (1, 4), (115, 256), (7, 7)])
