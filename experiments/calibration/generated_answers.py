@@ -22,7 +22,6 @@ import pandas as pd
 import torch
 
 from repdiag.instrument.pretrained.load import Pretrained, load_pretrained
-from repdiag.instrument.pretrained.source import find_model
 from repdiag.instrument.runner import ModelRunner
 from repdiag.workflows.pretrained.answers import Answered, generate_answers, rules_for
 from repdiag.workflows.pretrained.choices import Choices, choose
@@ -116,7 +115,7 @@ def made_to_write(model: Pretrained, table: pd.DataFrame):
 
 
 def check(name: str) -> dict[str, int]:
-    model = load_pretrained(find_model(name), for_images=False, device=torch.device("cpu"))
+    model = load_pretrained(name, for_images=False, device=torch.device("cpu"))
     table = table_of_prompts()
     expected = [library_answer(model, text) for text in table["question"]]
     answered, choices = answers_of(name, model, table, max_new_tokens=STEPS)
@@ -125,10 +124,10 @@ def check(name: str) -> dict[str, int]:
     same_tokens = same_lines = 0
     unspelt = set(model.tokenizer.all_special_ids) - {model.tokenizer.unk_token_id}
     unspelt.add(model.tokenizer.eos_token_id)
-    for theirs, tokens, line in zip(expected, generated.tokens, answered.texts, strict=True):
+    for theirs, ours, line in zip(expected, generated, answered.texts, strict=True):
         words = [token for token in theirs if token not in unspelt]
         text = model.tokenizer.decode(words, clean_up_tokenization_spaces=False)
-        same_tokens += tokens == theirs
+        same_tokens += ours.tokens == theirs
         same_lines += line == text.strip().partition("\n")[0].strip()
 
     table["answer"] = AWKWARD * (len(table) // len(AWKWARD))

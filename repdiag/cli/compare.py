@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 from typing import Any
 
-from repdiag.cli.columns import terminal_text
+from repdiag.report.terminal import terminal_text
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: list[str]) -> None:

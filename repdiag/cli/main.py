@@ -20,7 +20,7 @@ from typing import NoReturn
 from repdiag.core.errors import InputError, RepdiagWarning, TrainingError, require_choice, suggest
 from repdiag.core.files import to_json
 from repdiag.core.version import __version__
-from repdiag.runs.interrupts import Interrupted
+from repdiag.runs.interrupts import Interrupted, interrupt
 
 COMMANDS = {
     "adapt": "Mend a model's answers on a table's unlabelled rows, and write answers.csv and report.html.",
@@ -46,7 +46,7 @@ class Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000, 100)  # or Python searches the libraries for garbage again and again as they load
     atexit.register(gc.freeze)  # or Python spends a second on collecting the libraries' objects as it exits
-    previous = signal.signal(signal.SIGTERM, _stop)
+    previous = signal.signal(signal.SIGTERM, interrupt)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -59,8 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, TrainingError) as error:
         print(f"repdiag: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt as interrupt:
-        stop = interrupt if isinstance(interrupt, Interrupted) else Interrupted()
+    except KeyboardInterrupt as error:
+        stop = error if isinstance(error, Interrupted) else Interrupted()
         print(f"\nrepdiag: {stop}", file=sys.stderr)
         return 128 + stop.number
     finally:
@@ -100,10 +100,6 @@ def _overview() -> str:
         f"commands:\n{commands}\n\n"
         "`repdiag COMMAND --help` lists a command's options; `repdiag --version` prints the version."
     )
-
-
-def _stop(number: int, _frame: object) -> NoReturn:
-    raise Interrupted(number)
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_where: object, **_more: object) -> None:

@@ -1,8 +1,12 @@
-"""What a terminal shows of a report: never more than one screen."""
+"""What a terminal shows: a report in no more than one screen, or some answers with their table."""
 
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_LINES = 23  # a command may add two, with further files
 _WIDTH = 80
@@ -35,3 +39,11 @@ class Brief:
 
 def _wrapped(paragraph: str, most: int) -> list[str]:
     return textwrap.wrap(paragraph, _WIDTH, max_lines=most, break_on_hyphens=False, break_long_words=False)
+
+
+def terminal_text(answers: Sequence[str], table: "pd.DataFrame", caption: str) -> str:
+    """The paragraphs, and under them the table, which is cut into parts that fit the screen."""
+    wrapper = textwrap.TextWrapper(_WIDTH, break_on_hyphens=False)
+    named = table.set_index(table.columns[0]).rename_axis(None)
+    figures = named.to_string(float_format="{:.3g}".format, na_rep="-", line_width=_WIDTH)
+    return "\n\n".join([*map(wrapper.fill, answers), figures, wrapper.fill(caption)])

@@ -133,7 +133,7 @@ def _as_codes(arrays: Mapping[str, Any]) -> Codes:
     # Each site's parts by number. Those of every site are under None.
     slots: dict[str | None, dict[int, Any]] = defaultdict(dict)
     # Codes go in their natural order, and labels stay in the file's
-    for key in sorted(arrays, key=lambda key: _in_natural_order(key) if _CODES_KEY.fullmatch(key) else []):
+    for key in sorted(arrays, key=lambda key: in_natural_order(key) if _CODES_KEY.fullmatch(key) else []):
         array, match = arrays[key], _CODES_KEY.fullmatch(key)
         if match and match["name"] == "whole":
             whole[match["site"] or ONLY_SITE] = array
@@ -174,6 +174,6 @@ def _unstacked(key: str, array: Any) -> dict[int, Any]:
     return dict(enumerate(array))
 
 
-def _in_natural_order(key: str) -> list[str]:
+def in_natural_order(key: str) -> list[str]:
     """Sorts layer.2 before layer.10; safetensors does not keep the order of writing."""
     return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", key)]

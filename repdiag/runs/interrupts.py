@@ -4,6 +4,7 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
+from typing import NoReturn
 
 
 class Interrupted(KeyboardInterrupt):
@@ -12,6 +13,11 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int = signal.SIGINT) -> None:
         super().__init__("Stopped. What was saved is whole; repeat the same command to finish.")
         self.number = number
+
+
+def interrupt(number: int, _frame: object) -> NoReturn:
+    """A signal's handler that stops the work at once."""
+    raise Interrupted(number)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """Reading a run folder. It needs no cache, builds no model and reads no pickle."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -125,9 +125,14 @@ class Run:
         """The measurements that were taken before the run was saved, if any."""
         return json.loads(self._read(layout.MEASURED)) if layout.MEASURED in self.manifest.files else []
 
-    def verify(self) -> None:
-        """Raise InputError if any file differs from what was written."""
-        for name in self.manifest.files:
+    def verify(self, steps: Collection[int] | None = None) -> None:
+        """Raise InputError if any file differs from what was written.
+
+        steps: those whose codes to check, beside the untrained ones. By default, all.
+        """
+        wanted = {*(self.steps if steps is None else steps), self.untrained_step}
+        unread = {snapshot.file for snapshot in self.manifest.snapshots if snapshot.step not in wanted}
+        for name in sorted(self.manifest.files.keys() - unread):
             self._read(name)
 
     def _read(self, name: str) -> bytes:

@@ -7,6 +7,8 @@ from typing import Any, Self
 
 from repdiag.core.files import json_ready
 
+DEPTH_KINDS = ("he_depth", "he_transfer_depth")  # of the records about the depths of trees
+
 
 @dataclass(frozen=True)
 class Record:

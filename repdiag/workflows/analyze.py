@@ -19,7 +19,7 @@ from repdiag.core.files import read_file, write_file
 from repdiag.core.version import __version__
 from repdiag.report.terminal import Brief
 from repdiag.runs.locks import exclusive
-from repdiag.runs.manifest import REPORT, SUMMARY, is_run, read_listed
+from repdiag.runs.manifest import REPORT, SUMMARY, is_run
 from repdiag.runs.reader import Run
 from repdiag.workflows.analysis import Analysis
 
@@ -111,9 +111,7 @@ def _read_stamp(run: Run, out: Path, origin: object) -> dict[str, Any] | None:
         if space + checksum + _END != _checksum(content, out, origin):
             return None
         said = json.loads(base64.b64decode(content.rpartition(_START)[2]))
-        unread = {s.file for s in run.manifest.snapshots if s.step not in said["steps"] and not s.untrained}
-        for name in run.manifest.files.keys() - unread:
-            read_listed(run.path, run.manifest, name)
+        run.verify(said["steps"])
     except InputError:  # making it again will name the damaged file, or mend it
         return None
     return said

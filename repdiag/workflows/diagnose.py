@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -20,15 +21,15 @@ from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.observe import Observer, check_untrained, require_alike
 from repdiag.instrument.runner import Pool, RunOptions
 from repdiag.instrument.sites import Sites, as_module
-from repdiag.runs.depth_table import DEPTH_COLUMNS, DEPTH_KINDS, depth_table
 from repdiag.runs.evaluation import Measure, Plan
-from repdiag.runs.summary import Record
+from repdiag.runs.summary import DEPTH_KINDS, Record
 from repdiag.workflows.diagnosis import COMPOSITION, TRAINED, UNTRAINED, Diagnosis, engine_for
 from repdiag.workflows.measure.engine import Taken
 from repdiag.workflows.measure.table import DIAGNOSTICS
 
 # The diagnostics with a field of Diagnosis to themselves; the others are its neighbours
 _OWN_FIELD = ("he_transfer", "he_untrained", "binding", "binding_untrained", *DEPTH_KINDS)
+_DEPTH_FIGURES = ("he", "he_transfer", "transfer_ci_low", "transfer_ci_high")
 
 
 def diagnose(
@@ -153,7 +154,6 @@ def _measure(
     if named_answers(codes, part_values(codes)) is not None:
         engine_for(codes, before, plan, taken).take(plan.he, TRAINED, ["estimate"])
 
-    by_depth = pd.DataFrame(depth_table(itertools.chain(*by_site)), columns=DEPTH_COLUMNS)
     return Diagnosis(
         results["he"],
         results["he_transfer"],
@@ -164,7 +164,7 @@ def _measure(
         codes,
         before,
         tuple(dict.fromkeys(told + warn(at_sites(notes)))),
-        by_depth.astype(dict.fromkeys(DEPTH_COLUMNS[3:], float)),
+        _depth_table(itertools.chain(*by_site)),
         binding=results["binding"],
         untrained_binding=results["binding_untrained"],
         _plan=plan,
@@ -204,3 +204,21 @@ def _warnings(record: Record) -> list[str]:
             "for want of others with their parts. To score all, give one id for each combination as groups."
         )
     return sentences
+
+
+def _depth_table(records: Iterable[Record]) -> pd.DataFrame:
+    """A row for each site and depth, with NaN for what was not measured."""
+    sites: dict[str | None, dict[int, dict[str, Any]]] = {}
+    for record in records:
+        if record.kind not in DEPTH_KINDS:
+            continue
+        place = {"site": record.site} | record.details
+        row = sites.setdefault(record.site, {}).setdefault(record.details["depth"], place)
+        if record.kind == "he_depth":
+            row["he"] = record.value
+        else:
+            row["he_transfer"] = record.value
+            row["transfer_ci_low"], row["transfer_ci_high"] = record.ci or (None, None)
+    in_order = [rows[depth] for rows in sites.values() for depth in sorted(rows)]
+    table = pd.DataFrame(in_order, columns=["site", "depth", "nodes", *_DEPTH_FIGURES])
+    return table.astype(dict.fromkeys(_DEPTH_FIGURES, float))

@@ -30,7 +30,7 @@ def make_report(
         verdict = Verdict(Results(run, summary, run.evaluation()), partial(train_command, run.config))
         document = run_document(verdict, explorer)
         if export is not None:
-            from repdiag.report.export import export_document
+            from repdiag.report.export.folder import export_document
 
             export_document(document, export)
         page = as_html(document)

@@ -7,7 +7,6 @@ from PIL import Image
 
 from repdiag.instrument.pretrained.blocks import block_names
 from repdiag.instrument.pretrained.load import load_pretrained
-from repdiag.instrument.pretrained.source import find_model
 
 
 def test_blocks_inside_stages_are_found_and_their_own_layers_are_not():
@@ -25,6 +24,6 @@ def test_a_model_of_grey_images_gets_one_channel(tmp_path):
     transformers.ViTModel(config).save_pretrained(tmp_path)
     processor = transformers.ViTImageProcessor(size=4, image_mean=[0.0], image_std=[1.0])
     processor.save_pretrained(tmp_path)
-    model = load_pretrained(find_model(str(tmp_path)), for_images=True, device=torch.device("cpu"))
+    model = load_pretrained(str(tmp_path), for_images=True, device=torch.device("cpu"))
     grey = model.preprocess(Image.new("RGB", (8, 8), (51, 51, 51)))
     torch.testing.assert_close(grey, torch.full((1, 4, 4), 0.2))

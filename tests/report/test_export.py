@@ -17,7 +17,8 @@ from repdiag import InputError, analyze
 from repdiag.cli.main import main
 from repdiag.report.cells import Estimate, r_squared
 from repdiag.report.document import Document, Section, Tabular, as_html
-from repdiag.report.export import export_document, latex
+from repdiag.report.export import latex
+from repdiag.report.export.folder import export_document
 from repdiag.report.export.spreadsheet import as_csv
 
 

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 import repdiag
 from repdiag.report.document import Command, Document, as_html
 from repdiag.report.labels import distinct_labels, label
-from repdiag.report.study import write_study_report
+from repdiag.report.study.writer import write_study_report
 from repdiag.stats.study.design import Design
 
 

@@ -13,7 +13,7 @@ from repdiag.core.errors import InputError, collecting, require_choice
 from repdiag.instrument.compositions import Compositions, encode_compositions
 from repdiag.instrument.interventions.decisions import NEXT_TOKEN, DecisionReader, reads_padding
 from repdiag.instrument.interventions.patch import one_site
-from repdiag.instrument.runner import Edit, Keep, ModelRunner, Outputs, RunOptions
+from repdiag.instrument.runner import Keep, ModelRunner, Outputs, RunOptions
 
 Score = Callable[[Any], Any]
 Scorer = Callable[[Outputs, str], np.ndarray]  # from a run's outputs, and its name in warnings, to [n] scores
@@ -95,7 +95,7 @@ class Patcher:
 
     def run_with(self, codes: Tensor, where: Tensor, keep: Keep) -> Outputs:
         """The outputs when the activation is `codes` wherever `where` is true."""
-        return self._runner.outputs({self._name: Edit(codes, where)}, keep=keep)
+        return self._runner.edited(self._name, codes, where, keep=keep)
 
     def run_with_wholes(self, rows: np.ndarray, wholes: np.ndarray, keep: Keep) -> Outputs:
         """The outputs when some `rows`, a mask or their numbers, have these [m, d] codes as `whole`."""

@@ -1,10 +1,13 @@
-"""Loading a pretrained model, with what turns a text or an image into its input."""
+"""Finding and loading a pretrained model, with what turns a text or an image into its input."""
 
 import contextlib
 import hashlib
+import importlib.util
+import json
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,8 +15,9 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from repdiag.core.errors import InputError, some, warn
-from repdiag.instrument.pretrained.source import Source, in_one_line
 
+_CONFIG = "config.json"
+_WHAT_A_MODEL_IS = "Give a hub name, such as timm/resnet18.a1_in1k, or a folder that save_pretrained wrote."
 _CHECK_THE_FILES = "Check that its files are complete, and that the library is new enough for it."
 _USE_PYTHON = "If you trust that code, load the model yourself and call repdiag.diagnose."
 
@@ -53,19 +57,64 @@ class Pretrained:
         return digest.hexdigest()[:16]
 
 
-def load_pretrained(source: Source, *, for_images: bool, device: torch.device) -> Pretrained:
-    """Load the model onto `device`. It computes in float32, whatever type it was saved in."""
-    load = _from_timm if source.library == "timm" else _from_transformers
-    with in_one_line(f"Cannot load {source.name}", _CHECK_THE_FILES), torch.random.fork_rng(devices=[]):
+def load_pretrained(name: str, *, for_images: bool, device: torch.device) -> Pretrained:
+    """Load the model onto `device`. It computes in float32, whatever type it was saved in.
+
+    name: its folder or, if there is no such folder, its name on the Hugging Face hub.
+    """
+    name, config = _find(name)
+    is_timm = "architecture" in config and "model_type" not in config
+    _require_extra("timm" if is_timm else "transformers", name)
+    with in_one_line(f"Cannot load {name}", _CHECK_THE_FILES), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # for a layer that the files lack and no site reads
-        pretrained = load(source, for_images)
-    with in_one_line(f"Cannot put {source.name} on {device}", "Use --device cpu."):
+        pretrained = _from_timm(name, for_images) if is_timm else _from_transformers(name, config, for_images)
+    with in_one_line(f"Cannot put {name} on {device}", "Use --device cpu."):
         pretrained.whole.eval().to(device)
     if pretrained.has_decoder:
-        config: Any = pretrained.body.config
-        config.decoder_start_token_id = _start_token(pretrained.whole)
-        start_decoder(pretrained.body)
+        body: Any = pretrained.body
+        body.config.decoder_start_token_id = _start_token(pretrained.whole)
+        start_decoder(body)
     return pretrained
+
+
+@contextlib.contextmanager
+def in_one_line(problem: str, fix: str) -> Iterator[None]:
+    """Turn a library's error, of whichever of its many types, into "problem (its first sentence). fix"."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(". ")
+        raise InputError(f"{problem} ({type(error).__name__}: {cause:.200}). {fix}") from error
+
+
+def _find(name: str) -> tuple[str, dict[str, Any]]:
+    """The name that the libraries know the model by, and its config.json. Only that file is fetched."""
+    folder = Path(name).expanduser()
+    if folder.exists() or name.startswith((".", "/", "~")):
+        name, file = str(folder), folder / _CONFIG
+        if not file.is_file():
+            raise InputError(f"{folder} is no folder with a {_CONFIG}. {_WHAT_A_MODEL_IS}")
+    else:
+        file = _download_config(name)
+    with in_one_line(f"Cannot read the {_CONFIG} of {name}", "Save the model again."):
+        return name, dict(json.loads(file.read_bytes()))
+
+
+def _download_config(name: str) -> Path:
+    if importlib.util.find_spec("huggingface_hub") is None:  # both libraries bring it
+        _require_extra("timm" if name.startswith("timm/") else "transformers", name)
+    from huggingface_hub import hf_hub_download
+
+    fix = f"{_WHAT_A_MODEL_IS} For a private or gated model, run `hf auth login` first."
+    with in_one_line(f"{name} is no folder, and the Hugging Face hub did not give its {_CONFIG}", fix):
+        return Path(hf_hub_download(name, _CONFIG))
+
+
+def _require_extra(library: str, name: str) -> None:
+    if importlib.util.find_spec(library) is None:
+        raise InputError(f"{name} needs the extra `{library}`. Run `pip install {library}`.")
 
 
 def _start_token(model: Any) -> int:
@@ -93,29 +142,29 @@ def start_decoder(body: nn.Module) -> None:
     body.register_forward_pre_hook(add_start, with_kwargs=True)
 
 
-def _from_timm(source: Source, for_images: bool) -> Pretrained:
+def _from_timm(name: str, for_images: bool) -> Pretrained:
     import timm
 
     if not for_images:
-        raise InputError(f"{source.name} is a model of images. Name a column of image files with --image.")
-    scheme = "local-dir" if os.path.isdir(source.name) else "hf-hub"
-    model = timm.create_model(f"{scheme}:{source.name}", pretrained=True)
+        raise InputError(f"{name} is a model of images. Name a column of image files with --image.")
+    scheme = "local-dir" if os.path.isdir(name) else "hf-hub"
+    model = timm.create_model(f"{scheme}:{name}", pretrained=True)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     return Pretrained(model, model, preprocess=_in_its_colours(transform, model))
 
 
-def _from_transformers(source: Source, for_images: bool) -> Pretrained:
+def _from_transformers(name: str, config: dict[str, Any], for_images: bool) -> Pretrained:
     import transformers
 
-    _require_library_code(source)
+    _require_library_code(name, config)
     with _without_chatter():
-        model, loading = _model_class(source).from_pretrained(
-            source.name, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
+        model, loading = _model_class(config).from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
         )
-        _require_weights(source, loading["missing_keys"])
-        body = _body(model, source, for_images)
+        _require_weights(name, loading["missing_keys"])
+        body = _body(model, name, for_images)
         if for_images:
-            processor = transformers.AutoImageProcessor.from_pretrained(source.name, trust_remote_code=False)
+            processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
 
             def transform(image: Image) -> Tensor:
                 return processor(image, do_convert_rgb=False, return_tensors="pt")["pixel_values"][0]
@@ -123,10 +172,10 @@ def _from_transformers(source: Source, for_images: bool) -> Pretrained:
             return Pretrained(body, model, preprocess=_in_its_colours(transform, body))
 
         fix = "Save the tokenizer in the same folder."
-        with in_one_line(f"Cannot load the tokenizer of {source.name}", fix):
-            tokenizer = transformers.AutoTokenizer.from_pretrained(source.name, trust_remote_code=False)
+        with in_one_line(f"Cannot load the tokenizer of {name}", fix):
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # what the library makes up without the files
-        raise InputError(f"{source.name} has no tokenizer's vocabulary. {fix}")
+        raise InputError(f"{name} has no tokenizer's vocabulary. {fix}")
     return Pretrained(body, model, tokenizer=tokenizer)
 
 
@@ -138,22 +187,22 @@ def _in_its_colours(transform: Callable[[Image], Tensor], model: nn.Module) -> C
     return lambda image: transform(image.convert("L"))
 
 
-def _require_library_code(source: Source) -> None:
+def _require_library_code(name: str, config: dict[str, Any]) -> None:
     """Refuse a model that only its own code can build, or that names a kernel to fetch from the hub."""
     import transformers
 
-    kind = source.config.get("model_type")
-    has_own_code = "auto_map" in source.config
+    kind = config.get("model_type")
+    has_own_code = "auto_map" in config
     is_known = isinstance(kind, str) and kind in transformers.CONFIG_MAPPING
-    if (has_own_code and not is_known) or _names_a_kernel(source.config):
-        raise InputError(f"{source.name} needs code of its own, which repdiag never runs. {_USE_PYTHON}")
+    if (has_own_code and not is_known) or _names_a_kernel(config):
+        raise InputError(f"{name} needs code of its own, which repdiag never runs. {_USE_PYTHON}")
     if not is_known:
         raise InputError(
-            f"{source.name} has the model_type {kind!r}, which transformers {transformers.__version__} "
+            f"{name} has the model_type {kind!r}, which transformers {transformers.__version__} "
             "does not know. Run `pip install --upgrade transformers`."
         )
     if has_own_code:
-        warn([f"{source.name} comes with code of its own, which was not run: this is transformers' {kind}."])
+        warn([f"{name} comes with code of its own, which was not run: this is transformers' {kind}."])
 
 
 def _names_a_kernel(config: dict[str, Any]) -> bool:
@@ -165,28 +214,28 @@ def _names_a_kernel(config: dict[str, Any]) -> bool:
     return False
 
 
-def _model_class(source: Source) -> Any:
+def _model_class(config: dict[str, Any]) -> Any:
     """The library's class that the model was saved from, so that its head is loaded too."""
     import transformers
 
-    for name in source.config.get("architectures") or ():
-        saved_from = getattr(transformers, name, None)
+    for architecture in config.get("architectures") or ():
+        saved_from = getattr(transformers, architecture, None)
         if isinstance(saved_from, type) and issubclass(saved_from, transformers.PreTrainedModel):
             return saved_from
     return transformers.AutoModel
 
 
-def _require_weights(source: Source, missing: list[str]) -> None:
+def _require_weights(name: str, missing: list[str]) -> None:
     """transformers fills what the files lack with random numbers. Only a pooler comes after every block."""
-    needed = sorted(name for name in missing if "pooler" not in name)
+    needed = sorted(weight for weight in missing if "pooler" not in weight)
     if needed:
         raise InputError(
-            f"The files of {source.name} lack the weights {some(needed, 2)}, which would be random. "
+            f"The files of {name} lack the weights {some(needed, 2)}, which would be random. "
             "Save the whole model again, or load it yourself and call repdiag.diagnose."
         )
 
 
-def _body(model: Any, source: Source, for_images: bool) -> nn.Module:
+def _body(model: Any, name: str, for_images: bool) -> nn.Module:
     """The model without its head. Of one with two towers, such as CLIP, the tower for this kind of input."""
     body = model.base_model
     if hasattr(body, "vision_model") and hasattr(body, "text_model"):
@@ -199,7 +248,7 @@ def _body(model: Any, source: Source, for_images: bool) -> nn.Module:
         "input_ids": "is a model of texts. Name a column of texts with --text",
     }
     other = f"takes {takes}, and neither texts nor images. Call repdiag.diagnose from Python"
-    raise InputError(f"{source.name} {fixes.get(takes, other)}.")
+    raise InputError(f"{name} {fixes.get(takes, other)}.")
 
 
 @contextlib.contextmanager

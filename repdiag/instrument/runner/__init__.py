@@ -19,4 +19,4 @@ from repdiag.instrument.runner.inputs.texts import Tokenizer, Tokens
 from repdiag.instrument.runner.options import LayoutOption, MaskOption, RunOptions
 from repdiag.instrument.runner.outputs import Outputs
 from repdiag.instrument.runner.pooling import Pool
-from repdiag.instrument.runner.runner import Edit, Keep, ModelRunner, SiteDescription
+from repdiag.instrument.runner.runner import Keep, ModelRunner, SiteDescription

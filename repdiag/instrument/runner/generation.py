@@ -5,7 +5,6 @@ An answer is what a model writes after any reasoning, and up to its end token or
 
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -31,25 +30,6 @@ _REASONING = {
     "<|channel|>analysis": "<|channel|>final<|message|>",
 }
 _TAG_TOKENS = 16  # enough to spell any closing tag
-
-
-@dataclass(frozen=True, eq=False)
-class Generated:
-    """A model's greedy answers, in the order of the prompts.
-
-    Attributes:
-        texts: each answer, without any reasoning before it, and without whatever ended it.
-        tokens: each answer's token ids, with the token that ended it.
-        probabilities: [n], the product of those tokens' probabilities. NaN where the logits were.
-        finished: [n] booleans, false where the limit on tokens cut the answer short.
-        still_reasoning: [n] booleans, true where the model never came to its answer.
-    """
-
-    texts: list[str]
-    tokens: list[list[int]]
-    probabilities: np.ndarray
-    finished: np.ndarray
-    still_reasoning: np.ndarray
 
 
 def spell(tokenizer: Any, tokens: Sequence[int]) -> str:
@@ -104,7 +84,9 @@ class Answer:
     """One prompt's answer, as the model writes it token by token.
 
     Attributes:
-        text, tokens, probability: Of the answer so far. Reasoning is no part of it.
+        text: The answer so far, without any reasoning before it, and without whatever ended it.
+        tokens: Its token ids, with the token that ended it.
+        probability: The product of those tokens' probabilities. NaN if the logits were.
         is_finished: Whether an end token or the stop has come.
     """
 
@@ -161,7 +143,7 @@ class Answer:
             self.probability = 1.0
 
 
-def generate(adapter: TorchAdapter, prompts: Sequence[Tokens], size: int, form: AnswerFormat) -> Generated:
+def generate(adapter: TorchAdapter, prompts: Sequence[Tokens], size: int, form: AnswerFormat) -> list[Answer]:
     """The greedy answers. Up to `size` prompts of one length share a batch, so that none is padded."""
     model: Any = adapter.model
     answers = [Answer(form, prompt.ids) for prompt in prompts]
@@ -170,13 +152,7 @@ def generate(adapter: TorchAdapter, prompts: Sequence[Tokens], size: int, form: 
             room = room_for_answer(model, batch.values["input_ids"].shape[1])
             config.max_new_tokens = max(form.max_tokens, int(min(form.max_tokens + REASONING_TOKENS, room)))
             _write(adapter, batch, config, [answers[row] for row in batch.rows.tolist()])
-    return Generated(
-        texts=[answer.text for answer in answers],
-        tokens=[answer.tokens for answer in answers],
-        probabilities=np.array([answer.probability for answer in answers]),
-        finished=np.array([answer.is_finished for answer in answers]),
-        still_reasoning=np.array([answer.is_reasoning for answer in answers]),
-    )
+    return answers
 
 
 def room_for_answer(model: Any, prompt_length: int) -> float:

@@ -62,10 +62,6 @@ class RunOptions:
                 raise InputError(f"{function} has no option {name!r}. {suggest(name, cls.names())}")
         return cls(**keywords)
 
-    def as_keywords(self) -> dict[str, Any]:
-        """The options as keyword arguments for a public function."""
-        return {name: getattr(self, name) for name in self.names()}
-
     def without_sites(self, names: Collection[str]) -> "RunOptions":
         """These options, less what those that are given by site say about the sites in `names`."""
         changes: dict[str, Any] = {}

@@ -1,7 +1,7 @@
 """`ModelRunner`: one model, its inputs and some of its sites, and the things that can be asked of them."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from repdiag.core.progress import counted
 from repdiag.instrument.input_forms import as_texts
 from repdiag.instrument.nested import NoTensor, moved
 from repdiag.instrument.runner.adapters import TorchAdapter, adapter_for
-from repdiag.instrument.runner.generation import AnswerFormat, Generated, generate
+from repdiag.instrument.runner.generation import Answer, AnswerFormat, generate
 from repdiag.instrument.runner.heads import Head
 from repdiag.instrument.runner.inputs.batch import Batch, place_of
 from repdiag.instrument.runner.inputs.batching import Batcher
@@ -30,13 +30,6 @@ from repdiag.instrument.sites import Site, Sites, all_sites, resolve, unwrap
 
 # Whose output to keep: every row's, none, or that of some distinct rows, in the order given
 Keep = bool | np.ndarray
-
-
-class Edit(NamedTuple):
-    """New values for a site. Both tensors have the shape of its `SiteValues`."""
-
-    values: Tensor
-    where: Tensor  # false where the model's own values stay
 
 
 class SiteDescription(NamedTuple):
@@ -76,7 +69,7 @@ class ModelRunner:
         self._inputs = inputs
         self._sites = [] if sites is None else resolve(model, sites)
         # What `trace` fixes for the edits after it: the passes, the batches, and each name's call in each
-        self._passes: Passes | None = None
+        self._passes: Passes
         self._batches: list[Batch] = []
         self._calls: dict[str, list[tuple[Site, int]]] = {}
 
@@ -105,20 +98,20 @@ class ModelRunner:
             self._calls[name] = [(site, piece.call) for piece in pieces]
         return {name: recorder.site_values(name) for name in recorder.named}, outputs
 
-    def outputs(self, edits: Mapping[str, Edit] | None = None, *, keep: Keep = True) -> Outputs:
-        """The model's outputs, with `edits` in place of the activations at some of the sites.
+    def outputs(self, *, keep: Keep = True) -> Outputs:
+        """The model's outputs.
 
         keep: whose output goes into `Outputs.value`: True for all rows, False for none, or row numbers. The
             heads' decisions always cover all rows, and take next to no memory.
         """
-        if self._passes is None:
-            _, unedited = self.trace(keep=False if edits else keep)
-            return self.outputs(edits, keep=keep) if edits else unedited
+        return self.trace(keep=keep)[1]
+
+    def edited(self, name: str, values: Tensor, where: Tensor, *, keep: Keep) -> Outputs:
+        """The outputs when a traced site has `values` wherever `where` is true. Both have its shape."""
         reader = OutputReader(self._passes, self._kept_rows(keep))
         with leaving_no_trace(self._model, self._inputs):
-            for number, batch in enumerate(counted(self._batches)):
-                by_call = {self._calls[name][number]: edit for name, edit in (edits or {}).items()}
-                reader.add(batch, self._passes.run(batch, _editor(by_call)))
+            for batch, call in zip(counted(self._batches), self._calls[name], strict=True):
+                reader.add(batch, self._passes.run(batch, _editor(call, values, where)))
         return reader.finish()
 
     def call(self) -> Any:
@@ -162,7 +155,7 @@ class ModelRunner:
 
     def generate(
         self, max_new_tokens: int = 32, *, stop: str | None = None, spelt: Collection[int] = ()
-    ) -> Generated:
+    ) -> list[Answer]:
         """Each text's greedy answer from a Hugging Face model, as it would be for that text alone.
 
         max_new_tokens: the most tokens in an answer. Reasoning before it does not count.
@@ -219,16 +212,15 @@ class ModelRunner:
         return np.asarray(keep, np.int64).tolist()
 
 
-def _editor(edits: Mapping[tuple[Site, int], Edit]) -> Listener:
-    """The listener that makes these edits, each at one call of a site."""
+def _editor(call: tuple[Site, int], values: Tensor, where: Tensor) -> Listener:
+    """The listener that makes an edit at one call of a site."""
 
     def listen(layout: SiteLayout, tensor: Tensor) -> Tensor | None:
-        edit = edits.get((layout.site, layout.call))
-        if edit is None:
+        if (layout.site, layout.call) != call:
             return None
         own = layout.rows_first(tensor)
         place = place_of(layout.batch.rows, own)
-        edited = torch.where(edit.where[place].to(own.device), edit.values[place].to(own), own)
+        edited = torch.where(where[place].to(own.device), values[place].to(own), own)
         return layout.as_in_model(edited)
 
     return listen

@@ -8,9 +8,8 @@ from repdiag.report.document import Block, Section, Tabular
 from repdiag.report.run.figures import draw, site_curves
 from repdiag.report.run.results import Results
 from repdiag.report.run.sections import BRACKETS, comma_separated, detail, estimates, rows_of, warnings_of
-from repdiag.runs.depth_table import DEPTH_KINDS
 from repdiag.runs.evaluation import Curves
-from repdiag.runs.summary import Record
+from repdiag.runs.summary import DEPTH_KINDS, Record
 
 _WORST_GROUPS = 5
 _HE_AXIS = "HE (lower is better)"

@@ -11,9 +11,8 @@ from repdiag.report.cells import Estimate, show, without_empty_columns
 from repdiag.report.document import Block, Bullets, Section, Tabular
 from repdiag.report.run.figures import draw, site_curves
 from repdiag.report.run.results import Results
-from repdiag.runs.depth_table import DEPTH_KINDS
 from repdiag.runs.evaluation import Curves, Heatmap
-from repdiag.runs.summary import Record
+from repdiag.runs.summary import DEPTH_KINDS, Record
 
 # The kinds of record that have a section of their own
 _SHOWN_ELSEWHERE = (

@@ -10,7 +10,7 @@ from repdiag.core.errors import InputError
 from repdiag.core.files import write_file
 from repdiag.core.progress import working
 from repdiag.report.document import Bullets, Command, Document, Section, as_html, write_markdown
-from repdiag.report.export import export_document
+from repdiag.report.export.folder import export_document
 from repdiag.report.study import figures, sections, side_by_side, verdict
 from repdiag.stats.study.design import Columns, Design
 from repdiag.stats.study.findings import Findings, find

@@ -7,10 +7,10 @@ import sys
 import traceback
 import warnings
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from repdiag.core.errors import InputError, TrainingError
-from repdiag.runs.interrupts import Interrupted
+from repdiag.runs.interrupts import interrupt
 
 Ended = tuple[str, str | None]  # a job's name, and why it failed
 OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|STATUS_ALLOC_FAILED")
@@ -32,7 +32,7 @@ def attempt(job: Job) -> str | None:
         print(f"repdiag: warning: {job.name}: {message}", file=sys.stderr)
 
     warnings.showwarning = show  # many jobs share one terminal, so each warning says whose it is
-    signal.signal(signal.SIGTERM, _interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
     try:
         pkgutil.resolve_name(job.function)(**job.arguments)
     except (InputError, TrainingError) as error:
@@ -53,7 +53,3 @@ def thread_variables(threads: int) -> dict[str, str]:
     """The environment that holds torch and every BLAS to this many threads."""
     libraries = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
     return dict.fromkeys(libraries, str(threads))
-
-
-def _interrupt(number: int, _frame: object) -> NoReturn:
-    raise Interrupted(number)

@@ -16,11 +16,14 @@ import sys
 import time
 from collections.abc import Generator, Sequence
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from repdiag.core.errors import InputError
 from repdiag.core.files import read_file, to_json, write_file, writing_to
+from repdiag.core.settings import Settings
 from repdiag.runs.executors.jobs import Ended, Job, attempt, thread_variables
-from repdiag.runs.executors.resources import Resources
 from repdiag.runs.interrupts import Interrupted, deferred_signals
 
 _SUBMITTED = "submitted.json"
@@ -30,6 +33,27 @@ _SECONDS_WITHOUT_ANSWER = 600.0
 _FORGOTTEN = "no longer listed"
 _OVER = {_FORGOTTEN, "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
 _OVER |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
+
+# These values go into a batch script, where a line break would start a command.
+Word = Annotated[str, Field(pattern=r"^[-A-Za-z0-9_.,:=+*&|()\[\]@/]+$")]
+
+
+class Resources(Settings):
+    """A study's `[slurm]` table: what each run asks for. It also gets one CPU for each of its threads."""
+
+    minutes: int = Field(60, ge=3)
+    """The time limit. Shortly before it, a run saves and goes back into the queue."""
+    requeues: int = Field(5, ge=0)
+    """A run that has been restarted this often fails when it next reaches the time limit."""
+    memory_gb: float | None = Field(None, ge=0.01)
+    gpus: int = Field(0, ge=0)
+    partition: Word | None = None
+    account: Word | None = None
+    qos: Word | None = None
+    constraint: Word | None = None
+    gres: Word | None = None
+    exclude: Word | None = None
+    reservation: Word | None = None
 
 
 def require_slurm(folder: Path) -> None:

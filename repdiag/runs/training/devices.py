@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from repdiag.core.errors import InputError, warn
+from repdiag.instrument.randomness import forked_torch
 
 _CUBLAS = "CUBLAS_WORKSPACE_CONFIG"
 _TOLERANCE = {False: 0.02, True: 0.1}  # by bf16. CUDA's convolutions round to TF32 even without it.
@@ -113,20 +114,6 @@ def derive_seed(*keys: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(keys).encode()).digest()[:8], "little") >> 1
 
 
-@contextlib.contextmanager
-def seeded(device: torch.device, *keys: object) -> Iterator[None]:
+def seeded(device: torch.device, *keys: object) -> contextlib.AbstractContextManager[None]:
     """Seed torch's generators for the CPU and `device` from `keys`; restore their state on the way out."""
-    generators = [torch.default_generator]
-    if device.type == "cuda":
-        torch.cuda.init()
-        generators.append(torch.cuda.default_generators[device.index or 0])
-    elif device.type == "mps":
-        generators.append(torch.mps._get_default_mps_generator())
-    states = [generator.get_state() for generator in generators]
-    try:
-        for generator in generators:
-            generator.manual_seed(derive_seed(*keys))
-        yield
-    finally:
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
+    return forked_torch([device], derive_seed(*keys))

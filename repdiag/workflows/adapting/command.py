@@ -19,10 +19,9 @@ from repdiag.diagnostics.adaptation.inputs import blank_rows
 from repdiag.diagnostics.adaptation.result import Adaptation
 from repdiag.report.adaptation import ROWS_TO_CHECK, adaptation_brief, adaptation_document, what_was_read
 from repdiag.report.document import as_html
-from repdiag.stats.table.columns import find_column
+from repdiag.stats.table.columns import find_column, spelling_warnings
 from repdiag.stats.table.reader import write_table
 from repdiag.workflows.adapting import reader
-from repdiag.workflows.spellings import spelling_warnings
 
 FILES = {"answers": "answers.csv", "adaptation": "adaptation.npz", "report": "report.html"}
 SUMMARY = "summary.json"

@@ -15,7 +15,7 @@ from repdiag.core.files import to_json, write_file
 from repdiag.diagnostics.threads import SMALL
 from repdiag.diagnostics.two_processes import in_two_processes
 from repdiag.runs.evaluation import Measure
-from repdiag.runs.manifest import SUMMARY, read_listed
+from repdiag.runs.manifest import SUMMARY
 from repdiag.runs.reader import Run
 from repdiag.runs.summary import Record, Summary
 from repdiag.workflows.measure.engine import Engine, Taken, from_stored
@@ -47,7 +47,7 @@ def summarize(
         import_meanwhile: Modules to import while a second process measures.
     """
     steps = chosen_steps(run, all_steps)
-    _verify(run, steps)
+    run.verify(steps)
     saved = current_summary(run, all_sites)
     if saved is not None and not full:
         return saved
@@ -108,15 +108,6 @@ def chosen_steps(run: Run, all_steps: bool) -> list[int]:
         return steps
     positions = np.linspace(0, len(steps) - 1, MOST_STEPS).round().astype(int)
     return [steps[position] for position in positions]
-
-
-def _verify(run: Run, steps: list[int]) -> None:
-    """Check the run's files against their checksums, but for the codes of steps that will not be read."""
-    wanted = {*steps, run.untrained_step}
-    unread = {snapshot.file for snapshot in run.manifest.snapshots if snapshot.step not in wanted}
-    for name in run.manifest.files:
-        if name not in unread:
-            read_listed(run.path, run.manifest, name)
 
 
 def _columns(run: Run, engine: Engine, measure: Measure, full: bool) -> dict[str, Record]:

@@ -166,11 +166,12 @@ def generate_answers(model: Pretrained, choices: Choices, truth: list[str], rule
         for start in range(0, len(prompts), step):
             chunk = by_length[start : start + step]
             runner = ModelRunner(model.whole, [prompts[row] for row in chunk], options=choices.options)
-            generated = runner.generate(rules.max_new_tokens, stop=rules.stop, spelt=key.tokens)
-            texts[chunk] = [text.strip() for text in generated.texts]
-            probabilities[chunk] = generated.probabilities
-            still_reasoning[chunk] = generated.still_reasoning
-            correct[chunk] = [key.is_right(texts[row], truth[row]) for row in chunk]
+            answers = runner.generate(rules.max_new_tokens, stop=rules.stop, spelt=key.tokens)
+            for row, answer in zip(chunk, answers, strict=True):
+                texts[row] = answer.text.strip()
+                probabilities[row] = answer.probability
+                still_reasoning[row] = answer.is_reasoning
+                correct[row] = key.is_right(texts[row], truth[row])
             bar.update(len(chunk))
 
     wrong = []

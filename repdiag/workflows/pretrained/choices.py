@@ -13,9 +13,8 @@ from repdiag.core.errors import InputError, collecting, require_choice, some
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.pretrained.blocks import block_names, is_causal
 from repdiag.instrument.pretrained.images import ImageFiles
-from repdiag.instrument.pretrained.load import Pretrained
+from repdiag.instrument.pretrained.load import Pretrained, in_one_line
 from repdiag.instrument.pretrained.prompts import ChatTokenizer, OpenEndedTokenizer
-from repdiag.instrument.pretrained.source import in_one_line
 from repdiag.instrument.runner import ModelRunner, RunOptions
 from repdiag.runs.serialization import fingerprint
 from repdiag.stats.table.columns import listing

@@ -11,7 +11,6 @@ import torch
 
 from repdiag.core.errors import InputError
 from repdiag.instrument.pretrained.load import load_pretrained
-from repdiag.instrument.pretrained.source import find_model
 from repdiag.runs.failures import marking_failure
 from repdiag.runs.locks import lending
 from repdiag.runs.manifest import is_run
@@ -65,11 +64,11 @@ def _measure(request: Request, rows: Rows) -> tuple[Any, dict]:
     }
     if is_run(folder):  # a folder that is taken need not wait for a download
         _is_finished(folder, config)
-    source, device = find_model(request.model), _device(request.device)
+    device = _device(request.device)
 
     combinations = len(rows.parts.drop_duplicates())
     print(f"Loading {request.model}, for {len(rows.inputs):,} rows of {combinations:,} combinations.")
-    model = load_pretrained(source, for_images=rows.files is not None, device=device)
+    model = load_pretrained(request.model, for_images=rows.files is not None, device=device)
     rules = None if rows.truth is None else rules_for(request, rows.truth, model)
     choices = choose(request, rows, model)
     config |= choices.config(rows, model)

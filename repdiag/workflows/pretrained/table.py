@@ -12,10 +12,9 @@ from repdiag.core.files import to_json
 from repdiag.core.images import find_files
 from repdiag.diagnostics.groups import read_groups
 from repdiag.diagnostics.he.cross_validation import FEWEST_GROUPS, plan_combinations
-from repdiag.stats.table.columns import find_column, folded, listing
+from repdiag.stats.table.columns import find_column, folded, listing, spelling_warnings
 from repdiag.stats.table.reader import read_text_table
 from repdiag.workflows.pretrained.request import Request
-from repdiag.workflows.spellings import spelling_warnings
 
 _HELD_OUT = ("yes", "y", "true", "t", "1", "test", "heldout", "holdout")
 _NOT_HELD_OUT = ("no", "n", "false", "f", "0", "train", "seen", "")

@@ -1,7 +1,6 @@
 """From a folder of runs to runs.csv: find them, measure the finished ones, and give each a row."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ import pandas as pd
 from repdiag.core.errors import InputError, collecting
 from repdiag.core.files import to_json
 from repdiag.core.progress import progress_bar
+from repdiag.runs.codes_file import in_natural_order
 from repdiag.runs.evaluation import Measure, Plan
 from repdiag.runs.manifest import MANIFEST, SUMMARY, read_manifest
 from repdiag.runs.reader import Run
@@ -49,14 +49,7 @@ def find_runs(folder: Path) -> list[str]:
             children.clear()
         else:
             children[:] = [child for child in children if not child.startswith(".")]
-    return sorted(names, key=_numbers_in_order)
-
-
-def _numbers_in_order(name: str) -> list[Any]:
-    """A sort key that puts seed=2 before seed=10."""
-    pieces: list[Any] = re.split(r"(\d+)", name)
-    pieces[1::2] = map(int, pieces[1::2])
-    return pieces
+    return sorted(names, key=in_natural_order)
 
 
 def measure_runs(

@@ -13,7 +13,8 @@ import pandas as pd
 from repdiag.core.errors import InputError, warn
 from repdiag.core.files import read_file, write_file
 from repdiag.report.document import SIGNATURE
-from repdiag.report.study import side_by_side, write_study_report
+from repdiag.report.study import side_by_side
+from repdiag.report.study.writer import write_study_report
 from repdiag.report.terminal import Brief
 from repdiag.runs.locks import exclusive
 from repdiag.runs.manifest import REPORT

@@ -14,7 +14,7 @@ from pydantic import Field, StrictBool, StrictInt, field_validator, model_valida
 from repdiag import tasks
 from repdiag.core.errors import InputError
 from repdiag.core.settings import Settings, read_toml
-from repdiag.runs.executors.resources import Resources
+from repdiag.runs.executors.slurm import Resources
 from repdiag.runs.training.config import RunConfig
 from repdiag.stats.study.design import Design
 from repdiag.workflows.study.folders import Sites

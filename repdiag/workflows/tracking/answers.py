@@ -32,7 +32,7 @@ def final_answers(
     # A forecast replaces one site's whole output, so it takes no mask to pool by, and no other site's options
     site = given.get("site", plan.he.site)
     options = observer.options.without_sites([other for other in codes.sites if other != site])
-    arguments: dict[str, Any] = options.as_keywords() | {"mask": None, "seed": observer.seed}
+    arguments: dict[str, Any] = vars(options) | {"mask": None, "seed": observer.seed}
     arguments |= {"site": site, "operator": plan.he.operator, **given}
     problems: list[str] = []
 
@@ -73,7 +73,7 @@ def _scored(model: nn.Module, inputs: Any, codes: Codes, arguments: Mapping[str,
             keep=needs_output(read, logits, correct)
         )
     if outputs.heads or needs_output(read, logits):
-        codes = DecisionReader(read, logits, outputs)(outputs).onto(codes)
+        codes = DecisionReader(read, logits, outputs).reference.onto(codes)
     return codes.with_answers(correct=read_correct(correct, outputs, codes.heldout))
 
 

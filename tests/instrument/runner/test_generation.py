@@ -50,11 +50,12 @@ def test_answers_are_those_of_each_prompt_alone(model, tokenizer):
 
     tokens, probabilities = zip(*(greedy_alone(model, row, end) for row in rows), strict=True)
     assert len(set(map(tuple, tokens))) > 1
-    assert generated.tokens == list(tokens)
+    assert [answer.tokens for answer in generated] == list(tokens)
     assert model.generation_config.to_dict() == saved
-    assert generated.probabilities == pytest.approx(probabilities, rel=1e-3)
-    assert generated.finished.tolist() == [end in answer for answer in tokens]
-    assert generated.texts == [tokenizer.decode([token for token in row if token != end]) for row in tokens]
+    assert [answer.probability for answer in generated] == pytest.approx(probabilities, rel=1e-3)
+    assert [answer.is_finished for answer in generated] == [end in answer for answer in tokens]
+    texts = [tokenizer.decode([token for token in row if token != end]) for row in tokens]
+    assert [answer.text for answer in generated] == texts
 
 
 def test_a_stop_text_ends_an_answer_and_a_prefix_starts_each_prompt(tiny, tokenizer):
@@ -64,10 +65,10 @@ def test_a_stop_text_ends_an_answer_and_a_prefix_starts_each_prompt(tiny, tokeni
     expected, probability = greedy_alone(model, ids, tokens[2])
     stop = tokenizer.decode(tokens[2])
     runner = ModelRunner(model, ["w1 w2"], options=RunOptions(tokenizer=tokenizer, prefix="w3 "))
-    generated = runner.generate(STEPS, stop=stop)
-    assert generated.tokens == [expected]
-    assert generated.probabilities == pytest.approx([probability], rel=1e-3)
-    assert generated.texts[0].split() == tokenizer.decode(expected[:-1]).split()
+    (answer,) = runner.generate(STEPS, stop=stop)
+    assert answer.tokens == expected
+    assert answer.probability == pytest.approx(probability, rel=1e-3)
+    assert answer.text.split() == tokenizer.decode(expected[:-1]).split()
 
 
 def test_a_model_that_cannot_generate_is_refused(tiny, tokenizer):

@@ -45,7 +45,7 @@ FUNCTIONS = {
 def test_each_takes_every_option_and_obeys_the_prefix(name, tokenizer):
     model, given = Sums(), []
     model.embed.register_forward_pre_hook(lambda _, args: given.append(args[0]))
-    FUNCTIONS[name](model, **RunOptions(tokenizer=tokenizer, prefix="w0 ", batch_size=5).as_keywords())
+    FUNCTIONS[name](model, **vars(RunOptions(tokenizer=tokenizer, prefix="w0 ", batch_size=5)))
     assert {token for ids in given for token in ids[:, 0].tolist()} == {2}
     assert max(map(len, given)) == 5
 
@@ -103,7 +103,7 @@ class Brightness(nn.Module):
 @pytest.mark.parametrize("name", AUDITS)
 def test_each_audit_takes_every_option_and_names_one_that_images_cannot_have(name):
     model = Brightness()
-    AUDITS[name](model, **RunOptions(batch_size=5).as_keywords())
+    AUDITS[name](model, **vars(RunOptions(batch_size=5)))
     assert max(model.sizes) == 5
     for option, value in {"batchsize": 3, "prefix": "The ", "input_batch_dim": 1}.items():
         with pytest.raises((InputError, TypeError), match=option):

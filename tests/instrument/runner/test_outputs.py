@@ -11,7 +11,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import repdiag
-from repdiag.instrument.runner import Edit, ModelRunner, RunOptions
+from repdiag.instrument.runner import ModelRunner, RunOptions
 
 pytestmark = pytest.mark.filterwarnings("error::repdiag.RepdiagWarning")
 X = torch.randn(7, 4, generator=torch.Generator().manual_seed(0))
@@ -205,12 +205,11 @@ def test_logits_whose_padding_is_unknown_are_pointed_out(padded):
     assert "padding counts too" in sentence
 
 
-def test_several_sites_are_edited_in_one_pass():
-    model = nn.Sequential(nn.Identity(), nn.Identity())
-    first, second = (torch.arange(4) == unit for unit in (0, 1))
-    edits = {"0": Edit(X + 1, first.expand(7, 4)), "1": Edit(X + 2, second.expand(7, 4))}
-    edited = ModelRunner(model, X, ["0", "1"], RunOptions(batch_size=3)).outputs(edits)
-    assert_close(edited.value, X + first + 2 * second)
+def test_an_edit_changes_only_the_chosen_values_of_its_site():
+    runner = ModelRunner(nn.Sequential(nn.Identity(), nn.Tanh()), X, ["0", "1"], RunOptions(batch_size=3))
+    runner.trace(keep=False)
+    first = torch.arange(4) == 0
+    assert_close(runner.edited("0", X + 1, first.expand(7, 4), keep=True).value, (X + first).tanh())
 
 
 def test_each_batch_runs_once_even_if_its_shape_hides_the_rows():

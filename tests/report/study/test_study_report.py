@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from repdiag import regress
-from repdiag.report.study import figures, write_study_report
+from repdiag.report.study import figures
 from repdiag.report.study.verdict import further, opening
+from repdiag.report.study.writer import write_study_report
 from repdiag.stats.study.contrasts import condition_table
 from repdiag.stats.study.defaults import default_design
 from repdiag.stats.study.design import Columns, Conditions, Design

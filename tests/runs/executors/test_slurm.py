@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from repdiag import InputError
-from repdiag.runs.executors.resources import Resources
-from repdiag.runs.executors.slurm import queue_name, require_slurm, run_on_slurm
+from repdiag.runs.executors.slurm import Resources, queue_name, require_slurm, run_on_slurm
 
 
 def slurm(*command):

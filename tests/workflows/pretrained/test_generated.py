@@ -10,7 +10,6 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from repdiag import InputError
 from repdiag.instrument.pretrained.load import Pretrained, load_pretrained
-from repdiag.instrument.pretrained.source import find_model
 from repdiag.report.run.findings import words_of
 from repdiag.workflows.pretrained.answers import generate_answers, rules_for
 from repdiag.workflows.pretrained.choices import choose
@@ -137,7 +136,7 @@ def test_a_decoder_is_read_at_the_start_that_generate_takes_and_in_float32(folde
     model.generation_config = transformers.GenerationConfig(bos_token_id=3)
     model.save_pretrained(tmp_path)
     make_tokenizer().save_pretrained(tmp_path)
-    loaded = load_pretrained(find_model(str(tmp_path)), for_images=False, device=torch.device("cpu"))
+    loaded = load_pretrained(str(tmp_path), for_images=False, device=torch.device("cpu"))
     ids = torch.tensor([[4, 5]])
     start = loaded.whole.generate(ids, max_new_tokens=1)[:, :1]
     assert start.item() == 3
