@@ -14,7 +14,7 @@ from repdiag.core.codes import Codes
 from repdiag.core.columns import as_groups
 from repdiag.core.errors import InputError, attempt
 from repdiag.diagnostics.estimates import named_answers, part_values
-from repdiag.diagnostics.forecast import NO_ESTIMATE, Forecast
+from repdiag.diagnostics.forecast import Forecast
 from repdiag.diagnostics.groups import Groups, read_groups
 from repdiag.diagnostics.he.cross_validation import FEWEST_GROUPS
 from repdiag.diagnostics.he.fit_operator import fit_operator
@@ -111,7 +111,7 @@ def forecast_by_operator(
     doubts = []
     if is_idle:
         doubts.append(
-            f"{NO_ESTIMATE}: the model hardly reads {site}, since {control:.0%} of trained rows keep their "
+            f"There is no estimate: the model hardly reads {site}, since {control:.0%} of trained rows keep their "
             "decisions with another row's code there, so try another site."
         )
     elif agreement is None:

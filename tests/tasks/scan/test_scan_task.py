@@ -148,7 +148,8 @@ def test_codes_cover_the_same_combinations_at_any_coverage(make_task):
     heldout = set(thin.split.pairs("heldout"))
     for name, composition in thin.compositions.items():
         np.testing.assert_equal(vars(composition), vars(thick.compositions[name]))
-        assert composition.heldout == [bool(heldout & set(pairs_of(w.split()))) for w in composition.whole]
+        has_heldout_pair = [bool(heldout & set(pairs_of(w.split()))) for w in composition.whole]
+        assert list(composition.heldout) == has_heldout_pair
         assert 0 < sum(composition.heldout) < len(composition) / 2
 
 
