@@ -111,8 +111,8 @@ def forecast_by_operator(
     doubts = []
     if is_idle:
         doubts.append(
-            f"There is no estimate: the model hardly reads {site}, since {control:.0%} of trained rows keep their "
-            "decisions with another row's code there, so try another site."
+            f"There is no estimate: the model hardly reads {site}, since {control:.0%} of trained rows "
+            "keep their decisions with another row's code there, so try another site."
         )
     elif agreement is None:
         doubts.append(f"{_UNTRUSTED} the trained combinations share too few parts to test the operator.")
