@@ -263,6 +263,25 @@ def test_seen_combinations_are_never_called_held_out(tmp_path, heldout):
     assert run_document(verdict).evidence[0].caption == "The model's accuracy."
 
 
+def test_what_is_true_only_of_one_side_of_the_split_names_that_side(tmp_path):
+    heldout = np.arange(100) < 9  # two combinations, and one row of a third
+    run, summary = measured(tmp_path, code(), heldout=heldout)
+
+    def said(correct):
+        return words(run, summary, Evaluation(answers=row_answers(100, correct=correct)))
+
+    assert "Every combination is at 0.0% on the held-out rows." in said(~heldout)
+    assert "the worst on the held-out rows, by colour and shape, is (0, 7)" in said(np.arange(100) != 8)
+    assert "100.0% of the inputs that are not held out." in said(np.where(heldout, np.nan, 1))
+
+
+def test_a_value_without_a_scored_row_is_not_among_the_best(plain):
+    correct = np.where(IDS[:, 0] == 0, np.nan, np.arange(100) % 3 > 0)
+    (table,) = verdict_on(*plain, Evaluation(answers=row_answers(100, correct=correct))).by_part
+    assert len(table.rows) == 9
+    assert "left out" not in table.caption
+
+
 def test_a_heat_map_shows_100_only_where_nothing_failed():
     heatmap = Heatmap("", "", np.array([[0.997, 1, np.nan]]), ["a"], ["x", "y", "z"], "", "", "accuracy")
     assert re.findall(r'"tile">(\d*)<', tiles(heatmap).markup) == ["99", "100", ""]

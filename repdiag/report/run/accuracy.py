@@ -24,6 +24,7 @@ class Accuracy:
     Attributes:
         seen, heldout: On the rows that are not held out, and on those that are.
         estimate: Of `heldout`, made without its labels.
+        holds_out_rows: Whether any are held out.
         holds_out_combinations: And not, say, the longest inputs, or further rows of seen combinations.
         marks: 1 or 0 for each scored row, by its parts. Empty for a built-in task, which records a sample.
         tested: Those of the held-out rows or, with none, all.
@@ -36,7 +37,9 @@ class Accuracy:
         names = codes.part_names if codes.groups.ndim == 2 else ["combination"]
         parts = pd.MultiIndex.from_arrays(codes.groups.reshape(len(codes), -1).T, names=names)
         marks = pd.Series(correct or np.nan, parts, float)
-        self.marks, self.tested = marks.dropna(), marks[codes.heldout | ~codes.heldout.any()].dropna()
+        self.holds_out_rows = bool(codes.heldout.any())
+        self.marks = marks.dropna()
+        self.tested = marks[codes.heldout].dropna() if self.holds_out_rows else self.marks
 
         scores = self.tested.groupby(self.tested.index.to_flat_index()).mean()
         if self.tested.empty:
@@ -45,7 +48,7 @@ class Accuracy:
         has_parts = not results.run.plan.no_composition
         self.by_combination = scores.sort_values(kind="stable") if has_parts else scores[:0]
         is_new = ~parts[codes.heldout].isin(parts[~codes.heldout])
-        self.holds_out_combinations = bool(has_parts and codes.heldout.any() and is_new.all())
+        self.holds_out_combinations = bool(has_parts and self.holds_out_rows and is_new.all())
 
         def share(outcome: str, rows: np.ndarray) -> float | None:
             value = evaluation.outcomes.get(outcome, marks[rows].mean())
@@ -71,7 +74,8 @@ def accuracy_paragraph(results: Results, accuracy: Accuracy) -> str:
             text += f" Held out, that is {counted(share, len(tested))}."
         return " ".join([text, *results.words.certainty])
     if accuracy.seen is not None:
-        text = f"The model is right on {show_share(accuracy.seen)} of the inputs"
+        inputs = "inputs that are not held out" if accuracy.holds_out_rows else "inputs"
+        text = f"The model is right on {show_share(accuracy.seen)} of the {inputs}"
         is_counted = math.isclose(tested.mean(), accuracy.seen)
         return f"{text}: {counted(accuracy.seen, len(tested))}." if is_counted else f"{text}."
 
@@ -89,13 +93,15 @@ def worst_combinations(accuracy: Accuracy) -> str:
     if len(scores) < 2:
         return ""
     noun = "held-out combination" if accuracy.holds_out_combinations else "combination"
+    rows = " on the held-out rows" if accuracy.holds_out_rows and not accuracy.holds_out_combinations else ""
     lowest = scores.iloc[0]
     if lowest == scores.iloc[-1]:
-        return f"Every {noun} is at {show_share(lowest)}."
+        return f"Every {noun} is at {show_share(lowest)}{rows}."
+    of_all = f"Of {len(scores):,} {noun}s"
     worst = scores[scores < (scores.iloc[_MOST_NAMED] if len(scores) > _MOST_NAMED else 1)]
     if worst.empty:
         tied = (scores == lowest).sum()
-        return f"Of {len(scores):,} {noun}s, {tied:,} tie for the lowest accuracy, {show_share(lowest)}."
+        return f"{of_all}, {tied:,} tie for the lowest accuracy{rows}, {show_share(lowest)}."
 
     sizes = Counter(accuracy.tested.index)
     named = []
@@ -104,7 +110,7 @@ def worst_combinations(accuracy: Accuracy) -> str:
         named.append(f"({', '.join(map(str, ids))}) at {show_share(share)}{count}")
     parts = accuracy.marks.index.names
     by = f", by {listing(parts)}," if len(parts) > 1 else ""
-    return f"Of {len(scores):,} {noun}s, the worst{by} {'are' if len(named) > 1 else 'is'} {listing(named)}."
+    return f"{of_all}, the worst{rows}{by} {'are' if len(named) > 1 else 'is'} {listing(named)}."
 
 
 def by_part(accuracy: Accuracy) -> tuple[str, list[Exhibit]]:
@@ -121,7 +127,7 @@ def by_part(accuracy: Accuracy) -> tuple[str, list[Exhibit]]:
             row = {"part": part, "value": str(value), "right": int(right), "of": total}
             rows.append(row | {"accuracy": Estimate(share, wilson(right, total))})
     caption = "Each part's values from the worst up, over all the scored rows, with 95% intervals."
-    if len(rows) < sum(marks.index.levshape):
+    if len(rows) < sum(marks.index.remove_unused_levels().levshape):
         caption += " The best are left out."
     return " ".join(sentences), [Table("Accuracy by part", caption, rows)]
 
