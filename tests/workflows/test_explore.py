@@ -49,6 +49,14 @@ def explorer(diagnosis):
     return repdiag.explore(diagnosis)
 
 
+def test_a_combination_with_rows_on_both_sides_is_not_named_for_its_first_row():
+    parts, heldout = [np.eye(4)[column] for column in IDS.T], HELDOUT | (np.arange(len(IDS)) == 1)
+    codes = repdiag.Codes(parts, COLOURS, IDS, heldout=heldout, correct=~heldout)
+    names, _ = choices.combinations(repdiag.explore(repdiag.diagnose(codes, probes=False))._scene)
+    assert "0, 0 (held out): 3 of 3 wrong" in names
+    assert "0, 1 (partly held out): 1 of 3 wrong" in names
+
+
 def test_points_are_the_components_of_the_rows_not_held_out(diagnosis, explorer):
     for (site, step), view in explorer.to_frame().groupby(["site", "step"]):
         whole = (diagnosis.codes if step else diagnosis.untrained_codes).whole[site]

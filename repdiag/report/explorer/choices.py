@@ -1,14 +1,14 @@
 """What the explorer's menus offer: ways to colour the rows, and ways to narrow the view to some of them."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from bokeh.palettes import Viridis256
 
 from repdiag.core.plots import COLOURS
-from repdiag.report.explorer.scene import Scene
+from repdiag.report.explorer.scene import HELD_OUT, Scene
 from repdiag.report.labels import fitted
 from repdiag.report.palette import MANY_COLOURS, class_colours, is_continuous
 
@@ -87,7 +87,7 @@ def subsets(scene: Scene) -> dict[str, np.ndarray]:
 def combinations(scene: Scene) -> tuple[list[str], np.ndarray]:
     """The choices under Combination, with the most failures first, and each row's place among them."""
     rows = scene.rows.assign(wrong=scene.marked("correct", False), right=scene.marked("correct", True))
-    totals = {"ids": "first", "status": "first", "wrong": "sum", "right": "sum"}
+    totals = {"ids": "first", "status": _side, "wrong": "sum", "right": "sum"}
     table = rows.groupby("combination").agg(totals)
     table["scored"] = table["wrong"] + table["right"]
     table = table.iloc[np.argsort(-table["wrong"] / table["scored"].clip(lower=1), kind="stable")]
@@ -97,3 +97,9 @@ def combinations(scene: Scene) -> tuple[list[str], np.ndarray]:
         side = f" ({row.status})" if has_sides else ""
         names.append(f"{name}{side}: {row.wrong} of {row.scored} wrong" if row.scored else name + side)
     return names, table.index.get_indexer(rows["combination"]).astype(np.int32)
+
+
+def _side(statuses: Iterable[str]) -> str:
+    """A combination's side of the split, from those of its rows."""
+    side, *others = set(statuses)
+    return f"partly {HELD_OUT}" if others else side
