@@ -24,7 +24,9 @@ def in_two_processes(calls: Sequence[Callable[[], T]], import_meanwhile: Sequenc
     """
     has_other_threads = threading.active_count() > 1 or "torch" in sys.modules
     with own_threads(min(len(calls), 2)) as threads:
-        if threads < 2 or has_other_threads or sys.platform != "linux":
+        # Where SIGCHLD is ignored or handled, something else would reap the fork
+        can_wait = sys.platform == "linux" and signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL
+        if threads < 2 or has_other_threads or not can_wait:
             return [call() for call in counted(calls)]
         results: dict[int, T] = {}
         first = os.getpid()

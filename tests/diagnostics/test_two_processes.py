@@ -64,9 +64,16 @@ print(in_two_processes([os.getpid] * 4) == [first] * 4)
     assert python("-c", START + program) == "True"
 
 
-def test_there_is_no_fork_beside_another_thread():
-    program = """
-threading.Thread(target=threading.Event().wait, daemon=True).start()
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        "threading.Thread(target=threading.Event().wait, daemon=True).start()",
+        "import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN)",
+    ],
+)
+def test_there_is_no_fork_beside_another_thread_or_if_it_could_not_be_waited_for(obstacle):
+    program = f"""
+{obstacle}
 del os.fork
 print(in_two_processes([os.getpid] * 4) == [first] * 4)
 """
