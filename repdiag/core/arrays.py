@@ -46,8 +46,9 @@ def as_pandas(value: Any) -> Any:
 
 
 def to_numpy(value: ArrayLike, name: str, *, objects: bool = False) -> np.ndarray:
-    """`value` as a dense NumPy array, if possible without a copy. Floats that NumPy lacks become float32.
+    """`value` as a dense NumPy array, if possible without a copy.
 
+    Floats that NumPy lacks become float32, and long doubles, which LAPACK and files lack, become float64.
     objects: keep the type of each value in a list. NumPy would make text of the 3 in ("red", 3), and of NaN.
     """
     if is_tensor(value):
@@ -72,6 +73,8 @@ def to_numpy(value: ArrayLike, name: str, *, objects: bool = False) -> np.ndarra
         return array.astype(object)
     if array.dtype.name == "bfloat16":
         return array.astype(np.float32)
+    if array.dtype.type is np.longdouble:
+        return array.astype(np.float64)
     return array
 
 

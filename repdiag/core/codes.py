@@ -149,6 +149,7 @@ class Codes:
         Returns:
             New Codes, which share the arrays of these.
         """
+        require_same_order(answers=answers, confidence=confidence, correct=correct)
         answered = copy.copy(self)
         if answers is not None:
             table = as_ids(as_table(answers, "answers"), "answers")

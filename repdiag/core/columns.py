@@ -1,5 +1,6 @@
 """The one reading of arguments that have an entry for each row: ids, tables of ids, labels and masks."""
 
+import contextlib
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -115,7 +116,7 @@ def as_ids(values: ArrayLike, name: str) -> np.ndarray:
 
 def _with_one_type(objects: np.ndarray, name: str) -> np.ndarray:
     """An array of objects as numbers if all are numbers, and otherwise as text."""
-    values = [_number_or_text(value) for value in objects.flat]
+    values = [number_or_text(value) for value in objects.flat]
     ids = None
     if not any(isinstance(value, str) for value in values):
         ids = to_numpy(list(objects.flat), name)
@@ -134,7 +135,8 @@ def _with_one_type(objects: np.ndarray, name: str) -> np.ndarray:
     return ids.reshape(objects.shape)
 
 
-def _number_or_text(value: Any) -> int | float | str:
+def number_or_text(value: Any) -> int | float | str:
+    """One id as a plain value, whatever stands beside it."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     return value if isinstance(value, int | float) else str(value)
@@ -189,23 +191,41 @@ def as_heldout(values: ArrayLike, name: str, groups: ArrayLike, rows: int) -> np
                 f"{name} must be one true or false for each of the {rows} rows, or a list of combinations "
                 f"such as {example!r}, but holds {item!r:.60}."
             )
-        matches = np.flatnonzero(positions[0] == _position(levels[0], combination[0]))
+        matches = np.flatnonzero(positions[0] == id_position(levels[0], combination[0]))
         for k in range(1, len(combination)):
-            matches = matches[positions[k][matches] == _position(levels[k], combination[k])]
+            matches = matches[positions[k][matches] == id_position(levels[k], combination[k])]
         if not len(matches):
             raise InputError(f"{name} names {item!r:.60}, but no row of groups has that combination.")
         mask[matches] = True
     return mask
 
 
-def _position(levels: np.ndarray, value: Any) -> int:
-    """Where `value` is among distinct ids, or -1. A float may be named as it prints, 0.3 for 0.1 + 0.2."""
+def id_position(levels: np.ndarray, value: Any) -> int:
+    """Where `value` is among distinct ids, or -1. A float may be named as it prints, 0.3 for 0.1 + 0.2.
+
+    `as_ids` writes numbers as text if any id is text, so 1, 1.0 and True also name "1", "1.0" and "True".
+    """
     value = value.item() if hasattr(value, "item") else value
-    if levels.dtype.kind == "U":
-        value = str(value)
-    elif not isinstance(value, numbers.Real):
+    is_text = levels.dtype.kind == "U"
+    if is_text and str(value) in levels:
+        return int(np.argmax(levels == str(value)))
+    number = id_as_number(value)
+    if number != number:  # NaN
         return -1
-    matches = np.flatnonzero(levels == value)
+    if is_text:
+        levels = np.array(list(map(id_as_number, levels.tolist())))
+    matches = np.flatnonzero(levels == number)
     if levels.dtype.kind == "f" and not len(matches):
-        matches = np.flatnonzero(np.isclose(levels, float(value), rtol=1e-6, atol=0))
+        matches = np.flatnonzero(np.isclose(levels, float(number), rtol=1e-6, atol=0))
     return int(matches[0]) if len(matches) == 1 else -1
+
+
+def id_as_number(value: Any) -> Any:
+    """The number that `value` is, or that Python would write so. Anything else, such as "007", is NaN."""
+    if not isinstance(value, str):
+        return value if isinstance(value, numbers.Real) else np.nan
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            if str(kind(value)) == value:
+                return kind(value)
+    return {"True": 1, "False": 0}.get(value, np.nan)

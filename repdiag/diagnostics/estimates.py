@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from repdiag.core.codes import Codes
+from repdiag.core.columns import as_ids, id_position
 
 _MOST_DEPARTING = 0.02  # of the trained combinations, in which a head may be wrong more often than right
 _BY_CHANCE = 0.01
@@ -24,7 +25,7 @@ def named_answers(codes: Codes, values: pd.DataFrame) -> pd.DataFrame | None:
     """The model's answers as values of the parts, or None unless each of its heads names one.
 
     Which head names which part is read from the rows that are not held out, unless the heads have the parts'
-    names. An answer that is no trained value gets one that no part has.
+    names and values. An answer that is no trained value gets one that no part has.
 
     values: [n, k] as from `part_values`.
     """
@@ -32,7 +33,9 @@ def named_answers(codes: Codes, values: pd.DataFrame) -> pd.DataFrame | None:
         return None
     if codes.answer_names and set(codes.answer_names) <= set(values.columns):
         declared = pd.DataFrame(codes.answers, columns=list(codes.answer_names))
-        return declared.apply(_as_written, values=values) if codes.groups.dtype.kind == "U" else declared
+        written = {part: _as_written(declared[part], values[part]) for part in declared}
+        if all(column.isin(values[part]).any() for part, column in written.items()):
+            return pd.DataFrame(written)
 
     trained = values[~codes.heldout]
     has_answer = codes.confidence != 0 if codes.confidence is not None else np.ones(len(codes), bool)
@@ -53,11 +56,16 @@ def named_answers(codes: Codes, values: pd.DataFrame) -> pd.DataFrame | None:
     return pd.DataFrame(answers)
 
 
-def _as_written(answers: pd.Series, values: pd.DataFrame) -> pd.Series:
-    """A part's answers, where its `values` are text. A whole number there may be "1" or "1.0"."""
-    texts, known = answers.astype(str), set(values[answers.name].astype(str))
-    by_number = {text.removesuffix(".0"): text for text in known}
-    return texts.map(lambda text: text if text in known else by_number.get(text.removesuffix(".0"), text))
+def _as_written(answers: pd.Series, values: pd.Series) -> pd.Series:
+    """A part's answers, each written as the one of its `values` that it names, if any."""
+    levels = as_ids(values.unique(), "groups")
+    written = {}
+    for answer in answers.unique().tolist():
+        if (position := id_position(levels, answer)) >= 0:
+            written[answer] = levels[position].item()
+        else:
+            written[answer] = str(answer) if levels.dtype.kind == "U" else answer
+    return answers.map(written)
 
 
 def _meaning(decisions: pd.Series, rows: pd.DataFrame, part: Any) -> tuple[dict[Any, Any], float] | None:

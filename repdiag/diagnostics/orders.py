@@ -4,8 +4,10 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
+from repdiag.core.columns import id_as_number
 from repdiag.core.errors import InputError, suggest
 from repdiag.diagnostics.groups import Groups
 
@@ -85,10 +87,11 @@ def _same_codes(table: np.ndarray, other: np.ndarray) -> bool:
 
 def _comparable(values: np.ndarray) -> list[object]:
     """A slot's ids as plain values. A table of ids that has text in one column has its numbers as text."""
-    plain = values.tolist()
-    if all(isinstance(value, str) and value.isdecimal() and str(int(value)) == value for value in plain):
-        return [int(value) for value in plain]
-    return list(plain)
+    plain = []
+    for value in values.tolist():
+        number = id_as_number(value)
+        plain.append(value if pd.isna(number) else number)
+    return plain
 
 
 def _families(ids: list[list[object]]) -> np.ndarray:

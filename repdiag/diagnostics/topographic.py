@@ -11,7 +11,7 @@ from rapidfuzz.process import cdist
 from scipy.spatial.distance import pdist, squareform
 
 from repdiag.core.arrays import ArrayLike, as_matrix, as_parts, require_same_order, same_rows
-from repdiag.core.columns import as_ids, as_table
+from repdiag.core.columns import as_ids, as_table, number_or_text
 from repdiag.core.errors import InputError, require_choice, require_seed, warn
 from repdiag.core.plots import Axes, bars
 from repdiag.core.result import Result
@@ -163,7 +163,10 @@ def _messages(codes: ArrayLike) -> np.ndarray:
                 f"Each message in codes must be a row of symbols, but one is {symbols.dtype} of shape "
                 f"{symbols.shape}. Take the argmax of one-hot or soft messages."
             )
-        messages.append(tuple(numbers.setdefault(symbol, len(numbers)) for symbol in symbols.tolist()))
+        plain = symbols.tolist()
+        if symbols.dtype.kind == "U":  # a number is the same symbol in a message that also has text
+            plain = map(number_or_text, row)
+        messages.append(tuple(numbers.setdefault(symbol, len(numbers)) for symbol in plain))
     return np.fromiter(messages, object, len(messages))
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from repdiag import Codes, InputError, homomorphism_error
+from repdiag.runs.serialization import pack_codes
 
 A, B, WHOLE = np.random.default_rng(0).normal(size=(3, 6, 4))
 IDS = np.stack([np.arange(6) // 2, np.arange(6) % 2], axis=1)
@@ -104,3 +105,25 @@ def test_heldout_that_names_nothing_is_refused(heldout, message):
     whole = np.arange(6.0).reshape(3, 2)
     with pytest.raises(InputError, match=message):
         Codes([whole, whole], whole, [(0, 0), (0, 1), (1, 0)], heldout=heldout)
+
+
+def test_long_doubles_are_read_as_doubles_and_can_be_saved():
+    a, b, whole, ids = (array.astype(np.longdouble) for array in (A, B, WHOLE, IDS))
+    codes = Codes([a, b], whole, ids, labels={"size": a[:, 0]}, answers=ids)
+    assert pack_codes(codes) == pack_codes(
+        Codes([A, B], WHOLE, IDS * 1.0, labels={"size": A[:, 0]}, answers=IDS * 1.0)
+    )
+
+
+@pytest.mark.parametrize(
+    ("sizes", "named"), [([1.0, 2, 3], 3), ([1, 2, 3], 3.0), ([0.1, 0.2, 0.1 + 0.2], 0.3)]
+)
+def test_a_held_out_number_is_found_beside_text(sizes, named):
+    groups = {"size": np.repeat(sizes, 2), "colour": ["red", "blue"] * 3}
+    assert Codes([A, B], WHOLE, groups, heldout=[(named, "red")]).heldout.tolist() == [0, 0, 0, 0, 1, 0]
+
+
+def test_later_answers_in_two_orders_are_refused():
+    answers = pd.DataFrame(IDS)
+    with pytest.raises(InputError, match="different positions"):
+        Codes([A, B], WHOLE, IDS).with_answers(answers, correct=(answers[0] > 0)[::-1])

@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from repdiag import InputError, RepdiagWarning
+from repdiag import Codes, InputError, RepdiagWarning
 from repdiag.diagnostics.binding import binding
+from repdiag.diagnostics.groups import read_groups
+from repdiag.diagnostics.orders import shared_slots
 
 pytestmark = pytest.mark.filterwarnings("error::repdiag.RepdiagWarning")
 ANIMALS = np.array(["ant", "bee", "cat", "dog", "elk", "fox"])
@@ -138,3 +140,11 @@ def test_where_every_set_has_every_value_the_interval_says_nothing():
     strings = np.array(list(itertools.product("ab", repeat=5)))
     result = binding((strings == "a").astype(float), strings)
     assert (result.value, result.ci) == (1, (0, 1))
+
+
+@pytest.mark.parametrize("values", [[0.0, 0.5, 1.0], [False, True]])
+def test_numbers_that_were_stored_as_text_do_not_show_that_slots_share_values(values):
+    cells = list(itertools.product(values, values, ["cube", "ball"]))
+    parts = list(np.random.default_rng(0).normal(size=(3, len(cells), 4)))
+    stored = Codes(parts, sum(parts), cells).groups
+    assert shared_slots(read_groups(stored, len(cells), 3), parts) == []

@@ -44,3 +44,26 @@ def test_a_whole_number_beside_text_is_right_as_an_integer_or_a_float(of_groups,
     answers = rows.assign(size=[1, 10, 1, 1]).astype({"size": of_answers})
     codes = Codes([np.eye(4)] * 2, np.eye(4), rows.astype({"size": of_groups}), answers=answers)
     assert with_correctness(codes).correct.tolist() == [1, 1, 1, 0]
+
+
+@pytest.mark.parametrize("colours", [["red", "blue"], [0, 1]])
+@pytest.mark.parametrize(
+    ("sizes", "said"),
+    [
+        ([1, 2, 1, 2], [1, 2, 1, "unsure"]),
+        ([False, True, False, True], [0, 1, 0, 0]),
+        ([0.1, 0.2, 0.1, 0.2], np.float32([0.1, 0.2, 0.1, 0.1])),
+        (["7", "x", "7", "7"], ["7", "x", "7", "007"]),
+    ],
+)
+def test_an_answer_is_right_if_it_names_the_true_value_in_any_type(colours, sizes, said):
+    rows = pd.DataFrame({"colour": np.repeat(colours, 2), "size": sizes})
+    codes = Codes([np.eye(4)] * 2, np.eye(4), rows, answers=rows.assign(size=said))
+    assert with_correctness(codes).correct.tolist() == [1, 1, 1, 0]
+
+
+def test_class_numbers_under_the_parts_names_are_not_all_wrong():
+    rows = pd.DataFrame({"colour": ["red", "red", "blue", "blue"], "shape": ["car", "hat"] * 2})
+    answers = {"colour": [0, 0, 1, 1], "shape": [0, 1, 0, 0]}
+    codes = Codes([np.eye(4)] * 2, np.eye(4), rows, heldout=[("blue", "hat")], answers=answers)
+    assert with_correctness(codes).correct.tolist() == [1, 1, 1, 0]

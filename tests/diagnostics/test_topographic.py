@@ -144,3 +144,9 @@ def test_unused_columns_change_nothing_also_where_codes_tie(noise):
         wide = np.pad(narrow, [(0, 0), (0, 200)], constant_values=0.1)
         values = [topographic_similarity(ids, given).value for given in (narrow, wide)]
         assert values[1] == pytest.approx(values[0], abs=1e-12)
+
+
+def test_a_number_is_one_symbol_with_or_without_text_in_its_message():
+    ids = np.indices((5, 5)).reshape(2, -1).T
+    messages = [[first, second or "pad"] for first, second in ids.tolist()]
+    assert topographic_similarity(ids, messages, metric="hamming").value == pytest.approx(1)

@@ -87,6 +87,7 @@ class AdaptedClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows in which every value that `y` gives is right. Unlabelled rows are left out."""
+        require_same_order(X=X, y=y, sample_weight=sample_weight)
         likeliest = np.column_stack([table.argmax(axis=1) for table in self._probabilities(X)])
         truth = read_values(y, "y", self._candidates, len(likeliest), gaps=True)
         if not truth.present.any():

@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 
 from repdiag.core.arrays import ArrayLike, as_matrix, as_pandas, to_numpy
-from repdiag.core.columns import as_column, as_table, by_name, column_names, column_objects, named_columns
+from repdiag.core.columns import (
+    as_column,
+    as_table,
+    by_name,
+    column_names,
+    column_objects,
+    named_columns,
+    number_or_text,
+)
 from repdiag.core.errors import InputError, some, suggest
 from repdiag.diagnostics.adaptation.candidates import Candidates, read_candidates
 from repdiag.diagnostics.adaptation.row_slices import row_slices
@@ -156,10 +164,9 @@ def read_values(table: ArrayLike, name: str, candidates: Candidates, rows: int, 
     present = np.zeros(rows, bool)
     for place, (factor, column) in enumerate(columns.items()):
         filled = ~pd.isna(column) if gaps else slice(None)
-        values = as_column(column[filled], name).tolist()
-        known = candidates.values[factor].tolist()
-        found = value_positions(known, values)
+        values, found = _look_up(column[filled], name, candidates, factor)
         if len(values) >= _ENOUGH_TO_JUDGE and (found < 0).mean() > 0.5:
+            known = candidates.values[factor].tolist()
             raise InputError(
                 f"Most of {name} for {candidates.factors[factor]!r} are values that groups lacks, such as "
                 f"{values[found.argmin()]!r}. Write them as groups does: {some(list(map(repr, known)), 3)}."
@@ -167,6 +174,19 @@ def read_values(table: ArrayLike, name: str, candidates: Candidates, rows: int, 
         given[filled, place], positions[filled, place] = values, found
         present[filled] = True
     return Values(np.array(list(columns)), positions, given, present)
+
+
+def _look_up(
+    column: np.ndarray, name: str, candidates: Candidates, factor: int
+) -> tuple[list[Any], np.ndarray]:
+    """A column's values, and their positions among the factor's trained ones, or -1."""
+    values = as_column(column, name).tolist()
+    found = value_positions(candidates.values[factor].tolist(), values)
+    if (found < 0).any() and column.dtype.kind != "S":  # one text, here or there, makes text of all numbers
+        values = list(map(number_or_text, column))
+        known = list(map(number_or_text, candidates.table.levels[factor]))
+        found = np.where(found < 0, value_positions(known, values), found)
+    return values, found
 
 
 class Labels:
@@ -197,8 +217,7 @@ class Labels:
         self.partial = np.full(is_filled[~is_complete].shape, -1)
         for factor, (name, column) in enumerate(columns.items()):
             filled = is_filled[~is_complete, factor]
-            values = as_column(column[~is_complete][filled], "groups").tolist()
-            positions = value_positions(self.candidates.values[factor].tolist(), values)
+            values, positions = _look_up(column[~is_complete][filled], "groups", self.candidates, factor)
             if (positions < 0).any():
                 raise InputError(
                     f"{name!r} is {values[positions.argmin()]!r} only in rows that lack another "

@@ -51,6 +51,7 @@ class Operator:
         Returns:
             [n, *shape] wholes. If a part is a tensor, so are they: on its device, and with a gradient.
         """
+        require_same_order(parts=parts)
         if isinstance(parts, list | tuple) and any(map(is_tensor, parts)):
             return self._with_torch(parts)
         matrices = as_parts(parts, "parts")

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from repdiag import AdaptedClassifier
+from repdiag import AdaptedClassifier, InputError
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -29,3 +29,11 @@ def test_a_pipeline_learns_from_the_rows_without_labels(world):
     assert pipeline.classes_[1][colours.argmax(axis=1)].tolist() == world.truth["colour"].tolist()
     assert pipeline.score(X, y) == 1
     assert pipeline.score(world.new, world.answers[["colour", "digit"]]) == 0.5
+
+
+def test_numbers_are_scored_rightly_where_their_factor_also_has_text(world):
+    y = world.groups.astype(object).replace({5: "many"})
+    classifier, numbered = AdaptedClassifier().fit(world.codes, y), y["digit"] != "many"
+    assert classifier.score(world.codes[numbered][:10], y[numbered][:10]) == 1
+    with pytest.raises(InputError, match="different positions"):
+        classifier.score(pd.DataFrame(world.codes), y[::-1])

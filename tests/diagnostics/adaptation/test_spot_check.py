@@ -119,3 +119,14 @@ def test_rows_of_the_user_s_own_choice_and_untrained_labels_are_pointed_out(worl
 def test_bad_labels_name_the_fix(world, labels, message):
     with pytest.raises(InputError, match=message):
         adapt(world.codes, world.groups, world.new, world.answers[["colour"]], labels=labels(world.truth))
+
+
+def test_one_label_in_words_leaves_the_numbers_beside_it_right(world, adapted):
+    rows = adapted.to_check(15)
+    labels = world.truth.iloc[rows].astype(object)
+    checks = []
+    for stranger in (99, "other"):
+        labels.iloc[0, 0] = stranger
+        with pytest.warns(RepdiagWarning, match="1 of the 15 labels"):
+            checks.append(adapted.check(labels, rows).spot_check)
+    assert checks[0] == checks[1]

@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -119,3 +120,10 @@ def test_the_floor_and_each_rows_error_follow_their_definitions(monkeypatch):
         np.square(residuals).sum(axis=1) * len(cell) / spread
     )
     assert he.by_row["error"].mean() == pytest.approx(he.value)
+
+
+def test_it_refuses_parts_in_two_orders():
+    (a, b), whole = codes()
+    operator = repdiag.fit_operator([a, b], whole, groups=IDS)
+    with pytest.raises(InputError, match="different positions"):
+        operator([pd.DataFrame(a), pd.DataFrame(b)[::-1]])
