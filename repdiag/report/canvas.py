@@ -1,6 +1,7 @@
 """Figures for reports. They never go through pyplot, and the style lasts only as long as the drawing."""
 
 import contextlib
+import copy
 import io
 import math
 from collections.abc import Iterator, Sequence
@@ -65,7 +66,8 @@ class Canvas:
         """The finished figure as vectors, with its text as text."""
         file = io.BytesIO()
         with _report_style():
-            self.figure.savefig(file, format="pdf", dpi=300, metadata={"CreationDate": None})
+            figure = copy.deepcopy(self.figure)  # drawing moves the layout, which would change the PNG
+            figure.savefig(file, format="pdf", dpi=300, metadata={"CreationDate": None})
         return file.getvalue()
 
 

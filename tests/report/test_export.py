@@ -159,3 +159,14 @@ def test_the_command_exports_a_run_and_a_published_study(tmp_path, blank_figures
     assert pd.read_csv(table)["difference"].tolist() == pytest.approx(
         [t["result"]["difference"] for t in tests]
     )
+
+
+def test_an_export_leaves_a_study_s_report_as_it_is_even_when_refused(tmp_path):
+    published = Path(__file__).parents[2] / "reports" / "forecast"
+    analyze(published, out=tmp_path / "plain")
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken" / "repdiag-all.tex").write_text("mine")
+    with pytest.raises(InputError, match="not part of an earlier export"):
+        analyze(published, out=tmp_path / "refused", export=tmp_path / "taken")
+    plain, refused = ((tmp_path / name / "report.html").read_bytes() for name in ("plain", "refused"))
+    assert plain == refused

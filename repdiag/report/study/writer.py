@@ -59,8 +59,10 @@ def write_study_report(
         Section("To make this report again", [Command(command)]),
     ]
     document = Document(title, opening, body, question=question, evidence=evidence)
-    if export is not None:
-        export_document(document, export)
-    write_file(out / "report.html", as_html(document))
-    write_markdown(document, out / "README.md")
+    try:
+        if export is not None:
+            export_document(document, export)
+    finally:  # the report must match runs.csv, also if the export is refused
+        write_file(out / "report.html", as_html(document))
+        write_markdown(document, out / "README.md")
     return dataclasses.replace(findings, sentences=(*opening, *further))
