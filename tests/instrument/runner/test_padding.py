@@ -14,9 +14,11 @@ CLOSE = {"atol": 1e-4, "rtol": 1e-4}
 TEXTS = ["w1 w2 w3 w4", "w5 w3", "w6 w7 w2", "w8 w9"]
 
 
-def test_a_decoder_that_gets_labels_is_pooled_over_them(tiny, ids, padded, output_at):
-    model, site = tiny("t5", "AutoModelForSeq2SeqLM", decoder_start_token_id=0), "decoder.block.0"
-    labels = ids.flip(0).masked_fill(ids.flip(0) == 0, -100)
+@pytest.mark.parametrize(("filler", "pad_id", "end_id"), [(-100, 0, 2), (0, 0, 2), (-100, 9, 9)])
+def test_a_decoder_that_gets_labels_is_pooled_over_them(tiny, ids, padded, output_at, filler, pad_id, end_id):
+    special = {"decoder_start_token_id": 0, "pad_token_id": pad_id, "eos_token_id": end_id}
+    model, site = tiny("t5", "AutoModelForSeq2SeqLM", **special), "decoder.block.0"
+    labels = ids.flip(0).masked_fill(ids.flip(0) == 0, filler)
     rows = [
         output_at(model, site, s[s > 0][None], labels=t[t > 0][None])
         for s, t in zip(ids, labels, strict=True)

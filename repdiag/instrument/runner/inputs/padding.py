@@ -134,6 +134,8 @@ def _find_padding(
         candidates = [name for name in by_row if not _NOT_A_SEQUENCE.search(name)]
         candidates.sort(key=lambda name: name not in _USUAL_SEQUENCES)  # the first holds the sequence itself
         real, source = _stated_padding(by_row, sequence)
+        if real is None and sequence == "decoder" and "labels" in by_row:
+            real, source = _real_labels(by_row["labels"], adapter, pad_id), "labels"
         suspicion = ""
         if real is None and candidates:
             leading = by_row[candidates[0]]
@@ -188,9 +190,14 @@ def _stated_padding(arrays: dict[str, Any], sequence: str) -> tuple[Tensor | Non
         if name.endswith("attention_mask"):
             return _read_mask(array, name), name
         return torch.from_numpy(to_numpy(array, name) == 0), name  # torch's masks are true at padding
-    if sequence == "decoder" and "labels" in arrays:
-        return torch.from_numpy(to_numpy(arrays["labels"], "labels") != _IGNORED_LABEL), "labels"
     return None, ""
+
+
+def _real_labels(labels: Any, adapter: TorchAdapter, pad_id: int | None) -> Tensor:
+    """A collator pads labels with -100, and a tokenizer with its padding token, unless that ends a text."""
+    end_ids = np.ravel(getattr(getattr(adapter.model, "config", None), "eos_token_id", []))
+    fillers = [_IGNORED_LABEL] if pad_id is None or pad_id in end_ids else [_IGNORED_LABEL, pad_id]
+    return torch.from_numpy(~np.isin(to_numpy(labels, "labels"), fillers))
 
 
 def _suspicion(leading: Any, arrays: dict[str, Any], pad_id: int | None) -> str:
