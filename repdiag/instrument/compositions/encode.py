@@ -108,7 +108,8 @@ def _encode_alone(
         )
 
     def encode(block: Any) -> dict[str, Tensor]:
-        distinct, rows = _distinct_rows(block)
+        has_rows_second = ModelRunner(model, block, options=options).takes_rows_second and not as_texts(block)
+        distinct, rows = (block, slice(None)) if has_rows_second else _distinct_rows(block)
         codes = ModelRunner(model, distinct, sites.part_requests, options).codes(pool)
         return {site: tensor[rows] for site, tensor in codes.items()}
 

@@ -73,6 +73,11 @@ class ModelRunner:
         self._batches: list[Batch] = []
         self._calls: dict[str, list[tuple[Site, int]]] = {}
 
+    @property
+    def takes_rows_second(self) -> bool:
+        """Whether arrays of inputs are [positions, n, ...]."""
+        return self._adapter().input_batch_dim == 1
+
     def codes(self, pool: Pool = None) -> dict[str, Tensor]:
         """{site: [n, ...] codes}, pooled as `repdiag.encode` describes. No batch of inputs is kept."""
         return self.codes_and_heads(pool, with_heads=False)[0]

@@ -6,6 +6,8 @@ from torch import nn
 
 import repdiag
 from repdiag import Compositions, InputError, combine
+from repdiag.instrument.compositions import encode_compositions
+from repdiag.instrument.runner import RunOptions
 
 
 def counting(model):
@@ -109,3 +111,10 @@ def test_a_causal_mask_may_serve_all_rows_of_the_parts_and_the_whole(length):
     codes = repdiag.diagnose(model, repdiag.Compositions([first, second], whole, ids), ".").codes
     for found, x in ((codes.parts["."][0], a), (codes.whole["."], a + b)):
         assert found == pytest.approx(model(x, mask=mask).mean(dim=1).detach().numpy(), abs=1e-4)
+
+
+def test_parts_with_their_rows_second_keep_their_repeated_positions():
+    model, ids = nn.GRU(4, 6), torch.cartesian_prod(torch.arange(3), torch.arange(3))
+    parts = [torch.eye(4)[slot].expand(9, 9, 4) for slot in ids.T]
+    codes, _ = encode_compositions(model, Compositions(parts, sum(parts), ids), ".", RunOptions(), "mean")
+    np.testing.assert_allclose(codes.parts["."][0], model(parts[0])[0].mean(dim=0).detach(), atol=1e-6)
