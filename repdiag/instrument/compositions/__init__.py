@@ -3,5 +3,6 @@
 from repdiag.instrument.compositions.combine import combine
 from repdiag.instrument.compositions.data import Compositions
 from repdiag.instrument.compositions.encode import encode_compositions, one_hot_parts
+from repdiag.instrument.compositions.part_sites import PartSites
 
-__all__ = ["Compositions", "combine", "encode_compositions", "one_hot_parts"]
+__all__ = ["Compositions", "PartSites", "combine", "encode_compositions", "one_hot_parts"]

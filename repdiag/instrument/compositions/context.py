@@ -50,7 +50,7 @@ def encode_spans(
     inputs, rows = _distinct_spans(texts, [wholes, *parts], tokens)
     requests = [*sites.requests, *sites.part_requests] if parts else sites.requests
     codes = ModelRunner(model, inputs, requests, options).codes(pool)
-    whole_codes = {site: codes[site][rows[0]] for site in codes if sites.is_whole(site)}
+    whole_codes = {site: codes[site][rows[0]] for site in codes if sites.whole(site)}
     part_codes = {}
     for site in whole_codes if parts else ():
         source = sites.source(site)

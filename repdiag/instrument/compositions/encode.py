@@ -18,7 +18,7 @@ from repdiag.instrument.compositions.context import encode_spans
 from repdiag.instrument.compositions.data import Compositions, row_columns
 from repdiag.instrument.compositions.part_sites import PartSites
 from repdiag.instrument.input_forms import as_texts, is_padding_mask, may_be_shared
-from repdiag.instrument.runner import Head, ModelRunner, Pool, RunOptions
+from repdiag.instrument.runner import Head, ModelRunner, Pool, RunOptions, WithoutChoice
 from repdiag.instrument.sites import Sites
 
 
@@ -101,7 +101,7 @@ def _encode_alone(
     """{site: each part's codes}, for parts that are inputs of their own."""
     options = sites.options(options, for_parts=True)
     masks = options.mask.values() if isinstance(options.mask, Mapping) else [options.mask]
-    if not all(isinstance(mask, str | None) for mask in masks):
+    if not all(isinstance(mask, str | WithoutChoice | None) for mask in masks):
         raise InputError(
             "mask cannot serve both parts and whole. Give each as a mapping with its own attention_mask, "
             "or with a mask under another name that mask={site: name} refers to."

@@ -23,7 +23,7 @@ class PartSites:
     """requests, part_requests: what to ask `encode` for, to get the wholes and to get the parts."""
 
     def __init__(self, model: nn.Module, sites: Sites, part_site: PartSite) -> None:
-        self.part_site = part_site
+        self._model, self.part_site = model, part_site
         self._wholes = resolve(model, sites)
         self.requests = list(dict.fromkeys(site.request for site in self._wholes))
         if part_site is None:
@@ -35,10 +35,13 @@ class PartSites:
             if site.from_pattern or site.call == "*":
                 raise InputError(f"part_site must name one site, but {site.request!r} is a pattern.")
 
-    def is_whole(self, name: str) -> bool:
-        """Whether `name`, from a pass that recorded both sides, is one of the wholes' sites."""
-        each_call = {site.name for site in self._wholes if site.from_pattern or site.call == "*"}
-        return name.rpartition("@")[0] in each_call or any(name == site.key for site in self._wholes)
+    def whole(self, name: str) -> Site | None:
+        """The site of the wholes whose codes go by `name`, if there is one."""
+        for site in self._wholes:
+            has_each_call = site.from_pattern or site.call == "*"
+            if name == site.key or (has_each_call and name.rpartition("@")[0] == site.name):
+                return site
+        return None
 
     def source(self, name: str) -> str:
         """The site of the parts that go with the whole at `name`."""
@@ -52,9 +55,12 @@ class PartSites:
 
     def options(self, options: RunOptions, *, for_parts: bool) -> RunOptions:
         """`options` for a pass that records one side only: those given by site lose the other's entries."""
-        ours, theirs = (self._parts, self._wholes) if for_parts else (self._wholes, self._parts)
-        return options.without_sites(_names(theirs) - _names(ours))
+        if self.part_site is None:
+            return options
+        options.require_known([*self._wholes, *self._parts])
+        return options.for_sites({site.key: site for site in (self._parts if for_parts else self._wholes)})
 
-
-def _names(sites: list[Site]) -> set[str]:
-    return {name for site in sites for name in (site.key, site.name, site.request)}
+    def options_at(self, name: str, options: RunOptions) -> RunOptions:
+        """`options` for a request of the site `name` alone, with any `part_site`."""
+        parts = {} if self.part_site is None else {site.key: site for site in self._parts}
+        return options.for_sites(parts | {name: self.whole(name) or resolve(self._model, name)[0]})

@@ -86,13 +86,14 @@ def forecast(
     heldout = read_heldout(data)
     if not heldout.any():
         raise InputError("data has no held-out rows. Mark them with heldout= in combine or Compositions.")
+    require_order_of(data, parts, correct)
     if parts is None and data.parts is None and data.spans is None:
         parts = _tokens_of_parts(data, ~heldout)
     are_labels = parts is None and data.parts is None and data.spans is None
     # Without a function of the user's, each batch's logits are reduced to decisions, and few are kept.
     keep = needs_output(read, logits, correct) or np.flatnonzero(heldout)
     keep_unpatched = keep if are_labels else keep is True
-    patcher = Patcher(model, data.whole, site, "forecast", options, where, keep_unpatched)
+    patcher = Patcher(model, data, site, "forecast", options, where, keep_unpatched)
     if parts is None:
         parts = patcher.part_codes(data)
     whole = {site: patcher.whole}
@@ -105,7 +106,7 @@ def forecast(
     decide = DecisionReader(read, logits, patcher.original)
     own = decide.reference
     right = read_correct(correct, patcher.original, heldout)
-    patcher.warnings += [*decide.warnings, *_check_correct(correct, right, data, heldout)]
+    patcher.warnings += [*decide.warnings, *_check_correct(right, heldout)]
     if callable(correct):
         patcher.check_padding_is_unread("correct", lambda outputs: read_correct(correct, outputs, heldout))
     patcher.note_nan(own.has_nan, "Unpatched")
@@ -129,6 +130,15 @@ def forecast(
         mended = mended.of_rows(np.flatnonzero(heldout))
     warnings = warn([*result.warnings, *patcher.warnings])
     return replace(result, by_row=by_row, warnings=warnings, repaired=mended and mended.value)
+
+
+def require_order_of(data: Compositions, parts: Any, correct: Any) -> None:
+    """An error if pandas objects among these arguments of `forecast` list the rows in different orders."""
+    heldout = read_heldout(data)
+    if isinstance(correct, pd.Series) and 0 < len(correct) == heldout.sum():
+        columns = {name: value.iloc[heldout] for name, value in vars(data).items() if hasattr(value, "iloc")}
+        require_same_order(correct=correct, **columns)
+    require_same_order(correct=correct, **vars(data) | ({} if parts is None else {"parts": parts}))
 
 
 def _tokens_of_parts(data: Compositions, trained: np.ndarray) -> list[np.ndarray] | None:
@@ -176,11 +186,7 @@ def _mended(outputs: Outputs, own: Decisions, result: Forecast, kept: np.ndarray
     return outputs.with_decisions(decisions[kept].clip(0))
 
 
-def _check_correct(correct: Any, right: np.ndarray, data: Compositions, heldout: np.ndarray) -> Iterator[str]:
-    if isinstance(correct, pd.Series):
-        rows = heldout if len(correct) < len(heldout) else slice(None)
-        columns = {name: value.iloc[rows] for name, value in vars(data).items() if hasattr(value, "iloc")}
-        require_same_order(correct=correct, **columns)
+def _check_correct(right: np.ndarray, heldout: np.ndarray) -> Iterator[str]:
     if 0 < (unknown := np.isnan(right[heldout]).sum()) < heldout.sum():
         yield (
             f"correct is missing for {unknown} of {heldout.sum()} held-out rows. actual and the AUCs are of "

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
-from repdiag.core.arrays import ArrayLike, same_rows
+from repdiag.core.arrays import ArrayLike, require_same_order, same_rows
 from repdiag.core.errors import InputError, warn
 from repdiag.core.plots import COLOURS, GREY, Axes, bars
 from repdiag.core.result import Result
@@ -230,8 +230,8 @@ def causal_he(
         raise InputError(
             "causal_he needs parts and groups, unless inputs comes from combine or Compositions."
         )
-    whole = inputs if data is None else data.whole
-    patcher = Patcher(model, whole, site, "causal_he", options, where, keep=callable(score))
+    require_same_order(inputs=inputs if data is None else vars(data), parts=parts, groups=groups, test=test)
+    patcher = Patcher(model, inputs, site, "causal_he", options, where, keep=callable(score))
     if data is not None:
         if parts is None:
             parts = patcher.part_codes(data) or one_hot_parts(data)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from repdiag.core.arrays import ArrayLike, as_matrix, as_numbers, to_numpy
 from repdiag.core.errors import InputError, collecting, require_choice
-from repdiag.instrument.compositions import Compositions, encode_compositions
+from repdiag.instrument.compositions import Compositions, PartSites, encode_compositions
 from repdiag.instrument.interventions.decisions import NEXT_TOKEN, DecisionReader, reads_padding
 from repdiag.instrument.interventions.patch import one_site
 from repdiag.instrument.runner import Keep, ModelRunner, Outputs, RunOptions
@@ -23,6 +23,7 @@ class Patcher:
     """One site of one model on fixed inputs. Making it runs the model once, unpatched.
 
     Args:
+        inputs: as for `encode`, or `Compositions`, whose wholes they then are.
         options, where: those arguments of the public function `caller`. `where` chooses the values to patch.
         keep: whose output `original` holds, beside every row's decisions: all, none, or some row numbers.
 
@@ -41,7 +42,11 @@ class Patcher:
         self._options = RunOptions.from_keywords(caller, {"batch_size": 256, **options})
         with collecting() as self.warnings:
             one_site(model, site)
-            self._runner = ModelRunner(model, inputs, site, self._options)
+            for_inputs = self._options
+            if isinstance(inputs, Compositions):
+                for_inputs = PartSites(model, site, inputs.part_site).options(for_inputs, for_parts=False)
+                inputs = inputs.whole
+            self._runner = ModelRunner(model, inputs, site, for_inputs)
             sites, self.original = self._runner.trace(keep=keep)
         if len(sites) != 1:
             raise InputError(f"site must name one activation. Choose from {', '.join(map(repr, sites))}.")

@@ -97,8 +97,8 @@ def simulate(
     require_compositions(data)
     require_callable(score, "score")
     require_count(samples, "samples")
-    require_same_order(parts=parts, groups=data.groups)
-    patcher = Patcher(model, data.whole, site, "simulate", options, None, keep=True)
+    require_same_order(parts=parts, data=vars(data))
+    patcher = Patcher(model, data, site, "simulate", options, None, keep=True)
     parts = patcher.part_codes(data) if parts is None else parts
     fitted = TrainedOperator(patcher, data, parts, operator, seed)
     carriers = np.flatnonzero(fitted.trained)  # the rows whose codes the simulated ones replace

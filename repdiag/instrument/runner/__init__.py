@@ -16,7 +16,7 @@ Three rules hold for every pass:
 from repdiag.instrument.runner.generation import room_for_answer, spell
 from repdiag.instrument.runner.heads import MASKED_LOGIT, Head, only_logits
 from repdiag.instrument.runner.inputs.texts import Tokenizer, Tokens
-from repdiag.instrument.runner.options import LayoutOption, MaskOption, RunOptions
+from repdiag.instrument.runner.options import LayoutOption, MaskOption, RunOptions, WithoutChoice
 from repdiag.instrument.runner.outputs import Outputs
 from repdiag.instrument.runner.pooling import Pool
 from repdiag.instrument.runner.runner import Keep, ModelRunner, SiteDescription

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,19 @@ from repdiag.core.arrays import ArrayLike, same_rows, to_numpy
 from repdiag.core.errors import InputError, require_count, suggest
 from repdiag.instrument.capture import BatchDim, require_batch_dim
 from repdiag.instrument.runner.inputs.texts import Tokenizer
+from repdiag.instrument.sites import Site, require_known
 
 MaskOption = ArrayLike | Mapping[str, ArrayLike | str | None] | None
 LayoutOption = str | Mapping[str, str] | None
-BY_SITE = ("mask", "layout", "batch_dim")  # the options that may be {site: value}
+_BY_SITE = ("mask", "layout", "batch_dim")  # the options that may be {site: value}
 _AXIS = r"rows|positions|features|\(rows (?:positions|features)\)|\((?:positions|features) rows\)"
+
+
+@dataclass(frozen=True, eq=False)
+class WithoutChoice:
+    """A `mask` option that chooses no positions, but leaves the model with the same inputs and padding."""
+
+    mask: MaskOption
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,14 +70,22 @@ class RunOptions:
                 raise InputError(f"{function} has no option {name!r}. {suggest(name, cls.names())}")
         return cls(**keywords)
 
-    def without_sites(self, names: Collection[str]) -> "RunOptions":
-        """These options, less what those that are given by site say about the sites in `names`."""
+    def require_known(self, sites: Sequence[Site]) -> None:
+        """An error if an option that is given by site has an entry for none of `sites`."""
+        for option, by_site in self._by_site().items():
+            require_known(option, by_site, sites)
+
+    def for_sites(self, sites: Mapping[str, Site]) -> "RunOptions":
+        """These options for some of their sites, with each site's entries under its name in `sites`."""
         changes: dict[str, Any] = {}
-        for option in BY_SITE:
-            by_site = getattr(self, option)
-            if isinstance(by_site, Mapping):
-                changes[option] = {name: value for name, value in by_site.items() if name not in names}
+        for option, by_site in self._by_site().items():
+            entries = {name: site.entry(by_site) for name, site in sites.items()}
+            changes[option] = {name: by_site[entry] for name, entry in entries.items() if entry is not None}
         return dataclasses.replace(self, **changes)
+
+    def _by_site(self) -> dict[str, Mapping[str, Any]]:
+        """The options that were given as {site or pattern: value}."""
+        return {name: value for name in _BY_SITE if isinstance(value := getattr(self, name), Mapping)}
 
     def for_rows(self, rows: slice, count: int) -> "RunOptions":
         """These options for some of `count` rows, where the caller cuts the inputs itself."""

@@ -17,8 +17,8 @@ from repdiag.instrument.runner.adapters import TorchAdapter
 from repdiag.instrument.runner.inputs.batch import MAIN, Batch, holds_ids, span
 from repdiag.instrument.runner.layout.axes import Observation
 from repdiag.instrument.runner.layout.site_layout import SiteLayout
-from repdiag.instrument.runner.options import BY_SITE, RunOptions
-from repdiag.instrument.sites import Site, require_known
+from repdiag.instrument.runner.options import RunOptions
+from repdiag.instrument.sites import Site
 
 _REMEMBERED_SHAPES = 8  # for each tensor, from batches
 
@@ -41,10 +41,8 @@ class Passes:
         self, adapter: TorchAdapter, sites: Sequence[Site], options: RunOptions, *, to_edit: bool = False
     ) -> None:
         """to_edit: whether the sites will be edited. They are then read before the model's other hooks."""
-        for name in BY_SITE:
-            by_site = getattr(options, name)
-            if sites and isinstance(by_site, Mapping):  # where only the output is read, it is unused
-                require_known(name, by_site, sites)
+        if sites:  # where only the output is read, the options by site are unused
+            options.require_known(sites)
         self.adapter = adapter
         self.sites = sites
         self.options = options

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
@@ -10,10 +11,11 @@ from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, collecting, reason_for, warn
 from repdiag.diagnostics.forecast import NO_ESTIMATE
 from repdiag.diagnostics.heldout import scored_by_ids
+from repdiag.instrument.compositions import PartSites
 from repdiag.instrument.interventions.decisions import DecisionReader, needs_output, read_correct
 from repdiag.instrument.interventions.forecast import forecast
 from repdiag.instrument.observe import Observer
-from repdiag.instrument.runner import ModelRunner, RunOptions
+from repdiag.instrument.runner import ModelRunner, RunOptions, WithoutChoice
 from repdiag.runs.evaluation import Evaluation, Plan, finding
 from repdiag.workflows.measure.engine import Engine
 from repdiag.workflows.measure.evaluation import evaluate_answers
@@ -29,11 +31,10 @@ def final_answers(
     given: the user's arguments of `forecast`. The others are those that the headline was measured with.
     estimate: whether to make the forecast.
     """
-    # A forecast replaces one site's whole output, so it takes no mask to pool by, and no other site's options
-    site = given.get("site", plan.he.site)
-    options = observer.options.without_sites([other for other in codes.sites if other != site])
-    arguments: dict[str, Any] = vars(options) | {"mask": None, "seed": observer.seed}
-    arguments |= {"site": site, "operator": plan.he.operator, **given}
+    # A forecast replaces a site's whole output, so it takes no mask to pool by
+    mask = observer.options.mask
+    options = replace(observer.options, mask=None if mask is None else WithoutChoice(mask))
+    given = {"site": plan.he.site, "operator": plan.he.operator, "seed": observer.seed, **given}
     problems: list[str] = []
 
     @contextlib.contextmanager
@@ -48,13 +49,15 @@ def final_answers(
     result = None
     if estimate and codes.heldout.any():
         with attempting(NO_ESTIMATE), _alone(model):
+            sites = PartSites(model, observer.sites, observer.data.part_site)
+            arguments = vars(sites.options_at(given["site"], options)) | given
             result = scored_by_ids(forecast(model, observer.data, **arguments))
     if result is not None:
         warn(result.warnings)
         codes = codes.with_answers(result.codes.answers, result.codes.confidence, result.codes.correct)
-    elif arguments["correct"] is not None:
+    elif given["correct"] is not None:
         with attempting("No answer was scored"):
-            codes = _scored(model, observer.data.whole, codes, arguments)
+            codes = _scored(model, observer.data.whole, codes, vars(options) | given)
 
     evaluation = Evaluation()
     with attempting("No answer was scored"):

@@ -13,6 +13,7 @@ from repdiag.core.codes import Codes
 from repdiag.core.errors import InputError, NotFinite, require_choice, warn
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.decisions import Read
+from repdiag.instrument.interventions.forecast import require_order_of
 from repdiag.instrument.runner import RunOptions
 from repdiag.instrument.sites import Sites, as_module
 from repdiag.report.run.findings import words_of
@@ -94,6 +95,7 @@ class Tracker:
         further = {} if isinstance(forecast, bool) else dict(forecast)
         for name in further:
             require_choice("A key of forecast", name, [*_FORECAST_KEYS, *RunOptions.names()])
+        require_order_of(data, further.get("parts"), correct)
 
         self.model = model
         self._forecasts = forecast is not False

@@ -138,3 +138,17 @@ def test_simulation_refuses_parts_whose_index_has_another_order():
 def test_tokens_without_any_trained_row_give_no_estimate():
     data = Compositions(None, IDS, IDS, heldout=[True] * len(IDS))
     assert repdiag.forecast(nn.Sequential(nn.Embedding(5, 5)), data, "0").accuracy is None
+
+
+def test_inputs_whose_index_has_another_order_are_refused():
+    model, inputs = Decides(lambda y, _: y), pd.DataFrame(X.numpy())[::-1]
+    parts = [pd.DataFrame(part.numpy()) for part in X.chunk(2, dim=1)]
+    data = Compositions(None, inputs, IDS, heldout=IDS[:, 0] == IDS[:, 1])
+    for call in (
+        lambda: repdiag.causal_he(model, inputs, "site", parts, groups=IDS),
+        lambda: repdiag.causal_he(model, data, "site", parts),
+        lambda: repdiag.forecast(model, data, "site", parts=parts),
+        lambda: repdiag.simulate(model, data, "site", [(0, 0)], lambda y, _: y[:, 0, 0], parts=parts),
+    ):
+        with pytest.raises(InputError, match="same rows at different positions"):
+            call()

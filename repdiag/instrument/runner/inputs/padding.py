@@ -21,7 +21,7 @@ from repdiag.core.errors import InputError, warn
 from repdiag.instrument.input_forms import has_rows
 from repdiag.instrument.runner.adapters import TorchAdapter
 from repdiag.instrument.runner.inputs.batch import MAIN, Batch, Padding, holds_ids
-from repdiag.instrument.runner.options import MaskOption
+from repdiag.instrument.runner.options import MaskOption, WithoutChoice
 
 _GIVE_OWN_MASK = "Pass the inputs as a mapping with their own attention_mask or src_key_padding_mask."
 _SAMPLED_ROWS = 1024  # how many are read to look for padding, since the inputs may be on disk
@@ -37,7 +37,11 @@ class UserMasks:
     def __init__(self, option: MaskOption, adapter: TorchAdapter, pad_id: int | None) -> None:
         self._adapter = adapter
         self._pad_id = pad_id
-        self._by_site = option if isinstance(option, Mapping) else {}
+        self._may_choose = not isinstance(option, WithoutChoice)
+        option = option.mask if isinstance(option, WithoutChoice) else option
+        by_site = option if isinstance(option, Mapping) else {}
+        self._named_inputs = {mask for mask in by_site.values() if isinstance(mask, str)}
+        self._by_site = by_site if self._may_choose else {}
         self._is_padding: bool | None = None  # of the one mask for all sites. None until some rows show it
         given = {f"mask[{site!r}]": mask for site, mask in self._by_site.items() if not isinstance(mask, str)}
         if not isinstance(option, Mapping):
@@ -53,14 +57,14 @@ class UserMasks:
         common = self.arrays["mask"][block.rows] if "mask" in self.arrays else None
         block = replace(block, padding=_find_padding(block, common, self._adapter, self._pad_id))
         main = block.padding.get(MAIN)
-        if common is None:
-            pools_real = block.mask is None and main is not None and main.source
-            return replace(block, mask=block.padding[MAIN].real) if pools_real else block
-        if self._is_padding is None:
+        if common is not None and self._is_padding is None:
             self._is_padding = self._marks_padding(block, self.arrays["mask"])
-        if main is not None and self._is_padding:
+        if common is not None and main is not None and self._is_padding:
             main = replace(main, real=common, source="mask", suspicion="")
             return replace(block, mask=common, padding={**block.padding, MAIN: main})
+        if common is None or not self._may_choose:
+            pools_real = block.mask is None and main is not None and main.source
+            return replace(block, mask=block.padding[MAIN].real) if pools_real else block
         return replace(block, mask=common, mask_is_choice=main is None or not torch.equal(main.real, common))
 
     def _with_site_masks(self, block: Batch) -> Batch:
@@ -77,6 +81,7 @@ class UserMasks:
                 )
             array = block.values[name]
             site_masks[site] = _read_mask(array == 0 if name.endswith("key_padding_mask") else array, name)
+        for name in self._named_inputs:
             if name not in (*self._adapter.names, *block.positional) and not name.endswith("attention_mask"):
                 values.pop(name, None)
         return replace(block, values=values, site_masks=site_masks)
