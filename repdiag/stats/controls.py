@@ -35,7 +35,8 @@ def as_control(table: pd.DataFrame, name: str, unit: pd.Series) -> pd.Series:
     except InputError as error:
         if size <= FEW_LEVELS:
             return levels
-        raise InputError(f"{error} With {size} levels it cannot be categorical.") from None
+        too_many = f"{name!r} has {size} levels in {len(levels)} rows, too many to control for as categories"
+        raise InputError(f"{too_many}. Leave it out, or make it numeric. {error}") from None
 
 
 def control_basis(

@@ -116,6 +116,12 @@ def test_a_continuous_control_may_bend_and_interact():
     assert -0.4 < result["he"].ci[0] < 0 < result["he"].ci[1] < 0.4
 
 
+def test_a_control_with_a_name_for_each_run_has_too_many_levels(runs):
+    named = runs.assign(name=[f"run {number}" for number in range(len(runs))])
+    with pytest.raises(InputError, match=r"^'name' has 48 levels in 48 rows"):
+        regress(named, **OPTIONS | {"controls": ["name"]})
+
+
 def test_a_repeated_control_is_harmless(runs):
     twice = regress(runs.assign(arm=runs.teacher), **OPTIONS | {"controls": ["teacher", "pairs", "arm"]})
     assert twice["he"].p == pytest.approx(regress(runs, **OPTIONS)["he"].p)
