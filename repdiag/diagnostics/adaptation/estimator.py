@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from repdiag.core.arrays import ArrayLike, require_same_order
+from repdiag.core.arrays import ArrayLike, as_numbers, require_same_order, same_rows
 from repdiag.core.errors import InputError
 from repdiag.diagnostics.adaptation.adapt import adapt
 from repdiag.diagnostics.adaptation.candidates import Candidates
@@ -93,8 +93,11 @@ class AdaptedClassifier(ClassifierMixin, BaseEstimator):
         if not truth.present.any():
             raise InputError("y must have labels in some rows.")
         is_right = ((likeliest[:, truth.factors] == truth.positions) | pd.isna(truth.given)).all(axis=1)
-        weights = truth.present if sample_weight is None else truth.present * np.asarray(sample_weight)
-        return float(np.average(is_right, weights=weights))
+        if sample_weight is None:
+            sample_weight = np.ones(len(is_right))
+        weights = as_numbers(sample_weight, "sample_weight")
+        same_rows({"X": is_right, "sample_weight": weights})
+        return float(np.average(is_right, weights=truth.present * weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -37,3 +37,5 @@ def test_numbers_are_scored_rightly_where_their_factor_also_has_text(world):
     assert classifier.score(world.codes[numbered][:10], y[numbered][:10]) == 1
     with pytest.raises(InputError, match="different positions"):
         classifier.score(pd.DataFrame(world.codes), y[::-1])
+    with pytest.raises(InputError, match="sample_weight has 1"):
+        classifier.score(world.codes, y, sample_weight=[2])
