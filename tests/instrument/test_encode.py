@@ -49,6 +49,13 @@ def test_every_form_of_input_gives_the_same_rows_and_changes_nothing(form):
     assert_close(codes, model.eval()(x))
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.float64])
+def test_codes_that_fill_several_blocks_of_memory_stay_apart(monkeypatch, dtype):
+    monkeypatch.setattr("repdiag.instrument.runner.recording._BLOCK_BYTES", 100)
+    inputs = torch.randn(23, 7).relu().to(dtype)
+    assert torch.equal(encode(nn.Sequential(nn.Identity()), inputs, "0", batch_size=3)["0"], inputs)
+
+
 def test_modes_come_back_when_the_pass_raises():
     model = nn.Sequential(nn.Linear(4, 3), nn.Dropout().eval())
     with pytest.raises(RuntimeError):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,8 @@ from repdiag.instrument.runner.pooling import Pool, is_users_choice, pooled, sit
 from repdiag.instrument.sites import Site
 
 _EVERYWHERE = torch.ones((), dtype=torch.bool, device="cpu")
+_BLOCK_BYTES = 40 << 20  # more than malloc ever takes from its heap; untouched pages cost nothing
+_ALIGNMENT = 16  # bytes in the widest number
 
 
 class SiteValues(NamedTuple):
@@ -38,6 +41,24 @@ class _Piece(NamedTuple):
     chosen: Tensor | None
 
 
+class _Arena:
+    """Copies of tensors on the CPU, one after another in large blocks.
+
+    Allocated singly, they would split the gaps that the model's activations leave, and the heap would grow.
+    """
+
+    def __init__(self) -> None:
+        self._free = np.empty(0, np.uint8)
+
+    def copy(self, tensor: Tensor) -> Tensor:
+        size = _ALIGNMENT * (1 + tensor.nbytes // _ALIGNMENT)
+        if size > len(self._free):
+            self._free = np.empty(max(size, _BLOCK_BYTES), np.uint8)
+        place, self._free = self._free[:size], self._free[size:]
+        numbers = torch.from_numpy(place).view(tensor.dtype)[: tensor.numel()]
+        return numbers.view(tensor.shape).copy_(tensor)
+
+
 class Recorder:
     """Runs batches, and keeps each site's pooled codes on the CPU. Call `finish` before reading them."""
 
@@ -46,6 +67,7 @@ class Recorder:
         self.passes = passes
         self.named: dict[str, tuple[Site, list[_Piece]]] = {}  # a piece for each batch, by the users' names
         self._pool = pool
+        self._arena = _Arena()
         self._rows: list[Tensor] = []  # of each batch
         # For each site, each batch and each call. An unreadable call is an error only if it is asked for.
         self._pieces: dict[Site, list[list[Any]]] = {site: [] for site in passes.sites}
@@ -115,7 +137,7 @@ class Recorder:
         if self.passes.to_edit and is_users_choice(layout):
             chosen = site_mask(layout).mask
         self.check.keep((layout.site, layout.call), layout, tensor)
-        return _Piece(layout.call, codes.to("cpu", copy=True), warnings, real, chosen)
+        return _Piece(layout.call, self._arena.copy(codes), warnings, real, chosen)
 
     def _drop_incomplete_sites(self) -> None:
         """Forget a pattern's sites that missed a batch or were never read. A named one may not miss any."""
