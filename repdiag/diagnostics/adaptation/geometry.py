@@ -180,17 +180,19 @@ def left_out_accuracy(labelled: Labelled, geometry: Geometry, seed: int) -> floa
     scale = 1 / np.sqrt(1 + geometry.offset_variances)
     means = geometry.means * scale
     predictions = ones @ (solver @ means).astype(np.float32)
+    places = np.vstack([means, predictions[len(means) :]])
+    squared_lengths = np.square(places).sum(axis=1)
     shares = []
     for combination in rng.permutation(np.flatnonzero(leverages < 1 - 1e-6))[:_MOST_LEFT_OUT]:
-        # Least squares has a closed form for the fit without one point
+        # Least squares has a closed form for the fit without one point: each place moves along the offset
         offset = (means[combination] - predictions[combination]) / (1 - leverages[combination])
-        influence = ones @ solver[:, combination]
-        centres = predictions - np.outer(influence.astype(np.float32), offset.astype(np.float32))
-        others = np.delete(np.arange(len(means)), combination)
-        centres[others] = means[others]
+        moves = ones @ solver[:, combination]
+        moves[: len(means)] = np.arange(len(means)) == combination
 
         rows = rng.permutation(np.flatnonzero(labelled.of_row == combination))[:_ROWS_EACH]
         codes = labelled.centred[rows] @ geometry.basis * scale
-        distances = np.square(centres).sum(axis=1) - 2 * codes @ centres.T
+        along_offset = (codes @ offset)[:, None] - places @ offset.astype(np.float32)
+        by_moving = moves * (2 * along_offset + moves * (offset @ offset))
+        distances = squared_lengths - 2 * codes @ places.T + by_moving
         shares.append(np.mean(distances.argmin(axis=1) == combination))
     return float(np.mean(shares)) if shares else np.nan

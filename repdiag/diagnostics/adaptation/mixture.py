@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import linalg, sparse
 
 from repdiag.core.progress import counted
@@ -122,7 +123,8 @@ class _NewRows:
 
         size = len(self.pairs), self.is_open.sum()
         with mapping_over(self._pieces(~self.is_open)) as mapped:
-            self.pairs = np.unique(np.concatenate([self.pairs, *mapped(near_pairs)]))
+            pairs = np.concatenate([self.pairs, *mapped(near_pairs)])
+        self.pairs = np.sort(pd.unique(pairs))  # np.unique takes twenty times as long
         self.pairs = self.pairs[~self.is_open[self.pairs % len(self.whitened)]]
         return size != (len(self.pairs), self.is_open.sum())
 
