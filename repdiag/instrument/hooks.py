@@ -16,7 +16,7 @@ from torch.utils.hooks import RemovableHandle
 from repdiag.core.context import setting
 from repdiag.core.errors import InputError
 from repdiag.instrument.nested import NoTensor, locate, replaced
-from repdiag.instrument.randomness import devices_of, forked_python_and_numpy, forked_torch
+from repdiag.instrument.randomness import devices_of, forked_streams
 from repdiag.instrument.sites import Site, unwrap
 
 # Takes the site, the number of its call within this forward pass, and its tensor. May return a replacement.
@@ -106,8 +106,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 @contextlib.contextmanager
 def extra_pass(model: nn.Module) -> Iterator[None]:
     """A context for a pass that the user did not ask for. It moves no random stream, and is not captured."""
-    devices = devices_of(model)
-    with setting(IN_EXTRA_PASS, True), forked_torch(devices, _SEED), forked_python_and_numpy(_SEED):
+    with setting(IN_EXTRA_PASS, True), forked_streams(devices_of(model), _SEED):
         yield
 
 

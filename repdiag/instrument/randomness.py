@@ -14,6 +14,13 @@ def devices_of(model: nn.Module) -> set[torch.device]:
 
 
 @contextlib.contextmanager
+def forked_streams(devices: Iterable[torch.device], seed: int | None = None) -> Iterator[None]:
+    """`forked_torch` and `forked_python_and_numpy` together."""
+    with forked_torch(devices, seed), forked_python_and_numpy(seed):
+        yield
+
+
+@contextlib.contextmanager
 def forked_torch(devices: Iterable[torch.device], seed: int | None = None) -> Iterator[None]:
     """Torch's generators for the CPU and for `devices` start from `seed`, if any, and are then put back."""
     generators = [torch.default_generator]

@@ -21,7 +21,7 @@ from repdiag.diagnostics.factors.check_split import Split
 from repdiag.diagnostics.factors.table import Cell, as_cells, cell_name, factor_columns
 from repdiag.diagnostics.factors.values import value_positions
 from repdiag.instrument.audits import images as pictures
-from repdiag.instrument.randomness import forked_python_and_numpy, forked_torch
+from repdiag.instrument.randomness import forked_streams
 
 _ALPHA = 0.01
 NOISY_BASELINE = 0.05
@@ -128,8 +128,7 @@ def leak_audit(
     # Augmentations draw from the global generators, so those are borrowed and given back.
     gpu_count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
     gpus = [torch.device("cuda", number) for number in range(gpu_count)]
-    seed = int(seed) % 2**32
-    with forked_torch(gpus, seed), forked_python_and_numpy(seed), torch.no_grad(), working("Auditing"):
+    with forked_streams(gpus, int(seed) % 2**32), torch.no_grad(), working("Auditing"):
         idle = _are_same(next(batches(images, change=augment)), next(batches(images, change=preprocess)))
         clean, names = _read_cells(read, batches(images, change=preprocess), names)
         cells = as_cells(named, names, "heldout")

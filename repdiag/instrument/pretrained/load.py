@@ -15,6 +15,7 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from repdiag.core.errors import InputError, some, warn
+from repdiag.instrument.randomness import forked_torch
 
 _CONFIG = "config.json"
 _WHAT_A_MODEL_IS = "Give a hub name, such as timm/resnet18.a1_in1k, or a folder that save_pretrained wrote."
@@ -65,8 +66,8 @@ def load_pretrained(name: str, *, for_images: bool, device: torch.device) -> Pre
     name, config = _find(name)
     is_timm = "architecture" in config and "model_type" not in config
     _require_extra("timm" if is_timm else "transformers", name)
-    with in_one_line(f"Cannot load {name}", _CHECK_THE_FILES), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)  # for a layer that the files lack and no site reads
+    # The seed is for a layer that the files lack and no site reads
+    with in_one_line(f"Cannot load {name}", _CHECK_THE_FILES), forked_torch([], seed=0):
         pretrained = _from_timm(name, for_images) if is_timm else _from_transformers(name, config, for_images)
     with in_one_line(f"Cannot put {name} on {device}", "Use --device cpu."):
         pretrained.whole.eval().to(device)

@@ -11,7 +11,7 @@ from torch.nn.parameter import is_lazy
 
 from repdiag.instrument.hooks import evaluating
 from repdiag.instrument.precision import full_float32
-from repdiag.instrument.randomness import devices_of, forked_python_and_numpy, forked_torch
+from repdiag.instrument.randomness import devices_of, forked_streams
 
 # A buffer with more values is not copied. It is a table or, if it holds integers, a layer's packed weights.
 _MOST_FLOATS = 1 << 24
@@ -37,7 +37,7 @@ def leaving_no_trace(model: nn.Module, inputs: Any) -> Iterator[None]:
         # Weights that autocast cached without their gradients would be used by the caller's next pass.
         undo.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
         torch.set_autocast_cache_enabled(False)
-        with evaluating(model), full_float32(), forked_torch(devices_of(model)), forked_python_and_numpy():
+        with evaluating(model), full_float32(), forked_streams(devices_of(model)):
             yield
 
 
