@@ -39,6 +39,11 @@ class Gallery:
     marked: list[list[bool]] = field(default_factory=list)  # cells to outline, such as the held-out ones
 
 
+def percent(share: float) -> str:
+    """A share in whole percent, where 100 says that nothing failed."""
+    return f"{100 if share == 1 else min(100 * share, 99):.0f}"
+
+
 @dataclass(frozen=True)
 class Heatmap:
     """A [rows, columns] table of shares in [0, 1]. NaN cells stay empty."""

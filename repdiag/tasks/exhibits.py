@@ -11,14 +11,9 @@ from repdiag.core.errors import attempt
 from repdiag.instrument.audits import frequency_sensitivity as sensitivity
 from repdiag.instrument.audits.frequency_reliance import FrequencyReliance
 from repdiag.instrument.precision import without_autocast
-from repdiag.runs.evaluation import Curves, Evaluation, Heatmap
+from repdiag.runs.evaluation import Curves, Evaluation, Heatmap, percent
 
 AxisValues = Mapping[str, Sequence[Any]]  # the title and the values of the rows, and then of the columns
-
-
-def percent(share: float) -> str:
-    """A share in whole percent, where 100 says that nothing failed."""
-    return f"{100 if share == 1 else min(100 * share, 99):.0f}"
 
 
 def heldout_map(

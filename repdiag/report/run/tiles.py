@@ -14,7 +14,7 @@ from repdiag.report.canvas import CHARACTER, LINE, canvas
 from repdiag.report.document import Picture
 from repdiag.report.html_layout import render
 from repdiag.report.labels import distinct_labels, fitted, label, longest_line, most_lines
-from repdiag.runs.evaluation import Gallery, Heatmap
+from repdiag.runs.evaluation import Gallery, Heatmap, percent
 
 _SHADES = "Blues"
 _DARK = 0.6  # the value above which a cell's text is white
@@ -24,8 +24,8 @@ _WIDEST_NAME = 20  # characters. A row's name that is longer is wrapped.
 def tiles(exhibit: Gallery | Heatmap) -> Picture:
     caption, down, across = exhibit.caption, "", ""
     if isinstance(exhibit, Heatmap):
-        shares = np.where(exhibit.values < 1, exhibit.values.clip(max=0.99), exhibit.values)  # 100 means all
-        notes = exhibit.notes or np.where(np.isnan(shares), "", np.char.mod("%.0f", 100 * shares)).tolist()
+        percentages = ["" if np.isnan(share) else percent(share) for share in exhibit.values.flat]
+        notes = exhibit.notes or np.reshape(percentages, exhibit.values.shape).tolist()
         down, across, least = exhibit.row_title, exhibit.column_title, 5
         if not any(map(any, notes)):
             caption += f" Darker is more {exhibit.value_title}, from 0 to 1."

@@ -15,9 +15,17 @@ from repdiag.instrument.capture import capture
 from repdiag.instrument.compositions import Compositions
 from repdiag.instrument.interventions.simulate import simulate
 from repdiag.runs.answers import row_answers
-from repdiag.runs.evaluation import Answers, Combination, Evaluation, Exhibit, Gallery, Table, finding
+from repdiag.runs.evaluation import (
+    Answers,
+    Combination,
+    Evaluation,
+    Exhibit,
+    Gallery,
+    Table,
+    finding,
+    percent,
+)
 from repdiag.runs.forecasts import failing_examples, forecast_evaluation
-from repdiag.tasks.exhibits import percent
 from repdiag.tasks.grid.config import Config, find_novel
 from repdiag.tasks.grid.data import Grid
 from repdiag.tasks.grid.models import OPERATOR_SITE, SITES, Classifier
