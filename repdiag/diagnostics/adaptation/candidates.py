@@ -57,8 +57,9 @@ class Candidates:
     def fitting(self, factors: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """[c, n] whether a candidate has a row's [n, m] positions for these m factors."""
         fits = np.ones((len(self), len(positions)), bool)
-        for factor, column in zip(factors, positions.T, strict=True):
-            fits &= self.cells[:, [factor]] == column
+        short = np.int16  # holds MOST_VALUES, and compares faster
+        for factor, column in zip(factors, positions.T.astype(short), strict=True):
+            fits &= self.cells[:, [factor]].astype(short) == column
         return fits
 
     def require_untrained(self) -> None:

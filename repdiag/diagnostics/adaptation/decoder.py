@@ -102,8 +102,9 @@ def decode(
         """Fill in these rows, and return their part of `rows` and `right_rows`."""
         logits = decoder.logits(codes[piece], all_new=all_new)
         posterior, _ = softmax(logits)
-        likeliest[piece] = logits.argmax(axis=0)
-        lead[piece] = logits.max(axis=0) - logits[candidates.common].max(axis=0)
+        highest = logits.max(axis=0)
+        likeliest[piece] = (logits == highest).argmax(axis=0)  # argmax copies its array, so keep that small
+        lead[piece] = highest - logits[candidates.common].max(axis=0)
         p_new[piece] = 1 - posterior[: candidates.trained_count].sum(axis=0) / posterior.sum(axis=0)
         rows = posterior.sum(axis=1)
         if answers is None:

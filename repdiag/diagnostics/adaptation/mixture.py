@@ -27,7 +27,7 @@ RARITY_POWER = 2  # a rare combination's weight is multiplied by its rarity to t
 _RAREST = 100  # times fewer rows than a common one has
 _WEIGHTY = 7  # a candidate whose logit is further below a row's highest has under a thousandth of the row
 _MARGINS = (15, 30, np.inf)  # the same for a place on the shortlist, in each attempt
-_MANY_COMPONENTS, _MOST_RANK = 500, 48
+_MANY_ROWS, _MANY_COMPONENTS, _MOST_RANK = 128, 500, 48
 _ROUNDING = 2e-7  # of float32
 _LONGEST_SHORTLIST = 400
 _COST_OF_A_PAIR = 32  # scored alone, over its cost when all candidates are scored
@@ -52,20 +52,21 @@ class Mixture(Coordinates):
         Variances vary smoothly with a component's number of rows, so among many, r is a small part of d,
         and a few random blends of the components span the basis.
         """
-        count, width = self.quadratic.shape
-        basis = np.eye(width, dtype=np.float32)
-        if count > _MANY_COMPONENTS:
-            blends = np.random.default_rng(0).normal(size=(_MOST_RANK, count)) @ self.quadratic
-            basis = linalg.orth(blends.T, _ROUNDING).astype(np.float32)
+        blends = np.random.default_rng(0).normal(size=(_MOST_RANK, len(self.quadratic))) @ self.quadratic
+        basis = linalg.orth(blends.T, _ROUNDING).astype(np.float32)
         return basis, np.column_stack([self.linear, self.quadratic @ basis, self.constants])
 
     def logits(self, whitened: np.ndarray, classifier_logits: np.ndarray) -> np.ndarray:
         """[c, n], whose softmax is each row's posterior. They take the place of `classifier_logits`."""
-        basis, coefficients = self._factors
-        terms = np.hstack([whitened, np.square(whitened) @ basis, np.ones((len(whitened), 1), np.float32)])
-        classifier_logits *= CLASSIFIER_POWER
-        classifier_logits += coefficients @ terms.T
-        return classifier_logits
+        logits, squares = classifier_logits, np.square(whitened)
+        logits *= CLASSIFIER_POWER
+        if len(whitened) >= _MANY_ROWS and len(self.constants) > _MANY_COMPONENTS:
+            basis, coefficients = self._factors
+            terms = np.hstack([whitened, squares @ basis, np.ones((len(whitened), 1), np.float32)])
+            logits += coefficients @ terms.T
+        else:
+            logits += self.linear @ whitened.T + self.quadratic @ squares.T + self.constants[:, None]
+        return logits
 
     @property
     def means(self) -> np.ndarray:
@@ -99,6 +100,7 @@ class _NewRows:
 
     Attributes:
         pairs: candidate × n + row, for each place on a shortlist.
+        pair_logits: the classifier's logit for each of those.
         is_open: [n] the rows that have too many candidates for a shortlist.
     """
 
@@ -109,7 +111,7 @@ class _NewRows:
         self.whitened = geometry.whiten(new)
         self.value_scores = classifier.value_scores(new)
         self.longest = min(len(candidates) // _COST_OF_A_PAIR, _LONGEST_SHORTLIST)
-        self.pairs = np.zeros(0, int)
+        self.pairs, self.pair_logits = np.zeros(0, int), np.zeros(0, np.float32)
         self.is_open = np.full(len(new), self.longest < 2)
 
     def shortlist(self, mixture: Mixture, margin: float) -> bool:
@@ -126,6 +128,9 @@ class _NewRows:
             pairs = np.concatenate([self.pairs, *mapped(near_pairs)])
         self.pairs = np.sort(pd.unique(pairs))  # np.unique takes twenty times as long
         self.pairs = self.pairs[~self.is_open[self.pairs % len(self.whitened)]]
+        candidate, row = np.divmod(self.pairs, len(self.whitened))
+        scores = sum(self.value_scores[values[candidate], row] for values in self.candidates.columns.T)
+        self.pair_logits = scores - self.classifier.biases[candidate]
         return size != (len(self.pairs), self.is_open.sum())
 
     def expected(self, mixture: Mixture | None) -> tuple[np.ndarray, np.ndarray]:
@@ -162,16 +167,14 @@ class _NewRows:
         """[c, n], with entries for the `pairs` only."""
         count = len(self.whitened)
         candidate, row = np.divmod(self.pairs, count)
-        logits = np.zeros(len(row), np.float32)
+        logits = CLASSIFIER_POWER * self.pair_logits + mixture.constants[candidate]
         contested = np.flatnonzero(np.bincount(row)[row] > 1)  # a row's only candidate needs no score
         for piece in row_slices(len(contested), self.whitened.shape[1]):
             own, rows = candidate[contested[piece]], row[contested[piece]]
-            scores = self.value_scores[self.candidates.columns[own].T, rows].sum(axis=0)
             whitened, slopes = self.whitened[rows], mixture.quadratic[own]
             slopes *= whitened
             slopes += mixture.linear[own]
-            densities = np.einsum("ij,ij->i", slopes, whitened) + mixture.constants[own]
-            logits[contested[piece]] = densities + CLASSIFIER_POWER * (scores - self.classifier.biases[own])
+            logits[contested[piece]] += np.einsum("ij,ij->i", slopes, whitened)
 
         highest = np.full(count, -np.inf, np.float32)
         np.maximum.at(highest, row, logits)
