@@ -83,6 +83,7 @@ class Adaptation(Result):
     _proposed: np.ndarray = field(repr=False)
     _first_stratum: np.ndarray = field(repr=False)
     _checking_order: np.ndarray = field(repr=False)
+    _unchecked: "Adaptation | None" = field(default=None, repr=False)  # what the spot check was made on
 
     @cached_property
     def answers(self) -> pd.DataFrame:
@@ -169,6 +170,7 @@ class Adaptation(Result):
         """Make a spot check: score the model's answers and the proposed ones on a few labelled rows.
 
         If the gain's interval is above 0, that overrules a `fallback`. If it is below 0, it brings one about.
+        A second spot check takes the place of the first, so give it all the labels.
 
         Args:
             labels: True values, in a table like `answers`.
@@ -178,6 +180,10 @@ class Adaptation(Result):
         Returns:
             This adaptation with a `spot_check`, and with the answers that the labels support.
         """
+        if self._unchecked is not None:
+            return self._unchecked.check(labels, rows)
+        if self.spot_check is not None:
+            raise InputError("This adaptation was saved after its spot check. For another, call adapt again.")
         if not len(self._proposed) or (self._said is None and "changed" in self.by_row):
             raise InputError(
                 "This adaptation holds no new rows, or not the model's answers. Call adapt again."
@@ -189,7 +195,8 @@ class Adaptation(Result):
         doubts = about_the_labels(truth, checked, self.accuracy if same_factors else None)
 
         warnings = tuple(dict.fromkeys([*self.warnings, *warn(doubts)]))
-        result = replace(self, spot_check=checked, worst_group=worst or self.worst_group, warnings=warnings)
+        worst = worst or self.worst_group
+        result = replace(self, spot_check=checked, worst_group=worst, warnings=warnings, _unchecked=self)
         low, high = (0, 0) if checked.gain is None else checked.gain.ci
         if self.fallback and low > 0 and same_factors:  # its warning comes first, and no longer holds
             return replace(result, no_estimate=_ONLY_CHECKED, warnings=warnings[1:])._with_fallback(None)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from repdiag import InputError, RepdiagWarning, adapt
+from repdiag import InputError, RepdiagWarning, adapt, load_adaptation
 from repdiag.diagnostics.adaptation.spot_check import Stratum, stratified_mean
 
 MANY = 10**9
@@ -84,6 +84,19 @@ def test_labels_that_show_harm_bring_the_model_s_answers_back(world, adapted):
     assert (result.spot_check.gain.value, result.changed_share, result.accuracy) == (-0.5, 0, None)
     assert (adapted.worst_group["before"].source, result.worst_group) == ("estimate", {})
     assert result.by_row["p_right"].isna().all()
+
+
+def test_a_second_check_keeps_nothing_of_the_first(world, adapted, tmp_path):
+    rows = adapted.to_check(40)
+    with pytest.warns(RepdiagWarning):
+        mislabelled = adapted.check(world.answers.iloc[rows], rows)
+    corrected = mislabelled.check(world.truth.iloc[rows], rows)
+    assert (corrected.warnings, corrected.fallback, corrected.accuracy) == ((), None, adapted.accuracy)
+    assert corrected.answers.equals(adapted.answers)
+
+    mislabelled.save(tmp_path / "a.npz")
+    with pytest.raises(InputError, match="saved after its spot check"):
+        load_adaptation(tmp_path / "a.npz").check(world.truth.iloc[rows], rows)
 
 
 def test_all_labels_give_the_exact_figures_on_their_columns(world):
