@@ -23,7 +23,7 @@ def largest_harmless(runs: pd.DataFrame) -> float:
 
 
 RULES = {
-    "highest forecast": lambda runs: runs["forecast"].idxmax(),
+    "highest heldout_agreement": lambda runs: runs["heldout_agreement"].idxmax(),
     "highest confidence": lambda runs: runs["confidence"].idxmax(),
     "lowest he_untouched": lambda runs: runs["he_untouched"].idxmin(),
     "largest that keeps seen_exact": largest_harmless,

@@ -23,6 +23,7 @@ ESTIMATE_COLUMNS = {
 HIGHER_IS_BETTER = (
     *("exact", "seen_exact", "heldout_exact", "repaired_exact", "adapted_exact", "adapted_parts_exact"),
     *("forecast", "adapted_estimate", "simulated", "confidence", "atc", "untrained_answers"),
+    "heldout_agreement",
 )
 
 

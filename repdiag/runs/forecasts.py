@@ -54,11 +54,17 @@ def forecast_evaluation(forecast: Forecast, **baselines: float | None) -> Evalua
     columns = worst.columns.intersection(["group", "forecast", "correct", "repaired_correct"])
     # The confidence of a model whose output may not even be logits estimates nothing
     is_classifier = forecast.accuracy is not None or forecast.actual is not None
+    estimates = {"forecast": forecast.accuracy, **baselines, **forecast.baselines}
+    aucs: dict[str, Estimate | None] = dict(forecast.auc)
+    if forecast.method == "operator":  # studies score the share that agree, whether or not it is an estimate
+        estimates["heldout_agreement"], aucs["heldout_agreement"] = forecast.accuracy, aucs.get("forecast")
+    if not forecast.trusted:
+        estimates["forecast"] = aucs["forecast"] = None
     evaluation = estimate_evaluation(
         forecast.method,
-        {"forecast": forecast.accuracy, **baselines, **forecast.baselines} if is_classifier else {},
+        estimates if is_classifier else {},
         forecast.actual,
-        forecast.auc,
+        aucs,
         mended=forecast.repaired_accuracy,
         site=forecast.site,
         all_new=forecast.adaptation is not None and forecast.adaptation.new_share == 1,

@@ -240,7 +240,9 @@ def test_a_loss_by_mending_is_said_and_an_untrusted_estimate_is_not(split):
     assert "falls from 40.0% to 30.0%" in text
     assert "next: train on more" in text
     doubted = {"mended": 0.9, "trusted": False, "warnings": ["It cannot be trusted."]}
-    text = words(*split, accuracy + estimate_evaluation("operator", {"forecast": 0.5}, 0.4, {}, **doubted))
+    text = words(
+        *split, accuracy + estimate_evaluation("operator", {"heldout_agreement": 0.5}, 0.4, {}, **doubted)
+    )
     assert "It cannot be trusted." in text
     assert "50.0%" not in text
     assert "90.0%" not in text

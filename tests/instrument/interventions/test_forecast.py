@@ -1,5 +1,6 @@
 import dataclasses
 import itertools
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from torch.nn.functional import one_hot
 
 import repdiag
 from repdiag import Compositions, InputError, RepdiagWarning
+from repdiag.runs.forecasts import forecast_evaluation
 
 pytestmark = pytest.mark.filterwarnings("error::repdiag.RepdiagWarning")
 IDS = torch.tensor(list(itertools.product(range(6), repeat=2))).repeat_interleave(5, dim=0)
@@ -123,6 +125,19 @@ def test_it_is_not_trusted_if_a_held_out_code_is_not_determined():
         found = repdiag.forecast(Planted(), apart, "code", parts=PARTS)
     assert (len(found.warnings), found.trusted) == (1, False)
     assert "trusted=False" in repr(found)
+
+
+@pytest.mark.parametrize("scrambled", [False, True])
+def test_a_run_has_a_forecast_only_if_it_is_trusted(scrambled):
+    with pytest.warns(RepdiagWarning, match="cannot be trusted") if scrambled else nullcontext():
+        found = repdiag.forecast(Planted(scrambled=scrambled), data(), "code", parts=PARTS, correct=right)
+    kept = forecast_evaluation(found)
+    figures = kept.diagnostics | kept.outcomes
+    assert figures["heldout_agreement"] == found.by_row["agrees"].mean()
+    for ending in ("", "_miss", "_auc"):
+        assert figures.get(f"forecast{ending}") == (
+            None if scrambled else figures[f"heldout_agreement{ending}"]
+        )
 
 
 def test_a_site_that_the_model_does_not_read_gives_no_estimate_and_no_gain():

@@ -59,7 +59,7 @@ def estimate(
             f"As a separate task, repdiag.adapt reads the parts from the codes at {site}, and is right on "
             f"{show_share(run.figures['adapted_parts_exact'])} of the held-out rows."
         )
-    if signals.keys() - {"forecast"}:
+    if signals.keys() & _BASELINES.keys():
         words.exhibits.append(_baselines(method if trusted else None, signals, actual))
     return words
 
