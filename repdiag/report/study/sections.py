@@ -17,7 +17,7 @@ from repdiag.stats.inference import is_share
 from repdiag.stats.ols import Effect, Model
 from repdiag.stats.study.claims import Verdict
 from repdiag.stats.study.contrasts import ConditionTable, ContrastTable, describe_levels
-from repdiag.stats.study.findings import Findings
+from repdiag.stats.study.findings import LEAST_SHARE, Findings
 from repdiag.stats.table.columns import count, label, listing
 
 _MOST_FIGURES = 4  # in a table's row, beside its name: more do not fit across a page of the manual
@@ -230,18 +230,22 @@ def _own_ranking(findings: Findings) -> Section:
     """The study's regressions after the first, with the figures of those that are ranked."""
     blocks = _ranking(findings, said=findings.effects[0].warnings)
     for number, effects in enumerate(_by_outcome(findings)[:_PLOTTED_OUTCOMES], 1):
-        ranked = list(filter(findings.can_rank, effects))
+        ranked = [effect for effect in effects if _has_place(findings, effect)]
         if len(ranked) > 1:
             blocks += figures.ranking(findings, ranked, number)
-    is_ranked = sum(map(findings.can_rank, findings.effects)) > 1
+    is_ranked = sum(_has_place(findings, effect) for effect in findings.effects) > 1
     return Section("All diagnostics, ranked" if is_ranked else "Other diagnostics, not ranked", blocks)
+
+
+def _has_place(findings: Findings, effect: Effect) -> bool:
+    return findings.can_rank(effect) and not findings.lacks_runs(effect)
 
 
 def _by_outcome(findings: Findings) -> list[list[Effect]]:
     """For each outcome, the regressions that were fitted: best first, where the runs are enough to tell."""
 
     def place(effect: Effect) -> float:
-        return -(effect.r2_added or 0) if findings.can_rank(effect) else math.inf
+        return -(effect.r2_added or 0) if _has_place(findings, effect) else math.inf
 
     by_outcome: dict[str, list[Effect]] = {}
     for effect in findings.effects:
@@ -259,7 +263,9 @@ def _ranking(findings: Findings, said: Sequence[str] = ()) -> list[Block]:
             blocks += _effects_tables(findings, effects)
     noted = []
     for effect in findings.effects:
-        notes = [effect.reason] if effect.reason else effect.warnings
+        notes = [effect.reason] if effect.reason else list(effect.warnings)
+        if findings.lacks_runs(effect):
+            notes.append(f"Listed last and not ranked, as it has under {LEAST_SHARE:.0%} of the runs.")
         noted += [(effect.predictor, note) for note in notes if note not in said]
     remarks = [f"{note} ({listing(names)})" for note, names in places_of(noted).items()]
     return [*blocks, Bullets(remarks, warning=True)]

@@ -19,6 +19,7 @@ from repdiag.stats.table.columns import as_numbers, as_seeds, find_column, repea
 
 FAILURE_AUC = "failure_auc"
 SPARE_RUNS = 15  # beyond a regression's coefficients. With fewer, a cross-validated R² is mostly noise.
+LEAST_SHARE = 0.9  # of the fullest regression's runs. An R² on fewer answers another question.
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,11 @@ class Findings:
     def can_rank(self, effect: Effect) -> bool:
         """Whether the effect was fitted, and on enough runs for its R² added to mean something."""
         return effect.reason is None and _has_spare_runs(self.model(effect))
+
+    def lacks_runs(self, effect: Effect) -> bool:
+        """Whether the effect was fitted on too few of its outcome's runs to be set against the others."""
+        fullest = max(other.n or 0 for other in self.effects if other.outcome == effect.outcome)
+        return effect.reason is None and (effect.n or 0) < LEAST_SHARE * fullest
 
     def family(self, *, added: bool) -> list[Effect]:
         """The exploratory regressions that could be fitted: the declared ones, or those added later."""

@@ -263,6 +263,21 @@ def test_too_few_runs_get_no_ranking_and_no_r2_added(make_runs, tmp_path, blank_
         assert not re.search(r"diagnostics, ranked|ranking-1|\| R² added|adds to them", text)
 
 
+@pytest.mark.parametrize(("kept", "order"), [(1.0, ["oracle", "he"]), (0.6, ["he", "oracle"])])
+def test_a_diagnostic_that_lacks_many_runs_is_listed_last(make_runs, tmp_path, blank_figures, kept, order):
+    table = make_runs()
+    rng = np.random.default_rng(0)
+    oracle = table.heldout_exact + 0.001 * rng.normal(size=len(table))
+    table = table.assign(oracle=oracle.where(rng.random(len(table)) < kept))
+    columns = Columns(config=["seed"], outcomes="heldout_exact", diagnostics=["he", "oracle"])
+    design = Design.parse({"diagnostics": "oracle"})
+    write_study_report(tmp_path, table, design, title="Gaps", columns=columns)
+    text = (tmp_path / "README.md").read_text()
+    ranking = text[text.index("Each diagnostic is fitted on its own") :]
+    assert re.findall(r"^\| (he|oracle) \|", ranking, re.MULTILINE)[:2] == order
+    assert ("under 90% of the runs. (oracle)" in text) == (kept < 1)
+
+
 def test_a_numeric_setting_is_an_axis_with_a_line_for_each_teacher(make_runs):
     table = make_runs().replace({"train_pairs": {12: 0, 22: 0.1, 41: 5}}).iloc[::-1]
     table = table.query("not (teacher == 'adversarial' and train_pairs == 0)")
